@@ -1,0 +1,1 @@
+"""Ways into the compiler from Python and from other tools."""

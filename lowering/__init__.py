@@ -1,0 +1,1 @@
+"""The `npu` hardware dialect and the passes down to it."""

@@ -1,0 +1,42 @@
+"""Every pass by name. Each is imported when it is first asked for, to keep start-up short."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+
+from xdsl.passes import ModulePass
+
+_LOCATIONS = {
+    "expand-to-tiles": ("..transforms.expand_to_tiles", "ExpandToTiles"),
+    "assign-memory-spaces": ("..transforms.assign_memory_spaces", "AssignMemorySpaces"),
+    "partition-subgraphs": ("..transforms.partition_subgraphs", "PartitionSubgraphs"),
+    "adapt-subgraph-boundaries": (
+        "..transforms.adapt_subgraph_boundaries",
+        "AdaptSubgraphBoundaries",
+    ),
+    "generate-moves": ("..transforms.generate_moves", "GenerateMoves"),
+    "simplify-tiles": ("..transforms.simplify_tiles", "SimplifyTiles"),
+    "check-aic-aiv-split": ("..transforms.check_aic_aiv_split", "CheckAicAivSplit"),
+    "view-to-copy-in": ("..transforms.view_to_copy_in", "ViewToCopyIn"),
+    "outline-subgraphs-to-func": (
+        "..transforms.outline_subgraphs_to_func",
+        "OutlineSubgraphsToFunc",
+    ),
+    "copy-in-to-view": ("..transforms.view_to_copy_in", "CopyInToView"),
+    "convert-tile-to-npu": (".convert_tile_to_npu", "ConvertTileToNpu"),
+    "npu-schedule": (".npu_schedule", "NpuSchedule"),
+    "npu-plan-memory": (".npu_plan_memory", "NpuPlanMemory"),
+    "npu-insert-sync": (".npu_insert_sync", "NpuInsertSync"),
+    "tile-compile": (".tile_compile", "TileCompile"),
+}
+
+
+def _load(module: str, name: str) -> type[ModulePass]:
+    return getattr(import_module(module, __package__), name)
+
+
+PASSES: dict[str, Callable[[], type[ModulePass]]] = {
+    name: partial(_load, *location) for name, location in _LOCATIONS.items()
+}

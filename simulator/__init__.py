@@ -1,0 +1,1 @@
+"""Executes `npu` programs: values, hazards and timing."""

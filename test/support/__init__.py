@@ -1,0 +1,37 @@
+"""What tests in more than one folder share."""
+
+from io import StringIO
+from pathlib import Path
+
+from xdsl.printer import Printer
+
+from tilec.lowering.context import new_context
+from tilec.lowering.npu_interpreter import NpuFunctions
+from tilec.tile_dialect.interpreter import interpret
+from tilec.tile_dialect.parser import parse_module
+from tilec.tile_dialect.program import entry_function, written_arguments
+from tilec.tile_dialect.verifier import verify
+
+ROOT = Path(__file__).parents[2]
+EXAMPLES = ROOT / "examples"
+SAMPLES = ROOT / "test" / "samples"
+
+
+def parse(text, file="test.mlir"):
+    module = parse_module(new_context(), text, file)
+    verify(module)
+    return module
+
+
+def show(module, **options):
+    stream = StringIO()
+    Printer(stream, **options).print_op(module)
+    return stream.getvalue()
+
+
+def reference(module, *inputs):
+    """The results, then the written memref arguments. The inputs are left as they were."""
+    function = entry_function(module)
+    arguments = [x.copy() if hasattr(x, "copy") else x for x in inputs]
+    results = interpret(module, function, arguments, [NpuFunctions()])
+    return results + [arguments[n] for n in written_arguments(module, function)]

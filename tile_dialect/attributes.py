@@ -1,0 +1,36 @@
+"""The dialect's own attribute and type."""
+
+from __future__ import annotations
+
+from xdsl.ir import Data, ParametrizedAttribute, TypeAttribute
+from xdsl.irdl import irdl_attr_definition
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
+
+from .hardware import Space
+
+
+@irdl_attr_definition
+class SpaceAttr(Data[Space]):
+    """The memory that a tensor or memref lives in: `#tile.space<ub>`."""
+
+    name = "tile.space"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Space:
+        with parser.in_angle_brackets():
+            start = parser.pos
+            name = parser.parse_identifier()
+            if name not in tuple(Space):
+                parser.raise_error(f"unknown space '{name}'; one of {', '.join(Space)}", start)
+            return Space(name)
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f"<{self.data}>")
+
+
+@irdl_attr_definition
+class TokenType(ParametrizedAttribute, TypeAttribute):
+    """Orders ops that share no data. It has no value."""
+
+    name = "tile.token"

@@ -1,0 +1,156 @@
+"""Emits ops that carry a location and a subgraph id, and index arithmetic that folds."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TypeVar
+
+from xdsl.dialects import arith, func, memref, scf
+from xdsl.dialects.builtin import IntegerAttr, LocationAttr
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from .indices import Index, IndexMath, Indices, fold
+from .ops.index_lists import INDEX
+from .ops.opcode import Opcode
+from .ops.options import SUBGRAPH, OptionValue, to_attribute
+from .program import own_subgraph
+from .scalars import IntegerOp
+from .shaped import Shaped
+
+OpT = TypeVar("OpT", bound=Operation)
+
+
+class TileBuilder(IndexMath):
+    """Inserts at one point, which only moves forward or into a region that is being built.
+
+    Index arithmetic is emitted once and reused while it dominates that point. It gets no subgraph
+    id of its own: outside a loop with one, it belongs to the root.
+    """
+
+    def __init__(self, point: InsertPoint, location: LocationAttr) -> None:
+        self.point = point
+        self.location = location
+        self.subgraph: int | None = None
+        self._known: ChainMap[tuple[object, ...], SSAValue] = ChainMap()
+        self._constants: dict[int, SSAValue] = {}
+        self._entry = _entry_block(point.block)
+
+    @staticmethod
+    def before(op: Operation) -> TileBuilder:
+        """A builder for ops that stand in for `op`: they get its location and its id."""
+        builder = TileBuilder(InsertPoint.before(op), op.location)
+        builder.subgraph = own_subgraph(op)
+        return builder
+
+    def insert(self, op: OpT, name: str | None = None) -> OpT:
+        """Inserts any op, with the location and no id."""
+        op.location = self.location
+        Rewriter.insert_op(op, self.point)
+        if name is not None and op.results:
+            op.results[0].name_hint = name
+        return op
+
+    def insert_in_subgraph(self, op: OpT, name: str | None = None) -> OpT:
+        if self.subgraph is not None:
+            op.attributes[SUBGRAPH.name] = to_attribute(self.subgraph)
+        return self.insert(op, name)
+
+    def op(
+        self,
+        opcode: type[Opcode],
+        inputs: Sequence[SSAValue],
+        *results: Shaped,
+        attributes: Mapping[str, OptionValue | Attribute] | None = None,
+        offsets: Sequence[Sequence[Index]] = (),
+        valid: Sequence[Index] = (),
+        name: str | None = None,
+    ) -> Opcode:
+        """Inserts an opcode with tensor results. A valid shape that is the default is left out."""
+        if results and not opcode.takes_offsets and tuple(valid) == results[0].shape:
+            valid = ()
+        types = [result.tensor() for result in results]
+        made = opcode.get(inputs, types, attributes, offsets=offsets, valid=valid)
+        return self.insert_in_subgraph(made, name)
+
+    def alloc(self, shaped: Shaped, name: str | None = None) -> SSAValue:
+        """A new tensor in global memory."""
+        type_ = Shaped(shaped.shape, shaped.dtype).memref()
+        return self.insert(memref.AllocOp((), (), type_), name).memref
+
+    def value(self, index: Index) -> SSAValue:
+        """`index` as an SSA value. Constants go to the top of the function."""
+        if not isinstance(index, int):
+            return index
+        if index not in self._constants:
+            constant = arith.ConstantOp(IntegerAttr(index, INDEX))
+            constant.location = self.location
+            constant.result.name_hint = f"c{index}"
+            last = next(reversed(self._constants.values()), None)
+            owner = None if last is None else last.owner
+            if isinstance(owner, Operation):
+                self._entry.insert_op_after(constant, owner)
+            else:
+                Rewriter.insert_op(constant, InsertPoint.at_start(self._entry))
+            self._constants[index] = constant.result
+        return self._constants[index]
+
+    def extents(self, tensor: SSAValue) -> Indices:
+        """The shape of a memref, asking at run time for each `?`."""
+        sizes: list[Index] = list(Shaped.of(tensor).shape)
+        for axis, size in enumerate(sizes):
+            if isinstance(size, int) and size < 0:
+                key = (memref.DimOp, tensor, axis)
+                if key not in self._known:
+                    self._known[key] = self.insert(memref.DimOp(tensor, self.value(axis))).result
+                sizes[axis] = self._known[key]
+        return tuple(sizes)
+
+    def compare(self, predicate: str, a: Index, b: Index) -> SSAValue:
+        return self.insert(arith.CmpiOp(self.value(a), self.value(b), predicate)).result
+
+    def _emit(self, kind: type[IntegerOp], a: Index, b: Index) -> Index:
+        key = (kind, a, b)
+        if key not in self._known:
+            self._known[key] = self.insert(kind(self.value(a), self.value(b))).result
+        return self._known[key]
+
+    @contextmanager
+    def inside(self, block: Block) -> Generator[None]:
+        """Appends to a block nested at the current point. Its ops need no id of their own."""
+        outer = self.point, self._known, self.subgraph
+        self.point, self._known = InsertPoint.at_end(block), self._known.new_child()
+        self.subgraph = None
+        try:
+            yield
+        finally:
+            self.point, self._known, self.subgraph = outer
+
+    def loop(
+        self, start: Index, end: Index, step: Index, carried: Sequence[SSAValue] = ()
+    ) -> scf.ForOp:
+        """An `scf.for` with an empty body, to be filled `inside` and closed by `yield_`."""
+        body = Block(arg_types=[INDEX, *(value.type for value in carried)])
+        for argument, value in zip(body.args[1:], carried):
+            argument.name_hint = value.name_hint
+        start, end, step = (self.value(fold(bound)) for bound in (start, end, step))
+        return self.insert_in_subgraph(scf.ForOp(start, end, step, carried, body))
+
+    def branch(self, condition: SSAValue, types: Sequence[Attribute] = ()) -> scf.IfOp:
+        """An `scf.if` with empty arms. It has an `else` only if it has results."""
+        otherwise = Region(Block()) if types else None
+        return self.insert_in_subgraph(scf.IfOp(condition, types, Region(Block()), otherwise))
+
+    def yield_(self, *values: SSAValue) -> None:
+        self.insert(scf.YieldOp(*values))
+
+
+def _entry_block(block: Block) -> Block:
+    """The body of the function around `block`, or the outermost block while there is none."""
+    while True:
+        parent = block.parent_op()
+        if parent is None or isinstance(parent, func.FuncOp) or parent.parent is None:
+            return block
+        block = parent.parent

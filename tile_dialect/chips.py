@@ -1,0 +1,233 @@
+"""The chips, as data. Cycles are core cycles, and rates are bytes per cycle.
+
+docs/simulator.md gives the source of the figures and says which are fitted or assumed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import IntegerAttr, ModuleOp, i64
+from xdsl.utils.hints import isa
+
+from .diagnostics import CompileError
+from .dtypes import DType
+from .hardware import Core, Pipe, Space, VectorClass
+
+KIB = 1024
+MIB = 1024 * KIB
+GIB = 1024 * MIB
+
+
+@dataclass(frozen=True)
+class Memory:
+    size: int
+    alignment: int
+    reserved: int = 0
+    """Bytes at the top that the vendor's library writes to."""
+
+    @property
+    def free(self) -> int:
+        return self.size - self.reserved
+
+
+@dataclass(frozen=True)
+class Path:
+    """A way between two memories of one core, or between one of them and global memory."""
+
+    rate: float
+    latency: int
+    unaligned_penalty: float = 1.0
+    """Multiplies the time of a global copy whose row pitch is no multiple of `Chip.gm_burst`."""
+
+
+@dataclass(frozen=True)
+class VectorRate:
+    fixed: float
+    slope: float
+    """Cycles for each repeat."""
+
+
+@dataclass(frozen=True, eq=False)
+class Chip:
+    arch: int
+    cores: Mapping[Core, int]
+    mhz: int
+    memories: Mapping[Space, Memory]
+    paths: Mapping[tuple[Space, Space], Path]
+
+    hbm_rate: float
+    l2_rate: float
+    l2_size: int
+    l2_line: int
+    gm_burst: int
+    gm_issue: int
+    """The least that a global copy holds its pipe."""
+    gm_row_cycles: int
+    """The least that each strided row of a global copy costs."""
+
+    launch_us: float
+    single_core_launch_us: float
+    task_pickup_us: float
+    queue_depth: int
+
+    matmul_depth: Mapping[DType, int]
+    """For each input type, the k of the 16 x k x 16 multiply-adds that one cycle does."""
+    matmul_fixed: int
+    matmul_limit: int
+    """The largest m, k or n of one instruction."""
+    vector: Mapping[VectorClass, VectorRate]
+
+    ordered_pipes: frozenset[Pipe]
+    """Pipes whose instructions never overlap, and so need no barrier between them."""
+    overlapping_matmul_fractals: int
+    """A matmul with fewer result fractals may overlap the next one. Larger ones are ordered."""
+
+    def cycles(self, microseconds: float) -> float:
+        return microseconds * self.mhz
+
+    def __str__(self) -> str:
+        return str(self.arch)
+
+
+CHIP_2201 = Chip(
+    arch=2201,
+    cores={Core.AIC: 24, Core.AIV: 48},
+    mhz=1850,
+    memories={
+        Space.GM: Memory(64 * GIB, 1),
+        Space.UB: Memory(192 * KIB, 32, reserved=8 * KIB),
+        Space.L1: Memory(512 * KIB, 32),
+        Space.L0A: Memory(64 * KIB, 512),
+        Space.L0B: Memory(64 * KIB, 512),
+        Space.L0C: Memory(128 * KIB, 512),
+        Space.BIAS: Memory(1 * KIB, 64),
+        Space.FIXBUF: Memory(2 * KIB, 128),
+    },
+    paths={
+        (Space.GM, Space.UB): Path(110, 550, unaligned_penalty=1.3),
+        (Space.GM, Space.L1): Path(88, 550, unaligned_penalty=2.0),
+        (Space.GM, Space.L0A): Path(88, 550, unaligned_penalty=2.0),
+        (Space.GM, Space.L0B): Path(88, 550, unaligned_penalty=2.0),
+        (Space.UB, Space.GM): Path(64, 200, unaligned_penalty=1.3),
+        (Space.UB, Space.UB): Path(256, 24),
+        (Space.L1, Space.GM): Path(86, 200, unaligned_penalty=2.0),
+        (Space.L1, Space.L1): Path(128, 28),
+        (Space.L1, Space.L0A): Path(256, 28),
+        (Space.L1, Space.L0B): Path(128, 28),
+        (Space.L1, Space.BIAS): Path(32, 20),
+        (Space.L1, Space.FIXBUF): Path(32, 20),
+        (Space.L0C, Space.GM): Path(86, 200),
+        (Space.L0C, Space.L1): Path(128, 20),
+    },
+    hbm_rate=811,
+    l2_rate=2811,
+    l2_size=192 * MIB,
+    l2_line=512,
+    gm_burst=512,
+    gm_issue=21,
+    gm_row_cycles=4,
+    launch_us=6.0,
+    single_core_launch_us=0.5,
+    task_pickup_us=0.8,
+    queue_depth=32,
+    matmul_depth={DType.F16: 16, DType.BF16: 16, DType.F32: 4, DType.I8: 32},
+    matmul_fixed=10,
+    matmul_limit=4095,
+    vector={
+        VectorClass.BINARY: VectorRate(24, 2),
+        VectorClass.SIMPLE: VectorRate(26, 1),
+        VectorClass.EXP: VectorRate(31, 2),
+        VectorClass.LN: VectorRate(33, 2),
+        VectorClass.SQRT: VectorRate(39, 2),
+        VectorClass.DIV: VectorRate(31, 4),
+        VectorClass.RSQRT: VectorRate(24, 1),
+        VectorClass.CAST: VectorRate(32, 2),
+        VectorClass.REDUCE: VectorRate(46, 7),
+    },
+    ordered_pipes=frozenset({Pipe.S}),
+    overlapping_matmul_fractals=10,
+)
+
+CHIP_3510 = Chip(
+    arch=3510,
+    cores={Core.AIC: 32, Core.AIV: 64},
+    mhz=1650,
+    memories={
+        Space.GM: Memory(128 * GIB, 1),
+        Space.UB: Memory(256 * KIB, 32, reserved=8 * KIB),
+        Space.L1: Memory(512 * KIB, 32),
+        Space.L0A: Memory(64 * KIB, 512),
+        Space.L0B: Memory(64 * KIB, 512),
+        Space.L0C: Memory(256 * KIB, 512),
+        Space.L0SCALEA: Memory(4 * KIB, 32),
+        Space.L0SCALEB: Memory(4 * KIB, 32),
+        Space.BIAS: Memory(4 * KIB, 64),
+        Space.FIXBUF: Memory(4 * KIB, 128),
+        Space.SSBUF: Memory(3 * KIB, 32),
+    },
+    paths={
+        (Space.GM, Space.UB): Path(100, 600),
+        (Space.GM, Space.L1): Path(100, 600, unaligned_penalty=1.1),
+        (Space.UB, Space.GM): Path(42, 200),
+        (Space.UB, Space.UB): Path(256, 55),
+        (Space.UB, Space.L1): Path(128, 30),
+        (Space.L1, Space.UB): Path(128, 30),
+        (Space.L1, Space.L1): Path(128, 30),
+        (Space.L1, Space.L0A): Path(256, 30),
+        (Space.L1, Space.L0B): Path(256, 30),
+        (Space.L1, Space.L0SCALEA): Path(32, 30),
+        (Space.L1, Space.L0SCALEB): Path(32, 30),
+        (Space.L1, Space.BIAS): Path(32, 20),
+        (Space.L1, Space.FIXBUF): Path(32, 26),
+        (Space.L0C, Space.GM): Path(86, 200),
+        (Space.L0C, Space.L1): Path(128, 26),
+        (Space.L0C, Space.UB): Path(128, 26),
+    },
+    hbm_rate=970,
+    l2_rate=3152,
+    l2_size=128 * MIB,
+    l2_line=512,
+    gm_burst=128,
+    gm_issue=39,
+    gm_row_cycles=2,
+    launch_us=1.0,
+    single_core_launch_us=1.0,
+    task_pickup_us=0.8,
+    queue_depth=32,
+    matmul_depth={DType.F16: 16, DType.BF16: 16, DType.F32: 1, DType.I8: 32},
+    matmul_fixed=10,
+    matmul_limit=4095,
+    vector={
+        VectorClass.BINARY: VectorRate(55, 1.25),
+        VectorClass.SIMPLE: VectorRate(54, 1.06),
+        VectorClass.EXP: VectorRate(63, 2),
+        VectorClass.LN: VectorRate(63, 2),
+        VectorClass.SQRT: VectorRate(63, 2),
+        VectorClass.DIV: VectorRate(65, 1.9),
+        VectorClass.RSQRT: VectorRate(76, 4),
+        VectorClass.CAST: VectorRate(55, 2),
+        VectorClass.REDUCE: VectorRate(70, 2),
+    },
+    ordered_pipes=frozenset({Pipe.S, Pipe.V}),
+    overlapping_matmul_fractals=10,
+)
+
+CHIPS = {chip.arch: chip for chip in (CHIP_2201, CHIP_3510)}
+ARCH = "tile.arch"
+
+
+def chip_of(module: ModuleOp) -> Chip:
+    """The chip that the module records, else 2201."""
+    recorded = module.attributes.get(ARCH)
+    if recorded is None:
+        return CHIP_2201
+    if not isa(recorded, IntegerAttr) or recorded.value.data not in CHIPS:
+        known = " or ".join(map(str, CHIPS))
+        raise CompileError.at(module, f"{ARCH} must be {known}, not {recorded}")
+    return CHIPS[recorded.value.data]
+
+
+def record_chip(module: ModuleOp, chip: Chip) -> None:
+    module.attributes[ARCH] = IntegerAttr(chip.arch, i64)

@@ -1,0 +1,135 @@
+"""Messages that point at a line of the user's program."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Self
+
+from xdsl.dialects.builtin import ArrayAttr, CallSiteLoc, FileLineColLoc, FusedLoc, NameLoc
+from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.utils.exceptions import DiagnosticException
+from xdsl.utils.hints import isa
+
+_SHOWN_COLUMNS = 160
+
+
+@dataclass(frozen=True)
+class Position:
+    file: str
+    line: int
+    column: int
+
+    @staticmethod
+    def of(op: Operation | None) -> Position | None:
+        """Where `op` was written, else where the nearest op around it was."""
+        while op is not None:
+            if (position := _position_in(op.location)) is not None:
+                return position
+            op = op.parent_op()
+        return None
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}:{self.column}"
+
+
+def _position_in(location: Attribute) -> Position | None:
+    match location:
+        case FileLineColLoc():
+            return Position(location.filename.data, location.line.data, location.column.data)
+        case NameLoc():
+            return _position_in(location.location)
+        case CallSiteLoc():
+            return _position_in(location.callee)
+        case FusedLoc() if isa(location.locations, ArrayAttr):
+            return next(filter(None, map(_position_in, location.locations.data)), None)
+        case _:
+            return None
+
+
+@dataclass(frozen=True)
+class Note:
+    message: str
+    position: Position | None = None
+
+    @staticmethod
+    def at(op: Operation, message: str) -> Note:
+        return Note(message, Position.of(op))
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    message: str
+    position: Position | None = None
+    notes: tuple[Note, ...] = ()
+    severity: str = "error"
+
+    @staticmethod
+    def at(op: Operation | None, message: str, *notes: Note | str) -> Diagnostic:
+        wrapped = tuple(Note(note) if isinstance(note, str) else note for note in notes)
+        return Diagnostic(message, Position.of(op), wrapped)
+
+    def render(self, sources: Mapping[str, str] | None = None) -> str:
+        """The message and its notes. `sources` maps file names to their text, for quoting."""
+        entries = [(self.severity, self.message, self.position)]
+        entries += [("note", note.message, note.position) for note in self.notes]
+        lines: list[str] = []
+        for severity, message, position in entries:
+            lines.append(f"{position}: " * bool(position) + f"{severity}: {message}")
+            if position is not None and sources and position.file in sources:
+                lines += _quote(sources[position.file], position)
+        return "\n".join(lines)
+
+
+def _quote(text: str, position: Position) -> list[str]:
+    lines = text.split("\n")
+    if not 1 <= position.line <= len(lines):
+        return []
+    line = lines[position.line - 1].rstrip().replace("\t", " ")
+    start = max(0, position.column - _SHOWN_COLUMNS)
+    shown = line[start : start + 2 * _SHOWN_COLUMNS]
+    return [shown, " " * (position.column - 1 - start) + "^"]
+
+
+class CompileError(DiagnosticException):
+    """The program cannot be read, compiled or run. Holds one diagnostic for each fault found."""
+
+    def __init__(self, *diagnostics: Diagnostic) -> None:
+        super().__init__(*diagnostics)
+        self.diagnostics = diagnostics
+
+    @classmethod
+    def at(cls, op: Operation | None, message: str, *notes: Note | str) -> Self:
+        return cls(Diagnostic.at(op, message, *notes))
+
+    def render(self, sources: Mapping[str, str] | None = None) -> str:
+        return "\n".join(diagnostic.render(sources) for diagnostic in self.diagnostics)
+
+    def __str__(self) -> str:
+        return self.render()
+
+
+class OpError(DiagnosticException):
+    """An op cannot do what it is asked to. Whoever knows which op it is adds the location."""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A clause to append to a message about an unknown name; empty if nothing is near."""
+    near = difflib.get_close_matches(name, list(known), n=1)
+    return f"; did you mean '{near[0]}'?" if near else ""
+
+
+def value_name(value: SSAValue) -> str:
+    return f"%{value.name_hint}" if value.name_hint else "an unnamed value"
+
+
+def format_bytes(count: int) -> str:
+    for unit, size in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
+        if count >= size:
+            return f"{count / size:.2f}".rstrip("0").rstrip(".") + f" {unit}"
+    return f"{count} B"
+
+
+def format_shape(shape: Iterable[int]) -> str:
+    return "x".join(str(size) if size >= 0 else "?" for size in shape)

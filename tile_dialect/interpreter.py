@@ -1,0 +1,223 @@
+"""The reference interpreter: runs a function at any `tile` level, in program order, on NumPy.
+
+A memref is an array that is written in place, a tensor is a `Tile` that never changes, and a
+scalar is a Python number.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, cast
+
+from xdsl.dialects import func, memref, scf
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.interpreter import (
+    Interpreter,
+    InterpreterFunctions,
+    PythonValues,
+    impl,
+    register_impls,
+)
+from xdsl.interpreters.func import FuncFunctions
+from xdsl.interpreters.scf import ScfFunctions
+from xdsl.ir import Operation
+
+from .diagnostics import CompileError, OpError, format_shape
+from .indices import IndexMath, Indices, Window
+from .lazy import Array
+from .ops.call import CallOp
+from .ops.control import GetDataOp, NopOp
+from .ops.opcode import OPCODES, Opcode, Placement, Signature
+from .ops.view import ReinterpretOp
+from .program import functions
+from .scalars import SCALAR_OPS, scalar_function
+from .shaped import Shape, Shaped, is_tensor
+
+Meaning = Callable[[Interpreter, Any, PythonValues], PythonValues]
+
+_MATH = IndexMath()
+
+
+class Tile(NamedTuple):
+    data: Array
+    valid: Shape
+
+
+def interpret(
+    module: ModuleOp,
+    function: func.FuncOp,
+    arguments: Sequence[Any],
+    extensions: Iterable[InterpreterFunctions] = (),
+) -> list[Any]:
+    """The results of `function`, as arrays and numbers. Memref arguments are written in place.
+
+    `extensions` give the meaning of other dialects' ops. Raises `CompileError` at the op that
+    does something undefined.
+    """
+    interpreter = Interpreter(module)
+    for base in (FuncFunctions(), ScfFunctions()):
+        interpreter.register_implementations(base)
+    for own in (_TileFunctions(), *extensions):
+        interpreter.register_implementations(own, override=True)
+    values = tuple(
+        Tile(value, value.shape) if is_tensor(parameter) else value
+        for parameter, value in zip(function.args, arguments, strict=True)
+    )
+    return [_array(result) for result in interpreter.call_op(function, values)]
+
+
+def meanings(table: dict[type[Operation], Meaning]) -> type[InterpreterFunctions]:
+    """Interpreter functions from a table, so that one function can serve a whole family."""
+
+    def method(meaning: Meaning) -> Any:
+        def run(_: object, interpreter: Interpreter, op: Operation, args: PythonValues) -> Any:
+            try:
+                return meaning(interpreter, op, args)
+            except OpError as error:
+                raise CompileError.at(op, f"{op.name}: {error}") from None
+
+        return run
+
+    methods = {kind.name: impl(kind)(method(meaning)) for kind, meaning in table.items()}
+    return register_impls(type("Meanings", (InterpreterFunctions,), methods))
+
+
+def resolve(interpreter: Interpreter, indices: Indices) -> Shape:
+    return tuple(
+        index if isinstance(index, int) else interpreter.get_values((index,))[0]
+        for index in indices
+    )
+
+
+def window_of(array: Array, offsets: Shape, sizes: Shape) -> Array:
+    """A view of a window. Raises `OpError` if it reaches outside; an empty one never does."""
+    if min(sizes) < 0:
+        raise OpError(f"a valid size is negative: {list(sizes)}")
+    if 0 in sizes:
+        return array.flat[:0].reshape(sizes)
+    if any(at < 0 or at + size > end for at, size, end in zip(offsets, sizes, array.shape)):
+        raise OpError(
+            f"the {format_shape(sizes)} elements at {list(offsets)} are out of bounds "
+            f"for {format_shape(array.shape)}"
+        )
+    return array[tuple(slice(at, at + size) for at, size in zip(offsets, sizes))]
+
+
+def _window(array: Array, window: Window) -> Array:
+    return window_of(array, cast(Shape, window.offsets), cast(Shape, window.sizes))
+
+
+def _array(value: Any) -> Any:
+    return value.data if isinstance(value, Tile) else value
+
+
+def _with_token(op: Operation, results: Sequence[Any]) -> PythonValues:
+    return (*results, *[None] * (len(op.results) - len(results)))
+
+
+def decoded(interpreter: Interpreter, op: Operation, make: Callable[[], Any]) -> Any:
+    """What `make` gives for this op, made once however often the op runs."""
+    cache: dict[Operation, Any] = interpreter.get_data(_TileFunctions, "decoded", dict)
+    if op not in cache:
+        cache[op] = make()
+    return cache[op]
+
+
+def _run_opcode(interpreter: Interpreter, op: Opcode, args: PythonValues) -> PythonValues:
+    sig, parts = decoded(interpreter, op, lambda: (op.signature, op.parts))
+    inputs = args[: len(sig.inputs)]
+    if len(parts.inputs) > len(inputs):
+        sig = sig.with_scalar(args[len(inputs)])
+    arrays = [_array(value) for value in inputs]
+    placement = Placement(
+        tuple(value.valid if isinstance(value, Tile) else value.shape for value in inputs),
+        tuple(resolve(interpreter, offsets) for offsets in parts.offsets),
+        resolve(interpreter, parts.valid),
+    )
+    footprint = op.footprint(sig, placement, _MATH)
+    reads = list(map(_window, arrays, footprint.reads))
+    if op.is_alias:
+        return _with_token(op, [_alias(op, sig, reads[0], cast(Shape, footprint.write.sizes))])
+    if (written := op.destination(len(inputs))) is not None:
+        outputs = [arrays[written].copy() if sig.results else arrays[written]]
+    else:
+        outputs = [_unwritten(result, cast(Shape, footprint.write.sizes)) for result in sig.results]
+    op.execute(sig, reads, [_window(output, footprint.write) for output in outputs])
+    valid = cast(Shape, footprint.valid)
+    return _with_token(op, [Tile(output, valid) for output in outputs[: len(sig.results)]])
+
+
+def _unwritten(result: Shaped, written: Shape) -> Array:
+    shape = tuple(size if size >= 0 else known for size, known in zip(result.shape, written))
+    return result.dtype.poisoned(shape)
+
+
+def _alias(op: Opcode, sig: Signature, source: Array, shape: Shape) -> Array:
+    if isinstance(op, ReinterpretOp):
+        if not source.flags.c_contiguous:
+            raise OpError("the elements of this memref are not contiguous")
+        return source.view(sig.results[0].dtype.numpy).reshape(shape)
+    return source[(0,) * (source.ndim - len(shape))]
+
+
+def _run_get_data(interpreter: Interpreter, op: GetDataOp, args: PythonValues) -> PythonValues:
+    offsets = resolve(interpreter, op.parts.offsets[0])
+    element = window_of(_array(args[0]), offsets, (1,) * len(offsets)).reshape(())
+    is_float = Shaped.of(op.operands[0]).dtype.is_float
+    return _with_token(op, [float(element) if is_float else int(element)])
+
+
+def _run_call(interpreter: Interpreter, op: CallOp, args: PythonValues) -> PythonValues:
+    table = interpreter.get_data(_TileFunctions, "functions", lambda: functions(interpreter.module))
+    leaf: func.FuncOp = table[op.callee]
+    interpreter.call_op(leaf, args[: len(leaf.args)])
+    return _with_token(op, [])
+
+
+def _run_scalar(interpreter: Interpreter, op: Operation, args: PythonValues) -> PythonValues:
+    return (decoded(interpreter, op, lambda: scalar_function(op))(*args),)
+
+
+def _run_for(interpreter: Interpreter, op: scf.ForOp, args: PythonValues) -> PythonValues:
+    start, end, step, *rest = args
+    if step <= 0:
+        raise OpError(f"the step must be positive, not {step}")
+    carried = tuple(rest)
+    for index in range(start, end, step):
+        carried = interpreter.run_ssacfg_region(op.body, (index, *carried))
+    return carried
+
+
+def _run_alloc(interpreter: Interpreter, op: memref.AllocOp, args: PythonValues) -> PythonValues:
+    shaped, given = Shaped.of(op.memref), iter(args)
+    shape = tuple(size if size >= 0 else next(given) for size in shaped.shape)
+    if min(shape, default=0) < 0:
+        raise OpError(f"a size is negative: {list(shape)}")
+    return (shaped.dtype.poisoned(shape),)
+
+
+def _run_dim(interpreter: Interpreter, op: memref.DimOp, args: PythonValues) -> PythonValues:
+    array, axis = args
+    if not 0 <= axis < array.ndim:
+        raise OpError(f"there is no axis {axis}")
+    return (array.shape[axis],)
+
+
+def do_nothing(interpreter: Interpreter, op: Operation, args: PythonValues) -> PythonValues:
+    return _with_token(op, [])
+
+
+_TileFunctions = meanings(
+    {
+        **dict.fromkeys(OPCODES.values(), _run_opcode),
+        **dict.fromkeys(SCALAR_OPS, _run_scalar),
+        NopOp: do_nothing,
+        GetDataOp: _run_get_data,
+        CallOp: _run_call,
+        scf.ForOp: _run_for,
+        memref.AllocOp: _run_alloc,
+        memref.DeallocOp: do_nothing,
+        memref.DimOp: _run_dim,
+        memref.CastOp: lambda interpreter, op, args: args,
+    }
+)

@@ -1,0 +1,77 @@
+"""The alloc family: `-> tile`, reserved and not yet written."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from ..diagnostics import OpError
+from ..hardware import Core, Space
+from ..indices import IndexMath, Window
+from .opcode import Footprint, Opcode, Placement, Signature
+
+
+class AllocOp(Opcode):
+    """A tile of unspecified contents: a place to assemble into, or to start a loop with."""
+
+    input_counts = (0,)
+    space: ClassVar[Space]
+
+    @classmethod
+    def check(cls, sig: Signature) -> None:
+        if sig.results[0].space is not cls.space:
+            raise OpError(f"the result must be in {cls.space}")
+
+    @classmethod
+    def result_space(cls) -> Space:
+        return cls.space
+
+    @classmethod
+    def core(cls, sig: Signature) -> Core | None:
+        return cls.space.core
+
+    @classmethod
+    def footprint(cls, sig: Signature, at: Placement, math: IndexMath) -> Footprint:
+        result = sig.results[0]
+        return Footprint((), Window.corner([0] * result.rank), at.requested or result.shape)
+
+
+class UbAllocOp(AllocOp):
+    """An unwritten tile in ub."""
+
+    name = "tile.ub_alloc"
+    space = Space.UB
+
+
+class L1AllocOp(AllocOp):
+    """An unwritten tile in l1."""
+
+    name = "tile.l1_alloc"
+    space = Space.L1
+
+
+class L0aAllocOp(AllocOp):
+    """An unwritten tile in l0a."""
+
+    name = "tile.l0a_alloc"
+    space = Space.L0A
+
+
+class L0bAllocOp(AllocOp):
+    """An unwritten tile in l0b."""
+
+    name = "tile.l0b_alloc"
+    space = Space.L0B
+
+
+class L0cAllocOp(AllocOp):
+    """An unwritten tile in l0c."""
+
+    name = "tile.l0c_alloc"
+    space = Space.L0C
+
+
+class BtAllocOp(AllocOp):
+    """An unwritten tile in bias."""
+
+    name = "tile.bt_alloc"
+    space = Space.BIAS

@@ -1,0 +1,222 @@
+"""The copy family: loads, stores, and moves between on-chip memories."""
+
+from __future__ import annotations
+
+from ..chips import Chip
+from ..hardware import PATH_PIPES, Space
+from .opcode import Needs, Signature, require_result
+from .options import Option
+from .transfer import ANYWHERE, ATOMIC_ADD, GLOBAL, INPLACE, RELU, TILES, TransferOp, only
+
+
+class LoadOp(TransferOp):
+    """`r = src[offsets : offsets + r.valid]`. Without `valid`, the whole tile is loaded."""
+
+    sources = GLOBAL
+    clips = False
+
+
+class StoreOp(TransferOp):
+    """`dst[offsets : offsets + x.valid] = x`. With `atomic_add` it adds."""
+
+    input_counts = (2,)
+    targets = only(Space.GM)
+    options = (ATOMIC_ADD,)
+
+
+class MoveOp(TransferOp):
+    """A window of a tile, as a new tile or written into a second operand."""
+
+    input_counts = (1, 2)
+
+
+class WholeCopyOp(TransferOp):
+    """A copy of all of a value."""
+
+    takes_offsets = False
+
+    @classmethod
+    def check_shapes(cls, sig: Signature) -> None:
+        require_result(sig.results[0], sig.inputs[0].shape)
+
+    @classmethod
+    def needs(cls, sig: Signature) -> Needs:
+        return (tuple(range(sig.inputs[0].rank)),)
+
+
+class CopyInOp(LoadOp):
+    """A load into any space. With `inplace`, an in-place view for the time of outlining."""
+
+    name = "tile.copy_in"
+    targets = only(None, Space.GM, *(to for source, to in PATH_PIPES if source is Space.GM))
+    options = (INPLACE,)
+
+
+class CopyOutOp(StoreOp):
+    """A store from any space. From l0c it may narrow f32 and apply `relu`."""
+
+    name = "tile.copy_out"
+    sources = only(None, *(source for source, to in PATH_PIPES if to is Space.GM))
+    options = (ATOMIC_ADD, RELU)
+
+
+class UbCopyInOp(LoadOp):
+    """A load into ub."""
+
+    name = "tile.ub_copy_in"
+    targets = only(Space.UB)
+
+
+class UbCopyOutOp(StoreOp):
+    """A store from ub."""
+
+    name = "tile.ub_copy_out"
+    sources = only(Space.UB)
+
+
+class L1CopyInOp(LoadOp):
+    """A load into l1."""
+
+    name = "tile.l1_copy_in"
+    targets = only(Space.L1)
+    options = (Option.choice("mode", "nd2nz", "nd2nd"),)
+
+
+class L1CopyOutOp(StoreOp):
+    """A store from l1."""
+
+    name = "tile.l1_copy_out"
+    sources = only(Space.L1)
+
+
+class L0cCopyOutOp(StoreOp):
+    """A store through the fixpipe, which may narrow f32 and apply `relu`."""
+
+    name = "tile.l0c_copy_out"
+    sources = only(Space.L0C)
+    options = (ATOMIC_ADD, RELU, Option.choice("mode", "nz2nd", "nd2nd"))
+
+
+class L1ToL0aOp(MoveOp):
+    """A window of l1, as the left operand of a matmul."""
+
+    name = "tile.l1_to_l0a"
+    sources = only(Space.L1)
+    targets = only(Space.L0A)
+
+
+class L1ToL0bOp(MoveOp):
+    """A window of l1, as the right operand of a matmul."""
+
+    name = "tile.l1_to_l0b"
+    sources = only(Space.L1)
+    targets = only(Space.L0B)
+
+
+class L1ToL0AtOp(MoveOp):
+    """A window of l1, transposed into l0a. The offsets are in the source's axes."""
+
+    name = "tile.l1_to_l0_at"
+    sources = only(Space.L1)
+    targets = only(Space.L0A)
+    swaps_axes = True
+
+
+class L1ToL0BtOp(MoveOp):
+    """A window of l1, transposed into l0b. The offsets are in the source's axes."""
+
+    name = "tile.l1_to_l0_bt"
+    sources = only(Space.L1)
+    targets = only(Space.L0B)
+    swaps_axes = True
+
+
+class L1ToBtOp(MoveOp):
+    """A bias row. 16-bit floats widen to f32."""
+
+    name = "tile.l1_to_bt"
+    sources = only(Space.L1)
+    targets = only(Space.BIAS)
+
+
+class L1ToL1Op(MoveOp):
+    """A move inside l1."""
+
+    name = "tile.l1_to_l1"
+    sources = only(Space.L1)
+    targets = only(Space.L1)
+
+
+class L1CopyUbOp(MoveOp):
+    """A move from l1 to a vector core."""
+
+    name = "tile.l1_copy_ub"
+    sources = only(Space.L1)
+    targets = only(Space.UB)
+
+
+class L0cToL1Op(MoveOp):
+    """A move through the fixpipe, back to l1."""
+
+    name = "tile.l0c_to_l1"
+    sources = only(Space.L0C)
+    targets = only(Space.L1)
+    options = (RELU,)
+
+
+class L0cCopyUbOp(MoveOp):
+    """A move through the fixpipe, to a vector core."""
+
+    name = "tile.l0c_copy_ub"
+    sources = only(Space.L0C)
+    targets = only(Space.UB)
+    options = (RELU,)
+
+
+class UbCopyL1Op(MoveOp):
+    """A move from a vector core to l1."""
+
+    name = "tile.ub_copy_l1"
+    sources = only(Space.UB)
+    targets = only(Space.L1)
+
+
+class CopyUbToUbOp(MoveOp):
+    """A move inside ub."""
+
+    name = "tile.copy_ub_to_ub"
+    sources = only(Space.UB)
+    targets = only(Space.UB)
+
+
+class RegisterCopyOp(WholeCopyOp):
+    """A copy into a new ub buffer, to break aliasing."""
+
+    name = "tile.register_copy"
+    sources = targets = only(None, Space.UB)
+
+
+class DuplicateOp(WholeCopyOp):
+    """A copy of a value, as a whole tensor."""
+
+    name = "tile.duplicate"
+    sources = ANYWHERE
+    targets = only(None)
+
+
+class ConvertOp(WholeCopyOp):
+    """The same value in another space. `generate-moves` finds the way there."""
+
+    name = "tile.convert"
+    targets = TILES
+
+    @classmethod
+    def check_chip(cls, sig: Signature, chip: Chip) -> None:
+        """It names no one path, so it lacks none."""
+
+
+def move_between(source: Space, target: Space, swaps_axes: bool = False) -> type[MoveOp] | None:
+    """The opcode for a path between two on-chip memories."""
+    wanted = (only(source), only(target), swaps_axes)
+    moves = MoveOp.__subclasses__()
+    return next((op for op in moves if (op.sources, op.targets, op.swaps_axes) == wanted), None)

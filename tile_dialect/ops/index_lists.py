@@ -1,0 +1,112 @@
+"""Bracketed lists of constants and `index` values: how ops store, parse and print them.
+
+An op keeps its lists in one attribute, with a marker wherever an operand supplies the entry.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import cast
+
+from xdsl.dialects.builtin import (
+    I64,
+    ArrayAttr,
+    DenseArrayBase,
+    IndexType,
+    i64,
+)
+from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.utils.hints import isa
+
+from ..diagnostics import OpError
+from ..indices import Index, Indices
+
+STATIC_INDICES = "static_indices"
+INDEX = IndexType()
+_FROM_OPERAND = -(2**63)
+
+
+def pack(lists: Iterable[Sequence[Index]]) -> tuple[Attribute, list[SSAValue]]:
+    """The attribute for these lists, and the operands that go with it."""
+    lists = list(lists)
+    static = tuple(
+        tuple(index if isinstance(index, int) else _FROM_OPERAND for index in indices)
+        for indices in lists
+    )
+    operands = [index for indices in lists for index in indices if not isinstance(index, int)]
+    return _attribute(static), operands
+
+
+@lru_cache(maxsize=4096)
+def _attribute(static: tuple[tuple[int, ...], ...]) -> Attribute:
+    if any(not _FROM_OPERAND <= entry < 2**63 for entries in static for entry in entries):
+        raise OpError("an offset or size does not fit in 64 bits")
+    return ArrayAttr(DenseArrayBase.from_list(i64, entries) for entries in static)
+
+
+def unpack(op: Operation, operands: Sequence[SSAValue]) -> tuple[list[Indices], int]:
+    """The lists of `op`, drawing on the end of `operands`, and how many operands precede those."""
+    stored = op.attributes.get(STATIC_INDICES)
+    if stored is None:
+        return [], len(operands)
+    static = [array.get_values() for array in cast("ArrayAttr[DenseArrayBase[I64]]", stored).data]
+    first = len(operands) - sum(entries.count(_FROM_OPERAND) for entries in static)
+    if first < 0:
+        raise OpError(f"{STATIC_INDICES} asks for more operands than there are")
+    supplied = iter(operands[first:])
+    return [
+        tuple(next(supplied) if entry == _FROM_OPERAND else entry for entry in entries)
+        for entries in static
+    ], first
+
+
+def verify(op: Operation, operands: Sequence[SSAValue]) -> None:
+    """Checks what the generic form can get wrong, so that `unpack` is safe afterwards."""
+    stored = op.attributes.get(STATIC_INDICES)
+    if stored is None:
+        return
+    if not isa(stored, ArrayAttr) or not all(
+        isinstance(array, DenseArrayBase) and array.parameters[0] == i64 for array in stored.data
+    ):
+        raise OpError(f"{STATIC_INDICES} must be a list of i64 arrays")
+    _, first = unpack(op, operands)
+    if any(not isinstance(operand.type, IndexType) for operand in operands[first:]):
+        raise OpError("offsets and sizes must be of type index")
+
+
+def parse_optional(parser: Parser) -> Indices:
+    def parse_entry() -> Index:
+        value = parser.parse_optional_operand(INDEX)
+        if value is not None:
+            return value
+        entry = parser.parse_optional_integer(allow_boolean=False)
+        if entry is None or abs(entry) >= 2**63:
+            parser.raise_error("expected a 64-bit integer or an index value")
+        return entry
+
+    entries = parser.parse_optional_comma_separated_list(parser.Delimiter.SQUARE, parse_entry)
+    return tuple(entries or ())
+
+
+def parse_after_keyword(parser: Parser, keyword: str) -> Indices:
+    if parser.parse_optional_keyword(keyword) is None:
+        return ()
+    return parse_optional(parser) or parser.raise_error(f"expected a list after '{keyword}'")
+
+
+def print_list(printer: Printer, indices: Sequence[Index], prefix: str = "") -> None:
+    """Prints nothing for an empty list."""
+
+    def print_entry(index: Index) -> None:
+        if isinstance(index, int):
+            printer.print_string(str(index))
+        else:
+            printer.print_operand(index)
+
+    if indices:
+        printer.print_string(prefix)
+        with printer.in_square_brackets():
+            printer.print_list(indices, print_entry)

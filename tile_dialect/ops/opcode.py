@@ -1,0 +1,330 @@
+"""What every opcode declares. A family fills in the rules, and an opcode the few facts of its own.
+
+The rules are class methods on plain data (`Signature`, `Placement`) and not on an op, because the
+`npu` instruction that carries an opcode out, and the simulator behind it, follow the same ones.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from enum import Enum, auto
+from typing import Any, ClassVar, NamedTuple, Self
+
+from xdsl.dialects.builtin import AnyFloat, IndexType, IntegerType
+from xdsl.ir import Attribute, Operation, OpTraits, SSAValue
+from xdsl.traits import EffectInstance, MemoryEffect, MemoryEffectKind
+
+from ..chips import Chip
+from ..diagnostics import OpError, format_shape
+from ..hardware import Core, Pipe, Space
+from ..indices import IndexMath, Indices, Window, fold
+from ..lazy import Array, np
+from ..shaped import Shape, Shaped, is_memref, is_shaped
+from .base import TileOp
+from .options import SCALAR, Option, check_names, read_options
+
+OPCODES: dict[str, type[Opcode]] = {}
+"""Every opcode, by its name without `tile.`. Declaring one enters it here."""
+
+
+class Signature(NamedTuple):
+    """What is known of one use of an opcode at compile time."""
+
+    inputs: tuple[Shaped, ...]
+    results: tuple[Shaped, ...]
+    options: Mapping[str, Any]
+
+    def with_scalar(self, value: float) -> Signature:
+        return self._replace(options={**self.options, SCALAR.name: value})
+
+
+class Placement(NamedTuple):
+    """What may be known of one use only at run time."""
+
+    valid: tuple[Indices, ...]
+    """The valid shape of each input. For a memref, its extents."""
+    offsets: tuple[Indices, ...]
+    """For each input; empty where none are given."""
+    requested: Indices
+    """The `valid [...]` of the op; empty where none is given."""
+
+
+class Footprint(NamedTuple):
+    """The elements that one use touches."""
+
+    reads: tuple[Window, ...]
+    """In each input but the destination."""
+    write: Window
+    """In the destination if there is one, else in each result."""
+    valid: Indices
+    """The valid shape of the results."""
+
+
+class Need(Enum):
+    """What a tile of the result needs of an operand axis that does not move with it."""
+
+    FIRST = auto()
+    """Only element 0, which is broadcast."""
+    WHOLE = auto()
+
+
+Needs = tuple[tuple[int | Need, ...], ...]
+"""For each axis of each input: the result axis that it moves with, or a `Need`."""
+
+
+class _Effects(MemoryEffect):
+    @classmethod
+    def get_effects(cls, op: Operation) -> set[EffectInstance]:
+        assert isinstance(op, Opcode)
+        if op.is_alias:
+            return set()
+        inputs = op.inputs
+        written = op.destination(len(inputs))
+        return {
+            EffectInstance(MemoryEffectKind.WRITE if n == written else MemoryEffectKind.READ, value)
+            for n, value in enumerate(inputs)
+            if is_memref(value)
+        }
+
+
+class Opcode(TileOp):
+    """An op of the instruction set."""
+
+    traits = OpTraits(lambda: (_Effects(),))
+
+    opcode: ClassVar[str]
+    input_counts: ClassVar[Sequence[int]] = (1,)
+    """How many tensors and memrefs it may take."""
+    options: ClassVar[tuple[Option, ...]] = ()
+    takes_offsets: ClassVar[bool] = False
+    reuses_input: ClassVar[int | None] = None
+    """The input whose buffer the result must take over."""
+    elementwise: ClassVar[bool] = False
+    """Whether the result may share the buffer of an input of its own type."""
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            cls.opcode = cls.name.removeprefix("tile.")
+            OPCODES[cls.opcode] = cls
+
+    # Form
+
+    @classmethod
+    def destination(cls, input_count: int) -> int | None:
+        """The input that is written into: a memref in place, a tensor as the result."""
+        return None
+
+    @classmethod
+    def result_count(cls, inputs: Sequence[Shaped]) -> int:
+        return 1
+
+    @classmethod
+    def check(cls, sig: Signature) -> None:
+        """Raises `OpError` unless shapes, types, spaces and options agree on some chip."""
+        raise NotImplementedError
+
+    @classmethod
+    def check_chip(cls, sig: Signature, chip: Chip) -> None:
+        """Raises `OpError` for what passes `check` but this chip lacks."""
+
+    def check_indices(self, sig: Signature, offsets: Sequence[Indices], valid: Indices) -> None:
+        """Checks the offsets and the valid shape, as far as they are constants."""
+        if any(offsets) and not self.takes_offsets:
+            raise OpError("takes no offsets")
+        for operand, given in zip(sig.inputs, offsets):
+            if given and len(given) != operand.rank:
+                raise OpError(f"{operand} needs {operand.rank} offsets, not {len(given)}")
+        if not valid:
+            return
+        moves_input = self.destination(len(sig.inputs)) is not None or not sig.results
+        if not (moves_input and sig.inputs) and not sig.results:
+            raise OpError("takes no valid shape")
+        shape = (sig.inputs if moves_input else sig.results)[0].shape
+        if len(valid) != len(shape):
+            raise OpError(f"the valid shape needs {len(shape)} sizes, not {len(valid)}")
+        for size, limit in zip(map(fold, valid), shape):
+            if isinstance(size, int) and (size < 0 or 0 <= limit < size):
+                raise OpError(f"valid size {size} lies outside the shape {format_shape(shape)}")
+
+    # Place
+
+    @classmethod
+    def input_space(cls, number: int) -> Space | None:
+        """Where an input must be once the op is on chip. None if several spaces will do."""
+        return None
+
+    @classmethod
+    def result_space(cls) -> Space | None:
+        return None
+
+    @classmethod
+    def core(cls, sig: Signature) -> Core | None:
+        """The kind of core that runs it. None if it needs none, or its spaces do not say yet."""
+        return None
+
+    @classmethod
+    def pipe(cls, sig: Signature) -> Pipe:
+        """The pipe that runs it, once it is on chip."""
+        raise NotImplementedError
+
+    @classmethod
+    def scratch_bytes(cls, sig: Signature) -> int:
+        """The ub that it overwrites besides its results."""
+        return 0
+
+    # Meaning
+
+    @classmethod
+    def footprint(cls, sig: Signature, at: Placement, math: IndexMath) -> Footprint:
+        raise NotImplementedError
+
+    @classmethod
+    def compute(cls, sig: Signature, inputs: Sequence[Array], shape: Shape) -> Sequence[Array]:
+        """The values to write, given those read. Called through `execute`."""
+        raise NotImplementedError
+
+    @classmethod
+    def merge(cls, sig: Signature) -> str | None:
+        """For an atomic store, the NumPy ufunc that joins the new values to the old."""
+        return None
+
+    @classmethod
+    def execute(cls, sig: Signature, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+        """Carries the op out on the windows of its footprint. Raises `OpError` where undefined."""
+        if outputs[0].size == 0:
+            return
+        with np.errstate(all="ignore"):
+            merge = cls.merge(sig)
+            for output, value in zip(outputs, cls.compute(sig, inputs, outputs[0].shape)):
+                if merge is not None:
+                    value = getattr(np, merge)(output, value.astype(output.dtype))
+                np.copyto(output, value, casting="unsafe")
+
+    @classmethod
+    def cycles(cls, sig: Signature, chip: Chip, reads: Sequence[Shape], write: Shape) -> float:
+        """How long it holds its pipe, given the sizes of its windows.
+
+        For a copy to or from global memory this is the time with the path to itself.
+        """
+        raise NotImplementedError
+
+    # Tiling
+
+    @classmethod
+    def needs(cls, sig: Signature) -> Needs | None:
+        """Which part of each input a part of the result needs. None if it is not tiled so."""
+        return None
+
+    @classmethod
+    def undivided_axes(cls, sig: Signature) -> tuple[int, ...]:
+        """Result axes that one tile must span."""
+        return ()
+
+    @classmethod
+    def on_tiles(cls, sig: Signature) -> type[Opcode]:
+        """The opcode that does this one's work on a tile."""
+        return cls
+
+    def decompose(self) -> Sequence[Opcode] | None:
+        """Simpler ops on whole tensors to tile in its place. The last gives its results."""
+        return None
+
+    # This use
+
+    @property
+    def is_alias(self) -> bool:
+        """Whether it only gives part of a memref another name."""
+        return bool(self.results) and is_memref(self.results[0])
+
+    @property
+    def scalar(self) -> SSAValue | None:
+        """The run-time operand that stands for the `scalar` attribute."""
+        inputs = self.inputs
+        return inputs[-1] if inputs and not is_shaped(inputs[-1].type) else None
+
+    @property
+    def signature(self) -> Signature:
+        return Signature(
+            tuple(Shaped.of(value) for value in self.inputs if is_shaped(value.type)),
+            tuple(map(Shaped.of, self.outputs)),
+            read_options(self.options, self.attributes),
+        )
+
+    def option_attributes(self) -> dict[str, Attribute]:
+        """The attributes that bear on what it computes."""
+        given = self.attributes
+        return {option.name: given[option.name] for option in self.options if option.name in given}
+
+    def with_inputs(self, inputs: Sequence[SSAValue], result_types: Sequence[Attribute]) -> Self:
+        """A copy with other inputs and result types, not yet in any block."""
+        _, offsets, valid, after = self.parts
+        copy = self.get(
+            inputs, result_types, self.attributes, offsets=offsets, valid=valid, after=after
+        )
+        copy.location = self.location
+        return copy
+
+    @classmethod
+    def check_signature(cls, sig: Signature, scalars: Sequence[SSAValue]) -> None:
+        """Everything that an op and the instruction made from it must both satisfy."""
+        if len(sig.inputs) not in cls.input_counts:
+            counts = cls.input_counts
+            expected = " or ".join(map(str, counts)) if len(counts) < 4 else f"{counts[0]} or more"
+            raise OpError(f"takes {expected} tensor operand(s), not {len(sig.inputs)}")
+        if len(sig.results) != (count := cls.result_count(sig.inputs)):
+            raise OpError(f"gives {count} result(s), not {len(sig.results)}")
+        if SCALAR in cls.options:
+            if len(scalars) + (sig.options[SCALAR.name] is not None) != 1:
+                raise OpError("needs either the attribute 'scalar' or one scalar operand")
+        elif scalars:
+            raise OpError(f"takes no operand of type {scalars[0].type}")
+        for scalar in scalars:
+            if not isinstance(scalar.type, IndexType | IntegerType | AnyFloat):
+                raise OpError(f"takes no operand of type {scalar.type}")
+        for shaped in (*sig.inputs, *sig.results):
+            if shaped.rank == 0:
+                raise OpError("tensors need at least one axis")
+            if shaped.on_chip and min(shaped.shape) < 1:
+                raise OpError(f"a tile needs a static shape that is not empty, not {shaped}")
+        cls.check(sig)
+
+    def verify_(self) -> None:
+        super().verify_()
+        check_names(self.options, self.attributes, self.internal_attributes)
+        inputs, offsets, valid, _ = self.parts
+        sig = self.signature
+        count = len(sig.inputs)
+        if any(offsets[count:]) or any(is_shaped(value.type) for value in inputs[count:]):
+            raise OpError("a scalar operand comes last and takes no offsets")
+        for value, shaped in zip((*inputs[:count], *self.outputs), (*sig.inputs, *sig.results)):
+            if shaped.on_chip and is_memref(value):
+                raise OpError(f"a value in {shaped.space} is a tensor, not a memref")
+        self.check_signature(sig, inputs[count:])
+        self.check_indices(sig, offsets, valid)
+
+
+def require_same_type(what: str, *operands: Shaped) -> None:
+    for operand in operands[1:]:
+        if operand.dtype is not operands[0].dtype:
+            raise OpError(
+                f"{what} must have one element type, not {operands[0].dtype} and {operand.dtype}"
+            )
+
+
+def require_result(result: Shaped, shape: Shape) -> None:
+    if result.shape != shape:
+        raise OpError(
+            f"the result must have shape {format_shape(shape)}, not {format_shape(result.shape)}"
+        )
+
+
+def require_spaces(opcode: type[Opcode], sig: Signature) -> None:
+    """Operands are all without a space, or each in the one that the opcode declares."""
+    if all(shaped.space is None for shaped in (*sig.inputs, *sig.results)):
+        return
+    wanted = [(f"operand {n}", x, opcode.input_space(n)) for n, x in enumerate(sig.inputs)]
+    wanted += [("the result", result, opcode.result_space()) for result in sig.results]
+    for what, shaped, space in wanted:
+        if shaped.space is not space:
+            found = "has no space" if shaped.space is None else f"is in {shaped.space}"
+            raise OpError(f"{what} must be in {space}, but {found}")

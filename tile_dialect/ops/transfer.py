@@ -1,0 +1,264 @@
+"""What the view and copy families have in common: they move a window and compute nothing.
+
+    %r = op %source[offsets]                            a load, or a window of a tile
+    op %source, %destination[offsets]                   a store into a memref
+    %r = op %source[offsets], %destination[offsets]     a tensor with a window replaced
+
+A memref may have more axes than the tile. The window then has size 1 on the leading ones.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+from typing import ClassVar
+
+from xdsl.dialects.builtin import MemRefType, StridedLayoutAttr
+from xdsl.ir import Attribute
+from xdsl.utils.hints import isa
+
+from ..chips import Chip
+from ..diagnostics import OpError, format_shape
+from ..dtypes import FLOATS, DType
+from ..hardware import PATH_PIPES, Core, Pipe, Space
+from ..indices import Index, IndexMath, Indices, Window, fold
+from ..lazy import Array, np
+from ..shaped import Shape, Shaped
+from .opcode import Footprint, Opcode, Placement, Signature
+from .options import Option
+
+INPLACE = Option.flag("inplace")
+ATOMIC_ADD = Option.flag("atomic_add")
+RELU = Option.flag("relu")
+
+Spaces = frozenset[Space | None]
+"""None stands for a tensor without a space."""
+
+ANYWHERE: Spaces = frozenset({None, *Space})
+GLOBAL: Spaces = frozenset({None, Space.GM})
+TILES: Spaces = ANYWHERE - {Space.GM}
+
+_FIXPIPE_ELEMENTS_PER_CYCLE = 64
+
+
+def only(*spaces: Space | None) -> Spaces:
+    return frozenset(spaces)
+
+
+class TransferOp(Opcode):
+    takes_offsets = True
+    sources: ClassVar[Spaces] = ANYWHERE
+    targets: ClassVar[Spaces] = ANYWHERE
+    clips: ClassVar[bool] = True
+    """Whether the default valid shape stops where the source does. A load's is the whole tile."""
+    swaps_axes: ClassVar[bool] = False
+
+    @classmethod
+    def destination(cls, input_count: int) -> int | None:
+        return 1 if input_count == 2 else None
+
+    @classmethod
+    def result_count(cls, inputs: Sequence[Shaped]) -> int:
+        return 0 if len(inputs) == 2 and inputs[1].space is Space.GM else 1
+
+    @classmethod
+    def ends(cls, sig: Signature) -> tuple[Shaped, Shaped]:
+        """The source and the target."""
+        return sig.inputs[0], (*sig.inputs[1:], *sig.results)[0]
+
+    @classmethod
+    def path(cls, sig: Signature) -> tuple[Space, Space]:
+        """From where to where, taking a tensor without a space to be in global memory."""
+        source, target = cls.ends(sig)
+        return source.space or Space.GM, target.space or Space.GM
+
+    @classmethod
+    def check(cls, sig: Signature) -> None:
+        source, target = cls.ends(sig)
+        ends = (("source", source, cls.sources), ("target", target, cls.targets))
+        for what, end, spaces in ends:
+            if end.space not in spaces:
+                wanted = " or ".join(space for space in Space if space in spaces)
+                found = "has no space" if end.space is None else f"is in {end.space}"
+                raise OpError(f"the {what} must be in {wanted or 'no space'}, but {found}")
+        if len(sig.inputs) == 2 and sig.results and sig.results[0] != target:
+            raise OpError("the result must have the type of the destination")
+        if len(sig.inputs) == 1:
+            inplace = bool(sig.options.get(INPLACE.name))
+            if inplace and source.space is not Space.GM and source.space is not target.space:
+                raise OpError("'inplace' moves no data, so it cannot change the space")
+            if target.space is Space.GM and not (source.space is Space.GM and cls.aliases(sig)):
+                raise OpError("only an 'inplace' view or a reshape of a memref gives a memref")
+            if inplace and source.space is Space.GM and target.space is not Space.GM:
+                raise OpError("an 'inplace' view of a memref gives a memref")
+        if sig.options.get(RELU.name) and source.space not in (Space.L0C, None):
+            raise OpError("only data that leaves l0c can have 'relu'")
+        cls.check_types(source, target)
+        cls.check_shapes(sig)
+
+    @classmethod
+    def aliases(cls, sig: Signature) -> bool:
+        """Whether, given a memref, it may give a memref on the same storage."""
+        return bool(sig.options.get(INPLACE.name))
+
+    @classmethod
+    def check_types(cls, source: Shaped, target: Shaped) -> None:
+        narrows = source.space is Space.L0C and source.dtype is DType.F32 and target.dtype in FLOATS
+        widens = target.space is Space.BIAS and source.dtype in FLOATS and target.dtype is DType.F32
+        if source.dtype is not target.dtype and not narrows and not widens:
+            raise OpError(f"cannot turn {source.dtype} into {target.dtype}; use tile.cast")
+
+    @classmethod
+    def check_shapes(cls, sig: Signature) -> None:
+        source, target = cls.ends(sig)
+        part, whole = (source, target) if len(sig.inputs) == 2 else (target, source)
+        if part.rank > whole.rank or (part.rank < whole.rank and whole.on_chip):
+            raise OpError(f"{part} and {whole} differ in rank")
+        if cls.swaps_axes and source.rank != 2:
+            raise OpError(f"takes a matrix, not {source}")
+
+    def check_indices(self, sig: Signature, offsets: Sequence[Indices], valid: Indices) -> None:
+        super().check_indices(sig, offsets, valid)
+        source, target = self.ends(sig)
+        known = [0] * source.rank
+        if len(sig.inputs) == 1 and (valid or not self.clips or self.is_alias):
+            sizes = (valid or target.shape)[:: -1 if self.swaps_axes else 1]
+            known = _with_leading_ones(sizes, source.rank) if self.takes_offsets else known
+        _require_inside(source, offsets[0], known)
+        if len(sig.inputs) == 2:
+            whole = source.space is None and target.space is None and not offsets[0]
+            sizes = valid or (source.shape if whole else [0] * source.rank)
+            _require_inside(target, offsets[1], _with_leading_ones(sizes, target.rank))
+        if self.is_alias:
+            self.check_layout(offsets[0])
+
+    def check_layout(self, offsets: Indices) -> None:
+        """Where the type of an alias states strides or an offset, they must be the real ones."""
+        strides, start = _layout(self.inputs[0].type)
+        for offset, stride in zip(map(fold, offsets), strides):
+            if start is None or stride is None or not isinstance(offset, int):
+                start = None
+            else:
+                start += offset * stride
+        if not has_strided_layout(self.result.type):
+            return
+        stated_strides, stated_start = _layout(self.result.type)
+        pairs = [*zip(stated_strides[::-1], strides[::-1]), (stated_start, start)]
+        if any(None not in pair and pair[0] != pair[1] for pair in pairs):
+            real = StridedLayoutAttr(strides[-len(stated_strides) :], start)
+            raise OpError(f"the layout of the result must be {real}")
+
+    @classmethod
+    def check_chip(cls, sig: Signature, chip: Chip) -> None:
+        source, target = cls.ends(sig)
+        if None in (source.space, target.space) or not (source.on_chip or target.on_chip):
+            return
+        if (path := cls.path(sig)) not in chip.paths:
+            raise OpError(f"{chip} has no path from {path[0]} to {path[1]}")
+
+    @classmethod
+    def input_space(cls, number: int) -> Space | None:
+        return _single(cls.targets if number else cls.sources)
+
+    @classmethod
+    def result_space(cls) -> Space | None:
+        return _single(cls.targets)
+
+    @classmethod
+    def core(cls, sig: Signature) -> Core | None:
+        source, target = cls.path(sig)
+        return source.core or target.core
+
+    @classmethod
+    def pipe(cls, sig: Signature) -> Pipe:
+        source, target = cls.path(sig)
+        if (source, target) not in PATH_PIPES:
+            raise OpError(f"no pipe moves data from {source} to {target}")
+        return PATH_PIPES[source, target]
+
+    @classmethod
+    def footprint(cls, sig: Signature, at: Placement, math: IndexMath) -> Footprint:
+        source, target = cls.ends(sig)
+        start = at.offsets[0] or (0,) * source.rank
+        order = slice(None, None, -1 if cls.swaps_axes else 1)
+
+        def left(axis: int, room: Index | None) -> Index:
+            """How much of the source is valid from the offset on, up to `room`."""
+            size = math.sub(at.valid[0][axis], start[axis])
+            if fold(start[axis]) != 0:
+                size = math.max(size, 0)
+            ample = isinstance(room, int) and 0 <= source.shape[axis] <= room
+            return size if room is None or ample else math.min(size, room)
+
+        if len(sig.inputs) == 1:
+            sizes = at.requested[order] or target.shape[order]
+            if not at.requested and (cls.clips or not target.is_static):
+                axes = range(source.rank - target.rank, source.rank)
+                sizes = tuple(map(left, axes, [n if n >= 0 else None for n in target.shape[order]]))
+            read = Window(start, _with_leading_ones(sizes, source.rank))
+            return Footprint((read,), Window.corner(sizes[order]), sizes[order])
+
+        place = at.offsets[1] or (0,) * target.rank
+        rooms: Sequence[Index | None] = [None] * source.rank
+        if at.offsets[0] and target.on_chip:
+            rooms = tuple(map(math.sub, target.shape, place))[order]
+        sizes = at.requested or tuple(map(left, range(source.rank), rooms))
+        write = Window(place, _with_leading_ones(sizes[order], target.rank))
+        valid = tuple(
+            size if size == full or target.space is Space.GM else math.max(size, math.add(at_, n))
+            for size, full, at_, n in zip(at.valid[1], target.shape, *write)
+        )
+        return Footprint((Window(start, sizes),), write, valid)
+
+    @classmethod
+    def compute(cls, sig: Signature, inputs: Sequence[Array], shape: Shape) -> Sequence[Array]:
+        x = inputs[0].T if cls.swaps_axes else inputs[0]
+        if x.size != prod(shape):
+            raise OpError(f"cannot move {format_shape(x.shape)} into {format_shape(shape)}")
+        return ((np.maximum(x, 0) if sig.options.get(RELU.name) else x).reshape(shape),)
+
+    @classmethod
+    def merge(cls, sig: Signature) -> str | None:
+        return "add" if sig.options.get(ATOMIC_ADD.name) else None
+
+    @classmethod
+    def cycles(cls, sig: Signature, chip: Chip, reads: Sequence[Shape], write: Shape) -> float:
+        ends, elements = cls.path(sig), prod(write)
+        path = chip.paths[ends]
+        busy = elements * cls.ends(sig)[1].dtype.size / path.rate
+        if ends[0] is Space.L0C:
+            busy = max(busy, elements / _FIXPIPE_ELEMENTS_PER_CYCLE)
+        # The latency of global memory passes with the pipe free for the next copy.
+        return max(busy, chip.gm_issue) if Space.GM in ends else path.latency + busy
+
+
+def _single(spaces: Spaces) -> Space | None:
+    placed = spaces - {None}
+    return next(iter(placed)) if len(placed) == 1 else None
+
+
+def _with_leading_ones(sizes: Sequence[Index], rank: int) -> Indices:
+    return (1,) * (rank - len(sizes)) + tuple(sizes)
+
+
+def _require_inside(whole: Shaped, offsets: Indices, sizes: Sequence[Index]) -> None:
+    for axis, extent in enumerate(whole.shape):
+        offset, size = fold(offsets[axis]) if offsets else 0, fold(sizes[axis])
+        start = offset if isinstance(offset, int) else 0
+        end = start + (max(size, 0) if isinstance(size, int) else 0)
+        if start < 0 or 0 <= extent < end:
+            raise OpError(f"elements {start} to {end} of axis {axis} are out of bounds for {whole}")
+
+
+def has_strided_layout(type_: Attribute) -> bool:
+    return isa(type_, MemRefType) and isinstance(type_.layout, StridedLayoutAttr)
+
+
+def _layout(type_: Attribute) -> tuple[list[int | None], int | None]:
+    """The strides and the offset of a memref in elements, None where not known."""
+    assert isa(type_, MemRefType)
+    if isinstance(type_.layout, StridedLayoutAttr):
+        return list(type_.layout.get_strides()), type_.layout.get_offset()
+    shape = type_.get_shape()
+    inner = (shape[axis + 1 :] for axis in range(len(shape)))
+    return [prod(sizes) if min(sizes, default=0) >= 0 else None for sizes in inner], 0

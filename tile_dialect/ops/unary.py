@@ -1,0 +1,325 @@
+"""The unary family: `x -> r`, element by element."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..dtypes import ALL_INTEGERS, BYTES, FLOATS, INTS, DType
+from ..hardware import VectorClass
+from ..lazy import Array, np
+from . import formulas
+from .formulas import ufunc
+from .opcode import Signature
+from .options import Kind, Option
+from .vector import COMPOSITE, ElementwiseOp
+
+BIT_TYPES = BYTES | {DType.I16, DType.U16}
+
+
+class UnaryOp(ElementwiseOp):
+    """`x -> r`, of one shape."""
+
+
+class _CompositeOp(UnaryOp):
+    """A function that the device has no instruction for."""
+
+    scratch = 1
+    cost = COMPOSITE
+
+
+class _ExponentialOp(UnaryOp):
+    """Takes integers too, and then gives f32."""
+
+    types = FLOATS | INTS
+    cost = (VectorClass.EXP, VectorClass.SIMPLE)
+
+    @classmethod
+    def result_type(cls, operand: DType) -> DType:
+        return operand if operand.is_float else DType.F32
+
+    @classmethod
+    def arguments(cls, sig: Signature, inputs: list[Array]) -> Sequence[object]:
+        return [inputs[0].astype(np.float32, copy=False)]
+
+
+class _PredicateOp(UnaryOp):
+    """Gives bool."""
+
+    scratch = 1
+    cost = (VectorClass.CAST, VectorClass.CAST)
+
+    @classmethod
+    def result_type(cls, operand: DType) -> DType:
+        return DType.BOOL
+
+
+class ExpOp(UnaryOp):
+    """`exp(x)`"""
+
+    name = "tile.exp"
+    cost = (VectorClass.EXP,)
+    formula = ufunc("exp")
+
+
+class LnOp(UnaryOp):
+    """`log(x)`"""
+
+    name = "tile.ln"
+    cost = (VectorClass.LN,)
+    formula = ufunc("log")
+
+
+class SqrtOp(UnaryOp):
+    """`sqrt(x)`"""
+
+    name = "tile.sqrt"
+    cost = (VectorClass.SQRT,)
+    formula = ufunc("sqrt")
+
+
+class ReciprocalOp(UnaryOp):
+    """`1 / x`"""
+
+    name = "tile.reciprocal"
+    cost = (VectorClass.DIV,)
+    formula = ufunc("reciprocal")
+
+
+class RsqrtOp(UnaryOp):
+    """`1 / sqrt(x)`"""
+
+    name = "tile.rsqrt"
+    cost = (VectorClass.RSQRT,)
+    formula = formulas.rsqrt
+
+
+class Exp2Op(_ExponentialOp):
+    """`2 ** x`"""
+
+    name = "tile.exp2"
+    scratch = 2
+    formula = ufunc("exp2")
+
+
+class Expm1Op(_ExponentialOp):
+    """`exp(x) - 1`"""
+
+    name = "tile.expm1"
+    scratch = 1
+    formula = ufunc("expm1")
+
+
+class Log1pOp(UnaryOp):
+    """`log(1 + x)`"""
+
+    name = "tile.log1p"
+    scratch = 1
+    cost = (VectorClass.LN, VectorClass.SIMPLE)
+    formula = ufunc("log1p")
+
+
+class NegOp(UnaryOp):
+    """`-x`"""
+
+    name = "tile.neg"
+    types = FLOATS | INTS
+    formula = ufunc("negative")
+
+
+class AbsOp(UnaryOp):
+    """`abs(x)`"""
+
+    name = "tile.abs"
+    formula = ufunc("absolute")
+
+
+class ReluOp(UnaryOp):
+    """`maximum(x, 0)`"""
+
+    name = "tile.relu"
+    formula = formulas.relu
+
+
+class CeilOp(UnaryOp):
+    """`ceil(x)`, in the type of x."""
+
+    name = "tile.ceil"
+    types = FLOATS | INTS
+    cost = (VectorClass.CAST,)
+    formula = ufunc("ceil")
+
+
+class FloorOp(UnaryOp):
+    """`floor(x)`, in the type of x."""
+
+    name = "tile.floor"
+    types = FLOATS | INTS
+    cost = (VectorClass.CAST,)
+    formula = ufunc("floor")
+
+
+class TruncOp(UnaryOp):
+    """`trunc(x)`, in the type of x."""
+
+    name = "tile.trunc"
+    types = FLOATS | INTS
+    cost = (VectorClass.CAST,)
+    formula = ufunc("trunc")
+
+
+class RoundOp(UnaryOp):
+    """Rounds to `decimals` places, ties to even."""
+
+    name = "tile.round"
+    types = FLOATS | INTS
+    options = (Option("decimals", Kind.INTEGER, default=0),)
+    scratch = 1
+    cost = (VectorClass.SIMPLE, VectorClass.CAST, VectorClass.DIV)
+    formula = formulas.round_to
+
+    @classmethod
+    def arguments(cls, sig: Signature, inputs: list[Array]) -> Sequence[object]:
+        return [inputs[0], sig.options["decimals"]]
+
+
+class SignOp(UnaryOp):
+    """-1, 0 or 1."""
+
+    name = "tile.sign"
+    types = FLOATS | INTS | {DType.I8}
+    scratch = 1
+    cost = (VectorClass.CAST, VectorClass.CAST)
+    formula = ufunc("sign")
+
+
+class SignbitOp(_PredicateOp):
+    """Whether the sign bit is set, as it is in -0.0."""
+
+    name = "tile.signbit"
+    types = FLOATS | INTS | {DType.I8}
+    formula = ufunc("signbit")
+
+
+class IsfiniteOp(_PredicateOp):
+    """Whether x is neither infinite nor NaN."""
+
+    name = "tile.isfinite"
+    types = FLOATS | ALL_INTEGERS
+    formula = ufunc("isfinite")
+
+
+class LogicalNotOp(_PredicateOp):
+    """`x == 0`"""
+
+    name = "tile.logicalnot"
+    types = FLOATS | BYTES | {DType.BOOL}
+    formula = ufunc("logical_not")
+
+
+class BitwiseNotOp(UnaryOp):
+    """`~x`"""
+
+    name = "tile.bitwisenot"
+    types = BIT_TYPES
+    types_3510 = frozenset({DType.I32})
+    formula = ufunc("invert")
+
+
+class SinOp(_CompositeOp):
+    """`sin(x)`"""
+
+    name = "tile.sin"
+    types = FLOATS - {DType.BF16}
+    formula = ufunc("sin")
+
+
+class CosOp(_CompositeOp):
+    """`cos(x)`"""
+
+    name = "tile.cos"
+    types = FLOATS - {DType.BF16}
+    formula = ufunc("cos")
+
+
+class TanOp(_CompositeOp):
+    """`tan(x)`"""
+
+    name = "tile.tan"
+    formula = ufunc("tan")
+
+
+class TanhOp(_CompositeOp):
+    """`tanh(x)`"""
+
+    name = "tile.tanh"
+    formula = ufunc("tanh")
+
+
+class SinhOp(_CompositeOp):
+    """`sinh(x)`"""
+
+    name = "tile.sinh"
+    formula = ufunc("sinh")
+
+
+class CoshOp(_CompositeOp):
+    """`cosh(x)`"""
+
+    name = "tile.cosh"
+    formula = ufunc("cosh")
+
+
+class AsinOp(_CompositeOp):
+    """`arcsin(x)`"""
+
+    name = "tile.asin"
+    formula = ufunc("arcsin")
+
+
+class AcosOp(_CompositeOp):
+    """`arccos(x)`"""
+
+    name = "tile.acos"
+    formula = ufunc("arccos")
+
+
+class AtanOp(_CompositeOp):
+    """`arctan(x)`"""
+
+    name = "tile.atan"
+    formula = ufunc("arctan")
+
+
+class AsinhOp(_CompositeOp):
+    """`arcsinh(x)`"""
+
+    name = "tile.asinh"
+    formula = ufunc("arcsinh")
+
+
+class AcoshOp(_CompositeOp):
+    """`arccosh(x)`"""
+
+    name = "tile.acosh"
+    formula = ufunc("arccosh")
+
+
+class AtanhOp(_CompositeOp):
+    """`arctanh(x)`"""
+
+    name = "tile.atanh"
+    formula = ufunc("arctanh")
+
+
+class ErfOp(_CompositeOp):
+    """`erf(x)`"""
+
+    name = "tile.erf"
+    formula = ufunc("erf", "scipy.special")
+
+
+class ErfcOp(_CompositeOp):
+    """`erfc(x)`"""
+
+    name = "tile.erfc"
+    formula = ufunc("erfc", "scipy.special")

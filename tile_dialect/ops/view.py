@@ -1,0 +1,199 @@
+"""The view family: ops that name, reshape or replace part of a tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from math import prod
+
+from ..diagnostics import OpError, format_shape
+from ..hardware import Space
+from ..indices import Index, IndexMath, Indices, Window, fold
+from ..lazy import Array, np
+from ..shaped import Shape, Shaped
+from .binary import AddOp
+from .opcode import Footprint, Needs, Opcode, Placement, Signature, require_result
+from .options import Option
+from .transfer import ATOMIC_ADD, INPLACE, TILES, TransferOp, only
+from .vector import ElementwiseOp
+
+
+class ViewOp(TransferOp):
+    """`x[offsets : offsets + r.shape]`. With `inplace`, a memref on the storage of x."""
+
+    name = "tile.view"
+    options = (INPLACE,)
+
+    @classmethod
+    def needs(cls, sig: Signature) -> Needs | None:
+        source, target = cls.ends(sig)
+        return (tuple(range(source.rank)),) if source.rank == target.rank else None
+
+
+class ReinterpretOp(TransferOp):
+    """The same bytes under another type. Of a memref it gives a memref on the same storage."""
+
+    takes_offsets = False
+    options = (INPLACE,)
+
+    @classmethod
+    def aliases(cls, sig: Signature) -> bool:
+        return True
+
+    @classmethod
+    def check(cls, sig: Signature) -> None:
+        super().check(sig)
+        if sig.inputs[0].space is not sig.results[0].space:
+            raise OpError("the operand and the result must be in the same space")
+
+    def check_layout(self, offsets: Indices) -> None:
+        """Whether the source is contiguous is checked when it runs."""
+
+    @classmethod
+    def footprint(cls, sig: Signature, at: Placement, math: IndexMath) -> Footprint:
+        whole = Window.corner(at.valid[0])
+        if sig.results[0].is_static and at.valid[0] == sig.inputs[0].shape:
+            sizes = sig.results[0].shape
+        else:
+            sizes = cls.valid_shape(sig, at.valid[0], math)
+        return Footprint((whole,), Window.corner(sizes), at.requested or sizes)
+
+    @classmethod
+    def valid_shape(cls, sig: Signature, valid: Indices, math: IndexMath) -> Indices:
+        """The part of the result that the valid part of the operand becomes."""
+        raise NotImplementedError
+
+
+class ReshapeOp(ReinterpretOp):
+    """`x.reshape(r.shape)`, row-major."""
+
+    name = "tile.reshape"
+
+    @classmethod
+    def check_shapes(cls, sig: Signature) -> None:
+        source, target = cls.ends(sig)
+        if not (source.is_static and target.is_static):
+            raise OpError("shapes with a '?' cannot be reshaped")
+        if prod(source.shape) != prod(target.shape):
+            raise OpError(f"cannot reshape {source} to {target}: the element counts differ")
+
+    @classmethod
+    def valid_shape(cls, sig: Signature, valid: Indices, math: IndexMath) -> Indices:
+        source, target = sig.inputs[0].shape, sig.results[0].shape
+        sizes: list[Index] = list(target)
+        present: Index = 1
+        for size, extent in zip(valid, source):
+            present = math.mul(present, size) if extent == 1 else present
+        for old, new in _axis_groups(source, target):
+            # A group stays a corner only if it is a whole number of its new rows.
+            count = math.mul(valid[old[0]], prod(source[axis] for axis in old[1:]))
+            row = prod(target[axis] for axis in new[1:])
+            ragged = any(fold(valid[axis]) != source[axis] for axis in old[1:])
+            if ragged or (isinstance(count, int) and count % row):
+                known = format_shape(size if isinstance(size, int) else -1 for size in valid)
+                raise OpError(
+                    f"the valid part {known} of {format_shape(source)} is no corner "
+                    f"of {format_shape(target)}"
+                )
+            sizes[new[0]] = math.div(count, row)
+        return (math.mul(sizes[0], present), *sizes[1:])
+
+
+def _axis_groups(source: Shape, target: Shape) -> Iterator[tuple[list[int], list[int]]]:
+    """The shortest runs of axes that hold the same elements in both shapes, less axes of size 1."""
+    ends = [[prod(shape[: n + 1]) for n in range(len(shape))] for shape in (source, target)]
+    before = 1
+    for end in sorted(set(ends[0]) & set(ends[1]) - {1}):
+        old, new = (
+            [axis for axis, size in enumerate(shape) if size > 1 and before < totals[axis] <= end]
+            for shape, totals in zip((source, target), ends)
+        )
+        yield old, new
+        before = end
+
+
+class ViewTypeOp(ReinterpretOp):
+    """`x.view(dtype)`: the same bytes, with the last axis rescaled."""
+
+    name = "tile.view_type"
+
+    @classmethod
+    def check_types(cls, source: Shaped, target: Shaped) -> None:
+        """Any two types will do."""
+
+    @classmethod
+    def check_shapes(cls, sig: Signature) -> None:
+        source, target = cls.ends(sig)
+        length, rest = divmod(source.shape[-1] * source.dtype.size, target.dtype.size)
+        if rest or length < 0:
+            raise OpError(f"a row of {source} is no whole number of {target.dtype}")
+        require_result(target, (*source.shape[:-1], length))
+
+    @classmethod
+    def valid_shape(cls, sig: Signature, valid: Indices, math: IndexMath) -> Indices:
+        source, target = cls.ends(sig)
+        return (*valid[:-1], math.div(math.mul(valid[-1], source.dtype.size), target.dtype.size))
+
+    @classmethod
+    def compute(cls, sig: Signature, inputs: Sequence[Array], shape: Shape) -> Sequence[Array]:
+        dtype = sig.results[0].dtype
+        row_bytes = np.ascontiguousarray(inputs[0]).view(np.uint8)[..., : shape[-1] * dtype.size]
+        return (row_bytes.view(dtype.numpy),)
+
+
+class AssembleOp(TransferOp):
+    """`dst[offsets : offsets + x.valid] = x`, in a memref that may have many writers."""
+
+    name = "tile.assemble"
+    input_counts = (2,)
+    targets = only(Space.GM)
+    options = (ATOMIC_ADD,)
+
+
+class AssembleSsaOp(TransferOp):
+    """`dst` with `x` written at the offsets, as a new value."""
+
+    name = "tile.assemble_ssa"
+    input_counts = (2,)
+    targets = TILES
+    options = (ATOMIC_ADD,)
+
+
+class AtomicRmwOp(TransferOp):
+    """`dst[w] = mode(dst[w], x)` atomically, for the window w at the offsets."""
+
+    name = "tile.atomic_rmw"
+    input_counts = (2,)
+    targets = only(Space.GM)
+    options = (Option.choice("mode", "add", "max", "min"),)
+
+    @classmethod
+    def merge(cls, sig: Signature) -> str:
+        return {"add": "add", "max": "maximum", "min": "minimum"}[sig.options["mode"]]
+
+
+class ReduceAccOp(ElementwiseOp):
+    """The sum of whole tensors of one shape, such as the parts of a split matmul."""
+
+    name = "tile.reduce_acc"
+    input_counts = range(2, 2**31)
+    types = AddOp.types
+    cost = AddOp.cost
+
+    @classmethod
+    def check_shapes(cls, sig: Signature) -> None:
+        if sig.results[0].on_chip:
+            raise OpError("takes whole tensors; on chip use tile.add")
+        for operand in sig.inputs:
+            require_result(sig.results[0], operand.shape)
+
+    @classmethod
+    def compute(cls, sig: Signature, inputs: Sequence[Array], shape: Shape) -> Sequence[Array]:
+        return (sum(inputs[1:], inputs[0]),)
+
+    def decompose(self) -> Sequence[Opcode]:
+        total, *rest = self.inputs
+        adds: list[Opcode] = []
+        for value in rest:
+            adds.append(AddOp.get([total, value], [total.type]))
+            total = adds[-1].result
+        return adds

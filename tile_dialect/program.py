@@ -1,0 +1,136 @@
+"""Questions about a whole program: its functions, subgraph ids and memory accesses."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from xdsl.dialects import func, memref
+from xdsl.dialects.builtin import IntegerAttr, ModuleOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.traits import MemoryEffect, MemoryEffectKind
+from xdsl.utils.hints import isa
+
+from .diagnostics import CompileError, suggestion
+from .ops.call import CallOp
+from .ops.opcode import Opcode
+from .ops.options import SUBGRAPH
+from .shaped import is_memref
+
+VECTOR_WORK = "tile.vector_work"
+"""On a tiled function: the vector cycles that its tensor graph needs, with nothing recomputed."""
+
+
+def functions(module: ModuleOp) -> dict[str, func.FuncOp]:
+    """The functions that have a body, by name."""
+    return {
+        op.sym_name.data: op
+        for op in module.ops
+        if isinstance(op, func.FuncOp) and not op.is_declaration
+    }
+
+
+def calls_by_leaf(module: ModuleOp) -> dict[str, list[CallOp]]:
+    """A leaf is a function that a `tile.call` names. These are the calls of each."""
+    calls: dict[str, list[CallOp]] = {}
+    for op in module.walk():
+        if isinstance(op, CallOp):
+            calls.setdefault(op.callee, []).append(op)
+    return calls
+
+
+def roots(module: ModuleOp) -> list[func.FuncOp]:
+    """The functions that are no leaves."""
+    leaves = calls_by_leaf(module)
+    return [function for name, function in functions(module).items() if name not in leaves]
+
+
+def entry_function(module: ModuleOp, name: str | None = None) -> func.FuncOp:
+    """The function of that name, else the only one that could be meant."""
+    candidates = {function.sym_name.data: function for function in roots(module)}
+    if name is not None:
+        if name not in candidates:
+            raise CompileError.at(
+                module, f"there is no entry function '{name}'{suggestion(name, candidates)}"
+            )
+        return candidates[name]
+    public = {
+        name: function
+        for name, function in candidates.items()
+        if function.sym_visibility is None or function.sym_visibility.data == "public"
+    } or candidates
+    if not public:
+        raise CompileError.at(module, "there is no function to run")
+    if len(public) > 1:
+        raise CompileError.at(module, f"choose a function with --entry: {', '.join(public)}")
+    return next(iter(public.values()))
+
+
+def own_subgraph(op: Operation) -> int | None:
+    attribute = op.attributes.get(SUBGRAPH.name)
+    return attribute.value.data if isa(attribute, IntegerAttr) else None
+
+
+def subgraph_of(op: Operation | None) -> int | None:
+    """The id on `op`, else that of the nearest loop or branch around it."""
+    while op is not None:
+        if (subgraph := own_subgraph(op)) is not None:
+            return subgraph
+        op = op.parent_op()
+    return None
+
+
+def storage_of(value: SSAValue) -> SSAValue:
+    """The argument or allocation that a memref names a part of."""
+    while True:
+        owner = value.owner
+        if not (isinstance(owner, memref.CastOp) or (isinstance(owner, Opcode) and owner.is_alias)):
+            return value
+        value = owner.operands[0]
+
+
+class Access(NamedTuple):
+    memref: SSAValue
+    writes: bool
+
+
+class Effects:
+    """Which memrefs ops read and write, looking through calls. An atomic store is a write."""
+
+    def __init__(self, table: Mapping[str, func.FuncOp]) -> None:
+        self._table = table
+        self._summaries: dict[func.FuncOp, list[tuple[int, bool]]] = {}
+
+    def of_op(self, op: Operation) -> Iterator[Access]:
+        """The accesses of `op` itself, without those of the ops nested in it."""
+        if isinstance(op, CallOp | func.CallOp):
+            name = op.callee if isinstance(op, CallOp) else op.callee.root_reference.data
+            if name in self._table:
+                for number, writes in self.of_function(self._table[name]):
+                    yield Access(op.operands[number], writes)
+        elif not op.regions and (trait := op.get_trait(MemoryEffect)) is not None:
+            touched = {(effect.value, effect.kind) for effect in trait.get_effects(op) or ()}
+            for value in dict.fromkeys(filter(is_memref, op.operands)):
+                for kind in (MemoryEffectKind.READ, MemoryEffectKind.WRITE):
+                    if (value, kind) in touched:
+                        yield Access(value, kind is MemoryEffectKind.WRITE)
+
+    def of_function(self, function: func.FuncOp) -> list[tuple[int, bool]]:
+        """The sorted (argument number, whether written) pairs; one of each for read and written."""
+        if function not in self._summaries:
+            self._summaries[function] = []
+            numbers: dict[SSAValue, int] = {value: n for n, value in enumerate(function.args)}
+            self._summaries[function] = sorted(
+                {
+                    (numbers[storage], access.writes)
+                    for op in function.body.walk()
+                    for access in self.of_op(op)
+                    if (storage := storage_of(access.memref)) in numbers
+                }
+            )
+        return self._summaries[function]
+
+
+def written_arguments(module: ModuleOp, function: func.FuncOp) -> list[int]:
+    """The numbers of the memref arguments that the function writes."""
+    return [n for n, writes in Effects(functions(module)).of_function(function) if writes]

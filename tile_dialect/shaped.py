@@ -1,0 +1,124 @@
+"""Tensor and memref types as plain data, and the room that they take on chip."""
+
+from __future__ import annotations
+
+from functools import cache
+from math import prod
+from typing import NamedTuple, cast
+
+from xdsl.dialects.builtin import MemRefType, NoneAttr, TensorType
+from xdsl.ir import Attribute, SSAValue
+
+from .attributes import SpaceAttr
+from .diagnostics import OpError, format_shape
+from .dtypes import ANY_TYPE, DType, list_types
+from .hardware import FRACTAL_ROWS, Space
+
+Shape = tuple[int, ...]
+"""Sizes by axis. A `?` is negative."""
+
+_FRACTAL_SPACES = (Space.L1, Space.L0A, Space.L0B, Space.L0C)
+
+
+class Shaped(NamedTuple):
+    """What a tensor or memref type says."""
+
+    shape: Shape
+    dtype: DType
+    space: Space | None = None
+    """`GM` for a memref in global memory. None for a tensor that has no place yet."""
+
+    @staticmethod
+    def of(subject: Attribute | SSAValue) -> Shaped:
+        """Reads a type, or the type of a value. Raises `OpError` for one that we cannot hold."""
+        given = subject.type if isinstance(subject, SSAValue) else subject
+        if not is_shaped(given):
+            raise OpError(f"expected a tensor or a memref, not {given}")
+        type_ = cast(TensorType[Attribute] | MemRefType[Attribute], given)
+        dtype = DType.of(type_.element_type)
+        if dtype is None:
+            raise OpError(
+                f"element type {type_.element_type} is not supported; "
+                f"the types are {list_types(ANY_TYPE)}"
+            )
+        marker = type_.encoding if isinstance(type_, TensorType) else type_.memory_space
+        if not isinstance(marker, SpaceAttr | NoneAttr):
+            raise OpError(f"expected a #tile.space, not {marker}")
+        space = marker.data if isinstance(marker, SpaceAttr) else Space.GM
+        if space is Space.GM and isinstance(type_, TensorType):
+            space = None
+        return Shaped(type_.get_shape(), dtype, space)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def on_chip(self) -> bool:
+        return self.space is not None and self.space is not Space.GM
+
+    @property
+    def is_static(self) -> bool:
+        return all(size >= 0 for size in self.shape)
+
+    @property
+    def padded_shape(self) -> Shape:
+        """The row-major shape in memory: on chip, whole blocks, and for the cube whole fractals."""
+        if not self.on_chip or not self.shape:
+            return self.shape
+        *outer, columns = self.shape
+        # An l0b fractal lies on its side: one block of rows by 16 columns.
+        rows_unit, columns_unit = {
+            Space.L0B: (self.dtype.c0, FRACTAL_ROWS),
+            Space.L0C: (FRACTAL_ROWS, FRACTAL_ROWS),
+        }.get(cast(Space, self.space), (FRACTAL_ROWS, self.dtype.c0))
+        if outer and self.space in _FRACTAL_SPACES:
+            outer[-1] = round_up(outer[-1], rows_unit)
+        return (*outer, round_up(columns, columns_unit))
+
+    @property
+    def storage_bytes(self) -> int:
+        return prod(self.padded_shape) * self.dtype.size
+
+    def tensor(self) -> TensorType:
+        return _tensor_type(self)
+
+    def memref(self) -> MemRefType:
+        return _memref_type(self)
+
+    def __str__(self) -> str:
+        return f"{format_shape(self.shape)}x{self.dtype}"
+
+
+def _space_marker(shaped: Shaped) -> Attribute:
+    return SpaceAttr(shaped.space) if shaped.space and shaped.on_chip else NoneAttr()
+
+
+@cache
+def _tensor_type(shaped: Shaped) -> TensorType:
+    return TensorType(shaped.dtype.mlir, shaped.shape, _space_marker(shaped))
+
+
+@cache
+def _memref_type(shaped: Shaped) -> MemRefType:
+    return MemRefType(shaped.dtype.mlir, shaped.shape, NoneAttr(), _space_marker(shaped))
+
+
+def is_shaped(type_: Attribute) -> bool:
+    return type(type_) in (TensorType, MemRefType)
+
+
+def is_tensor(value: SSAValue) -> bool:
+    return type(value.type) is TensorType
+
+
+def is_memref(value: SSAValue) -> bool:
+    return type(value.type) is MemRefType
+
+
+def ceil_div(count: int, unit: int) -> int:
+    return -(-count // unit)
+
+
+def round_up(count: int, unit: int) -> int:
+    return ceil_div(count, unit) * unit

@@ -1,0 +1,188 @@
+"""Verifies a module and reports every faulty op at its own line.
+
+It adds what xDSL leaves out: dominance, the types of returns and branches, and calls resolved
+through one table.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from xdsl.dialects import func, memref, scf
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.utils.exceptions import DiagnosticException
+
+from .chips import Chip, chip_of
+from .diagnostics import CompileError, Diagnostic, Note, OpError, suggestion, value_name
+from .hardware import Space
+from .ops.call import CallOp
+from .ops.opcode import Opcode
+from .ops.options import ANNOTATIONS
+from .program import functions
+from .scalars import SCALAR_OPS, scalar_function
+from .shaped import Shaped, is_memref, is_shaped
+
+MAX_ERRORS = 20
+
+_RUNNABLE = (
+    *SCALAR_OPS,
+    ModuleOp,
+    func.FuncOp,
+    func.CallOp,
+    func.ReturnOp,
+    scf.ForOp,
+    scf.IfOp,
+    scf.WhileOp,
+    scf.ConditionOp,
+    scf.YieldOp,
+    memref.AllocOp,
+    memref.DeallocOp,
+    memref.DimOp,
+    memref.CastOp,
+)
+
+
+def verify(module: ModuleOp) -> None:
+    """Raises `CompileError` unless the module is well formed, whatever the chip."""
+    chip_of(module)
+    _raise_any(_Verifier(module).faults(module, set()))
+
+
+def verify_runnable(module: ModuleOp, chip: Chip) -> None:
+    """Raises `CompileError` for ops that we give no meaning, and for what the chip lacks."""
+    _raise_any(_unsupported(module, chip))
+
+
+def _raise_any(faults: Iterator[Diagnostic]) -> None:
+    if found := [fault for fault, _ in zip(faults, range(MAX_ERRORS))]:
+        raise CompileError(*found)
+
+
+def _unsupported(module: ModuleOp, chip: Chip) -> Iterator[Diagnostic]:
+    for op in module.walk():
+        try:
+            _check_runnable(op, chip)
+        except OpError as error:
+            yield Diagnostic.at(op, f"{op.name}: {error}")
+
+
+def _check_runnable(op: Operation, chip: Chip) -> None:
+    if op.dialect_name() not in ("tile", "npu") and type(op) not in _RUNNABLE:
+        raise OpError("this op is not supported")
+    if isinstance(op, func.FuncOp) and len(op.body.blocks) > 1:
+        raise OpError("a function must be one block; use scf for control flow")
+    arguments = (value for region in op.regions for block in region.blocks for value in block.args)
+    for value in (*op.results, *arguments):
+        if is_shaped(value.type):
+            if type(op) in SCALAR_OPS:
+                raise OpError("arith is for scalars; use a tile op on tensors")
+            shaped = Shaped.of(value)
+            if shaped.space is not None and shaped.space not in chip.memories:
+                raise OpError(f"{chip} has no {shaped.space}")
+            if shaped.on_chip and is_memref(value) and op.dialect_name() != "npu":
+                raise OpError(f"a value in {shaped.space} is a tensor, not a memref")
+            if shaped.space is Space.GM and op.regions and not isinstance(op, func.FuncOp):
+                raise OpError("a loop or branch cannot carry a memref; carry an offset into one")
+    if type(op) in SCALAR_OPS:
+        scalar_function(op)
+    if isinstance(op, Opcode):
+        op.check_chip(op.signature, chip)
+
+
+class _Verifier:
+    def __init__(self, module: ModuleOp) -> None:
+        self._functions = functions(module)
+        self._declared = {op.sym_name.data: op for op in module.ops if isinstance(op, func.FuncOp)}
+
+    def faults(self, op: Operation, visible: set[SSAValue]) -> Iterator[Diagnostic]:
+        late = next((value for value in op.operands if value not in visible), None)
+        if late is not None:
+            owner = late.owner
+            notes = [Note.at(owner, "it is defined here")] if isinstance(owner, Operation) else []
+            yield Diagnostic.at(op, f"{value_name(late)} is used before its definition", *notes)
+            return
+        try:
+            self._check(op)
+        except (DiagnosticException, ValueError) as error:
+            yield Diagnostic.at(op, f"{op.name}: {error}")
+        inner = set[SSAValue]() if isinstance(op, func.FuncOp) else visible
+        for region in op.regions:
+            # Blocks that branch to one another are no form of ours: order is checked inside each.
+            others = list(_definitions(region.blocks)) if len(region.blocks) > 1 else []
+            for block in region.blocks:
+                own = set(_definitions([block]))
+                inner.update(value for value in others if value not in own)
+                inner.update(block.args)
+                for nested in block.ops:
+                    yield from self.faults(nested, inner)
+                    inner.update(nested.results)
+                inner.difference_update(own, others)
+
+    def _check(self, op: Operation) -> None:
+        if isinstance(op, func.CallOp):
+            name = op.callee.root_reference.data
+            callee = _look_up(name, self._declared).function_type
+            _require_types("the arguments", op.operand_types, callee.inputs.data)
+            _require_types("the results", op.result_types, callee.outputs.data)
+            return
+        if op.dialect_name() in ("tile", "npu"):
+            if op.next_op is None and not isinstance(op.parent_op(), ModuleOp):
+                raise OpError("a terminator must follow, such as func.return")
+            op.verify_()
+        else:
+            op.verify(verify_nested_ops=False)
+        match op:
+            case CallOp():
+                _check_call(op, _look_up(op.callee, self._functions))
+            case scf.IfOp():
+                for region in op.regions:
+                    last = region.blocks[0].last_op if region.blocks else None
+                    _require_types("each arm", last.operand_types if last else (), op.result_types)
+            case _:
+                pass
+        if op.regions:
+            for name, option in ANNOTATIONS.items():
+                if name in op.attributes:
+                    option.read(op.attributes[name])
+
+
+def _definitions(blocks: Sequence[Block]) -> Iterator[SSAValue]:
+    for block in blocks:
+        yield from block.args
+        for op in block.ops:
+            yield from op.results
+
+
+def _look_up(name: str, table: Mapping[str, func.FuncOp]) -> func.FuncOp:
+    if name not in table:
+        raise OpError(f"there is no function '{name}'{suggestion(name, table)}")
+    return table[name]
+
+
+def _require_types(what: str, given: Sequence[Attribute], wanted: Sequence[Attribute]) -> None:
+    if tuple(given) != tuple(wanted):
+        due, found = (", ".join(map(str, types)) for types in (wanted, given))
+        raise OpError(f"{what} must have types ({due}), not ({found})")
+
+
+def _check_call(call: CallOp, leaf: func.FuncOp) -> None:
+    arguments = call.arguments
+    if leaf.function_type.outputs.data:
+        raise OpError(f"the leaf @{call.callee} must return nothing")
+    if len(arguments) != len(leaf.args):
+        raise OpError(f"@{call.callee} takes {len(leaf.args)} arguments, not {len(arguments)}")
+    for number, (given, wanted) in enumerate(zip(arguments, leaf.args)):
+        if is_shaped(given.type) and Shaped.of(given).space is not Space.GM:
+            raise OpError(f"argument {number} must be a memref in gm or a scalar, not {given.type}")
+        if given.type != wanted.type and not _refines(given, wanted):
+            raise OpError(f"argument {number} is {given.type}, and the leaf takes {wanted.type}")
+
+
+def _refines(given: SSAValue, wanted: SSAValue) -> bool:
+    """Whether a memref may be passed for another type: a leaf's `?` takes any size."""
+    if not (is_memref(given) and is_memref(wanted)):
+        return False
+    a, b = Shaped.of(given), Shaped.of(wanted)
+    fits = all(size == due or due < 0 for size, due in zip(a.shape, b.shape))
+    return fits and (a.rank, a.dtype, a.space) == (b.rank, b.dtype, b.space)

@@ -1,0 +1,1 @@
+"""The `tile-opt` and `tile-run` commands."""

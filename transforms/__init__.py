@@ -1,0 +1,1 @@
+"""Passes from `tile` to `tile`."""

@@ -1,0 +1,1 @@
+"""Turns subgraphs into calls of deduplicated leaf functions."""

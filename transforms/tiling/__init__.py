@@ -1,0 +1,1 @@
+"""Turns ops on whole tensors into loops over tiles."""
