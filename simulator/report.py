@@ -1,0 +1,37 @@
+"""The figures of one run. All times are simulated."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class PipeUse:
+    """The cycles for which a pipe was busy, over the cores of one kind that ran a task."""
+
+    mean_cycles: float
+    max_cycles: float
+
+
+@dataclass(frozen=True)
+class Report:
+    arch: int
+    cycles: int
+    """From the launch to the end of the last task."""
+    time_us: float
+    bound_cycles: int
+    """What no schedule of this computation can beat."""
+    launch_cycles: int
+    tasks: int
+    leaves: int
+    """The distinct leaves that ran."""
+    gm_read_bytes: int
+    gm_write_bytes: int
+    workspace_bytes: int
+    """Global memory that the program allocates and does not return."""
+    peak_bytes: dict[str, int]
+    """By on-chip space: where the highest buffer ends."""
+    cores_used: dict[str, int]
+    """By kind of core."""
+    pipes: dict[str, dict[str, PipeUse]]
+    """By kind of core, then by pipe. A kind that ran no task is left out."""
