@@ -1,0 +1,19 @@
+"""The kinds of file that a program can come from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+
+from ..tile_dialect.parser import parse_module
+from .source import Source
+
+
+def _read_mlir(ctx: Context, source: Source) -> ModuleOp:
+    return parse_module(ctx, source.text, source.name)
+
+
+FORMATS: dict[str, Callable[[Context, Source], ModuleOp]] = {"mlir": _read_mlir}
+"""Readers by the name that `-f` takes. Each gives a module that is not yet verified."""

@@ -1,0 +1,105 @@
+"""What both commands do around their work: exit codes, and errors with no traceback."""
+
+from __future__ import annotations
+
+import argparse
+import gc
+import io
+import os
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from enum import IntEnum
+
+from ..frontend.source import Source
+from ..tile_dialect.chips import CHIPS
+from ..tile_dialect.diagnostics import CompileError, Diagnostic, Note
+
+TRACEBACK_VARIABLE = "TILEC_TRACEBACK"
+
+_ALLOCATIONS_PER_COLLECTION = 200_000
+"""IR is many small objects that live long, so collecting at Python's usual rate finds nothing."""
+
+
+class Exit(IntEnum):
+    SUCCESS = 0
+    BAD_INPUT = 1
+    BAD_USAGE = 2
+    WRONG = 3
+    """A hazard, a deadlock or a mismatch."""
+    INTERRUPTED = 130
+    CLOSED_PIPE = 141
+
+
+class Sources(dict[str, str]):
+    """The text of each file that the command has read, for quoting in messages."""
+
+    def read(self, path: str) -> Source:
+        source = Source.read(path)
+        self[source.name] = source.text
+        return source
+
+
+def add_arch_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--arch",
+        type=int,
+        choices=list(CHIPS),
+        help="the chip (default: the one that the module records, else 2201)",
+    )
+
+
+def run_command(work: Callable[[Sources], Exit]) -> int:
+    """Does `work`, and turns however it ends into an exit code."""
+    sources = Sources()
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        code = work(sources)
+        sys.stdout.flush()
+        return code
+    except SystemExit as request:
+        return int(request.code or 0)
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return Exit.INTERRUPTED
+    except BrokenPipeError:
+        _discard_stdout()
+        return Exit.CLOSED_PIPE
+    except Exception as error:
+        if os.environ.get(TRACEBACK_VARIABLE):
+            raise
+        print(_explain(error).render(sources), file=sys.stderr)
+        if isinstance(error, OSError):
+            _discard_stdout()
+        return Exit.BAD_INPUT
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+def _explain(error: Exception) -> CompileError | Diagnostic:
+    match error:
+        case CompileError():
+            return error
+        case MemoryError():
+            return Diagnostic("out of memory" + f": {error}" * bool(str(error)))
+        case RecursionError():
+            return Diagnostic("the program is nested too deeply, or calls itself")
+        case OSError():
+            return Diagnostic(str(error))
+        case _:
+            advice = f"this is a bug in tilec; set {TRACEBACK_VARIABLE}=1 to see where it is"
+            message = f"internal error: {type(error).__name__}: {error}"
+            return Diagnostic(message, notes=(Note(advice),))
+
+
+def _discard_stdout() -> None:
+    """Python flushes standard output as it exits, and would report the same failure again."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        with suppress(OSError), open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), sys.stdout.fileno())

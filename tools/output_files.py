@@ -1,0 +1,84 @@
+"""Writes a command's output files: all of them whole, or none."""
+
+from __future__ import annotations
+
+import errno
+import os
+import shutil
+from collections.abc import Callable, Generator, Sequence
+from contextlib import contextmanager
+from io import BytesIO
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from ..frontend.source import file_error
+
+
+class OutputFile(NamedTuple):
+    path: str
+    write: Callable[[BinaryIO], object]
+
+    @staticmethod
+    def of_text(path: str, text: str) -> OutputFile:
+        return OutputFile(path, lambda stream: stream.write(text.encode()))
+
+
+def check_writable(path: str) -> None:
+    """Raises `CompileError` now for what would fail after a long run."""
+    with _writing(path):
+        given = Path(path)
+        if given.is_dir() or path.endswith(os.sep):
+            raise _os_error(errno.EISDIR)
+        folder = Path(os.path.realpath(path)).parent
+        if not given.exists() and not folder.is_dir():
+            raise _os_error(errno.ENOENT)
+        if not os.access(given if given.exists() else folder, os.W_OK):
+            raise _os_error(errno.EACCES)
+
+
+def write_files(files: Sequence[OutputFile]) -> None:
+    """Fills a draft beside each file, and renames the drafts once all of them are complete."""
+    for file in files:
+        check_writable(file.path)
+    devices = [file for file in files if _is_device(file.path)]
+    drafts: dict[Path, str] = {}
+    try:
+        for file in (file for file in files if file not in devices):
+            target = Path(os.path.realpath(file.path))
+            draft = target.with_name(f".tilec-{os.urandom(8).hex()}")
+            with _writing(file.path), draft.open("xb") as stream:
+                drafts[draft] = file.path
+                file.write(stream)
+                if target.exists():
+                    shutil.copymode(target, draft)
+        for file in devices:
+            contents = BytesIO()
+            file.write(contents)
+            with _writing(file.path), open(file.path, "ab") as stream:
+                stream.write(contents.getbuffer())
+        for draft, path in drafts.items():
+            with _writing(path):
+                draft.replace(os.path.realpath(path))
+    finally:
+        for draft in drafts:
+            draft.unlink(missing_ok=True)
+
+
+def _is_device(path: str) -> bool:
+    """Whether a rename would replace the thing itself, as with /dev/stdout or a named pipe."""
+    given = Path(path)
+    return given.exists() and (not given.is_file() or path in ("/dev/stdout", "/dev/stderr"))
+
+
+def _os_error(code: int) -> OSError:
+    return OSError(code, os.strerror(code))
+
+
+@contextmanager
+def _writing(path: str) -> Generator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise file_error("write", path, error) from None
