@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 
 from xdsl.context import Context
@@ -10,9 +11,13 @@ from xdsl.dialects.builtin import ModuleOp
 from ..tile_dialect.parser import parse_module
 from .source import Source
 
+_BLANK = re.compile(r"(?:\s++|//.*+)*+")
+
 
 def _read_mlir(ctx: Context, source: Source) -> ModuleOp:
-    return parse_module(ctx, source.text, source.name)
+    # xDSL refuses a file with no op, such as the header before a first `// -----`.
+    is_blank = _BLANK.fullmatch(source.text)
+    return parse_module(ctx, "builtin.module {}" if is_blank else source.text, source.name)
 
 
 FORMATS: dict[str, Callable[[Context, Source], ModuleOp]] = {"mlir": _read_mlir}

@@ -49,7 +49,7 @@ class TileOpt(xDSLOptMain):
         try:
             super().__init__("Reads a module, runs passes on it and prints it.", self._argv)
         except ArgSpecParseError as error:
-            self._parser.error(f"cannot read '{error.token.span.input.content}': {error.msg}")
+            self._parser.error(str(error).rstrip())
 
     def register_all_dialects(self) -> None:
         self.ctx = new_context()
