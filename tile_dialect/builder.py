@@ -45,6 +45,11 @@ class TileBuilder(IndexMath):
         builder.subgraph = own_subgraph(op)
         return builder
 
+    def move_before(self, op: Operation) -> None:
+        """Goes on building before `op`, anywhere in the same function, with its location."""
+        self.point, self.location, self.subgraph = InsertPoint.before(op), op.location, None
+        self._known = ChainMap()
+
     def insert(self, op: OpT, name: str | None = None) -> OpT:
         """Inserts any op, with the location and no id."""
         op.location = self.location
@@ -68,9 +73,7 @@ class TileBuilder(IndexMath):
         valid: Sequence[Index] = (),
         name: str | None = None,
     ) -> Opcode:
-        """Inserts an opcode with tensor results. A valid shape that is the default is left out."""
-        if results and not opcode.takes_offsets and tuple(valid) == results[0].shape:
-            valid = ()
+        """Inserts an opcode with tensor results."""
         types = [result.tensor() for result in results]
         made = opcode.get(inputs, types, attributes, offsets=offsets, valid=valid)
         return self.insert_in_subgraph(made, name)

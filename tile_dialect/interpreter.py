@@ -48,13 +48,14 @@ def interpret(
     function: func.FuncOp,
     arguments: Sequence[Any],
     extensions: Iterable[InterpreterFunctions] = (),
+    listeners: Iterable[Interpreter.Listener] = (),
 ) -> list[Any]:
     """The results of `function`, as arrays and numbers. Memref arguments are written in place.
 
     `extensions` give the meaning of other dialects' ops. Raises `CompileError` at the op that
     does something undefined.
     """
-    interpreter = Interpreter(module)
+    interpreter = Interpreter(module, listeners=tuple(listeners))
     for base in (FuncFunctions(), ScfFunctions()):
         interpreter.register_implementations(base)
     for own in (_TileFunctions(), *extensions):

@@ -101,6 +101,10 @@ class Opcode(TileOp):
     """The input whose buffer the result must take over."""
     elementwise: ClassVar[bool] = False
     """Whether the result may share the buffer of an input of its own type."""
+    shares_memory: ClassVar[bool] = False
+    """Whether it reaches the memory of other ranks."""
+    task_kind: ClassVar[str | None] = None
+    """The kind of task that it makes, if that is not the kind of its core."""
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):

@@ -281,7 +281,12 @@ class ArgReduceOp(AxisOp):
 
     @classmethod
     def on_tiles(cls, sig: Signature) -> type[Opcode]:
-        return _ARG_OPS[cls.find, cls.along_rows(sig)] if cls.with_value else cls
+        return cls.with_values(sig) if cls.with_value else cls
+
+    @classmethod
+    def with_values(cls, sig: Signature) -> type[Opcode]:
+        """The opcode that gives a tile's extreme values too."""
+        return _ARG_OPS[cls.find, cls.along_rows(sig)]
 
     @classmethod
     def compute(cls, sig: Signature, inputs: Sequence[Array], shape: Shape) -> Sequence[Array]:

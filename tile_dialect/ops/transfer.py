@@ -192,7 +192,7 @@ class TransferOp(Opcode):
 
         if len(sig.inputs) == 1:
             sizes = at.requested[order] or target.shape[order]
-            if not at.requested and (cls.clips or not target.is_static):
+            if not at.requested and (cls.clips or cls.aliases(sig) or not target.is_static):
                 axes = range(source.rank - target.rank, source.rank)
                 sizes = tuple(map(left, axes, [n if n >= 0 else None for n in target.shape[order]]))
             read = Window(start, _with_leading_ones(sizes, source.rank))

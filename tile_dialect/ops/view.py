@@ -176,6 +176,7 @@ class ReduceAccOp(ElementwiseOp):
 
     name = "tile.reduce_acc"
     input_counts = range(2, 2**31)
+    task_kind = "GMATOMIC"
     types = AddOp.types
     cost = AddOp.cost
 
