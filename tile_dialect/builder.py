@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -110,6 +110,26 @@ class TileBuilder(IndexMath):
                     self._known[key] = self.insert(memref.DimOp(tensor, self.value(axis))).result
                 sizes[axis] = self._known[key]
         return tuple(sizes)
+
+    def scalar(self, op: Operation, operands: Sequence[Index]) -> Sequence[Index]:
+        """The results of a copy of a scalar op on other operands. Index arithmetic folds."""
+        if isinstance(op, arith.ConstantOp) and op.result.type == INDEX:
+            return [fold(op.result)]
+        folding: dict[type[Operation], Callable[[Index, Index], Index]] = {
+            arith.AddiOp: self.add,
+            arith.SubiOp: self.sub,
+            arith.MinSIOp: self.min,
+        }
+        if type(op) in folding and op.results[0].type == INDEX:
+            results = [folding[type(op)](*operands)]
+        else:
+            results = self.insert(
+                op.clone(dict(zip(op.operands, map(self.value, operands))))
+            ).results
+        for old, new in zip(op.results, results):
+            if not isinstance(new, int) and new.name_hint is None:
+                new.name_hint = old.name_hint
+        return results
 
     def compare(self, predicate: str, a: Index, b: Index) -> SSAValue:
         return self.insert(arith.CmpiOp(self.value(a), self.value(b), predicate)).result

@@ -1,0 +1,129 @@
+"""Packs buffers with known lifetimes into one memory, and explains it when they do not fit."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from heapq import heappop, heappush
+from typing import NamedTuple
+
+from xdsl.ir import Operation
+
+from ..tile_dialect.chips import KIB, Chip
+from ..tile_dialect.diagnostics import CompileError, format_bytes
+from ..tile_dialect.hardware import Space
+from ..tile_dialect.shaped import round_up
+
+SCRATCH = "scratch"
+"""The name of scratch buffers."""
+
+_LISTED_BUFFERS = 12
+
+
+class Lifetime(NamedTuple):
+    """A buffer of `size` bytes that is needed from step `first` through step `last`."""
+
+    first: int
+    last: int
+    size: int
+
+
+_ORDERS: tuple[Callable[[Lifetime], tuple[int, int]], ...] = (
+    lambda buffer: (-buffer.size, buffer.first),
+    lambda buffer: (buffer.first - buffer.last, -buffer.size),
+    lambda buffer: (buffer.first, -buffer.size),
+)
+
+
+def assign_addresses(lifetimes: Sequence[Lifetime], alignment: int) -> list[int]:
+    """Aligned addresses such that buffers that are live together do not overlap.
+
+    Each buffer takes the lowest gap that holds it. No one order of placing is always tight, so a
+    few are tried until one wastes nothing.
+    """
+    buffers = [buffer._replace(size=round_up(buffer.size, alignment)) for buffer in lifetimes]
+    neighbours = _neighbours(buffers)
+    least = fullest_step(buffers)[1]
+    attempts: list[list[int]] = []
+    for key in _ORDERS:
+        order = sorted(range(len(buffers)), key=lambda n, key=key: key(buffers[n]))
+        attempts.append(_first_fit(buffers, neighbours, order))
+        if extent(buffers, attempts[-1]) == least:
+            break
+    return min(attempts, key=lambda addresses: extent(buffers, addresses))
+
+
+def extent(lifetimes: Sequence[Lifetime], addresses: Sequence[int]) -> int:
+    """The bytes of memory that an assignment needs."""
+    return max((at + buffer.size for buffer, at in zip(lifetimes, addresses)), default=0)
+
+
+def packed_size(lifetimes: Sequence[Lifetime], alignment: int) -> int:
+    return extent(lifetimes, assign_addresses(lifetimes, alignment))
+
+
+def fullest_step(lifetimes: Sequence[Lifetime]) -> tuple[int, int]:
+    """The first step at which the most bytes are live, and how many those are."""
+    changes = [(buffer.first, buffer.size) for buffer in lifetimes]
+    changes += [(buffer.last + 1, -buffer.size) for buffer in lifetimes]
+    best = 0, 0
+    live = 0
+    for step, change in sorted(changes):
+        live += change
+        if live > best[1]:
+            best = step, live
+    return best
+
+
+def _neighbours(buffers: Sequence[Lifetime]) -> list[list[int]]:
+    neighbours: list[list[int]] = [[] for _ in buffers]
+    live: list[tuple[int, int]] = []
+    for n in sorted(range(len(buffers)), key=lambda n: buffers[n].first):
+        while live and live[0][0] < buffers[n].first:
+            heappop(live)
+        for _, other in live:
+            neighbours[n].append(other)
+            neighbours[other].append(n)
+        heappush(live, (buffers[n].last, n))
+    return neighbours
+
+
+def _first_fit(
+    buffers: Sequence[Lifetime], neighbours: Sequence[Sequence[int]], order: Sequence[int]
+) -> list[int]:
+    placed: dict[int, int] = {}
+    for n in order:
+        address = 0
+        for start, size in sorted(
+            (placed[m], buffers[m].size) for m in neighbours[n] if m in placed
+        ):
+            if address + buffers[n].size <= start:
+                break
+            address = max(address, start + size)
+        placed[n] = address
+    return [placed[n] for n in range(len(buffers))]
+
+
+def overflow_error(
+    op: Operation,
+    chip: Chip,
+    space: Space,
+    needed: int,
+    live: Sequence[tuple[str | None, int]],
+    advice: str,
+) -> CompileError:
+    """`live` has the name and size of each buffer that is live at `op`."""
+    memory = chip.memories[space]
+    message = (
+        f"these tiles need {format_bytes(needed)} of {space}, "
+        f"and {chip} has {format_bytes(memory.free)}"
+    )
+    if memory.reserved:
+        message += f" free ({memory.reserved // KIB} of its {memory.size // KIB} are reserved)"
+    listed = [f"{_shown(name)} ({format_bytes(size)})" for name, size in live[:_LISTED_BUFFERS]]
+    if len(live) > len(listed):
+        listed.append(f"and {len(live) - len(listed)} more")
+    return CompileError.at(op, message, f"live here: {', '.join(listed)}", advice)
+
+
+def _shown(name: str | None) -> str:
+    return "a temporary" if name is None else name if name == SCRATCH else f"%{name}"

@@ -1,0 +1,58 @@
+"""`expand-to-tiles`: turns ops on whole tensors into loops over tiles.
+
+    %e = tile.exp %x : (tensor<1000x64xf32>) -> tensor<1000x64xf32>
+
+becomes, with a root loop that makes one task for each block and a loop for the leaf inside it,
+
+    %e = memref.alloc() : memref<1000x64xf32>
+    scf.for %first = %c0 to %c1000 step %c21 {
+      scf.for %i = %c0 to %rows step %c7 {
+        %t = tile.copy_in %x[%row, 0] valid [%height, 64] : (!gm) -> !ub
+        %r = tile.exp %t : (!ub) -> !ub
+        tile.copy_out %r, %e[%row, 0] valid [%height, 64] : (!ub, !gm) -> ()
+      } {subgraph = 0}
+    }
+
+It needs static shapes. It guarantees that arguments and results are memrefs, that no former tensor
+argument is written, and that each kernel it makes has spaces and an id, runs on one kind of core,
+and fits on the chip. Tiles that the user wrote are left as they are.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from ..tile_dialect.chips import chip_of
+from ..tile_dialect.diagnostics import CompileError
+from ..tile_dialect.program import functions, roots
+from ..tile_dialect.verifier import verify_runnable
+from .tiling.function import FunctionTiler
+from .tiling.graph import TensorGraph
+
+
+@dataclass(frozen=True)
+class ExpandToTiles(ModulePass):
+    """Tiles and fuses the ops on whole tensors."""
+
+    name = "expand-to-tiles"
+
+    vec_tile: tuple[int, ...] = ()
+    """The tile's sizes on the last axes of a vector kernel. By default they are chosen."""
+    cube_tile: tuple[int, ...] = ()
+    """M and N of a matmul's tile, and the K that one load brings. By default they are chosen."""
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if min((*self.vec_tile, *self.cube_tile), default=1) < 1:
+            raise CompileError.at(None, "tile sizes must be at least 1")
+        if len(self.cube_tile) not in (0, 3):
+            raise CompileError.at(None, "a cube tile has three sizes: M, N and K")
+        chip = chip_of(op)
+        verify_runnable(op, chip)
+        table = functions(op)
+        for function in roots(op):
+            graph = TensorGraph(function, table)
+            FunctionTiler(function, graph, chip, self.vec_tile, self.cube_tile).run()

@@ -1,0 +1,157 @@
+"""Tells the whole tensors of a function from its tiles.
+
+A tensor is whole if it is an argument, or comes from whole tensors by ops that have no subgraph
+id, no space and no valid shape. Anything else the user has tiled by hand, and it is left alone.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from xdsl.dialects import func
+from xdsl.ir import Operation, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ...tile_dialect.diagnostics import CompileError, value_name
+from ...tile_dialect.indices import Index, IndexMath, Indices, fold
+from ...tile_dialect.ops.control import NopOp
+from ...tile_dialect.ops.copy import LoadOp
+from ...tile_dialect.ops.matmul import MatmulOp
+from ...tile_dialect.ops.opcode import Needs, Opcode, Signature
+from ...tile_dialect.ops.transfer import TransferOp
+from ...tile_dialect.ops.view import AssembleSsaOp, ViewOp
+from ...tile_dialect.program import Effects, storage_of, subgraph_of
+from ...tile_dialect.shaped import Shaped, is_tensor
+
+
+class Home(NamedTuple):
+    """Where a whole tensor lies in global memory. Its axes are the memref's last ones."""
+
+    memref: SSAValue
+    origin: Indices
+
+    @staticmethod
+    def of(memref: SSAValue) -> Home:
+        return Home(memref, (0,) * Shaped.of(memref).rank)
+
+    def at(self, offsets: Indices, math: IndexMath) -> Indices:
+        """The memref's offsets for offsets into the tensor."""
+        padded: list[Index] = [*[0] * (len(self.origin) - len(offsets)), *offsets]
+        return tuple(map(math.add, self.origin, padded))
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """An op on whole tensors, decoded once."""
+
+    op: Opcode
+    sig: Signature
+    inputs: tuple[SSAValue, ...]
+    """Without a run-time scalar."""
+    offsets: tuple[Indices, ...]
+    needs: Needs | None
+    """None unless a tile of its result can be computed from tiles of its inputs."""
+
+    @staticmethod
+    def of(op: Opcode) -> Node:
+        sig, parts = op.signature, op.parts
+        inputs = parts.inputs[: len(sig.inputs)]
+        offsets = tuple(
+            tuple(map(fold, given)) or (0,) * shaped.rank
+            for given, shaped in zip(parts.offsets, sig.inputs)
+        )
+        static = all(isinstance(offset, int) for given in offsets for offset in given)
+        tensors = all(map(is_tensor, inputs))
+        return Node(op, sig, inputs, offsets, op.needs(sig) if static and tensors else None)
+
+
+class TensorGraph:
+    def __init__(self, function: func.FuncOp, table: Mapping[str, func.FuncOp]) -> None:
+        """Breaks up the ops that are tiled as simpler ones, and finds the nodes."""
+        self.whole: set[SSAValue] = set(filter(is_tensor, function.args))
+        self.nodes: dict[Operation, Node] = {}
+        """In program order."""
+        effects = Effects(table)
+        accesses = (access for op in function.walk() for access in effects.of_op(op))
+        self._written = {storage_of(memref) for memref, writes in accesses if writes}
+        for argument in function.args:
+            if is_tensor(argument):
+                _require_static(function, argument)
+        for op in list(function.walk()):
+            if isinstance(op, func.CallOp) and any(map(is_tensor, (*op.operands, *op.results))):
+                raise CompileError.at(op, "func.call with tensors cannot be compiled; inline it")
+            if isinstance(op, Opcode) and not isinstance(op, NopOp) and self._is_whole(op):
+                for part in _decomposed(op):
+                    self.nodes[part] = Node.of(part)
+                    self.whole.update(part.outputs)
+                    for value in part.outputs or part.inputs[:1]:
+                        _require_static(part, value)
+
+    def producer(self, value: SSAValue) -> Node | None:
+        owner = value.owner
+        return self.nodes.get(owner) if isinstance(owner, Operation) else None
+
+    def is_whole_source(self, store: Node) -> bool:
+        """Whether a store takes all of a whole tensor or a memref, and not a tile."""
+        source, parts = store.inputs[0], store.op.parts
+        if is_tensor(source) and (source not in self.whole or store.sig.inputs[0].on_chip):
+            return False
+        return not parts.offsets[0] and _is_all(parts.valid, store.sig.inputs[0])
+
+    def is_written(self, memref: SSAValue) -> bool:
+        return storage_of(memref) in self._written
+
+    def _is_whole(self, op: Opcode) -> bool:
+        inputs, _, valid, _ = op.parts
+        if isinstance(op, AssembleSsaOp) and inputs[1] in self.whole:
+            # Also a tile that is put into a whole tensor gives a whole tensor.
+            return subgraph_of(op.parent_op()) is None and not Shaped.of(inputs[1]).on_chip
+        if subgraph_of(op) is not None or op.is_alias or isinstance(op, LoadOp):
+            return False
+        if any(is_tensor(value) and value not in self.whole for value in inputs):
+            return False
+        node = Node.of(op)
+        operands = (*node.sig.inputs, *node.sig.results)
+        if any(shaped.on_chip for shaped in operands):
+            return False
+        if not _is_all(valid, (node.sig.results or node.sig.inputs)[0]):
+            return False
+        if not node.sig.results:
+            return self.is_whole_source(node)
+        if isinstance(op, ViewOp):
+            return not _overruns(node)
+        return isinstance(op, TransferOp | MatmulOp) or node.needs is not None
+
+
+def _is_all(valid: Indices, shaped: Shaped) -> bool:
+    return not valid or tuple(map(fold, valid)) == shaped.shape
+
+
+def _overruns(view: Node) -> bool:
+    """Whether part of the view is not valid."""
+    ends = zip(
+        view.offsets[0][::-1], view.sig.results[0].shape[::-1], view.sig.inputs[0].shape[::-1]
+    )
+    return any(isinstance(at, int) and not at + size <= extent for at, size, extent in ends)
+
+
+def _require_static(op: Operation, value: SSAValue) -> None:
+    if not Shaped.of(value).is_static:
+        raise CompileError.at(
+            op,
+            f"{value_name(value)} has a '?' in its shape, and only static tensors are tiled",
+            "loops written by hand over a memref may have sizes that are known only at run time",
+        )
+
+
+def _decomposed(op: Opcode) -> list[Opcode]:
+    parts = op.decompose() if len(op.outputs) == len(op.results) else None
+    if parts is None:
+        return [op]
+    for part in parts:
+        part.location = op.location
+        Rewriter.insert_op(part, InsertPoint.before(op))
+    Rewriter.replace_op(op, [], parts[-1].results)
+    return list(parts)

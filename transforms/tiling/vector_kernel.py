@@ -1,0 +1,138 @@
+"""Emits the loops and tile ops of a vector kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from xdsl.ir import Attribute, SSAValue
+
+from ...tile_dialect.builder import TileBuilder
+from ...tile_dialect.indices import Index, Indices
+from ...tile_dialect.ops.copy import CopyOutOp
+from ...tile_dialect.ops.opcode import Opcode
+from .fusion import Plan
+from .graph import Home
+from .grid import Piece, pieces, tasks
+from .steps import Step, Tile
+from .vector_sizes import depths, loop_axes
+
+
+class Target(NamedTuple):
+    """Where a kernel's result goes, and the op that puts it there."""
+
+    home: Home
+    store: type[Opcode] = CopyOutOp
+    attributes: Mapping[str, Attribute] | None = None
+
+
+class VectorKernelEmitter:
+    def __init__(
+        self,
+        builder: TileBuilder,
+        plan: Plan,
+        homes: Mapping[SSAValue, Home],
+        targets: Sequence[Target],
+    ) -> None:
+        self._builder, self._homes, self._targets = builder, homes, targets
+        self._kernel, self._grid = plan.kernel, plan.grid
+        self._body = plan.kernel.body(plan.grid.tile)
+        self._loops = loop_axes(plan.kernel, plan.grid)
+        self._depths = depths(self._body.steps, self._loops)
+        self._values: dict[Tile, SSAValue] = {}
+        self._pieces: list[Piece] = []
+
+    def emit(self, subgraph: int) -> None:
+        self._builder.location = self._kernel.source.location
+        with tasks(self._builder, self._grid, subgraph) as block:
+            self._pieces = block
+            self._emit_level(0)
+
+    def _emit_level(self, depth: int) -> None:
+        fold = self._body.fold
+        self._emit_steps([step for step in self._body.steps if self._depths[step] == depth])
+        if depth == len(self._loops):
+            if fold is not None:
+                self._emit_steps(fold.body)
+            if fold is None or fold.results_in_loop:
+                self._store()
+            return
+        axis = self._loops[depth]
+        outer = self._pieces[axis]
+        folding = fold if axis == self._kernel.fold_axis else None
+        if folding:
+            self._emit_steps(folding.start)
+        carried = folding.carried if folding else []
+        initial = [self._values[tile] for tile in carried]
+        with pieces(self._builder, outer, self._grid.tile[axis], initial) as trip:
+            self._pieces[axis] = trip.piece
+            self._values.update(zip(carried, trip.carried))
+            self._emit_level(depth + 1)
+            trip.carried = [self._values[tile] for tile in (folding.carried_on if folding else ())]
+        self._pieces[axis] = outer
+        if folding and not folding.results_in_loop:
+            self._values.update(zip(carried, trip.carried))
+            self._emit_steps(folding.finish)
+            self._store()
+
+    def _emit_steps(self, steps: Sequence[Step]) -> None:
+        for step in steps:
+            self._builder.location = step.source.location
+            op = self._emit_step(step)
+            for tile, result in zip(step.results, op.results):
+                self._values[tile] = result
+                result.name_hint = tile.name
+        self._builder.location = self._kernel.source.location
+
+    def _emit_step(self, step: Step) -> Opcode:
+        builder, first = self._builder, step.results[0]
+        inputs = [self._values[tile] for tile in step.inputs]
+        offsets: Sequence[Sequence[Index]] = []
+        if step.loads is not None:
+            home = self._homes[step.loads]
+            inputs, offsets = [home.memref], [home.at(self._offsets(first), builder)]
+        if step.scalar is not None:
+            inputs.append(step.scalar)
+        if step.adds_offset is not None:
+            inputs.append(builder.value(self._pieces[step.adds_offset].offset))
+        if step.takes_last is not None:
+            last = builder.sub(self._pieces[step.takes_last].size, 1)
+            offsets = [[last if n == step.takes_last else 0 for n in range(len(first.region))]]
+        # The valid shape flows from the inputs, unless the result moves on an axis where none does.
+        moving = {span.loop for tile in step.inputs for span in tile.region}
+        flows = not offsets and all(span.loop in {None, *moving} for span in first.region)
+        return builder.op(
+            step.opcode,
+            inputs,
+            *(tile.shaped(self._grid.tile) for tile in step.results),
+            attributes=step.attributes,
+            offsets=offsets,
+            valid=() if flows else self._valid(first, stated=step.takes_last is not None),
+        )
+
+    def _store(self) -> None:
+        for tile, (home, store, attributes) in zip(self._body.results, self._targets, strict=True):
+            # A tile that was pulled through a view still has the offsets of the view's source.
+            offsets = tuple(
+                0 if s.loop is None else self._pieces[s.loop].offset for s in tile.region
+            )
+            self._builder.op(
+                store,
+                [self._values[tile], home.memref],
+                attributes=attributes,
+                offsets=[(), home.at(offsets, self._builder)],
+                valid=self._valid(tile),
+            )
+
+    def _offsets(self, tile: Tile) -> Indices:
+        return tuple(
+            span.start
+            if span.loop is None
+            else self._builder.add(self._pieces[span.loop].offset, span.start)
+            for span in tile.region
+        )
+
+    def _valid(self, tile: Tile, *, stated: bool = False) -> Indices:
+        """The valid shape. Empty if it is the whole tile, unless it must be `stated`."""
+        sizes = tuple(s.size if s.loop is None else self._pieces[s.loop].size for s in tile.region)
+        return sizes if stated or sizes != tile.shaped(self._grid.tile).shape else ()
