@@ -36,6 +36,7 @@ from ..tile_dialect.ops.vector import VectorOp
 from ..tile_dialect.shaped import Shaped, is_memref
 
 _ADDRESS = Option("address", Kind.INTEGER)
+_SLOT = Option("slot", Kind.INTEGER)
 _OPCODE = Option("opcode", Kind.TEXT, required=True)
 _COUNTS = Option("counts", Kind.INTEGERS, required=True)
 _CLAUSES = ("ins", "outs", "scratch")
@@ -44,7 +45,8 @@ _CLAUSES = ("ins", "outs", "scratch")
 class BufferOp(Operation):
     """Room for a tile in an on-chip memory. It has an `address`, in bytes, once it is planned.
 
-    Its contents last while control stays inside the block that defines it.
+    Its contents last while control stays inside the block that defines it. `slot` marks one of
+    several buffers that the trips of a loop take in turn.
     """
 
     name = "npu.buffer"
@@ -69,9 +71,16 @@ class BufferOp(Operation):
     def set_address(self, address: int) -> None:
         self.attributes[_ADDRESS.name] = to_attribute(address)
 
+    @property
+    def is_slot(self) -> bool:
+        return _SLOT.name in self.attributes
+
+    def set_slot(self, slot: int) -> None:
+        self.attributes[_SLOT.name] = to_attribute(slot)
+
     def verify_(self) -> None:
-        check_names((_ADDRESS,), self.attributes, ())
-        read_options((_ADDRESS,), self.attributes)
+        check_names((_ADDRESS, _SLOT), self.attributes, ())
+        read_options((_ADDRESS, _SLOT), self.attributes)
         if self.operands or self.regions or len(self.results) != 1 or not is_memref(self.result):
             raise OpError("takes nothing and gives one memref")
         shaped = Shaped.of(self.result)
@@ -200,7 +209,11 @@ class Instruction(Operation):
                 raise OpError(f"a window of {shaped} needs a size, and none may be negative")
         check_names(self.opcode.options, self.attributes, self._hidden_attributes())
         sig = self.signature
-        self.opcode.check_signature(sig, parts.scalars)
+        try:
+            self.opcode.check_signature(sig, parts.scalars)
+        except OpError:
+            # Buffers of different shapes will do, if the windows in them agree.
+            self.opcode.check_signature(_on_windows(sig, parts), parts.scalars)
         self.opcode.pipe(sig)
         if any(Shaped.of(operand.memref).space is not Space.UB for operand in parts.scratch):
             raise OpError("scratch must be in ub")
@@ -265,6 +278,15 @@ class Instruction(Operation):
         values = [*(operand.memref for operand in (*ins, *outs, *scratch)), *scalars]
         with printer.in_parens():
             printer.print_list((value.type for value in values), printer.print_attribute)
+
+
+def _on_windows(sig: Signature, parts: InstructionParts) -> Signature:
+    def cut(shaped: Shaped, operand: Operand) -> Shaped:
+        sizes = zip(operand.sizes, shaped.shape)
+        return shaped._replace(shape=tuple(n if isinstance(n, int) else full for n, full in sizes))
+
+    inputs = map(cut, sig.inputs, (*parts.ins, *parts.outs))
+    return sig._replace(inputs=tuple(inputs), results=tuple(map(cut, sig.results, parts.outs)))
 
 
 class CopyOp(Instruction):

@@ -197,12 +197,16 @@ class Opcode(TileOp):
         """Carries the op out on the windows of its footprint. Raises `OpError` where undefined."""
         if outputs[0].size == 0:
             return
-        with np.errstate(all="ignore"):
-            merge = cls.merge(sig)
-            for output, value in zip(outputs, cls.compute(sig, inputs, outputs[0].shape)):
-                if merge is not None:
-                    value = getattr(np, merge)(output, value.astype(output.dtype))
-                np.copyto(output, value, casting="unsafe")
+        merge = cls.merge(sig)
+        try:
+            with np.errstate(all="ignore"):
+                for output, value in zip(outputs, cls.compute(sig, inputs, outputs[0].shape)):
+                    if merge is not None:
+                        value = getattr(np, merge)(output, value.astype(output.dtype))
+                    np.copyto(output, value, casting="unsafe")
+        except ValueError:
+            sizes = ", ".join(format_shape(array.shape) for array in (*inputs, *outputs))
+            raise OpError(f"the sizes of the operands do not agree: {sizes}") from None
 
     @classmethod
     def cycles(cls, sig: Signature, chip: Chip, reads: Sequence[Shape], write: Shape) -> float:

@@ -1,0 +1,68 @@
+"""`convert-tile-to-npu`: turns the tiles of each leaf into buffers, and its ops into instructions.
+
+    %t = tile.copy_in %x[%row, 0] valid [%h, 64] : (!gm) -> !ub
+    %e = tile.exp %t : (!ub) -> !ub
+
+becomes
+
+    %t = npu.buffer : !ub_buffer
+    npu.copy copy_in ins(%x[%row, 0] size [%h, 64]) outs(%t size [%h, 64]) : ...
+    %e = npu.buffer : !ub_buffer
+    npu.vector exp ins(%t size [%h, 64]) outs(%e size [%h, 64]) : ...
+
+It needs a block graph whose tiles all have spaces. It guarantees that each leaf runs on one kind
+of core, that loops and branches pass on only scalars, and that scratch is explicit.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp
+
+from ..tile_dialect.chips import Chip
+from ..tile_dialect.diagnostics import CompileError, Note
+from ..tile_dialect.hardware import Core
+from ..tile_dialect.ops.control import NopOp
+from ..tile_dialect.ops.opcode import Opcode
+from ..tile_dialect.program import roots
+from ..tile_dialect.verifier import verify_runnable
+from . import npu
+from .leaf_conversion import LeafConversion
+from .leaves import Leaf, LeafPass, erase_unused_scalars
+from .stages import Stage
+
+
+@dataclass(frozen=True)
+class ConvertTileToNpu(LeafPass):
+    """Lowers the leaves to `npu` instructions on buffers."""
+
+    name = "convert-tile-to-npu"
+    stage = Stage.CONVERTED
+
+    def check(self, module: ModuleOp, chip: Chip) -> None:
+        verify_runnable(module, chip)
+        for root in roots(module):
+            for op in root.walk():
+                if isinstance(op, Opcode) and not op.is_alias and not isinstance(op, NopOp):
+                    raise CompileError.at(
+                        op, f"{op.name} is in no leaf", "tile-compile tiles and outlines it first"
+                    )
+
+    def lower(self, leaf: Leaf) -> None:
+        LeafConversion(leaf.function).run()
+        erase_unused_scalars(leaf.function)
+        _require_one_core(leaf)
+
+
+def _require_one_core(leaf: Leaf) -> None:
+    first: dict[Core | None, npu.Instruction] = {}
+    for op in leaf.function.walk():
+        if isinstance(op, npu.Instruction):
+            first.setdefault(op.core, op)
+    if Core.AIC in first and Core.AIV in first:
+        raise CompileError.at(
+            first[Core.AIV],
+            "a subgraph with both cube and vector work cannot be lowered; give each its own id",
+            Note.at(first[Core.AIC], "this runs on a cube core"),
+        )

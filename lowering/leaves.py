@@ -1,0 +1,60 @@
+"""The frame that the passes on leaves share."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+from xdsl.context import Context
+from xdsl.dialects import func, memref
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+
+from ..tile_dialect.chips import Chip, chip_of, record_chip
+from ..tile_dialect.diagnostics import CompileError
+from ..tile_dialect.ops.call import CallOp
+from ..tile_dialect.program import calls_by_leaf, functions
+from ..tile_dialect.scalars import SCALAR_OPS
+from .stages import Stage, is_past, record_stage, stages_of
+
+
+@dataclass(frozen=True)
+class Leaf:
+    function: func.FuncOp
+    calls: list[CallOp]
+    chip: Chip
+
+
+@dataclass(frozen=True)
+class LeafPass(ModulePass):
+    """One stage of lowering. It works on each distinct leaf once, and never runs twice."""
+
+    stage: ClassVar[Stage]
+    requires: ClassVar[tuple[Stage, str] | None] = None
+    """The stage that must have run, and the name of its pass."""
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if is_past(op, self.stage):
+            return
+        if self.requires is not None and self.requires[0] not in stages_of(op):
+            raise CompileError.at(op, f"{self.name} needs {self.requires[1]} to have run")
+        chip, table = chip_of(op), functions(op)
+        self.check(op, chip)
+        for name, calls in calls_by_leaf(op).items():
+            self.lower(Leaf(table[name], calls, chip))
+        record_chip(op, chip)
+        record_stage(op, self.stage)
+
+    def check(self, module: ModuleOp, chip: Chip) -> None:
+        """Raises `CompileError` if the module is not ready for this stage."""
+
+    @abstractmethod
+    def lower(self, leaf: Leaf) -> None: ...
+
+
+def erase_unused_scalars(function: func.FuncOp) -> None:
+    for op in list(function.body.walk(reverse=True)):
+        if isinstance(op, (*SCALAR_OPS, memref.DimOp)) and not op.results[0].uses:
+            Rewriter.erase_op(op)

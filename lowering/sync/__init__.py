@@ -1,0 +1,1 @@
+"""Places the flags and barriers of a leaf."""
