@@ -96,7 +96,7 @@ class CoreKind(StrEnum):
         kinds: set[CoreKind] = set()
         moves_data = False
         for op, sig in uses:
-            if (kind := getattr(op, "task_kind", None) or op.core(sig)) is not None:
+            if (kind := op.task_kind or op.core(sig)) is not None:
                 kinds.add(CoreKind(kind))
             elif needs_subgraph(op):
                 moves_data = True

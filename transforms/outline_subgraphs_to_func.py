@@ -1,0 +1,114 @@
+"""`outline-subgraphs-to-func`: one call for each subgraph, and one leaf for each distinct one.
+
+Needs every op to have its subgraph id, no cycle between subgraphs, and only global memory and
+tokens to cross from one to another. Afterwards the root holds no tile, each call declares the
+windows that it touches, and a root without loops or branches carries its task graph.
+
+    %a = tile.copy_in %x[0, 0] {subgraph = 0} : (!gm) -> !ub
+    tile.copy_out %a, %y[0, 0] {subgraph = 0} : (!ub, !gm) -> ()
+    %b = tile.copy_in %x[16, 0] {subgraph = 1} : (!gm) -> !ub
+    tile.copy_out %b, %y[16, 0] {subgraph = 1} : (!ub, !gm) -> ()
+
+    tile.call @f_leaf0(%x, %y, %c0) reads [%x[0, 0] size [16, 64]] writes [...] {subgraph = 0}
+    tile.call @f_leaf0(%x, %y, %c16) reads [%x[16, 0] size [16, 64]] writes [...] {subgraph = 1}
+
+    func.func private @f_leaf0(%x: !any, %y: !any, %row: index) {
+      %a = tile.copy_in %x[%row, 0] : (!any) -> !ub
+      tile.copy_out %a, %y[%row, 0] : (!ub, !any) -> ()
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from ..tile_dialect.diagnostics import CompileError, Diagnostic
+from ..tile_dialect.program import Effects, calls_by_leaf, functions, roots
+from .bounds import Bounds
+from .outlining.boundary import Boundary
+from .outlining.calls import Site, replace_with_calls
+from .outlining.equivalence import equivalence_classes
+from .outlining.footprints import Footprints
+from .outlining.health import write_health_report
+from .outlining.leaves import build_leaf
+from .outlining.ordering import gather
+from .outlining.ownership import settle_ownership
+from .outlining.pattern import Pattern, Vocabulary
+from .outlining.postconditions import outlined_faults
+from .outlining.preconditions import crossing_faults, empty_faults, id_faults, site_faults
+from .outlining.topology import is_static, record_topology, task_graph
+from .subgraphs import outermost_ops
+
+
+@dataclass(frozen=True)
+class OutlineSubgraphsToFunc(ModulePass):
+    """Turns each subgraph into a call of a leaf, with one leaf for all that are isomorphic."""
+
+    name = "outline-subgraphs-to-func"
+
+    report: str | None = None
+    """A file for the health report, as JSON."""
+    use_max_freq_label: bool = False
+    """Labels a call with its ops' most frequent label, and not with the first."""
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        effects = Effects(functions(op))
+        pending = {root: found for root in roots(op) if (found := _boundaries(root, effects))}
+        sites = _add_leaves(op, pending)
+        table = functions(op)
+        for function, boundaries in pending.items():
+            replace_with_calls(function, [sites[b] for b in boundaries], self.use_max_freq_label)
+            if is_static(function):
+                record_topology(function, task_graph(function, Effects(table)))
+            _require(outlined_faults(function, [b.subgraph.id for b in boundaries], table))
+        if self.report is not None:
+            write_health_report(op, self.report)
+
+
+def _require(faults: Iterable[Diagnostic]) -> None:
+    if found := list(faults):
+        raise CompileError(*found)
+
+
+def _boundaries(function: func.FuncOp, effects: Effects) -> list[Boundary]:
+    """Checks and prepares the subgraphs of a function. Gives them in the order of their calls."""
+    _require(id_faults(function))
+    _require(empty_faults(function))
+    subgraphs = settle_ownership(function)
+    if not subgraphs:
+        return []
+    _require(site_faults(function, subgraphs))
+    _require(crossing_faults(function, subgraphs))
+    footprints = Footprints(function, effects, Bounds())
+    gather(subgraphs, footprints)
+    by_last_op = {subgraph.ops[-1]: subgraph for subgraph in subgraphs}
+    ordered = (by_last_op[op] for op, _ in outermost_ops(function) if op in by_last_op)
+    return [Boundary.of(subgraph, footprints) for subgraph in ordered]
+
+
+def _add_leaves(
+    module: ModuleOp, pending: Mapping[func.FuncOp, list[Boundary]]
+) -> dict[Boundary, Site]:
+    vocabulary = Vocabulary()
+    homes = {boundary: root for root, boundaries in pending.items() for boundary in boundaries}
+    patterns = [Pattern.of(boundary, vocabulary) for boundary in homes]
+    taken = {op.sym_name.data for op in module.ops if isinstance(op, func.FuncOp)}
+    sites: dict[Boundary, Site] = {}
+    for program_id, equivalent in enumerate(
+        equivalence_classes(patterns), len(calls_by_leaf(module))
+    ):
+        boundaries = [member.pattern.boundary for member in equivalent.members]
+        name = f"{homes[boundaries[0]].sym_name.data}_leaf{boundaries[0].subgraph.id}"
+        while name in taken:
+            name += "_"
+        taken.add(name)
+        leaf = build_leaf(name, program_id, equivalent)
+        module.body.block.add_op(leaf.function)
+        for boundary, arguments in zip(boundaries, leaf.arguments):
+            sites[boundary] = Site(boundary, name, arguments)
+    return sites

@@ -1,0 +1,132 @@
+"""The order that global memory imposes on ops: their windows, turned into boxes that compare.
+
+Windows through views are moved into the coordinates of their storage. Those through different
+reshapes of one storage meet as runs of bytes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import product
+from math import inf, prod
+from typing import NamedTuple
+
+from xdsl.dialects import memref
+from xdsl.ir import Operation, SSAValue
+
+from ...tile_dialect.ops.view import ReinterpretOp
+from ...tile_dialect.program import storage_of
+from ...tile_dialect.shaped import Shaped
+from ..bounds import Bounds
+from ..subgraphs import defined_by
+from .footprints import Access, Footprints
+from .overlap import Box, Touch, conflicts
+
+_MAX_RUNS = 256
+"""A box of more runs of bytes is taken from its first byte to its last."""
+
+
+class Owned(NamedTuple):
+    """An access, with the number of whoever makes it."""
+
+    owner: int
+    access: Access
+    is_certain: bool = False
+
+
+def memory_edges(ops: Sequence[Operation], footprints: Footprints) -> set[tuple[int, int]]:
+    """Pairs of positions in `ops` that must keep their order. A loop stands for all its trips."""
+    accesses: list[Owned] = []
+    for number, op in enumerate(ops):
+        if op.regions:
+            inner = defined_by(op.walk())
+            found = (access for nested in op.walk() for access in footprints.accesses(nested))
+            accesses += (Owned(number, footprints.hull(access, inner)) for access in found)
+        else:
+            accesses += (Owned(number, access) for access in footprints.accesses(op))
+    by_storage = touches_by_storage(accesses, footprints)
+    return {edge for touches in by_storage for edge in conflicts(touches)}
+
+
+def touches_by_storage(accesses: Iterable[Owned], footprints: Footprints) -> Iterator[list[Touch]]:
+    """For each storage that is written, its accesses in order and in one set of coordinates."""
+    groups: dict[SSAValue, list[Owned]] = {}
+    for owned in accesses:
+        groups.setdefault(storage_of(owned.access.memref), []).append(owned)
+    for storage, group in groups.items():
+        if len(group) < 2 or not any(owned.access.writes for owned in group):
+            continue
+        framed = [_in_frame(owned.access, storage, footprints) for owned in group]
+        frames = {value: Shaped.of(value) for value in {access.memref for access in framed}}
+        if len(set(frames.values())) == 1:
+            boxes = [[box] for box in _boxes(framed, footprints.bounds)]
+        else:
+            boxes = [_byte_runs(a, frames[a.memref], footprints.bounds) for a in framed]
+        yield [
+            Touch(owner, access.writes, box, is_certain and _is_precise(access, moved, parts))
+            for (owner, access, is_certain), moved, parts in zip(group, framed, boxes)
+            for box in parts
+        ]
+
+
+def _is_precise(access: Access, moved: Access, boxes: Sequence[Box]) -> bool:
+    """Whether the boxes hold the elements of `access` and no others."""
+    if any(form.terms for form in (*moved.starts, *moved.ends)):
+        return False
+    elements = prod((end - start).constant for start, end in zip(access.starts, access.ends))
+    covered = sum(prod(end - start for start, end in box) for box in boxes)
+    return covered in (elements, elements * Shaped.of(access.memref).dtype.size)
+
+
+def _in_frame(access: Access, storage: SSAValue, footprints: Footprints) -> Access:
+    """`access` as one to its storage, or to a reshape of all of that."""
+    while access.memref is not storage and not _reshapes(access.memref, storage):
+        access = footprints.in_source(access)
+    return access
+
+
+def _reshapes(value: SSAValue, storage: SSAValue) -> bool:
+    while isinstance(alias := value.owner, ReinterpretOp | memref.CastOp):
+        value = alias.operands[0]
+        if not Shaped.of(value).is_static or not Shaped.of(alias.results[0]).is_static:
+            return False
+    return value is storage
+
+
+def _boxes(accesses: Sequence[Access], bounds: Bounds) -> list[Box]:
+    axes: list[list[tuple[float, float]]] = []
+    for axis in range(len(accesses[0].starts)):
+        spans = [(access.starts[axis], access.ends[axis]) for access in accesses]
+        if spans[0][0].terms and len({start.terms for start, _ in spans}) == 1:
+            # All start at one run-time value plus a constant, so measure from that value.
+            origin = spans[0][0]
+            spans = [(start - origin, end - origin) for start, end in spans]
+        axes.append([_span(bounds.least(start), bounds.most(end)) for start, end in spans])
+    return list(zip(*axes)) if axes else [()] * len(accesses)
+
+
+def _span(start: int | None, end: int | None) -> tuple[float, float]:
+    return -inf if start is None else start, inf if end is None else end
+
+
+def _byte_runs(access: Access, frame: Shaped, bounds: Bounds) -> list[Box]:
+    ranges: list[range] = []
+    for start, end, extent in zip(access.starts, access.ends, frame.shape):
+        first, last = _span(bounds.least(start), bounds.most(end))
+        ranges.append(range(int(max(first, 0)), int(min(last, extent))))
+    if not all(ranges):
+        return []
+    strides = [prod(frame.shape[axis + 1 :]) * frame.dtype.size for axis in range(frame.rank)]
+
+    def address(element: Iterable[int]) -> int:
+        return sum(at * stride for at, stride in zip(element, strides))
+
+    inner = frame.rank - 1
+    while inner and len(ranges[inner]) == frame.shape[inner]:
+        inner -= 1
+    if prod(map(len, ranges[:inner])) > _MAX_RUNS:
+        return [((address(r[0] for r in ranges), address(r[-1] for r in ranges) + strides[-1]),)]
+    return [
+        ((address((*outer, ranges[inner].start)), address((*outer, ranges[inner].stop))),)
+        for outer in product(*ranges[:inner])
+    ]
