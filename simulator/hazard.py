@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
 from xdsl.ir import Operation
 
-from ..tile_dialect.diagnostics import Diagnostic
+from ..tile_dialect.diagnostics import Diagnostic, Note
 
 MAX_HAZARDS = 50
 
@@ -23,6 +23,7 @@ class HazardKind(StrEnum):
     UNWRITTEN_READ = "read of unwritten bytes"
     OUT_OF_BOUNDS = "out of bounds"
     MISALIGNED = "misaligned"
+    OVERLAP = "overlapping operands"
 
 
 @dataclass(frozen=True)
@@ -37,10 +38,15 @@ class HazardLog:
     def __init__(self) -> None:
         self._found: dict[tuple[HazardKind, frozenset[Operation]], Hazard] = {}
 
-    def add(self, kind: HazardKind, describe: Callable[[], Diagnostic], *ops: Operation) -> None:
-        key = kind, frozenset(ops)
-        if key not in self._found and len(self._found) < MAX_HAZARDS:
-            self._found[key] = Hazard(kind, describe())
+    def wants(self, kind: HazardKind, ops: Sequence[Operation]) -> bool:
+        return len(self._found) < MAX_HAZARDS and (kind, frozenset(ops)) not in self._found
+
+    def add(
+        self, kind: HazardKind, ops: Sequence[Operation], message: str, *notes: Note | str
+    ) -> None:
+        """Records a hazard between some ops, placed at the first of them."""
+        if self.wants(kind, ops):
+            self._found[kind, frozenset(ops)] = Hazard(kind, Diagnostic.at(ops[0], message, *notes))
 
     @property
     def hazards(self) -> list[Hazard]:

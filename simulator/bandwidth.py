@@ -1,0 +1,84 @@
+"""Shares the bandwidth of L2 and HBM among the copies in flight, as a fluid.
+
+With n copies in flight, each moves its hits at min(its path's rate, L2 / n) and then its misses at
+min(its path's rate, HBM / n).
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from heapq import heappop, heappush
+from itertools import count
+from math import inf
+from typing import Generic, TypeVar
+
+from ..tile_dialect.chips import Chip
+
+T = TypeVar("T")
+
+
+@dataclass(slots=True)
+class _Lane(Generic[T]):
+    """Copies that all move at one speed, so that one running total serves them all."""
+
+    rate: float
+    shared: float
+    copies: list[tuple[float, int, float, T]]
+    """A heap of (the total at which it is through, its turn, its bytes for HBM, its owner)."""
+    moved: float = 0.0
+    speed: float = 0.0
+
+
+class Bandwidth(Generic[T]):
+    def __init__(self, chip: Chip) -> None:
+        self._l2, self._hbm = chip.l2_rate, chip.hbm_rate
+        self._lanes: dict[tuple[float, float], _Lane[T]] = {}
+        self._turns = count()
+        self._in_flight = 0
+        self._now = 0.0
+        self._first: _Lane[T] | None = None
+        self.next_change = inf
+        """When `advance` is due, unless another copy starts before."""
+
+    def start(self, now: float, owner: T, rate: float, hit: float, miss: float) -> None:
+        self._flow(now)
+        self._in_flight += 1
+        if hit:
+            self._enter(rate, self._l2, hit, miss, owner)
+        else:
+            self._enter(rate, self._hbm, miss, 0, owner)
+        self._share()
+
+    def advance(self) -> T | None:
+        """Moves on to `next_change`. Gives the owner of the copy that ends then, if one does."""
+        lane = self._first
+        assert lane is not None
+        self._flow(self.next_change)
+        _, _, miss, owner = heappop(lane.copies)
+        if miss:
+            self._enter(lane.rate, self._hbm, miss, 0, owner)
+        else:
+            self._in_flight -= 1
+        self._share()
+        return None if miss else owner
+
+    def _enter(self, rate: float, shared: float, size: float, then: float, owner: T) -> None:
+        if (lane := self._lanes.get((rate, shared))) is None:
+            lane = self._lanes[rate, shared] = _Lane[T](rate, shared, [])
+        heappush(lane.copies, (lane.moved + size, next(self._turns), then, owner))
+
+    def _flow(self, now: float) -> None:
+        if now > self._now:
+            for lane in self._lanes.values():
+                if lane.copies:
+                    lane.moved += lane.speed * (now - self._now)
+            self._now = now
+
+    def _share(self) -> None:
+        soonest = inf
+        for lane in self._lanes.values():
+            if lane.copies:
+                lane.speed = min(lane.rate, lane.shared / self._in_flight)
+                if (left := (lane.copies[0][0] - lane.moved) / lane.speed) < soonest:
+                    soonest, self._first = left, lane
+        self.next_change = self._now + max(soonest, 0)

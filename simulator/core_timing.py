@@ -1,0 +1,152 @@
+"""The time that one core takes over one task: a scalar unit that issues into in-order pipes.
+
+Each pipe is worked out as far ahead as it can be. It stops at a global copy, whose end depends on
+the other cores, and whatever waits for that pipe stops with it.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from ..lowering.npu import Flag
+from ..tile_dialect.chips import Path
+from ..tile_dialect.hardware import Pipe
+from .steps import GlobalAccess, SetFlag, Step, Trace, WaitFlag, Work
+
+ISSUE_CYCLES = 1
+FLAG_CYCLES = 1
+
+
+@dataclass(eq=False, slots=True)
+class _Queue:
+    ready: float
+    """When the pipe can start its next step."""
+    visible: float
+    """When all that it has started has taken effect."""
+    entered: list[tuple[Step, float]] = field(default_factory=list[tuple[Step, float]])
+    """Its steps so far, each with the time of its issue."""
+    starts: list[float] = field(default_factory=list[float])
+    """When each of them left the queue."""
+    copies: deque[GlobalAccess] = field(default_factory=deque[GlobalAccess])
+    copying: bool = False
+    busy: float = 0.0
+
+    @property
+    def idle(self) -> bool:
+        return len(self.starts) == len(self.entered) and not self.copying
+
+
+@dataclass(eq=False, slots=True)
+class Copy:
+    """A global copy that a core has reached."""
+
+    task: TaskTiming
+    access: GlobalAccess
+    path: Path
+    start: float
+
+
+class TaskTiming:
+    def __init__(
+        self,
+        trace: Trace,
+        accesses: Sequence[GlobalAccess],
+        start: float,
+        queue_depth: int,
+        begin_copy: Callable[[Copy], None],
+    ) -> None:
+        self._trace, self._position = trace, 0
+        self._clock = start
+        self._depth = queue_depth
+        self._begin_copy = begin_copy
+        self._queues: dict[Pipe, _Queue] = defaultdict(lambda: _Queue(start, start))
+        self._scalar = self._queues[Pipe.S]
+        self._flags: dict[Flag, deque[float]] = defaultdict(deque)
+        for access in accesses:
+            self._queues[access.work.pipe].copies.append(access)
+
+    def advance(self) -> float | None:
+        """Works out all that is known. Gives the end of the task, if that is."""
+        moved = True
+        while moved:
+            moved = self._issue()
+            for queue in self._queues.values():
+                if not queue.copying and len(queue.starts) < len(queue.entered):
+                    moved |= self._run(queue)
+        return self._drained() if self._position == len(self._trace) else None
+
+    def end_copy(self, copy: Copy, now: float) -> None:
+        queue = self._queues[copy.access.work.pipe]
+        queue.copying, queue.ready = False, now
+        queue.visible = max(queue.visible, now + copy.path.latency)
+        queue.busy += now - copy.start
+
+    def busy(self) -> Iterator[tuple[Pipe, float]]:
+        yield Pipe.S, len(self._trace) * ISSUE_CYCLES
+        yield from ((pipe, queue.busy) for pipe, queue in self._queues.items())
+
+    def _drained(self) -> float | None:
+        queues = self._queues.values()
+        if not all(queue.idle for queue in queues):
+            return None
+        return max(self._clock, *(max(queue.ready, queue.visible) for queue in queues))
+
+    def _issue(self) -> bool:
+        """Issues until a queue is full or the scalar unit itself has a step to finish."""
+        scalar, trace, queues, depth = self._scalar, self._trace, self._queues, self._depth
+        if len(scalar.starts) < len(scalar.entered):
+            return False
+        first = position = self._position
+        clock = max(self._clock, scalar.ready)
+        while position < len(trace):
+            step = trace[position]
+            if step.pipe is None:
+                if (drained := self._drained()) is None:
+                    break
+                clock, position = max(clock, drained) + ISSUE_CYCLES, position + 1
+                continue
+            queue = queues[step.pipe]
+            if (ahead := len(queue.entered) - depth) >= 0:
+                if ahead >= len(queue.starts):
+                    break
+                if queue.starts[ahead] > clock:
+                    clock = queue.starts[ahead]
+            clock += ISSUE_CYCLES
+            position += 1
+            queue.entered.append((step, clock))
+            if queue is scalar:
+                break
+        self._position, self._clock = position, clock
+        return position > first
+
+    def _run(self, queue: _Queue) -> bool:
+        starts, flags, ready = queue.starts, self._flags, queue.ready
+        first = len(starts)
+        for step, issued in queue.entered[first:]:
+            start = issued if issued > ready else ready
+            if type(step) is WaitFlag:
+                if not (raised := flags[step.flag]):
+                    break
+                if (fired := raised.popleft()) > start:
+                    start = fired
+                ready = start + FLAG_CYCLES
+            elif type(step) is SetFlag:
+                ready = start + FLAG_CYCLES
+                flags[step.flag].append(max(start, queue.visible) + FLAG_CYCLES)
+            elif type(step) is not Work:
+                ready = max(start, queue.visible)
+            elif step.path is None:
+                ready = start + step.cycles
+                queue.busy += step.cycles
+                if ready > queue.visible:
+                    queue.visible = ready
+            else:
+                queue.copying = True
+                starts.append(start)
+                self._begin_copy(Copy(self, queue.copies.popleft(), step.path, start))
+                break
+            starts.append(start)
+        queue.ready = ready
+        return len(starts) > first

@@ -1,0 +1,171 @@
+"""Turns an `npu` instruction and the run-time values of its windows into a step."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import islice
+from typing import Any, cast
+
+from ..lowering import npu
+from ..tile_dialect.diagnostics import OpError
+from ..tile_dialect.dtypes import BLOCK_BYTES
+from ..tile_dialect.hardware import Space
+from ..tile_dialect.indices import Index
+from ..tile_dialect.lazy import Array
+from ..tile_dialect.ops.matmul import MatmulOp, result_fractals
+from ..tile_dialect.ops.transfer import TransferOp
+from ..tile_dialect.ops.vector import VectorOp
+from ..tile_dialect.shaped import Shape, Shaped
+from .hazard import HazardKind
+from .machine import Machine
+from .memory import READ, WRITE, Mode, OutOfBoundsError, View, Window
+from .routine import located
+from .steps import Access, Work
+
+
+class Instruction:
+    """What is known of an instruction before it runs. Operands are ins, outs, then scratch."""
+
+    def __init__(self, op: npu.Instruction, machine: Machine) -> None:
+        self._op, self._machine = op, machine
+        self._opcode, self._sig = op.opcode, op.signature
+        self._opcode.check_chip(self._sig, machine.chip)
+        self.name = self._opcode.opcode
+        self.pipe = self._opcode.pipe(self._sig)
+        ins, outs, scratch, self.scalars = op.parts
+        self._operands = operands = (*ins, *outs, *scratch)
+        self._ins = range(len(ins))
+        self._outs = range(len(ins), len(ins) + len(outs))
+        self._scratch = range(self._outs.stop, len(operands))
+        self.spaces = [cast(Space, Shaped.of(operand.memref).space) for operand in operands]
+        if self.spaces.count(Space.GM) > 1 or not outs:
+            raise OpError("an instruction needs an output, and takes at most one memref in gm")
+        self._global = self.spaces.index(Space.GM) if Space.GM in self.spaces else None
+        self.global_operand = None if self._global is None else operands[self._global]
+
+    @property
+    def key(self) -> list[Index]:
+        """The values that decide its step: all but where it goes in global memory."""
+        return [
+            entry
+            for number, (memref, offsets, sizes) in enumerate(self._operands)
+            for entry in (sizes if number == self._global else (memref, *offsets, *sizes))
+        ]
+
+    def step(self, key: Sequence[Any]) -> Work | None:
+        """None if it does nothing. Raises `OutOfBoundsError`."""
+        entries = iter(key)
+        places: list[tuple[View | None, Shape, Shape]] = []
+        for number, operand in enumerate(self._operands):
+            rank, on_chip = len(operand.sizes), number != self._global
+            view = next(entries) if on_chip else None
+            offsets = tuple(islice(entries, rank * on_chip))
+            places.append((view, offsets, tuple(islice(entries, rank))))
+        reads, write = [places[number][2] for number in self._ins], places[self._outs[0]][2]
+        if min(write) < 0:
+            raise OutOfBoundsError(f"a size is negative: {list(write)}")
+        if 0 in write:
+            return None
+        windows = [view and view.window(offsets + sizes) for view, offsets, sizes in places]
+        self._check_alignment(windows)
+        self._check_overlap(windows)
+        return self._work(windows, reads, write)
+
+    def _work(self, windows: Sequence[Window | None], reads: list[Shape], write: Shape) -> Work:
+        opcode, sig, chip = self._opcode, self._sig, self._machine.chip
+        merge = opcode.merge(sig)
+        read = (*self._ins, *self._outs) if merge else self._ins
+        work = Work(
+            self._op,
+            self.name,
+            self.pipe,
+            opcode.cycles(sig, chip, reads, write),
+            _accesses(windows, read, READ) + _accesses(windows, self._outs, WRITE),
+            in_order=self.pipe in chip.ordered_pipes,
+            scratch=_accesses(windows, self._scratch, WRITE),
+        )
+        if issubclass(opcode, VectorOp | MatmulOp):
+            work.arithmetic = opcode.work(sig, chip, reads, write)
+        if issubclass(opcode, MatmulOp):
+            work.in_order |= result_fractals(write) >= chip.overlapping_matmul_fractals
+        if issubclass(opcode, TransferOp) and self._global is not None:
+            if self._global in self._ins and 0 in reads[self._global]:
+                raise OpError("an empty window cannot fill one that is not empty")
+            work.global_mode = READ if self._global in self._ins else merge or WRITE
+            work.path = chip.paths[opcode.path(sig)]
+        if self._machine.values:
+            work.execute = self._executor(windows)
+        elif work.global_mode not in (None, READ):
+            work.execute = _forget_values
+        return work
+
+    def _executor(
+        self, windows: Sequence[Window | None]
+    ) -> Callable[[Window | None, float | None], None]:
+        op, sig, run, place = self._op, self._sig, self._opcode.execute, self._global
+        arrays = cast(list[Array], [window and window.array for window in windows])
+        ins, outs = self._ins.stop, self._outs.stop
+        clobbered = [
+            (arrays[number], Shaped.of(self._operands[number].memref).dtype.poisoned((1,)))
+            for number in self._scratch
+        ]
+
+        def execute(window: Window | None, scalar: float | None) -> None:
+            if place is not None and window is not None:
+                arrays[place] = cast(Array, window.array)
+            try:
+                used = sig if scalar is None else sig.with_scalar(scalar)
+                run(used, arrays[:ins], arrays[ins:outs])
+            except OpError as error:
+                raise located(op, error) from None
+            except ValueError as error:
+                raise located(op, OpError(f"the windows do not fit together: {error}")) from None
+            for array, poison in clobbered:
+                array[...] = poison
+
+        return execute
+
+    def _check_alignment(self, windows: Sequence[Window | None]) -> None:
+        if isinstance(self._op, npu.CopyOp):
+            return
+        for storage, region, _ in _accesses(windows, range(len(windows)), READ):
+            if region.start % BLOCK_BYTES:
+                self._machine.log.add(
+                    HazardKind.MISALIGNED,
+                    [self._op],
+                    f"a window of {self.name} starts at byte {region.start} of {storage.name}, "
+                    f"which is no multiple of {BLOCK_BYTES}",
+                )
+
+    def _check_overlap(self, windows: Sequence[Window | None]) -> None:
+        """The hardware reads and writes piece by piece, so in place only an exact match is safe."""
+        opcode = self._opcode
+        in_place = opcode.elementwise or issubclass(opcode, TransferOp)
+        for later in (*self._outs, *self._scratch):
+            for earlier in range(later):
+                pair = _accesses(windows, (earlier, later), WRITE)
+                if len(pair) < 2 or pair[0].storage is not pair[1].storage:
+                    continue
+                a, b = pair[0].region, pair[1].region
+                allowed = in_place or earlier == opcode.reuses_input
+                exact = earlier in self._ins and later in self._outs and a.same_bytes(b)
+                if a.overlaps(b) and not (allowed and exact):
+                    self._machine.log.add(
+                        HazardKind.OVERLAP,
+                        [self._op],
+                        f"the {'output' if later in self._outs else 'scratch'} of {self.name} "
+                        f"overlaps its operand {earlier} from byte {max(a.start, b.start)} "
+                        f"of {pair[0].storage.name}",
+                    )
+
+
+def _accesses(
+    windows: Sequence[Window | None], numbers: Sequence[int], mode: Mode
+) -> tuple[Access, ...]:
+    chosen = filter(None, (windows[number] for number in numbers))
+    return tuple(Access(x.storage, x.region, mode) for x in chosen if x.region is not None)
+
+
+def _forget_values(window: Window | None, scalar: float | None) -> None:
+    if window is not None:
+        window.storage.has_values = False

@@ -1,0 +1,170 @@
+"""Runs a leaf as one task: computes its values, and checks what happens inside its core."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, cast
+
+from xdsl.dialects import func
+from xdsl.ir import Operation
+
+from ..lowering import npu
+from ..tile_dialect.diagnostics import CompileError, Note, OpError, format_bytes, value_name
+from ..tile_dialect.hardware import CORE_PIPES, Core, Pipe, Space
+from ..tile_dialect.ops.control import GetDataOp
+from ..tile_dialect.shaped import Shaped
+from .hazard import HazardKind
+from .instruction import Instruction
+from .issue import Issuer
+from .machine import Machine
+from .memory import READ, OutOfBoundsError, Window
+from .pipe_races import Stamp, check_global, check_on_chip
+from .routine import Action, Registers, Routine, located
+from .steps import Access, Barrier, GlobalAccess, SetFlag, Step, Trace, WaitFlag, Work
+
+SCALAR_READ_CYCLES = 11
+"""What the scalar unit takes for an element that is on chip."""
+
+
+@dataclass(frozen=True, eq=False)
+class Course:
+    """One way through a leaf, shared by all the tasks that take it."""
+
+    trace: Trace
+    global_stamps: Sequence[Stamp]
+    arithmetic: float
+
+
+class Leaf(Routine):
+    def __init__(self, function: func.FuncOp, machine: Machine) -> None:
+        self.peak_bytes: Counter[Space] = Counter()
+        self._issuer = Issuer(machine.chip.queue_depth, machine.log)
+        self._cores: dict[Core, Operation] = {}
+        self._synchronised: list[tuple[Pipe, Operation]] = []
+        self._scalar_reads: dict[tuple[Operation, Window | None], Work] = {}
+        self._courses: dict[Trace, Course] = {}
+        super().__init__(function, machine)
+        self.core = self._choose_core()
+        """None for a leaf that has nothing for a core to do."""
+
+    def run(self, arguments: Sequence[Any]) -> tuple[Course, list[GlobalAccess]]:
+        for space, end in self.peak_bytes.items():
+            self.machine.poison(space, end)
+        self.call(arguments)
+        trace, accesses = self._issuer.finish()
+        if (course := self._courses.get(trace)) is None:
+            stamps = check_on_chip(trace, self.machine.log)
+            arithmetic = sum(step.arithmetic for step in trace if type(step) is Work)
+            course = self._courses[trace] = Course(trace, stamps, arithmetic)
+        check_global(accesses, course.global_stamps, self.machine.log)
+        return course, accesses
+
+    def decode(self, op: Operation) -> Action | None:
+        match op:
+            case npu.BufferOp():
+                return self._place_buffer(op)
+            case npu.Instruction():
+                return self._decode_instruction(op)
+            case npu.SetFlagOp():
+                flag = op.flag
+                return self._decode_sync(SetFlag(op, flag.source, flag), flag[:2])
+            case npu.WaitFlagOp():
+                flag = op.flag
+                return self._decode_sync(WaitFlag(op, flag.target, flag), flag[:2])
+            case npu.BarrierOp():
+                pipe = op.pipe
+                return self._decode_sync(Barrier(op, pipe), [pipe] if pipe else [])
+            case GetDataOp():
+                self._claim_cores(op, [Shaped.of(op.operands[0]).space or Space.GM])
+                return super().decode(op)
+            case _:
+                return super().decode(op)
+
+    def read_element(self, op: GetDataOp, window: Window) -> None:
+        is_global = window.storage.space is Space.GM
+        key = op, None if is_global else window
+        if key not in self._scalar_reads:
+            work = Work(op, "get_data", Pipe.S, SCALAR_READ_CYCLES, (), in_order=True)
+            if is_global:
+                work.global_mode = READ
+                work.cycles = self.machine.chip.paths[Space.GM, Space.UB].latency
+            elif window.region is not None:
+                work.accesses = (Access(window.storage, window.region, READ),)
+            self._scalar_reads[key] = work
+        self._issuer.issue(self._scalar_reads[key], window)
+
+    def _place_buffer(self, op: npu.BufferOp) -> None:
+        shaped, address, chip = Shaped.of(op.result), op.address, self.machine.chip
+        space, name = cast(Space, shaped.space), value_name(op.result)
+        if address is None:
+            raise OpError("has no address; npu-plan-memory gives it one")
+        if space not in chip.memories:
+            raise OpError(f"{chip} has no {space}")
+        memory, end = chip.memories[space], address + shaped.storage_bytes
+        if address < 0 or end > memory.free:
+            message = (
+                f"{name} takes bytes {address} to {end} of {space}, "
+                f"and {chip} has {format_bytes(memory.free)} free"
+            )
+            self.machine.log.add(HazardKind.OUT_OF_BOUNDS, [op], message)
+        if address % memory.alignment:
+            message = f"{name} is at {address}, and {space} needs a multiple of {memory.alignment}"
+            self.machine.log.add(HazardKind.MISALIGNED, [op], message)
+        self.peak_bytes[space] = max(self.peak_bytes[space], end)
+        self.preset(op.result, self.machine.buffer(space, address, shaped))
+
+    def _decode_sync(self, step: Step, pipes: Sequence[Pipe]) -> Action:
+        self._synchronised += [(pipe, step.op) for pipe in pipes]
+        issue = self._issuer.issue
+        return lambda registers: issue(step)
+
+    def _decode_instruction(self, op: npu.Instruction) -> Action:
+        instruction = Instruction(op, self.machine)
+        self._claim_cores(op, instruction.spaces)
+        step_for, key, issue = (
+            cache(instruction.step),
+            self.reader(instruction.key),
+            self._issuer.issue,
+        )
+        scalar = self.slot(instruction.scalars[0]) if instruction.scalars else None
+        operand = instruction.global_operand
+        tensor = operand and self.slot(operand.memref)
+        place = self.reader((*operand.offsets, *operand.sizes) if operand else ())
+
+        def run(registers: Registers) -> None:
+            try:
+                if (step := step_for(key(registers))) is None:
+                    return
+                window = None if tensor is None else registers[tensor].window(place(registers))
+            except OutOfBoundsError as error:
+                self.report_out_of_bounds(op, instruction.name, error)
+            except OpError as error:
+                raise located(op, error) from None
+            else:
+                issue(step, window, None if scalar is None else registers[scalar])
+
+        return run
+
+    def _claim_cores(self, op: Operation, spaces: Sequence[Space]) -> None:
+        for core in filter(None, (space.core for space in spaces)):
+            self._cores.setdefault(core, op)
+        if len(self._cores) > 1:
+            raise CompileError.at(
+                op,
+                "a leaf runs on one core, and this one needs both kinds",
+                *(Note.at(first, f"this needs an {core}") for core, first in self._cores.items()),
+            )
+
+    def _choose_core(self) -> Core | None:
+        core = next(iter(self._cores), None)
+        if core is None and self._synchronised:
+            fits = all(pipe in CORE_PIPES[Core.AIV] for pipe, _ in self._synchronised)
+            core = Core.AIV if fits else Core.AIC
+        for pipe, op in self._synchronised:
+            if core is not None and pipe not in CORE_PIPES[core]:
+                message = f"this leaf runs on an {core}, which has no pipe {pipe}"
+                self.machine.log.add(HazardKind.MISSING_PIPE, [op], message)
+        return core

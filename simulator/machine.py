@@ -1,0 +1,60 @@
+"""What all parts of one run share: the chip, its memories, and the hazards found so far."""
+
+from __future__ import annotations
+
+from xdsl.ir import SSAValue
+
+from ..tile_dialect.chips import Chip
+from ..tile_dialect.diagnostics import OpError, format_bytes, value_name
+from ..tile_dialect.dtypes import POISON_BYTE
+from ..tile_dialect.hardware import Space
+from ..tile_dialect.lazy import np
+from ..tile_dialect.shaped import Shape, Shaped
+from .hazard import HazardLog
+from .memory import Storage, View
+
+
+class Machine:
+    """Tasks compute one at a time, so one set of on-chip memories serves every core."""
+
+    def __init__(self, chip: Chip, values: bool) -> None:
+        self.chip = chip
+        self.values = values
+        self.log = HazardLog()
+        self.allocations: list[Storage] = []
+        self._on_chip = {
+            space: Storage(str(space), space, memory.size, has_values=values)
+            for space, memory in chip.memories.items()
+            if space is not Space.GM
+        }
+        self._bytes = {
+            space: np.empty(storage.size, np.uint8)
+            for space, storage in self._on_chip.items()
+            if values
+        }
+
+    def allocate(self, value: SSAValue, shape: Shape) -> View:
+        """Unwritten global memory for a memref."""
+        shaped = Shaped.of(value)._replace(shape=shape)
+        if min(shape, default=0) < 0:
+            raise OpError(f"a size is negative: {list(shape)}")
+        if shaped.storage_bytes > (room := self.chip.memories[Space.GM].size):
+            raise OpError(f"{shaped} is more than the {format_bytes(room)} of gm on {self.chip}")
+        array = shaped.dtype.poisoned(shape) if self.values else None
+        view = View.of_tensor(value_name(value), shaped, array, is_argument=False)
+        self.allocations.append(view.storage)
+        return view
+
+    def buffer(self, space: Space, address: int, shaped: Shaped) -> View:
+        """A buffer at its address. One that is off the end of its memory gets bytes of its own."""
+        storage = self._on_chip[space]
+        array = None
+        if self.values and 0 <= address <= storage.size - shaped.storage_bytes:
+            array = np.ndarray(shaped.padded_shape, shaped.dtype.numpy, self._bytes[space], address)
+        elif self.values:
+            array = shaped.dtype.poisoned(shaped.shape)
+        return View.at(storage, address, shaped, array)
+
+    def poison(self, space: Space, end: int) -> None:
+        if self.values:
+            self._bytes[space][:end] = POISON_BYTE

@@ -1,0 +1,140 @@
+"""Memories, the memrefs that name parts of them, and the windows that instructions touch."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from math import prod
+from operator import add
+
+from ..tile_dialect.diagnostics import OpError, format_shape
+from ..tile_dialect.dtypes import DType
+from ..tile_dialect.hardware import Space
+from ..tile_dialect.lazy import Array, np
+from ..tile_dialect.shaped import Shape, Shaped
+from .regions import Frame, Region
+
+Mode = str
+"""How bytes are touched: `READ`, `WRITE`, or for an atomic store the name of its ufunc."""
+
+READ: Mode = "read"
+WRITE: Mode = "write"
+
+
+def conflict(a: Mode, b: Mode) -> bool:
+    """Whether the order of two accesses to the same bytes matters."""
+    return a != b or a == WRITE
+
+
+def verb(mode: Mode) -> str:
+    return {READ: "reads", WRITE: "writes"}.get(mode, "atomically updates")
+
+
+class OutOfBoundsError(Exception):
+    """A window reaches outside its memref."""
+
+
+@dataclass(eq=False)
+class Storage:
+    """An on-chip memory, or one argument or allocation in global memory."""
+
+    name: str
+    space: Space
+    size: int
+    is_argument: bool = False
+    has_values: bool = True
+    """False once its contents depend on values that the run skips."""
+
+
+@dataclass(eq=False, slots=True)
+class Window:
+    storage: Storage
+    region: Region | None
+    """None if it is empty."""
+    array: Array | None
+
+
+@dataclass(eq=False)
+class View:
+    """What a memref is at run time."""
+
+    storage: Storage
+    frame: Frame
+    corner: Shape
+    """Its place in the frame, which may have more axes than it has."""
+    shape: Shape
+    dtype: DType
+    array: Array | None
+    _windows: dict[Shape, Window] = field(default_factory=dict[Shape, Window])
+
+    @staticmethod
+    def at(storage: Storage, address: int, shaped: Shaped, array: Array | None) -> View:
+        """All of a row-major array, padded as its space demands."""
+        *outer, columns = shaped.padded_shape or (1,)
+        frame = Frame(address, (*outer, columns * shaped.dtype.size))
+        return View(storage, frame, (0,) * len(frame.shape), shaped.shape, shaped.dtype, array)
+
+    @staticmethod
+    def of_tensor(name: str, shaped: Shaped, array: Array | None, *, is_argument: bool) -> View:
+        """A tensor with a storage of its own in global memory."""
+        storage = Storage(name, Space.GM, shaped.storage_bytes, is_argument, array is not None)
+        return View.at(storage, 0, shaped, array)
+
+    def window(self, place: Shape) -> Window:
+        """The window with these offsets and then sizes. An empty one is never out of bounds."""
+        if (window := self._windows.get(place)) is None:
+            rank = len(self.shape)
+            window = self._windows[place] = self._cut(place[:rank], place[rank:])
+        return window
+
+    def clipped(self, offsets: Shape = (), sizes: Shape = ()) -> Window:
+        """The part of a window that lies inside. Without sizes it runs to the end."""
+        offsets = offsets or (0,) * len(self.shape)
+        ends = map(min, map(add, offsets, sizes), self.shape) if sizes else self.shape
+        starts = [max(at, 0) for at in offsets]
+        return self.window((*starts, *[max(end - at, 0) for at, end in zip(starts, ends)]))
+
+    def part(self, offsets: Shape, sizes: Shape, rank: int) -> View:
+        """A window as a memref of its own, less leading axes of size 1."""
+        array = self.window(offsets + sizes).array
+        shape = sizes[len(sizes) - rank :]
+        if array is not None:
+            array = array.reshape(shape)
+        return View(self.storage, self.frame, self._corner_of(offsets), shape, self.dtype, array)
+
+    def reinterpreted(self, shape: Shape, dtype: DType) -> View:
+        """The same bytes under another shape or type."""
+        region = self.clipped().region
+        if region is not None and region.strides:
+            raise OpError("the elements of this memref are not contiguous")
+        if prod(shape) * dtype.size != prod(self.shape) * self.dtype.size:
+            raise OpError(f"{Shaped(self.shape, self.dtype)} cannot become {Shaped(shape, dtype)}")
+        array = self.array
+        if array is not None:
+            array = array.reshape(-1).view(dtype.numpy).reshape(shape)
+        return View.at(self.storage, region.start if region else 0, Shaped(shape, dtype), array)
+
+    def _corner_of(self, offsets: Shape) -> Shape:
+        return tuple(map(add, self.corner, self._in_frame(offsets, 0)))
+
+    def _in_frame(self, entries: Shape, leading: int) -> Shape:
+        padded = (leading,) * (len(self.corner) - len(entries)) + entries
+        return (*padded[:-1], padded[-1] * self.dtype.size)
+
+    def _cut(self, offsets: Shape, sizes: Shape) -> Window:
+        if min(sizes, default=0) < 0:
+            raise OutOfBoundsError(f"a size is negative: {list(sizes)}")
+        array = self.array
+        if 0 in sizes:
+            return Window(
+                self.storage, None, None if array is None else np.empty(sizes, array.dtype)
+            )
+        ends = tuple(map(add, offsets, sizes))
+        if any(at < 0 or end > extent for at, end, extent in zip(offsets, ends, self.shape)):
+            raise OutOfBoundsError(
+                f"the {format_shape(sizes)} elements at {list(offsets)} are out of bounds "
+                f"for {format_shape(self.shape)}"
+            )
+        region = Region.box(self.frame, self._corner_of(offsets), self._in_frame(sizes, 1))
+        if array is not None:
+            array = array[(*map(slice, offsets, ends), ...)]
+        return Window(self.storage, region, array)

@@ -1,0 +1,128 @@
+"""Exact sets of bytes: boxes of a row-major array that lies somewhere in a memory.
+
+Two boxes of one frame are compared axis by axis. Across frames, which is what a reshape or a reused
+address gives, they are compared run by run.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import lru_cache
+from math import prod
+from operator import add, le, lt
+from typing import NamedTuple
+
+from ..tile_dialect.lazy import Array, np
+from ..tile_dialect.shaped import Shape
+
+Strides = tuple[tuple[int, int], ...]
+"""(count, bytes from one to the next), innermost first."""
+
+
+class Frame(NamedTuple):
+    """A row-major array of bytes at an address. Its last axis counts bytes, not elements."""
+
+    origin: int
+    shape: Shape
+
+
+class Region(NamedTuple):
+    """A box of a frame that is not empty, and the same bytes as evenly spaced runs."""
+
+    frame: Frame
+    low: Shape
+    high: Shape
+    start: int
+    end: int
+    run: int
+    strides: Strides
+
+    @staticmethod
+    def box(frame: Frame, low: Shape, sizes: Shape) -> Region:
+        start, run, reach, stride = frame.origin, 1, 0, 1
+        strides: list[tuple[int, int]] = []
+        for at, size, extent in zip(low[::-1], sizes[::-1], frame.shape[::-1]):
+            start += at * stride
+            reach += (size - 1) * stride
+            if not strides and run == stride:
+                run *= size
+            elif strides and prod(strides[-1]) == stride:
+                strides[-1] = strides[-1][0] * size, strides[-1][1]
+            elif size > 1:
+                strides.append((size, stride))
+            stride *= extent
+        high = tuple(map(add, low, sizes))
+        return Region(frame, low, high, start, start + reach + 1, run, tuple(strides))
+
+    @property
+    def rows(self) -> int:
+        """How many runs there are."""
+        return prod([count for count, _ in self.strides])
+
+    @property
+    def size(self) -> int:
+        return self.rows * self.run
+
+    def same_bytes(self, other: Region) -> bool:
+        return (self.start, self.run, self.strides) == (other.start, other.run, other.strides)
+
+    def overlaps(self, other: Region) -> bool:
+        if self.start >= other.end or other.start >= self.end:
+            return False
+        if self.frame == other.frame:
+            return all(map(lt, self.low, other.high)) and all(map(lt, other.low, self.high))
+        if not self.strides and not other.strides:
+            return True
+        mine, theirs = (x.start + run_offsets(x.strides) for x in (self, other))
+        ended = np.searchsorted(theirs + other.run, mine, "right")
+        begun = np.searchsorted(theirs, mine + self.run, "left")
+        return bool((begun > ended).any())
+
+    def contains(self, other: Region) -> bool:
+        if other.start < self.start or other.end > self.end:
+            return False
+        if not self.strides:
+            return True
+        if self.frame == other.frame:
+            return all(map(le, self.low, other.low)) and all(map(le, other.high, self.high))
+        return first_outside(other, [self]) is None
+
+
+@lru_cache(maxsize=256)
+def run_offsets(strides: Strides) -> Array:
+    """Where each run starts, from the first, in rising order."""
+    offsets = np.zeros(1, np.int64)
+    for count, stride in strides:
+        offsets = (np.arange(count, dtype=np.int64)[:, None] * stride + offsets).ravel()
+    return offsets
+
+
+def _union(regions: Iterable[Region]) -> tuple[Array, Array]:
+    """The starts and ends of the longest runs that the regions cover together."""
+    alike: dict[tuple[int, Strides], list[int]] = {}
+    for region in regions:
+        alike.setdefault((region.run, region.strides), []).append(region.start)
+    if not alike:
+        return np.zeros(0, np.int64), np.zeros(0, np.int64)
+    groups = [
+        (np.add.outer(np.array(firsts, np.int64), run_offsets(strides)).ravel(), run)
+        for (run, strides), firsts in alike.items()
+    ]
+    starts = np.sort(np.concatenate([group for group, _ in groups]))
+    ends = np.sort(np.concatenate([group + run for group, run in groups]))
+    gaps = starts[1:] > ends[:-1]
+    return np.append(starts[:1], starts[1:][gaps]), np.append(ends[:-1][gaps], ends[-1:])
+
+
+def union_size(regions: Iterable[Region]) -> int:
+    starts, ends = _union(regions)
+    return int((ends - starts).sum())
+
+
+def first_outside(region: Region, others: Iterable[Region]) -> int | None:
+    """The address of the first byte of `region` that none of the others has."""
+    starts, ends = _union(others)
+    runs = region.start + run_offsets(region.strides)
+    covered_to = np.maximum(np.append(-1, ends)[np.searchsorted(starts, runs, "right")], runs)
+    short = covered_to[covered_to < runs + region.run]
+    return int(short[0]) if short.size else None

@@ -1,0 +1,169 @@
+"""Runs the functions that make tasks. Each task computes when it is made, in program order."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation
+
+from ..tile_dialect.diagnostics import CompileError, OpError
+from ..tile_dialect.hardware import Core, Pipe
+from ..tile_dialect.ops.base import TileOp
+from ..tile_dialect.ops.call import CallOp, DeclaredWindow
+from ..tile_dialect.ops.control import GetDataOp, NopOp
+from ..tile_dialect.program import Effects, functions
+from .leaf import Leaf
+from .machine import Machine
+from .memory import READ, WRITE, Mode, Storage, View, Window
+from .routine import Action, Registers, Routine
+from .steps import Access, GlobalAccess, Work
+from .task_graph import Node, TaskGraph
+from .traffic import Traffic
+
+MAX_CALL_DEPTH = 64
+
+
+class Program:
+    """A module's decoded functions, and the tasks that they have made."""
+
+    def __init__(self, module: ModuleOp, machine: Machine) -> None:
+        self.machine = machine
+        self.graph = TaskGraph()
+        self.traffic = Traffic(machine.log)
+        self.tasks: Counter[Leaf] = Counter()
+        self.arithmetic: dict[Core, float] = dict.fromkeys(Core, 0.0)
+        self._functions = functions(module)
+        self._effects = Effects(self._functions)
+        self._leaves: dict[str, Leaf] = {}
+        self._roots: dict[func.FuncOp, _Root] = {}
+        self._depth = 0
+        self._last_read: Node | None = None
+
+    def call(self, function: func.FuncOp, arguments: Sequence[Any]) -> tuple[Any, ...]:
+        if function not in self._roots:
+            self._roots[function] = _Root(function, self)
+        if self._depth == MAX_CALL_DEPTH:
+            raise CompileError.at(function, f"calls nest more than {MAX_CALL_DEPTH} deep")
+        self._depth += 1
+        results = self._roots[function].call(arguments)
+        self._depth -= 1
+        return results
+
+    def function(self, name: str) -> func.FuncOp:
+        if name not in self._functions:
+            raise OpError(f"the function '{name}' has no body")
+        return self._functions[name]
+
+    def leaf(self, name: str) -> Leaf:
+        if name not in self._leaves:
+            self._leaves[name] = Leaf(self.function(name), self.machine)
+        return self._leaves[name]
+
+    def windows(self, call: CallOp) -> list[DeclaredWindow]:
+        effects = self._effects.of_function(self.function(call.callee))
+        return call.windows or [DeclaredWindow(*effect) for effect in effects]
+
+    def run_task(
+        self,
+        op: CallOp,
+        leaf: Leaf,
+        arguments: Sequence[Any],
+        windows: Iterable[tuple[Window, bool]],
+        tokens: Iterable[Node | None],
+    ) -> Node:
+        course, accesses = leaf.run(arguments)
+        self.traffic.record(accesses)
+        stores = _store_modes(accesses)
+        declared = [
+            Access(x.storage, x.region, stores.get(x.storage, WRITE) if writes else READ)
+            for x, writes in windows
+            if x.region is not None
+        ]
+        node = self.graph.add(declared, [*tokens, self._last_read])
+        node.op, node.core, node.trace, node.accesses = op, leaf.core, course.trace, accesses
+        self.tasks[leaf] += 1
+        if leaf.core is not None:
+            self.arithmetic[leaf.core] += course.arithmetic
+        return node
+
+    def read_in_root(self, op: GetDataOp, window: Window) -> None:
+        """The root stops until the element is written, and so do the tasks it has yet to make."""
+        if window.region is not None:
+            access = Access(window.storage, window.region, READ)
+            work = Work(op, "get_data", Pipe.S, 0, (), in_order=True)
+            node = self._last_read = self.graph.add([access], [self._last_read])
+            node.op, node.accesses = op, [GlobalAccess(*access, work)]
+            self.traffic.check_written(node.accesses[0])
+
+
+def _store_modes(accesses: Iterable[GlobalAccess]) -> dict[Storage, Mode]:
+    """For each storage that a task writes: the kind of its stores, if they are all of one."""
+    modes: dict[Storage, Mode] = {}
+    for storage, _, mode, _ in accesses:
+        if mode != READ and modes.setdefault(storage, mode) != mode:
+            modes[storage] = WRITE
+    return modes
+
+
+class _Root(Routine):
+    """Here the value of a token is the node that it comes after, or None."""
+
+    def __init__(self, function: func.FuncOp, program: Program) -> None:
+        self._program = program
+        super().__init__(function, program.machine)
+
+    def decode(self, op: Operation) -> Action | None:
+        match op:
+            case CallOp():
+                return self._decode_task(op)
+            case func.CallOp():
+                callee = self._program.function(op.callee.root_reference.data)
+                read, write, call = (
+                    self.reader(op.operands),
+                    self.writer(op.res),
+                    self._program.call,
+                )
+                return lambda registers: write(registers, call(callee, read(registers)))
+            case TileOp() if len(op.results) > len(op.outputs):
+                return self._with_token(op, super().decode(op))
+            case _:
+                return super().decode(op)
+
+    def read_element(self, op: GetDataOp, window: Window) -> None:
+        self._program.read_in_root(op, window)
+
+    def _decode_task(self, op: CallOp) -> Action:
+        program = self._program
+        leaf, read = program.leaf(op.callee), self.reader(op.arguments)
+        tokens, write = self.reader(op.after), self.writer(op.results)
+        declared = [
+            (number, writes, self.reader(offsets), self.reader(sizes))
+            for number, writes, offsets, sizes in program.windows(op)
+        ]
+
+        def run(registers: Registers) -> None:
+            arguments = read(registers)
+            windows = [
+                (arguments[number].clipped(offsets(registers), sizes(registers)), writes)
+                for number, writes, offsets, sizes in declared
+            ]
+            write(registers, [program.run_task(op, leaf, arguments, windows, tokens(registers))])
+
+        return run
+
+    def _with_token(self, op: TileOp, action: Action | None) -> Action:
+        graph, token, after = self._program.graph, self.slot(op.results[-1]), op.parts.after
+        tokens, awaited = self.reader(after), self.reader(op.inputs if type(op) is NopOp else ())
+
+        def run(registers: Registers) -> None:
+            if action is not None:
+                action(registers)
+            windows = [view.clipped() for view in awaited(registers) if isinstance(view, View)]
+            writers = [n for x in windows if x.region for n in graph.writers(x.storage, x.region)]
+            registers[token] = next(iter(graph.join([*tokens(registers), *writers])), None)
+
+        return run

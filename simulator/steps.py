@@ -1,0 +1,83 @@
+"""What a task does, as a list of steps on pipes. The hazard checks and the timing both read it.
+
+A step is made once for an op and its run-time windows, and leaves out where in global memory it
+goes. Tasks that differ only there have equal lists, which are checked once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from xdsl.ir import Operation
+
+from ..lowering.npu import Flag
+from ..tile_dialect.chips import Path
+from ..tile_dialect.hardware import Pipe
+from .memory import Mode, Storage, Window
+from .regions import Region
+
+
+class Access(NamedTuple):
+    storage: Storage
+    region: Region
+    mode: Mode
+
+
+@dataclass(eq=False, slots=True)
+class Work:
+    """An instruction, or a read by the scalar unit."""
+
+    op: Operation
+    name: str
+    pipe: Pipe
+    cycles: float
+    """How long it holds the pipe; for a global copy, at the least."""
+    accesses: tuple[Access, ...]
+    """On chip, the reads first."""
+    in_order: bool
+    """Whether it has finished when the next instruction of its pipe starts."""
+    scratch: tuple[Access, ...] = ()
+    global_mode: Mode | None = None
+    """How it touches its window of global memory, if it has one."""
+    path: Path | None = None
+    """The way that a global copy takes."""
+    arithmetic: float = 0.0
+    """The cycles of it that no choice of tiles avoids."""
+    execute: Callable[[Window | None, float | None], None] | None = None
+    """Computes its values, given its global window and its run-time scalar."""
+
+
+@dataclass(eq=False, slots=True)
+class SetFlag:
+    op: Operation
+    pipe: Pipe
+    flag: Flag
+
+
+@dataclass(eq=False, slots=True)
+class WaitFlag:
+    op: Operation
+    pipe: Pipe
+    flag: Flag
+
+
+@dataclass(eq=False, slots=True)
+class Barrier:
+    op: Operation
+    pipe: Pipe | None
+    """None for all pipes."""
+
+
+Step = Work | SetFlag | WaitFlag | Barrier
+
+Trace = tuple[Step, ...]
+"""The steps of a task, in an order in which every wait follows its set."""
+
+
+class GlobalAccess(NamedTuple):
+    storage: Storage
+    region: Region
+    mode: Mode
+    work: Work

@@ -1,0 +1,97 @@
+"""The order of tasks, from the windows that their calls declare."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from xdsl.ir import Operation
+
+from ..tile_dialect.hardware import Core
+from .memory import READ, WRITE, Mode, Storage, conflict
+from .region_index import RegionIndex
+from .regions import Region
+from .steps import Access, GlobalAccess, Trace
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    """A task. One without a core takes no time, and may be only a meeting point of edges."""
+
+    number: int
+    """Every edge runs from a lower number to a higher."""
+    after: Sequence[Node]
+    op: Operation | None = None
+    core: Core | None = None
+    trace: Trace = ()
+    accesses: Sequence[GlobalAccess] = ()
+    """What it really touches."""
+    declared: Sequence[Access] = ()
+
+
+@dataclass(eq=False, slots=True)
+class _Users:
+    """The tasks that declared one region with one mode."""
+
+    nodes: list[Node] = field(default_factory=list[Node])
+    after: list[Node] | None = None
+    """What another such task must follow, if no conflicting one has come since the last."""
+
+
+class TaskGraph:
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self._users: dict[Storage, dict[Mode, RegionIndex[_Users]]]
+        self._users = defaultdict(lambda: defaultdict(RegionIndex))
+
+    def join(self, nodes: Iterable[Node | None]) -> list[Node]:
+        """At most one node, which follows all of these. It keeps n-to-m orders at n + m edges."""
+        distinct = list(dict.fromkeys(filter(None, nodes)))
+        return distinct if len(distinct) < 2 else [self._append(distinct)]
+
+    def writers(self, storage: Storage, region: Region) -> list[Node]:
+        """What a read of a region would follow."""
+        groups = self._conflicting(Access(storage, region, READ))
+        return [node for users in groups for node in users.nodes]
+
+    def add(self, declared: Sequence[Access], after: Iterable[Node | None]) -> Node:
+        """A new node, after the given ones and after every earlier one that it conflicts with."""
+        modes: dict[Storage, set[Mode]] = defaultdict(set)
+        for access in declared:
+            modes[access.storage].add(access.mode)
+        # An answer serves the next task too, unless this one's own windows may conflict with it.
+        keeps = [x.mode != WRITE and len(modes[x.storage]) == 1 for x in declared]
+        needs = list(map(self._needs, declared, keeps))
+        before = dict.fromkeys([*filter(None, after), *(x for need in needs for x in need)])
+        node = self._append(list(before))
+        node.declared = declared
+        for (storage, region, mode), need, keep in zip(declared, needs, keeps):
+            users = self._users[storage][mode].setdefault(region, _Users())
+            users.nodes.append(node)
+            users.after = need if keep else None
+        return node
+
+    def _append(self, after: Sequence[Node]) -> Node:
+        self.nodes.append(Node(len(self.nodes), after))
+        return self.nodes[-1]
+
+    def _needs(self, access: Access, reusable: bool) -> list[Node]:
+        same = self._users[access.storage][access.mode].values.get(access.region)
+        if reusable and same is not None and same.after is not None:
+            return same.after
+        groups = self._conflicting(access)
+        for users in groups:
+            users.nodes, users.after = self.join(users.nodes), None
+        return self.join(users.nodes[0] for users in groups)
+
+    def _conflicting(self, access: Access) -> list[_Users]:
+        """The users that an access must follow. A write takes the place of those that it covers."""
+        storage, region, mode = access
+        groups: list[_Users] = []
+        for done, index in self._users[storage].items():
+            for other in index.overlapping(region) if conflict(done, mode) else ():
+                groups.append(index.values[other])
+                if mode == WRITE and region.contains(other):
+                    index.remove(other)
+        return groups

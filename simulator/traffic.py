@@ -1,0 +1,56 @@
+"""What a run reads and writes in global memory, taken in program order."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+
+from .hazard import HazardKind, HazardLog
+from .memory import READ, WRITE, Storage
+from .region_index import Coverage
+from .regions import Region, union_size
+from .steps import GlobalAccess
+
+
+class Traffic:
+    def __init__(self, log: HazardLog) -> None:
+        self._log = log
+        self.read_bytes = 0
+        self.written_bytes = 0
+        self._written: dict[Storage, Coverage] = defaultdict(Coverage)
+        self._inputs: dict[Storage, set[Region]] = defaultdict(set)
+
+    def record(self, accesses: Iterable[GlobalAccess]) -> None:
+        for access in accesses:
+            storage, region, mode, _ = access
+            if mode != WRITE:
+                self.check_written(access)
+            if mode == READ:
+                self.read_bytes += region.size
+                if storage.is_argument and not self._written[storage].touches(region):
+                    self._inputs[storage].add(region)
+            else:
+                self.written_bytes += region.size
+                self._written[storage].add(region)
+
+    def check_written(self, read: GlobalAccess) -> None:
+        """Reports a read of allocated bytes that nothing has written."""
+        storage, region, _, work = read
+        address = None if storage.is_argument else self._written[storage].first_unwritten(region)
+        if address is not None:
+            message = (
+                f"{work.name} reads byte {address} of {storage.name} in gm, which is unwritten"
+            )
+            self._log.add(HazardKind.UNWRITTEN_READ, [work.op], message)
+
+    def input_bytes(self) -> int:
+        """The distinct bytes of arguments that were read before anything wrote them."""
+        return sum(map(union_size, self._inputs.values()))
+
+    def output_bytes(self, returned: Collection[Storage]) -> int:
+        """The distinct bytes written that the caller can see."""
+        return sum(
+            union_size(written.regions)
+            for storage, written in self._written.items()
+            if storage.is_argument or storage in returned
+        )
