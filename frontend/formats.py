@@ -20,5 +20,14 @@ def _read_mlir(ctx: Context, source: Source) -> ModuleOp:
     return parse_module(ctx, "builtin.module {}" if is_blank else source.text, source.name)
 
 
-FORMATS: dict[str, Callable[[Context, Source], ModuleOp]] = {"mlir": _read_mlir}
+def _read_pypto(ctx: Context, source: Source) -> ModuleOp:
+    from .pypto.reader import read_dump  # only when needed, to keep start-up short
+
+    return read_dump(source)
+
+
+FORMATS: dict[str, Callable[[Context, Source], ModuleOp]] = {
+    "mlir": _read_mlir,
+    "pypto": _read_pypto,
+}
 """Readers by the name that `-f` takes. Each gives a module that is not yet verified."""

@@ -7,14 +7,16 @@ import os
 import shutil
 from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 from ..frontend.source import file_error
 
 
-class OutputFile(NamedTuple):
+@dataclass(frozen=True)
+class OutputFile:
     path: str
     write: Callable[[BinaryIO], object]
 

@@ -10,14 +10,16 @@ import re
 import sys
 import time
 from collections.abc import Callable, Container, Iterator, Sequence
+from typing import TYPE_CHECKING, TypeVar, cast
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass, PassPipeline
 from xdsl.printer import Printer
 from xdsl.targets import get_all_targets
 from xdsl.transforms import get_all_passes
-from xdsl.utils.arg_spec import ArgSpec, parse_pipeline
+from xdsl.utils.arg_spec import ArgSpec, ArgSpecConvertible, parse_pipeline, parse_spec
 from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException, ShrinkException
+from xdsl.utils.target import Target
 from xdsl.xdsl_opt_main import xDSLOptMain
 
 from ..frontend.formats import FORMATS
@@ -25,11 +27,16 @@ from ..frontend.source import STDIN, Source
 from ..frontend.target import select_chip
 from ..lowering.context import new_context
 from ..lowering.passes import PASSES
-from ..tile_dialect.diagnostics import CompileError, suggestion
+from ..tile_dialect.diagnostics import CompileError, Diagnostic, suggestion
 from ..tile_dialect.parser import parse_module
 from ..tile_dialect.verifier import verify
 from .command import Exit, Sources, add_arch_flag, run_command
 from .output_files import OutputFile, check_writable, write_files
+
+if TYPE_CHECKING:
+    from ..lowering.tile_compile import TileCompile
+
+Configurable = TypeVar("Configurable", bound=ArgSpecConvertible)
 
 _SEPARATOR = "// -----"
 _SEPARATOR_LINE = re.compile(rf"^[ \t]*{_SEPARATOR}[ \t]*$", re.MULTILINE)
@@ -62,7 +69,8 @@ class TileOpt(xDSLOptMain):
         self.available_passes = self._passes
 
     def register_all_targets(self) -> None:
-        self.available_targets = {"mlir": get_all_targets()["mlir"]}
+        self._targets = {"mlir": get_all_targets()["mlir"], "dot": _dot_target}
+        self.available_targets = dict(self._targets)
 
     def register_all_arguments(self, arg_parser: argparse.ArgumentParser) -> None:
         super().register_all_arguments(arg_parser)
@@ -78,12 +86,17 @@ class TileOpt(xDSLOptMain):
 
     def setup_pipeline(self) -> None:
         self.pipeline = PassPipeline(tuple(map(self._make_pass, parse_pipeline(self.args.passes))))
+        target = parse_spec(self.args.target)
+        self._with_options(self._targets[target.name](), target)
 
     def _make_pass(self, spec: ArgSpec) -> ModulePass:
         if spec.name not in self._passes:
             self._parser.error(f"unknown pass '{spec.name}'{suggestion(spec.name, self._passes)}")
+        return self._with_options(self._passes[spec.name](), spec)
+
+    def _with_options(self, kind: type[Configurable], spec: ArgSpec) -> Configurable:
         try:
-            return self._passes[spec.name]().from_spec(spec)
+            return kind.from_spec(spec)
         except (ValueError, DiagnosticException) as error:
             self._parser.error(f"bad options in '{spec}': {error}")
 
@@ -140,13 +153,22 @@ class TileOpt(xDSLOptMain):
         if not self.args.disable_verify:
             verify(prog)
         previous = None
-        for step in self.pipeline.passes:
+        for step in self._steps(prog):
             if previous is not None and self.args.print_between_passes:
                 print(f"IR after {previous.name}:")
                 Printer(sys.stdout).print_op(prog)
                 print("\n")
             self._apply(step, prog)
             previous = step
+
+    def _steps(self, module: ModuleOp) -> Iterator[ModulePass]:
+        """The pipeline, with `tile-compile` opened up for whoever watches the passes go by."""
+        is_watched = self.args.print_between_passes or self.args.time_passes
+        for step in self.pipeline.passes:
+            if is_watched and step.name == "tile-compile":
+                yield from cast("TileCompile", step).passes(module)
+            else:
+                yield step
 
     def _apply(self, step: ModulePass, module: ModuleOp) -> None:
         start = time.perf_counter()
@@ -162,8 +184,14 @@ class TileOpt(xDSLOptMain):
             try:
                 verify(module)
             except CompileError as error:
-                blame = CompileError.at(None, f"{step.name} left the module in this state")
-                raise CompileError(*error.diagnostics, *blame.diagnostics) from error
+                blame = Diagnostic(f"{step.name} left the module in this state", severity="note")
+                raise CompileError(*error.diagnostics, blame) from error
+
+
+def _dot_target() -> type[Target]:
+    from .dot_target import DotTarget
+
+    return DotTarget
 
 
 def _gather_pipeline(argv: Sequence[str], passes: Container[str]) -> list[str]:

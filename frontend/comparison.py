@@ -1,0 +1,113 @@
+"""Decides whether outputs agree with the reference, by the rule in docs/commands.md."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..tile_dialect.diagnostics import CompileError, Diagnostic
+from ..tile_dialect.dtypes import DType
+from ..tile_dialect.lazy import Array
+from .inputs import Input
+from .jitter import LAST_PLACE, Jitter
+from .parameters import Parameter, describe_shape
+from .runnable import Runnable
+
+RELATIVE_TOLERANCE = LAST_PLACE | {DType.F32: 1e-5}
+"""Values of other types must be equal."""
+
+_SMALLEST_NORMAL = {DType.F32: 2.0**-126, DType.F16: 2.0**-14, DType.BF16: 2.0**-126}
+"""Below it, the unit in the last place stops shrinking."""
+
+_JITTERED_RUNS = 12
+_JITTER_MARGIN = 3
+
+
+@dataclass(frozen=True)
+class Comparison:
+    elements: int
+    largest_error: float
+    """Among the finite elements."""
+    mismatches: tuple[Diagnostic, ...]
+    """One for each output that differs."""
+
+
+def compare_with_reference(
+    reference: Runnable, inputs: Sequence[Input], outputs: Sequence[Array]
+) -> Comparison:
+    """Interprets `reference` on `inputs`, and holds `outputs` against what it gives."""
+    expected = reference.interpret(inputs)
+    pairs = list(map(_Pair, reference.outputs, outputs, expected))
+    # Each run can only widen the tolerance, so a result that already passes needs no more.
+    for run in range(_JITTERED_RUNS):
+        if not any(pair.needs_leeway() for pair in pairs):
+            break
+        try:
+            jittered = reference.interpret(inputs, [Jitter(run)])
+        except CompileError:
+            continue  # the errors moved an index that the program computes out of bounds
+        for pair, values in zip(pairs, jittered):
+            pair.allow_as_far_as(values)
+    faults = filter(None, (pair.describe_mismatch() for pair in pairs))
+    return Comparison(
+        sum(output.size for output in outputs),
+        max((pair.largest_error for pair in pairs), default=0.0),
+        tuple(Diagnostic.at(reference.function, fault) for fault in faults),
+    )
+
+
+class _Pair:
+    """An output and its reference. It keeps only the elements that are not yet accepted."""
+
+    def __init__(self, output: Parameter, actual: Array, expected: Array) -> None:
+        self._output, self._actual, self._expected = output, actual, expected
+        self.largest_error = 0.0
+        self._suspects: Array = np.empty(0, np.intp)
+        if actual.shape != expected.shape:
+            return
+        with np.errstate(invalid="ignore"):
+            differs = (actual != expected) & ((actual == actual) | (expected == expected))
+        self._suspects = np.flatnonzero(differs)
+        if output.dtype.is_float:
+            errors = self._distance(actual)
+            self.largest_error = float(errors.max(initial=0, where=np.isfinite(errors)))
+            self._keep(errors, self._tolerance())
+
+    def needs_leeway(self) -> bool:
+        return self._output.dtype.is_float and bool(np.isfinite(self._distance(self._actual)).any())
+
+    def allow_as_far_as(self, jittered: Array) -> None:
+        if self.needs_leeway() and jittered.shape == self._expected.shape:
+            leeway = np.nan_to_num(self._distance(jittered), posinf=0) * _JITTER_MARGIN
+            self._keep(self._distance(self._actual), self._tolerance() + leeway)
+
+    def describe_mismatch(self) -> str | None:
+        label, actual, expected = self._output.label, self._actual, self._expected
+        if actual.shape != expected.shape:
+            found, due = describe_shape(actual.shape), describe_shape(expected.shape)
+            return f"{label} is {found}, but the reference gives {due}"
+        if not self._suspects.size:
+            return None
+        first = tuple(map(int, np.unravel_index(int(self._suspects[0]), actual.shape)))
+        return (
+            f"{label} differs from the reference in {self._suspects.size:,} of {actual.size:,} "
+            f"elements, first at {list(first)}: it is {actual[first]!s}, not {expected[first]!s}"
+        )
+
+    def _at_suspects(self, array: Array) -> Array:
+        with np.errstate(invalid="ignore"):
+            return array.reshape(-1)[self._suspects].astype(np.float64)
+
+    def _distance(self, array: Array) -> Array:
+        with np.errstate(invalid="ignore"):
+            return np.abs(self._at_suspects(array) - self._at_suspects(self._expected))
+
+    def _tolerance(self) -> Array:
+        dtype = self._output.dtype
+        size = np.maximum(np.abs(self._at_suspects(self._expected)), _SMALLEST_NORMAL[dtype])
+        return RELATIVE_TOLERANCE[dtype] * size
+
+    def _keep(self, errors: Array, allowed: Array) -> None:
+        self._suspects = self._suspects[~(np.isfinite(errors) & (errors <= allowed))]

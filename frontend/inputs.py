@@ -1,0 +1,95 @@
+"""Binds arrays to a function's arguments, and makes up the ones that are missing."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from xdsl.dialects import func
+
+from ..tile_dialect.diagnostics import CompileError
+from ..tile_dialect.dtypes import DType
+from ..tile_dialect.lazy import Array
+from ..tile_dialect.shaped import Shape
+from .parameters import Parameter, describe_shape, parameters_of
+
+Input = Array | Shape | float
+"""An array or just its shape for a tensor, and a Python number for a scalar."""
+
+DEFAULT_EXTENT = 100
+"""For a `?` that no input settles. No usual tile size divides it, so edge tiles run too."""
+
+
+def bind_inputs(
+    function: func.FuncOp, given: Sequence[Array], seed: int = 0, *, values: bool = True
+) -> list[Input]:
+    """An input for each argument: those given, in order, then seeded ones.
+
+    Without `values` a tensor is bound to its shape, unless it is given and holds integers: offsets
+    and trip counts may be read from those. Raises `CompileError`.
+    """
+    parameters = parameters_of(function)
+    if len(given) > len(parameters):
+        name = function.sym_name.data
+        message = f"@{name} has {len(parameters)} argument(s), but {len(given)} inputs are given"
+        raise CompileError.at(function, message)
+    inputs: list[Input] = []
+    for number, parameter in enumerate(parameters):
+        if number < len(given):
+            shape = given[number].shape
+            _check_shape(function, parameter, shape)
+        else:
+            shape = _settled_shape(parameter, parameters, given)
+        may_steer = parameter.is_scalar or (number < len(given) and not parameter.dtype.is_float)
+        if not (values or may_steer):
+            inputs.append(shape)
+            continue
+        # Each argument has a stream of its own, so giving one input leaves the others the same.
+        array = given[number] if number < len(given) else _seeded(parameter, shape, (seed, number))
+        array = _converted(function, parameter, array)
+        number_type = float if parameter.dtype.is_float else int
+        inputs.append(number_type(array) if parameter.is_scalar else array)
+    return inputs
+
+
+def _check_shape(function: func.FuncOp, parameter: Parameter, shape: Shape) -> None:
+    due = parameter.shape
+    if len(shape) != len(due) or any(0 <= wanted != size for wanted, size in zip(due, shape)):
+        message = f"is {describe_shape(due)}, but its input is {describe_shape(shape)}"
+        raise CompileError.at(function, f"{parameter.label} {message}")
+
+
+def _settled_shape(
+    parameter: Parameter, parameters: Sequence[Parameter], given: Sequence[Array]
+) -> Shape:
+    alike = [pair for pair in zip(parameters, given) if pair[0].shape == parameter.shape]
+    if alike:
+        return min(alike, key=lambda pair: pair[0].dtype is not parameter.dtype)[1].shape
+    return tuple(size if size >= 0 else DEFAULT_EXTENT for size in parameter.shape)
+
+
+def _seeded(parameter: Parameter, shape: Shape, seed: tuple[int, int]) -> Array:
+    if np.prod(shape, dtype=float) * 4 > np.iinfo(np.intp).max:
+        raise MemoryError(f"{parameter.label} is {describe_shape(shape)}")
+    random = np.random.default_rng(seed)
+    if parameter.dtype.is_float:
+        return random.standard_normal(shape, np.float32)
+    return random.integers(0, 2, shape, np.int8)
+
+
+def _converted(function: func.FuncOp, parameter: Parameter, array: Array) -> Array:
+    """The array in C order and in the argument's own type. Floats round to nearest even."""
+    dtype = parameter.dtype
+    # NumPy saves a bf16 array as raw pairs of bytes.
+    if dtype is DType.BF16 and array.dtype == np.dtype("V2"):
+        array = array.view(dtype.numpy)
+    is_float = array.dtype.kind == "f" or array.dtype == DType.BF16.numpy
+    if array.dtype.kind not in "biu" and not (is_float and dtype.is_float):
+        message = f"{parameter.label} holds {dtype}, but its input holds {array.dtype.name}"
+        raise CompileError.at(function, message)
+    with np.errstate(over="ignore", invalid="ignore"):
+        converted = np.asarray(array, dtype.numpy, order="C")
+    if not dtype.is_float and (lost := array[converted != array]).size:
+        message = f"{parameter.label} holds {dtype}, and {lost[0]} in its input does not fit"
+        raise CompileError.at(function, message)
+    return converted

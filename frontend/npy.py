@@ -1,0 +1,46 @@
+"""Arrays in and out of .npy files."""
+
+from __future__ import annotations
+
+import warnings
+from io import BytesIO
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from ..tile_dialect.diagnostics import CompileError, Diagnostic
+from ..tile_dialect.dtypes import DType
+from ..tile_dialect.lazy import Array
+from .source import file_error
+
+
+def load_array(path: str) -> Array:
+    """Raises `CompileError`. A file is mapped, so its shape can be checked before it is read."""
+    file = Path(path)
+    try:
+        with file.open("rb") as stream:
+            if stream.read(len(np.lib.format.MAGIC_PREFIX)) != np.lib.format.MAGIC_PREFIX:
+                raise ValueError("it is not a .npy file; write one with numpy.save")
+            with warnings.catch_warnings(action="ignore"):
+                if file.is_file():
+                    return np.asarray(np.load(file, mmap_mode="c", allow_pickle=False))
+                piped = BytesIO(np.lib.format.MAGIC_PREFIX + stream.read())
+                return np.load(piped, allow_pickle=False)
+    except OSError as error:
+        raise file_error("read", path, error) from None
+    except Exception as error:  # NumPy's header parser raises half a dozen kinds
+        raise CompileError(Diagnostic(f"cannot read '{path}': {_reason(error)}")) from None
+
+
+def _reason(error: Exception) -> str:
+    text = str(error)
+    if "object" in text.lower():
+        return "it holds pickled objects, which are never loaded"
+    return "it is cut short" if "file size" in text else text
+
+
+def save_array(stream: BinaryIO, array: Array) -> None:
+    """.npy has no bf16, which is saved as the f32 of the same value."""
+    is_bf16 = array.dtype == DType.BF16.numpy
+    np.save(stream, np.asarray(array, np.float32 if is_bf16 else None, order="C"))

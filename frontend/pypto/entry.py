@@ -1,0 +1,87 @@
+"""The entry function of an imported kernel, and the global tensors in it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from math import prod
+
+from xdsl.dialects import func
+from xdsl.ir import Block, Region, SSAValue
+from xdsl.rewriter import InsertPoint
+
+from ...tile_dialect.builder import TileBuilder
+from ...tile_dialect.diagnostics import OpError
+from ...tile_dialect.ops.view import ReshapeOp
+from ...tile_dialect.shaped import Shaped
+from .graph import Cast, Function, Raw, name_hint
+
+ENTRY = "kernel"
+
+
+class Entry:
+    """A function being built: inputs are its arguments, and outputs are allocated and returned."""
+
+    def __init__(self, origin: Function, inputs: Iterable[Cast], outputs: Iterable[Cast]) -> None:
+        self._location = origin.record.location
+        self.block = Block()
+        self.builder = TileBuilder(InsertPoint.at_end(self.block), self._location)
+        self.arguments = {cast: self._add_argument(cast.raw) for cast in _in_order(inputs)}
+        self.outputs = _in_order(outputs)
+
+    def _add_argument(self, raw: Raw) -> SSAValue:
+        argument = self.block.insert_arg(_shaped(raw).memref(), len(self.block.args))
+        argument.name_hint = name_hint(raw.symbol)
+        return argument
+
+    def allocate(self, raw: Raw) -> SSAValue:
+        return self.builder.alloc(_shaped(raw), name_hint(raw.symbol))
+
+    def finish(self, results: Sequence[SSAValue]) -> func.FuncOp:
+        self.builder.location = self._location
+        self.builder.insert(func.ReturnOp(*results))
+        types = (self.block.arg_types, [result.type for result in results])
+        function = func.FuncOp(ENTRY, types, Region(self.block))
+        function.location = self._location
+        return function
+
+
+class GlobalTensors:
+    """The memref for each buffer of one graph. A buffer that is not bound is allocated."""
+
+    def __init__(self, entry: Entry) -> None:
+        self._entry = entry
+        self._storages: dict[int, SSAValue] = {}
+        self._reshapes: dict[tuple[int, Shaped], SSAValue] = {}
+
+    def bind(self, raw: Raw, memref: SSAValue) -> None:
+        if self._storages.setdefault(raw.storage, memref) is not memref:
+            raise OpError(f"'{raw.symbol}' shares its storage with another variable")
+
+    def memref(self, raw: Raw) -> SSAValue:
+        if raw.storage not in self._storages:
+            self._storages[raw.storage] = self._entry.allocate(raw)
+        storage, shaped = self._storages[raw.storage], _shaped(raw)
+        held = Shaped.of(storage)
+        if (held.dtype, prod(held.shape)) != (shaped.dtype, prod(shaped.shape)):
+            raise OpError(f"one tensor is used both as {held} and as {shaped}")
+        if held.shape == shaped.shape:
+            return storage
+        if (raw.storage, shaped) not in self._reshapes:
+            reshape = self._entry.builder.insert(ReshapeOp.get([storage], [shaped.memref()]))
+            self._reshapes[raw.storage, shaped] = reshape.result
+        return self._reshapes[raw.storage, shaped]
+
+
+def _shaped(raw: Raw) -> Shaped:
+    return Shaped(raw.shape, raw.dtype)
+
+
+def _in_order(casts: Iterable[Cast]) -> list[Cast]:
+    """in0, in1, ... by number, then others by slot, which follows the kernel's parameters."""
+
+    def rank(cast: Cast) -> tuple[bool, tuple[int, ...]]:
+        numbered = re.fullmatch(r"in([0-9]{1,9})", cast.raw.symbol)
+        return not numbered, (int(numbered[1]),) if numbered else cast.slots
+
+    return sorted(dict.fromkeys(casts), key=rank)

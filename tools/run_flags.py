@@ -1,0 +1,82 @@
+"""The command line of `tile-run`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from collections.abc import Sequence
+
+from ..frontend.formats import FORMATS
+from .command import add_arch_flag
+
+_EXIT_CODES = (
+    "exit codes: 0 success; 1 bad input or a compile error; 2 bad usage; "
+    "3 a hazard, a deadlock or a mismatch"
+)
+
+
+def parse_flags(argv: Sequence[str] | None) -> argparse.Namespace:
+    """Exits with 2 on bad usage."""
+    parser = _parser()
+    flags = parser.parse_args(argv)
+    if flags.timing_only and flags.output:
+        parser.error("--timing-only computes no values for --output")
+    if flags.reference and flags.json:
+        parser.error("--reference simulates nothing for --json to report")
+    if flags.cube_tile and len(flags.cube_tile) != 3:
+        parser.error("--cube-tile takes three sizes: M,N,K")
+    paths = [os.path.realpath(path) for path in (*flags.output, flags.json) if path is not None]
+    for path in paths:
+        if paths.count(path) > 1 and path != os.devnull:
+            parser.error(f"two outputs would go to '{path}'")
+    return flags
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "tile-run",
+        description="Compiles whatever is left to compile of a program, and simulates it.",
+        epilog=_EXIT_CODES,
+    )
+    add = parser.add_argument
+    add("file", metavar="FILE", help="a program at any level, or - for standard input")
+    add("-f", "--frontend", choices=list(FORMATS), default="mlir", help="the format of FILE")
+    add_arch_flag(parser)
+    add("--entry", metavar="NAME", help="the function to run, if there are several")
+
+    add = parser.add_argument_group("values").add_argument
+    add("--input", metavar="X.npy", action="append", default=[], help="the next argument")
+    add("--seed", metavar="N", type=_seed, default=0, help="seeds the arguments with no --input")
+    add(
+        "--output",
+        metavar="Y.npy",
+        action="append",
+        default=[],
+        help="the next output: the results, then the arguments that are written",
+    )
+
+    add = parser.add_argument_group("what to run").add_mutually_exclusive_group().add_argument
+    add("--check", action="store_true", help="simulate, and compare with the reference")
+    add("--reference", action="store_true", help="only interpret the file as it stands")
+    add("--timing-only", action="store_true", help="simulate time and hazards, and no values")
+
+    add = parser.add_argument_group("tiles (default: chosen for the chip)").add_argument
+    add("--vec-tile", metavar="R,C", type=_sizes, default=(), help="the tile of vector ops")
+    add("--cube-tile", metavar="M,N,K", type=_sizes, default=(), help="the tile of matmuls")
+
+    add = parser.add_argument_group("reports").add_argument
+    add("--json", metavar="REPORT", help="write the figures of the run to this file")
+    return parser
+
+
+def _seed(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected a whole number from 0 up, not '{text}'")
+    return int(text)
+
+
+def _sizes(text: str) -> tuple[int, ...]:
+    sizes = [size.strip() for size in text.split(",")]
+    if not all(size.isdecimal() and int(size) for size in sizes):
+        raise argparse.ArgumentTypeError(f"expected positive sizes between commas, not '{text}'")
+    return tuple(map(int, sizes))

@@ -1,0 +1,147 @@
+"""The summary of a run that `tile-run` prints."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from rich.console import Console, RenderableType
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from ..frontend.run import Run
+from ..frontend.runnable import Runnable
+from ..simulator.report import Report
+from ..tile_dialect.chips import Chip
+from ..tile_dialect.diagnostics import format_bytes, format_shape
+from ..tile_dialect.hardware import Core, Space
+from ..tile_dialect.lazy import Array
+
+_GOOD, _BAD = "green", "bold red"
+_BAR_WIDTH = 24
+
+
+def run_summary(program: Runnable, run: Run) -> str:
+    report, chip = run.report, program.chip
+    rows: list[tuple[str, RenderableType]] = [
+        ("values", _values(run)),
+        ("hazards", _hazards(run)),
+        ("time", _time(report)),
+        ("work", _work(report, chip)),
+    ]
+    if report.pipes:
+        rows.append(("busy", _pipes(report)))
+    if any(report.peak_bytes.values()):
+        rows.append(("on chip", _on_chip(report, chip)))
+    rows += [
+        ("global", _global_memory(report)),
+        ("host", f"compiled in {run.compile_s:.2f} s, simulated in {run.simulate_s:.2f} s"),
+    ]
+    return _render(f"@{program.name} on a simulated {chip}", rows)
+
+
+def reference_summary(program: Runnable, outputs: Sequence[Array]) -> str:
+    rows = [
+        (output.label, "x".join(filter(None, (format_shape(array.shape), str(output.dtype)))))
+        for output, array in zip(program.outputs, outputs)
+    ]
+    return _render(f"@{program.name} on the reference interpreter", rows)
+
+
+def _render(title: str, rows: Sequence[tuple[str, RenderableType]]) -> str:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="bold", no_wrap=True)
+    for label, contents in rows:
+        table.add_row(f"  {label}", contents)
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 120
+    with console.capture() as captured:
+        console.print(title, style="bold")
+        console.print(table)
+    return "".join(line.rstrip() + "\n" for line in captured.get().splitlines())
+
+
+def _values(run: Run) -> Text:
+    comparison = run.comparison
+    if comparison is None:
+        return Text("not checked")
+    if comparison.mismatches:
+        return Text("differ from the reference", _BAD)
+    error = comparison.largest_error
+    detail = f"largest difference {error:.2g}" if error else "all equal"
+    elements = _counted(comparison.elements, "element")
+    return Text.assemble(("match the reference", _GOOD), f" ({elements}, {detail})")
+
+
+def _hazards(run: Run) -> Text:
+    if not run.hazards:
+        return Text("none", _GOOD)
+    kinds = Counter(hazard.kind for hazard in run.hazards)
+    return Text(", ".join(f"{kind} ({count})" for kind, count in kinds.items()), _BAD)
+
+
+def _time(report: Report) -> str:
+    lines = [f"{report.time_us:,.2f} us simulated, {report.cycles:,} cycles"]
+    if report.bound_cycles:
+        ratio = report.cycles / report.bound_cycles
+        lines.append(f"{ratio:.2f} times the lower bound of {report.bound_cycles:,} cycles")
+    return "\n".join(lines)
+
+
+def _work(report: Report, chip: Chip) -> str:
+    tasks = _counted(report.tasks, "task")
+    leaves = _counted(report.leaves, "leaf", "leaves")
+    cores = " and ".join(
+        f"{used} of {chip.cores[Core(kind)]} {kind}"
+        for kind, used in report.cores_used.items()
+        if used
+    )
+    return f"{tasks} of {leaves}" + f", on {cores} cores" * bool(cores)
+
+
+def _pipes(report: Report) -> Table:
+    table = _gauges()
+    for core, pipes in report.pipes.items():
+        for pipe, use in pipes.items():
+            if use.max_cycles:
+                mean, most = use.mean_cycles / report.cycles, use.max_cycles / report.cycles
+                table.add_row(f"{core} {pipe}", *_gauge(mean), f"busiest core {most:.0%}")
+    return table
+
+
+def _on_chip(report: Report, chip: Chip) -> Table:
+    table = _gauges()
+    for space, peak in report.peak_bytes.items():
+        if peak:
+            size = chip.memories[Space(space)].size
+            detail = f"{format_bytes(peak)} of {format_bytes(size)}"
+            table.add_row(space, *_gauge(peak / size), detail)
+    return table
+
+
+def _global_memory(report: Report) -> str:
+    return (
+        f"{format_bytes(report.gm_read_bytes)} read, "
+        f"{format_bytes(report.gm_write_bytes)} written, "
+        f"{format_bytes(report.workspace_bytes)} of workspace"
+    )
+
+
+def _gauges() -> Table:
+    table = Table.grid(padding=(0, 1))
+    table.add_column(width=len("AIC MTE2"))
+    table.add_column(width=len("100%") + 1, justify="right")
+    table.add_column(width=_BAR_WIDTH)
+    table.add_column(style="dim")
+    return table
+
+
+def _gauge(share: float) -> tuple[str, ProgressBar]:
+    bar = ProgressBar(1, share, _BAR_WIDTH, complete_style="cyan", finished_style="cyan")
+    return f"{share:.0%}", bar
+
+
+def _counted(count: int, one: str, many: str | None = None) -> str:
+    return f"{count:,} {one if count == 1 else many or one + 's'}"

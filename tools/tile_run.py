@@ -1,0 +1,66 @@
+"""`tile-run`: compiles whatever is left to compile of a program, and simulates it."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+from collections.abc import Sequence
+from functools import partial
+
+from ..frontend.formats import FORMATS
+from ..frontend.inputs import bind_inputs
+from ..frontend.npy import load_array, save_array
+from ..frontend.run import Mode, compile_and_run
+from ..frontend.runnable import Runnable
+from ..lowering.context import new_context
+from ..lowering.tile_compile import TileCompile
+from ..tile_dialect.diagnostics import CompileError
+from ..tile_dialect.lazy import Array
+from .command import Exit, Sources, run_command
+from .output_files import OutputFile, check_writable, write_files
+from .run_flags import parse_flags
+from .summary import reference_summary, run_summary
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return run_command(lambda sources: _run(parse_flags(argv), sources))
+
+
+def _run(flags: argparse.Namespace, sources: Sources) -> Exit:
+    module = FORMATS[flags.frontend](new_context(), sources.read(flags.file))
+    program = Runnable.of(module, flags.entry, flags.arch)
+    _check_outputs(program, flags)
+    given = list(map(load_array, flags.input))
+    inputs = bind_inputs(program.function, given, flags.seed, values=not flags.timing_only)
+
+    if flags.reference:
+        outputs = program.interpret(inputs)
+        write_files(_array_files(flags.output, outputs))
+        sys.stdout.write(reference_summary(program, outputs))
+        return Exit.SUCCESS
+
+    mode = Mode.CHECK if flags.check else Mode.TIMING_ONLY if flags.timing_only else Mode.VALUES
+    run = compile_and_run(program, inputs, TileCompile(flags.vec_tile, flags.cube_tile), mode)
+    faults = [hazard.diagnostic for hazard in run.hazards]
+    for fault in (*faults, *(run.comparison.mismatches if run.comparison else ())):
+        print(fault.render(sources), file=sys.stderr)
+    files = _array_files(flags.output, run.outputs)
+    if flags.json is not None:
+        files.append(OutputFile.of_text(flags.json, json.dumps(run.fields(), indent=2) + "\n"))
+    write_files(files)
+    sys.stdout.write(run_summary(program, run))
+    return Exit.SUCCESS if run.is_clean else Exit.WRONG
+
+
+def _check_outputs(program: Runnable, flags: argparse.Namespace) -> None:
+    if len(flags.output) > (count := len(program.outputs)):
+        message = f"@{program.name} has {count} output(s), but {len(flags.output)} are asked for"
+        raise CompileError.at(program.function, message)
+    for path in (*flags.output, flags.json):
+        if path is not None:
+            check_writable(path)
+
+
+def _array_files(paths: Sequence[str], arrays: Sequence[Array]) -> list[OutputFile]:
+    return [OutputFile(path, partial(save_array, array=x)) for path, x in zip(paths, arrays)]
