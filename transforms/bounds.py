@@ -122,7 +122,7 @@ class Bounds:
                 pending += missing
             elif pending.pop() not in self._forms:
                 form = self._derive(value)
-                self._forms[value] = form if form and form.is_small else self._variable(value)
+                self._forms[value] = form if form and form.is_small else self.variable(value)
         return self._forms[index]
 
     def given(self, parameters: Mapping[SSAValue, Form]) -> Bounds:
@@ -214,7 +214,7 @@ class Bounds:
             self._atoms[key] = Extreme(number, values, _depth(arms) + 1, is_max, tuple(arms))
         return Form.of(self._atoms[key])
 
-    def _variable(self, value: SSAValue, low: Form | None = None, high: Form | None = None) -> Form:
+    def variable(self, value: SSAValue, low: Form | None = None, high: Form | None = None) -> Form:
         return Form.of(Variable(next(self._numbers), frozenset([value]), 0, value, low, high))
 
     def _derive(self, value: SSAValue) -> Form | None:
@@ -223,7 +223,7 @@ class Bounds:
         match _definer(value), [self._forms[source] for source in _sources(value)]:
             case scf.ForOp(), [start, end, step]:
                 stride = 1 if step.terms else max(step.constant, 1)
-                return self._variable(value, start, start + self._floor(end - start - ONE, stride))
+                return self.variable(value, start, start + self._floor(end - start - ONE, stride))
             case memref.DimOp(source=tensor), [Form(axis, ())]:
                 return self._dim(value, tensor, axis)
             case arith.AddiOp(), [a, b]:
@@ -237,7 +237,7 @@ class Bounds:
             case arith.MaxSIOp(), [a, b]:
                 return self.max(a, b)
             case arith.SelectOp(), [a, b]:
-                return self._variable(value, self.min(a, b), self.max(a, b))
+                return self.variable(value, self.min(a, b), self.max(a, b))
             case op, [a, Form(by, ())] if by > 0 and self.never_exceeds(ZERO, a):
                 return self._divided(value, op, a, by)
             case _:
@@ -251,17 +251,17 @@ class Bounds:
             return self.extent(tensor, axis)
         # An alias stops at the edge of its source, and may be smaller than its type says.
         size = Form(shape[axis])
-        return size if storage_of(tensor) is tensor else self._variable(value, ZERO, size)
+        return size if storage_of(tensor) is tensor else self.variable(value, ZERO, size)
 
     def _divided(self, value: SSAValue, op: Operation | None, a: Form, by: int) -> Form | None:
         """The quotient or remainder of a form that is not negative."""
         if isinstance(op, arith.RemSIOp | arith.RemUIOp):
-            return self._variable(value, ZERO, Form(by - 1)) if a.terms else Form(a.constant % by)
+            return self.variable(value, ZERO, Form(by - 1)) if a.terms else Form(a.constant % by)
         if not isinstance(op, arith.DivSIOp | arith.DivUIOp | arith.FloorDivSIOp):
             return None
         least, most = self.least(a) or 0, self.most(a)
         low, high = Form(least // by), None if most is None else Form(most // by)
-        return low if low == high else self._variable(value, low, high)
+        return low if low == high else self.variable(value, low, high)
 
     def _floor(self, form: Form, unit: int) -> Form:
         """At least the greatest multiple of `unit` that does not exceed `form`."""
