@@ -12,7 +12,13 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from xdsl.dialects.builtin import AnyFloat, IndexType, IntegerType
 from xdsl.ir import Attribute, Operation, OpTraits, SSAValue
-from xdsl.traits import EffectInstance, MemoryEffect, MemoryEffectKind
+from xdsl.pattern_rewriter import RewritePattern
+from xdsl.traits import (
+    EffectInstance,
+    HasCanonicalizationPatternsTrait,
+    MemoryEffect,
+    MemoryEffectKind,
+)
 
 from ..chips import Chip
 from ..diagnostics import OpError, format_shape
@@ -87,10 +93,21 @@ class _Effects(MemoryEffect):
         }
 
 
+class _Canonicalization(HasCanonicalizationPatternsTrait):
+    def get_patterns(self, op: type[Operation]) -> tuple[RewritePattern, ...]:
+        from ..canonicalization import patterns_for  # it imports the opcodes
+
+        return patterns_for(op)
+
+    @classmethod
+    def get_canonicalization_patterns(cls) -> tuple[RewritePattern, ...]:
+        return ()
+
+
 class Opcode(TileOp):
     """An op of the instruction set."""
 
-    traits = OpTraits(lambda: (_Effects(),))
+    traits = OpTraits(lambda: (_Effects(), _Canonicalization()))
 
     opcode: ClassVar[str]
     input_counts: ClassVar[Sequence[int]] = (1,)

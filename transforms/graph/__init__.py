@@ -1,0 +1,1 @@
+"""What the passes on hand-written and imported tile graphs are made of."""
