@@ -21,7 +21,7 @@ RELATIVE_TOLERANCE = LAST_PLACE | {DType.F32: 1e-5}
 _SMALLEST_NORMAL = {DType.F32: 2.0**-126, DType.F16: 2.0**-14, DType.BF16: 2.0**-126}
 """Below it, the unit in the last place stops shrinking."""
 
-_JITTERED_RUNS = 12
+_JITTERED_RUNS = 16
 _JITTER_MARGIN = 3
 
 

@@ -28,6 +28,12 @@ LAST_PLACE = {DType.F32: 2.0**-23, DType.F16: 2.0**-10, DType.BF16: 2.0**-7}
 _EPSILON = LAST_PLACE[DType.F32]
 """Arithmetic is carried out in f32, whatever the operands are."""
 
+_NARROW_SHARE = 1 / 4
+"""Of the last place of f16 and bf16. It moves about one result in six to a neighbour.
+
+The few results that cross a boundary by themselves can cancel in every run; so many cannot.
+"""
+
 
 class Jitter(Interpreter.Listener):
     """Adds errors to results as they are computed.
@@ -58,15 +64,13 @@ class Jitter(Interpreter.Listener):
 
     def _usual_error(self, op: Opcode, sig: Signature, size: Array) -> Array:
         """A few times what f32 typically loses on the way to a result of this size."""
-        terms = _terms_in_any_order(op, sig)
+        terms, last_place = _terms_in_any_order(op, sig), LAST_PLACE[sig.results[0].dtype]
         if terms == 0:
-            return _EPSILON * size
+            return max(_EPSILON, _NARROW_SHARE * last_place) * size
         # A sum errs in proportion to its terms, however much of them cancels.
         magnitudes = [_magnitude(operand) for operand in self._operands[: len(sig.inputs)]]
         (uncancelled,) = op.compute(sig, magnitudes, size.shape)
-        dtype = sig.results[0].dtype
-        narrowing = 0.0 if dtype is DType.F32 else LAST_PLACE[dtype]
-        return 2 * _EPSILON * uncancelled + (_EPSILON * sqrt(terms) + narrowing) * size
+        return 2 * _EPSILON * uncancelled + (_EPSILON * sqrt(terms) + last_place) * size
 
 
 def _terms_in_any_order(op: Opcode, sig: Signature) -> int:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from xdsl.dialects import func
+from xdsl.dialects.builtin import DYNAMIC_INDEX
 from xdsl.ir import Block, Region, SSAValue
 from xdsl.rewriter import InsertPoint
 
@@ -91,7 +92,7 @@ class _Importer:
     def __init__(self, leaf: Function, calls: Sequence[Call]) -> None:
         self._leaf, self._calls = leaf, calls
         operands = [tensor.shaped for tensor in calls[0].operands]
-        types = [x._replace(shape=(-1,) * x.rank).memref() for x in operands]
+        types = [x._replace(shape=(DYNAMIC_INDEX,) * x.rank).memref() for x in operands]
         self._block = Block(arg_types=types)
         self._builder = TileBuilder(InsertPoint.at_end(self._block), leaf.record.location)
         ends = accumulate(map(len, calls[0].groups[: len(operands)]))
