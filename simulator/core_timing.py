@@ -25,17 +25,17 @@ class _Queue:
     """When the pipe can start its next step."""
     visible: float
     """When all that it has started has taken effect."""
-    entered: list[tuple[Step, float]] = field(default_factory=list[tuple[Step, float]])
-    """Its steps so far, each with the time of its issue."""
-    starts: list[float] = field(default_factory=list[float])
-    """When each of them left the queue."""
+    places: deque[float]
+    """Since when each empty place in the queue has been empty."""
+    waiting: deque[tuple[Step, float]] = field(default_factory=deque[tuple[Step, float]])
+    """The steps that have not started, each with the time of its issue."""
     copies: deque[GlobalAccess] = field(default_factory=deque[GlobalAccess])
     copying: bool = False
     busy: float = 0.0
 
     @property
     def idle(self) -> bool:
-        return len(self.starts) == len(self.entered) and not self.copying
+        return not self.waiting and not self.copying
 
 
 @dataclass(eq=False, slots=True)
@@ -59,9 +59,10 @@ class TaskTiming:
     ) -> None:
         self._trace, self._position = trace, 0
         self._clock = start
-        self._depth = queue_depth
         self._begin_copy = begin_copy
-        self._queues: dict[Pipe, _Queue] = defaultdict(lambda: _Queue(start, start))
+        self._queues: dict[Pipe, _Queue] = defaultdict(
+            lambda: _Queue(start, start, deque([start] * queue_depth))
+        )
         self._scalar = self._queues[Pipe.S]
         self._flags: dict[Flag, deque[float]] = defaultdict(deque)
         for access in accesses:
@@ -73,7 +74,7 @@ class TaskTiming:
         while moved:
             moved = self._issue()
             for queue in self._queues.values():
-                if not queue.copying and len(queue.starts) < len(queue.entered):
+                if queue.waiting and not queue.copying:
                     moved |= self._run(queue)
         return self._drained() if self._position == len(self._trace) else None
 
@@ -95,8 +96,8 @@ class TaskTiming:
 
     def _issue(self) -> bool:
         """Issues until a queue is full or the scalar unit itself has a step to finish."""
-        scalar, trace, queues, depth = self._scalar, self._trace, self._queues, self._depth
-        if len(scalar.starts) < len(scalar.entered):
+        scalar, trace, queues = self._scalar, self._trace, self._queues
+        if scalar.waiting:
             return False
         first = position = self._position
         clock = max(self._clock, scalar.ready)
@@ -108,23 +109,23 @@ class TaskTiming:
                 clock, position = max(clock, drained) + ISSUE_CYCLES, position + 1
                 continue
             queue = queues[step.pipe]
-            if (ahead := len(queue.entered) - depth) >= 0:
-                if ahead >= len(queue.starts):
-                    break
-                if queue.starts[ahead] > clock:
-                    clock = queue.starts[ahead]
+            if not queue.places:
+                break
+            if (emptied := queue.places.popleft()) > clock:
+                clock = emptied
             clock += ISSUE_CYCLES
             position += 1
-            queue.entered.append((step, clock))
+            queue.waiting.append((step, clock))
             if queue is scalar:
                 break
         self._position, self._clock = position, clock
         return position > first
 
     def _run(self, queue: _Queue) -> bool:
-        starts, flags, ready = queue.starts, self._flags, queue.ready
-        first = len(starts)
-        for step, issued in queue.entered[first:]:
+        """Starts steps until one waits for what is not known yet. Says whether it started any."""
+        waiting, flags, ready, moved = queue.waiting, self._flags, queue.ready, False
+        while waiting and not queue.copying:
+            step, issued = waiting[0]
             start = issued if issued > ready else ready
             if type(step) is WaitFlag:
                 if not (raised := flags[step.flag]):
@@ -144,9 +145,9 @@ class TaskTiming:
                     queue.visible = ready
             else:
                 queue.copying = True
-                starts.append(start)
                 self._begin_copy(Copy(self, queue.copies.popleft(), step.path, start))
-                break
-            starts.append(start)
+            waiting.popleft()
+            queue.places.append(start)
+            moved = True
         queue.ready = ready
-        return len(starts) > first
+        return moved

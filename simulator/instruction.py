@@ -118,8 +118,6 @@ class Instruction:
                 run(used, arrays[:ins], arrays[ins:outs])
             except OpError as error:
                 raise located(op, error) from None
-            except ValueError as error:
-                raise located(op, OpError(f"the windows do not fit together: {error}")) from None
             for array, poison in clobbered:
                 array[...] = poison
 

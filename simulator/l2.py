@@ -83,7 +83,9 @@ class L2Cache:
 
 
 def _tally(groups: Array) -> Iterable[tuple[int, int]]:
-    if not np.count_nonzero(groups != groups[0]):
+    # Comparing bytes is several times faster than NumPy's own test, on arrays this small.
+    raw = groups.tobytes()
+    if raw == raw[: groups.itemsize] * groups.size:
         return [(int(groups[0]), groups.size)]
     found, counts = np.unique(groups, return_counts=True)
     return zip(found.tolist(), counts.tolist())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from math import prod
-from operator import add
+from operator import add, gt
 
 from ..tile_dialect.diagnostics import OpError, format_shape
 from ..tile_dialect.dtypes import DType
@@ -129,7 +129,7 @@ class View:
                 self.storage, None, None if array is None else np.empty(sizes, array.dtype)
             )
         ends = tuple(map(add, offsets, sizes))
-        if any(at < 0 or end > extent for at, end, extent in zip(offsets, ends, self.shape)):
+        if min(offsets, default=0) < 0 or any(map(gt, ends, self.shape)):
             raise OutOfBoundsError(
                 f"the {format_shape(sizes)} elements at {list(offsets)} are out of bounds "
                 f"for {format_shape(self.shape)}"

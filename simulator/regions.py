@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from functools import lru_cache
 from math import prod
-from operator import add, le, lt
+from operator import add, le, lt, mul
 from typing import NamedTuple
 
 from ..tile_dialect.lazy import Array, np
@@ -39,25 +39,14 @@ class Region(NamedTuple):
 
     @staticmethod
     def box(frame: Frame, low: Shape, sizes: Shape) -> Region:
-        start, run, reach, stride = frame.origin, 1, 0, 1
-        strides: list[tuple[int, int]] = []
-        for at, size, extent in zip(low[::-1], sizes[::-1], frame.shape[::-1]):
-            start += at * stride
-            reach += (size - 1) * stride
-            if not strides and run == stride:
-                run *= size
-            elif strides and prod(strides[-1]) == stride:
-                strides[-1] = strides[-1][0] * size, strides[-1][1]
-            elif size > 1:
-                strides.append((size, stride))
-            stride *= extent
-        high = tuple(map(add, low, sizes))
-        return Region(frame, low, high, start, start + reach + 1, run, tuple(strides))
+        pitches, span, run, strides = _layout(frame.shape, sizes)
+        start = frame.origin + sum(map(mul, low, pitches))
+        return Region(frame, low, tuple(map(add, low, sizes)), start, start + span, run, strides)
 
     @property
     def rows(self) -> int:
         """How many runs there are."""
-        return prod([count for count, _ in self.strides])
+        return prod([count for count, _ in self.strides]) if self.strides else 1
 
     @property
     def size(self) -> int:
@@ -86,6 +75,21 @@ class Region(NamedTuple):
         if self.frame == other.frame:
             return all(map(le, self.low, other.low)) and all(map(le, other.high, self.high))
         return first_outside(other, [self]) is None
+
+
+@lru_cache(maxsize=1024)
+def _layout(shape: Shape, sizes: Shape) -> tuple[Shape, int, int, Strides]:
+    """The pitch of each axis of a frame, and the span, run and strides of any box of these sizes."""
+    pitches = tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    run, strides = 1, list[tuple[int, int]]()
+    for size, pitch in zip(sizes[::-1], pitches[::-1]):
+        if not strides and run == pitch:
+            run *= size
+        elif strides and prod(strides[-1]) == pitch:
+            strides[-1] = strides[-1][0] * size, strides[-1][1]
+        elif size > 1:
+            strides.append((size, pitch))
+    return pitches, run + sum((count - 1) * pitch for count, pitch in strides), run, tuple(strides)
 
 
 @lru_cache(maxsize=256)

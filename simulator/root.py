@@ -10,6 +10,7 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
+from ..lowering import npu
 from ..tile_dialect.diagnostics import CompileError, OpError
 from ..tile_dialect.hardware import Core, Pipe
 from ..tile_dialect.ops.base import TileOp
@@ -23,8 +24,6 @@ from .routine import Action, Registers, Routine
 from .steps import Access, GlobalAccess, Work
 from .task_graph import Node, TaskGraph
 from .traffic import Traffic
-
-MAX_CALL_DEPTH = 64
 
 
 class Program:
@@ -40,18 +39,15 @@ class Program:
         self._effects = Effects(self._functions)
         self._leaves: dict[str, Leaf] = {}
         self._roots: dict[func.FuncOp, _Root] = {}
-        self._depth = 0
         self._last_read: Node | None = None
 
     def call(self, function: func.FuncOp, arguments: Sequence[Any]) -> tuple[Any, ...]:
         if function not in self._roots:
             self._roots[function] = _Root(function, self)
-        if self._depth == MAX_CALL_DEPTH:
-            raise CompileError.at(function, f"calls nest more than {MAX_CALL_DEPTH} deep")
-        self._depth += 1
-        results = self._roots[function].call(arguments)
-        self._depth -= 1
-        return results
+        try:
+            return self._roots[function].call(arguments)
+        except RecursionError:
+            raise CompileError.at(function, "calls nest too deeply") from None
 
     def function(self, name: str) -> func.FuncOp:
         if name not in self._functions:
@@ -128,6 +124,8 @@ class _Root(Routine):
                     self._program.call,
                 )
                 return lambda registers: write(registers, call(callee, read(registers)))
+            case npu.BufferOp() | npu.Instruction() | npu.SyncOp():
+                raise OpError("runs only in a leaf, which a tile.call starts")
             case TileOp() if len(op.results) > len(op.outputs):
                 return self._with_token(op, super().decode(op))
             case _:

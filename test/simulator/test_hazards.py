@@ -115,7 +115,8 @@ CASES = {
         [
             "%n = arith.constant 2 : index",
             "%m = arith.addi %n, %n : index",
-            "%v = tile.view %x[%m, 0] valid [2, 16] {inplace} : (memref<4x16xf32>) -> memref<2x16xf32>",
+            "%v = tile.view %x[%m, 0] valid [2, 16] {inplace}",
+            ": (memref<4x16xf32>) -> memref<2x16xf32>",
         ],
         [Kind.OUT_OF_BOUNDS],
     ),

@@ -268,9 +268,13 @@ def test_an_ill_formed_leaf_is_refused_at_its_line(body, message):
     assert line_at(text, caught.value.diagnostics[0].position) == body[-1]
 
 
-def test_endless_recursion_is_refused():
-    with pytest.raises(CompileError, match="calls nest more than"):
-        run("func.func @main() {\nfunc.call @main() : () -> ()\nfunc.return\n}")
+@pytest.mark.parametrize(
+    ("op", "message"),
+    [("func.call @main() : () -> ()", "nest too deeply"), ("npu.barrier <V>", "only in a leaf")],
+)
+def test_an_ill_formed_root_is_refused(op, message):
+    with pytest.raises(CompileError, match=message):
+        run(f"func.func @main() {{\n{op}\nfunc.return\n}}")
 
 
 @pytest.mark.parametrize(
