@@ -7,6 +7,7 @@ from xdsl.printer import Printer
 
 from tilec.lowering.context import new_context
 from tilec.lowering.npu_interpreter import NpuFunctions
+from tilec.tile_dialect.dtypes import DType
 from tilec.tile_dialect.interpreter import interpret
 from tilec.tile_dialect.parser import parse_module
 from tilec.tile_dialect.program import entry_function, written_arguments
@@ -35,3 +36,8 @@ def reference(module, *inputs):
     arguments = [x.copy() if hasattr(x, "copy") else x for x in inputs]
     results = interpret(module, function, arguments, [NpuFunctions()])
     return results + [arguments[n] for n in written_arguments(module, function)]
+
+
+def tensor_type(array):
+    element = next(dtype for dtype in DType if dtype.numpy == array.dtype)
+    return f"tensor<{'x'.join(map(str, array.shape))}x{element}>"

@@ -1,0 +1,33 @@
+"""Compiles a module and runs it on the simulator."""
+
+from tilec.lowering.context import new_context
+from tilec.lowering.tile_compile import TileCompile
+from tilec.simulator.simulate import simulate
+from tilec.tile_dialect.chips import chip_of
+from tilec.tile_dialect.program import entry_function, written_arguments
+from tilec.tile_dialect.verifier import verify
+
+from . import parse
+
+
+def compiled(text, **tiles):
+    module = parse(text)
+    TileCompile(**tiles).apply(new_context(), module)
+    verify(module)
+    return module
+
+
+def simulation(module, *inputs):
+    """The outputs in the order of `reference`, and the simulation that they came from."""
+    function = entry_function(module)
+    arguments = [x.copy() if hasattr(x, "copy") else x for x in inputs]
+    run = simulate(module, function, arguments, chip_of(module))
+    return run.results + [arguments[n] for n in written_arguments(module, function)], run
+
+
+def simulated(module, *inputs):
+    """The outputs of a run that must have no hazard."""
+    outputs, run = simulation(module, *inputs)
+    assert [hazard.diagnostic.render() for hazard in run.hazards] == []
+    assert run.report.bound_cycles <= run.report.cycles
+    return outputs
