@@ -78,8 +78,8 @@ def _require(faults: Iterable[Diagnostic]) -> None:
 def _boundaries(function: func.FuncOp, effects: Effects) -> list[Boundary]:
     """Checks and prepares the subgraphs of a function. Gives them in the order of their calls."""
     _require(id_faults(function))
-    _require(empty_faults(function))
     subgraphs = settle_ownership(function)
+    _require(empty_faults(function))
     if not subgraphs:
         return []
     _require(site_faults(function, subgraphs))

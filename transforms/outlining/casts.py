@@ -11,7 +11,7 @@ from xdsl.ir import Operation, SSAValue
 
 from ...tile_dialect.program import storage_of, subgraph_of
 from ...tile_dialect.shaped import is_memref
-from ..subgraphs import outermost_ops
+from ..subgraphs import defined_by, outermost_ops
 from .boundary import Boundary, Mode
 from .dependences import Owned, touches_by_storage
 from .footprints import Footprints
@@ -93,6 +93,8 @@ class Casts:
     ) -> Iterator[Owned]:
         by_last_op = {boundary.subgraph.ops[-1]: boundary for boundary in boundaries}
         body = function.body.block
+        nested = defined_by(op for top in body.ops if top.regions for op in top.walk())
+        in_loops = {value for value in nested if not is_memref(value)}
         for top, number in outermost_ops(function):
             if top in by_last_op:
                 found = [pair for p in by_last_op[top].tensors.values() for pair in p.accesses]
@@ -106,21 +108,8 @@ class Casts:
                     self._users.setdefault(storage, set()).add(subgraph)
                     self._parties.append(_Party(op, subgraph, storage))
                     if top.parent is not body:
-                        access = footprints.hull(access, _InLoops(body))
+                        access = footprints.hull(access, in_loops)
                     yield Owned(len(self._parties) - 1, access, op.parent is body)
-
-
-@dataclass(frozen=True)
-class _InLoops:
-    """The scalars that are defined under a loop or branch of the root."""
-
-    body: object
-
-    def __contains__(self, value: object) -> bool:
-        if not isinstance(value, SSAValue) or is_memref(value):
-            return False
-        owner = value.owner
-        return (owner.parent if isinstance(owner, Operation) else owner) is not self.body
 
 
 def _subgraphs_behind(party: _Party) -> set[int]:

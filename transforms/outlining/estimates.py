@@ -18,7 +18,7 @@ from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.transfer import TransferOp
 from ...tile_dialect.program import Effects
 from ...tile_dialect.shaped import Shaped, ceil_div, is_tensor
-from ..bounds import Bounds
+from ..bounds import Bounds, Form
 from ..subgraphs import CoreKind, blocks_of, needs_subgraph
 from .footprints import Footprints
 
@@ -40,7 +40,7 @@ class Estimator:
 
     def of(self, call: CallOp) -> Estimate:
         leaf = self._leaves[call.callee]
-        indices = {
+        indices: dict[SSAValue, Form] = {
             parameter: self._bounds.form(argument)
             for parameter, argument in zip(leaf.args, call.arguments)
             if isinstance(argument.type, IndexType)
@@ -84,7 +84,7 @@ def _peak(block: Block, footprints: Footprints) -> Counter[Space]:
     for op in block.ops:
         last_users.update(dict.fromkeys(op.results, op))
         last_users.update({value: op for nested in op.walk() for value in nested.operands})
-    live = {value: _room(value) for value in block.args if value in last_users}
+    live: dict[SSAValue, Counter[Space]] = {v: _room(v) for v in block.args if v in last_users}
     dying: dict[Operation, list[SSAValue]] = {}
     for value, op in last_users.items():
         dying.setdefault(op, []).append(value)
@@ -93,7 +93,7 @@ def _peak(block: Block, footprints: Footprints) -> Counter[Space]:
 
     def release(values: list[SSAValue]) -> None:
         for value in values:
-            total.subtract(live.pop(value, {}))
+            total.subtract(live.pop(value, Counter[Space]()))
 
     for op in block.ops:
         ending, passing = dying.get(op, []), Counter[Space]()

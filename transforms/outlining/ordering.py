@@ -34,9 +34,9 @@ def _is_interleaved(block: Block, members: Mapping[Operation, Subgraph]) -> bool
     unfinished: Subgraph | None = None
     for op in block.ops:
         subgraph = members.get(op)
-        if subgraph is None and (is_pure(op) or isinstance(op, memref.AllocOp)):
-            if not any(value.owner in members for value in op.operands):
-                continue
+        is_inert = subgraph is None and (is_pure(op) or isinstance(op, memref.AllocOp))
+        if is_inert and not any(value.owner in members for value in op.operands):
+            continue
         if unfinished not in (None, subgraph):
             return True
         unfinished = None if subgraph is None or op is subgraph.ops[-1] else subgraph

@@ -7,10 +7,13 @@ unless the program passes a tile across.
 
 from __future__ import annotations
 
+from collections import Counter
+
 from xdsl.dialects import func, memref
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
+from ...tile_dialect.ops.call import CallOp
 from ...tile_dialect.ops.control import GetDataOp, NopOp
 from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.options import SUBGRAPH, to_attribute
@@ -18,7 +21,7 @@ from ...tile_dialect.ops.view import ReinterpretOp
 from ...tile_dialect.program import own_subgraph, storage_of, subgraph_of
 from ...tile_dialect.scalars import SCALAR_OPS
 from ...tile_dialect.shaped import is_memref
-from ..subgraphs import Subgraph, outermost_ops, subgraphs_of
+from ..subgraphs import Subgraph, needs_subgraph, outermost_ops, subgraphs_of
 
 _SCALAR_OPS = frozenset((*SCALAR_OPS, memref.DimOp))
 
@@ -45,9 +48,9 @@ def settle_ownership(function: func.FuncOp) -> list[Subgraph]:
 
 def _home(value: SSAValue) -> int | None:
     owner = value.owner
-    if isinstance(owner, Operation):
-        return subgraph_of(owner) if owner.name != "tile.call" else None
-    return subgraph_of(owner.parent_op())
+    if isinstance(owner, CallOp):
+        return None
+    return subgraph_of(owner if isinstance(owner, Operation) else owner.parent_op())
 
 
 def _adopt_dependents(function: func.FuncOp) -> set[Operation]:
@@ -76,22 +79,25 @@ def _adopter(op: Operation, homes: dict[SSAValue, int]) -> int | None:
     if isinstance(op, NopOp):
         chained = any(isinstance(user, NopOp) for user in users)
         return feeders[0] if chained and len(set(feeders)) == 1 else None
-    # An alias that another subgraph reads through is no reason to wait for this one.
-    return None if is_memref(operands[0]) and isinstance(op, GetDataOp) else feeders[-1]
+    # A read of global memory that is meant for others stays the root's.
+    return None if isinstance(op, GetDataOp) and is_memref(op.operands[0]) else feeders[-1]
 
 
 def _lift_storage(subgraph: Subgraph) -> None:
-    """Allocations are the root's. So are reshapes, which need the static shape of their source."""
+    """Allocations are the root's. So are reshapes, which need the static shape of their source.
+
+    A subgraph of nothing but aliases keeps them, for it must still have a call.
+    """
+    has_work = any(map(needs_subgraph, subgraph.walk()))
     for top in subgraph.ops:
         for op in list(top.walk()) if top.regions else (top,):
             allocates = isinstance(op, memref.AllocOp | memref.DeallocOp)
-            if not (allocates or (isinstance(op, ReinterpretOp | memref.CastOp) and is_alias(op))):
+            reshapes = has_work and isinstance(op, ReinterpretOp | memref.CastOp) and is_alias(op)
+            if not (allocates or reshapes):
                 continue
             if isinstance(op, memref.DeallocOp) and op is not top:
                 Rewriter.erase_op(op)
             elif (allocates and op is top) or all(_home(value) is None for value in op.operands):
-                if not allocates and len(subgraph.ops) == 1 and op is top:
-                    continue
                 op.attributes.pop(SUBGRAPH.name, None)
                 if op is not top:
                     op.detach()
@@ -101,9 +107,7 @@ def _lift_storage(subgraph: Subgraph) -> None:
 def _share_with_root(function: func.FuncOp, adopted: set[Operation]) -> None:
     """The root computes for itself the scalars and aliases that others need of a subgraph."""
     members = [(op, number) for op, number in outermost_ops(function) if number is not None]
-    sizes: dict[int, int] = {}
-    for _, number in members:
-        sizes[number] = sizes.get(number, 0) + 1
+    sizes = Counter(number for _, number in members)
     for op, number in reversed(members):
         if not (is_pure(op) or (isinstance(op, GetDataOp) and is_memref(op.operands[0]))):
             continue

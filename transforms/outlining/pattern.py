@@ -8,6 +8,7 @@ and merge orders are not there either.
 from __future__ import annotations
 
 import struct
+from collections import Counter
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import cast
@@ -101,9 +102,9 @@ class Pattern:
 def kept_results(op: Operation, inner: Mapping[Operation, object]) -> tuple[SSAValue, ...]:
     """The results of `op`, less a token that none of the `inner` ops waits for."""
     results = tuple(op.results)
-    if isinstance(op, TileOp) and results and isinstance(results[-1].type, TokenType):
-        if not any(use.operation in inner for use in results[-1].uses):
-            return results[:-1]
+    has_token = isinstance(op, TileOp) and results and isinstance(results[-1].type, TokenType)
+    if has_token and not any(use.operation in inner for use in results[-1].uses):
+        return results[:-1]
     return results
 
 
@@ -118,16 +119,14 @@ class _Reader:
         self._ports: dict[SSAValue, tuple[int, int]] = {}
         self._wires: list[int] = []
         self._storages: dict[SSAValue, int] = {}
-        self._names: dict[SSAValue, int] = {}
-        for storage in map(storage_of, boundary.tensors):
-            self._names[storage] = self._names.get(storage, 0) + 1
+        self._names = Counter(map(storage_of, boundary.tensors))
 
     def add_op(self, op: Operation) -> None:
         self._wires = []
         parts = self._boundary.footprints.parts.get(op)
         wiring = tuple(map(self._wire, op.operands)) if parts is None else self._wiring(op, parts)
         parent, place = op.parent_op(), None
-        if parent in self._nodes:
+        if parent is not None and parent in self._nodes:
             self._wires.append(self._nodes[parent])
             place = blocks_of(parent).index(op.parent) if op.parent else None
         results = kept_results(op, self._nodes)

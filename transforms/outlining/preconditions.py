@@ -86,7 +86,9 @@ def site_faults(function: func.FuncOp, subgraphs: Sequence[Subgraph]) -> Iterato
 
 def crossing_faults(function: func.FuncOp, subgraphs: Sequence[Subgraph]) -> Iterator[Diagnostic]:
     """The values that enter or leave a subgraph other than through global memory."""
-    homes = {value: s.id for s in subgraphs for op in s.ops for value in op.results}
+    homes: dict[SSAValue, int] = {
+        value: s.id for s in subgraphs for op in s.ops for value in op.results
+    }
     reported: set[SSAValue] = set()
     for top, subgraph in outermost_ops(function):
         nested = subgraph is not None and bool(top.regions)

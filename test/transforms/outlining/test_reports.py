@@ -1,0 +1,115 @@
+"""The health report and the drawing of the task graph."""
+
+import json
+
+import pytest
+
+from support import SAMPLES, parse
+from support.outlining import TYPES, function, load, move, outline, program, store
+from tilec.tile_dialect.diagnostics import CompileError
+from tilec.transforms.outlining.dot import task_graph_dot
+from tilec.transforms.outlining.health import health_report
+
+DIAMOND = program(
+    move(0, "y", 48, "y", 0)
+    + move(1, "y", 0, "y", 16)
+    + move(2, "y", 0, "y", 32)
+    + load("a", "y", 16, 3)
+    + load("b", "y", 32, 3)
+    + "%c = tile.add %a, %b {subgraph = 3} : (!ub, !ub) -> !ub\n"
+    + store("c", "y", 48, 3)
+)
+
+
+def test_the_report_of_a_diamond(tmp_path):
+    outline(DIAMOND, report=str(tmp_path / "health.json"))
+    assert [path.name for path in tmp_path.iterdir()] == ["health.json"]
+    report = json.loads((tmp_path / "health.json").read_text())
+    cycles = report.pop("cycles")
+    assert report == {
+        "subgraphs": 4,
+        "subgraphs_by_core": {"AIC": 0, "AIV": 4, "AICPU": 0, "HUB": 0, "GMATOMIC": 0, "mixed": 0},
+        "leaves": 2,
+        "subgraphs_per_leaf": 2,
+        "subgraphs_by_leaf": {"f_leaf0": [0, 1, 2], "f_leaf3": [3]},
+        "peak_bytes": {"ub": {"value": 3 * 16 * 16 * 4, "subgraphs": [3]}},
+        "depth": 3,
+        "width": 2,
+        "predecessors": {
+            "least": {"value": 0, "subgraphs": [0]},
+            "mean": 1,
+            "most": {"value": 2, "subgraphs": [3]},
+        },
+        "successors": {
+            "least": {"value": 0, "subgraphs": [3]},
+            "mean": 1,
+            "most": {"value": 2, "subgraphs": [0]},
+        },
+    }
+    assert (cycles["least"]["subgraphs"], cycles["most"]["subgraphs"]) == ([0, 1, 2], [3])
+    assert cycles["mean"] == (3 * cycles["least"]["value"] + cycles["most"]["value"]) / 4
+
+
+def test_cycles_follow_the_trip_count_of_each_call():
+    body = "".join(
+        f"scf.for %i = %c0 to %c{end} step %c16 {{\n{load('t', 'x', '%i')}}} {{subgraph = {n}}}\n"
+        for n, end in enumerate((16, 64))
+    )
+    report = health_report(outline(program(body)))
+    least, most = (report["cycles"][key]["value"] for key in ("least", "most"))
+    assert report["leaves"] == 1
+    assert least > 0
+    assert abs(most - 4 * least) <= 2
+
+
+def test_peak_memory_by_space():
+    report = health_report(outline((SAMPLES / "mixed_cores.mlir").read_text()))
+    peaks = {space: peak["value"] for space, peak in report["peak_bytes"].items()}
+    assert peaks == {"l1": 4096, "l0a": 2048, "l0b": 2048, "l0c": 4096, "ub": 8192}
+
+
+def test_subgraphs_of_several_functions_are_told_apart():
+    text = TYPES + "".join(function(move(0, "x", 0, "y", 0), name=name) for name in "fg")
+    assert health_report(outline(text))["subgraphs_by_leaf"] == {"f_leaf0": ["f:0", "g:0"]}
+
+
+def test_the_report_of_a_module_without_tasks():
+    report = health_report(outline(program("")))
+    assert (report["subgraphs"], report["depth"], report["cycles"]) == (0, 0, None)
+
+
+def test_a_pass_that_fails_leaves_an_old_report_alone(tmp_path):
+    report = tmp_path / "health.json"
+    report.write_text("old")
+    with pytest.raises(CompileError, match="no subgraph id"):
+        outline(program(load("t", "x", 0)), report=str(report))
+    assert report.read_text() == "old"
+
+
+@pytest.mark.parametrize("name", ["missing/health.json", "."])
+def test_a_report_that_cannot_be_written(tmp_path, name):
+    with pytest.raises(CompileError, match="cannot write the report"):
+        outline(DIAMOND, report=str(tmp_path / name))
+
+
+def test_the_drawing_has_the_edges_and_one_colour_for_each_leaf():
+    lines = [line.strip() for line in task_graph_dot(outline(DIAMOND)).splitlines()]
+    edges = [f"t0_{a} -> t0_{b};" for a, b in [(0, 1), (0, 2), (1, 3), (2, 3)]]
+    assert [line for line in lines if "->" in line] == edges
+    colours = [line.partition("fillcolor=")[2] for line in lines if "fillcolor" in line]
+    assert colours[0] == colours[1] == colours[2] != colours[3]
+
+
+def test_a_call_in_a_loop_is_one_node():
+    drawing = task_graph_dot(outline((SAMPLES / "rolled.mlir").read_text()))
+    assert drawing.count("rolled_leaf0") == drawing.count("box3d") == 1
+
+
+def test_names_are_escaped():
+    body = r'%t = tile.copy_in %x[0, 0] {subgraph = 0, label = "a\"];\\N&b"} : (!gm) -> !ub'
+    assert r'f_leaf0\na\"];\\N&amp;b", fillcolor' in task_graph_dot(outline(program(body)))
+
+
+def test_there_is_nothing_to_draw_before_outlining():
+    with pytest.raises(CompileError, match="there are no tasks to draw"):
+        task_graph_dot(parse(DIAMOND))
