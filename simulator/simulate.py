@@ -13,6 +13,7 @@ from xdsl.dialects.builtin import FloatAttr, ModuleOp
 from xdsl.ir import BlockArgument
 from xdsl.utils.hints import isa
 
+from ..tile_dialect.blas import single_threaded
 from ..tile_dialect.chips import Chip
 from ..tile_dialect.diagnostics import CompileError, format_shape
 from ..tile_dialect.hardware import CORE_PIPES, Core, Space
@@ -57,7 +58,8 @@ def simulate(
     machine = Machine(chip, values)
     program = Program(module, machine)
     bound = [_bind(function, *pair, values) for pair in zip(function.args, arguments)]
-    results = program.call(function, bound)
+    with single_threaded():
+        results = program.call(function, bound)
     check_tasks(program.graph.nodes, machine.log)
     returned = {result.storage for result in results if isinstance(result, View)}
     return Simulation(

@@ -22,6 +22,7 @@ from xdsl.interpreters.func import FuncFunctions
 from xdsl.interpreters.scf import ScfFunctions
 from xdsl.ir import Operation
 
+from .blas import single_threaded
 from .diagnostics import CompileError, OpError, format_shape
 from .indices import IndexMath, Indices, Window
 from .lazy import Array
@@ -64,7 +65,8 @@ def interpret(
         Tile(value, value.shape) if is_tensor(parameter) else value
         for parameter, value in zip(function.args, arguments, strict=True)
     )
-    return [_array(result) for result in interpreter.call_op(function, values)]
+    with single_threaded():
+        return [_array(result) for result in interpreter.call_op(function, values)]
 
 
 def meanings(table: dict[type[Operation], Meaning]) -> type[InterpreterFunctions]:
