@@ -48,16 +48,16 @@ class DropIdentity(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: Opcode, rewriter: PatternRewriter) -> None:
-        if len(op.operands) < 1 or op.result_types != (op.operands[0].type,) or not _is_plain(op):
+        if not op.operands or op.result_types != (op.operands[0].type,) or not _is_plain(op):
             return
-        inputs, offsets, valid, _ = op.parts
+        source, (inputs, offsets, valid, _) = op.operands[0], op.parts
         if len(inputs) > 1 or any(fold(offset) != 0 for offset in offsets[0]):
             return
         if isinstance(op, CastOp) and _rounds_to_whole(op):
             return
-        same_valid = not valid or _static(valid) == _known_valid(inputs[0]) is not None
-        if same_valid and _is_local(inputs[0], op):
-            rewriter.replace(op, (), inputs)
+        same_valid = not valid or _static(valid) == _known_valid(source) is not None
+        if same_valid and _is_local(source, op):
+            rewriter.replace(op, (), [source])
 
 
 class DropCastRoundTrip(RewritePattern):

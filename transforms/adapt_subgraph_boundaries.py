@@ -13,7 +13,8 @@ becomes
 
 It needs spaces and ids. It guarantees that a subgraph uses only its own values, the root's, and
 tokens, that the root holds no tile, and that valid shapes stay as they were. It makes no cycle. A
-subgraph that is left with nothing to do disappears, and the higher ids move down.
+subgraph that is left with nothing to do disappears; only under `tile.subgraph_count` do the
+higher ids then move down.
 """
 
 from __future__ import annotations

@@ -23,12 +23,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
+from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
-from ..tile_dialect.chips import chip_of
+from ..tile_dialect.chips import Chip, chip_of
 from ..tile_dialect.hardware import Core, Space
 from ..tile_dialect.ops.base import TileOp
 from ..tile_dialect.program import roots
@@ -38,6 +39,7 @@ from .graph.capacity import Capacity
 from .graph.clustering import cluster, cut
 from .graph.dag import quotient, topological_order
 from .graph.editing import SubgraphIds, require_spaces, set_subgraph
+from .graph.memory_order import MemoryOrder
 from .graph.roles import core_of, given_subgraph, only_root_can_run, outer_operands
 from .subgraphs import blocks_of, needs_subgraph, outermost_ops
 
@@ -52,7 +54,7 @@ class PartitionSubgraphs(ModulePass):
         for function in roots(op):
             if any(n is None and _is_work(nested) for nested, n in outermost_ops(function)):
                 require_spaces(function)
-                partitioner = _Partitioner(Capacity(chip_of(op)), SubgraphIds(function))
+                partitioner = _Partitioner(function, chip_of(op))
                 for block in function.body.blocks:
                     partitioner.partition(block)
 
@@ -62,8 +64,11 @@ def _is_work(op: Operation) -> bool:
 
 
 class _Partitioner:
-    def __init__(self, capacity: Capacity, ids: SubgraphIds) -> None:
-        self._capacity, self._ids = capacity, ids
+    def __init__(self, function: func.FuncOp, chip: Chip) -> None:
+        self._chip = chip
+        self._capacity = Capacity(chip)
+        self._ids = SubgraphIds(function)
+        self._memory = MemoryOrder(function)
 
     def partition(self, block: Block) -> None:
         free = [op for op in block.ops if given_subgraph(op) is None]
@@ -71,7 +76,7 @@ class _Partitioner:
         if not cores:
             self._partition_bodies(free)
             return
-        graph = BlockGraph(block, cores)
+        graph = BlockGraph(block, cores, self._memory, self._chip)
         repeated, terminator = graph.repeated, graph.ops[-1]
         copied = set(repeated)
         for task in self._tasks(graph):

@@ -14,7 +14,8 @@ becomes
 
 It takes any level before `npu`. It guarantees the same values and valid shapes, no new crossing
 between subgraphs, and that what fitted on the chip still does. A subgraph that is left with
-nothing to do disappears, and the higher ids move down. The leaves of calls are left alone.
+nothing to do disappears; only under `tile.subgraph_count` do the higher ids then move down. The
+leaves of calls are left alone.
 """
 
 from __future__ import annotations

@@ -69,7 +69,9 @@ class RandomGraph:
 
     def _emit(self, text, operand_types, data, shape=None):
         tile = Tile(f"%t{len(self._lines)}", data, shape or self._square)
-        self._lines.append(f"{tile.name} = tile.{text} : ({', '.join(operand_types)}) -> {tile.type}")
+        self._lines.append(
+            f"{tile.name} = tile.{text} : ({', '.join(operand_types)}) -> {tile.type}"
+        )
         return tile
 
     def _op(self, name, tiles, data, suffix="", shape=None):

@@ -7,20 +7,24 @@ from collections.abc import Iterable, Sequence
 from xdsl.ir import Block, Operation, SSAValue
 
 from ...tile_dialect.attributes import TokenType
+from ...tile_dialect.chips import Chip
 from ...tile_dialect.diagnostics import CompileError, Note
 from ...tile_dialect.hardware import Core
+from ...tile_dialect.shaped import Shaped
 from .clustering import Node
 from .dag import quotient, reversed_edges, strong_components, topological_order
-from .memory_order import memory_order
+from .memory_order import MemoryOrder
 from .roles import (
     core_of,
     given_subgraph,
     is_bound,
+    is_load,
     is_repeatable,
     is_store,
     only_root_can_run,
     outer_operands,
 )
+from .routes import can_store
 
 _MAX_REPEATED_CHAIN = 4
 _MAX_REPEATED_EDGES = 16
@@ -35,9 +39,12 @@ class BlockGraph:
     the steps of one accumulation or a subgraph of the user's, are one node.
     """
 
-    def __init__(self, block: Block, cores: dict[Operation, Core]) -> None:
+    def __init__(
+        self, block: Block, cores: dict[Operation, Core], memory: MemoryOrder, chip: Chip
+    ) -> None:
         """`cores` has the ops that are to get an id."""
         self.ops = list(block.ops)
+        self._chip = chip
         self._cores = [cores.get(op) for op in self.ops]
         self._given = [given_subgraph(op) for op in self.ops]
         position = {op: n for n, op in enumerate(self.ops)}
@@ -54,7 +61,7 @@ class BlockGraph:
             if not self._is_root(n) and not self._is_root(user) and is_bound(value, op)
         ]
         """(producer, user) of each tile that cannot go through memory."""
-        self._memory = memory_order(self.ops)
+        self._memory = memory.successors(self.ops)
         self._carriers = self._find_repeated()
         self._supplies: list[list[int]] = [[] for _ in self.ops]
         for n in sorted(self._carriers):
@@ -143,7 +150,8 @@ class BlockGraph:
             self._check_group(group, ids, cores)
         if ids:
             cores = {core: op for op in ops for inner in op.walk() if (core := core_of(inner))}
-        core = None if group[0] in self._carriers else next(iter(cores), None)
+        apart = group[0] in self._carriers or (not ids and self._is_stranded_load(ops))
+        core = None if apart else next(iter(cores), None)
         kind = tuple(op.name for op in ops)
         return Node(kind, core, bool(ids), self._is_lone_store(group), consumers)
 
@@ -167,6 +175,10 @@ class BlockGraph:
 
     def _is_root(self, n: int) -> bool:
         return self._cores[n] is None and self._given[n] is None
+
+    def _is_stranded_load(self, ops: Sequence[Operation]) -> bool:
+        """A load whose tile cannot be stored. In a task of its own it can still go through ub."""
+        return is_load(ops[0]) and not can_store(self._chip, Shaped.of(ops[0].result).space)
 
     def _is_lone_store(self, group: Sequence[int]) -> bool:
         return len(group) == 1 and bool(self._cores[group[0]]) and is_store(self.ops[group[0]])

@@ -24,7 +24,7 @@ class Node(NamedTuple):
     kind: tuple[str, ...]
     """What it does, less offsets and sizes."""
     core: Core | None
-    """None for one that stays in the root."""
+    """None for one that joins no other, such as an op of the root."""
     is_given: bool
     """Whether it is a subgraph of the user's, which only stores may join."""
     is_store: bool

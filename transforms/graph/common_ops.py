@@ -22,7 +22,7 @@ from ...tile_dialect.program import storage_of, subgraph_of
 from ...tile_dialect.shaped import Shaped, is_memref, is_tensor
 from ..subgraphs import blocks_of, defined_by
 from .editing import replace
-from .memory_order import touched_operands
+from .memory_order import effects_around
 
 
 def merge_common_ops(function: func.FuncOp, chip: Chip) -> bool:
@@ -37,6 +37,7 @@ class _Merger:
     def __init__(self, function: func.FuncOp, chip: Chip) -> None:
         self.changed = False
         self._function, self._chip = function, chip
+        self._effects = effects_around(function)
         self._writes: Counter[SSAValue] = Counter()
         """For each storage, a count that rises whenever its contents may have changed."""
         self._bytes: Counter[tuple[int | None, Space | None]] | None = None
@@ -59,14 +60,13 @@ class _Merger:
                     known[key] = op
 
     def _note_writes(self, op: Operation) -> bool:
-        written = [storage_of(op.operands[n]) for n, writes in touched_operands(op) if writes]
+        written = [storage_of(value) for value, writes in self._effects.of_op(op) if writes]
         self._writes.update(written)
         return bool(written)
 
     def _key(self, op: Operation) -> Hashable:
         attributes = sorted(item for item in op.attributes.items() if item[0] != LABEL.name)
-        read = (op.operands[n] for n, _ in touched_operands(op))
-        versions = tuple(self._writes[storage_of(value)] for value in read)
+        versions = tuple(self._writes[storage_of(value)] for value, _ in self._effects.of_op(op))
         operands = tuple(op.operands)
         return type(op), operands, tuple(attributes), op.result_types, subgraph_of(op), versions
 

@@ -113,7 +113,9 @@ class SubgraphIds:
         return self._next - 1
 
     def close_gaps(self) -> None:
-        """Where a subgraph has lost all of its ops, moves the higher ids down."""
+        """A stated count allows no empty subgraph, so the ids above one that emptied move down."""
+        if SUBGRAPH_COUNT not in self._function.attributes:
+            return
         remaining = set(map(own_subgraph, self._function.walk()))
         renamed: dict[int, int] = {}
         lost = 0

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from functools import cached_property
 from typing import NamedTuple
 
+from xdsl.dialects import func
 from xdsl.ir import Block, Operation
 
-from .memory_order import memory_order
+from ..subgraphs import outermost_ops
+from .memory_order import MemoryOrder
 from .roles import given_subgraph
 
 
@@ -20,10 +23,10 @@ class Site(NamedTuple):
 
 
 class _BlockOrder:
-    def __init__(self, block: Block) -> None:
+    def __init__(self, block: Block, memory: MemoryOrder) -> None:
         self.ops = list(block.ops)
         self.position = {op: n for n, op in enumerate(self.ops)}
-        self.successors = memory_order(self.ops)
+        self.successors = memory.successors(self.ops)
         ids = list(map(given_subgraph, self.ops))
         last = {subgraph: n for n, subgraph in enumerate(ids)}
         self.stretch: list[int] = []
@@ -36,9 +39,14 @@ class _BlockOrder:
 
 
 class Rereads:
-    def __init__(self, always: Collection[Operation] = ()) -> None:
-        self._always = always
-        self._blocks: dict[Block, _BlockOrder] = {}
+    def __init__(self, function: func.FuncOp, always: Collection[Operation] = ()) -> None:
+        self._function, self._always = function, always
+
+    @cached_property
+    def _blocks(self) -> dict[Block, _BlockOrder]:
+        memory = MemoryOrder(self._function)
+        blocks = {op.parent for op, _ in outermost_ops(self._function)}
+        return {block: _BlockOrder(block, memory) for block in blocks if block is not None}
 
     def allows(self, read: Operation, site: Site) -> bool:
         """It must see the same data, and its subgraph must not wait for one that overwrites it."""
@@ -46,8 +54,6 @@ class Rereads:
             return True
         block = read.parent
         assert block is not None
-        if block not in self._blocks:
-            self._blocks[block] = _BlockOrder(block)
         order = self._blocks[block]
         user = block.find_ancestor_op_in_block(site.op)
         assert user is not None

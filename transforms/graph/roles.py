@@ -48,7 +48,7 @@ def core_of(op: Operation) -> Core | None:
     if isinstance(op, TileOp):
         for value in filter(is_tensor, (*op.results, *op.operands)):
             space = Shaped.of(value).space
-            return space and space.core
+            return None if space is None else space.core
     return None
 
 

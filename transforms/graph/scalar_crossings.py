@@ -61,7 +61,7 @@ class _Bringer:
     def __init__(self, function: func.FuncOp, chip: Chip) -> None:
         self.replaced: list[SSAValue] = []
         self._function, self._chip = function, chip
-        self._rereads = Rereads()
+        self._rereads = Rereads(function)
         self._derived: set[SSAValue] = set()
         """The values that the root could not compute from its own."""
         self._local: dict[tuple[SSAValue, int | None, Block | None], SSAValue] = {}

@@ -85,13 +85,21 @@ class SpaceChoice:
                 if (space := op.input_space(number)) and space.core:
                     self._wanted[space.core].append(value)
                 self._flows[value] += outputs if moves else ()
+        if moves and len(inputs) == 2:
+            self._may_be_stored(inputs)
         if isinstance(op, MatmulOp) and _is_wide(op):
             if op.reuses_input is not None:
                 self._accumulates[inputs[op.reuses_input]] += outputs
         else:
             self._not_products += filter(lacks_space, outputs)
 
+    def _may_be_stored(self, values: Iterable[SSAValue]) -> None:
+        """Where no path leads from l1 to gm, what could not be loaded again must be in ub."""
+        if not can_store(self._chip, Space.L1):
+            self._wanted[Core.AIV] += values
+
     def _add_carry(self, carry: Carry) -> None:
+        self._may_be_stored(carry.targets)
         # The targets are linked to one another, so that all of them get one answer.
         for source in (*carry.values, *carry.targets):
             self._flows[source] += carry.targets

@@ -74,7 +74,7 @@ def bring_tiles(function: func.FuncOp, chip: Chip, carried: Collection[Operation
     ]
     brought: list[SSAValue] = [load.results[0] for load in carried]
     if crossings:
-        bringer = _Bringer(function, chip, Rereads(carried))
+        bringer = _Bringer(function, chip, Rereads(function, carried))
         for user, site in crossings:
             brought += (value for value in user.operands if _crosses(value, site.subgraph))
             bringer.supply(user, site)

@@ -1,0 +1,57 @@
+"""Seeded random graphs, through each pass and then through the simulator."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+from xdsl.transforms.canonicalize import CanonicalizePass
+from xdsl.transforms.common_subexpression_elimination import CommonSubexpressionElimination
+from xdsl.transforms.dead_code_elimination import DeadCodeElimination
+
+from support import parse, reference, show
+from support.random_tile_graphs import RandomGraph
+from support.running import compiled, simulated
+from support.tile_graphs import GRAPH_PASSES, applied, assert_same, check_each_pass
+from tilec.lowering.context import new_context
+
+
+def random_graph(seed):
+    return RandomGraph(seed, steps=14, arch=(2201, 3510)[seed % 2])
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_each_pass_keeps_the_values(seed):
+    graph = random_graph(seed)
+    check_each_pass(graph.text, graph.inputs, graph.expected)
+
+
+@pytest.mark.parametrize("seed", range(8, 28))
+def test_the_compiled_graph_has_the_values_and_no_hazard(seed):
+    graph = random_graph(seed)
+    assert_same(simulated(compiled(graph.text), *graph.inputs), graph.expected)
+
+
+@pytest.mark.parametrize("seed", range(28, 34))
+def test_the_clean_ups_of_xdsl_keep_the_values_at_every_stage(seed):
+    graph = random_graph(seed)
+    module = parse(graph.text)
+    for name in GRAPH_PASSES[:3]:
+        applied(module, name)
+        for clean_up in (CommonSubexpressionElimination, CanonicalizePass, DeadCodeElimination):
+            clean_up().apply(new_context(), module)
+            assert_same(reference(module, *graph.inputs), graph.expected)
+
+
+def test_the_output_does_not_depend_on_the_hash_seed():
+    text = RandomGraph(0, steps=60).text
+    command = [sys.executable, "-c", "from tilec.tools.tile_opt import main; main()"]
+    printed = subprocess.run(
+        [*command, "-p", ",".join(GRAPH_PASSES)],
+        input=text,
+        env={**os.environ, "PYTHONHASHSEED": "1"},
+        capture_output=True,
+        text=True,
+        check=True,
+    ).stdout
+    assert printed.strip() == show(applied(parse(text), *GRAPH_PASSES)).strip()
