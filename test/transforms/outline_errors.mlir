@@ -16,13 +16,13 @@ func.func @empty(%x: !gm) attributes {tile.subgraph_count = 3} {
 !gm = memref<16x16xf32>
 !ub = tensor<16x16xf32, #tile.space<ub>>
 
-// CHECK: error: the subgraphs form a cycle: 1 -> 2 -> 0 -> 1
+// CHECK: error: the subgraphs form a cycle: 0 -> 1 -> 2 -> 0
+// CHECK: note: subgraph 1 waits here for subgraph 0
+// CHECK: %b = tile.copy_in %p
 // CHECK: note: subgraph 2 waits here for subgraph 1
 // CHECK: %c = tile.copy_in %q
 // CHECK: note: subgraph 0 waits here for subgraph 2
 // CHECK: %d = tile.copy_in %r
-// CHECK: note: subgraph 1 waits here for subgraph 0
-// CHECK: %b = tile.copy_in %p
 func.func @cycle(%x: !gm, %p: !gm, %q: !gm, %r: !gm) {
   %a = tile.copy_in %x[0, 0] {subgraph = 0} : (!gm) -> !ub
   tile.copy_out %a, %p[0, 0] {subgraph = 0} : (!ub, !gm) -> ()

@@ -128,7 +128,7 @@ func.func @cores(%x: !gm, %y: !gm) {
 // FREQUENT-LABEL: func.func @labels
 // FREQUENT-NEXT:    label = "body"
 // FREQUENT-NEXT:    label = "first"
-// FREQUENT-NEXT:    core = "AIV", parameters
+// FREQUENT-NEXT:    label = "late"
 func.func @labels(%x: !gm) {
   %a = tile.copy_in %x[0, 0] {subgraph = 0, label = "load", l1_reuse = array<i64: 1, 2>} : (!gm) -> !ub
   %b = tile.exp %a {subgraph = 0, label = "body", vec_merge = array<i64: 3, 4>} : (!ub) -> !ub
@@ -138,7 +138,7 @@ func.func @labels(%x: !gm) {
   %f = tile.neg %e {subgraph = 1, label = "another"} : (!ub) -> !ub
   %g = tile.copy_in %x[0, 0] {subgraph = 2} : (!gm) -> !ub
   %h = tile.exp %g {subgraph = 2} : (!ub) -> !ub
-  %i = tile.neg %h {subgraph = 2} : (!ub) -> !ub
+  %i = tile.neg %h {subgraph = 2, label = "late"} : (!ub) -> !ub
   func.return
 }
 

@@ -21,7 +21,7 @@ from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.options import LABEL, MERGE_ORDERS, SUBGRAPH, OptionValue, to_attribute
 from ...tile_dialect.scalars import SCALAR_OPS
 from ..bounds import Form, materialise
-from ..subgraphs import CoreKind, Subgraph
+from ..subgraphs import CoreKind, Subgraph, needs_subgraph
 from .boundary import Boundary, Mode
 from .casts import Cast, Casts, TensorClass
 from .leaves import Arguments, tensor_name
@@ -102,7 +102,8 @@ def _call(
                 offsets = tuple(map(index, access.starts))
                 sizes = tuple(index(end - start) for start, end in zip(access.starts, access.ends))
                 windows.append(DeclaredWindow(number, access.writes, offsets, sizes))
-    after = list(dict.fromkeys(tokens.get(value, value) for value in boundary.awaited))
+    awaited = dict.fromkeys(tokens.get(value, value) for value in boundary.awaited)
+    after = [value for value in awaited if value.type == TOKEN]
     types = [TOKEN] * gives_token
     return builder.insert(
         CallOp.get(site.callee, arguments, windows, attributes, after=after, result_types=types)
@@ -131,9 +132,11 @@ def _attributes(site: Site, casts: Casts, use_max_freq_label: bool) -> dict[str,
 
 
 def _label(subgraph: Subgraph, use_max_freq_label: bool) -> Attribute | None:
-    labels = [op.attributes[LABEL.name] for op in subgraph.walk() if LABEL.name in op.attributes]
-    if use_max_freq_label and labels:
-        return Counter(labels).most_common(1)[0][0]
+    """Loops, scalar ops and aliases count as the first op only if they have a label."""
+    ops = (op for op in subgraph.walk() if needs_subgraph(op) or LABEL.name in op.attributes)
+    labels = [op.attributes.get(LABEL.name) for op in ops]
+    if use_max_freq_label:
+        labels = [label for label, _ in Counter(labels).most_common() if label is not None]
     return labels[0] if labels else None
 
 

@@ -41,7 +41,8 @@ def memory_edges(ops: Sequence[Operation], footprints: Footprints) -> set[tuple[
         if op.regions:
             inner = defined_by(op.walk())
             found = (access for nested in op.walk() for access in footprints.accesses(nested))
-            accesses += (Owned(number, footprints.hull(access, inner)) for access in found)
+            shared = (access for access in found if storage_of(access.memref) not in inner)
+            accesses += (Owned(number, footprints.hull(access, inner)) for access in shared)
         else:
             accesses += (Owned(number, access) for access in footprints.accesses(op))
     by_storage = touches_by_storage(accesses, footprints)

@@ -89,6 +89,7 @@ class _LeafBuilder:
         self._columns: dict[tuple[Scalar, ...], SSAValue] = {}
         self._add_tensors()
         self._copy_ops(model.boundary.subgraph.ops)
+        self._builder.location = self.location
         self._builder.insert(func.ReturnOp())
 
     def _add_tensors(self) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from heapq import heapify, heappop, heappush
+from math import inf
 
 from xdsl.dialects import memref
 from xdsl.ir import Block, Operation
@@ -106,6 +107,8 @@ def _cycle_error(
         op = ops[position]
         return f"{prefix}{members[op].id}" if op in members else f"the root's {op.name}"
 
+    start = min(cycle, key=lambda unit: members[ops[unit]].id if ops[unit] in members else inf)
+    cycle = cycle[cycle.index(start) :] + cycle[: cycle.index(start)]
     steps = [edges[after][before] for before, after in zip(cycle, [*cycle[1:], cycle[0]])]
     return CompileError.at(
         ops[steps[-1][1]],

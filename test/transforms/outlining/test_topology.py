@@ -187,6 +187,12 @@ def test_a_nop_without_an_id_inside_a_subgraph_is_no_cycle():
     assert_computes(module, [x, y], np.concatenate([x[:32], y[32:]]))
 
 
+def test_a_nop_on_an_argument_has_nothing_to_wait_for():
+    body = "tile.nop %whole {subgraph = 0} : (tensor<4xf32>) -> ()"
+    (call,) = calls(outline(program(body, "%whole: tensor<4xf32>")))
+    assert not call.operands
+
+
 def test_a_token_that_a_leaf_loop_carries():
     body = copy_with_tokens(0) + (
         "%last = scf.for %i = %c16 to %c64 step %c16 iter_args(%go = %done0) -> (!tile.token) {\n"
@@ -214,6 +220,14 @@ def test_a_workspace_that_a_leaf_loop_allocates():
     )
     module = outline(program(body))
     assert 'name = "own", class = "workspace"' in show(module)
+    x, y = matrices()
+    assert_computes(module, [x, y], x)
+
+
+def test_a_root_loop_with_a_tensor_of_its_own_between_the_ops_of_a_subgraph():
+    loop = "scf.for %i = %c16 to %c64 step %c16 {\n%own = memref.alloc() : !gm\n"
+    loop += move(1, "x", "%i", "own", 0) + move(2, "own", 0, "y", "%i") + "}\n"
+    module = outline(program(load("t", "x", 0, 0) + loop + store("t", "y", 0, 0)))
     x, y = matrices()
     assert_computes(module, [x, y], x)
 
@@ -253,7 +267,8 @@ def test_a_long_chain_needs_no_recursion():
 def test_every_new_op_has_a_location():
     module = parse((SAMPLES / "rolled.mlir").read_text())
     OutlineSubgraphsToFunc().apply(new_context(), module)
-    lines = {op.name: op.location.line.data for op in module.body.walk()}
+    ops = (op for op in module.body.walk() if op.name != "scf.yield")  # implicit in the source
+    lines = {op.name: op.location.line.data for op in ops}
     assert (lines["tile.call"], lines["tile.exp"]) == (14, 18)
 
 
