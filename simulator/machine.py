@@ -8,7 +8,7 @@ from ..tile_dialect.chips import Chip
 from ..tile_dialect.diagnostics import OpError, format_bytes, value_name
 from ..tile_dialect.dtypes import POISON_BYTE
 from ..tile_dialect.hardware import Space
-from ..tile_dialect.lazy import np
+from ..tile_dialect.lazy import Array, np
 from ..tile_dialect.shaped import Shape, Shaped
 from .hazard import HazardLog
 from .memory import Storage, View
@@ -40,7 +40,7 @@ class Machine:
             raise OpError(f"a size is negative: {list(shape)}")
         if shaped.storage_bytes > (room := self.chip.memories[Space.GM].size):
             raise OpError(f"{shaped} is more than the {format_bytes(room)} of gm on {self.chip}")
-        array = shaped.dtype.poisoned(shape) if self.values else None
+        array = _unwritten(shaped) if self.values else None
         view = View.of_tensor(value_name(value), shaped, array, is_argument=False)
         self.allocations.append(view.storage)
         return view
@@ -52,9 +52,16 @@ class Machine:
         if self.values and 0 <= address <= storage.size - shaped.storage_bytes:
             array = np.ndarray(shaped.padded_shape, shaped.dtype.numpy, self._bytes[space], address)
         elif self.values:
-            array = shaped.dtype.poisoned(shaped.shape)
+            array = _unwritten(shaped)
         return View.at(storage, address, shaped, array)
 
     def poison(self, space: Space, end: int) -> None:
         if self.values:
             self._bytes[space][:end] = POISON_BYTE
+
+
+def _unwritten(shaped: Shaped) -> Array:
+    try:
+        return shaped.dtype.poisoned(shaped.shape)
+    except MemoryError:
+        raise OpError(f"this computer has no room for the values of {shaped}") from None

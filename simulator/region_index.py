@@ -15,6 +15,11 @@ T = TypeVar("T")
 _SCANNED = 12
 """Up to this many regions, looking at each is faster than keeping grids."""
 
+_MAX_FRAMES = 4
+"""Every question visits every grid, so further frames share the grids of `_ALL_ADDRESSES`."""
+
+_ALL_ADDRESSES = Frame(-(2**64), (2**65,))
+
 
 class _Grid:
     """Boxes of one frame, none larger than a cell, each filed under the cell of its low corner."""
@@ -35,37 +40,39 @@ class _Grid:
             del self.cells[cell]
 
     def _cell_of(self, region: Region) -> Shape:
-        return tuple([low >> shift for low, shift in zip(region.low, self._shifts)])
+        corner, _ = _hull(region, self._frame)
+        return tuple([low >> shift for low, shift in zip(corner, self._shifts)])
 
     def near(self, region: Region) -> Iterable[Region]:
         if region.start >= self._end or region.end <= self._frame.origin:
             return ()
         spans = [
             range(max((low + 1 >> shift) - 1, 0), (high - 1 >> shift) + 1)
-            for low, high, shift in zip(*self._hull(region), self._shifts)
+            for low, high, shift in zip(*_hull(region, self._frame), self._shifts)
         ]
         cells = self.cells
         wanted = cells if prod(map(len, spans)) > len(cells) else product(*spans)
         return [found for cell in wanted for found in cells.get(cell, ())]
 
-    def _hull(self, region: Region) -> tuple[Sequence[int], Sequence[int]]:
-        """The corners of a box of this frame that holds all of `region` that the frame does."""
-        if region.frame == self._frame:
-            return region.low, region.high
-        origin, shape = self._frame
-        first, last = max(region.start, origin) - origin, min(region.end, self._end) - origin - 1
-        low, high = [0] * len(shape), list(shape)
-        for axis in range(len(shape)):
-            inner = prod(shape[axis + 1 :])
-            (low[axis], first), (top, last) = divmod(first, inner), divmod(last, inner)
-            high[axis] = top + 1
-            if top != low[axis]:
-                break
-        width = shape[-1]
-        column = (region.start - origin) % width
-        if column + region.run <= width and all(step % width == 0 for _, step in region.strides):
-            low[-1], high[-1] = column, column + region.run
-        return low, high
+
+def _hull(region: Region, frame: Frame) -> tuple[Sequence[int], Sequence[int]]:
+    """The corners of a box of `frame` that holds all of `region` that the frame does."""
+    if region.frame == frame:
+        return region.low, region.high
+    origin, shape = frame
+    first, last = max(region.start - origin, 0), min(region.end - origin, prod(shape)) - 1
+    low, high = [0] * len(shape), list(shape)
+    for axis in range(len(shape)):
+        inner = prod(shape[axis + 1 :])
+        (low[axis], first), (top, last) = divmod(first, inner), divmod(last, inner)
+        high[axis] = top + 1
+        if top != low[axis]:
+            break
+    width = shape[-1]
+    column = (region.start - origin) % width
+    if column + region.run <= width and all(step % width == 0 for _, step in region.strides):
+        low[-1], high[-1] = column, column + region.run
+    return low, high
 
 
 class RegionIndex(Generic[T]):
@@ -74,6 +81,7 @@ class RegionIndex(Generic[T]):
     def __init__(self) -> None:
         self.values: dict[Region, T] = {}
         self._grids: dict[tuple[Frame, Shape], _Grid] = {}
+        self._frames: set[Frame] = set()
         self._unfiled: dict[Region, None] = {}
 
     def setdefault(self, region: Region, value: T) -> T:
@@ -86,7 +94,7 @@ class RegionIndex(Generic[T]):
         if region in self._unfiled:
             del self._unfiled[region]
         else:
-            key = _grid_key(region)
+            key = self._grid_key(region)
             self._grids[key].remove(region)
             if not self._grids[key].cells:
                 del self._grids[key]
@@ -97,16 +105,18 @@ class RegionIndex(Generic[T]):
         # Filing waits for a question, as most tensors are only read or only written.
         grids = self._grids
         for new in self._unfiled:
-            if (key := _grid_key(new)) not in grids:
+            if (key := self._grid_key(new)) not in grids:
                 grids[key] = _Grid(*key)
             grids[key].add(new)
         self._unfiled.clear()
         return [x for grid in grids.values() for x in grid.near(region) if region.overlaps(x)]
 
-
-def _grid_key(region: Region) -> tuple[Frame, Shape]:
-    sides = zip(region.low, region.high)
-    return region.frame, tuple([(high - low - 1).bit_length() for low, high in sides])
+    def _grid_key(self, region: Region) -> tuple[Frame, Shape]:
+        if len(self._frames) < _MAX_FRAMES:
+            self._frames.add(region.frame)
+        frame = region.frame if region.frame in self._frames else _ALL_ADDRESSES
+        sides = zip(*_hull(region, frame))
+        return frame, tuple([(high - low - 1).bit_length() for low, high in sides])
 
 
 class Coverage:

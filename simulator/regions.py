@@ -79,7 +79,7 @@ class Region(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def _layout(shape: Shape, sizes: Shape) -> tuple[Shape, int, int, Strides]:
-    """The pitch of each axis of a frame, and the span, run and strides of any box of these sizes."""
+    """The pitch of each axis of a frame, and the span, run and strides of a box in it."""
     pitches = tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
     run, strides = 1, list[tuple[int, int]]()
     for size, pitch in zip(sizes[::-1], pitches[::-1]):
