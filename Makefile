@@ -10,9 +10,10 @@ DEV_INSTALLED := .venv/installed-dev
 demo: $(INSTALLED)
 	$(BIN)/tile-run examples/attention.mlir --check
 
+# BLAS's threads would only fight the test workers for the cores.
 test: lint
 	$(BIN)/lit -sv test
-	$(BIN)/pytest -n 2
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2
 
 lint: $(DEV_INSTALLED)
 	$(BIN)/ruff check

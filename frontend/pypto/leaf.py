@@ -65,7 +65,10 @@ class Call:
     def operands(self) -> tuple[Tensor, ...]:
         return self.op.inputs + self.op.outputs
 
-    def number(self, argument: Argument) -> Expression:
+    def number(self, argument: Variable) -> Expression:
+        """What a variable of the leaf stands for. A name is the index of a loop around the call."""
+        if isinstance(argument, str):
+            return argument
         if not 1 <= argument.number <= len(self.numbers):
             raise OpError(f"a call passes no argument {argument.number}")
         return self.numbers[argument.number - 1]
@@ -79,7 +82,7 @@ class Call:
 @dataclass(frozen=True)
 class Leaf:
     function: func.FuncOp
-    numbers: tuple[Argument, ...]
+    numbers: tuple[Variable, ...]
     """What it takes after a memref for each operand: the numbers in which its calls differ."""
 
 
@@ -97,7 +100,7 @@ class _Importer:
         self._builder = TileBuilder(InsertPoint.at_end(self._block), leaf.record.location)
         ends = accumulate(map(len, calls[0].groups[: len(operands)]))
         self._group_ends = list(zip(ends, self._block.args))
-        self._numbers: dict[Argument, Index] = {}
+        self._numbers: dict[Variable, Index] = {}
         self._buffers: dict[tuple[int, int], SSAValue] = {}
         self._valid: dict[Tensor, Indices] = {}
 
@@ -193,8 +196,6 @@ class _Importer:
         return tuple(evaluate(x, self._builder, self._number) for x in expressions)
 
     def _number(self, argument: Variable) -> Index:
-        if not isinstance(argument, Argument):
-            raise OpError(f"'{argument}' is not supported in an expression")
         if argument not in self._numbers:
             first, *others = {call.number(argument) for call in self._calls}
             if isinstance(first, int) and not others:

@@ -35,6 +35,7 @@ FORMULAS = {
     "attention": lambda q, k, v: softmax(q @ k.T / np.sqrt(32)).astype(np.float16) @ v,
     "concat": lambda a, b: np.exp(np.hstack([2 * a, b])),
     "linear_relu": lambda x, w, bias: np.maximum(x @ w + bias, 0),
+    "looped_matmul": np.matmul,
     "matmul": np.matmul,
     "matmul_tail": np.matmul,
     "matmul_transposed": lambda a, b: a.T @ b.T,
