@@ -10,7 +10,8 @@
 No instruction moves. Each pipe has its own queue, so once two trips use different buffers the next
 load runs ahead by itself. Unrolling keeps every address and every flag a constant.
 
-It needs converted leaves. It doubles a buffer only if the leaf's memory can still be planned.
+It needs converted leaves. A loop gets more than two sets of buffers where memory latency calls for
+them, and none that would keep the leaf's memory from being planned.
 """
 
 from __future__ import annotations
@@ -20,16 +21,18 @@ from dataclasses import dataclass
 
 from xdsl.dialects import arith, scf
 from xdsl.dialects.builtin import IndexType
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ..tile_dialect.builder import TileBuilder
+from ..tile_dialect.hardware import Space
 from ..transforms.addresses import Lifetime, packed_size
 from . import npu
 from .leaves import Leaf, LeafPass, erase_unused_scalars
 from .lifetimes import Buffer, Lifetimes
 from .positions import loops_around
 from .ranges import Ranges
+from .slot_count import slots_that_pay
 from .stages import Stage
 
 _LARGEST_OUTER_BODY = 160
@@ -45,82 +48,114 @@ class NpuSchedule(LeafPass):
     requires = (Stage.CONVERTED, "convert-tile-to-npu")
 
     def lower(self, leaf: Leaf) -> None:
-        ranges = Ranges(leaf)
-        loops = [op for op in leaf.function.walk(region_first=True) if isinstance(op, scf.ForOp)]
-        trips = {loop: ranges.trips(loop) for loop in loops}
-        builder = TileBuilder(
-            InsertPoint.at_start(leaf.function.body.block), leaf.function.location
-        )
-        for loop in loops:
-            if trips[loop].high > 1 and (buffers := _buffers_to_double(leaf, loop)):
-                even = trips[loop].is_constant and trips[loop].high % 2 == 0
-                _unroll(builder, loop, buffers, guarded=not even)
-        erase_unused_scalars(leaf.function)
+        ranges, function = Ranges(leaf), leaf.function
+        builder = TileBuilder(InsertPoint.at_start(function.body.block), function.location)
+        for loop in [op for op in function.walk(region_first=True) if isinstance(op, scf.ForOp)]:
+            trips = ranges.trips(loop)
+            if trips.high > 1 and _may_unroll(loop):
+                buffers, slots = _Rotation(leaf, loop).choose(ranges)
+                if buffers:
+                    even = trips.is_constant and trips.high % slots == 0
+                    _unroll(builder, loop, buffers, slots, guarded=not even)
+        erase_unused_scalars(function)
 
 
-def _buffers_to_double(leaf: Leaf, loop: scf.ForOp) -> list[npu.BufferOp]:
+def _may_unroll(loop: scf.ForOp) -> bool:
     body = list(loop.body.walk())
     is_outer = any(isinstance(op, scf.ForOp) for op in body)
-    if (is_outer and len(body) > _LARGEST_OUTER_BODY) or not isinstance(loop.lb.type, IndexType):
-        return []
-    lifetimes = Lifetimes(leaf.function)
-    span = lifetimes.positions.first[loop], lifetimes.positions.last[loop]
-    doubled: list[npu.BufferOp] = []
-    for space, buffers in lifetimes.by_space.items():
-        memory = leaf.chip.memories[space]
-        wanted = [
-            buffer
-            for buffer in buffers
-            if buffer.crosses_pipes
-            and loops_around(buffer.op)[-1:] == [loop]
-            and not buffer.op.is_slot
-        ]
-        # What is loaded first gains the most, so the last ones are given up first.
-        while (
-            wanted and packed_size(_doubled(buffers, wanted, span), memory.alignment) > memory.free
-        ):
-            wanted = wanted[: len(wanted) * 3 // 4]
-        doubled += [buffer.op for buffer in wanted]
-    return doubled
+    return isinstance(loop.lb.type, IndexType) and not (
+        is_outer and len(body) > _LARGEST_OUTER_BODY
+    )
 
 
-def _doubled(
-    buffers: Sequence[Buffer], chosen: Sequence[Buffer], span: tuple[int, int]
-) -> list[Lifetime]:
-    ops = {buffer.op for buffer in chosen}
-    kept = [buffer.lifetime for buffer in buffers if buffer.op not in ops]
-    return [Lifetime(*span, buffer.lifetime.size) for buffer in chosen] * 2 + kept
+class _Rotation:
+    """The buffers that the trips of a loop could take in turn."""
+
+    def __init__(self, leaf: Leaf, loop: scf.ForOp) -> None:
+        self._leaf, self._loop = leaf, loop
+        self._lifetimes = Lifetimes(leaf.function)
+        self._wanted = {
+            space: [buffer for buffer in buffers if self._is_wanted(buffer)]
+            for space, buffers in self._lifetimes.by_space.items()
+        }
+
+    def choose(self, ranges: Ranges) -> tuple[list[npu.BufferOp], int]:
+        """The buffers to rotate, and how many of each there will be."""
+        slots = slots_that_pay(self._leaf, ranges, self._loop, self._ops())
+        while slots > 2 and not all(self._fits(space, slots) for space in self._wanted):
+            slots -= 1
+        for space, wanted in self._wanted.items():
+            # What is loaded first gains the most, so the last ones are given up first.
+            while not self._fits(space, slots):
+                del wanted[len(wanted) * 3 // 4 :]
+        return self._ops(), slots
+
+    def _ops(self) -> list[npu.BufferOp]:
+        return [buffer.op for wanted in self._wanted.values() for buffer in wanted]
+
+    def _is_wanted(self, buffer: Buffer) -> bool:
+        own = loops_around(buffer.op)[-1:] == [self._loop] and not buffer.op.is_slot
+        return own and buffer.crosses_pipes
+
+    def _fits(self, space: Space, slots: int) -> bool:
+        wanted = {buffer.op: buffer.lifetime.size for buffer in self._wanted[space]}
+        if not wanted:
+            return True
+        positions, memory = self._lifetimes.positions, self._leaf.chip.memories[space]
+        span = positions.first[self._loop], positions.last[self._loop]
+        lifetimes = [Lifetime(*span, size) for size in wanted.values() for _ in range(slots)]
+        lifetimes += [b.lifetime for b in self._lifetimes.by_space[space] if b.op not in wanted]
+        return packed_size(lifetimes, memory.alignment) <= memory.free
 
 
 def _unroll(
-    builder: TileBuilder, loop: scf.ForOp, buffers: Sequence[npu.BufferOp], *, guarded: bool
+    builder: TileBuilder,
+    loop: scf.ForOp,
+    buffers: Sequence[npu.BufferOp],
+    slots: int,
+    *,
+    guarded: bool,
 ) -> None:
     block, step = loop.body.block, loop.step
-    *ops, terminator = block.ops
-    copies: dict[SSAValue, SSAValue] = dict(zip(block.args[1:], terminator.operands))
+    copies: list[dict[SSAValue, SSAValue]] = [{} for _ in range(1, slots)]
     for buffer in buffers:
         buffer.detach()
-        pair = [buffer, buffer.clone(copies)]
-        for slot, op in enumerate(pair):
+        for slot, op in enumerate([buffer, *(buffer.clone(mapping) for mapping in copies)]):
             op.set_slot(slot)
-        Rewriter.insert_op(pair, InsertPoint.before(loop))
+            Rewriter.insert_op(op, InsertPoint.before(loop))
     builder.move_before(loop)
-    loop.operands[2] = builder.value(builder.mul(step, 2))
+    loop.operands[2] = builder.value(builder.mul(step, slots))
 
+    *ops, terminator = block.ops
     builder.move_before(terminator)
     builder.location = loop.location
-    position = builder.insert(arith.AddiOp(block.args[0], step), block.args[0].name_hint).result
-    copies[block.args[0]] = position
-    second = [op.clone(copies) for op in ops if op.parent is block]
-    carried = [copies.get(value, value) for value in terminator.operands]
-    if guarded:
-        branch = builder.branch(builder.compare("slt", position, loop.ub), loop.result_types)
-        branch.true_region.block.add_ops(second)
-        for region, values in zip(branch.regions, (carried, list(terminator.operands))):
-            if region.blocks:
-                with builder.inside(region.block):
-                    builder.yield_(*values)
-        carried = list(branch.results)
-    else:
-        Rewriter.insert_op(second, InsertPoint.before(terminator))
+    position, carried = block.args[0], list(terminator.operands)
+    for mapping in copies:
+        position = builder.insert(arith.AddiOp(position, step), position.name_hint).result
+        mapping.update(zip(block.args, (position, *carried)))
+        trip = [op.clone(mapping) for op in ops]
+        after = [mapping.get(value, value) for value in terminator.operands]
+        if guarded:
+            carried = _guard(
+                builder, builder.compare("slt", position, loop.ub), trip, after, carried
+            )
+        else:
+            Rewriter.insert_op(trip, InsertPoint.before(terminator))
+            carried = after
     terminator.operands = carried
+
+
+def _guard(
+    builder: TileBuilder,
+    condition: SSAValue,
+    ops: Sequence[Operation],
+    results: Sequence[SSAValue],
+    otherwise: Sequence[SSAValue],
+) -> list[SSAValue]:
+    branch = builder.branch(condition, [value.type for value in results])
+    branch.true_region.block.add_ops(ops)
+    for region, values in zip(branch.regions, (results, otherwise)):
+        if region.blocks:
+            with builder.inside(region.block):
+                builder.yield_(*values)
+    return list(branch.results)

@@ -45,7 +45,10 @@ class Ranges:
         return Range(-inf if low is None else low, inf if high is None else high)
 
     def trips(self, loop: scf.ForOp) -> Range:
-        (shortest, longest), step = self.of(self.form(loop.ub) - self.form(loop.lb)), self.of(loop.step)
+        (shortest, longest), step = (
+            self.of(self.form(loop.ub) - self.form(loop.lb)),
+            self.of(loop.step),
+        )
         return Range(
             ceil(shortest / step.high) if shortest > 0 and step.high > 0 else 0,
             max(0, ceil(longest / max(step.low, 1))) if isfinite(longest) else inf,

@@ -1,0 +1,169 @@
+"""Random hand-tiled leaves with nested loops, branches and carried tiles, against NumPy.
+
+Loads and stores go to overlapping windows of the same tensors, so that the leaf needs flags and
+barriers for global memory as well as for its buffers.
+"""
+
+import random
+
+import numpy as np
+import pytest
+
+from support import parse
+from tilec.lowering import npu
+from tilec.lowering.context import new_context
+from tilec.lowering.npu_insert_sync import NpuInsertSync
+from tilec.lowering.tile_compile import TileCompile
+from tilec.simulator.simulate import simulate
+from tilec.tile_dialect.chips import CHIP_2201
+from tilec.tile_dialect.program import entry_function
+from tilec.tile_dialect.verifier import verify
+
+ROWS, HEIGHT, WIDTH = 64, 4, 16
+HEADER = f"""
+!gm = memref<{ROWS}x{WIDTH}xi32>
+!ub = tensor<{HEIGHT}x{WIDTH}xi32, #tile.space<ub>>
+func.func @f(%a: !gm, %b: !gm, %n: index) {{
+"""
+
+
+class RandomLeaf:
+    """Writes each statement twice: as MLIR, and as Python on NumPy arrays."""
+
+    def __init__(self, seed):
+        self.rng, self.count = random.Random(seed), 0
+        self.mlir = [f"%c{n} = arith.constant {n} : index" for n in range(ROWS)]
+        self.python, self.depth = [], 0
+        self.line("scf.for %once = %c0 to %c1 step %c1 {", "for once in range(1):")
+        self.depth += 1
+        tiles = self.block([self.load([])], [], 9)
+        for tile in tiles[-2:]:
+            self.store(tile, [])
+        self.mlir.append("} {subgraph = 0}")
+
+    @property
+    def text(self):
+        return HEADER + "\n".join(self.mlir) + "\nfunc.return\n}"
+
+    def expected(self, a, b, n):
+        names = {"a": a.copy(), "b": b.copy(), "n": n, **{f"c{k}": k for k in range(ROWS)}}
+        exec("\n".join(self.python), names)
+        return names["a"], names["b"]
+
+    def line(self, mlir, python):
+        self.mlir.append(mlir)
+        self.python.append("    " * self.depth + python)
+
+    def name(self):
+        self.count += 1
+        return f"v{self.count}"
+
+    def row(self, positions):
+        row = f"c{self.rng.randrange(0, 16, 2)}"
+        for position in positions:
+            if self.rng.random() < 0.7:
+                scaled, total, factor = self.name(), self.name(), self.rng.choice([1, 4, 4])
+                self.line(f"%{scaled} = arith.muli %{position}, %c{factor} : index", "")
+                self.line(
+                    f"%{total} = arith.addi %{row}, %{scaled} : index",
+                    f"{total} = {row} + {position} * {factor}",
+                )
+                row = total
+        return row
+
+    def load(self, positions):
+        tile, tensor, row = self.name(), self.rng.choice("ab"), self.row(positions[-2:])
+        self.line(
+            f"%{tile} = tile.copy_in %{tensor}[%{row}, 0] : (!gm) -> !ub",
+            f"{tile} = {tensor}[{row} : {row} + {HEIGHT}].copy()",
+        )
+        return tile
+
+    def store(self, tile, positions):
+        tensor, row = self.rng.choice("abb"), self.row(positions[-2:])
+        self.line(
+            f"tile.copy_out %{tile}, %{tensor}[%{row}, 0] : (!ub, !gm) -> ()",
+            f"{tensor}[{row} : {row} + {HEIGHT}] = {tile}",
+        )
+
+    def compute(self, tiles):
+        tile, x, y = self.name(), self.rng.choice(tiles[-3:]), self.rng.choice(tiles)
+        opcode, sign = self.rng.choice([("add", "+"), ("sub", "-")])
+        self.line(
+            f"%{tile} = tile.{opcode} %{x}, %{y} : (!ub, !ub) -> !ub", f"{tile} = {x} {sign} {y}"
+        )
+        return tile
+
+    def block(self, tiles, positions, length):
+        tiles = list(tiles)
+        for _ in range(self.rng.randint(1, length)):
+            choice = self.rng.random() * (1 if self.depth < 4 else 0.75)
+            if choice < 0.25:
+                tiles.append(self.load(positions))
+            elif choice < 0.55:
+                tiles.append(self.compute(tiles))
+            elif choice < 0.75:
+                self.store(self.rng.choice(tiles[-2:]), positions)
+            elif choice < 0.9:
+                tiles += self.loop(tiles, positions)
+            else:
+                tiles += self.branch(tiles, positions)
+        return tiles
+
+    def results(self):
+        names = [self.name() for _ in range(self.rng.randint(0, 2))]
+        assigned = f"{', '.join('%' + name for name in names)} = " if names else ""
+        return names, assigned, ", ".join(["!ub"] * len(names))
+
+    def body(self, tiles, positions, targets, types):
+        self.depth += 1
+        inner = self.block(tiles, positions, 5)
+        chosen = [self.rng.choice(inner[-4:]) for _ in targets]
+        self.line(
+            f"scf.yield {', '.join('%' + x for x in chosen)} : {types}" if targets else "",
+            f"[{', '.join(targets)}] = [{', '.join(chosen)}]",
+        )
+        self.depth -= 1
+
+    def loop(self, tiles, positions):
+        names, assigned, types = self.results()
+        position, end = self.name(), self.rng.choice(["n", "n", "c1", "c2", "c3", "c4"])
+        carried = {self.name(): self.rng.choice(tiles[-3:]) for _ in names}
+        pairs = ", ".join(f"%{name} = %{start}" for name, start in carried.items())
+        self.line("", f"[{', '.join(carried)}] = [{', '.join(carried.values())}]")
+        self.line(
+            f"{assigned}scf.for %{position} = %c0 to %{end} step %c1 "
+            + (f"iter_args({pairs}) -> ({types}) {{" if names else "{"),
+            f"for {position} in range({end}):",
+        )
+        self.body([*tiles, *carried], [*positions, position], list(carried), types)
+        self.line("}", f"[{', '.join(names)}] = [{', '.join(carried)}]")
+        return names
+
+    def branch(self, tiles, positions):
+        names, assigned, types = self.results()
+        test, left, right = self.name(), self.rng.choice([*positions, "n"]), self.rng.randint(0, 2)
+        self.line(f"%{test} = arith.cmpi ne, %{left}, %c{right} : index", "")
+        self.line(f"{assigned}scf.if %{test} -> ({types}) {{", f"if {left} != {right}:")
+        self.body(tiles, positions, names, types)
+        if names or self.rng.random() < 0.5:
+            self.line("} else {", "else:")
+            self.body(tiles, positions, names, types)
+        self.mlir.append("}")
+        return names
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_values_and_flags_hold_on_every_path(seed):
+    leaf, event_ids = RandomLeaf(seed), (7, 7, 2, 1)[seed % 4]
+    module = parse(leaf.text)
+    for stage in [*TileCompile().passes(module)[:-1], NpuInsertSync(event_ids)]:
+        stage.apply(new_context(), module)
+    verify(module)
+    assert all(op.flag.event < event_ids for op in module.walk() if isinstance(op, npu.FlagOp))
+    a, b = np.random.default_rng(seed).integers(-999, 999, (2, ROWS, WIDTH), np.int32)
+    for trips in (0, 1, 2, 5):
+        arrays = [a.copy(), b.copy()]
+        run = simulate(module, entry_function(module), [*arrays, trips], CHIP_2201)
+        assert [hazard.diagnostic.render() for hazard in run.hazards] == []
+        np.testing.assert_array_equal(arrays, leaf.expected(a, b, trips), err_msg=leaf.text)
