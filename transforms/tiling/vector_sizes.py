@@ -20,6 +20,7 @@ from .steps import Step, Tile
 _ROW_UNIT = 32
 """Rows are cut at multiples of this many elements: a whole block in every type."""
 _LEAST_TASK_ELEMENTS = 1024
+_TIE = 1.01
 _TILE_ELEMENTS = [size << shift for shift in range(4, 16) for size in (2, 3)]
 
 
@@ -44,7 +45,9 @@ def choose_grid(kernel: Kernel, chip: Chip) -> Grid | None:
     for copies in (2,) if kernel.line_nodes else (2, 1):
         fitting = [grid for grid in grids if _peak(kernel, grid, copies) <= free]
         if fitting:
-            return min(fitting, key=lambda grid: _cycles(kernel, grid, chip))
+            times = [_cycles(kernel, grid, chip) for grid in fitting]
+            # The model cannot tell near ties apart, and larger tiles mean fewer instructions.
+            return [grid for grid, time in zip(fitting, times) if time <= _TIE * min(times)][-1]
     return None
 
 

@@ -1,0 +1,249 @@
+"""Faults that other tile compilers have shipped. Each program is interpreted and simulated."""
+
+import numpy as np
+import pytest
+
+from support import parse, reference
+from support.running import compiled, simulated
+from tilec.tile_dialect.diagnostics import CompileError
+
+CONSTANTS = "\n".join(f"%c{n} = arith.constant {n} : index" for n in (0, 1, 2, 3, 4, 32))
+
+
+def ub(shape):
+    return f"tensor<{shape}xf32, #tile.space<ub>>"
+
+
+def check(text, inputs, expected, **tiles):
+    for outputs in (reference(parse(text), *inputs), simulated(compiled(text, **tiles), *inputs)):
+        for output, due in zip(outputs, expected, strict=True):
+            np.testing.assert_array_equal(output, np.broadcast_to(due, output.shape))
+
+
+def full(shape, value):
+    return np.full(shape, value, np.float32)
+
+
+def leaf(parameters, body):
+    """One subgraph, with !gm and !ub for 8x16 tensors."""
+    return f"""
+        !gm = memref<8x16xf32>
+        !ub = {ub("8x16")}
+        func.func @f({parameters}) {{
+          {CONSTANTS}
+          scf.for %once = %c0 to %c1 step %c1 {{ {body} }} {{subgraph = 0}}
+          func.return
+        }}"""
+
+
+@pytest.mark.parametrize(("n", "quotient"), [(1, 3), (3, 4)])
+def test_the_only_wait_is_in_a_loop_that_may_not_run(n, quotient):
+    text = leaf(
+        "%o: !gm, %l: !gm, %ones: !gm, %y: !gm, %n: index",
+        """
+        %first = tile.copy_in %o[0, 0] : (!gm) -> !ub
+        %length = tile.copy_in %l[0, 0] : (!gm) -> !ub
+        %total = scf.for %i = %c1 to %n step %c1 iter_args(%sum = %first) -> (!ub) {
+          %one = tile.copy_in %ones[0, 0] : (!gm) -> !ub
+          %next = tile.add %sum, %one : (!ub, !ub) -> !ub
+          scf.yield %next : !ub
+        }
+        %q = tile.div %total, %length : (!ub, !ub) -> !ub
+        tile.copy_out %q, %y[0, 0] : (!ub, !gm) -> ()""",
+    )
+    check(text, [*(full((8, 16), value) for value in (6, 2, 1, 0)), n], [quotient])
+
+
+@pytest.mark.parametrize("trips", [0, 1, 7, 8])
+def test_a_prefetching_loop(trips):
+    tile, gm = ub("32x128"), "memref<288x128xf32>"
+    text = leaf(
+        f"%x: {gm}, %y: {gm}, %n: index",
+        f"""
+        %first = tile.copy_in %x[0, 0] : ({gm}) -> {tile}
+        %end = arith.muli %n, %c32 : index
+        %last = scf.for %row = %c0 to %end step %c32 iter_args(%t = %first) -> ({tile}) {{
+          %ahead = arith.addi %row, %c32 : index
+          %next = tile.copy_in %x[%ahead, 0] : ({gm}) -> {tile}
+          %twice = tile.muls %t {{scalar = 2.0}} : ({tile}) -> {tile}
+          tile.copy_out %twice, %y[%row, 0] : ({tile}, {gm}) -> ()
+          scf.yield %next : {tile}
+        }}""",
+    )
+    x = np.random.default_rng(0).standard_normal((288, 128)).astype(np.float32)
+    expected = np.where(np.arange(288)[:, None] < 32 * trips, 2 * x, 0)
+    check(text, [x, np.zeros_like(x), trips], [expected])
+
+
+def test_carried_tiles_are_swapped_at_once():
+    text = leaf(
+        "%x: !gm, %y: !gm",
+        """
+        %one = tile.copy_in %x[0, 0] : (!gm) -> !ub
+        %two = tile.copy_in %y[0, 0] : (!gm) -> !ub
+        %p, %q = scf.for %i = %c0 to %c3 step %c1 iter_args(%a = %one, %b = %two) -> (!ub, !ub) {
+          scf.yield %b, %a : !ub, !ub
+        }
+        tile.copy_out %p, %x[0, 0] : (!ub, !gm) -> ()
+        tile.copy_out %q, %y[0, 0] : (!ub, !gm) -> ()""",
+    )
+    check(text, [full((8, 16), 1), full((8, 16), 2)], [2, 1])
+
+
+@pytest.mark.parametrize(("trips", "total"), [(4, 4), (0, 0)])
+def test_an_idle_branch_keeps_a_carried_tile(trips, total):
+    text = leaf(
+        "%x: !gm, %y: !gm, %n: index",
+        """
+        %zero = tile.vec_dup {scalar = 0.0} : () -> !ub
+        %sum = scf.for %i = %c0 to %n step %c1 iter_args(%acc = %zero) -> (!ub) {
+          %odd = arith.remsi %i, %c2 : index
+          %even = arith.cmpi eq, %odd, %c0 : index
+          %next = scf.if %even -> (!ub) {
+            %term = arith.addi %i, %c1 : index
+            %more = tile.adds %acc, %term : (!ub, index) -> !ub
+            scf.yield %more : !ub
+          } else {
+            scf.yield %acc : !ub
+          }
+          %temporary = tile.vec_dup {scalar = 99.0} : () -> !ub
+          tile.copy_out %temporary, %y[0, 0] : (!ub, !gm) -> ()
+          scf.yield %next : !ub
+        }
+        tile.copy_out %sum, %x[0, 0] : (!ub, !gm) -> ()""",
+    )
+    check(text, [full((8, 16), -1), full((8, 16), -1), trips], [total, 99 if trips else -1])
+
+
+def test_a_carried_valid_shape_changes_from_trip_to_trip():
+    text = leaf(
+        "%x: !gm, %y: !gm, %n: index",
+        """
+        %all = tile.copy_in %x[0, 0] : (!gm) -> !ub
+        %last = scf.for %i = %c1 to %n step %c1 iter_args(%t = %all) -> (!ub) {
+          %some = tile.copy_in %x[0, 0] valid [%i, 16] : (!gm) -> !ub
+          scf.yield %some : !ub
+        }
+        tile.copy_out %last, %y[0, 0] : (!ub, !gm) -> ()""",
+    )
+    for n, rows in ((1, 8), (4, 3)):
+        check(text, [full((8, 16), 1), full((8, 16), 0), n], [np.arange(8)[:, None] < rows])
+
+
+def test_scratch_counts_against_the_capacity():
+    text = """
+        !x = tensor<192x128xf32>
+        func.func @f(%a: !x, %b: !x) -> !x {
+          %p = tile.pow %a, %b : (!x, !x) -> !x
+          func.return %p : !x
+        }"""
+    with pytest.raises(CompileError) as caught:
+        compiled(text, vec_tile=(192, 128))
+    assert str(caught.value).splitlines() == [
+        "test.mlir:4:16: error: these tiles need 336 KiB of ub, and 2201 has 184 KiB free "
+        "(8 of its 192 are reserved)",
+        "note: live here: %a (96 KiB), %b (96 KiB), %p (96 KiB), scratch (48 KiB)",
+        "note: --vec-tile 96,128 would fit",
+    ]
+    check(text, [full((192, 128), 2), full((192, 128), 3)], [8], vec_tile=(96, 128))
+
+
+def test_padding_enters_no_reduction():
+    text = """
+        !x = tensor<64x100xf32>
+        !r = tensor<64x1xf32>
+        func.func @f(%x: !x) -> (!r, !r) {
+          %max = tile.rowmax_single %x {axis = -1} : (!x) -> !r
+          %sum = tile.rowsum_single %x {axis = -1} : (!x) -> !r
+          func.return %max, %sum : !r, !r
+        }"""
+    x = np.tile(-np.arange(1, 101, dtype=np.float32), (64, 1))
+    check(text, [x], [-1, -5050], vec_tile=(64, 64))
+
+
+RESHAPE = """
+    func.func @f(%x: memref<{0}xf32>, %y: memref<{2}xf32>) {{
+      %t = tile.copy_in %x valid [{1}] : (memref<{0}xf32>) -> {3}
+      %r = tile.reshape %t : ({3}) -> {4}
+      %e = tile.exp %r : ({4}) -> {4}
+      tile.copy_out %e, %y[0, 0] : ({4}, memref<{2}xf32>) -> ()
+      func.return
+    }}"""
+
+
+def test_a_reshape_keeps_the_valid_shape():
+    text = RESHAPE.format("1x8x16", "1, 5, 16", "8x16", ub("1x8x16"), ub("8x16"))
+    expected = np.where(np.arange(8)[:, None] < 5, 1, -7)
+    check(text, [full((1, 8, 16), 0), full((8, 16), -7)], [expected])
+
+
+def test_a_reshape_that_would_scatter_the_valid_part_is_refused():
+    text = RESHAPE.format("8x16", "8, 10", "16x8", ub("8x16"), ub("16x8"))
+    with pytest.raises(CompileError, match=r":4:12: .* 8x10 of 8x16 is no corner of 16x8"):
+        compiled(text)
+
+
+def test_views_keep_their_offsets():
+    tile, row, column, square = map(ub, ("4x16", "1x16", "16x1", "16x16"))
+    steps = "".join(
+        f"""
+        %row{n} = tile.view %t[{n}, 0] : ({tile}) -> {row}
+        %column{n} = tile.reshape %row{n} : ({row}) -> {column}
+        %scaled{n} = tile.mul %ones, %column{n} : ({square}, {column}) -> {square}
+        tile.copy_out %scaled{n}, %y[{16 * n}, 0] : ({square}, memref<64x16xf32>) -> ()"""
+        for n in range(4)
+    )
+    text = leaf(
+        "%x: memref<4x16xf32>, %y: memref<64x16xf32>",
+        f"""
+        %t = tile.copy_in %x[0, 0] : (memref<4x16xf32>) -> {tile}
+        %ones = tile.vec_dup {{scalar = 1.0}} : () -> {square} {steps}""",
+    )
+    x = np.repeat(np.float32([[1], [2], [3], [4]]), 16, 1)
+    check(text, [x, full((64, 16), 0)], [np.repeat(x, 16, 0)])
+
+
+def test_a_dependency_through_a_reshape():
+    text = """
+        !t = memref<4x16x64xf32>
+        !flat = memref<64x64xf32>
+        !tall = memref<128x32xf32>
+        func.func @f(%t: !t) -> tensor<4x16x64xf32> {
+          %flat = tile.reshape %t : (!t) -> !flat
+          %ones = tile.vec_dup {scalar = 1.0} : () -> tensor<64x64xf32>
+          tile.assemble %ones, %flat[0, 0] : (tensor<64x64xf32>, !flat) -> ()
+          %copy = tile.view %t[0, 0, 0] : (!t) -> tensor<4x16x64xf32>
+          %tall = tile.reshape %t : (!t) -> !tall
+          %twos = tile.vec_dup {scalar = 2.0} : () -> tensor<128x32xf32>
+          tile.assemble %twos, %tall[0, 0] : (tensor<128x32xf32>, !tall) -> ()
+          func.return %copy : tensor<4x16x64xf32>
+        }"""
+    check(text, [full((4, 16, 64), 0)], [1, 2])
+
+
+@pytest.mark.parametrize("rows", [0, 5, 16, 17, 64])
+def test_a_row_count_read_from_a_tensor(rows):
+    a, b, c = "64x256xi8", "256x128xi8", "64x128xi32"
+    a1, b1, a0, b0, c0 = (
+        f"tensor<{shape}, #tile.space<{space}>>"
+        for shape, space in zip((a, b, a, b, c), ("l1", "l1", "l0a", "l0b", "l0c"))
+    )
+    text = leaf(
+        f"%a: memref<{a}>, %b: memref<{b}>, %n: memref<1xi32>, %c: memref<{c}>",
+        f"""
+        %rows = tile.get_data %n[0] : (memref<1xi32>) -> index
+        %a1 = tile.copy_in %a[0, 0] valid [%rows, 256] : (memref<{a}>) -> {a1}
+        %b1 = tile.copy_in %b[0, 0] : (memref<{b}>) -> {b1}
+        %a0 = tile.l1_to_l0a %a1[0, 0] : ({a1}) -> {a0}
+        %b0 = tile.l1_to_l0b %b1[0, 0] : ({b1}) -> {b0}
+        %p = tile.a_mul_b %a0, %b0 : ({a0}, {b0}) -> {c0}
+        tile.copy_out %p, %c[0, 0] : ({c0}, memref<{c}>) -> ()""",
+    )
+    columns = np.arange(128)
+    inputs = [
+        np.ones((64, 256), np.int8),
+        np.tile(columns.astype(np.int8), (256, 1)),
+        np.int32([rows]),
+        np.full((64, 128), -1, np.int32),
+    ]
+    check(text, inputs, [np.where(np.arange(64)[:, None] < rows, 256 * columns, -1)])

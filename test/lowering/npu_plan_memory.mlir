@@ -1,0 +1,53 @@
+// RUN: tile-opt %s --split-input-file --verify-diagnostics --npu-plan-memory | filecheck %s
+
+// Rows are padded to blocks, and a buffer takes the place of one that is dead.
+!ub = memref<3x5xf32, #tile.space<ub>>
+builtin.module attributes {npu.stages = ["converted"]} {
+  func.func @f() {
+    tile.call @leaf() : () -> ()
+    func.return
+  }
+  func.func private @leaf() {
+    // CHECK: %a = npu.buffer {address = 0 :
+    %a = npu.buffer : !ub
+    npu.vector vec_dup outs(%a) {scalar = 1.0} : (!ub)
+    // CHECK: %b = npu.buffer {address = 96 :
+    %b = npu.buffer : !ub
+    npu.vector exp ins(%a) outs(%b) : (!ub, !ub)
+    // CHECK: %c = npu.buffer {address = 0 :
+    %c = npu.buffer : !ub
+    npu.vector exp ins(%b) outs(%c) : (!ub, !ub)
+    func.return
+  }
+}
+
+// -----
+
+// A buffer that a loop reads is live through all of the loop.
+!ub = memref<64x256xf32, #tile.space<ub>>
+builtin.module attributes {npu.stages = ["converted"]} {
+  func.func @f(%n: index) {
+    tile.call @leaf(%n) : (index) -> ()
+    func.return
+  }
+  func.func private @leaf(%n: index) {
+    %a = npu.buffer : !ub
+    npu.vector vec_dup outs(%a) {scalar = 1.0} : (!ub)
+    scf.for %i = %n to %n step %n {
+      %b = npu.buffer : !ub
+      npu.vector exp ins(%a) outs(%b) : (!ub, !ub)
+      %c = npu.buffer : !ub
+      // CHECK: npu_plan_memory.mlir:[[# @LINE + 1]]:7: error: these tiles need 192 KiB of ub, and 2201 has 184 KiB free
+      npu.vector exp ins(%b) outs(%c) : (!ub, !ub)
+      // CHECK: note: live here: %a (64 KiB), %b (64 KiB), %c (64 KiB)
+    }
+    func.return
+  }
+}
+
+// -----
+
+// CHECK: error: npu-plan-memory needs convert-tile-to-npu to have run
+func.func @f() {
+  func.return
+}
