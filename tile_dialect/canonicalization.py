@@ -101,7 +101,7 @@ class MergeWindows(RewritePattern):
         same_kind = middle._replace(shape=result.shape) == result and middle.rank == result.rank
         if shift is None or not same_kind or not middle.is_static or not result.is_static:
             return
-        if is_memref(op.result) and not _is_inside(shift, result.shape, middle.shape):
+        if is_memref(op.result) and (inner.parts.valid or op.parts.valid):
             return
         shift = (0,) * (source.rank - len(shift)) + shift
         if any(by and not isinstance(at, int) for at, by in zip(start, shift)):
@@ -246,7 +246,7 @@ def _merged_valid(inner: TransferOp, view: ViewOp) -> Indices | None:
         valid = _known_valid(view.result)
         if valid is None or not _is_inside(shift, valid, available):
             return None
-        return () if valid == shape else valid
+        return () if valid == shape and not (inner.clips and inner.parts.valid) else valid
     inside = _is_inside(shift, shape, Shaped.of(inner.result).shape)
     return () if inside and inner.clips and not inner.parts.valid and not requested else None
 

@@ -134,9 +134,9 @@ class _Placer:
             )
         inputs = list(op.inputs)
         if op.reuses_input is not None:
-            addend = inputs[op.reuses_input]
-            if Shaped.of(addend).space is not Space.L0C or addend in self._narrow:
-                # No path leads into l0c, so a vector core does the adding.
+            in_l0c = Shaped.of(inputs[op.reuses_input]).space is Space.L0C
+            if not in_l0c or not self._choice.may_overwrite_addend(op):
+                # Nothing can be copied into l0c, so a vector core does the adding.
                 self._decompose(op)
                 return
         swaps = (*op.transposes(sig), False)
@@ -187,10 +187,6 @@ class _Placer:
 
     def _decompose(self, op: Opcode) -> bool:
         """Places the simpler ops that `op` stands for, if there are any."""
-        if op.parts.valid or op.parts.after or len(op.results) > len(op.outputs):
-            raise CompileError.at(
-                op, f"{op.name}: on chip this takes several ops, so it can have no 'valid' or token"
-            )
         # Decomposing reads the operands' types, which must be as the program wrote them.
         placed = list(op.operands)
         stand_ins = Block(arg_types=[x.tensor() for x in self._written_signature(op).inputs]).args
@@ -200,6 +196,12 @@ class _Placer:
             stand_in.replace_all_uses_with(value)
         if parts is None:
             return False
+        # All of them feed the last, so it can stand for the whole in size and in time.
+        *parts, last = parts
+        _, _, valid, after = op.parts
+        inputs = last.inputs
+        last.erase()
+        parts.append(last.get(inputs, op.result_types, last.attributes, valid=valid, after=after))
         builder = TileBuilder.before(op)
         for part in parts:
             builder.insert_in_subgraph(part)

@@ -55,9 +55,8 @@ def _generate(op: TransferOp, chip: Chip) -> None:
     is_convert = isinstance(op, ConvertOp)
     if (
         is_convert
-        and source == target
+        and op.operand_types == op.result_types == (op.result.type,)
         and not op.parts.valid
-        and len(op.operands) == len(op.results)
     ):
         replace(op, op.inputs)
         return

@@ -31,7 +31,7 @@ from xdsl.rewriter import Rewriter
 
 from ..tile_dialect.chips import Chip, chip_of
 from ..tile_dialect.hardware import Core, Space
-from ..tile_dialect.ops.base import TileOp
+from ..tile_dialect.ops.control import GetDataOp
 from ..tile_dialect.program import roots
 from ..tile_dialect.shaped import Shaped, is_tensor
 from .graph.block_graph import BlockGraph
@@ -60,7 +60,8 @@ class PartitionSubgraphs(ModulePass):
 
 
 def _is_work(op: Operation) -> bool:
-    return needs_subgraph(op) or (isinstance(op, TileOp) and any(map(is_tensor, op.operands)))
+    """A cube core cannot pass a scalar on, so the root reads its tiles' elements, through gm."""
+    return needs_subgraph(op) or (isinstance(op, GetDataOp) and core_of(op) is Core.AIV)
 
 
 class _Partitioner:

@@ -75,11 +75,12 @@ class _Merger:
         subgraph = subgraph_of(later)
         for value in filter(is_tensor, earlier.results):
             space = Shaped.of(value).space
-            if space is None or self._outlives(value, later):
+            memory = None if space is None else self._chip.memories.get(space)
+            if space is None or memory is None:
                 continue
-            memory = self._chip.memories.get(space)
             # Half, because a loop's tiles are double-buffered.
-            if memory is None or 2 * self._total_bytes(subgraph, space) > memory.free:
+            is_tight = 2 * self._total_bytes(subgraph, space) > memory.free
+            if is_tight and not self._outlives(value, later):
                 return False
         return True
 

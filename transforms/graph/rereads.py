@@ -40,7 +40,7 @@ class _BlockOrder:
 
 class Rereads:
     def __init__(self, function: func.FuncOp, always: Collection[Operation] = ()) -> None:
-        self._function, self._always = function, always
+        self._function, self._always = function, frozenset(always)
 
     @cached_property
     def _blocks(self) -> dict[Block, _BlockOrder]:

@@ -20,7 +20,7 @@ from .routes import WORKING_SPACES
 from .valid_shapes import ValidShapes
 
 
-def carry_through_memory(function: func.FuncOp, ids: SubgraphIds) -> set[Operation]:
+def carry_through_memory(function: func.FuncOp, ids: SubgraphIds) -> list[Operation]:
     """Gives the loads that now stand for the carried tiles.
 
     They have no id. Each may be repeated wherever its result is visible.
@@ -32,9 +32,9 @@ def carry_through_memory(function: func.FuncOp, ids: SubgraphIds) -> set[Operati
         if any(map(_is_tile, channel.carries()))
     ]
     if not found:
-        return set()
+        return []
     valid = ValidShapes(function)
-    return {load for op, channel in found for load in _rewrite(op, channel, valid, ids)}
+    return [load for op, channel in found for load in _rewrite(op, channel, valid, ids)]
 
 
 def _rewrite(

@@ -31,14 +31,13 @@ from .roles import cube_subgraphs, home_of, outer_operands
 
 
 def bring_scalars(function: func.FuncOp, chip: Chip) -> None:
-    for op, subgraph in outermost_ops(function):
-        for _, value in _uses(op, subgraph):
-            if isinstance(value.owner, memref.AllocOp) and home_of(value) != subgraph:
-                set_subgraph(value.owner, None)
+    for op, _ in outermost_ops(function):
+        if isinstance(op, memref.AllocOp):
+            set_subgraph(op, None)
     bringer = _Bringer(function, chip)
     for op, subgraph in list(outermost_ops(function)):
         bringer.visit(Site(op, subgraph))
-    erase_unused(bringer.replaced)
+    bringer.finish()
 
 
 def _uses(op: Operation, subgraph: int | None) -> Iterator[tuple[Operation, SSAValue]]:
@@ -58,8 +57,9 @@ def _is_pure(op: Operation) -> bool:
 
 
 class _Bringer:
+    """Changes no operand until `finish`, so that it copies ops as they were written."""
+
     def __init__(self, function: func.FuncOp, chip: Chip) -> None:
-        self.replaced: list[SSAValue] = []
         self._function, self._chip = function, chip
         self._rereads = Rereads(function)
         self._derived: set[SSAValue] = set()
@@ -67,6 +67,12 @@ class _Bringer:
         self._local: dict[tuple[SSAValue, int | None, Block | None], SSAValue] = {}
         self._stored: dict[SSAValue, SSAValue] = {}
         self._cube: set[int] | None = None
+        self._new_operands: list[tuple[Operation, SSAValue, SSAValue]] = []
+
+    def finish(self) -> None:
+        for user, old, new in self._new_operands:
+            user.operands = [new if value is old else value for value in user.operands]
+        erase_unused(value for _, *values in self._new_operands for value in values)
 
     def visit(self, site: Site) -> None:
         op, subgraph = site
@@ -91,8 +97,7 @@ class _Bringer:
                     set_subgraph(made, subgraph)
                     Rewriter.insert_op(made, InsertPoint.before(first))
                     pending += [(*use, made) for use in outer_operands(made) if _is_scalar(use[1])]
-                    self.replaced.append(value)
-                user.operands = [self._local[key] if v is value else v for v in user.operands]
+                self._new_operands.append((user, value, self._local[key]))
 
     def _again(self, value: SSAValue, site: Site) -> tuple[Operation, SSAValue]:
         """An op that gives `value` at the site, not yet inserted, and that result."""

@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from xdsl.dialects import func
-from xdsl.ir import Operation, SSAValue
+from xdsl.dialects import func, scf
+from xdsl.ir import Block, Operation, SSAValue
 
 from ...tile_dialect.chips import Chip
 from ...tile_dialect.hardware import Core, Space
@@ -19,6 +19,7 @@ from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.transfer import TransferOp
 from ...tile_dialect.program import subgraph_of
 from ...tile_dialect.shaped import Shaped, is_tensor
+from ..subgraphs import blocks_of
 from .carries import Carry, carries
 from .editing import lacks_space
 from .routes import can_store
@@ -39,6 +40,7 @@ class SpaceChoice:
         self._made: dict[Core, list[SSAValue]] = defaultdict(list)
         self._wanted: dict[Core, list[SSAValue]] = defaultdict(list)
         self._not_products: list[SSAValue] = []
+        self._needs_copy: set[Operation] = set()
         for op in function.walk():
             if isinstance(op, Opcode):
                 self._add_opcode(op)
@@ -52,13 +54,13 @@ class SpaceChoice:
         self._for = {core: _reach(self._wanted[core], origins) for core in Core}
         self._outside_l0c = _reach(self._not_products, self._accumulates)
 
-    def stays_in_l0c(self, value: SSAValue) -> bool:
-        """Whether it is a sum of products and nothing else, at full width."""
-        return value not in self._outside_l0c
+    def may_overwrite_addend(self, op: Operation) -> bool:
+        return op not in self._needs_copy
 
     def of_carry(self, op: Operation, carry: Carry) -> Space:
+        """l0c for a sum of products at full width. Anything else is like a moved tile."""
         target = carry.targets[0]
-        return Space.L0C if self.stays_in_l0c(target) else self.of_moved(op, target)
+        return self.of_moved(op, target) if target in self._outside_l0c else Space.L0C
 
     def of_moved(self, op: Operation, value: SSAValue) -> Space:
         """l1 or ub, for a result of `op`."""
@@ -87,11 +89,14 @@ class SpaceChoice:
                 self._flows[value] += outputs if moves else ()
         if moves and len(inputs) == 2:
             self._may_be_stored(inputs)
-        if isinstance(op, MatmulOp) and _is_wide(op):
-            if op.reuses_input is not None:
-                self._accumulates[inputs[op.reuses_input]] += outputs
-        else:
+        addend = None if op.reuses_input is None else inputs[op.reuses_input]
+        is_free = subgraph_of(op) is None and not self._is_leaf
+        if addend is not None and is_free and not _is_spent_by(op, addend):
+            self._needs_copy.add(op)
+        if not isinstance(op, MatmulOp) or not _is_wide(op) or op in self._needs_copy:
             self._not_products += filter(lacks_space, outputs)
+        elif addend is not None:
+            self._accumulates[addend] += outputs
 
     def _may_be_stored(self, values: Iterable[SSAValue]) -> None:
         """Where no path leads from l1 to gm, what could not be loaded again must be in ub."""
@@ -108,6 +113,20 @@ class SpaceChoice:
 
 def _is_wide(op: MatmulOp) -> bool:
     return Shaped.of(op.result).dtype is accumulator_type(Shaped.of(op.operands[0]).dtype)
+
+
+def _is_spent_by(op: Operation, value: SSAValue) -> bool:
+    """Whether `op` runs at most once for `value`, and only another arm of a branch also uses it."""
+    owner = value.owner
+    home = owner if isinstance(owner, Block) else owner.parent
+    outer, other_arms = op, set[Block | None]()
+    while outer.parent is not home:
+        branch = outer.parent_op()
+        if not isinstance(branch, scf.IfOp):
+            return False
+        other_arms.update(arm for arm in blocks_of(branch) if arm is not outer.parent)
+        outer = branch
+    return all(use.operation is op or use.operation.parent in other_arms for use in value.uses)
 
 
 def _reach(seeds: Iterable[SSAValue], edges: _Edges) -> set[SSAValue]:

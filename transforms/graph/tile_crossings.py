@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from xdsl.dialects import func
@@ -72,13 +72,12 @@ def bring_tiles(function: func.FuncOp, chip: Chip, carried: Collection[Operation
             user for user, value in outer_operands(op) if _crosses(value, subgraph)
         )
     ]
-    brought: list[SSAValue] = [load.results[0] for load in carried]
     if crossings:
         bringer = _Bringer(function, chip, Rereads(function, carried))
         for user, site in crossings:
-            brought += (value for value in user.operands if _crosses(value, site.subgraph))
             bringer.supply(user, site)
-    erase_unused(brought)
+        bringer.finish()
+    erase_unused(load.results[0] for load in carried)
 
 
 def _crosses(value: SSAValue, subgraph: int | None) -> bool:
@@ -91,26 +90,48 @@ def _is_foreign(value: SSAValue, site: Site) -> bool:
 
 
 class _Bringer:
+    """Only adds ops until `finish`, so that every decision sees the program as it was written."""
+
     def __init__(self, function: func.FuncOp, chip: Chip, rereads: Rereads) -> None:
         self._chip, self._rereads = chip, rereads
         self._valid = ValidShapes(function)
         self._cube = cube_subgraphs(function)
         self._stored: dict[tuple[SSAValue, DType, bool], _Stored] = {}
         self._local: dict[_Key, SSAValue] = {}
-        self._repeats: dict[Operation, _Key] = {}
+        self._new_operands: list[tuple[Operation, int, SSAValue]] = []
+        self._new_results: list[tuple[Operation, Sequence[SSAValue]]] = []
+        self._spills: list[Operation] = []
+
+    def finish(self) -> None:
+        touched: list[SSAValue] = []
+        for op, number, value in self._new_operands:
+            touched.append(op.operands[number])
+            op.operands[number] = value
+        for op, results in self._new_results:
+            touched += (*op.operands, *results)
+            replace(op, results)
+        erase_unused(touched)
+        # A copy that only other subgraphs needed has gone, and so may the store that fed it.
+        for store in reversed(self._spills):
+            tile, workspace = store.operands
+            if workspace.has_one_use():
+                Rewriter.erase_op(store)
+                erase_unused((tile, workspace))
 
     def supply(self, user: Operation, site: Site) -> None:
-        """Replaces the operands of `user` that other subgraphs make."""
+        """Finds replacements for the operands of `user` that other subgraphs make."""
         pending = [(user, number) for number in reversed(range(len(user.operands)))]
         while pending:
             op, number = pending.pop()
-            if op.parent is None or not _is_foreign(op.operands[number], site):
+            if not _is_foreign(op.operands[number], site):
                 continue
             value = op.operands[number]
             if number == 0 and self._read_from_memory(op, site):
                 continue
             if isinstance(op, NopOp):
-                op.operands[number] = self._in_memory(value, site).memref
+                # It reads nothing, so only a tile that no subgraph makes is in its way.
+                if home_of(value) is None:
+                    self._new_operands.append((op, number, self._in_memory(value, site).memref))
                 continue
             key = (value, site.subgraph, site.op.parent)
             if key not in self._local:
@@ -123,11 +144,11 @@ class _Bringer:
                     set_subgraph(copy, site.subgraph)
                     Rewriter.insert_op(copy, builder.point)
                     pending += [(copy, 0)] if copy.operands else []
-                    self._local[key], self._repeats[copy] = copy.result, key
+                    self._local[key] = copy.result
                 else:
                     self._local[key] = self._load_whole(value, op, builder, site)
                 self._valid.same(self._local[key], value)
-            op.operands[number] = self._local[key]
+            self._new_operands.append((op, number, self._local[key]))
 
     def _can_repeat(self, producer: Operation, site: Site) -> bool:
         if not is_copy(producer):
@@ -151,7 +172,7 @@ class _Bringer:
                 offsets=offsets,
                 after=op.parts.after,
             )
-            replace(op, builder.insert(read).results)
+            self._new_results.append((op, builder.insert(read).results))
         elif is_store(op) and tile.space is Space.L0C:
             self._stage_store(op, site)
         elif (
@@ -186,10 +207,7 @@ class _Bringer:
             after=after,
         )
         tile = _converted(builder.insert(load).result, result, builder)
-        self._valid.same(tile, copy.result)
-        if (key := self._repeats.pop(copy, None)) is not None:
-            self._local[key] = tile
-        replace(copy, [tile, *load.results[1:]])
+        self._new_results.append((copy, [tile, *load.results[1:]]))
 
     def _stage_store(self, store: TransferOp, site: Site) -> None:
         """Nothing can be loaded into l0c, so the store goes out of another memory."""
@@ -210,7 +228,7 @@ class _Bringer:
             valid=valid,
             after=after,
         )
-        replace(store, builder.insert(again).results)
+        self._new_results.append((store, builder.insert(again).results))
 
     def _through_fixpipe(self, op: TransferOp, dtype: DType, site: Site) -> _Stored:
         """The source of `op` in memory. Out of l0c, it already has the op's type and `relu`."""
@@ -271,12 +289,13 @@ class _Bringer:
                 new_workspace(producer, tile._replace(dtype=dtype), value.name_hint),
                 (0,) * tile.rank,
             )
-            builder.op(
+            store = builder.op(
                 CopyOutOp,
                 [self._storable(value, builder), stored.memref],
                 offsets=[(), stored.origin],
                 attributes={RELU.name: True} if relu else None,
             )
+            self._spills.append(store)
             self._stored[key] = stored
         return self._stored[key]
 

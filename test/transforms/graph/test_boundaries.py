@@ -173,3 +173,56 @@ def test_a_narrow_product_with_a_bias_is_cut_and_reshaped():
       }"""
     x = X.astype(np.float16)
     check_end_to_end(text, [x, x[:8]], [2 * (X @ X + X[3])[8:]])
+
+
+def test_a_product_that_is_needed_again_is_not_accumulated_in_place():
+    body = """
+      %t = tile.copy_in %x[0, 0] : (!gm) -> !t
+      %c = tile.a_mul_b %t, %t : (!t, !t) -> !t
+      %r = tile.relu %c : (!t) -> !t
+      %d = tile.a_mulacc_b %r, %t, %c valid [%n, 16] : (!t, !t, !t) -> !t
+      tile.copy_out %d, %y[0, 0] : (!t, !gm) -> ()
+      tile.copy_out %c, %x[0, 0] : (!t, !gm) -> ()"""
+    expected = [X @ X, top_rows(np.maximum(X @ X, 0) @ X + X @ X, 5)]
+    check_end_to_end(function(body), [X, UNTOUCHED, 5], expected)
+
+
+def test_an_element_of_a_product_scales_a_tile():
+    body = """
+      %t = tile.copy_in %x[0, 0] : (!gm) -> !t
+      %c = tile.a_mul_b %t, %t : (!t, !t) -> !t
+      %s = tile.get_data %c[0, 1] : (!t) -> f32
+      %r = tile.muls %t, %s : (!t, f32) -> !t
+      tile.copy_out %r, %y[0, 0] : (!t, !gm) -> ()"""
+    check_end_to_end(function(body), [X, UNTOUCHED, 0], [X * (X @ X)[0, 1]])
+
+
+def test_a_nop_orders_tasks_without_joining_them():
+    body = """
+      %t = tile.copy_in %x[0, 0] : (!gm) -> !t
+      %a = tile.abs %t : (!t) -> !t
+      %b = tile.relu %t : (!t) -> !t
+      %both = tile.nop %a, %b : (!t, !t) -> !tile.token
+      %m = tile.neg %t after [%both] : (!t) -> !t
+      tile.copy_out %m, %y[0, 0] : (!t, !gm) -> ()"""
+    module = check_end_to_end(function(body), [X, UNTOUCHED, 0], [-X])
+    assert [ops[1] for ops in subgraph_ops(module).values()] == ["abs", "relu", "neg"]
+
+
+def test_scalars_and_views_are_handed_from_subgraph_to_subgraph_and_to_the_root():
+    body = """
+      %tmp = memref.alloc() {subgraph = 0} : memref<256xf32>
+      %square = tile.reshape %tmp {subgraph = 0} : (memref<256xf32>) -> !gm
+      %a = tile.get_data %lengths[1] {subgraph = 0} : (memref<8xi32>) -> index
+      %t = tile.copy_in %x[0, 0] {subgraph = 0} : (!gm) -> !ub
+      tile.copy_out %t, %square[0, 0] {subgraph = 0} : (!ub, !gm) -> ()
+      %b = arith.addi %a, %n {subgraph = 1} : index
+      %u = tile.copy_in %square[0, 0] valid [%b, 16] {subgraph = 1} : (!gm) -> !ub
+      %v = tile.neg %u {subgraph = 1} : (!ub) -> !ub
+      %c = arith.addi %b, %a : index
+      scf.for %i = %b to %c step %c1 {
+        tile.copy_out %v, %y[0, 0] {atomic_add, subgraph = 2} : (!ub, !gm) -> ()
+      }"""
+    text = function(body, ", %lengths: memref<8xi32>")
+    inputs = [X, UNTOUCHED, 4, np.full(8, 3, np.int32)]
+    check_end_to_end(text, inputs, [top_rows(UNTOUCHED - 3 * X, 7)])
