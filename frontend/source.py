@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import json
-import sys
 from dataclasses import dataclass
-from pathlib import Path
 
 from ..tile_dialect.diagnostics import CompileError, Diagnostic, Position
 
@@ -23,7 +21,8 @@ class Source:
         # Names go into locations, which must be printable whatever bytes the file system holds.
         name = "<stdin>" if path == STDIN else path.encode(errors="replace").decode()
         try:
-            data = sys.stdin.buffer.read() if path == STDIN else Path(path).read_bytes()
+            with open(0 if path == STDIN else path, "rb", closefd=path != STDIN) as stream:
+                data = stream.read()
         except OSError as error:
             raise file_error("read", name, error) from None
         return Source(name, _decode(data, name))

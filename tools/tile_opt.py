@@ -174,9 +174,10 @@ class TileOpt(xDSLOptMain):
         start = time.perf_counter()
         try:
             step.apply(self.ctx, module)
-        except DiagnosticException as error:
-            if isinstance(error, CompileError):
+        except (DiagnosticException, ValueError) as error:
+            if isinstance(error, CompileError) or step.name in PASSES:
                 raise
+            # This is how xDSL's own passes refuse a module.
             raise CompileError.at(module, f"{step.name}: {error}") from error
         if self.args.time_passes:
             print(f"Pass {step.name} took {time.perf_counter() - start} seconds")
