@@ -125,7 +125,7 @@ class LeafConversion:
             self._indices(parts.valid),
         )
         footprint = op.footprint(sig, placement, builder)
-        self._valid.update(dict.fromkeys(op.outputs, footprint.valid))
+        self._valid.update((x, footprint.valid_of(n)) for n, x in enumerate(op.outputs))
         if isinstance(op, AllocOp):
             return
         kind = npu.instruction_for(type(op))
@@ -137,7 +137,8 @@ class LeafConversion:
             self._move([(inputs[reused], op.result)])
             sources[reused] = op.result
         ins = [npu.Operand(self._ssa(x), *window) for x, window in zip(sources, footprint.reads)]
-        outs = [npu.Operand(self._ssa(x), *footprint.write) for x in op.outputs or inputs[-1:]]
+        targets = enumerate(op.outputs or inputs[-1:])
+        outs = [npu.Operand(self._ssa(x), *footprint.write_of(n)) for n, x in targets]
         scratch: list[npu.Operand] = []
         if size := op.scratch_bytes(sig):
             room = builder.insert(npu.BufferOp.get(Shaped((size,), DType.U8, Space.UB)), SCRATCH)

@@ -10,6 +10,7 @@ from xdsl.passes import ModulePass
 
 _LOCATIONS = {
     "expand-to-tiles": ("..transforms.expand_to_tiles", "ExpandToTiles"),
+    "expand-composites": ("..transforms.expand_composites", "ExpandComposites"),
     "assign-memory-spaces": ("..transforms.assign_memory_spaces", "AssignMemorySpaces"),
     "partition-subgraphs": ("..transforms.partition_subgraphs", "PartitionSubgraphs"),
     "adapt-subgraph-boundaries": (

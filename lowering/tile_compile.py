@@ -11,6 +11,7 @@ from xdsl.passes import ModulePass
 from ..transforms.adapt_subgraph_boundaries import AdaptSubgraphBoundaries
 from ..transforms.assign_memory_spaces import AssignMemorySpaces
 from ..transforms.check_aic_aiv_split import CheckAicAivSplit
+from ..transforms.expand_composites import ExpandComposites
 from ..transforms.expand_to_tiles import ExpandToTiles
 from ..transforms.generate_moves import GenerateMoves
 from ..transforms.outline_subgraphs_to_func import OutlineSubgraphsToFunc
@@ -38,6 +39,7 @@ class TileCompile(ModulePass):
         on_tiles = [
             ExpandToTiles(self.vec_tile, self.cube_tile),
             AssignMemorySpaces(),
+            ExpandComposites(),
             PartitionSubgraphs(),
             AdaptSubgraphBoundaries(),
             GenerateMoves(),

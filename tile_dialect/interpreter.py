@@ -138,16 +138,17 @@ def _run_opcode(interpreter: Interpreter, op: Opcode, args: PythonValues) -> Pyt
         resolve(interpreter, parts.valid),
     )
     footprint = op.footprint(sig, placement, _MATH)
-    reads = list(map(_window, arrays, footprint.reads))
+    written = op.destination(len(inputs))
+    reads = list(map(_window, (x for n, x in enumerate(arrays) if n != written), footprint.reads))
     if op.is_alias:
         return _with_token(op, [_alias(op, sig, reads[0], cast(Shape, footprint.write.sizes))])
-    if (written := op.destination(len(inputs))) is not None:
+    if written is not None:
         outputs = [arrays[written].copy() if sig.results else arrays[written]]
     else:
         outputs = [_unwritten(result, cast(Shape, footprint.write.sizes)) for result in sig.results]
-    op.execute(sig, reads, [_window(output, footprint.write) for output in outputs])
-    valid = cast(Shape, footprint.valid)
-    return _with_token(op, [Tile(output, valid) for output in outputs[: len(sig.results)]])
+    op.execute(sig, reads, [_window(x, footprint.write_of(n)) for n, x in enumerate(outputs)])
+    valid = [cast(Shape, footprint.valid_of(n)) for n in range(len(sig.results))]
+    return _with_token(op, list(map(Tile, outputs, valid)))
 
 
 def _unwritten(result: Shaped, written: Shape) -> Array:

@@ -30,8 +30,10 @@ from ..tile_dialect.chips import chip_of
 from ..tile_dialect.diagnostics import CompileError
 from ..tile_dialect.program import functions, roots
 from ..tile_dialect.verifier import verify_runnable
-from .tiling.function import FunctionTiler
+from .tiling.emission import Emission
+from .tiling.function import tile_function
 from .tiling.graph import TensorGraph
+from .tiling.tilers import tiler_of
 
 
 @dataclass(frozen=True)
@@ -54,5 +56,5 @@ class ExpandToTiles(ModulePass):
         verify_runnable(op, chip)
         table = functions(op)
         for function in roots(op):
-            graph = TensorGraph(function, table)
-            FunctionTiler(function, graph, chip, self.vec_tile, self.cube_tile).run()
+            graph = TensorGraph(function, table, lambda op: tiler_of(op) is not None)
+            tile_function(function, Emission(function, graph, chip, self.vec_tile, self.cube_tile))

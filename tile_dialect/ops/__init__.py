@@ -1,40 +1,16 @@
-"""The ops of the `tile` dialect, one module for each family."""
+"""The ops of the `tile` dialect. Every module here is imported, and so declares its opcodes."""
+
+from importlib import import_module
+from pkgutil import iter_modules
 
 from xdsl.ir import Dialect
 
 from ..attributes import SpaceAttr, TokenType
-from . import (
-    alloc,
-    binary,
-    binary_scalar,
-    broadcast,
-    cast,
-    control,
-    copy,
-    generate,
-    matmul,
-    pair,
-    reduce,
-    unary,
-    view,
-)
 from .call import CallOp
+from .control import GetDataOp
 from .opcode import OPCODES
 
-FAMILIES = (
-    unary,
-    cast,
-    binary,
-    binary_scalar,
-    broadcast,
-    reduce,
-    pair,
-    generate,
-    matmul,
-    view,
-    copy,
-    alloc,
-    control,
-)
+for _module in iter_modules(__path__):
+    import_module(f".{_module.name}", __name__)
 
-Tile = Dialect("tile", [*OPCODES.values(), CallOp, control.GetDataOp], [SpaceAttr, TokenType])
+Tile = Dialect("tile", [*OPCODES.values(), CallOp, GetDataOp], [SpaceAttr, TokenType])

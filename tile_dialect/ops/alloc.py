@@ -7,12 +7,14 @@ from typing import ClassVar
 from ..diagnostics import OpError
 from ..hardware import Core, Space
 from ..indices import IndexMath, Window
+from .facts import Calc, Fact
 from .opcode import Footprint, Opcode, Placement, Signature
 
 
 class AllocOp(Opcode):
     """A tile of unspecified contents: a place to assemble into, or to start a loop with."""
 
+    calc = Calc.SYS
     input_counts = (0,)
     space: ClassVar[Space]
 
@@ -39,6 +41,7 @@ class UbAllocOp(AllocOp):
     """An unwritten tile in ub."""
 
     name = "tile.ub_alloc"
+    facts = Fact.ALLOC
     space = Space.UB
 
 
@@ -46,6 +49,7 @@ class L1AllocOp(AllocOp):
     """An unwritten tile in l1."""
 
     name = "tile.l1_alloc"
+    facts = Fact.ALLOC
     space = Space.L1
 
 
@@ -53,6 +57,7 @@ class L0aAllocOp(AllocOp):
     """An unwritten tile in l0a."""
 
     name = "tile.l0a_alloc"
+    facts = Fact.ALLOC
     space = Space.L0A
 
 
@@ -60,6 +65,7 @@ class L0bAllocOp(AllocOp):
     """An unwritten tile in l0b."""
 
     name = "tile.l0b_alloc"
+    facts = Fact.ALLOC
     space = Space.L0B
 
 
@@ -67,6 +73,7 @@ class L0cAllocOp(AllocOp):
     """An unwritten tile in l0c."""
 
     name = "tile.l0c_alloc"
+    facts = Fact.ALLOC
     space = Space.L0C
 
 
@@ -74,4 +81,5 @@ class BtAllocOp(AllocOp):
     """An unwritten tile in bias."""
 
     name = "tile.bt_alloc"
+    facts = Fact.ALLOC
     space = Space.BIAS

@@ -9,6 +9,7 @@ from ..dtypes import BYTES, FLOATS, INTS, UINTS, DType
 from ..hardware import VectorClass
 from ..lazy import Array
 from . import formulas
+from .facts import Calc, Fact
 from .formulas import ufunc
 from .opcode import Need, Needs, Signature, require_result
 from .options import SCALAR
@@ -19,6 +20,7 @@ from .vector import COMPOSITE, ElementwiseOp, scalar_operand
 class BinaryOp(ElementwiseOp):
     """`a, b -> r`"""
 
+    calc = Calc.BROADCAST
     input_counts = (2,)
     cost = (VectorClass.BINARY,)
 
@@ -52,6 +54,7 @@ class AddOp(_ArithmeticOp):
     """`a + b`"""
 
     name = "tile.add"
+    facts = Fact.BINARY | Fact.DYNAMIC_UNALIGNED | Fact.LASTUSE | Fact.NO_FP16 | Fact.NO_BF16
     formula = ufunc("add")
 
 
@@ -59,6 +62,7 @@ class SubOp(_ArithmeticOp):
     """`a - b`"""
 
     name = "tile.sub"
+    facts = Fact.BINARY | Fact.DYNAMIC_UNALIGNED | Fact.LASTUSE | Fact.NO_FP16 | Fact.NO_BF16
     formula = ufunc("subtract")
 
 
@@ -66,6 +70,7 @@ class MulOp(_ArithmeticOp):
     """`a * b`"""
 
     name = "tile.mul"
+    facts = Fact.BINARY | Fact.DYNAMIC_UNALIGNED | Fact.LASTUSE | Fact.NO_FP16 | Fact.NO_BF16
     types_3510 = UINTS
     formula = ufunc("multiply")
 
@@ -74,6 +79,7 @@ class DivOp(BinaryOp):
     """`a / b`"""
 
     name = "tile.div"
+    facts = Fact.BINARY | Fact.DYNAMIC_UNALIGNED | Fact.LASTUSE | Fact.NO_BF16
     cost = (VectorClass.DIV,)
     formula = ufunc("divide")
 
@@ -82,6 +88,7 @@ class MaximumOp(_ArithmeticOp):
     """`maximum(a, b)`"""
 
     name = "tile.maximum"
+    facts = Fact.BINARY | Fact.DYNAMIC_UNALIGNED | Fact.LASTUSE | Fact.NO_BF16_2201
     formula = ufunc("maximum")
 
 
@@ -89,6 +96,7 @@ class MinimumOp(_ArithmeticOp):
     """`minimum(a, b)`"""
 
     name = "tile.minimum"
+    facts = Fact.BINARY | Fact.DYNAMIC_UNALIGNED | Fact.LASTUSE | Fact.NO_BF16_2201
     formula = ufunc("minimum")
 
 
@@ -96,6 +104,7 @@ class ModOp(BinaryOp):
     """The remainder with the sign of a."""
 
     name = "tile.mod"
+    facts = Fact.BINARY | Fact.DYNAMIC_UNALIGNED | Fact.LASTUSE | Fact.NO_FP16_2201 | Fact.NO_BF16
     cost = (VectorClass.DIV, VectorClass.CAST, VectorClass.BINARY, VectorClass.BINARY)
     formula = ufunc("fmod")
 
@@ -104,6 +113,7 @@ class RemOp(BinaryOp):
     """The remainder with the sign of b."""
 
     name = "tile.rem"
+    facts = Fact.DYNAMIC_UNALIGNED | Fact.NO_BF16
     types = FLOATS | INTS
     scratch = 1
     cost = ModOp.cost
@@ -114,6 +124,7 @@ class FloorDivOp(BinaryOp):
     """`a // b`, exactly."""
 
     name = "tile.floordiv"
+    facts = Fact.BINARY | Fact.DYNAMIC_UNALIGNED | Fact.NO_BF16_2201
     types = frozenset({DType.I32})
     scratch = 1
     cost = ModOp.cost
@@ -124,6 +135,7 @@ class PowOp(BinaryOp):
     """`a ** b`. With a negative integer exponent, truncated toward zero."""
 
     name = "tile.pow"
+    calc = Calc.ELMWISE
     types = FLOATS | INTS | BYTES
     scratch = 1
     cost = (VectorClass.LN, VectorClass.BINARY, VectorClass.EXP)
@@ -152,6 +164,7 @@ class HypotOp(BinaryOp):
     """`sqrt(a * a + b * b)`"""
 
     name = "tile.hypot"
+    facts = Fact.DYNAMIC_UNALIGNED
     scratch = 1
     cost = (VectorClass.BINARY, VectorClass.BINARY, VectorClass.BINARY, VectorClass.SQRT)
     formula = ufunc("hypot")
@@ -161,6 +174,7 @@ class CopysignOp(BinaryOp):
     """a with the sign of b."""
 
     name = "tile.copysign"
+    facts = Fact.BINARY | Fact.VECTOR_SCALAR | Fact.DYNAMIC_UNALIGNED | Fact.NO_BF16_2201
     scratch = 1
     cost = (VectorClass.SIMPLE, VectorClass.SIMPLE, VectorClass.BINARY)
     formula = ufunc("copysign")
@@ -170,6 +184,7 @@ class BitwiseAndOp(_BitwiseOp):
     """`a & b`"""
 
     name = "tile.bitwiseand"
+    facts = Fact.BINARY | Fact.DYNAMIC_UNALIGNED | Fact.LASTUSE | Fact.NO_BF16_2201
     formula = ufunc("bitwise_and")
 
 
@@ -177,6 +192,7 @@ class BitwiseOrOp(_BitwiseOp):
     """`a | b`"""
 
     name = "tile.bitwiseor"
+    facts = Fact.BINARY | Fact.DYNAMIC_UNALIGNED | Fact.LASTUSE | Fact.NO_BF16_2201
     formula = ufunc("bitwise_or")
 
 
@@ -184,6 +200,7 @@ class BitwiseXorOp(_BitwiseOp):
     """`a ^ b`"""
 
     name = "tile.bitwisexor"
+    facts = Fact.BINARY | Fact.DYNAMIC_UNALIGNED | Fact.NO_BF16_2201
     scratch = 1
     formula = ufunc("bitwise_xor")
 
@@ -192,6 +209,7 @@ class BitwiseLeftShiftOp(_ShiftOp):
     """`a << b`"""
 
     name = "tile.bitwiseleftshift"
+    facts = Fact.BINARY | Fact.DYNAMIC_UNALIGNED | Fact.NO_BF16_2201
     formula = ufunc("left_shift")
 
 
@@ -199,6 +217,7 @@ class BitwiseRightShiftOp(_ShiftOp):
     """`a >> b`, arithmetic if a is signed."""
 
     name = "tile.bitwiserightshift"
+    facts = Fact.BINARY | Fact.DYNAMIC_UNALIGNED | Fact.NO_BF16_2201
     formula = ufunc("right_shift")
 
 
@@ -206,6 +225,8 @@ class LogicalAndOp(BinaryOp):
     """`(a != 0) & (b != 0)`, as bool."""
 
     name = "tile.logicaland"
+    calc = Calc.ELMWISE
+    facts = Fact.LOGICALAND | Fact.DYNAMIC_UNALIGNED | Fact.NO_BF16
     types = FLOATS | INTS | BYTES | {DType.BOOL}
     scratch = 1
     cost = (VectorClass.CAST, VectorClass.CAST, VectorClass.BINARY)
@@ -220,6 +241,8 @@ class ExpandExpDifOp(_ShapedAsFirstOp):
     """`exp(a - b)`, where b has size 1 on the last or the second-last axis."""
 
     name = "tile.expandexpdif"
+    calc = Calc.ELMWISE
+    facts = Fact.BINARY | Fact.DYNAMIC_UNALIGNED | Fact.NO_BF16
     cost = (VectorClass.BINARY, VectorClass.EXP)
     formula = formulas.exp_of_difference
 
@@ -254,6 +277,8 @@ class PreluOp(BinaryOp):
     """`where(a >= 0, a, a * b)`, where the vector b lies along axis 1 of a."""
 
     name = "tile.prelu"
+    calc = Calc.OTHER
+    facts = Fact.DYNAMIC_UNALIGNED | Fact.LASTUSE | Fact.NO_BF16
     scratch = 1
     cost = (VectorClass.BINARY, VectorClass.CAST, VectorClass.CAST)
     formula = formulas.leaky_relu

@@ -8,6 +8,7 @@ from typing import ClassVar
 from ..hardware import VectorClass
 from ..lazy import Array
 from . import binary, formulas
+from .facts import Calc, Fact
 from .opcode import Signature
 from .options import SCALAR, Option
 from .vector import ElementwiseOp, scalar_operand
@@ -37,36 +38,42 @@ class AddScalarOp(BinaryScalarOp, like=binary.AddOp):
     """`x + s`"""
 
     name = "tile.adds"
+    facts = Fact.VECTOR_SCALAR | Fact.DYNAMIC_UNALIGNED | Fact.LASTUSE | Fact.NO_FP16 | Fact.NO_BF16
 
 
 class SubScalarOp(BinaryScalarOp, like=binary.SubOp):
     """`x - s`"""
 
     name = "tile.subs"
+    facts = Fact.VECTOR_SCALAR | Fact.DYNAMIC_UNALIGNED | Fact.LASTUSE | Fact.NO_FP16 | Fact.NO_BF16
 
 
 class MulScalarOp(BinaryScalarOp, like=binary.MulOp):
     """`x * s`"""
 
     name = "tile.muls"
+    facts = Fact.VECTOR_SCALAR | Fact.DYNAMIC_UNALIGNED | Fact.LASTUSE | Fact.NO_FP16 | Fact.NO_BF16
 
 
 class DivScalarOp(BinaryScalarOp, like=binary.DivOp):
     """`x / s`"""
 
     name = "tile.divs"
+    facts = Fact.VECTOR_SCALAR | Fact.DYNAMIC_UNALIGNED | Fact.LASTUSE | Fact.NO_BF16
 
 
 class ModScalarOp(BinaryScalarOp, like=binary.ModOp):
     """The remainder of `x / s`, with the sign of x."""
 
     name = "tile.mods"
+    facts = Fact.DYNAMIC_UNALIGNED | Fact.LASTUSE | Fact.NO_FP16_2201 | Fact.NO_BF16
 
 
 class RemScalarOp(BinaryScalarOp, like=binary.RemOp):
     """The remainder of `x / s`, with the sign of s."""
 
     name = "tile.rems"
+    facts = Fact.DYNAMIC_UNALIGNED | Fact.NO_BF16
     scratch = 1
 
 
@@ -74,6 +81,7 @@ class ScalarRemOp(BinaryScalarOp, like=binary.RemOp):
     """The remainder of `s / x`, with the sign of x, whatever `reverse` says."""
 
     name = "tile.remrs"
+    facts = Fact.DYNAMIC_UNALIGNED | Fact.NO_BF16
     scratch = 1
     scalar_first = True
 
@@ -82,6 +90,8 @@ class FloorDivScalarOp(BinaryScalarOp, like=binary.FloorDivOp):
     """`x // s`"""
 
     name = "tile.floordivs"
+    calc = Calc.BROADCAST
+    facts = Fact.BINARY | Fact.DYNAMIC_UNALIGNED | Fact.NO_BF16_2201
     scratch = 1
 
 
@@ -96,12 +106,14 @@ class MaximumScalarOp(BinaryScalarOp, like=binary.MaximumOp):
     """`maximum(x, s)`"""
 
     name = "tile.maxs"
+    facts = Fact.VECTOR_SCALAR | Fact.DYNAMIC_UNALIGNED | Fact.LASTUSE | Fact.NO_BF16_2201
 
 
 class MinimumScalarOp(BinaryScalarOp, like=binary.MinimumOp):
     """`minimum(x, s)`"""
 
     name = "tile.mins"
+    facts = Fact.VECTOR_SCALAR | Fact.DYNAMIC_UNALIGNED | Fact.LASTUSE | Fact.NO_BF16_2201
 
 
 class GcdScalarOp(BinaryScalarOp, like=binary.GcdOp):
@@ -114,6 +126,8 @@ class LeakyReluOp(BinaryScalarOp):
     """`where(x >= 0, x, s * x)`"""
 
     name = "tile.lrelu"
+    printed = "LReLU"
+    facts = Fact.VECTOR_SCALAR | Fact.DYNAMIC_UNALIGNED | Fact.LASTUSE | Fact.NO_BF16
     options = (SCALAR,)
     formula = formulas.leaky_relu
 
@@ -122,18 +136,21 @@ class BitwiseAndScalarOp(BinaryScalarOp, like=binary.BitwiseAndOp):
     """`x & s`"""
 
     name = "tile.bitwiseands"
+    facts = Fact.VECTOR_SCALAR | Fact.DYNAMIC_UNALIGNED | Fact.LASTUSE | Fact.NO_BF16_2201
 
 
 class BitwiseOrScalarOp(BinaryScalarOp, like=binary.BitwiseOrOp):
     """`x | s`"""
 
     name = "tile.bitwiseors"
+    facts = Fact.VECTOR_SCALAR | Fact.DYNAMIC_UNALIGNED | Fact.LASTUSE | Fact.NO_BF16_2201
 
 
 class BitwiseXorScalarOp(BinaryScalarOp, like=binary.BitwiseXorOp):
     """`x ^ s`"""
 
     name = "tile.bitwisexors"
+    facts = Fact.VECTOR_SCALAR | Fact.DYNAMIC_UNALIGNED | Fact.NO_BF16_2201
     scratch = 1
 
 
@@ -141,6 +158,7 @@ class BitwiseLeftShiftScalarOp(BinaryScalarOp, like=binary.BitwiseLeftShiftOp):
     """`x << s`"""
 
     name = "tile.bitwiseleftshifts"
+    facts = Fact.VECTOR_SCALAR | Fact.DYNAMIC_UNALIGNED | Fact.NO_BF16_2201
     options = (SCALAR,)
 
 
@@ -148,6 +166,7 @@ class ScalarBitwiseLeftShiftOp(BinaryScalarOp, like=binary.BitwiseLeftShiftOp):
     """`s << x`"""
 
     name = "tile.sbitwiseleftshift"
+    facts = Fact.VECTOR_SCALAR | Fact.DYNAMIC_UNALIGNED | Fact.NO_BF16_2201
     options = (SCALAR,)
     scratch = 1
     scalar_first = True
@@ -157,6 +176,7 @@ class BitwiseRightShiftScalarOp(BinaryScalarOp, like=binary.BitwiseRightShiftOp)
     """`x >> s`"""
 
     name = "tile.bitwiserightshifts"
+    facts = Fact.VECTOR_SCALAR | Fact.DYNAMIC_UNALIGNED | Fact.NO_BF16_2201
     options = (SCALAR,)
 
 
@@ -164,6 +184,7 @@ class ScalarBitwiseRightShiftOp(BinaryScalarOp, like=binary.BitwiseRightShiftOp)
     """`s >> x`"""
 
     name = "tile.sbitwiserightshift"
+    facts = Fact.VECTOR_SCALAR | Fact.DYNAMIC_UNALIGNED | Fact.NO_BF16_2201
     options = (SCALAR,)
     scratch = 1
     scalar_first = True

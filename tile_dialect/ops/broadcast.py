@@ -9,6 +9,7 @@ from ..dtypes import ANY_TYPE
 from ..lazy import Array
 from ..shaped import Shape
 from . import binary
+from .facts import Calc, Fact
 from .opcode import Need, Needs, Opcode, Signature, require_result
 from .options import Kind, Option
 from .vector import ElementwiseOp, follow
@@ -18,6 +19,7 @@ class ExpandOp(ElementwiseOp):
     """`broadcast_to(x, r.shape)`. `expand_dims`, if given, lists the axes that grow."""
 
     name = "tile.expand"
+    facts = Fact.UNARY | Fact.DYNAMIC_UNALIGNED | Fact.LASTUSE
     types = ANY_TYPE
     options = (Option("expand_dims", Kind.INTEGERS),)
 
@@ -43,6 +45,7 @@ class BrcbOp(ExpandOp):
     """`x[.., M, 1] -> r[.., M, C0]`: each value fills one block."""
 
     name = "tile.brcb"
+    facts = Fact.DYNAMIC_UNALIGNED | Fact.LASTUSE
     options = ()
 
     @classmethod
@@ -59,6 +62,7 @@ class BrcbOp(ExpandOp):
 class RowBroadcastOp(ElementwiseOp):
     """`op(a, b[..., :1])`, where b is one column or one block wide."""
 
+    calc = Calc.BROADCAST
     input_counts = (2,)
     scratch = 1
 
@@ -84,36 +88,42 @@ class AddBrcOp(RowBroadcastOp, like=binary.AddOp):
     """`a + b[..., :1]`"""
 
     name = "tile.add_brc"
+    facts = Fact.BINARY_WITH_BRC | Fact.DYNAMIC_UNALIGNED | Fact.NO_BF16_2201
 
 
 class SubBrcOp(RowBroadcastOp, like=binary.SubOp):
     """`a - b[..., :1]`"""
 
     name = "tile.sub_brc"
+    facts = Fact.BINARY_WITH_BRC | Fact.DYNAMIC_UNALIGNED | Fact.NO_BF16_2201
 
 
 class MulBrcOp(RowBroadcastOp, like=binary.MulOp):
     """`a * b[..., :1]`"""
 
     name = "tile.mul_brc"
+    facts = Fact.BINARY_WITH_BRC | Fact.DYNAMIC_UNALIGNED | Fact.NO_BF16_2201
 
 
 class DivBrcOp(RowBroadcastOp, like=binary.DivOp):
     """`a / b[..., :1]`"""
 
     name = "tile.div_brc"
+    facts = Fact.BINARY_WITH_BRC | Fact.DYNAMIC_UNALIGNED | Fact.NO_BF16_2201
 
 
 class MaxBrcOp(RowBroadcastOp, like=binary.MaximumOp):
     """`maximum(a, b[..., :1])`"""
 
     name = "tile.max_brc"
+    facts = Fact.BINARY_WITH_BRC | Fact.DYNAMIC_UNALIGNED | Fact.NO_BF16_2201
 
 
 class MinBrcOp(RowBroadcastOp, like=binary.MinimumOp):
     """`minimum(a, b[..., :1])`"""
 
     name = "tile.min_brc"
+    facts = Fact.BINARY_WITH_BRC | Fact.DYNAMIC_UNALIGNED | Fact.NO_BF16_2201
 
 
 class GcdBrcOp(RowBroadcastOp, like=binary.GcdOp):

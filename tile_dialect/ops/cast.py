@@ -11,6 +11,7 @@ from ..hardware import REPEAT_BYTES, VectorClass
 from ..lazy import Array
 from ..rounding import MODES, convert
 from ..shaped import Shape
+from .facts import Calc, Fact
 from .opcode import Signature
 from .options import Option
 from .vector import ElementwiseOp
@@ -49,6 +50,8 @@ class CastOp(ElementwiseOp):
     """Converts to the result's type, rounding by `mode`. `saturate` clamps an integer result."""
 
     name = "tile.cast"
+    calc = Calc.CAST
+    facts = Fact.CAST | Fact.DYNAMIC_UNALIGNED | Fact.LASTUSE
     types = ANY_TYPE
     options = (Option.choice("mode", *MODES), Option.flag("saturate"))
     scratch = 1

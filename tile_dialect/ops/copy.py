@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ..chips import Chip
 from ..hardware import PATH_PIPES, Space
+from .facts import Calc, Fact
 from .opcode import Needs, Signature, require_result
 from .options import Option
 from .transfer import ANYWHERE, ATOMIC_ADD, GLOBAL, INPLACE, RELU, TILES, TransferOp, only
@@ -12,6 +13,7 @@ from .transfer import ANYWHERE, ATOMIC_ADD, GLOBAL, INPLACE, RELU, TILES, Transf
 class LoadOp(TransferOp):
     """`r = src[offsets : offsets + r.valid]`. Without `valid`, the whole tile is loaded."""
 
+    calc = Calc.MOVE_IN
     sources = GLOBAL
     clips = False
 
@@ -19,6 +21,7 @@ class LoadOp(TransferOp):
 class StoreOp(TransferOp):
     """`dst[offsets : offsets + x.valid] = x`. With `atomic_add` it adds."""
 
+    calc = Calc.MOVE_OUT
     input_counts = (2,)
     targets = only(Space.GM)
     options = (ATOMIC_ADD,)
@@ -48,6 +51,7 @@ class CopyInOp(LoadOp):
     """A load into any space. With `inplace`, an in-place view for the time of outlining."""
 
     name = "tile.copy_in"
+    facts = Fact.COPY_IN | Fact.DYNAMIC_UNALIGNED
     targets = only(None, Space.GM, *(to for source, to in PATH_PIPES if source is Space.GM))
     options = (INPLACE,)
 
@@ -56,6 +60,7 @@ class CopyOutOp(StoreOp):
     """A store from any space. From l0c it may narrow f32 and apply `relu`."""
 
     name = "tile.copy_out"
+    facts = Fact.COPY_OUT | Fact.DYNAMIC_UNALIGNED
     sources = only(None, *(source for source, to in PATH_PIPES if to is Space.GM))
     options = (ATOMIC_ADD, RELU)
 
@@ -64,6 +69,7 @@ class UbCopyInOp(LoadOp):
     """A load into ub."""
 
     name = "tile.ub_copy_in"
+    facts = Fact.COPY_IN | Fact.DYNAMIC_UNALIGNED
     targets = only(Space.UB)
 
 
@@ -71,6 +77,7 @@ class UbCopyOutOp(StoreOp):
     """A store from ub."""
 
     name = "tile.ub_copy_out"
+    facts = Fact.COPY_OUT | Fact.DYNAMIC_UNALIGNED
     sources = only(Space.UB)
 
 
@@ -78,6 +85,7 @@ class L1CopyInOp(LoadOp):
     """A load into l1."""
 
     name = "tile.l1_copy_in"
+    facts = Fact.COPY_IN | Fact.DYNAMIC_UNALIGNED
     targets = only(Space.L1)
     options = (Option.choice("mode", "nd2nz", "nd2nd"),)
 
@@ -86,6 +94,7 @@ class L1CopyOutOp(StoreOp):
     """A store from l1."""
 
     name = "tile.l1_copy_out"
+    facts = Fact.COPY_OUT | Fact.DYNAMIC_UNALIGNED
     sources = only(Space.L1)
 
 
@@ -93,6 +102,7 @@ class L0cCopyOutOp(StoreOp):
     """A store through the fixpipe, which may narrow f32 and apply `relu`."""
 
     name = "tile.l0c_copy_out"
+    facts = Fact.COPY_OUT | Fact.DYNAMIC_UNALIGNED
     sources = only(Space.L0C)
     options = (ATOMIC_ADD, RELU, Option.choice("mode", "nz2nd", "nd2nd"))
 
@@ -101,6 +111,7 @@ class L1ToL0aOp(MoveOp):
     """A window of l1, as the left operand of a matmul."""
 
     name = "tile.l1_to_l0a"
+    facts = Fact.DYNAMIC_UNALIGNED
     sources = only(Space.L1)
     targets = only(Space.L0A)
 
@@ -109,6 +120,7 @@ class L1ToL0bOp(MoveOp):
     """A window of l1, as the right operand of a matmul."""
 
     name = "tile.l1_to_l0b"
+    facts = Fact.DYNAMIC_UNALIGNED
     sources = only(Space.L1)
     targets = only(Space.L0B)
 
@@ -117,6 +129,8 @@ class L1ToL0AtOp(MoveOp):
     """A window of l1, transposed into l0a. The offsets are in the source's axes."""
 
     name = "tile.l1_to_l0_at"
+    printed = "L1_TO_L0At"
+    facts = Fact.DYNAMIC_UNALIGNED
     sources = only(Space.L1)
     targets = only(Space.L0A)
     swaps_axes = True
@@ -126,6 +140,8 @@ class L1ToL0BtOp(MoveOp):
     """A window of l1, transposed into l0b. The offsets are in the source's axes."""
 
     name = "tile.l1_to_l0_bt"
+    printed = "L1_TO_L0Bt"
+    facts = Fact.DYNAMIC_UNALIGNED
     sources = only(Space.L1)
     targets = only(Space.L0B)
     swaps_axes = True
@@ -135,6 +151,7 @@ class L1ToBtOp(MoveOp):
     """A bias row. 16-bit floats widen to f32."""
 
     name = "tile.l1_to_bt"
+    facts = Fact.COPY_IN | Fact.DYNAMIC_UNALIGNED
     sources = only(Space.L1)
     targets = only(Space.BIAS)
 
@@ -143,6 +160,7 @@ class L1ToL1Op(MoveOp):
     """A move inside l1."""
 
     name = "tile.l1_to_l1"
+    facts = Fact.UNARY
     sources = only(Space.L1)
     targets = only(Space.L1)
 
@@ -151,6 +169,8 @@ class L1CopyUbOp(MoveOp):
     """A move from l1 to a vector core."""
 
     name = "tile.l1_copy_ub"
+    calc = Calc.MOVE_OUT
+    facts = Fact.CROSS_L1_UB
     sources = only(Space.L1)
     targets = only(Space.UB)
 
@@ -159,6 +179,9 @@ class L0cToL1Op(MoveOp):
     """A move through the fixpipe, back to l1."""
 
     name = "tile.l0c_to_l1"
+    printed = "L0C_COPY_L1"
+    calc = Calc.MOVE_OUT
+    facts = Fact.CROSS_L1_UB | Fact.DYNAMIC_UNALIGNED
     sources = only(Space.L0C)
     targets = only(Space.L1)
     options = (RELU,)
@@ -168,6 +191,8 @@ class L0cCopyUbOp(MoveOp):
     """A move through the fixpipe, to a vector core."""
 
     name = "tile.l0c_copy_ub"
+    calc = Calc.MOVE_OUT
+    facts = Fact.CROSS_L1_UB
     sources = only(Space.L0C)
     targets = only(Space.UB)
     options = (RELU,)
@@ -177,6 +202,8 @@ class UbCopyL1Op(MoveOp):
     """A move from a vector core to l1."""
 
     name = "tile.ub_copy_l1"
+    calc = Calc.MOVE_IN
+    facts = Fact.CROSS_L1_UB
     sources = only(Space.UB)
     targets = only(Space.L1)
 
@@ -185,6 +212,8 @@ class CopyUbToUbOp(MoveOp):
     """A move inside ub."""
 
     name = "tile.copy_ub_to_ub"
+    printed = "UB_TO_UB"
+    facts = Fact.UNARY
     sources = only(Space.UB)
     targets = only(Space.UB)
 
@@ -193,6 +222,7 @@ class RegisterCopyOp(WholeCopyOp):
     """A copy into a new ub buffer, to break aliasing."""
 
     name = "tile.register_copy"
+    calc = Calc.SYS
     sources = targets = only(None, Space.UB)
 
 
@@ -208,6 +238,8 @@ class ConvertOp(WholeCopyOp):
     """The same value in another space. `generate-moves` finds the way there."""
 
     name = "tile.convert"
+    calc = Calc.SYS
+    facts = Fact.LASTUSE
     targets = TILES
 
     @classmethod

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from ..dtypes import ANY_TYPE
 from ..lazy import Array
 from ..shaped import Shape
+from .facts import Calc, Fact
 from .opcode import Signature
 from .options import SCALAR
 from .vector import ElementwiseOp, scalar_operand
@@ -16,6 +17,8 @@ class VecDupOp(ElementwiseOp):
     """`full(r.shape, scalar)`"""
 
     name = "tile.vec_dup"
+    calc = Calc.OTHER
+    facts = Fact.DYNAMIC_UNALIGNED
     input_counts = (0,)
     types = ANY_TYPE
     options = (SCALAR,)

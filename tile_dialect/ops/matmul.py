@@ -20,6 +20,7 @@ from ..lazy import Array, np
 from ..shaped import Shape, Shaped, ceil_div
 from .binary import AddOp
 from .cast import CastOp
+from .facts import Calc, Fact
 from .opcode import (
     Footprint,
     Opcode,
@@ -52,6 +53,8 @@ def _order(swap: bool) -> slice:
 class MatmulOp(Opcode):
     """`a, b, bias? -> c`"""
 
+    calc = Calc.MATMUL
+    pipes = (Pipe.M,)
     input_counts = (2, 3)
     options = (Option.flag("transpose_a"), Option.flag("transpose_b"))
     transposed: ClassVar[tuple[bool, bool]] = (False, False)
@@ -112,10 +115,6 @@ class MatmulOp(Opcode):
     @classmethod
     def core(cls, sig: Signature) -> Core:
         return Core.AIC
-
-    @classmethod
-    def pipe(cls, sig: Signature) -> Pipe:
-        return Pipe.M
 
     @classmethod
     def footprint(cls, sig: Signature, at: Placement, math: IndexMath) -> Footprint:
@@ -187,12 +186,15 @@ class AMulBOp(MatmulOp):
     """`a @ b + bias`"""
 
     name = "tile.a_mul_b"
+    facts = Fact.DYNAMIC_UNALIGNED
 
 
 class AMulBtOp(MatmulOp):
     """`a @ b.T + bias`"""
 
     name = "tile.a_mul_bt"
+    printed = "A_MUL_Bt"
+    facts = Fact.DYNAMIC_UNALIGNED
     transposed = (False, True)
 
 
@@ -200,6 +202,8 @@ class AtMulBOp(MatmulOp):
     """`a.T @ b + bias`"""
 
     name = "tile.at_mul_b"
+    printed = "At_MUL_B"
+    facts = Fact.DYNAMIC_UNALIGNED
     transposed = (True, False)
 
 
@@ -207,6 +211,8 @@ class AtMulBtOp(MatmulOp):
     """`a.T @ b.T + bias`"""
 
     name = "tile.at_mul_bt"
+    printed = "At_MUL_Bt"
+    facts = Fact.DYNAMIC_UNALIGNED
     transposed = (True, True)
 
 
@@ -214,6 +220,7 @@ class AMulAccBOp(MatmulOp):
     """`acc + a @ b`, in the buffer of acc."""
 
     name = "tile.a_mulacc_b"
+    facts = Fact.DYNAMIC_UNALIGNED
     input_counts = (3,)
     reuses_input = 2
     addend_space = Space.L0C
@@ -223,4 +230,6 @@ class AMulAccBtOp(AMulAccBOp):
     """`acc + a @ b.T`, in the buffer of acc."""
 
     name = "tile.a_mulacc_bt"
+    printed = "A_MULACC_Bt"
+    facts = Fact(0)
     transposed = (False, True)

@@ -20,13 +20,14 @@ from xdsl.traits import (
     MemoryEffectKind,
 )
 
-from ..chips import Chip
+from ..chips import CHIPS, Chip
 from ..diagnostics import OpError, format_shape
 from ..hardware import Core, Pipe, Space
 from ..indices import IndexMath, Indices, Window, fold
 from ..lazy import Array, np
 from ..shaped import Shape, Shaped, is_memref, is_shaped
 from .base import TileOp
+from .facts import Calc, Fact
 from .options import SCALAR, Option, check_names, read_options
 
 OPCODES: dict[str, type[Opcode]] = {}
@@ -64,6 +65,14 @@ class Footprint(NamedTuple):
     """In the destination if there is one, else in each result."""
     valid: Indices
     """The valid shape of the results."""
+    later: tuple[Indices, ...] = ()
+    """The valid shapes of the second and further results, where they differ from the first's."""
+
+    def write_of(self, result: int) -> Window:
+        return Window.corner(self.later[result - 1]) if result and self.later else self.write
+
+    def valid_of(self, result: int) -> Indices:
+        return self.later[result - 1] if result and self.later else self.valid
 
 
 class Need(Enum):
@@ -110,6 +119,16 @@ class Opcode(TileOp):
     traits = OpTraits(lambda: (_Effects(), _Canonicalization()))
 
     opcode: ClassVar[str]
+    printed: ClassVar[str | None] = None
+    """The name that the vendor's tools print, where it is another."""
+    calc: ClassVar[Calc] = Calc.OTHER
+    facts: ClassVar[Fact] = Fact(0)
+    archs: ClassVar[tuple[int, ...]] = tuple(CHIPS)
+    """The chips that have it."""
+    pipes: ClassVar[tuple[Pipe, ...]] = (Pipe.S,)
+    """The pipes that it may run on."""
+    formats: ClassVar[tuple[tuple[str, ...], tuple[str, ...]]] = ((), ())
+    """The storage formats of its inputs and of its results, where it demands any."""
     input_counts: ClassVar[Sequence[int]] = (1,)
     """How many tensors and memrefs it may take."""
     options: ClassVar[tuple[Option, ...]] = ()
@@ -146,7 +165,7 @@ class Opcode(TileOp):
 
     @classmethod
     def check_chip(cls, sig: Signature, chip: Chip) -> None:
-        """Raises `OpError` for what passes `check` but this chip lacks."""
+        """Raises `OpError` for what passes `check` but this chip lacks, besides `archs`."""
 
     def check_indices(self, sig: Signature, offsets: Sequence[Indices], valid: Indices) -> None:
         """Checks the offsets and the valid shape, as far as they are constants."""
@@ -186,7 +205,7 @@ class Opcode(TileOp):
     @classmethod
     def pipe(cls, sig: Signature) -> Pipe:
         """The pipe that runs it, once it is on chip."""
-        raise NotImplementedError
+        return cls.pipes[0]
 
     @classmethod
     def scratch_bytes(cls, sig: Signature) -> int:
@@ -251,7 +270,7 @@ class Opcode(TileOp):
         return cls
 
     def decompose(self) -> Sequence[Opcode] | None:
-        """Simpler ops on whole tensors to tile in its place. The last gives its results."""
+        """Simpler ops to tile in its place. Their last results stand for its own."""
         return None
 
     # This use

@@ -11,6 +11,7 @@ from ..hardware import VectorClass
 from ..indices import IndexMath, Window
 from ..lazy import Array, np
 from ..shaped import Shape, Shaped
+from .facts import Calc, Fact
 from .formulas import ufunc
 from .opcode import Footprint, Needs, Placement, Signature, require_result, require_same_type
 from .vector import VectorOp, widened
@@ -19,6 +20,7 @@ from .vector import VectorOp, widened
 class _FoldOp(VectorOp):
     """The second half of the operands may be shorter than the first, which then passes through."""
 
+    calc = Calc.BROADCAST
     elementwise = True
     cost = (VectorClass.BINARY,)
     formula: ClassVar[Callable[[Array, Array], Array]]
@@ -67,6 +69,7 @@ class PairSumOp(PairOp):
     """`a + b`"""
 
     name = "tile.pairsum"
+    facts = Fact.BINARY | Fact.DYNAMIC_UNALIGNED
     formula = ufunc("add")
 
 
@@ -74,6 +77,7 @@ class PairProdOp(PairOp):
     """`a * b`"""
 
     name = "tile.pairprod"
+    facts = Fact.BINARY | Fact.DYNAMIC_UNALIGNED
     formula = ufunc("multiply")
 
 
@@ -81,6 +85,7 @@ class PairMaxOp(PairOp):
     """`maximum(a, b)`"""
 
     name = "tile.pairmax"
+    facts = Fact.BINARY | Fact.DYNAMIC_UNALIGNED
     formula = ufunc("maximum")
 
 
@@ -88,6 +93,7 @@ class PairMinOp(PairOp):
     """`minimum(a, b)`"""
 
     name = "tile.pairmin"
+    facts = Fact.BINARY | Fact.DYNAMIC_UNALIGNED
     formula = ufunc("minimum")
 
 

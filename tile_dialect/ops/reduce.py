@@ -16,6 +16,7 @@ from ..lazy import Array, np
 from ..shaped import Shape, Shaped, ceil_div
 from . import pair
 from .broadcast import ExpandOp
+from .facts import Calc, Fact
 from .opcode import Footprint, Need, Needs, Opcode, Placement, Signature, require_result
 from .options import Kind, Option
 from .vector import VectorOp, widened
@@ -26,6 +27,7 @@ _AXIS = Option("axis", Kind.INTEGER, default=-1)
 class AxisOp(VectorOp):
     """Each result element needs a whole line of the operand, along `axis`."""
 
+    calc = Calc.REDUCE
     options = (_AXIS,)
     cost = (VectorClass.BINARY,)
     keeps_axis: ClassVar[bool] = False
@@ -170,6 +172,7 @@ class RowSumSingleOp(_SingleOp):
     """`x.sum(axis, keepdims=True)`"""
 
     name = "tile.rowsum_single"
+    facts = Fact.UNARY_WITH_TMP | Fact.DYNAMIC_UNALIGNED | Fact.LASTUSE | Fact.NO_BF16
     reduction = SUM
 
 
@@ -177,6 +180,7 @@ class RowSumLineOp(_LineOp):
     """`x.sum(axis, keepdims=True)`"""
 
     name = "tile.rowsumline"
+    facts = Fact.UNARY | Fact.DYNAMIC_UNALIGNED | Fact.NO_BF16
     reduction = SUM
 
 
@@ -184,6 +188,7 @@ class RowProdSingleOp(_SingleOp):
     """`x.prod(axis, keepdims=True)`"""
 
     name = "tile.rowprod_single"
+    facts = Fact.UNARY_WITH_TMP | Fact.DYNAMIC_UNALIGNED | Fact.LASTUSE | Fact.NO_BF16
     reduction = PROD
 
 
@@ -191,6 +196,7 @@ class RowProdLineOp(_LineOp):
     """`x.prod(axis, keepdims=True)`"""
 
     name = "tile.rowprodline"
+    facts = Fact.UNARY | Fact.DYNAMIC_UNALIGNED | Fact.NO_BF16
     reduction = PROD
 
 
@@ -198,6 +204,7 @@ class RowMaxSingleOp(_SingleOp):
     """`x.max(axis, keepdims=True)`"""
 
     name = "tile.rowmax_single"
+    facts = Fact.UNARY_WITH_TMP | Fact.DYNAMIC_UNALIGNED | Fact.LASTUSE | Fact.NO_BF16
     reduction = MAX
 
 
@@ -205,6 +212,7 @@ class RowMaxLineOp(_LineOp):
     """`x.max(axis, keepdims=True)`"""
 
     name = "tile.rowmaxline"
+    facts = Fact.DYNAMIC_UNALIGNED | Fact.NO_BF16
     reduction = MAX
     scratch = 0
 
@@ -213,6 +221,7 @@ class RowMinSingleOp(_SingleOp):
     """`x.min(axis, keepdims=True)`"""
 
     name = "tile.rowmin_single"
+    facts = Fact.UNARY_WITH_TMP | Fact.DYNAMIC_UNALIGNED | Fact.LASTUSE | Fact.NO_BF16
     reduction = MIN
 
 
@@ -220,6 +229,7 @@ class RowMinLineOp(_LineOp):
     """`x.min(axis, keepdims=True)`"""
 
     name = "tile.rowminline"
+    facts = Fact.DYNAMIC_UNALIGNED | Fact.NO_BF16
     reduction = MIN
     scratch = 0
 
@@ -228,6 +238,7 @@ class RowExpMaxOp(_RowExpandOp):
     """`broadcast_to(x.max(-1, keepdims=True), x.shape)`"""
 
     name = "tile.rowexpmax"
+    facts = Fact.UNARY | Fact.LASTUSE | Fact.NO_BF16_2201
     reduction = MAX
 
 
@@ -235,6 +246,7 @@ class RowExpSumOp(_RowExpandOp):
     """`broadcast_to(x.sum(-1, keepdims=True), x.shape)`"""
 
     name = "tile.rowexpsum"
+    facts = Fact.UNARY | Fact.NO_BF16_2201
     reduction = SUM
 
 
@@ -242,6 +254,7 @@ class RowMaxOp(_RowExpandOp):
     """`broadcast_to(x.max(-1, keepdims=True), x.shape)`"""
 
     name = "tile.rowmax"
+    facts = Fact.UNARY | Fact.LASTUSE | Fact.NO_BF16_2201
     reduction = MAX
 
 
@@ -249,6 +262,7 @@ class RowSumOp(_RowExpandOp):
     """`broadcast_to(x.sum(-1, keepdims=True), x.shape)`"""
 
     name = "tile.rowsum"
+    facts = Fact.UNARY | Fact.LASTUSE | Fact.NO_BF16_2201
     reduction = SUM
 
 
@@ -299,6 +313,7 @@ class RowArgMaxSingleOp(ArgReduceOp):
     """`x.argmax(axis, keepdims=True)`"""
 
     name = "tile.rowargmax_single"
+    facts = Fact.NO_BF16
     find = "argmax"
     with_value = False
 
@@ -307,6 +322,7 @@ class RowArgMaxWithValueSingleOp(ArgReduceOp):
     """The greatest value of each row, and its index."""
 
     name = "tile.rowargmaxwithvalue_single"
+    facts = Fact.UNARY_WITH_TMP | Fact.DYNAMIC_UNALIGNED | Fact.NO_BF16
     find = "argmax"
     last_axis = True
 
@@ -315,6 +331,7 @@ class RowArgMaxWithValueLineOp(ArgReduceOp):
     """The greatest value along an axis that is not the last, and its index."""
 
     name = "tile.rowargmaxwithvalue_line"
+    facts = Fact.UNARY_WITH_TMP | Fact.DYNAMIC_UNALIGNED | Fact.NO_BF16
     find = "argmax"
     last_axis = False
 
@@ -323,6 +340,7 @@ class RowArgMinSingleOp(ArgReduceOp):
     """`x.argmin(axis, keepdims=True)`"""
 
     name = "tile.rowargmin_single"
+    facts = Fact.NO_BF16
     find = "argmin"
     with_value = False
 
@@ -331,6 +349,7 @@ class RowArgMinWithValueSingleOp(ArgReduceOp):
     """The least value of each row, and its index."""
 
     name = "tile.rowargminwithvalue_single"
+    facts = Fact.UNARY_WITH_TMP | Fact.DYNAMIC_UNALIGNED | Fact.NO_BF16
     find = "argmin"
     last_axis = True
 
@@ -339,6 +358,7 @@ class RowArgMinWithValueLineOp(ArgReduceOp):
     """The least value along an axis that is not the last, and its index."""
 
     name = "tile.rowargminwithvalue_line"
+    facts = Fact.UNARY_WITH_TMP | Fact.DYNAMIC_UNALIGNED | Fact.NO_BF16
     find = "argmin"
     last_axis = False
 
@@ -360,6 +380,8 @@ class CumSumOp(ScanOp):
     """`cumsum(x, axis)`"""
 
     name = "tile.cum_sum"
+    calc = Calc.OTHER
+    facts = Fact.CUM_SUM | Fact.DYNAMIC_UNALIGNED
     types = FLOATS | INTS | {DType.I64}
     reduction = SUM
 
@@ -368,4 +390,6 @@ class CumProdOp(ScanOp):
     """`cumprod(x, axis)`"""
 
     name = "tile.cum_prod"
+    calc = Calc.OTHER
+    facts = Fact.DYNAMIC_UNALIGNED
     reduction = PROD

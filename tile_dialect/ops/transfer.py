@@ -24,6 +24,7 @@ from ..hardware import PATH_PIPES, Core, Pipe, Space
 from ..indices import Index, IndexMath, Indices, Window, fold
 from ..lazy import Array, np
 from ..shaped import Shape, Shaped
+from .facts import Calc
 from .opcode import Footprint, Opcode, Placement, Signature
 from .options import Option
 
@@ -46,12 +47,21 @@ def only(*spaces: Space | None) -> Spaces:
 
 
 class TransferOp(Opcode):
+    calc = Calc.MOVE_LOCAL
     takes_offsets = True
     sources: ClassVar[Spaces] = ANYWHERE
     targets: ClassVar[Spaces] = ANYWHERE
     clips: ClassVar[bool] = True
     """Whether the default valid shape stops where the source does. A load's is the whole tile."""
     swaps_axes: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "pipes" not in vars(cls):
+            paths = {
+                pipe for (a, b), pipe in PATH_PIPES.items() if a in cls.sources and b in cls.targets
+            }
+            cls.pipes = tuple(pipe for pipe in Pipe if pipe in paths)
 
     @classmethod
     def destination(cls, input_count: int) -> int | None:

@@ -8,6 +8,7 @@ from ..dtypes import ALL_INTEGERS, BYTES, FLOATS, INTS, DType
 from ..hardware import VectorClass
 from ..lazy import Array, np
 from . import formulas
+from .facts import Calc, Fact
 from .formulas import ufunc
 from .opcode import Signature
 from .options import Kind, Option
@@ -57,6 +58,7 @@ class ExpOp(UnaryOp):
     """`exp(x)`"""
 
     name = "tile.exp"
+    facts = Fact.UNARY | Fact.DYNAMIC_UNALIGNED | Fact.LASTUSE | Fact.NO_BF16
     cost = (VectorClass.EXP,)
     formula = ufunc("exp")
 
@@ -65,6 +67,7 @@ class LnOp(UnaryOp):
     """`log(x)`"""
 
     name = "tile.ln"
+    facts = Fact.UNARY | Fact.DYNAMIC_UNALIGNED | Fact.NO_BF16_2201
     cost = (VectorClass.LN,)
     formula = ufunc("log")
 
@@ -73,6 +76,7 @@ class SqrtOp(UnaryOp):
     """`sqrt(x)`"""
 
     name = "tile.sqrt"
+    facts = Fact.UNARY | Fact.DYNAMIC_UNALIGNED | Fact.LASTUSE | Fact.NO_BF16
     cost = (VectorClass.SQRT,)
     formula = ufunc("sqrt")
 
@@ -81,6 +85,7 @@ class ReciprocalOp(UnaryOp):
     """`1 / x`"""
 
     name = "tile.reciprocal"
+    facts = Fact.UNARY | Fact.DYNAMIC_UNALIGNED | Fact.LASTUSE | Fact.NO_BF16
     cost = (VectorClass.DIV,)
     formula = ufunc("reciprocal")
 
@@ -89,6 +94,7 @@ class RsqrtOp(UnaryOp):
     """`1 / sqrt(x)`"""
 
     name = "tile.rsqrt"
+    facts = Fact.UNARY | Fact.DYNAMIC_UNALIGNED | Fact.LASTUSE | Fact.NO_BF16
     cost = (VectorClass.RSQRT,)
     formula = formulas.rsqrt
 
@@ -97,6 +103,7 @@ class Exp2Op(_ExponentialOp):
     """`2 ** x`"""
 
     name = "tile.exp2"
+    facts = Fact.UNARY | Fact.DYNAMIC_UNALIGNED
     scratch = 2
     formula = ufunc("exp2")
 
@@ -105,6 +112,7 @@ class Expm1Op(_ExponentialOp):
     """`exp(x) - 1`"""
 
     name = "tile.expm1"
+    facts = Fact.UNARY | Fact.DYNAMIC_UNALIGNED
     scratch = 1
     formula = ufunc("expm1")
 
@@ -113,6 +121,9 @@ class Log1pOp(UnaryOp):
     """`log(1 + x)`"""
 
     name = "tile.log1p"
+    printed = "Log1p"
+    calc = Calc.BROADCAST
+    facts = Fact.DYNAMIC_UNALIGNED
     scratch = 1
     cost = (VectorClass.LN, VectorClass.SIMPLE)
     formula = ufunc("log1p")
@@ -122,6 +133,7 @@ class NegOp(UnaryOp):
     """`-x`"""
 
     name = "tile.neg"
+    facts = Fact.UNARY | Fact.DYNAMIC_UNALIGNED | Fact.NO_BF16_2201
     types = FLOATS | INTS
     formula = ufunc("negative")
 
@@ -130,6 +142,7 @@ class AbsOp(UnaryOp):
     """`abs(x)`"""
 
     name = "tile.abs"
+    facts = Fact.UNARY | Fact.DYNAMIC_UNALIGNED | Fact.LASTUSE | Fact.NO_BF16
     formula = ufunc("absolute")
 
 
@@ -137,6 +150,7 @@ class ReluOp(UnaryOp):
     """`maximum(x, 0)`"""
 
     name = "tile.relu"
+    facts = Fact.UNARY | Fact.DYNAMIC_UNALIGNED | Fact.LASTUSE | Fact.NO_BF16
     formula = formulas.relu
 
 
@@ -144,6 +158,7 @@ class CeilOp(UnaryOp):
     """`ceil(x)`, in the type of x."""
 
     name = "tile.ceil"
+    facts = Fact.UNARY | Fact.DYNAMIC_UNALIGNED
     types = FLOATS | INTS
     cost = (VectorClass.CAST,)
     formula = ufunc("ceil")
@@ -153,6 +168,7 @@ class FloorOp(UnaryOp):
     """`floor(x)`, in the type of x."""
 
     name = "tile.floor"
+    facts = Fact.UNARY | Fact.DYNAMIC_UNALIGNED
     types = FLOATS | INTS
     cost = (VectorClass.CAST,)
     formula = ufunc("floor")
@@ -162,6 +178,7 @@ class TruncOp(UnaryOp):
     """`trunc(x)`, in the type of x."""
 
     name = "tile.trunc"
+    facts = Fact.UNARY | Fact.DYNAMIC_UNALIGNED
     types = FLOATS | INTS
     cost = (VectorClass.CAST,)
     formula = ufunc("trunc")
@@ -171,6 +188,7 @@ class RoundOp(UnaryOp):
     """Rounds to `decimals` places, ties to even."""
 
     name = "tile.round"
+    facts = Fact.UNARY | Fact.DYNAMIC_UNALIGNED
     types = FLOATS | INTS
     options = (Option("decimals", Kind.INTEGER, default=0),)
     scratch = 1
@@ -186,6 +204,7 @@ class SignOp(UnaryOp):
     """-1, 0 or 1."""
 
     name = "tile.sign"
+    facts = Fact.UNARY | Fact.DYNAMIC_UNALIGNED | Fact.LASTUSE | Fact.NO_BF16_2201
     types = FLOATS | INTS | {DType.I8}
     scratch = 1
     cost = (VectorClass.CAST, VectorClass.CAST)
@@ -196,6 +215,7 @@ class SignbitOp(_PredicateOp):
     """Whether the sign bit is set, as it is in -0.0."""
 
     name = "tile.signbit"
+    facts = Fact.UNARY | Fact.DYNAMIC_UNALIGNED | Fact.LASTUSE
     types = FLOATS | INTS | {DType.I8}
     formula = ufunc("signbit")
 
@@ -204,6 +224,7 @@ class IsfiniteOp(_PredicateOp):
     """Whether x is neither infinite nor NaN."""
 
     name = "tile.isfinite"
+    facts = Fact.UNARY | Fact.DYNAMIC_UNALIGNED
     types = FLOATS | ALL_INTEGERS
     formula = ufunc("isfinite")
 
@@ -212,6 +233,7 @@ class LogicalNotOp(_PredicateOp):
     """`x == 0`"""
 
     name = "tile.logicalnot"
+    facts = Fact.LOGICALNOT | Fact.DYNAMIC_UNALIGNED | Fact.NO_BF16
     types = FLOATS | BYTES | {DType.BOOL}
     formula = ufunc("logical_not")
 
@@ -220,6 +242,7 @@ class BitwiseNotOp(UnaryOp):
     """`~x`"""
 
     name = "tile.bitwisenot"
+    facts = Fact.UNARY | Fact.DYNAMIC_UNALIGNED | Fact.LASTUSE | Fact.NO_BF16_2201
     types = BIT_TYPES
     types_3510 = frozenset({DType.I32})
     formula = ufunc("invert")
@@ -229,6 +252,7 @@ class SinOp(_CompositeOp):
     """`sin(x)`"""
 
     name = "tile.sin"
+    facts = Fact.UNARY | Fact.UNARY_WITH_TMP | Fact.DYNAMIC_UNALIGNED
     types = FLOATS - {DType.BF16}
     formula = ufunc("sin")
 
@@ -237,6 +261,7 @@ class CosOp(_CompositeOp):
     """`cos(x)`"""
 
     name = "tile.cos"
+    facts = Fact.UNARY | Fact.UNARY_WITH_TMP | Fact.DYNAMIC_UNALIGNED
     types = FLOATS - {DType.BF16}
     formula = ufunc("cos")
 
@@ -245,6 +270,7 @@ class TanOp(_CompositeOp):
     """`tan(x)`"""
 
     name = "tile.tan"
+    facts = Fact.UNARY_WITH_TMP
     formula = ufunc("tan")
 
 
@@ -252,6 +278,7 @@ class TanhOp(_CompositeOp):
     """`tanh(x)`"""
 
     name = "tile.tanh"
+    facts = Fact.UNARY_WITH_TMP
     formula = ufunc("tanh")
 
 
@@ -259,6 +286,7 @@ class SinhOp(_CompositeOp):
     """`sinh(x)`"""
 
     name = "tile.sinh"
+    facts = Fact.UNARY_WITH_TMP | Fact.NO_BF16_2201
     formula = ufunc("sinh")
 
 
@@ -266,6 +294,7 @@ class CoshOp(_CompositeOp):
     """`cosh(x)`"""
 
     name = "tile.cosh"
+    facts = Fact.UNARY_WITH_TMP | Fact.NO_BF16_2201
     formula = ufunc("cosh")
 
 
@@ -273,6 +302,7 @@ class AsinOp(_CompositeOp):
     """`arcsin(x)`"""
 
     name = "tile.asin"
+    facts = Fact.UNARY | Fact.UNARY_WITH_TMP
     formula = ufunc("arcsin")
 
 
@@ -280,6 +310,7 @@ class AcosOp(_CompositeOp):
     """`arccos(x)`"""
 
     name = "tile.acos"
+    facts = Fact.UNARY | Fact.UNARY_WITH_TMP
     formula = ufunc("arccos")
 
 
@@ -294,6 +325,7 @@ class AsinhOp(_CompositeOp):
     """`arcsinh(x)`"""
 
     name = "tile.asinh"
+    facts = Fact.UNARY_WITH_TMP
     formula = ufunc("arcsinh")
 
 
@@ -301,6 +333,7 @@ class AcoshOp(_CompositeOp):
     """`arccosh(x)`"""
 
     name = "tile.acosh"
+    facts = Fact.UNARY_WITH_TMP
     formula = ufunc("arccosh")
 
 
@@ -308,6 +341,7 @@ class AtanhOp(_CompositeOp):
     """`arctanh(x)`"""
 
     name = "tile.atanh"
+    facts = Fact.UNARY_WITH_TMP
     formula = ufunc("arctanh")
 
 
@@ -315,6 +349,7 @@ class ErfOp(_CompositeOp):
     """`erf(x)`"""
 
     name = "tile.erf"
+    facts = Fact.UNARY | Fact.UNARY_WITH_TMP | Fact.DYNAMIC_UNALIGNED
     formula = ufunc("erf", "scipy.special")
 
 
@@ -322,4 +357,5 @@ class ErfcOp(_CompositeOp):
     """`erfc(x)`"""
 
     name = "tile.erfc"
+    facts = Fact.UNARY | Fact.UNARY_WITH_TMP | Fact.DYNAMIC_UNALIGNED
     formula = ufunc("erfc", "scipy.special")

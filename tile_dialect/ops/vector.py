@@ -13,6 +13,7 @@ from ..hardware import REPEAT_BYTES, Core, Pipe, Space, VectorClass
 from ..indices import Index, IndexMath, Window
 from ..lazy import Array
 from ..shaped import Shape, Shaped, ceil_div, round_up
+from .facts import Calc
 from .opcode import (
     Footprint,
     Need,
@@ -37,6 +38,8 @@ _HALF_RATE_IN_16_BITS = (VectorClass.EXP, VectorClass.LN, VectorClass.SQRT, Vect
 class VectorOp(Opcode):
     """Runs on pipe V, from ub to ub."""
 
+    calc = Calc.ELMWISE
+    pipes = (Pipe.V,)
     types: ClassVar[frozenset[DType]] = FLOATS
     """What the first operand may be, or the result if there is no operand."""
     types_3510: ClassVar[frozenset[DType]] = frozenset()
@@ -92,10 +95,6 @@ class VectorOp(Opcode):
     @classmethod
     def core(cls, sig: Signature) -> Core:
         return Core.AIV
-
-    @classmethod
-    def pipe(cls, sig: Signature) -> Pipe:
-        return Pipe.V
 
     @classmethod
     def scratch_bytes(cls, sig: Signature) -> int:

@@ -11,6 +11,7 @@ from ..indices import Index, IndexMath, Indices, Window, fold
 from ..lazy import Array, np
 from ..shaped import Shape, Shaped
 from .binary import AddOp
+from .facts import Calc, Fact
 from .opcode import Footprint, Needs, Opcode, Placement, Signature, require_result
 from .options import Option
 from .transfer import ATOMIC_ADD, INPLACE, TILES, TransferOp, only
@@ -67,6 +68,7 @@ class ReshapeOp(ReinterpretOp):
     """`x.reshape(r.shape)`, row-major."""
 
     name = "tile.reshape"
+    calc = Calc.OTHER
 
     @classmethod
     def check_shapes(cls, sig: Signature) -> None:
@@ -144,6 +146,7 @@ class AssembleOp(TransferOp):
     """`dst[offsets : offsets + x.valid] = x`, in a memref that may have many writers."""
 
     name = "tile.assemble"
+    facts = Fact.MULTI_PRODUCER
     input_counts = (2,)
     targets = only(Space.GM)
     options = (ATOMIC_ADD,)
@@ -153,6 +156,7 @@ class AssembleSsaOp(TransferOp):
     """`dst` with `x` written at the offsets, as a new value."""
 
     name = "tile.assemble_ssa"
+    calc = Calc.MOVE_OUT
     input_counts = (2,)
     targets = TILES
     options = (ATOMIC_ADD,)
@@ -162,6 +166,7 @@ class AtomicRmwOp(TransferOp):
     """`dst[w] = mode(dst[w], x)` atomically, for the window w at the offsets."""
 
     name = "tile.atomic_rmw"
+    calc = Calc.MOVE_OUT
     input_counts = (2,)
     targets = only(Space.GM)
     options = (Option.choice("mode", "add", "max", "min"),)
@@ -175,6 +180,7 @@ class ReduceAccOp(ElementwiseOp):
     """The sum of whole tensors of one shape, such as the parts of a split matmul."""
 
     name = "tile.reduce_acc"
+    calc = Calc.OTHER
     input_counts = range(2, 2**31)
     task_kind = "GMATOMIC"
     types = AddOp.types

@@ -129,10 +129,11 @@ class ValidShapes:
         sig, (inputs, offsets, valid, _) = op.signature, op.parts
         at = Placement(tuple(map(self._sizes, inputs[: len(sig.inputs)])), offsets, valid)
         try:
-            sizes = tuple(map(fold, op.footprint(sig, at, self._math).valid))
+            footprint = op.footprint(sig, at, self._math)
         except OpError as error:
             raise CompileError.at(op, f"{op.name}: {error}") from None
-        self._valid.update(dict.fromkeys(op.outputs, sizes))
+        for number, result in enumerate(op.outputs):
+            self._valid[result] = tuple(map(fold, footprint.valid_of(number)))
 
     def _sizes(self, value: SSAValue) -> Indices:
         return self._valid.get(value) or tuple(

@@ -227,8 +227,8 @@ class Footprints:
         except (_Unknown, OpError):
             return
         self._uses[op] = _Use(at, footprint, math.is_exact)
-        for result in op.results[: len(sig.results)]:
-            self._valid[result] = footprint.write.sizes if op.is_alias else footprint.valid
+        for n, result in enumerate(op.results[: len(sig.results)]):
+            self._valid[result] = footprint.write.sizes if op.is_alias else footprint.valid_of(n)
             if math.is_exact:
                 self._exact.add(result)
 

@@ -12,9 +12,10 @@ from ...tile_dialect.hardware import Space
 from ...tile_dialect.indices import Index, Indices
 from ...tile_dialect.ops.alloc import L0cAllocOp
 from ...tile_dialect.ops.copy import CopyInOp, CopyOutOp, move_between
-from ...tile_dialect.ops.matmul import AMulAccBOp, AMulBOp
+from ...tile_dialect.ops.matmul import AMulAccBOp, AMulBOp, MatmulOp
 from ...tile_dialect.shaped import Shaped
-from .cube_sizes import CubePlan
+from .cube_sizes import CubePlan, plan_matmul
+from .emission import Emission, Tilers
 from .graph import Home, Node
 from .grid import Piece, pieces, tasks
 
@@ -118,3 +119,15 @@ class CubeKernelEmitter:
 
 def _unless_whole(valid: Indices, tile: Shaped) -> Indices:
     return () if valid == tile.shape else valid
+
+
+def _tile_matmul(emission: Emission, node: Node) -> None:
+    result = emission.new_home(node.op.result)
+    if 0 not in node.sig.results[0].shape:
+        plan = plan_matmul(node, emission.chip, emission.cube_tile)
+        operands = [emission.home(value) for value in node.inputs]
+        emitter = CubeKernelEmitter(emission.builder, node, plan, operands, result)
+        emitter.emit(emission.new_subgraph())
+
+
+TILERS: Tilers = {MatmulOp: _tile_matmul}

@@ -79,7 +79,7 @@ class Fusion:
             if user is None or op.parent is not node.op.parent:
                 return True
             # A store takes its values straight from ub.
-            if user.needs is None and not (_is_store(user) and self._graph.is_whole_source(user)):
+            if user.needs is None and not (user.is_store and self._graph.is_whole_source(user)):
                 return True
         return False
 
@@ -91,7 +91,7 @@ class Fusion:
                 self.stored.add(node)
             for number, value in enumerate(node.inputs):
                 if (producer := self._graph.producer(value)) is not None:
-                    kernel = node, number * _is_store(node)
+                    kernel = node, number * node.is_store
                     kernels.setdefault(producer, set()).update(
                         {kernel} if node in self.stored else own
                     )
@@ -127,7 +127,7 @@ class Fusion:
         return self._known[key]
 
     def _kernels(self, node: Node) -> list[Kernel]:
-        if _is_store(node):
+        if node.is_store:
             whole = [value for value in node.inputs if self._graph.producer(value) is not None]
             return [self._kernel(node.op, [value], anew=False) for value in whole]
         if node in self.stored and node.needs is not None:
@@ -187,10 +187,6 @@ class Fusion:
 
 def _users(node: Node) -> list[Operation]:
     return [use.operation for result in node.op.outputs for use in result.uses]
-
-
-def _is_store(node: Node) -> bool:
-    return node.op.destination(len(node.inputs)) is not None
 
 
 def _bytes(value: SSAValue) -> int:

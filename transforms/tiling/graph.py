@@ -6,7 +6,7 @@ id, no space and no valid shape. Anything else the user has tiled by hand, and i
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,14 +16,15 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...tile_dialect.diagnostics import CompileError, value_name
 from ...tile_dialect.indices import Index, IndexMath, Indices, fold
+from ...tile_dialect.ops.base import TOKEN
 from ...tile_dialect.ops.control import NopOp
-from ...tile_dialect.ops.copy import LoadOp
-from ...tile_dialect.ops.matmul import MatmulOp
+from ...tile_dialect.ops.copy import CopyOutOp
 from ...tile_dialect.ops.opcode import Needs, Opcode, Signature
-from ...tile_dialect.ops.transfer import TransferOp
-from ...tile_dialect.ops.view import AssembleSsaOp, ViewOp
+from ...tile_dialect.ops.view import AssembleOp, AssembleSsaOp, AtomicRmwOp, ViewOp
 from ...tile_dialect.program import Effects, storage_of, subgraph_of
 from ...tile_dialect.shaped import Shaped, is_tensor
+
+STORES = (AssembleOp, AssembleSsaOp, AtomicRmwOp, CopyOutOp)
 
 
 class Home(NamedTuple):
@@ -54,6 +55,11 @@ class Node:
     needs: Needs | None
     """None unless a tile of its result can be computed from tiles of its inputs."""
 
+    @property
+    def is_store(self) -> bool:
+        """Whether it puts its first input into its second, and so can take it straight from ub."""
+        return isinstance(self.op, STORES)
+
     @staticmethod
     def of(op: Opcode) -> Node:
         sig, parts = op.signature, op.parts
@@ -68,8 +74,14 @@ class Node:
 
 
 class TensorGraph:
-    def __init__(self, function: func.FuncOp, table: Mapping[str, func.FuncOp]) -> None:
+    def __init__(
+        self,
+        function: func.FuncOp,
+        table: Mapping[str, func.FuncOp],
+        has_tiler: Callable[[Opcode], bool],
+    ) -> None:
         """Breaks up the ops that are tiled as simpler ones, and finds the nodes."""
+        self._has_tiler = has_tiler
         self.whole: set[SSAValue] = set(filter(is_tensor, function.args))
         self.nodes: dict[Operation, Node] = {}
         """In program order."""
@@ -108,7 +120,7 @@ class TensorGraph:
         if isinstance(op, AssembleSsaOp) and inputs[1] in self.whole:
             # Also a tile that is put into a whole tensor gives a whole tensor.
             return subgraph_of(op.parent_op()) is None and not Shaped.of(inputs[1]).on_chip
-        if subgraph_of(op) is not None or op.is_alias or isinstance(op, LoadOp):
+        if subgraph_of(op) is not None or op.is_alias:
             return False
         if any(is_tensor(value) and value not in self.whole for value in inputs):
             return False
@@ -118,11 +130,15 @@ class TensorGraph:
             return False
         if not _is_all(valid, (node.sig.results or node.sig.inputs)[0]):
             return False
-        if not node.sig.results:
+        if node.is_store and not node.sig.results:
             return self.is_whole_source(node)
         if isinstance(op, ViewOp):
             return not _overruns(node)
-        return isinstance(op, TransferOp | MatmulOp) or node.needs is not None
+        return node.needs is not None or self._has_tiler(op) or _may_decompose(op)
+
+
+def _may_decompose(op: Opcode) -> bool:
+    return type(op).decompose is not Opcode.decompose
 
 
 def _is_all(valid: Indices, shaped: Shaped) -> bool:
@@ -147,11 +163,18 @@ def _require_static(op: Operation, value: SSAValue) -> None:
 
 
 def _decomposed(op: Opcode) -> list[Opcode]:
-    parts = op.decompose() if len(op.outputs) == len(op.results) else None
+    parts = op.decompose()
     if parts is None:
         return [op]
     for part in parts:
         part.location = op.location
         Rewriter.insert_op(part, InsertPoint.before(op))
-    Rewriter.replace_op(op, [], parts[-1].results)
-    return list(parts)
+    results = [result for part in parts for result in part.outputs]
+    del results[: len(results) - len(op.outputs)]
+    if len(results) < len(op.results):
+        token = NopOp.get([], [TOKEN])
+        token.location = op.location
+        Rewriter.insert_op(token, InsertPoint.before(op))
+        results.append(token.result)
+    Rewriter.replace_op(op, [], results)
+    return [simple for part in parts for simple in _decomposed(part)]

@@ -15,10 +15,10 @@ from xdsl.ir import Attribute, Operation, SSAValue
 
 from ...tile_dialect.dtypes import DType
 from ...tile_dialect.hardware import Space
-from ...tile_dialect.ops.copy import CopyInOp
+from ...tile_dialect.ops.copy import CopyInOp, WholeCopyOp
 from ...tile_dialect.ops.opcode import Need, Opcode
 from ...tile_dialect.ops.options import OptionValue
-from ...tile_dialect.ops.transfer import TransferOp
+from ...tile_dialect.ops.view import ViewOp
 from ...tile_dialect.shaped import Shape, Shaped
 from .graph import Node
 
@@ -132,7 +132,7 @@ def steps_for(
         for region in needed[node]:
             parts = zip(node.inputs, needed_regions(node, region))
             inputs = tuple(tile_of(value, part, op) for value, part in parts)
-            if isinstance(op, TransferOp):  # the offsets of the loads have done its work
+            if isinstance(op, ViewOp | WholeCopyOp):  # the offsets of the loads have done its work
                 tiles[op.result, region] = inputs[0]
                 continue
             opcode = op.on_tiles(node.sig)

@@ -1,15 +1,11 @@
-"""The meaning of each opcode on whole tensors, against NumPy: interpreted, and compiled."""
+"""The elementwise, reduce and matmul families, on whole tensors."""
 
 import math
 
 import numpy as np
-import pytest
 from ml_dtypes import bfloat16
 
-from support import parse, reference, tensor_type
-from support.running import compiled, simulated
-from tilec.tile_dialect.ops.opcode import OPCODES
-from tilec.tile_dialect.ops.vector import VectorOp
+from support.opcode_cases import on_tensors
 
 rng = np.random.default_rng(0)
 SHAPE = (11, 70)
@@ -43,7 +39,7 @@ def rowwise(function, x):
     return np.broadcast_to(function(x, -1, keepdims=True), x.shape)
 
 
-CASES = [
+ROWS = [
     ("exp", [X], "", np.exp(X)),
     ("exp", [HALF], "", np.exp(HALF.astype(np.float32)).astype(np.float16)),
     ("ln", [POSITIVE], "", np.log(POSITIVE)),
@@ -203,37 +199,11 @@ CASES = [
 ]
 
 
-def program(opcode, inputs, attributes, expected):
-    names = [f"%in{n}" for n in range(len(inputs))]
-    results = ", ".join(f"%out{n}" for n in range(len(expected)))
-    given, due = (", ".join(map(tensor_type, arrays)) for arrays in (inputs, expected))
-    parameters = ", ".join(f"{name}: {tensor_type(x)}" for name, x in zip(names, inputs))
-    return f"""
-        func.func @f({parameters}) -> ({due}) {{
-          {results} = tile.{opcode} {", ".join(names)} {attributes} : ({given}) -> ({due})
-          func.return {results} : {due}
-        }}"""
+def case(opcode, inputs, attributes, expected):
+    first = expected[0] if isinstance(expected, tuple) else expected
+    rtol = 2e-6 if first.dtype == np.float32 else 0
+    atol = 3e-5 if rtol and ("mul_b" in opcode or "mulacc" in opcode) else 0
+    return on_tensors(opcode, inputs, attributes, expected, rtol=rtol, atol=atol)
 
 
-@pytest.mark.parametrize(
-    ("opcode", "inputs", "attributes", "expected"), CASES, ids=[c[0] for c in CASES]
-)
-def test_meaning(opcode, inputs, attributes, expected):
-    expected = expected if isinstance(expected, tuple) else (expected,)
-    inputs = [np.ascontiguousarray(x) for x in inputs]
-    text = program(opcode, inputs, attributes, expected)
-    # These tiles divide no axis, and make every reduction and every K take several.
-    module = compiled(text, vec_tile=(4, 24), cube_tile=(8, 16, 32))
-    for outputs in (reference(parse(text), *inputs), simulated(module, *inputs)):
-        for output, due in zip(outputs, expected, strict=True):
-            assert output.dtype == due.dtype
-            if due.dtype == np.float32:
-                slack = 3e-5 if "mul_b" in opcode or "mulacc" in opcode else 0
-                np.testing.assert_allclose(output, due, rtol=2e-6, atol=slack)
-            else:
-                np.testing.assert_array_equal(output, due)
-
-
-def test_every_vector_opcode_has_a_case():
-    declared = {name for name, opcode in OPCODES.items() if issubclass(opcode, VectorOp)}
-    assert declared - {case[0] for case in CASES} == set()
+CASES = [case(*row) for row in ROWS]

@@ -1,0 +1,68 @@
+"""Runs the cases of every module in cases/: in both print forms, interpreted, and simulated.
+
+A module gives `CASES`. It may also give `MISUSES`: programs with the message that refuses each.
+"""
+
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from support import parse, reference, show
+from support.running import simulated
+from tilec.lowering.context import new_context
+from tilec.lowering.tile_compile import TileCompile
+from tilec.tile_dialect.chips import CHIPS, record_chip
+from tilec.tile_dialect.diagnostics import CompileError
+from tilec.tile_dialect.verifier import verify
+
+MODULES = {
+    path.stem: runpy.run_path(str(path))
+    for path in sorted((Path(__file__).parent / "cases").glob("*.py"))
+}
+
+
+def collected(name, label):
+    return [
+        pytest.param(entry, id=f"{stem}-{label(entry)}")
+        for stem, module in MODULES.items()
+        for entry in module.get(name, ())
+    ]
+
+
+def check(case, outputs):
+    for output, due in zip(outputs, case.expected, strict=True):
+        assert (output.dtype, output.shape) == (due.dtype, due.shape)
+        if due.dtype.kind in "iub":
+            np.testing.assert_array_equal(output, due)
+        else:
+            wide = (x.astype(np.float64) for x in (output, due))
+            np.testing.assert_allclose(*wide, rtol=case.rtol, atol=case.atol)
+
+
+@pytest.mark.parametrize("case", collected("CASES", lambda case: case.opcode))
+def test_case(case):
+    module = parse(case.text)
+    assert any(op.name == f"tile.{case.opcode}" for op in module.walk())
+    for generic in (False, True):
+        assert show(parse(show(module, print_generic_format=generic))) == show(module)
+    check(case, reference(module, *case.inputs))
+    for arch, chip in CHIPS.items():
+        lowered = module.clone()
+        record_chip(lowered, chip)
+        if arch in case.archs:
+            TileCompile(**case.tiles).apply(new_context(), lowered)
+            verify(lowered)
+            check(case, simulated(lowered, *case.inputs))
+        else:
+            with pytest.raises(CompileError, match=str(arch)):
+                TileCompile(**case.tiles).apply(new_context(), lowered)
+
+
+@pytest.mark.parametrize("misuse", collected("MISUSES", lambda misuse: misuse[1][:30]))
+def test_misuse(misuse):
+    text, message = misuse
+    with pytest.raises(CompileError) as caught:
+        parse(text)
+    assert message in str(caught.value)

@@ -1,0 +1,7 @@
+"""Kernels for the sort family."""
+
+from __future__ import annotations
+
+from .emission import Tilers
+
+TILERS: Tilers = {}
