@@ -1,4 +1,4 @@
-"""The dialect's own attribute and type."""
+"""The dialect's own attribute and types."""
 
 from __future__ import annotations
 
@@ -34,3 +34,17 @@ class TokenType(ParametrizedAttribute, TypeAttribute):
     """Orders ops that share no data. It has no value."""
 
     name = "tile.token"
+
+
+@irdl_attr_definition
+class HiFloat8Type(ParametrizedAttribute, TypeAttribute):
+    """hifloat8, an 8-bit float whose precision is greatest near 1."""
+
+    name = "tile.hif8"
+
+
+@irdl_attr_definition
+class Float4E1M2Type(ParametrizedAttribute, TypeAttribute):
+    """A 4-bit float: a sign, and quarters from 0 to 1.75."""
+
+    name = "tile.f4e1m2"

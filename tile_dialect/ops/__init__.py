@@ -5,7 +5,7 @@ from pkgutil import iter_modules
 
 from xdsl.ir import Dialect
 
-from ..attributes import SpaceAttr, TokenType
+from ..attributes import Float4E1M2Type, HiFloat8Type, SpaceAttr, TokenType
 from .call import CallOp
 from .control import GetDataOp
 from .opcode import OPCODES
@@ -13,4 +13,8 @@ from .opcode import OPCODES
 for _module in iter_modules(__path__):
     import_module(f".{_module.name}", __name__)
 
-Tile = Dialect("tile", [*OPCODES.values(), CallOp, GetDataOp], [SpaceAttr, TokenType])
+Tile = Dialect(
+    "tile",
+    [*OPCODES.values(), CallOp, GetDataOp],
+    [SpaceAttr, TokenType, HiFloat8Type, Float4E1M2Type],
+)
