@@ -75,10 +75,12 @@ def main():
     repeats = parser.parse_args().repeats
     gc.set_threshold(200_000, 50, 100)
     worst = 0.0
-    for graph, smallest in ((blocks, 250), (adds, 625), (branches, 64)):
+    # A chain of up to 256 is one subgraph and has no boundary to adapt, so these start above that.
+    for graph, smallest in ((blocks, 250), (adds, 625), (branches, 300)):
+        sizes = [smallest << doublings for doublings in range(4)]
+        rounds = [[seconds(graph, size) for size in sizes] for _ in range(repeats)]
         before = None
-        for size in (smallest << doublings for doublings in range(4)):
-            taken = min(seconds(graph, size) for _ in range(repeats))
+        for size, taken in zip(sizes, map(min, zip(*rounds))):
             growth = "" if before is None else f"  x{taken / before:.2f}"
             print(f"{graph.__name__:>8} {size:5} {taken:6.2f} s{growth}")
             worst, before = max(worst, taken / (before or taken)), taken
