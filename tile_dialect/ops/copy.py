@@ -11,11 +11,21 @@ from .transfer import ANYWHERE, ATOMIC_ADD, GLOBAL, INPLACE, RELU, TILES, Transf
 
 
 class LoadOp(TransferOp):
-    """`r = src[offsets : offsets + r.valid]`. Without `valid`, the whole tile is loaded."""
+    """`r = src[offsets : offsets + r.valid]`. Without `valid`, the whole tile is loaded.
+
+    Given a tile as a second operand, it loads into that at its offsets and keeps the rest.
+    """
 
     calc = Calc.MOVE_IN
+    input_counts = (1, 2)
     sources = GLOBAL
     clips = False
+
+    @classmethod
+    def check_spaces(cls, sig: Signature) -> None:
+        super().check_spaces(sig)
+        if len(sig.inputs) == 2 and sig.inputs[1].space is Space.GM:
+            raise OpError("loads into a tile, not a memref; use tile.assemble")
 
 
 class StoreOp(TransferOp):

@@ -4,6 +4,8 @@
     op %source, %destination[offsets]                   a store into a memref
     %r = op %source[offsets], %destination[offsets]     a tensor with a window replaced
 
+With a destination, `valid [...]` is the size of the window in the source.
+
 A memref may have more axes than the tile. The window then has size 1 on the leading ones.
 """
 
@@ -11,7 +13,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import prod
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 from xdsl.dialects.builtin import MemRefType, StridedLayoutAttr
 from xdsl.ir import Attribute
@@ -40,6 +42,8 @@ GLOBAL: Spaces = frozenset({None, Space.GM})
 TILES: Spaces = ANYWHERE - {Space.GM}
 
 _FIXPIPE_ELEMENTS_PER_CYCLE = 64
+
+_T = TypeVar("_T")
 
 
 def only(*spaces: Space | None) -> Spaces:
@@ -83,7 +87,30 @@ class TransferOp(Opcode):
         return source.space or Space.GM, target.space or Space.GM
 
     @classmethod
-    def check(cls, sig: Signature) -> None:
+    def swapped_axes(cls, sig: Signature) -> tuple[int, int] | None:
+        """The two axes, counted from the end, that change places on the way."""
+        return (-2, -1) if cls.swaps_axes else None
+
+    @classmethod
+    def crossed(cls, sig: Signature, sizes: Sequence[_T]) -> tuple[_T, ...]:
+        """Sizes by the axes of one end, as sizes by those of the other."""
+        entries = list(sizes)
+        if entries and (axes := cls.swapped_axes(sig)):
+            a, b = axes
+            entries[a], entries[b] = entries[b], entries[a]
+        return tuple(entries)
+
+    @property
+    def is_verbatim(self) -> bool:
+        """Whether a generic load or store of its window in global memory could stand in for it."""
+        sig = self.signature
+        if self.ends(sig)[0].on_chip and sig.results:
+            return True
+        fills_tile = len(sig.inputs) == 2 and bool(sig.results) and not self.clips
+        return not fills_tile and self.swapped_axes(sig) is None
+
+    @classmethod
+    def check_spaces(cls, sig: Signature) -> None:
         source, target = cls.ends(sig)
         ends = (("source", source, cls.sources), ("target", target, cls.targets))
         for what, end, spaces in ends:
@@ -91,6 +118,11 @@ class TransferOp(Opcode):
                 wanted = " or ".join(space for space in Space if space in spaces)
                 found = "has no space" if end.space is None else f"is in {end.space}"
                 raise OpError(f"the {what} must be in {wanted or 'no space'}, but {found}")
+
+    @classmethod
+    def check(cls, sig: Signature) -> None:
+        source, target = cls.ends(sig)
+        cls.check_spaces(sig)
         if len(sig.inputs) == 2 and sig.results and sig.results[0] != target:
             raise OpError("the result must have the type of the destination")
         if len(sig.inputs) == 1:
@@ -121,24 +153,27 @@ class TransferOp(Opcode):
     @classmethod
     def check_shapes(cls, sig: Signature) -> None:
         source, target = cls.ends(sig)
-        part, whole = (source, target) if len(sig.inputs) == 2 else (target, source)
+        inserts = len(sig.inputs) == 2 and cls.clips
+        part, whole = (source, target) if inserts else (target, source)
         if part.rank > whole.rank or (part.rank < whole.rank and whole.on_chip):
             raise OpError(f"{part} and {whole} differ in rank")
         if cls.swaps_axes and source.rank != 2:
             raise OpError(f"takes a matrix, not {source}")
+        if (axes := cls.swapped_axes(sig)) and part.rank < -axes[0]:
+            raise OpError(f"{part} has too few axes to be transposed")
 
     def check_indices(self, sig: Signature, offsets: Sequence[Indices], valid: Indices) -> None:
         super().check_indices(sig, offsets, valid)
         source, target = self.ends(sig)
         known = [0] * source.rank
         if len(sig.inputs) == 1 and (valid or not self.clips or self.is_alias):
-            sizes = (valid or target.shape)[:: -1 if self.swaps_axes else 1]
-            known = _with_leading_ones(sizes, source.rank) if self.takes_offsets else known
-        _require_inside(source, offsets[0], known)
+            sizes = self.crossed(sig, valid or target.shape)
+            known = with_leading_ones(sizes, source.rank) if self.takes_offsets else known
+        require_inside(source, offsets[0], known)
         if len(sig.inputs) == 2:
             whole = source.space is None and target.space is None and not offsets[0]
-            sizes = valid or (source.shape if whole else [0] * source.rank)
-            _require_inside(target, offsets[1], _with_leading_ones(sizes, target.rank))
+            sizes = self.crossed(sig, valid or (source.shape if whole else [0] * source.rank))
+            require_inside(target, offsets[1], with_leading_ones(sizes, target.rank))
         if self.is_alias:
             self.check_layout(offsets[0])
 
@@ -190,7 +225,6 @@ class TransferOp(Opcode):
     def footprint(cls, sig: Signature, at: Placement, math: IndexMath) -> Footprint:
         source, target = cls.ends(sig)
         start = at.offsets[0] or (0,) * source.rank
-        order = slice(None, None, -1 if cls.swaps_axes else 1)
 
         def left(axis: int, room: Index | None) -> Index:
             """How much of the source is valid from the offset on, up to `room`."""
@@ -201,19 +235,22 @@ class TransferOp(Opcode):
             return size if room is None or ample else math.min(size, room)
 
         if len(sig.inputs) == 1:
-            sizes = at.requested[order] or target.shape[order]
+            full = cls.crossed(sig, target.shape)
+            sizes = cls.crossed(sig, at.requested) or full
             if not at.requested and (cls.clips or cls.aliases(sig) or not target.is_static):
                 axes = range(source.rank - target.rank, source.rank)
-                sizes = tuple(map(left, axes, [n if n >= 0 else None for n in target.shape[order]]))
-            read = Window(start, _with_leading_ones(sizes, source.rank))
-            return Footprint((read,), Window.corner(sizes[order]), sizes[order])
+                sizes = tuple(map(left, axes, [n if n >= 0 else None for n in full]))
+            read = Window(start, with_leading_ones(sizes, source.rank))
+            arrived = cls.crossed(sig, sizes)
+            return Footprint((read,), Window.corner(arrived), arrived)
 
         place = at.offsets[1] or (0,) * target.rank
         rooms: Sequence[Index | None] = [None] * source.rank
-        if at.offsets[0] and target.on_chip:
-            rooms = tuple(map(math.sub, target.shape, place))[order]
+        if (at.offsets[0] and target.on_chip) or not cls.clips:
+            free = cls.crossed(sig, tuple(map(math.sub, target.shape, place)))
+            rooms = with_leading_ones(free, source.rank)
         sizes = at.requested or tuple(map(left, range(source.rank), rooms))
-        write = Window(place, _with_leading_ones(sizes[order], target.rank))
+        write = Window(place, with_leading_ones(cls.crossed(sig, sizes), target.rank))
         valid = tuple(
             size if size == full or target.space is Space.GM else math.max(size, math.add(at_, n))
             for size, full, at_, n in zip(at.valid[1], target.shape, *write)
@@ -222,7 +259,7 @@ class TransferOp(Opcode):
 
     @classmethod
     def compute(cls, sig: Signature, inputs: Sequence[Array], shape: Shape) -> Sequence[Array]:
-        x = inputs[0].T if cls.swaps_axes else inputs[0]
+        x = inputs[0].swapaxes(*axes) if (axes := cls.swapped_axes(sig)) else inputs[0]
         if x.size != prod(shape):
             raise OpError(f"cannot move {format_shape(x.shape)} into {format_shape(shape)}")
         return ((np.maximum(x, 0) if sig.options.get(RELU.name) else x).reshape(shape),)
@@ -247,11 +284,12 @@ def _single(spaces: Spaces) -> Space | None:
     return next(iter(placed)) if len(placed) == 1 else None
 
 
-def _with_leading_ones(sizes: Sequence[Index], rank: int) -> Indices:
-    return (1,) * (rank - len(sizes)) + tuple(sizes)
+def with_leading_ones(sizes: Sequence[Index], rank: int) -> Indices:
+    """The sizes of the same window on more axes, or on fewer."""
+    return ((1,) * rank + tuple(sizes))[-rank:]
 
 
-def _require_inside(whole: Shaped, offsets: Indices, sizes: Sequence[Index]) -> None:
+def require_inside(whole: Shaped, offsets: Indices, sizes: Sequence[Index]) -> None:
     for axis, extent in enumerate(whole.shape):
         offset, size = fold(offsets[axis]) if offsets else 0, fold(sizes[axis])
         start = offset if isinstance(offset, int) else 0
