@@ -13,13 +13,14 @@ from ..tile_dialect.attributes import TokenType
 from ..tile_dialect.builder import TileBuilder
 from ..tile_dialect.diagnostics import CompileError, OpError, value_name
 from ..tile_dialect.dtypes import DType
-from ..tile_dialect.hardware import Space
+from ..tile_dialect.hardware import Pipe, Space
 from ..tile_dialect.indices import Index, Indices, Window
 from ..tile_dialect.ops.alloc import AllocOp
 from ..tile_dialect.ops.control import GetDataOp, NopOp
 from ..tile_dialect.ops.copy import move_between
 from ..tile_dialect.ops.index_lists import INDEX
 from ..tile_dialect.ops.opcode import Opcode, Placement
+from ..tile_dialect.ops.sync import BarrierOp, FlagOp
 from ..tile_dialect.scalars import SCALAR_OPS
 from ..tile_dialect.shaped import Shaped, is_tensor
 from ..transforms.addresses import SCRATCH
@@ -75,6 +76,12 @@ class LeafConversion:
 
     def _convert(self, op: Operation) -> None:
         match op:
+            case FlagOp():
+                source, target, event = op.signature.options.values()
+                kind = npu.SetFlagOp if op.raises else npu.WaitFlagOp
+                self._builder.insert(kind.get(npu.Flag(Pipe(source), Pipe(target), event)))
+            case BarrierOp():
+                self._builder.insert(npu.BarrierOp.get(op.drains))
             case scf.YieldOp() | NopOp():
                 pass  # Flags will order every pair of accesses that a token could.
             case scf.ForOp():
@@ -137,7 +144,7 @@ class LeafConversion:
             self._move([(inputs[reused], op.result)])
             sources[reused] = op.result
         ins = [npu.Operand(self._ssa(x), *window) for x, window in zip(sources, footprint.reads)]
-        targets = enumerate(op.outputs or inputs[-1:])
+        targets = enumerate(op.outputs or inputs[len(footprint.reads) :])
         outs = [npu.Operand(self._ssa(x), *footprint.write_of(n)) for n, x in targets]
         scratch: list[npu.Operand] = []
         if size := op.scratch_bytes(sig):

@@ -24,13 +24,14 @@ from xdsl.printer import Printer
 from xdsl.traits import EffectInstance, MemoryAllocEffect, MemoryEffect, MemoryEffectKind
 
 from ..tile_dialect.diagnostics import OpError, suggestion
-from ..tile_dialect.hardware import EVENT_IDS, Core, Pipe, Space
+from ..tile_dialect.hardware import Core, Pipe, Space
 from ..tile_dialect.indices import Indices
-from ..tile_dialect.ops import index_lists
+from ..tile_dialect.ops import index_lists, printing
 from ..tile_dialect.ops.index_lists import STATIC_INDICES
 from ..tile_dialect.ops.matmul import MatmulOp
 from ..tile_dialect.ops.opcode import OPCODES, Opcode, Signature
 from ..tile_dialect.ops.options import Kind, Option, check_names, read_options, to_attribute
+from ..tile_dialect.ops.sync import FLAG_OPTIONS, check_flag
 from ..tile_dialect.ops.transfer import TransferOp
 from ..tile_dialect.ops.vector import VectorOp
 from ..tile_dialect.shaped import Shaped, is_memref
@@ -126,7 +127,8 @@ class _InstructionEffects(MemoryEffect):
     def get_effects(cls, op: Operation) -> set[EffectInstance]:
         ins, outs, scratch, _ = cast(Instruction, op).parts
         reads = {EffectInstance(MemoryEffectKind.READ, operand.memref) for operand in ins}
-        return reads | {EffectInstance(MemoryEffectKind.WRITE, x.memref) for x in (*outs, *scratch)}
+        written = [x.memref for x in (*outs, *scratch)] or [None]  # a print must not look dead
+        return reads | {EffectInstance(MemoryEffectKind.WRITE, memref) for memref in written}
 
 
 class Instruction(Operation):
@@ -310,9 +312,18 @@ class CubeOp(Instruction):
     family = MatmulOp
 
 
+class PrintOp(Instruction):
+    """Prints its inputs from the scalar unit."""
+
+    name = "npu.print"
+    family = printing.PrintOp
+
+
+INSTRUCTIONS = (CopyOp, VectorInstructionOp, CubeOp, PrintOp)
+
+
 def instruction_for(opcode: type[Opcode]) -> type[Instruction] | None:
-    kinds = (CopyOp, VectorInstructionOp, CubeOp)
-    return next((kind for kind in kinds if issubclass(opcode, kind.family)), None)
+    return next((kind for kind in INSTRUCTIONS if issubclass(opcode, kind.family)), None)
 
 
 class Flag(NamedTuple):
@@ -327,11 +338,6 @@ class Flag(NamedTuple):
 
 
 _ALL_PIPES = "ALL"
-_FLAG_OPTIONS = (
-    Option("src_pipe", Kind.TEXT, required=True, choices=tuple(Pipe)),
-    Option("dst_pipe", Kind.TEXT, required=True, choices=tuple(Pipe)),
-    Option("event_id", Kind.INTEGER, required=True),
-)
 _BARRIER_PIPE = Option("pipe", Kind.TEXT, required=True, choices=(*Pipe, _ALL_PIPES))
 
 
@@ -364,7 +370,7 @@ class SyncOp(Operation):
 
 
 class FlagOp(SyncOp):
-    options = _FLAG_OPTIONS
+    options = FLAG_OPTIONS
 
     @classmethod
     def get(cls, flag: Flag) -> Self:
@@ -378,11 +384,7 @@ class FlagOp(SyncOp):
 
     def verify_(self) -> None:
         super().verify_()
-        source, target, event = self.flag
-        if source is target:
-            raise OpError(f"a flag joins two pipes; inside {source} use npu.barrier")
-        if not 0 <= event < EVENT_IDS:
-            raise OpError(f"event ids run from 0 to {EVENT_IDS - 1}, not {event}")
+        check_flag(*self.flag)
 
 
 class SetFlagOp(FlagOp):
@@ -414,6 +416,4 @@ class BarrierOp(SyncOp):
         return None if name == _ALL_PIPES else Pipe(name)
 
 
-Npu = Dialect(
-    "npu", [BufferOp, CopyOp, VectorInstructionOp, CubeOp, SetFlagOp, WaitFlagOp, BarrierOp], []
-)
+Npu = Dialect("npu", [BufferOp, *INSTRUCTIONS, SetFlagOp, WaitFlagOp, BarrierOp], [])

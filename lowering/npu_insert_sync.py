@@ -26,6 +26,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ..tile_dialect.chips import Chip
 from ..tile_dialect.diagnostics import CompileError
+from ..tile_dialect.hardware import Pipe
 from . import npu
 from .leaves import Leaf, LeafPass
 from .stages import Stage
@@ -54,19 +55,20 @@ class NpuInsertSync(LeafPass):
             raise CompileError.at(None, f"event-ids must be from 1 to {USABLE_EVENT_IDS}")
 
     def lower(self, leaf: Leaf) -> None:
-        events = self._free_events(leaf)
+        taken = {op.flag for op in leaf.function.walk() if isinstance(op, npu.FlagOp)}
+
+        def events(source: Pipe, target: Pipe) -> list[int]:
+            """Flags that were written by hand keep their ids to themselves."""
+            free = [n for n in range(USABLE_EVENT_IDS) if (source, target, n) not in taken]
+            if not free:
+                message = f"this leaf's own flags leave no id free from {source} to {target}"
+                raise CompileError.at(leaf.function, message)
+            return free[: self.event_ids]
+
         reader = LeafReader(leaf)
-        locks = place(reader.schedule, len(events))
+        locks = place(reader.schedule, events)
         assign_event_ids(reader.schedule, locks, events)
         _emit(leaf, reader, locks)
-
-    def _free_events(self, leaf: Leaf) -> list[int]:
-        """Flags that are there already keep their ids to themselves."""
-        taken = {op.flag.event for op in leaf.function.walk() if isinstance(op, npu.FlagOp)}
-        free = [event for event in range(USABLE_EVENT_IDS) if event not in taken]
-        if not free:
-            raise CompileError.at(leaf.function, "this leaf's own flags leave no event id free")
-        return free[: self.event_ids]
 
 
 def _flag(flag: Lock | Handoff) -> npu.Flag:

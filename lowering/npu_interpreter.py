@@ -30,7 +30,7 @@ def _run_instruction(
     for scalar in interpreter.get_values(parts.scalars):
         sig = sig.with_scalar(scalar)
     outputs = list(map(window, parts.outs))
-    if outputs[0].size:
+    if not outputs or outputs[0].size:
         op.opcode.execute(sig, list(map(window, parts.ins)), outputs)
     return ()
 
@@ -38,7 +38,7 @@ def _run_instruction(
 NpuFunctions = meanings(
     {
         npu.BufferOp: _run_buffer,
-        **dict.fromkeys((npu.CopyOp, npu.VectorInstructionOp, npu.CubeOp), _run_instruction),
+        **dict.fromkeys(npu.INSTRUCTIONS, _run_instruction),
         **dict.fromkeys((npu.SetFlagOp, npu.WaitFlagOp, npu.BarrierOp), do_nothing),
     }
 )

@@ -34,7 +34,7 @@ def slots_that_pay(
     most = min(_MOST_SLOTS, _MOST_OPS // len(body), ranges.trips(loop).high / _LEAST_ROUNDS)
     if most < 3 or any(isinstance(op, scf.ForOp) for op in body):
         return 2
-    instructions = [op for op in body if isinstance(op, npu.Instruction)]
+    instructions = [op for op in body if isinstance(op, npu.Instruction) and op.parts.outs]
     tasks = sum(prod(ranges.trips(outer).high for outer in loops_around(c)) for c in leaf.calls)
     costs = [_cost(leaf, ranges, op, tasks) for op in instructions]
     busy: dict[Pipe, float] = defaultdict(float)

@@ -26,8 +26,9 @@ from .blas import single_threaded
 from .diagnostics import CompileError, OpError, format_shape
 from .indices import IndexMath, Indices, Window
 from .lazy import Array
-from .ops.call import CallOp
+from .ops.call import BlockCallOp, CallOp
 from .ops.control import GetDataOp, NopOp
+from .ops.fused import FusedOp
 from .ops.opcode import OPCODES, Opcode, Placement, Signature
 from .ops.view import ReinterpretOp
 from .program import functions
@@ -178,6 +179,16 @@ def _run_call(interpreter: Interpreter, op: CallOp, args: PythonValues) -> Pytho
     return _with_token(op, [])
 
 
+def _run_fused(interpreter: Interpreter, op: FusedOp, args: PythonValues) -> PythonValues:
+    block = op.regions[0].block
+    *body, last = block.ops
+    interpreter.set_values(zip(block.args, args))
+    for inner in body:
+        results = interpreter.run_op(inner, interpreter.get_values(inner.operands))
+        interpreter.set_values(zip(inner.results, results))
+    return _with_token(op, interpreter.get_values(last.operands))
+
+
 def _run_scalar(interpreter: Interpreter, op: Operation, args: PythonValues) -> PythonValues:
     return (decoded(interpreter, op, lambda: scalar_function(op))(*args),)
 
@@ -215,9 +226,11 @@ _TileFunctions = meanings(
     {
         **dict.fromkeys(OPCODES.values(), _run_opcode),
         **dict.fromkeys(SCALAR_OPS, _run_scalar),
-        NopOp: do_nothing,
+        **{opcode: do_nothing for opcode in OPCODES.values() if issubclass(opcode, NopOp)},
+        FusedOp: _run_fused,
         GetDataOp: _run_get_data,
         CallOp: _run_call,
+        BlockCallOp: _run_call,
         scf.ForOp: _run_for,
         memref.AllocOp: _run_alloc,
         memref.DeallocOp: do_nothing,

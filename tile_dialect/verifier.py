@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from xdsl.dialects import func, memref, scf
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.traits import IsTerminator
 from xdsl.utils.exceptions import DiagnosticException
 
 from .chips import Chip, chip_of
@@ -129,7 +130,8 @@ class _Verifier:
             _require_types("the results", op.result_types, callee.outputs.data)
             return
         if op.dialect_name() in ("tile", "npu"):
-            if op.next_op is None and not isinstance(op.parent_op(), ModuleOp):
+            ends = op.next_op is None and not isinstance(op.parent_op(), ModuleOp)
+            if ends and not op.has_trait(IsTerminator):
                 raise OpError("a terminator must follow, such as func.return")
             op.verify_()
         else:

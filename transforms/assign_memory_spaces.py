@@ -115,8 +115,13 @@ class _Placer:
     def _place_declared(self, op: Opcode) -> None:
         """An op that declares all of its spaces."""
         given = self._written_signature(op)
+        spaces = [op.input_space(n) for n in range(len(given.inputs))]
+        # Where an op reads global memory and is given a tile, expand-composites takes it from ub.
+        spaces = [
+            Space.UB if s is Space.GM and is_tensor(x) else s for s, x in zip(spaces, op.inputs)
+        ]
         sig = given._replace(
-            inputs=tuple(x._replace(space=op.input_space(n)) for n, x in enumerate(given.inputs)),
+            inputs=tuple(x._replace(space=space) for space, x in zip(spaces, given.inputs)),
             results=tuple(x._replace(space=op.result_space()) for x in given.results),
         )
         scalars = op.inputs[len(sig.inputs) :]

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from ...tile_dialect.hardware import Pipe
-from .schedule import Handoff, Lock, Schedule
+from .schedule import EventIds, Handoff, Lock, Schedule
 
 
 @dataclass
@@ -17,12 +17,15 @@ class _Id:
     guarded: Hashable = None
 
 
-def assign_event_ids(schedule: Schedule, locks: Sequence[Lock], events: Sequence[int]) -> None:
+def assign_event_ids(schedule: Schedule, locks: Sequence[Lock], events: EventIds) -> None:
     """Locks get ids of their own. Handoffs share the rest, and are shortened where they must."""
     pools: dict[tuple[Pipe, Pipe], list[_Id]] = {}
 
     def pool(flag: Lock | Handoff) -> list[_Id]:
-        return pools.setdefault((flag.source, flag.target), [_Id(event) for event in events])
+        pair = flag.source, flag.target
+        if pair not in pools:
+            pools[pair] = [_Id(event) for event in events(*pair)]
+        return pools[pair]
 
     for lock in locks:
         lock.event = pool(lock).pop(0).event

@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from ...tile_dialect.hardware import Pipe
-from .schedule import Body, Handoff, Lock, Node, Schedule, Sites, between, siblings
+from .schedule import Body, EventIds, Handoff, Lock, Node, Schedule, Sites, between, siblings
 
 _State = dict[Pipe | Lock, Sites]
 """The unfinished sites as each pipe knows them, and as each lock would tell its next holder."""
@@ -21,7 +21,7 @@ _Repair = Callable[[Node, Node], Node | None]
 """Orders the first site before the second. Gives the node to go on from, or None to start over."""
 
 
-def place(schedule: Schedule, event_ids: int) -> list[Lock]:
+def place(schedule: Schedule, event_ids: EventIds) -> list[Lock]:
     """Fills in the waits, locks and barriers of the nodes, and returns the locks in use."""
     flags = _Flags(schedule, event_ids)
     _Analysis(schedule, same_pipe=False, repair=flags.repair).run()
@@ -31,11 +31,10 @@ def place(schedule: Schedule, event_ids: int) -> list[Lock]:
 
 
 class _Flags:
-    def __init__(self, schedule: Schedule, event_ids: int) -> None:
+    def __init__(self, schedule: Schedule, event_ids: EventIds) -> None:
         self._schedule = schedule
         self.locks: list[Lock] = []
-        # A lock keeps its id for the whole leaf, so one id of each pair is left for handoffs.
-        self._most_locks = event_ids - 1
+        self._event_ids = event_ids
         self._taken: Counter[tuple[Pipe, Pipe]] = Counter()
 
     def repair(self, culprit: Node, site: Node) -> Node | None:
@@ -44,7 +43,8 @@ class _Flags:
         pair = culprit.pipe, site.pipe
         earlier, later = siblings(culprit, site)
         forward = earlier.first < later.first
-        if self._taken[pair] < self._most_locks:
+        # A lock keeps its id for the whole leaf, so one id of each pair is left for handoffs.
+        if self._taken[pair] < len(self._event_ids(*pair)) - 1:
             lock = self._offer(culprit, site)
             if lock is None and not forward:
                 lock = Lock(*pair, [(later, earlier)])

@@ -92,7 +92,7 @@ class LeafReader:
         schedule = self.schedule
         schedule.sites.append(node)
         schedule.conflicts.append(0)
-        schedule.memories.append(self._bytes.get((writes or reads)[0].memref))
+        schedule.memories.append(next((self._bytes.get(x.memref) for x in (*writes, *reads)), None))
         if self._may_overlap_next(node.pipe, writes):
             schedule.overlapping |= 1 << node.first
 

@@ -6,12 +6,14 @@ with a bit for each, so that a nested run of sites is a run of bits.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ...tile_dialect.hardware import Pipe
 
 Sites = int
+EventIds = Callable[[Pipe, Pipe], Sequence[int]]
+"""The ids that flags from one pipe to another may use."""
 
 
 @dataclass(eq=False)

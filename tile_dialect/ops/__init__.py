@@ -6,8 +6,9 @@ from pkgutil import iter_modules
 from xdsl.ir import Dialect
 
 from ..attributes import Float4E1M2Type, HiFloat8Type, SpaceAttr, TokenType
-from .call import CallOp
+from .call import BlockCallOp, CallOp
 from .control import GetDataOp
+from .fused import YieldOp
 from .opcode import OPCODES
 
 for _module in iter_modules(__path__):
@@ -15,6 +16,6 @@ for _module in iter_modules(__path__):
 
 Tile = Dialect(
     "tile",
-    [*OPCODES.values(), CallOp, GetDataOp],
+    [*OPCODES.values(), CallOp, BlockCallOp, GetDataOp, YieldOp],
     [SpaceAttr, TokenType, HiFloat8Type, Float4E1M2Type],
 )

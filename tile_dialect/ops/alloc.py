@@ -83,3 +83,33 @@ class BtAllocOp(AllocOp):
     name = "tile.bt_alloc"
     facts = Fact.ALLOC
     space = Space.BIAS
+
+
+class FixAllocOp(AllocOp):
+    """An unwritten tile in fixbuf."""
+
+    name = "tile.fix_alloc"
+    space = Space.FIXBUF
+
+
+class L0amxAllocOp(AllocOp):
+    """An unwritten tile in l0scalea."""
+
+    name = "tile.l0amx_alloc"
+    space = Space.L0SCALEA
+    archs = (3510,)
+
+
+class L0bmxAllocOp(AllocOp):
+    """An unwritten tile in l0scaleb."""
+
+    name = "tile.l0bmx_alloc"
+    space = Space.L0SCALEB
+    archs = (3510,)
+
+
+class RegAllocOp(AllocOp):
+    """An unwritten tile in reg."""
+
+    name = "tile.reg_alloc"
+    space = Space.REG

@@ -58,6 +58,7 @@ class TileOp(Operation):
     """An op in the shared format. It knows nothing yet of what it computes."""
 
     internal_attributes: ClassVar[tuple[str, ...]] = (STATIC_INDICES,)
+    region_count: ClassVar[int] = 0
 
     @classmethod
     def get(
@@ -104,8 +105,8 @@ class TileOp(Operation):
         return self.results[0]
 
     def verify_(self) -> None:
-        if self.regions or self.successors or self.properties:
-            raise OpError("takes no regions, successors or properties")
+        if len(self.regions) != self.region_count or self.successors or self.properties:
+            raise OpError(f"takes {self.region_count} region(s), and no successors or properties")
         index_lists.verify(self, split_tokens(self)[0])
         parts = self.parts
         if len(parts.offsets) != len(parts.inputs):
@@ -129,6 +130,10 @@ class TileOp(Operation):
         position = parser.pos
         types = parser.parse_function_type()
         inputs = parser.resolve_operands(names, types.inputs.data, position)
+        # The vendor lists an op's predecessors among its operands, so that is accepted too.
+        after = [*(value for value in inputs if value.type == TOKEN), *after]
+        offsets = [given for value, given in zip(inputs, offsets) if value.type != TOKEN]
+        inputs = [value for value in inputs if value.type != TOKEN]
         return cls.get(
             inputs, types.outputs.data, attributes, offsets=offsets, valid=valid, after=after
         )

@@ -34,7 +34,7 @@ class DeclaredWindow(NamedTuple):
 
 
 class CallOp(Operation):
-    """Runs a leaf on global tensors and scalars. Its only result may be a token."""
+    """`memrefs.., scalars.. ->`: runs a leaf as one task. Its only result may be a token."""
 
     name = "tile.call"
     traits = OpTraits(lambda: ())
@@ -158,3 +158,9 @@ class CallOp(Operation):
         printer.print_op_attributes(self.attributes, reserved_attr_names=("callee", STATIC_INDICES))
         printer.print_string(" : ")
         printer.print_function_type((value.type for value in arguments), self.result_types)
+
+
+class BlockCallOp(CallOp):
+    """`memrefs.., scalars.. ->`: runs a ready-made leaf, as `tile.call` does."""
+
+    name = "tile.block_call"

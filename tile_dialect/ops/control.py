@@ -1,4 +1,4 @@
-"""Ops that move no tile: joining dependencies, and reading a scalar from a tensor."""
+"""The control family's ops that move no data, and reading a scalar from a tensor."""
 
 from __future__ import annotations
 
@@ -9,15 +9,19 @@ from xdsl.ir import Operation, OpTraits
 from xdsl.traits import EffectInstance, MemoryEffect, MemoryEffectKind
 
 from ..diagnostics import OpError
+from ..hardware import Space
 from ..indices import fold
 from ..shaped import Shaped, is_memref
 from .base import TileOp
-from .opcode import Opcode, Signature
-from .options import check_names
+from .facts import Calc
+from .opcode import Opcode, Signature, require_result
+from .options import Kind, Option, check_names
+from .transfer import GLOBAL
+from .view import ReshapeOp
 
 
 class NopOp(Opcode):
-    """Computes nothing. Its token comes after all of its operands."""
+    """`any.. ->`: computes nothing. Its token comes after all of its operands."""
 
     name = "tile.nop"
     input_counts = range(2**31)
@@ -29,6 +33,51 @@ class NopOp(Opcode):
     @classmethod
     def check(cls, sig: Signature) -> None:
         """Any operands will do."""
+
+
+class AicpuCallOp(NopOp):
+    """Tells the scheduler that a stored tensor is ready, so that its readers may start early.
+
+    Here they start when the task ends, so it compiles to nothing.
+    """
+
+    calc = Calc.SYS
+    input_counts = (1,)
+    options = (Option("code", Kind.INTEGER, default=1 << 16),)
+
+    @classmethod
+    def check(cls, sig: Signature) -> None:
+        if sig.inputs[0].on_chip:
+            raise OpError(f"the operand must be in gm, but is in {sig.inputs[0].space}")
+
+    @classmethod
+    def input_space(cls, number: int) -> Space:
+        return Space.GM
+
+
+class AicpuCallAicOp(AicpuCallOp):
+    """`gm ->`: follows a store on a cube core. It changes no value."""
+
+    name = "tile.aicpu_call_aic"
+
+
+class AicpuCallAivOp(AicpuCallOp):
+    """`gm ->`: follows a store on a vector core. It changes no value."""
+
+    name = "tile.aicpu_call_aiv"
+
+
+class HubOp(ReshapeOp):
+    """`x -> r`: the same tensor in gm, on the same storage. It takes no core."""
+
+    name = "tile.hub"
+    task_kind = "HUB"
+    pipes = ()
+    sources = targets = GLOBAL
+
+    @classmethod
+    def check_shapes(cls, sig: Signature) -> None:
+        require_result(sig.results[0], sig.inputs[0].shape)
 
 
 class _ReadsSource(MemoryEffect):

@@ -95,7 +95,8 @@ class _Effects(MemoryEffect):
             return set()
         inputs = op.inputs
         written = op.destination(len(inputs))
-        return {
+        unnamed = {EffectInstance(MemoryEffectKind.WRITE)} if op.is_fence else set[EffectInstance]()
+        return unnamed | {
             EffectInstance(MemoryEffectKind.WRITE if n == written else MemoryEffectKind.READ, value)
             for n, value in enumerate(inputs)
             if is_memref(value)
@@ -119,6 +120,8 @@ class Opcode(TileOp):
     traits = OpTraits(lambda: (_Effects(), _Canonicalization()))
 
     opcode: ClassVar[str]
+    family: ClassVar[str | None] = None
+    """Where it is not the one that its module's name starts with."""
     printed: ClassVar[str | None] = None
     """The name that the vendor's tools print, where it is another."""
     calc: ClassVar[Calc] = Calc.OTHER
@@ -137,8 +140,16 @@ class Opcode(TileOp):
     """The input whose buffer the result must take over."""
     elementwise: ClassVar[bool] = False
     """Whether the result may share the buffer of an input of its own type."""
+    is_continuous: ClassVar[bool] = True
+    """Whether a small change in an operand can only make a small change in a float result."""
+    runtime_option: ClassVar[str] = SCALAR.name
+    """The option that a scalar operand may stand for. Its value then arrives as "scalar"."""
+    is_fence: ClassVar[bool] = False
+    """Whether it has effects beyond its operands, and so keeps its place among all other ops."""
     shares_memory: ClassVar[bool] = False
     """Whether it reaches the memory of other ranks."""
+    usual_core: ClassVar[Core | None] = None
+    """The core that runs it, where its spaces do not say."""
     task_kind: ClassVar[str | None] = None
     """The kind of task that it makes, if that is not the kind of its core."""
 
@@ -200,7 +211,7 @@ class Opcode(TileOp):
     @classmethod
     def core(cls, sig: Signature) -> Core | None:
         """The kind of core that runs it. None if it needs none, or its spaces do not say yet."""
-        return None
+        return cls.usual_core
 
     @classmethod
     def pipe(cls, sig: Signature) -> Pipe:
@@ -282,7 +293,7 @@ class Opcode(TileOp):
 
     @property
     def scalar(self) -> SSAValue | None:
-        """The run-time operand that stands for the `scalar` attribute."""
+        """The run-time operand that stands for the `runtime_option`."""
         inputs = self.inputs
         return inputs[-1] if inputs and not is_shaped(inputs[-1].type) else None
 
@@ -317,9 +328,10 @@ class Opcode(TileOp):
             raise OpError(f"takes {expected} tensor operand(s), not {len(sig.inputs)}")
         if len(sig.results) != (count := cls.result_count(sig.inputs)):
             raise OpError(f"gives {count} result(s), not {len(sig.results)}")
-        if SCALAR in cls.options:
-            if len(scalars) + (sig.options[SCALAR.name] is not None) != 1:
-                raise OpError("needs either the attribute 'scalar' or one scalar operand")
+        if option := next((o for o in cls.options if o.name == cls.runtime_option), None):
+            stated = sig.options[option.name] != option.default
+            if len(scalars) + stated > 1 or not (scalars or stated or option.default is not None):
+                raise OpError(f"needs either the attribute '{option.name}' or one scalar operand")
         elif scalars:
             raise OpError(f"takes no operand of type {scalars[0].type}")
         for scalar in scalars:

@@ -27,8 +27,6 @@ from .opcode import (
 )
 from .options import SCALAR
 
-MAX_RANK = 4
-
 COMPOSITE = (VectorClass.EXP, VectorClass.DIV, *[VectorClass.BINARY] * 4)
 """The assumed cost of a function that the device builds from several instructions."""
 
@@ -41,9 +39,9 @@ class VectorOp(Opcode):
     calc = Calc.ELMWISE
     pipes = (Pipe.V,)
     types: ClassVar[frozenset[DType]] = FLOATS
-    """What the first operand may be, or the result if there is no operand."""
     types_3510: ClassVar[frozenset[DType]] = frozenset()
-    """What 3510 adds to them."""
+    """What 3510 adds to `types`."""
+    max_rank: ClassVar[int] = 4
     scratch: ClassVar[int] = 0
     """How many scratch tiles the device routine takes."""
     cost: ClassVar[tuple[VectorClass, ...]] = (VectorClass.SIMPLE,)
@@ -53,9 +51,9 @@ class VectorOp(Opcode):
     def check(cls, sig: Signature) -> None:
         require_spaces(cls, sig)
         operands = (*sig.inputs, *sig.results)
-        if (rank := max(shaped.rank for shaped in operands)) > MAX_RANK:
-            raise OpError(f"takes tensors of rank 1 to {MAX_RANK}, not {rank}")
-        dtype = operands[0].dtype
+        if (rank := max(shaped.rank for shaped in operands)) > cls.max_rank:
+            raise OpError(f"takes tensors of rank 1 to {cls.max_rank}, not {rank}")
+        dtype = cls.data_type(sig)
         if dtype not in cls.types and dtype not in cls.types_3510:
             raise OpError(f"takes {list_types(cls.types | cls.types_3510)}, not {dtype}")
         scalar = sig.options.get(SCALAR.name)
@@ -63,6 +61,11 @@ class VectorOp(Opcode):
             raise OpError(f"the scalar {scalar} is no {dtype}")
         cls.check_types(sig)
         cls.check_shapes(sig)
+
+    @classmethod
+    def data_type(cls, sig: Signature) -> DType:
+        """The type that `types` speaks of: the first operand's, or with none the result's."""
+        return (*sig.inputs, *sig.results)[0].dtype
 
     @classmethod
     def result_type(cls, operand: DType) -> DType:
@@ -80,7 +83,7 @@ class VectorOp(Opcode):
 
     @classmethod
     def check_chip(cls, sig: Signature, chip: Chip) -> None:
-        dtype = (*sig.inputs, *sig.results)[0].dtype
+        dtype = cls.data_type(sig)
         if dtype not in cls.types and chip.arch != 3510:
             raise OpError(f"{chip} has no {dtype} form; it takes {list_types(cls.types)}")
 

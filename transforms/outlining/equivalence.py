@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
 
+from ...tile_dialect.ops.opcode import Opcode
 from ..subgraphs import blocks_of
 from .dependences import memory_edges
 from .isomorphism import Graph, find_mapping
@@ -98,8 +99,20 @@ def _ordered_pairs(member: Member) -> Iterator[tuple[int, int]]:
     nodes = {item: node for node, item in enumerate(member.items)}
     bodies = [list(block.ops) for op in boundary.subgraph.walk() for block in blocks_of(op)]
     for ops in (boundary.subgraph.ops, *bodies):
-        for first, second in memory_edges(ops, boundary.footprints):
+        for first, second in (*memory_edges(ops, boundary.footprints), *_fence_edges(ops)):
             yield nodes[ops[first]], nodes[ops[second]]
+
+
+def _fence_edges(ops: Sequence[Operation]) -> Iterator[tuple[int, int]]:
+    """A fence, or a loop with one inside, stays between the ops on either side of it."""
+    fences = [
+        number
+        for number, op in enumerate(ops)
+        if any(isinstance(inner, Opcode) and inner.is_fence for inner in op.walk())
+    ]
+    for before, fence, after in zip([-1, *fences], fences, [*fences[1:], len(ops) - 1]):
+        yield from ((number, fence) for number in range(before + 1, fence))
+        yield from ((fence, number) for number in range(fence + 1, after + 1))
 
 
 def _split_by_valid_shapes(model: Pattern, members: list[Member]) -> list[Equivalent]:

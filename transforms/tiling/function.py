@@ -13,6 +13,7 @@ from ...tile_dialect.ops.control import GetDataOp, NopOp
 from ...tile_dialect.ops.copy import CopyOutOp, LoadOp, WholeCopyOp
 from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.options import to_attribute
+from ...tile_dialect.ops.printing import PrintOp
 from ...tile_dialect.ops.view import ViewOp
 from ...tile_dialect.program import VECTOR_WORK, subgraph_of
 from ...tile_dialect.shaped import Shaped, is_tensor
@@ -90,8 +91,10 @@ def _rewrite_user(emission: Emission, op: Operation) -> None:
 def _reads_global(op: Operation, number: int) -> bool:
     if Shaped.of(op.operands[number]).on_chip or "inplace" in op.attributes:
         return False
-    if isinstance(op, LoadOp | ViewOp | GetDataOp | NopOp):
-        return number == 0 or isinstance(op, NopOp)
+    if isinstance(op, NopOp | PrintOp) or (
+        number == 0 and isinstance(op, LoadOp | ViewOp | GetDataOp)
+    ):
+        return True
     return isinstance(op, Opcode) and op.input_space(number) is Space.GM
 
 

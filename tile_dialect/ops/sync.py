@@ -1,0 +1,162 @@
+"""The sync family: flags and barriers written by hand. They have no operands and change no value.
+
+They stay where they are written and lower to their `npu` counterparts. `npu-insert-sync` adds
+whatever else the leaf needs, on other event ids.
+"""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from ..diagnostics import OpError
+from ..hardware import CORE_PIPES, EVENT_IDS, Core, Pipe
+from .control import NopOp
+from .facts import Calc
+from .opcode import Signature
+from .options import Kind, Option
+
+CROSS_CORE_IDS = 16
+
+FLAG_OPTIONS = (
+    Option("src_pipe", Kind.TEXT, required=True, choices=tuple(Pipe)),
+    Option("dst_pipe", Kind.TEXT, required=True, choices=tuple(Pipe)),
+    Option("event_id", Kind.INTEGER, required=True),
+)
+
+
+def check_flag(source: str, target: str, event: int) -> None:
+    if source == target:
+        raise OpError(f"a flag joins two pipes; inside {source} use a barrier")
+    if not 0 <= event < EVENT_IDS:
+        raise OpError(f"event ids run from 0 to {EVENT_IDS - 1}, not {event}")
+
+
+def _core_with(*pipes: str) -> Core | None:
+    cores = [core for core, own in CORE_PIPES.items() if set(pipes) <= set(own)]
+    if not cores:
+        raise OpError(f"no core has both {' and '.join(pipes)}")
+    return cores[0] if len(cores) == 1 else None
+
+
+class SyncOp(NopOp):
+    calc = Calc.SYNC
+    input_counts = (0,)
+
+
+class PipeSyncOp(SyncOp):
+    """Orders the pipes of one core, and so belongs to one subgraph."""
+
+    is_fence = True
+
+
+class FlagOp(PipeSyncOp):
+    options = FLAG_OPTIONS
+    raises: ClassVar[bool]
+
+    @classmethod
+    def check(cls, sig: Signature) -> None:
+        check_flag(*sig.options.values())
+        cls.core(sig)
+
+    @classmethod
+    def core(cls, sig: Signature) -> Core | None:
+        return _core_with(sig.options["src_pipe"], sig.options["dst_pipe"])
+
+
+class SyncSrcOp(FlagOp):
+    """Raises a flag once `src_pipe` has finished its earlier ops."""
+
+    name = "tile.sync_src"
+    raises = True
+
+
+class SyncDstOp(FlagOp):
+    """Holds `dst_pipe` until the flag is up, then lowers it."""
+
+    name = "tile.sync_dst"
+    raises = False
+
+
+class BarrierOp(PipeSyncOp):
+    drains: ClassVar[Pipe | None]
+    """None for all pipes."""
+
+    @classmethod
+    def core(cls, sig: Signature) -> Core | None:
+        return cls.drains and _core_with(cls.drains)
+
+
+class BarVOp(BarrierOp):
+    """Later ops of pipe V start only when its earlier ones are complete."""
+
+    name = "tile.bar_v"
+    drains = Pipe.V
+
+
+class BarMOp(BarrierOp):
+    """Later ops of pipe M start only when its earlier ones are complete."""
+
+    name = "tile.bar_m"
+    drains = Pipe.M
+
+
+class BarAllOp(BarrierOp):
+    """Later ops of the core start only when all of its earlier ones are complete."""
+
+    name = "tile.bar_all"
+    drains = None
+
+
+class CrossCoreOp(SyncOp):
+    """One half of a handshake between a cube core and a vector core.
+
+    The two cores run separate tasks, whose declared windows already order all that they share. So
+    the halves are checked to pair up, and then compile to nothing.
+    """
+
+    options = (
+        *FLAG_OPTIONS,
+        Option("src_core", Kind.TEXT, required=True, choices=tuple(Core)),
+        Option("dst_core", Kind.TEXT, required=True, choices=tuple(Core)),
+    )
+    raises: ClassVar[bool]
+
+    @classmethod
+    def check(cls, sig: Signature) -> None:
+        given = sig.options
+        if given["src_core"] == given["dst_core"]:
+            raise OpError("joins an AIC and an AIV; inside one core use tile.sync_src")
+        for end in ("src", "dst"):
+            core, pipe = given[f"{end}_core"], given[f"{end}_pipe"]
+            if pipe not in CORE_PIPES[Core(core)]:
+                raise OpError(f"an {core} has no pipe {pipe}")
+        if given["src_pipe"] == Pipe.S:
+            raise OpError("the scalar unit cannot signal another core")
+        if not 0 <= given["event_id"] < CROSS_CORE_IDS:
+            raise OpError(f"ids run from 0 to {CROSS_CORE_IDS - 1}, not {given['event_id']}")
+
+
+class CvSyncSrcOp(CrossCoreOp):
+    """Signals the other kind of core once `src_pipe` has finished its earlier ops."""
+
+    name = "tile.cv_sync_src"
+    raises = True
+
+
+class CvSyncDstOp(CrossCoreOp):
+    """Holds `dst_pipe` until the other kind of core has signalled."""
+
+    name = "tile.cv_sync_dst"
+    raises = False
+
+
+class Phase1Op(SyncOp):
+    """Marks the start of a kernel's opening loads. It compiles to nothing."""
+
+    name = "tile.phase1"
+
+
+class Phase2Op(SyncOp):
+    """Marks the end of a kernel's opening loads. It compiles to nothing."""
+
+    name = "tile.phase2"

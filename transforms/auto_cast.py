@@ -1,0 +1,116 @@
+"""`auto-cast`: runs an op in f32 where the chip has no f16 or bf16 form, or no accurate one.
+
+    %s = tile.add %a, %b : (!bf16, !bf16) -> !bf16
+    %e = tile.exp %s : (!bf16) -> !bf16
+
+becomes
+
+    %wide_a = tile.cast %a : (!bf16) -> !f32
+    %wide_b = tile.cast %b : (!bf16) -> !f32
+    %s = tile.add %wide_a, %wide_b : (!f32, !f32) -> !f32
+    %wide = tile.exp %s : (!f32) -> !f32
+    %e = tile.cast %wide {mode = "rint"} : (!f32) -> !bf16
+
+The ops are those with a `NO_FP16` or `NO_BF16` fact for the chip, on tensors that have no space.
+Between two of them a value stays in f32, and so is rounded less often than written. The user's own
+casts stay, and so does the rounding before an op whose result jumps, such as an argmax.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import FloatAttr, ModuleOp, f32
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+
+from ..tile_dialect.builder import TileBuilder
+from ..tile_dialect.chips import Chip, chip_of
+from ..tile_dialect.dtypes import DType
+from ..tile_dialect.ops.cast import CastOp
+from ..tile_dialect.ops.facts import Fact
+from ..tile_dialect.ops.opcode import Opcode
+from ..tile_dialect.ops.options import SCALAR
+from ..tile_dialect.program import own_subgraph
+from ..tile_dialect.shaped import Shaped, is_tensor
+
+_PREFIXES = {DType.F16: "NO_FP16", DType.BF16: "NO_BF16"}
+
+
+@dataclass(frozen=True)
+class AutoCast(ModulePass):
+    """Widens the f16 and bf16 ops that the chip runs in f32."""
+
+    name = "auto-cast"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        chip, widening = chip_of(op), _Widening()
+        for nested in list(op.walk()):
+            if isinstance(nested, Opcode) and (dtype := _lacking_type(nested, chip)) is not None:
+                widening.widen(nested, dtype)
+        widening.erase_unused_casts()
+
+
+def _lacking_type(op: Opcode, chip: Chip) -> DType | None:
+    lacking = [dtype for dtype, name in _PREFIXES.items() if Fact[f"{name}_{chip}"] in op.facts]
+    if not lacking:
+        return None
+    sig = op.signature
+    operands = (*sig.inputs, *sig.results)
+    if any(shaped.space is not None for shaped in operands):
+        return None
+    dtype = next((shaped.dtype for shaped in operands if shaped.dtype in lacking), None)
+    # A run-time scalar is rounded to the operand's type, which a widened op could not do.
+    return dtype if op.scalar is None or op.scalar.type == (dtype and dtype.mlir) else None
+
+
+class _Widening:
+    def __init__(self) -> None:
+        self._unrounded: dict[SSAValue, SSAValue] = {}
+        """For the result of each narrowing cast that we made, its operand."""
+        self._widened: dict[tuple[SSAValue, Block | None, int | None], SSAValue] = {}
+
+    def widen(self, op: Opcode, dtype: DType) -> None:
+        builder = TileBuilder.before(op)
+
+        def is_narrow(value: SSAValue) -> bool:
+            return is_tensor(value) and Shaped.of(value).dtype is dtype
+
+        smooth = op.is_continuous and all(map(is_narrow, op.outputs))
+        inputs = [self._wide(x, op, builder, smooth) if is_narrow(x) else x for x in op.inputs]
+        types = [_in_f32(x).tensor() if is_narrow(x) else x.type for x in op.results]
+        wide = builder.insert(op.with_inputs(inputs, types))
+        for option in op.options:
+            if option.kind is SCALAR.kind and option.name in op.attributes:
+                rounded = FloatAttr(float(op.signature.options[option.name]), dtype.mlir)  # pyright: ignore
+                wide.attributes[option.name] = FloatAttr(rounded.value.data, f32)
+        results: list[SSAValue] = list(wide.results)
+        for number, old in enumerate(op.results):
+            wide.results[number].name_hint = old.name_hint
+            if is_narrow(old):
+                cast = builder.op(
+                    CastOp, [results[number]], Shaped.of(old), attributes={"mode": "rint"}
+                )
+                self._unrounded[cast.result], results[number] = results[number], cast.result
+        Rewriter.replace_op(op, [], results)
+
+    def erase_unused_casts(self) -> None:
+        for value in self._unrounded:
+            if not value.uses and isinstance(value.owner, Operation):
+                Rewriter.erase_op(value.owner)
+
+    def _wide(self, value: SSAValue, user: Opcode, builder: TileBuilder, smooth: bool) -> SSAValue:
+        if smooth and value in self._unrounded:
+            return self._unrounded[value]
+        key = value, user.parent, own_subgraph(user)
+        if key not in self._widened:
+            self._widened[key] = builder.op(
+                CastOp, [value], _in_f32(value), name=value.name_hint
+            ).result
+        return self._widened[key]
+
+
+def _in_f32(value: SSAValue) -> Shaped:
+    return Shaped.of(value)._replace(dtype=DType.F32)
