@@ -10,16 +10,14 @@ import numpy as np
 from ..tile_dialect.diagnostics import CompileError, Diagnostic
 from ..tile_dialect.dtypes import DType
 from ..tile_dialect.lazy import Array
+from ..tile_dialect.ops.printing import muted
 from .inputs import Input
 from .jitter import LAST_PLACE, Jitter
 from .parameters import Parameter, describe_shape
 from .runnable import Runnable
 
 RELATIVE_TOLERANCE = LAST_PLACE | {DType.F32: 1e-5}
-"""Values of other types must be equal."""
-
-_SMALLEST_NORMAL = {DType.F32: 2.0**-126, DType.F16: 2.0**-14, DType.BF16: 2.0**-126}
-"""Below it, the unit in the last place stops shrinking."""
+"""Values of other types must be equal: in 8 bits or fewer, a neighbour is no small error."""
 
 _JITTERED_RUNS = 16
 _JITTER_MARGIN = 3
@@ -34,6 +32,7 @@ class Comparison:
     """One for each output that differs."""
 
 
+@muted()
 def compare_with_reference(
     reference: Runnable, inputs: Sequence[Input], outputs: Sequence[Array]
 ) -> Comparison:
@@ -106,8 +105,10 @@ class _Pair:
 
     def _tolerance(self) -> Array:
         dtype = self._output.dtype
-        size = np.maximum(np.abs(self._at_suspects(self._expected)), _SMALLEST_NORMAL[dtype])
-        return RELATIVE_TOLERANCE[dtype] * size
+        assert dtype.format is not None
+        smallest_normal = 2.0**dtype.format.min_exponent
+        size = np.maximum(np.abs(self._at_suspects(self._expected)), smallest_normal)
+        return RELATIVE_TOLERANCE.get(dtype, 0.0) * size
 
     def _keep(self, errors: Array, allowed: Array) -> None:
         self._suspects = self._suspects[~(np.isfinite(errors) & (errors <= allowed))]

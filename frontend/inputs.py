@@ -11,6 +11,7 @@ from ..tile_dialect.diagnostics import CompileError
 from ..tile_dialect.dtypes import DType
 from ..tile_dialect.lazy import Array
 from ..tile_dialect.shaped import Shape
+from .npy import is_extension, portable
 from .parameters import Parameter, describe_shape, parameters_of
 
 Input = Array | Shape | float
@@ -73,23 +74,24 @@ def _seeded(parameter: Parameter, shape: Shape, seed: tuple[int, int]) -> Array:
         raise MemoryError(f"{parameter.label} is {describe_shape(shape)}")
     random = np.random.default_rng(seed)
     if parameter.dtype.is_float:
-        return random.standard_normal(shape, np.float32)
+        normal = random.standard_normal(shape, np.float32)
+        return np.abs(normal) if parameter.dtype is DType.E8M0 else normal
     return random.integers(0, 2, shape, np.int8)
 
 
 def _converted(function: func.FuncOp, parameter: Parameter, array: Array) -> Array:
     """The array in C order and in the argument's own type. Floats round to nearest even."""
     dtype = parameter.dtype
-    # NumPy saves a bf16 array as raw pairs of bytes.
-    if dtype is DType.BF16 and array.dtype == np.dtype("V2"):
+    # NumPy saves an array of ml_dtypes as raw bytes, without the name of its type.
+    if is_extension(dtype.numpy) and array.dtype == np.dtype(f"V{dtype.size}"):
         array = array.view(dtype.numpy)
-    is_float = array.dtype.kind == "f" or array.dtype == DType.BF16.numpy
-    if array.dtype.kind not in "biu" and not (is_float and dtype.is_float):
+    if array.dtype != dtype.numpy or not dtype.is_float:
+        array = portable(array)
+    if array.dtype != dtype.numpy and array.dtype.kind not in ("biuf" if dtype.is_float else "biu"):
         message = f"{parameter.label} holds {dtype}, but its input holds {array.dtype.name}"
         raise CompileError.at(function, message)
-    with np.errstate(over="ignore", invalid="ignore"):
-        converted = np.asarray(array, dtype.numpy, order="C")
-    if not dtype.is_float and (lost := array[converted != array]).size:
+    converted = np.asarray(dtype.nearest(array), order="C")
+    if not dtype.is_float and (lost := array[portable(converted) != array]).size:
         message = f"{parameter.label} holds {dtype}, and {lost[0]} in its input does not fit"
         raise CompileError.at(function, message)
     return converted

@@ -53,9 +53,11 @@ class Jitter(Interpreter.Listener):
     def did_interpret_op(self, op: Operation, results: PythonValues) -> None:
         if not isinstance(op, VectorOp | MatmulOp):
             return
-        sig, result = op.signature, cast(Tile, results[0]).data
-        if not sig.results[0].dtype.is_float:
+        sig = op.signature
+        # Narrower floats move only where an error in their operands crosses a rounding boundary.
+        if not sig.results or sig.results[0].dtype not in LAST_PLACE:
             return
+        result = cast(Tile, results[0]).data
         with np.errstate(all="ignore"):
             exact = result.astype(np.float32)
             error: Array = self._random.standard_normal(result.shape, np.float32)

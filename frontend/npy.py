@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from io import BytesIO
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -40,7 +40,17 @@ def _reason(error: Exception) -> str:
     return "it is cut short" if "file size" in text else text
 
 
+def is_extension(dtype: np.dtype[Any]) -> bool:
+    """Whether it is a type of ml_dtypes, which .npy cannot name."""
+    return dtype.type.__module__ == "ml_dtypes"
+
+
+def portable(array: Array) -> Array:
+    """The same values in a type that .npy has: int8 for int4, and f32 for the floats it lacks."""
+    if not is_extension(array.dtype):
+        return array
+    return array.astype(np.int8 if array.dtype == DType.I4.numpy else np.float32)
+
+
 def save_array(stream: BinaryIO, array: Array) -> None:
-    """.npy has no bf16, which is saved as the f32 of the same value."""
-    is_bf16 = array.dtype == DType.BF16.numpy
-    np.save(stream, np.asarray(array, np.float32 if is_bf16 else None, order="C"))
+    np.save(stream, np.asarray(portable(array), order="C"))

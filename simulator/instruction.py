@@ -11,10 +11,10 @@ from ..tile_dialect.diagnostics import OpError
 from ..tile_dialect.dtypes import BLOCK_BYTES
 from ..tile_dialect.hardware import Space
 from ..tile_dialect.indices import Index
-from ..tile_dialect.lazy import Array
 from ..tile_dialect.ops.matmul import MatmulOp, result_fractals
 from ..tile_dialect.ops.transfer import TransferOp
 from ..tile_dialect.ops.vector import VectorOp
+from ..tile_dialect.recast import Memory, on_arrays
 from ..tile_dialect.shaped import Shape, Shaped
 from .hazard import HazardKind
 from .machine import Machine
@@ -103,19 +103,19 @@ class Instruction:
         self, windows: Sequence[Window | None]
     ) -> Callable[[Window | None, float | None], None]:
         op, sig, run, place = self._op, self._sig, self._opcode.execute, self._global
-        arrays = cast(list[Array], [window and window.array for window in windows])
+        arrays = cast(list[Memory], [window and window.array for window in windows])
         ins, outs = self._ins.stop, self._outs.stop
         clobbered = [
-            (arrays[number], Shaped.of(self._operands[number].memref).dtype.poisoned((1,)))
+            (arrays[number], Shaped.of(self._operands[number].memref).dtype.poisoned(()))
             for number in self._scratch
         ]
 
         def execute(window: Window | None, scalar: float | None) -> None:
             if place is not None and window is not None:
-                arrays[place] = cast(Array, window.array)
+                arrays[place] = cast(Memory, window.array)
             try:
                 used = sig if scalar is None else sig.with_scalar(scalar)
-                run(used, arrays[:ins], arrays[ins:outs])
+                on_arrays(run, used, arrays[:ins], arrays[ins:outs])
             except OpError as error:
                 raise located(op, error) from None
             for array, poison in clobbered:

@@ -14,6 +14,7 @@ from xdsl.ir import Operation
 from ..lowering import npu
 from ..tile_dialect.diagnostics import CompileError, Note, OpError, format_bytes, value_name
 from ..tile_dialect.hardware import CORE_PIPES, Core, Pipe, Space
+from ..tile_dialect.lazy import np
 from ..tile_dialect.ops.control import GetDataOp
 from ..tile_dialect.shaped import Shaped
 from .hazard import HazardKind
@@ -66,6 +67,8 @@ class Leaf(Routine):
         match op:
             case npu.BufferOp():
                 return self._place_buffer(op)
+            case npu.PrintOp():
+                return self._decode_print(op)
             case npu.Instruction():
                 return self._decode_instruction(op)
             case npu.SetFlagOp():
@@ -83,11 +86,11 @@ class Leaf(Routine):
             case _:
                 return super().decode(op)
 
-    def read_element(self, op: GetDataOp, window: Window) -> None:
+    def read_element(self, op: Operation, window: Window) -> None:
         is_global = window.storage.space is Space.GM
         key = op, None if is_global else window
         if key not in self._scalar_reads:
-            work = Work(op, "get_data", Pipe.S, SCALAR_READ_CYCLES, (), in_order=True)
+            work = Work(op, op.name.partition(".")[2], Pipe.S, SCALAR_READ_CYCLES, (), in_order=True)
             if is_global:
                 work.global_mode = READ
                 work.cycles = self.machine.chip.paths[Space.GM, Space.UB].latency
@@ -145,6 +148,28 @@ class Leaf(Routine):
                 raise located(op, error) from None
             else:
                 issue(step, window, None if scalar is None else registers[scalar])
+
+        return run
+
+    def _decode_print(self, op: npu.PrintOp) -> Action:
+        sig, (ins, _, _, scalars) = op.signature, op.parts
+        self._claim_cores(op, [x.space or Space.GM for x in sig.inputs])
+        self._synchronised.append((Pipe.S, op))
+        places = [(self.slot(x.memref), self.reader((*x.offsets, *x.sizes))) for x in ins]
+        condition = self.reader(scalars)
+
+        def run(registers: Registers) -> None:
+            try:
+                windows = [registers[view].window(place(registers)) for view, place in places]
+                for window in windows:
+                    self.read_element(op, window)
+                if self.machine.values:
+                    used = sig.with_scalar(*condition(registers)) if scalars else sig
+                    op.opcode.execute(used, [np.asarray(window.array) for window in windows], [])
+            except OutOfBoundsError as error:
+                self.report_out_of_bounds(op, "print", error)
+            except OpError as error:
+                raise located(op, error) from None
 
         return run
 

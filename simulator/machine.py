@@ -6,9 +6,10 @@ from xdsl.ir import SSAValue
 
 from ..tile_dialect.chips import Chip
 from ..tile_dialect.diagnostics import OpError, format_bytes, value_name
-from ..tile_dialect.dtypes import POISON_BYTE
+from ..tile_dialect.dtypes import POISON_BYTE, DType
 from ..tile_dialect.hardware import Space
 from ..tile_dialect.lazy import Array, np
+from ..tile_dialect.recast import reinterpreted
 from ..tile_dialect.shaped import Shape, Shaped
 from .hazard import HazardLog
 from .memory import Storage, View
@@ -50,7 +51,8 @@ class Machine:
         storage = self._on_chip[space]
         array = None
         if self.values and 0 <= address <= storage.size - shaped.storage_bytes:
-            array = np.ndarray(shaped.padded_shape, shaped.dtype.numpy, self._bytes[space], address)
+            raw = self._bytes[space][address : address + shaped.storage_bytes]
+            array = reinterpreted(raw, DType.U8, shaped.dtype, shaped.padded_shape)
         elif self.values:
             array = _unwritten(shaped)
         return View.at(storage, address, shaped, array)

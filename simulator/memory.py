@@ -10,6 +10,7 @@ from ..tile_dialect.diagnostics import OpError, format_shape
 from ..tile_dialect.dtypes import DType
 from ..tile_dialect.hardware import Space
 from ..tile_dialect.lazy import Array, np
+from ..tile_dialect.recast import Memory, reinterpreted
 from ..tile_dialect.shaped import Shape, Shaped
 from .regions import Frame, Region
 
@@ -50,7 +51,7 @@ class Window:
     storage: Storage
     region: Region | None
     """None if it is empty."""
-    array: Array | None
+    array: Memory | None
 
 
 @dataclass(eq=False)
@@ -60,17 +61,17 @@ class View:
     storage: Storage
     frame: Frame
     corner: Shape
-    """Its place in the frame, which may have more axes than it has."""
+    """Its place in the frame, in elements. The frame may have more axes than it has."""
     shape: Shape
     dtype: DType
-    array: Array | None
+    array: Memory | None
     _windows: dict[Shape, Window] = field(default_factory=dict[Shape, Window])
 
     @staticmethod
-    def at(storage: Storage, address: int, shaped: Shaped, array: Array | None) -> View:
+    def at(storage: Storage, address: int, shaped: Shaped, array: Memory | None) -> View:
         """All of a row-major array, padded as its space demands."""
         *outer, columns = shaped.padded_shape or (1,)
-        frame = Frame(address, (*outer, columns * shaped.dtype.size))
+        frame = Frame(address, (*outer, shaped.dtype.bytes_of(columns)))
         return View(storage, frame, (0,) * len(frame.shape), shaped.shape, shaped.dtype, array)
 
     @staticmethod
@@ -98,7 +99,7 @@ class View:
         array = self.window(offsets + sizes).array
         shape = sizes[len(sizes) - rank :]
         if array is not None:
-            array = array.reshape(shape)
+            array = array[(*(0,) * (len(sizes) - rank), ...)] if prod(sizes) else self._empty(shape)
         return View(self.storage, self.frame, self._corner_of(offsets), shape, self.dtype, array)
 
     def reinterpreted(self, shape: Shape, dtype: DType) -> View:
@@ -106,35 +107,42 @@ class View:
         region = self.clipped().region
         if region is not None and region.strides:
             raise OpError("the elements of this memref are not contiguous")
-        if prod(shape) * dtype.size != prod(self.shape) * self.dtype.size:
-            raise OpError(f"{Shaped(self.shape, self.dtype)} cannot become {Shaped(shape, dtype)}")
-        array = self.array
-        if array is not None:
-            array = array.reshape(-1).view(dtype.numpy).reshape(shape)
-        return View.at(self.storage, region.start if region else 0, Shaped(shape, dtype), array)
+        if self.corner[-1] % self.dtype.packing:
+            raise OpError("this memref starts in the middle of a byte")
+        old, new = Shaped(self.shape, self.dtype), Shaped(shape, dtype)
+        if old.storage_bytes != new.storage_bytes:
+            raise OpError(f"{old} cannot become {new}")
+        array = None if self.array is None else reinterpreted(self.array, self.dtype, dtype, shape)
+        return View.at(self.storage, region.start if region else 0, new, array)
 
     def _corner_of(self, offsets: Shape) -> Shape:
         return tuple(map(add, self.corner, self._in_frame(offsets, 0)))
 
     def _in_frame(self, entries: Shape, leading: int) -> Shape:
-        padded = (leading,) * (len(self.corner) - len(entries)) + entries
-        return (*padded[:-1], padded[-1] * self.dtype.size)
+        return (leading,) * (len(self.corner) - len(entries)) + entries
+
+    def _region(self, offsets: Shape, sizes: Shape) -> Region:
+        """A byte counts as touched if either of its 4-bit elements is."""
+        (*low, column), (*counts, columns) = self._corner_of(offsets), self._in_frame(sizes, 1)
+        first = column * self.dtype.bits // 8
+        length = self.dtype.bytes_of(column + columns) - first
+        return Region.box(self.frame, (*low, first), (*counts, length))
+
+    def _empty(self, shape: Shape) -> Array | None:
+        return None if self.array is None else np.empty(shape, self.array.dtype)
 
     def _cut(self, offsets: Shape, sizes: Shape) -> Window:
         if min(sizes, default=0) < 0:
             raise OutOfBoundsError(f"a size is negative: {list(sizes)}")
         array = self.array
         if 0 in sizes:
-            return Window(
-                self.storage, None, None if array is None else np.empty(sizes, array.dtype)
-            )
+            return Window(self.storage, None, self._empty(sizes))
         ends = tuple(map(add, offsets, sizes))
         if min(offsets, default=0) < 0 or any(map(gt, ends, self.shape)):
             raise OutOfBoundsError(
                 f"the {format_shape(sizes)} elements at {list(offsets)} are out of bounds "
                 f"for {format_shape(self.shape)}"
             )
-        region = Region.box(self.frame, self._corner_of(offsets), self._in_frame(sizes, 1))
         if array is not None:
             array = array[(*map(slice, offsets, ends), ...)]
-        return Window(self.storage, region, array)
+        return Window(self.storage, self._region(offsets, sizes), array)

@@ -15,6 +15,7 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 
 from ..tile_dialect.diagnostics import CompileError, OpError
 from ..tile_dialect.indices import Index, IndexMath
+from ..tile_dialect.lazy import np
 from ..tile_dialect.ops.base import TileOp
 from ..tile_dialect.ops.control import GetDataOp, NopOp
 from ..tile_dialect.ops.opcode import Opcode, Placement
@@ -247,7 +248,7 @@ class Routine:
             self.read_element(op, window)
             if window.array is None or not window.storage.has_values:
                 raise OpError(f"needs the contents of {view.storage.name}, so values must be run")
-            return number(window.array.reshape(()))
+            return number(np.asarray(window.array).reshape(()))
 
         return self.assign(op.result, [source, *offsets, *[1] * len(offsets)], element)
 

@@ -63,7 +63,10 @@ def simulate(
     check_tasks(program.graph.nodes, machine.log)
     returned = {result.storage for result in results if isinstance(result, View)}
     return Simulation(
-        [(x.array if values else x.shape) if isinstance(x, View) else x for x in results],
+        [
+            (np.asarray(x.array) if values else x.shape) if isinstance(x, View) else x
+            for x in results
+        ],
         machine.log.hazards,
         _report(program, function, returned),
     )

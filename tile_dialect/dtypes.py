@@ -75,8 +75,6 @@ class DType(Enum):
     @property
     def archs(self) -> tuple[int, ...]:
         """The chips that have this type."""
-        if self is DType.I4:
-            return (2201,)
         return (3510,) if self.is_float and self.bits <= 8 else (2201, 3510)
 
     def bytes_of(self, count: int) -> int:
@@ -104,6 +102,8 @@ class DType(Enum):
 
     def nearest(self, x: Array) -> Array:
         """`x` as an array of this type. Floats round to nearest even, and integers wrap."""
+        if x.dtype == self.numpy and self._values is None:
+            return x
         with np.errstate(all="ignore"):
             # ml_dtypes goes through f32, which would round a wider number twice.
             fits_f32 = x.dtype.itemsize <= 2 or x.dtype == np.float32

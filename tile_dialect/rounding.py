@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from .dtypes import DType
+from .floats import to_integral
 from .lazy import Array, np
 
 MODES = ("none", "rint", "round", "floor", "ceil", "trunc", "odd")
@@ -11,23 +12,36 @@ MODES = ("none", "rint", "round", "floor", "ceil", "trunc", "odd")
 
 def convert(x: Array, source: DType, target: DType, mode: str, saturate: bool) -> Array:
     if source is target:
-        return _integral(x, mode) if source is DType.F32 and mode != "none" else x
-    if target.is_float:
-        return _to_float(x, target, mode)
+        return to_integral(x, mode) if source is DType.F32 and mode != "none" else x
+    if mode == "none":
+        mode = "round" if target is DType.HIF8 else "rint" if target.is_float else "trunc"
+    if target.format is not None:
+        if mode == "rint" and source.is_float and target.bits > 8:
+            return target.nearest(x)
+        return target.format.round(_widened(x, source), mode, saturate).astype(target.numpy)
     if source.is_float:
-        whole = _integral(x.astype(np.float64), "trunc" if mode == "none" else mode)
-        return _to_integer(whole, target, saturate)
+        return _to_integer(to_integral(x.astype(np.float64), mode), target, saturate)
     if saturate:
-        limits, own = np.iinfo(target.numpy), np.iinfo(source.numpy)
-        x = np.clip(x, max(limits.min, own.min), min(limits.max, own.max))
+        (low, high), (least, most) = _limits(target), _limits(source)
+        x = np.clip(
+            x.astype(np.int8) if source is DType.I4 else x, max(low, least), min(high, most)
+        )
     return x.astype(target.numpy)
 
 
-def _integral(x: Array, mode: str) -> Array:
-    if mode != "round":
-        return getattr(np, mode)(x)
-    whole = np.trunc(x)
-    return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
+def _limits(dtype: DType) -> tuple[int, int]:
+    least = 0 if dtype.numpy.kind == "u" else -(2 ** (dtype.bits - 1))
+    return least, least + 2**dtype.bits - 1
+
+
+def _widened(x: Array, source: DType) -> Array:
+    """`x` as float64, which then rounds to any narrower float as `x` itself would."""
+    if source.bits < 64:
+        return x.astype(np.float64)
+    # The 11 bits that may not fit leave a mark in the next, so that nothing is rounded twice.
+    magnitude = np.abs(x).astype(np.uint64)
+    marked = (magnitude >> 11 | (magnitude & 0x7FF != 0)) << 11
+    return np.copysign(np.where(magnitude < 2**53, magnitude, marked), x)
 
 
 def _to_integer(whole: Array, target: DType, saturate: bool) -> Array:
@@ -35,36 +49,8 @@ def _to_integer(whole: Array, target: DType, saturate: bool) -> Array:
     low_bits = np.fmod(np.where(np.isfinite(whole), whole, 0), 2.0**64)
     magnitude = np.abs(low_bits).astype(np.uint64)
     result = np.where(low_bits < 0, -magnitude, magnitude).astype(target.numpy)
-    limits = np.iinfo(target.numpy)
+    least, most = _limits(target)
     clamps = np.isinf(whole) | saturate
-    result[clamps & (whole >= float(limits.max))] = limits.max
-    result[clamps & (whole <= float(limits.min))] = limits.min
+    result[clamps & (whole >= float(most))] = most
+    result[clamps & (whole <= float(least))] = least
     return result
-
-
-def _to_float(x: Array, target: DType, mode: str) -> Array:
-    nearest = x.astype(target.numpy)
-    if mode in ("none", "rint"):
-        return nearest
-    # Floats of one sign are ordered like their codes, so a neighbour is one code away.
-    codes = nearest.view(f"u{target.size}")
-    exact = x.astype(np.longdouble if x.dtype.itemsize == 8 else np.float64)
-
-    def magnitude(of: Array) -> Array:
-        return np.abs(of.view(target.numpy).astype(np.float64))
-
-    toward_zero = codes - (magnitude(codes) > np.abs(exact)).astype(codes.dtype)
-    inexact = magnitude(toward_zero) < np.abs(exact)
-    match mode:
-        case "floor":
-            away = exact < 0
-        case "ceil":
-            away = exact > 0
-        case "odd":
-            away = toward_zero & 1 == 0
-        case "round":
-            middle = (magnitude(toward_zero) + magnitude(toward_zero + 1)) / 2
-            away = (np.abs(exact) >= middle) | (codes != toward_zero)
-        case _:
-            away = np.zeros_like(inexact)
-    return (toward_zero + (inexact & away).astype(codes.dtype)).view(target.numpy)

@@ -18,6 +18,8 @@ Shape = tuple[int, ...]
 """Sizes by axis. A `?` is negative."""
 
 _FRACTAL_SPACES = (Space.L1, Space.L0A, Space.L0B, Space.L0C)
+_FEATURE_MAP_RANK = 5
+"""That of NC1HWC0, which is made of blocks and not of fractals."""
 
 
 class Shaped(NamedTuple):
@@ -64,7 +66,9 @@ class Shaped(NamedTuple):
     @property
     def padded_shape(self) -> Shape:
         """The row-major shape in memory: on chip, whole blocks, and for the cube whole fractals."""
-        if not self.on_chip or not self.shape:
+        # The cube keeps MX scales, in pairs along k, back to back.
+        are_scales = self.dtype is DType.E8M0 and self.rank == 3 and self.space is not Space.UB
+        if not self.on_chip or not self.shape or are_scales:
             return self.shape
         *outer, columns = self.shape
         # An l0b fractal lies on its side: one block of rows by 16 columns.
@@ -72,13 +76,15 @@ class Shaped(NamedTuple):
             Space.L0B: (self.dtype.c0, FRACTAL_ROWS),
             Space.L0C: (FRACTAL_ROWS, FRACTAL_ROWS),
         }.get(cast(Space, self.space), (FRACTAL_ROWS, self.dtype.c0))
-        if outer and self.space in _FRACTAL_SPACES:
+        if outer and self.space in _FRACTAL_SPACES and self.rank < _FEATURE_MAP_RANK:
             outer[-1] = round_up(outer[-1], rows_unit)
         return (*outer, round_up(columns, columns_unit))
 
     @property
     def storage_bytes(self) -> int:
-        return prod(self.padded_shape) * self.dtype.size
+        """Each row starts on a byte of its own, whatever the type."""
+        *outer, columns = self.padded_shape or (1,)
+        return prod(outer) * self.dtype.bytes_of(columns)
 
     def tensor(self) -> TensorType:
         return _tensor_type(self)

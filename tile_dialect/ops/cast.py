@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-from ..chips import Chip
+from ..chips import CHIPS, Chip
 from ..diagnostics import OpError
-from ..dtypes import ANY_TYPE, DType, list_types
+from ..dtypes import ANY_TYPE, FP4, FP8, DType, list_types
 from ..hardware import REPEAT_BYTES, VectorClass
 from ..lazy import Array
 from ..rounding import MODES, convert
@@ -16,38 +16,54 @@ from .opcode import Signature
 from .options import Option
 from .vector import ElementwiseOp
 
-_TARGETS: dict[DType, set[DType]] = {
-    DType.F32: {DType.F16, DType.BF16, DType.I16, DType.I32, DType.I64},
-    DType.F16: {DType.F32, DType.I8, DType.U8, DType.I16, DType.I32},
-    DType.BF16: {DType.F32, DType.I32},
-    DType.I8: {DType.F16},
-    DType.U8: {DType.F16},
-    DType.I16: {DType.F16, DType.F32},
-    DType.I32: {DType.F16, DType.F32, DType.I16, DType.I64},
-    DType.I64: {DType.F32, DType.I32},
-}
-_TARGETS_3510: dict[DType, set[DType]] = {
-    DType.BF16: {DType.F16},
-    DType.U8: {DType.U16},
-    DType.I8: {DType.I16, DType.I32},
-    DType.I16: {DType.U8, DType.I32, DType.U32},
-    DType.I32: {DType.U8, DType.U16},
-    DType.U32: {DType.U8, DType.I16, DType.U16},
-}
+_Pairs = frozenset[tuple[DType, DType]]
 
 
-def _require_pair(sig: Signature, arch: int, lack: str) -> None:
+def _one_way(source: DType, *targets: DType) -> _Pairs:
+    return frozenset((source, target) for target in targets)
+
+
+def _both_ways(wide: DType, *narrow: DType) -> _Pairs:
+    return _one_way(wide, *narrow) | {(source, wide) for source in narrow}
+
+
+_ON_EVERY_CHIP = (
+    _both_ways(DType.F32, DType.F16, DType.BF16, DType.I16, DType.I32, DType.I64)
+    | _both_ways(DType.F16, DType.I8, DType.U8, DType.I16, DType.I32)
+    | _both_ways(DType.I32, DType.I64)
+    | _one_way(DType.BF16, DType.I32)
+    | _one_way(DType.I32, DType.I16)
+)
+# The vendor lists none of these, and without them nothing could convert fp4 or e8m0.
+_OURS = _both_ways(DType.F32, *FP4, DType.E8M0) | _both_ways(DType.BF16, *FP4, DType.E8M0)
+
+CAST_PAIRS: dict[int, _Pairs] = {
+    2201: _ON_EVERY_CHIP | _both_ways(DType.F16, DType.I4),
+    3510: _ON_EVERY_CHIP
+    | _both_ways(DType.F32, *FP8, DType.HIF8)
+    | _one_way(DType.F16, DType.HIF8)
+    | _one_way(DType.BF16, DType.F16)
+    | _one_way(DType.U8, DType.U16)
+    | _one_way(DType.I8, DType.I16, DType.I32)
+    | _one_way(DType.I16, DType.U8, DType.I32, DType.U32)
+    | _one_way(DType.I32, DType.U8, DType.U16)
+    | _one_way(DType.U32, DType.U8, DType.I16, DType.U16)
+    | _OURS,
+}
+"""The (source, result) types of each chip. Every type also casts to itself."""
+
+
+def _require_pair(sig: Signature, archs: Collection[int], lack: str) -> None:
     source, target = sig.inputs[0].dtype, sig.results[0].dtype
-    targets = _TARGETS.get(source, set())
-    if arch == 3510:
-        targets = targets | _TARGETS_3510.get(source, set())
-    if target is not source and target not in targets:
-        others = f"; {source} goes to {list_types(targets)}" if targets else ""
-        raise OpError(f"{lack} from {source} to {target}{others}")
+    if target is source or any((source, target) in CAST_PAIRS[arch] for arch in archs):
+        return
+    targets = {to for arch in archs for start, to in CAST_PAIRS[arch] if start is source}
+    others = f"; {source} goes to {list_types(targets)}" if targets else ""
+    raise OpError(f"{lack} from {source} to {target}{others}")
 
 
 class CastOp(ElementwiseOp):
-    """Converts to the result's type, rounding by `mode`. `saturate` clamps an integer result."""
+    """`x -> r` in the type of r, rounded by `mode`. `saturate` clamps where r has no infinity."""
 
     name = "tile.cast"
     calc = Calc.CAST
@@ -59,14 +75,16 @@ class CastOp(ElementwiseOp):
 
     @classmethod
     def check_types(cls, sig: Signature) -> None:
-        _require_pair(sig, 3510, "no chip casts")
+        _require_pair(sig, CHIPS, "no chip casts")
         pair = sig.inputs[0].dtype, sig.results[0].dtype
         if sig.options["mode"] == "odd" and pair != (DType.F32, DType.F16):
             raise OpError('mode "odd" is for f32 to f16 only')
+        if pair[1] is DType.HIF8 and sig.options["mode"] not in ("none", "round"):
+            raise OpError(f'the only mode for a {DType.HIF8} result is "round"')
 
     @classmethod
     def check_chip(cls, sig: Signature, chip: Chip) -> None:
-        _require_pair(sig, chip.arch, f"{chip} has no cast")
+        _require_pair(sig, [chip.arch], f"{chip} has no cast")
 
     @classmethod
     def scratch_bytes(cls, sig: Signature) -> int:

@@ -6,11 +6,14 @@ from collections.abc import Iterator, Sequence
 from math import prod
 
 from ..diagnostics import OpError, format_shape
+from ..dtypes import DType
 from ..hardware import Space
 from ..indices import Index, IndexMath, Indices, Window, fold
-from ..lazy import Array, np
+from ..lazy import Array
+from ..recast import same_bits
 from ..shaped import Shape, Shaped
 from .binary import AddOp
+from .cast import CastOp
 from .facts import Calc, Fact
 from .opcode import Footprint, Needs, Opcode, Placement, Signature, require_result
 from .options import Option
@@ -43,8 +46,13 @@ class ReinterpretOp(TransferOp):
     @classmethod
     def check(cls, sig: Signature) -> None:
         super().check(sig)
-        if sig.inputs[0].space is not sig.results[0].space:
+        if sig.inputs[0].space is not sig.results[0].space and not cls.converts(sig):
             raise OpError("the operand and the result must be in the same space")
+
+    @classmethod
+    def converts(cls, sig: Signature) -> bool:
+        """Whether this use moves the values to another space, and does not keep the bytes."""
+        return False
 
     def check_layout(self, offsets: Indices) -> None:
         """Whether the source is contiguous is checked when it runs."""
@@ -77,6 +85,18 @@ class ReshapeOp(ReinterpretOp):
             raise OpError("shapes with a '?' cannot be reshaped")
         if prod(source.shape) != prod(target.shape):
             raise OpError(f"cannot reshape {source} to {target}: the element counts differ")
+        if target.space is Space.GM and _splits_bytes(source, target):
+            raise OpError(f"cannot reshape {source} to {target} in place: a row ends inside a byte")
+
+    def decompose(self) -> Sequence[Opcode] | None:
+        """Elements that change their place within a byte go by way of a wider type."""
+        source, target = self.ends(self.signature)
+        if source.space is not None or not _splits_bytes(source, target):
+            return None
+        wide = DType.BF16 if source.dtype.is_float else DType.F16
+        widened = CastOp.get(self.inputs, [source._replace(dtype=wide).tensor()])
+        reshaped = ReshapeOp.get([widened.result], [target._replace(dtype=wide).tensor()])
+        return [widened, reshaped, CastOp.get([reshaped.result], [target.tensor()])]
 
     @classmethod
     def valid_shape(cls, sig: Signature, valid: Indices, math: IndexMath) -> Indices:
@@ -100,6 +120,12 @@ class ReshapeOp(ReinterpretOp):
         return (math.mul(sizes[0], present), *sizes[1:])
 
 
+def _splits_bytes(source: Shaped, target: Shaped) -> bool:
+    """Whether the unused half of a byte at the end of each row would have to move."""
+    rows = {source.shape[-1], target.shape[-1]}
+    return len(rows) > 1 and any(length % source.dtype.packing for length in rows)
+
+
 def _axis_groups(source: Shape, target: Shape) -> Iterator[tuple[list[int], list[int]]]:
     """The shortest runs of axes that hold the same elements in both shapes, less axes of size 1."""
     ends = [[prod(shape[: n + 1]) for n in range(len(shape))] for shape in (source, target)]
@@ -114,32 +140,43 @@ def _axis_groups(source: Shape, target: Shape) -> Iterator[tuple[list[int], list
 
 
 class ViewTypeOp(ReinterpretOp):
-    """`x.view(dtype)`: the same bytes, with the last axis rescaled."""
+    """`x.view(dtype)`: the same bytes, the last axis rescaled. Into bias it converts the values."""
 
     name = "tile.view_type"
 
     @classmethod
+    def converts(cls, sig: Signature) -> bool:
+        return sig.results[0].space is Space.BIAS
+
+    @classmethod
     def check_types(cls, source: Shaped, target: Shaped) -> None:
-        """Any two types will do."""
+        if target.space is Space.BIAS:
+            super().check_types(source, target)
 
     @classmethod
     def check_shapes(cls, sig: Signature) -> None:
         source, target = cls.ends(sig)
-        length, rest = divmod(source.shape[-1] * source.dtype.size, target.dtype.size)
-        if rest or length < 0:
+        length, rest = divmod(source.shape[-1] * source.dtype.bits, target.dtype.bits)
+        if cls.converts(sig):
+            length = source.shape[-1]
+        elif rest or length < 0:
             raise OpError(f"a row of {source} is no whole number of {target.dtype}")
         require_result(target, (*source.shape[:-1], length))
 
     @classmethod
     def valid_shape(cls, sig: Signature, valid: Indices, math: IndexMath) -> Indices:
-        source, target = cls.ends(sig)
-        return (*valid[:-1], math.div(math.mul(valid[-1], source.dtype.size), target.dtype.size))
+        if cls.converts(sig):
+            return valid
+        old, new = (end.dtype.bits for end in cls.ends(sig))
+        columns = math.mul(valid[-1], old // new) if old >= new else math.div(valid[-1], new // old)
+        return (*valid[:-1], columns)
 
     @classmethod
     def compute(cls, sig: Signature, inputs: Sequence[Array], shape: Shape) -> Sequence[Array]:
-        dtype = sig.results[0].dtype
-        row_bytes = np.ascontiguousarray(inputs[0]).view(np.uint8)[..., : shape[-1] * dtype.size]
-        return (row_bytes.view(dtype.numpy),)
+        source, target = cls.ends(sig)
+        if cls.converts(sig):
+            return (target.dtype.nearest(inputs[0]),)
+        return (same_bits(inputs[0], source.dtype, target.dtype),)
 
 
 class AssembleOp(TransferOp):

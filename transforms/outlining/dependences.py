@@ -1,7 +1,7 @@
 """The order that global memory imposes on ops: their windows, turned into boxes that compare.
 
 Windows through views are moved into the coordinates of their storage. Those through different
-reshapes of one storage meet as runs of bytes.
+reshapes of one storage meet as runs of bits.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from .footprints import Access, Footprints
 from .overlap import Box, Touch, conflicts
 
 _MAX_RUNS = 256
-"""A box of more runs of bytes is taken from its first byte to its last."""
+"""A box of more runs of bits is taken from its first bit to its last."""
 
 
 class Owned(NamedTuple):
@@ -62,7 +62,7 @@ def touches_by_storage(accesses: Iterable[Owned], footprints: Footprints) -> Ite
         if len(set(frames.values())) == 1:
             boxes = [[box] for box in _boxes(framed, footprints.bounds)]
         else:
-            boxes = [_byte_runs(a, frames[a.memref], footprints.bounds) for a in framed]
+            boxes = [_bit_runs(a, frames[a.memref], footprints.bounds) for a in framed]
         yield [
             Touch(owner, access.writes, box, is_certain and _is_precise(access, moved, parts))
             for (owner, access, is_certain), moved, parts in zip(group, framed, boxes)
@@ -76,7 +76,7 @@ def _is_precise(access: Access, moved: Access, boxes: Sequence[Box]) -> bool:
         return False
     elements = prod((end - start).constant for start, end in zip(access.starts, access.ends))
     covered = sum(prod(end - start for start, end in box) for box in boxes)
-    return covered in (elements, elements * Shaped.of(access.memref).dtype.size)
+    return covered in (elements, elements * Shaped.of(access.memref).dtype.bits)
 
 
 def _in_frame(access: Access, storage: SSAValue, footprints: Footprints) -> Access:
@@ -110,14 +110,14 @@ def _span(start: int | None, end: int | None) -> tuple[float, float]:
     return -inf if start is None else start, inf if end is None else end
 
 
-def _byte_runs(access: Access, frame: Shaped, bounds: Bounds) -> list[Box]:
+def _bit_runs(access: Access, frame: Shaped, bounds: Bounds) -> list[Box]:
     ranges: list[range] = []
     for start, end, extent in zip(access.starts, access.ends, frame.shape):
         first, last = _span(bounds.least(start), bounds.most(end))
         ranges.append(range(int(max(first, 0)), int(min(last, extent))))
     if not all(ranges):
         return []
-    strides = [prod(frame.shape[axis + 1 :]) * frame.dtype.size for axis in range(frame.rank)]
+    strides = [prod(frame.shape[axis + 1 :]) * frame.dtype.bits for axis in range(frame.rank)]
 
     def address(element: Iterable[int]) -> int:
         return sum(at * stride for at, stride in zip(element, strides))
