@@ -1,0 +1,175 @@
+"""Kernels that fill, copy or transpose a box of global memory, one tile at a time.
+
+A transpose that moves the last axis keeps long rows on both sides. Its load brings the two axes
+that are last in the source and in the result to the end, the vector unit swaps them, and its store
+puts the source's last axis where it belongs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Sequence
+from contextlib import ExitStack, contextmanager
+from math import prod
+from typing import NamedTuple
+
+from xdsl.ir import SSAValue
+
+from ...tile_dialect.dtypes import DType
+from ...tile_dialect.hardware import REPEAT_BYTES, Core, Space
+from ...tile_dialect.indices import Indices
+from ...tile_dialect.ops.copy import CopyInOp, CopyOutOp
+from ...tile_dialect.ops.generate import VecDupOp
+from ...tile_dialect.ops.layout import (
+    TransposeMoveoutOp,
+    TransposeVnchwconvOp,
+    inverse,
+    permute_for,
+    permuted,
+    swapping,
+)
+from ...tile_dialect.ops.view import ReshapeOp
+from ...tile_dialect.shaped import Shape, Shaped, ceil_div
+from .emission import Emission
+from .graph import Home
+from .grid import Grid, Piece, balanced, blocks, pieces, tasks
+
+_LEAST_TASK_BYTES = 4096
+_TILES_IN_UB = 6
+"""Two of what is loaded, two of what is stored, scratch, and a margin for the allocator."""
+
+
+class Box(NamedTuple):
+    """Elements in global memory."""
+
+    home: Home
+    shape: Shape
+
+    @staticmethod
+    def of(memref: SSAValue) -> Box:
+        return Box(Home.of(memref), Shaped.of(memref).shape)
+
+    @property
+    def dtype(self) -> DType:
+        return Shaped.of(self.home.memref).dtype
+
+    def part(self, emission: Emission, offsets: Indices, shape: Shape) -> Box:
+        return Box(Home(self.home.memref, self.home.at(offsets, emission.builder)), shape)
+
+
+def new_box(emission: Emission, shape: Shape, dtype: DType, name: str) -> Box:
+    return Box.of(emission.builder.alloc(Shaped(shape, dtype), name))
+
+
+def reshaped(emission: Emission, memref: SSAValue, shape: Shape) -> Box:
+    """All of a contiguous memref, under another shape."""
+    shaped = Shaped.of(memref)
+    if shaped.shape == shape:
+        return Box.of(memref)
+    alias = ReshapeOp.get([memref], [shaped._replace(shape=shape).memref()])
+    return Box.of(emission.builder.insert(alias, memref.name_hint).result)
+
+
+@contextmanager
+def tiles(emission: Emission, grid: Grid) -> Generator[list[Piece]]:
+    """The loops of a new kernel over all tiles of a grid."""
+    builder = emission.builder
+    with tasks(builder, grid, emission.new_subgraph()) as at, ExitStack() as loops:
+        for axis in grid.loop_order(range(len(at))):
+            at[axis] = loops.enter_context(pieces(builder, at[axis], grid.tile[axis])).piece
+        yield at
+
+
+def offsets_of(at: Sequence[Piece]) -> Indices:
+    return tuple(piece.offset for piece in at)
+
+
+def valid_in(tile: Shaped, sizes: Indices) -> Indices:
+    """The `valid [...]` to state: none for a whole tile."""
+    return () if sizes == tile.shape else sizes
+
+
+def fill_with_zeros(emission: Emission, target: Box) -> None:
+    if 0 in target.shape:
+        return
+    builder, order = emission.builder, tuple(range(len(target.shape)))
+    grid = _grid(emission, target, order)
+    tile = Shaped(grid.tile, target.dtype, Space.UB)
+    with tiles(emission, grid) as at:
+        valid = valid_in(tile, tuple(piece.size for piece in at))
+        zeros = builder.op(VecDupOp, [], tile, attributes={"scalar": 0}, valid=valid, name="zeros")
+        place = target.home.at(offsets_of(at), builder)
+        builder.op(CopyOutOp, [zeros.result, target.home.memref], offsets=[(), place], valid=valid)
+
+
+def copy(emission: Emission, source: Box, target: Home) -> None:
+    transpose(emission, source, tuple(range(len(source.shape))), target)
+
+
+def transpose(emission: Emission, source: Box, order: Shape, target: Home) -> None:
+    """Puts `source.transpose(order)` at `target`."""
+    if 0 in source.shape:
+        return
+    builder, rank = emission.builder, len(order)
+    grid = _grid(emission, Box(target, tuple(source.shape[axis] for axis in order)), order)
+    # These name axes of the result.
+    loaded = stored = unmoved = tuple(range(rank))
+    row_axis = order.index(rank - 1)
+    if row_axis != rank - 1 and source.dtype in TransposeVnchwconvOp.types:
+        stored = swapping(rank, row_axis, -2)
+        loaded = (*stored[:-2], stored[-1], stored[-2])
+
+    def tile(axes: Shape) -> Shaped:
+        return Shaped(tuple(grid.tile[axis] for axis in axes), source.dtype, Space.UB)
+
+    with tiles(emission, grid) as at:
+        starts, sizes = offsets_of(at), tuple(piece.size for piece in at)
+        perm = tuple(order[axis] for axis in loaded)
+        value = builder.op(
+            CopyInOp if perm == unmoved else permute_for(perm),
+            [source.home.memref],
+            tile(loaded),
+            attributes={} if perm == unmoved else {"perm": perm},
+            offsets=[source.home.at(permuted(starts, inverse(order)), builder)],
+            valid=valid_in(tile(loaded), permuted(sizes, loaded)),
+            name=source.home.memref.name_hint,
+        ).result
+        if loaded != stored:
+            value = builder.op(TransposeVnchwconvOp, [value], tile(stored), name="swapped").result
+        builder.op(
+            CopyOutOp if stored == unmoved else TransposeMoveoutOp,
+            [value, target.memref],
+            attributes={} if stored == unmoved else {"axes": (row_axis, rank - 2)},
+            offsets=[(), target.at(starts, builder)],
+            valid=valid_in(tile(stored), permuted(sizes, stored)),
+        )
+
+
+def _grid(emission: Emission, result: Box, order: Shape) -> Grid:
+    """The user's tile is for the last axes of the result."""
+    extents, dtype, chip = result.shape, result.dtype, emission.chip
+    rank, cores = len(extents), chip.cores[Core.AIV]
+    if emission.vec_tile:
+        tile = tuple(map(min, ((1,) * rank + emission.vec_tile)[-rank:], extents))
+        return Grid(extents, min(blocks(extents, tile, cores), key=prod), tile)
+    rows = sorted({rank - 1, order.index(rank - 1)})
+    units = tuple(REPEAT_BYTES // dtype.size if axis in rows else 1 for axis in range(rank))
+    cores = min(cores, ceil_div(prod(extents) * dtype.size, _LEAST_TASK_BYTES))
+    block = min(blocks(extents, units, cores), key=prod)
+
+    def fits(tile: Shape) -> bool:
+        forms = (Shaped(tuple(tile[n] for n in swapping(rank, row, -1)), dtype) for row in rows)
+        largest = max(form._replace(space=Space.UB).storage_bytes for form in forms)
+        return largest * _TILES_IN_UB <= chip.memories[Space.UB].free
+
+    return Grid(extents, block, _shrunk(block, rows, dtype.c0, fits))
+
+
+def _shrunk(block: Shape, rows: Sequence[int], unit: int, fits: Callable[[Shape], bool]) -> Shape:
+    """Halves the outer axes first, and only then the longer of those that `rows` run along."""
+    tile = list(block)
+    while not fits(tuple(tile)):
+        outer = (axis for axis, size in enumerate(tile) if size > 1 and axis not in rows)
+        axis = next(outer, max(rows, key=tile.__getitem__))
+        step = unit if axis in rows else 1
+        tile[axis] = balanced(block[axis], ceil_div(tile[axis], 2 * step) * step, step)
+    return tuple(tile)
