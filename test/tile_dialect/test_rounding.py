@@ -64,3 +64,42 @@ def test_overflow_wraps_or_clamps():
 def test_f32_to_f32_rounds_to_whole_numbers():
     assert converted([2.5, -0.25], DType.F32, DType.F32, "ceil") == [3, 0]
     assert converted([2.5, -0.25], DType.F32, DType.F32, "none") == [2.5, -0.25]
+
+
+@pytest.mark.parametrize(
+    ("mode", "due"),
+    [
+        ("rint", [65504, np.inf, -np.inf]),
+        ("round", [65504, np.inf, -np.inf]),
+        ("floor", [65504, 65504, -np.inf]),
+        ("ceil", [np.inf, np.inf, -65504]),
+        ("trunc", [65504, 65504, -65504]),
+        ("odd", [65504, 65504, -65504]),
+    ],
+)
+def test_float_overflow_follows_the_mode(mode, due):
+    assert converted([65519, 65520, -1e9, np.inf], DType.F32, DType.F16, mode) == [*due, np.inf]
+
+
+def test_floats_without_infinity_clamp_or_give_nan():
+    x = [464, 465, -np.inf, np.nan]
+    for target, saturate, due in [
+        (DType.F8E4M3, False, [448, np.nan, np.nan, np.nan]),
+        (DType.F8E4M3, True, [448, 448, -448, np.nan]),
+        (DType.F4E2M1, False, [6, 6, -6, 0]),
+    ]:
+        np.testing.assert_array_equal(converted(x, DType.F32, target, "rint", saturate), due)
+
+
+@pytest.mark.parametrize("mode", ["rint", "round", "ceil", "trunc"])
+def test_underflow_keeps_the_sign(mode):
+    assert np.signbit(converted([-1e-30, -0.0], DType.F32, DType.F16, mode)).all()
+
+
+def test_wide_numbers_are_rounded_once():
+    tie = 2**62 + 2**38
+    x = [tie - 1, tie + 1, -(2**63)]
+    for mode in ("rint", "round"):
+        assert converted(x, DType.I64, DType.F32, mode) == [2**62, 2**62 + 2**39, -(2**63)]
+    assert converted([2**62 + 1], DType.I64, DType.F32, "ceil") == [2**62 + 2**39]
+    assert DType.BF16.scalar(1 + 2**-8 + 2**-40) == 1 + 2**-7
