@@ -5,7 +5,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 DEV_INSTALLED := .venv/installed-dev
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test lint bench docs clean
 
 demo: $(INSTALLED)
 	$(BIN)/tile-run examples/attention.mlir --check
@@ -24,6 +24,9 @@ bench: $(INSTALLED)
 	@set -e; for script in $(sort $(wildcard benchmarks/*.py)); do \
 		echo "$$script"; $(BIN)/python "$$script"; \
 	done
+
+docs: $(INSTALLED)
+	$(BIN)/python -m tilec.tools.catalog > docs/ops.md
 
 clean:
 	rm -rf .venv build *.egg-info

@@ -20,7 +20,7 @@ from .positions import Positions, ancestor_in, ancestors
 def reused_input(op: Opcode) -> int | None:
     """The number of the tile operand that the result is built in."""
     inputs = op.inputs
-    number = op.destination(len(inputs)) if op.reuses_input is None else op.reuses_input
+    number = op.written_input if op.reuses_input is None else op.reuses_input
     return number if number is not None and is_tensor(inputs[number]) else None
 
 

@@ -9,6 +9,7 @@ from xdsl.interpreter import Interpreter, PythonValues
 
 from ..tile_dialect.interpreter import decoded, do_nothing, meanings, resolve, window_of
 from ..tile_dialect.lazy import Array
+from ..tile_dialect.recast import on_arrays
 from ..tile_dialect.shaped import Shaped
 from . import npu
 
@@ -31,7 +32,7 @@ def _run_instruction(
         sig = sig.with_scalar(scalar)
     outputs = list(map(window, parts.outs))
     if not outputs or outputs[0].size:
-        op.opcode.execute(sig, list(map(window, parts.ins)), outputs)
+        on_arrays(op.opcode.execute, sig, list(map(window, parts.ins)), outputs)
     return ()
 
 

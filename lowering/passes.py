@@ -9,9 +9,12 @@ from importlib import import_module
 from xdsl.passes import ModulePass
 
 _LOCATIONS = {
+    "lower-control-ops": ("..transforms.lower_control_ops", "LowerControlOps"),
+    "auto-cast": ("..transforms.auto_cast", "AutoCast"),
     "expand-to-tiles": ("..transforms.expand_to_tiles", "ExpandToTiles"),
     "expand-composites": ("..transforms.expand_composites", "ExpandComposites"),
     "assign-memory-spaces": ("..transforms.assign_memory_spaces", "AssignMemorySpaces"),
+    "split-mixed-subgraphs": ("..transforms.split_mixed_subgraphs", "SplitMixedSubgraphs"),
     "partition-subgraphs": ("..transforms.partition_subgraphs", "PartitionSubgraphs"),
     "adapt-subgraph-boundaries": (
         "..transforms.adapt_subgraph_boundaries",

@@ -68,4 +68,4 @@ def _cost(leaf: Leaf, ranges: Ranges, op: npu.Instruction, tasks: float) -> tupl
         return cycles, 0
     sharers = min(tasks, chip.cores[op.core]) if op.core else 1
     rate = chip.hbm_rate if ends[0] is Space.GM else chip.l2_rate
-    return max(cycles, prod(write) * tile.dtype.size * sharers / rate), chip.paths[ends].latency
+    return max(cycles, tile.dtype.bytes_of(prod(write)) * sharers / rate), chip.paths[ends].latency

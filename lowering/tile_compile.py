@@ -10,6 +10,8 @@ from xdsl.passes import ModulePass
 
 from ..transforms.adapt_subgraph_boundaries import AdaptSubgraphBoundaries
 from ..transforms.assign_memory_spaces import AssignMemorySpaces
+from ..transforms.auto_cast import AutoCast
+from ..transforms.lower_control_ops import LowerControlOps
 from ..transforms.check_aic_aiv_split import CheckAicAivSplit
 from ..transforms.expand_composites import ExpandComposites
 from ..transforms.expand_to_tiles import ExpandToTiles
@@ -17,6 +19,7 @@ from ..transforms.generate_moves import GenerateMoves
 from ..transforms.outline_subgraphs_to_func import OutlineSubgraphsToFunc
 from ..transforms.partition_subgraphs import PartitionSubgraphs
 from ..transforms.simplify_tiles import SimplifyTiles
+from ..transforms.split_mixed_subgraphs import SplitMixedSubgraphs
 from ..transforms.view_to_copy_in import CopyInToView, ViewToCopyIn
 from .convert_tile_to_npu import ConvertTileToNpu
 from .npu_insert_sync import NpuInsertSync
@@ -37,9 +40,12 @@ class TileCompile(ModulePass):
     def passes(self, module: ModuleOp) -> list[ModulePass]:
         """The passes still to run. Those on `tile` leave alone what they have done before."""
         on_tiles = [
+            LowerControlOps(),
+            AutoCast(),
             ExpandToTiles(self.vec_tile, self.cube_tile),
             AssignMemorySpaces(),
             ExpandComposites(),
+            SplitMixedSubgraphs(),
             PartitionSubgraphs(),
             AdaptSubgraphBoundaries(),
             GenerateMoves(),

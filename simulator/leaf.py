@@ -90,7 +90,9 @@ class Leaf(Routine):
         is_global = window.storage.space is Space.GM
         key = op, None if is_global else window
         if key not in self._scalar_reads:
-            work = Work(op, op.name.partition(".")[2], Pipe.S, SCALAR_READ_CYCLES, (), in_order=True)
+            work = Work(
+                op, op.name.partition(".")[2], Pipe.S, SCALAR_READ_CYCLES, (), in_order=True
+            )
             if is_global:
                 work.global_mode = READ
                 work.cycles = self.machine.chip.paths[Space.GM, Space.UB].latency

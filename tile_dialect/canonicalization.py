@@ -93,7 +93,9 @@ class MergeWindows(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: ViewOp, rewriter: PatternRewriter) -> None:
         inner = op.operands[0].owner
-        if not isinstance(inner, ViewOp | LoadOp) or not _is_neighbour(inner, op):
+        if not (
+            isinstance(inner, ViewOp | LoadOp) and inner.is_verbatim and _is_neighbour(inner, op)
+        ):
             return
         middle, result = Shaped.of(inner.result), Shaped.of(op.result)
         source = Shaped.of(inner.operands[0])
@@ -298,7 +300,7 @@ def _known_valid(value: SSAValue) -> Shape | None:
             whole = is_memref(value) or (is_argument and not Shaped.of(value).on_chip)
             return _static_shape(value) if whole else None
         sig, (inputs, offsets, valid, _) = op.signature, op.parts
-        if isinstance(op, LoadOp):
+        if isinstance(op, LoadOp) and op.is_verbatim:
             return _static(valid) if valid else _static_shape(value)
         sizes = tuple(look(operand) for operand in inputs[: len(sig.inputs)])
         if None in sizes or any(_static(indices) is None for indices in (*offsets, valid)):

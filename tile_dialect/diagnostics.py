@@ -9,7 +9,7 @@ from typing import Self
 
 from xdsl.dialects.builtin import ArrayAttr, CallSiteLoc, FileLineColLoc, FusedLoc, NameLoc
 from xdsl.ir import Attribute, Operation, SSAValue
-from xdsl.utils.exceptions import DiagnosticException
+from xdsl.utils.exceptions import DiagnosticException, VerifyException
 from xdsl.utils.hints import isa
 
 _SHOWN_COLUMNS = 160
@@ -110,7 +110,7 @@ class CompileError(DiagnosticException):
         return self.render()
 
 
-class OpError(DiagnosticException):
+class OpError(VerifyException):
     """An op cannot do what it is asked to. Whoever knows which op it is adds the location."""
 
 

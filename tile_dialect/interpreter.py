@@ -25,13 +25,14 @@ from xdsl.ir import Operation
 from .blas import single_threaded
 from .diagnostics import CompileError, OpError, format_shape
 from .indices import IndexMath, Indices, Window
-from .lazy import Array
+from .lazy import Array, np
 from .ops.call import BlockCallOp, CallOp
 from .ops.control import GetDataOp, NopOp
 from .ops.fused import FusedOp
 from .ops.opcode import OPCODES, Opcode, Placement, Signature
 from .ops.view import ReinterpretOp
 from .program import functions
+from .recast import Memory, Recast, on_arrays, reinterpreted
 from .scalars import SCALAR_OPS, scalar_function
 from .shaped import Shape, Shaped, is_tensor
 
@@ -67,7 +68,8 @@ def interpret(
         for parameter, value in zip(function.args, arguments, strict=True)
     )
     with single_threaded():
-        return [_array(result) for result in interpreter.call_op(function, values)]
+        results = map(_array, interpreter.call_op(function, values))
+    return [np.asarray(result) if isinstance(result, Recast) else result for result in results]
 
 
 def meanings(table: dict[type[Operation], Meaning]) -> type[InterpreterFunctions]:
@@ -98,7 +100,7 @@ def window_of(array: Array, offsets: Shape, sizes: Shape) -> Array:
     if min(sizes) < 0:
         raise OpError(f"a valid size is negative: {list(sizes)}")
     if 0 in sizes:
-        return array.flat[:0].reshape(sizes)
+        return np.empty(sizes, array.dtype)
     if any(at < 0 or at + size > end for at, size, end in zip(offsets, sizes, array.shape)):
         raise OpError(
             f"the {format_shape(sizes)} elements at {list(offsets)} are out of bounds "
@@ -132,14 +134,17 @@ def _run_opcode(interpreter: Interpreter, op: Opcode, args: PythonValues) -> Pyt
     inputs = args[: len(sig.inputs)]
     if len(parts.inputs) > len(inputs):
         sig = sig.with_scalar(args[len(inputs)])
-    arrays = [_array(value) for value in inputs]
+    sig, arrays = op.addressed(sig, [_array(value) for value in inputs])
     placement = Placement(
-        tuple(value.valid if isinstance(value, Tile) else value.shape for value in inputs),
+        tuple(
+            x.valid if isinstance(x, Tile) and x.data is array else array.shape
+            for x, array in zip(inputs, arrays)
+        ),
         tuple(resolve(interpreter, offsets) for offsets in parts.offsets),
         resolve(interpreter, parts.valid),
     )
     footprint = op.footprint(sig, placement, _MATH)
-    written = op.destination(len(inputs))
+    written = op.written_input
     reads = list(map(_window, (x for n, x in enumerate(arrays) if n != written), footprint.reads))
     if op.is_alias:
         return _with_token(op, [_alias(op, sig, reads[0], cast(Shape, footprint.write.sizes))])
@@ -147,7 +152,8 @@ def _run_opcode(interpreter: Interpreter, op: Opcode, args: PythonValues) -> Pyt
         outputs = [arrays[written].copy() if sig.results else arrays[written]]
     else:
         outputs = [_unwritten(result, cast(Shape, footprint.write.sizes)) for result in sig.results]
-    op.execute(sig, reads, [_window(x, footprint.write_of(n)) for n, x in enumerate(outputs)])
+    writes = [_window(output, footprint.write_of(n)) for n, output in enumerate(outputs)]
+    on_arrays(op.execute, sig, reads, writes)
     valid = [cast(Shape, footprint.valid_of(n)) for n in range(len(sig.results))]
     return _with_token(op, list(map(Tile, outputs, valid)))
 
@@ -157,17 +163,15 @@ def _unwritten(result: Shaped, written: Shape) -> Array:
     return result.dtype.poisoned(shape)
 
 
-def _alias(op: Opcode, sig: Signature, source: Array, shape: Shape) -> Array:
+def _alias(op: Opcode, sig: Signature, source: Array, shape: Shape) -> Memory:
     if isinstance(op, ReinterpretOp):
-        if not source.flags.c_contiguous:
-            raise OpError("the elements of this memref are not contiguous")
-        return source.view(sig.results[0].dtype.numpy).reshape(shape)
+        return reinterpreted(source, sig.inputs[0].dtype, sig.results[0].dtype, shape)
     return source[(0,) * (source.ndim - len(shape))]
 
 
 def _run_get_data(interpreter: Interpreter, op: GetDataOp, args: PythonValues) -> PythonValues:
     offsets = resolve(interpreter, op.parts.offsets[0])
-    element = window_of(_array(args[0]), offsets, (1,) * len(offsets)).reshape(())
+    element = np.asarray(window_of(_array(args[0]), offsets, (1,) * len(offsets))).reshape(())
     is_float = Shaped.of(op.operands[0]).dtype.is_float
     return _with_token(op, [float(element) if is_float else int(element)])
 

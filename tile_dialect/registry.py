@@ -26,6 +26,12 @@ from .ops.options import Option
 from .ops.transfer import TransferOp
 from .ops.vector import VectorOp
 
+FAMILIES = (
+    *("unary", "cast", "binary", "binary_scalar", "scalar_pipe", "broadcast", "compare_select"),
+    *("reduce", "generate", "index", "layout", "quantize", "sort", "matmul", "conv", "view"),
+    *("copy", "alloc", "sync", "control", "shmem", "moe"),
+)
+
 _DERIVED_SETS = (
     "boundary_in",
     "boundary_out",
@@ -88,7 +94,7 @@ def lookup(name: str) -> OpcodeInfo:
 def opcodes() -> tuple[OpcodeInfo, ...]:
     """All of them, by family and then by name."""
     found = [_describe(op) for op in Tile.operations if issubclass(op, Opcode | CallOp)]
-    return tuple(sorted(found, key=lambda info: (info.family, info.name)))
+    return tuple(sorted(found, key=lambda info: (FAMILIES.index(info.family), info.name)))
 
 
 def opcodes_in(set_name: str) -> list[OpcodeInfo]:
@@ -106,6 +112,7 @@ def _by_name() -> dict[str, OpcodeInfo]:
 
 def _describe(op: type[Opcode] | type[CallOp]) -> OpcodeInfo:
     name = op.name.removeprefix("tile.").upper()
+    module = op.__module__.rpartition(".")[2]
     declared = op if issubclass(op, Opcode) else Opcode
     inputs, results = _spaces(op) if issubclass(op, Opcode) else ((), ())
     types = op.types | op.types_3510 if issubclass(op, VectorOp) else frozenset[DType]()
@@ -113,7 +120,7 @@ def _describe(op: type[Opcode] | type[CallOp]) -> OpcodeInfo:
         op=op,
         name=name,
         printed=declared.printed or name,
-        family=op.family,
+        family=op.family or max(filter(module.startswith, FAMILIES), key=len),
         summary=" ".join(inspect.cleandoc(op.__doc__ or "").split("\n\n")[0].split()),
         core=declared.task_kind or _core(declared, inputs, results),
         calc=op.calc,

@@ -79,6 +79,8 @@ def _check_runnable(op: Operation, chip: Chip) -> None:
             if type(op) in SCALAR_OPS:
                 raise OpError("arith is for scalars; use a tile op on tensors")
             shaped = Shaped.of(value)
+            if chip.arch not in shaped.dtype.archs:
+                raise OpError(f"{chip} has no {shaped.dtype}")
             if shaped.space is not None and shaped.space not in chip.memories:
                 raise OpError(f"{chip} has no {shaped.space}")
             if shaped.on_chip and is_memref(value) and op.dialect_name() != "npu":

@@ -75,6 +75,9 @@ class TileOpt(xDSLOptMain):
     def register_all_arguments(self, arg_parser: argparse.ArgumentParser) -> None:
         super().register_all_arguments(arg_parser)
         add_arch_flag(arg_parser)
+        arg_parser.add_argument("--list-ops", action="store_true", help="List the opcodes.")
+        arg_parser.add_argument("--describe", metavar="OP", help="Say what one opcode is.")
+        arg_parser.add_argument("--list-passes", action="store_true", help="List our passes.")
         self._parser = arg_parser
         arg_parser.prog = "tile-opt"
         arg_parser.usage = "%(prog)s [FILE] [-p PIPELINE | --PASS[=OPTIONS] ...] [options]"
@@ -101,6 +104,9 @@ class TileOpt(xDSLOptMain):
             self._parser.error(f"bad options in '{spec}': {error}")
 
     def process(self, sources: Sources) -> Exit:
+        if self.args.list_ops or self.args.list_passes or self.args.describe is not None:
+            sys.stdout.write(self._catalog())
+            return Exit.SUCCESS
         path: str | None = None if self.args.output_file == STDIN else self.args.output_file
         if path is not None:
             check_writable(path)
@@ -122,6 +128,17 @@ class TileOpt(xDSLOptMain):
             print("Failure, can't shrink")
             return Exit.BAD_INPUT
         return Exit.SUCCESS
+
+    def _catalog(self) -> str:
+        from ..tile_dialect.registry import UnknownNameError
+        from . import catalog
+
+        if self.args.describe is None:
+            return catalog.list_ops() if self.args.list_ops else catalog.list_passes()
+        try:
+            return catalog.describe(self.args.describe)
+        except UnknownNameError as error:
+            raise CompileError.at(None, str(error)) from None
 
     def _chunks(self, source: Source) -> Iterator[Source]:
         """Each chunk is padded with blank lines, so that its positions are those in the file."""

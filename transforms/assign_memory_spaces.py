@@ -34,7 +34,7 @@ from ..tile_dialect.chips import chip_of
 from ..tile_dialect.diagnostics import CompileError, OpError
 from ..tile_dialect.hardware import Space
 from ..tile_dialect.ops.control import GetDataOp
-from ..tile_dialect.ops.copy import ConvertOp, move_between
+from ..tile_dialect.ops.copy import ConvertOp, LoadOp, WholeCopyOp, move_between
 from ..tile_dialect.ops.matmul import MatmulOp, accumulator_type
 from ..tile_dialect.ops.opcode import Opcode, Signature
 from ..tile_dialect.ops.transfer import RELU, TransferOp
@@ -105,6 +105,10 @@ class _Placer:
     def _place_opcode(self, op: Opcode) -> None:
         if isinstance(op, TransferOp):
             self._place_transfer(op)
+        elif not op.outputs:
+            for number, value in enumerate(op.inputs):
+                if is_tensor(value) and (space := op.input_space(number)) not in (None, Space.GM):
+                    op.operands[number] = self._in(space, value, op)
         elif not any(map(lacks_space, op.results)):
             return
         elif isinstance(op, MatmulOp):
@@ -144,12 +148,11 @@ class _Placer:
                 # Nothing can be copied into l0c, so a vector core does the adding.
                 self._decompose(op)
                 return
-        swaps = (*op.transposes(sig), False)
-        for n, value in enumerate(inputs):
-            space = op.input_space(n)
-            inputs[n] = (self._transposed if swaps[n] else self._in)(space, value, op)
-        for option in op.options:
-            op.attributes.pop(option.name, None)
+        swaps = dict(enumerate(op.transposes(sig)))
+        for n, (value, space) in enumerate(zip(op.inputs, op.input_spaces(sig))):
+            inputs[n] = (self._transposed if swaps.get(n) else self._in)(space, value, op)
+        for name in ("transpose_a", "transpose_b"):
+            op.attributes.pop(name, None)
         wide = Shaped(sig.results[0].shape, accumulator_type(sig.inputs[0].dtype), Space.L0C)
         product = self._rebuild(op, type(op), inputs, [wide]).result
         if wide.dtype is not sig.results[0].dtype:
@@ -158,7 +161,12 @@ class _Placer:
     def _place_transfer(self, op: TransferOp) -> None:
         if not op.outputs and op.signature.options.get(RELU.name):
             self._place_relu(op)
+        if not op.outputs and Shaped.of(op.operands[0]).space not in op.sources:
+            op.operands[0] = self._in(op.input_space(0) or Space.UB, op.operands[0], op)
+        if not op.outputs and len(op.inputs) == 3:
+            op.operands[1] = self._in(Space.FIXBUF, op.operands[1], op)
         if not any(map(is_tensor, op.outputs)):
+            checked(op, op)
             return
         inputs = list(op.inputs)
         source, result = Shaped.of(inputs[0]), Shaped.of(op.result)
@@ -169,7 +177,8 @@ class _Placer:
             inputs[0] = self._in(landing(result.space), inputs[0], op)
         elif source.space in op.sources:
             return
-        if Shaped.of(inputs[0]).space in op.sources and result.space in op.targets:
+        has_path = Shaped.of(inputs[0]).space in op.sources and result.space in op.targets
+        if has_path or not (isinstance(op, LoadOp | WholeCopyOp | ViewOp) and op.is_verbatim):
             self._rebuild(op, type(op), inputs, [result])
         else:
             # A load of a tile, or a duplicate. On chip, both are windows.

@@ -32,7 +32,7 @@ from ..tile_dialect.dtypes import DType
 from ..tile_dialect.ops.cast import CastOp
 from ..tile_dialect.ops.facts import Fact
 from ..tile_dialect.ops.opcode import Opcode
-from ..tile_dialect.ops.options import SCALAR
+from ..tile_dialect.ops.options import Kind
 from ..tile_dialect.program import own_subgraph
 from ..tile_dialect.shaped import Shaped, is_tensor
 
@@ -83,9 +83,9 @@ class _Widening:
         types = [_in_f32(x).tensor() if is_narrow(x) else x.type for x in op.results]
         wide = builder.insert(op.with_inputs(inputs, types))
         for option in op.options:
-            if option.kind is SCALAR.kind and option.name in op.attributes:
-                rounded = FloatAttr(float(op.signature.options[option.name]), dtype.mlir)  # pyright: ignore
-                wide.attributes[option.name] = FloatAttr(rounded.value.data, f32)
+            if option.kind is Kind.NUMBER and option.name in op.attributes:
+                rounded = dtype.scalar(op.signature.options[option.name])
+                wide.attributes[option.name] = FloatAttr(float(rounded), f32)
         results: list[SSAValue] = list(wide.results)
         for number, old in enumerate(op.results):
             wide.results[number].name_hint = old.name_hint

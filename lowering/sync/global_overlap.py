@@ -8,6 +8,7 @@ from typing import NamedTuple
 from xdsl.dialects import scf
 from xdsl.ir import Operation, SSAValue
 
+from ...tile_dialect.shaped import Shaped
 from ...transforms.bounds import Form, Variable
 from ..npu import Operand
 from ..positions import loops_around
@@ -31,6 +32,10 @@ class GlobalAccess:
         self._ranges = ranges
         self._offsets = [ranges.form(offset) for offset in operand.offsets]
         self._sizes = [ranges.of(size).high for size in operand.sizes]
+        # A window that may start at an odd 4-bit element shares a byte with the one before it.
+        last, packing = self._offsets[-1], Shaped.of(self.memref).dtype.packing
+        if last.constant % packing or any(factor % packing for _, factor in last.terms):
+            self._offsets[-1], self._sizes[-1] = last - Form(1), self._sizes[-1] + 1
 
     def stretches(self, varies: _Varies) -> list[_Stretch]:
         """For each axis, what it can cover while the other values stay as they are."""

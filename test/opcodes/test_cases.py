@@ -1,6 +1,6 @@
 """Runs the cases of every module in cases/: in both print forms, interpreted, and simulated.
 
-A module gives `CASES`. It may also give `MISUSES`: programs with the message that refuses each.
+A module gives `CASES` and `MISUSES`: programs with the message that refuses each.
 """
 
 import runpy
@@ -15,6 +15,7 @@ from tilec.lowering.context import new_context
 from tilec.lowering.tile_compile import TileCompile
 from tilec.tile_dialect.chips import CHIPS, record_chip
 from tilec.tile_dialect.diagnostics import CompileError
+from tilec.tile_dialect.registry import opcodes
 from tilec.tile_dialect.verifier import verify
 
 MODULES = {
@@ -66,3 +67,20 @@ def test_misuse(misuse):
     with pytest.raises(CompileError) as caught:
         parse(text)
     assert message in str(caught.value)
+
+
+def refused_opcode(text):
+    with pytest.raises(CompileError) as caught:
+        parse(text)
+    return caught.value.diagnostics[0].message.partition(":")[0]
+
+
+def test_every_opcode_has_a_case_on_each_of_its_chips_and_a_misuse():
+    cases = [case for module in MODULES.values() for case in module["CASES"]]
+    run = {(f"tile.{case.opcode}", arch) for case in cases for arch in case.archs}
+    misuses = (misuse for module in MODULES.values() for misuse in module["MISUSES"])
+    refused = {refused_opcode(text) for text, _ in misuses}
+    # test_distributed.py holds the ops between ranks, which do not run.
+    due = [info for info in opcodes() if info.family not in ("shmem", "moe")]
+    assert {(info.op.name, arch) for info in due for arch in info.archs} == run
+    assert {info.op.name for info in due} - refused == set()

@@ -74,7 +74,7 @@ MISUSES = [
     ("%r = tile.epx %x : (!x) -> !x", "unknown op 'tile.epx'; did you mean 'tile.exp'?"),
     ("%r = tile.exp %r : (!x) -> !x", "%r is used before its definition"),
     ("npu.set_flag <MTE2, V, 8>", "event ids run from 0 to 7"),
-    ("npu.wait_flag <V, V, 0>", "use npu.barrier"),
+    ("npu.wait_flag <V, V, 0>", "use a barrier"),
     ("npu.vector exq ins(%gm) outs(%gm) : (!gm, !gm)", "did you mean 'exp'?"),
     ("npu.vector exp ins(%gm) outs(%gm) : (!gm, !gm)", "must be in ub"),
 ]

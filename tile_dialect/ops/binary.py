@@ -106,6 +106,7 @@ class ModOp(BinaryOp):
     name = "tile.mod"
     facts = Fact.BINARY | Fact.DYNAMIC_UNALIGNED | Fact.LASTUSE | Fact.NO_FP16_2201 | Fact.NO_BF16
     cost = (VectorClass.DIV, VectorClass.CAST, VectorClass.BINARY, VectorClass.BINARY)
+    is_continuous = False
     formula = ufunc("fmod")
 
 
@@ -117,6 +118,7 @@ class RemOp(BinaryOp):
     types = FLOATS | INTS
     scratch = 1
     cost = ModOp.cost
+    is_continuous = False
     formula = formulas.remainder
 
 

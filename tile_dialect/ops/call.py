@@ -23,6 +23,7 @@ from ..indices import Indices
 from ..shaped import Shaped, is_memref
 from . import index_lists
 from .base import parse_tokens, split_tokens
+from .facts import Calc, Fact
 from .index_lists import STATIC_INDICES
 
 
@@ -37,6 +38,9 @@ class CallOp(Operation):
     """`memrefs.., scalars.. ->`: runs a leaf as one task. Its only result may be a token."""
 
     name = "tile.call"
+    family = "control"
+    calc = Calc.SYS
+    facts = Fact.MULTI_PRODUCER
     traits = OpTraits(lambda: ())
 
     @classmethod
@@ -164,3 +168,4 @@ class BlockCallOp(CallOp):
     """`memrefs.., scalars.. ->`: runs a ready-made leaf, as `tile.call` does."""
 
     name = "tile.block_call"
+    facts = Fact(0)

@@ -37,6 +37,7 @@ class FusedOp(ElementwiseOp):
     """`a, b -> r`: what its region of elementwise ops yields for a and b."""
 
     name = "tile.fused_op"
+    family = "control"
     input_counts = (2,)
     region_count = 1
 

@@ -94,7 +94,7 @@ class _Effects(MemoryEffect):
         if op.is_alias:
             return set()
         inputs = op.inputs
-        written = op.destination(len(inputs))
+        written = op.written_input
         unnamed = {EffectInstance(MemoryEffectKind.WRITE)} if op.is_fence else set[EffectInstance]()
         return unnamed | {
             EffectInstance(MemoryEffectKind.WRITE if n == written else MemoryEffectKind.READ, value)
@@ -187,7 +187,7 @@ class Opcode(TileOp):
                 raise OpError(f"{operand} needs {operand.rank} offsets, not {len(given)}")
         if not valid:
             return
-        moves_input = self.destination(len(sig.inputs)) is not None or not sig.results
+        moves_input = self.written_input is not None or not sig.results
         if not (moves_input and sig.inputs) and not sig.results:
             raise OpError("takes no valid shape")
         shape = (sig.inputs if moves_input else sig.results)[0].shape
@@ -224,6 +224,11 @@ class Opcode(TileOp):
         return 0
 
     # Meaning
+
+    @classmethod
+    def addressed(cls, sig: Signature, arrays: list[Array]) -> tuple[Signature, list[Array]]:
+        """The operands under the shapes that its offsets index."""
+        return sig, arrays
 
     @classmethod
     def footprint(cls, sig: Signature, at: Placement, math: IndexMath) -> Footprint:
@@ -290,6 +295,11 @@ class Opcode(TileOp):
     def is_alias(self) -> bool:
         """Whether it only gives part of a memref another name."""
         return bool(self.results) and is_memref(self.results[0])
+
+    @property
+    def written_input(self) -> int | None:
+        """The number of its destination."""
+        return self.destination(sum(is_shaped(value.type) for value in self.inputs))
 
     @property
     def scalar(self) -> SSAValue | None:

@@ -21,6 +21,7 @@ class _FoldOp(VectorOp):
     """The second half of the operands may be shorter than the first, which then passes through."""
 
     calc = Calc.BROADCAST
+    family = "reduce"
     elementwise = True
     cost = (VectorClass.BINARY,)
     formula: ClassVar[Callable[[Array, Array], Array]]

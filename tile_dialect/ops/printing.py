@@ -35,6 +35,7 @@ class PrintOp(Opcode):
     `scalars` for each `{S}`. With `filename`, saves the first tensor to that .npy file."""
 
     name = "tile.print"
+    family = "control"
     input_counts = range(2**31)
     is_fence = True
     options = (

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..diagnostics import OpError
-from ..hardware import Core, Space
+from ..hardware import Space
 from ..shaped import Shaped
 from .distributed import GROUP, I32, DistributedOp, Role
 from .opcode import Signature
@@ -20,16 +20,13 @@ class BindTensorOp(DistributedOp):
 
     name = "tile.bind_tensor"
     shares_memory = False
+    usual_core = None
     gives = (_WINDOW,)
 
     @classmethod
     def check_sizes(cls, named: dict[str, Shaped]) -> None:
         if not named["win"].is_static:
             raise OpError("a shared tensor needs a static shape")
-
-    @classmethod
-    def core(cls, sig: Signature) -> Core | None:
-        return None
 
 
 class _TransferOp(DistributedOp):
@@ -115,10 +112,7 @@ class ShmemWaitUntilOp(DistributedOp):
 
     name = "tile.shmem_wait_until"
     task_kind = "AICPU"
+    usual_core = None
     takes_offsets = True
     options = (GROUP, Option("expected", Kind.INTEGER, required=True), Option.flag("reset"))
     takes = (_SIGNAL,)
-
-    @classmethod
-    def core(cls, sig: Signature) -> Core | None:
-        return None

@@ -83,7 +83,7 @@ class BarrierOp(PipeSyncOp):
 
     @classmethod
     def core(cls, sig: Signature) -> Core | None:
-        return cls.drains and _core_with(cls.drains)
+        return None if cls.drains is None else _core_with(cls.drains)
 
 
 class BarVOp(BarrierOp):

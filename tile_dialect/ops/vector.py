@@ -127,13 +127,13 @@ class VectorOp(Opcode):
     def work(cls, sig: Signature, chip: Chip, reads: Sequence[Shape], write: Shape) -> float:
         """The cycles that no choice of tiles can avoid: full repeats, and no fixed cost."""
         windows = [*zip(sig.inputs, reads), (sig.results[0], write)]
-        widest = max(prod(sizes) * shaped.dtype.size for shaped, sizes in windows)
+        widest = max(shaped.dtype.bytes_of(prod(sizes)) for shaped, sizes in windows)
         return widest / REPEAT_BYTES * cls.slope(sig, chip)
 
 
 def repeats(tile: Shaped, sizes: Shape) -> int:
     """The vector unit's steps over a window: row by row unless the rows lie back to back."""
-    rows, row_bytes = prod(sizes[:-1]), sizes[-1] * tile.dtype.size
+    rows, row_bytes = prod(sizes[:-1]), tile.dtype.bytes_of(sizes[-1])
     if sizes[-1] == tile.padded_shape[-1]:
         return ceil_div(rows * row_bytes, REPEAT_BYTES)
     return rows * ceil_div(row_bytes, REPEAT_BYTES)

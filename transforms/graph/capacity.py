@@ -74,7 +74,7 @@ class Capacity:
             staged = sig.results[0]._replace(space=landing(space))
             if staged.space and staged.space not in (space, sig.inputs[0].space):
                 step.append(_Touch(op, staged.space, staged.storage_bytes))
-        kept = op.reuses_input or op.destination(len(sig.inputs))
+        kept = op.reuses_input or op.written_input
         if kept is not None and sig.results and op.operands[kept].has_one_use():
             self._share(op.result, op.operands[kept])
         return step

@@ -61,14 +61,14 @@ def outer_operands(op: Operation) -> Iterator[tuple[Operation, SSAValue]]:
 
 
 def is_store(op: object) -> TypeGuard[TransferOp]:
-    return isinstance(op, TransferOp) and not op.outputs
+    return isinstance(op, TransferOp) and not op.outputs and op.is_verbatim
 
 
 def is_copy(op: object) -> TypeGuard[TransferOp]:
     """Whether it makes a tile out of one other tile or memref, and computes nothing."""
     if not isinstance(op, TransferOp) or not op.results:
         return False
-    return is_tensor(op.result) and len(op.inputs) == 1
+    return is_tensor(op.result) and len(op.inputs) == 1 and op.is_verbatim
 
 
 def is_load(op: object) -> TypeGuard[TransferOp]:

@@ -104,7 +104,8 @@ class _SizeMath(IndexMath):
                 return a
             case arith.DivSIOp if not b.terms and b.constant > 0:
                 by = b.constant
-                if a.constant % by or any(factor % by for _, factor in a.terms):
+                rounds_down = a.constant % by == 0 or self._bounds.never_exceeds(Form(0), a)
+                if not rounds_down or any(factor % by for _, factor in a.terms):
                     raise _Unknown
                 return Form(a.constant // by, tuple((atom, n // by) for atom, n in a.terms))
             case _:
@@ -139,7 +140,7 @@ class Footprints:
             if not op.is_alias:
                 footprint = self._uses[op].footprint
                 inputs = self.parts[op].inputs[: len(self.signatures[op].inputs)]
-                written, reads = op.destination(len(inputs)), iter(footprint.reads)
+                written, reads = op.written_input, iter(footprint.reads)
                 for number, value in enumerate(inputs):
                     window = footprint.write if number == written else next(reads)
                     if is_memref(value):
@@ -259,4 +260,4 @@ class Footprints:
 
 def _moves_input(op: Opcode, sig: Signature) -> bool:
     """Whether a `valid [...]` on `op` is that of its first input and not of its result."""
-    return op.destination(len(sig.inputs)) is not None or not sig.results
+    return op.written_input is not None or not sig.results

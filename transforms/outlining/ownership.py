@@ -150,7 +150,7 @@ def _sink_rival_aliases(subgraph: Subgraph) -> None:
 
 
 def _written_storage(op: Operation) -> SSAValue | None:
-    if isinstance(op, Opcode) and (number := op.destination(len(op.inputs))) is not None:
+    if isinstance(op, Opcode) and (number := op.written_input) is not None:
         return storage_of(op.operands[number])
     return None
 

@@ -110,14 +110,14 @@ def filled_in_halves(space):
     """A tile from `tile.SPACE_alloc`, called %filled, with the top of x and the bottom of y."""
     return f"""
         %empty = tile.{space}_alloc : () -> !{space}
-        %top = tile.copy_in %x[0, 0], %empty[0, 0] valid [8, 16] : (!gm, !{space}) -> !{space}
+        %top = tile.copy_in %x, %empty[0, 0] valid [8, 16] : (!gm, !{space}) -> !{space}
         %filled = tile.copy_in %y[8, 0], %top[8, 0] valid [8, 16] : (!gm, !{space}) -> !{space}"""
 
 
 def moved_into(space):
     return f"""
         %empty = tile.{space}_alloc : () -> !{space}
-        %moved = tile.l1_to_{space} %{space[-1]}1[0, 0], %empty[0, 0] : (!l1, !{space}) -> !{space}"""
+        %moved = tile.l1_to_{space} %{space[-1]}1, %empty[0, 0] : (!l1, !{space}) -> !{space}"""
 
 
 def carried(opcode, type_):
@@ -137,13 +137,22 @@ BIAS, ROW = tile("bias", "1x16xf32"), tile("l1", "1x16xf32")
 CASES = [
     *(
         case(opcode, SYNCHRONISED, np.maximum(-X, 0))
-        for opcode in ["sync_src", "sync_dst", "bar_v", "bar_all", "phase1", "phase2", "nop", "aicpu_call_aiv"]
+        for opcode in [
+            "sync_src",
+            "sync_dst",
+            "bar_v",
+            "bar_all",
+            "phase1",
+            "phase2",
+            "nop",
+            "aicpu_call_aiv",
+        ]
     ),
     case(
         "bar_m",
-        cube(f"""{PRODUCT.replace("%c", "%once")}
+        cube(f"""{PRODUCT.replace("%c", "%first")}
             tile.bar_m : () -> ()
-            %c = tile.a_mulacc_b %a, %b, %once : (!l0a, !l0b, !l0c) -> !l0c"""),
+            %c = tile.a_mulacc_b %a, %b, %first : (!l0a, !l0b, !l0c) -> !l0c"""),
         2 * X @ Y,
     ),
     case("aicpu_call_aic", cube(PRODUCT, "tile.aicpu_call_aic %out : (!gm) -> ()"), X @ Y),
