@@ -15,7 +15,9 @@ from xdsl.ir import Attribute, Operation, SSAValue
 
 from ...tile_dialect.dtypes import DType
 from ...tile_dialect.hardware import Space
+from ...tile_dialect.indices import Index
 from ...tile_dialect.ops.copy import CopyInOp, WholeCopyOp
+from ...tile_dialect.ops.generate import PositionedOp
 from ...tile_dialect.ops.opcode import Need, Opcode
 from ...tile_dialect.ops.options import OptionValue
 from ...tile_dialect.ops.view import ViewOp
@@ -53,6 +55,13 @@ class Tile:
         return tuple(span.size for span in self.region)
 
 
+class Position(NamedTuple):
+    """A scalar that says where a tile lies: `base`, plus its offsets times the `weights`."""
+
+    base: Index
+    weights: Shape
+
+
 @dataclass(frozen=True, eq=False)
 class Step:
     """One op on tiles."""
@@ -65,6 +74,8 @@ class Step:
     attributes: Mapping[str, OptionValue | Attribute] = field(default_factory=dict[str, Attribute])
     loads: SSAValue | None = None
     scalar: SSAValue | None = None
+    position: Position | None = None
+    """Gives its scalar, from the offsets of its result."""
     adds_offset: int | None = None
     """Its scalar is the tile's offset on this kernel axis."""
     takes_last: int | None = None
@@ -135,9 +146,17 @@ def steps_for(
             if isinstance(op, ViewOp | WholeCopyOp):  # the offsets of the loads have done its work
                 tiles[op.result, region] = inputs[0]
                 continue
-            opcode = op.on_tiles(node.sig)
-            known = {option.name for option in opcode.options}
-            attributes = {k: v for k, v in op.option_attributes().items() if k in known}
             results = tuple(new_tile(result, region) for result in op.outputs)
-            steps.append(Step(op, opcode, inputs, results, attributes, scalar=op.scalar))
+            steps.append(_step_of(node, inputs, results))
     return steps, [tile_of(value, region, user) for value, region in wanted]
+
+
+def _step_of(node: Node, inputs: tuple[Tile, ...], results: tuple[Tile, ...]) -> Step:
+    op, opcode = node.op, node.op.on_tiles(node.sig)
+    known, scalar, position = {option.name for option in opcode.options}, op.scalar, None
+    if isinstance(op, PositionedOp):
+        known -= {op.runtime_option, *op.whole_options}
+        base = op.position_of(node.sig) if scalar is None else scalar
+        scalar, position = None, Position(base, op.position_weights(node.sig))
+    attributes = {k: v for k, v in op.option_attributes().items() if k in known}
+    return Step(op, opcode, inputs, results, attributes, scalar=scalar, position=position)

@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from xdsl.dialects import arith
 from xdsl.ir import Attribute, SSAValue
 
 from ...tile_dialect.builder import TileBuilder
 from ...tile_dialect.indices import Index, Indices
 from ...tile_dialect.ops.copy import CopyOutOp
+from ...tile_dialect.ops.index_lists import INDEX
 from ...tile_dialect.ops.opcode import Opcode
 from .fusion import Plan
 from .graph import Home
 from .grid import Piece, pieces, tasks
-from .steps import Step, Tile
+from .steps import Position, Step, Tile
 from .vector_sizes import depths, loop_axes
 
 
@@ -93,6 +95,8 @@ class VectorKernelEmitter:
             inputs, offsets = [home.memref], [home.at(self._offsets(first), builder)]
         if step.scalar is not None:
             inputs.append(step.scalar)
+        if step.position is not None:
+            inputs.append(self._position(step.position, first))
         if step.adds_offset is not None:
             inputs.append(builder.value(self._pieces[step.adds_offset].offset))
         if step.takes_last is not None:
@@ -109,6 +113,14 @@ class VectorKernelEmitter:
             offsets=offsets,
             valid=() if flows else self._valid(first, stated=step.takes_last is not None),
         )
+
+    def _position(self, position: Position, tile: Tile) -> SSAValue:
+        builder, total = self._builder, position.base
+        if isinstance(total, SSAValue) and total.type != INDEX:
+            total = builder.insert(arith.IndexCastOp(total, INDEX)).result
+        for weight, offset in zip(position.weights, self._offsets(tile)):
+            total = builder.add(total, builder.mul(offset, weight))
+        return builder.value(total)
 
     def _store(self) -> None:
         for tile, (home, store, attributes) in zip(self._body.results, self._targets, strict=True):

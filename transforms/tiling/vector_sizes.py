@@ -11,15 +11,15 @@ from ...tile_dialect.diagnostics import CompileError
 from ...tile_dialect.hardware import Core, Space
 from ...tile_dialect.ops.opcode import Signature
 from ...tile_dialect.ops.options import read_options, to_attribute
-from ...tile_dialect.shaped import Shape, ceil_div
+from ...tile_dialect.shaped import Shape, ceil_div, round_up
 from ..addresses import SCRATCH, Lifetime, fullest_step, overflow_error, packed_size
 from .grid import Grid, balanced, blocks
 from .kernel import Kernel
 from .steps import Step, Tile
 
-_ROW_UNIT = 32
+ROW_UNIT = 32
 """Rows are cut at multiples of this many elements: a whole block in every type."""
-_LEAST_TASK_ELEMENTS = 1024
+LEAST_TASK_ELEMENTS = 1024
 _TIE = 1.01
 _TILE_ELEMENTS = [size << shift for shift in range(4, 16) for size in (2, 3)]
 
@@ -37,9 +37,9 @@ def choose_grid(kernel: Kernel, chip: Chip) -> Grid | None:
         extent if axis in whole or axis == kernel.fold_axis else 1
         for axis, extent in enumerate(kernel.extents)
     )
-    units = (*units[:-1], max(units[-1], _ROW_UNIT))
-    cores = min(chip.cores[Core.AIV], ceil_div(prod(kernel.extents), _LEAST_TASK_ELEMENTS))
-    block = _best_block(kernel.extents, units, cores)
+    units = (*units[:-1], max(units[-1], ROW_UNIT))
+    cores = min(chip.cores[Core.AIV], ceil_div(prod(kernel.extents), LEAST_TASK_ELEMENTS))
+    block = best_block(kernel.extents, units, cores)
     grids = [Grid(kernel.extents, block, tile) for tile in _tiles(block, whole)]
     # Storing a reduction beats running it with no overlap. Without one, there is no other way.
     for copies in (2,) if kernel.line_nodes else (2, 1):
@@ -54,7 +54,11 @@ def choose_grid(kernel: Kernel, chip: Chip) -> Grid | None:
 def given_grid(kernel: Kernel, chip: Chip, sizes: Shape) -> Grid:
     """The grid for the user's tile. Its sizes are for the last axes, and the others get 1."""
     rank, whole = len(kernel.extents), kernel.undivided_axes
-    padded = ((1,) * rank + sizes)[-rank:]
+    *outer, length = ((1,) * rank + sizes)[-rank:]
+    # Two tasks must not share a byte of a 4-bit tensor.
+    steps = kernel.body(kernel.extents).steps
+    packing = max(tile.dtype.packing for step in steps for tile in step.results)
+    padded = (*outer, round_up(length, packing))
     tile = tuple(
         extent if axis in whole else min(size, extent)
         for axis, (size, extent) in enumerate(zip(padded, kernel.extents))
@@ -63,7 +67,7 @@ def given_grid(kernel: Kernel, chip: Chip, sizes: Shape) -> Grid:
         extent if axis == kernel.fold_axis else size
         for axis, (size, extent) in enumerate(zip(tile, kernel.extents))
     )
-    return Grid(kernel.extents, _best_block(kernel.extents, units, chip.cores[Core.AIV]), tile)
+    return Grid(kernel.extents, best_block(kernel.extents, units, chip.cores[Core.AIV]), tile)
 
 
 def fits(kernel: Kernel, grid: Grid, chip: Chip) -> bool:
@@ -83,9 +87,9 @@ def capacity_error(kernel: Kernel, grid: Grid, chip: Chip, advice: str) -> Compi
     return overflow_error(source, chip, Space.UB, needed, live, advice)
 
 
-def _best_block(extents: Shape, units: Shape, cores: int) -> Shape:
+def best_block(extents: Shape, units: Shape, cores: int) -> Shape:
     """The smallest block, with a small charge on each row so that long rows win ties."""
-    return min(blocks(extents, units, cores), key=lambda b: prod(b[:-1]) * (b[-1] + _ROW_UNIT))
+    return min(blocks(extents, units, cores), key=lambda b: prod(b[:-1]) * (b[-1] + ROW_UNIT))
 
 
 def _tiles(block: Shape, whole: set[int]) -> Iterator[Shape]:
@@ -96,7 +100,7 @@ def _tiles(block: Shape, whole: set[int]) -> Iterator[Shape]:
         tile = list(block)
         for axis in reversed(range(len(block))):
             if axis not in whole:
-                unit = _ROW_UNIT if axis == len(block) - 1 else 1
+                unit = ROW_UNIT if axis == len(block) - 1 else 1
                 tile[axis] = balanced(block[axis], max(room // unit, 1) * unit, unit)
                 room //= tile[axis]
         if tuple(tile) not in seen:
@@ -179,7 +183,7 @@ def _cycles(kernel: Kernel, grid: Grid, chip: Chip) -> float:
     def moving(tile: Tile, rate: float) -> float:
         shaped = tile.shaped(grid.tile)
         rows = prod(shaped.shape[:-1])
-        streaming = rows * shaped.shape[-1] * shaped.dtype.size / rate
+        streaming = rows * shaped.dtype.bytes_of(shaped.shape[-1]) / rate
         return max(streaming, rows * chip.gm_row_cycles, chip.gm_issue)
 
     load = compute = 0.0
