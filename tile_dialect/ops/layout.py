@@ -16,7 +16,7 @@ from ..shaped import Shape, Shaped
 from .facts import Calc
 from .opcode import Footprint, Need, Needs, Placement, Signature, require_result, require_same_type
 from .options import Kind, Option
-from .transfer import GLOBAL, TransferOp, only
+from .transfer import GLOBAL, TransferOp, only, require_inside, with_leading_ones
 from .vector import VectorOp
 
 MAX_RANK = 5
@@ -197,16 +197,6 @@ class RearrangingOp(TransferOp):
             raise OpError("gives a tensor, not a memref")
 
 
-def require_inside(whole: Shaped, window: Window) -> None:
-    """Checks a window as far as it is made of constants."""
-    for axis, (extent, offset, size) in enumerate(zip(whole.shape, *window)):
-        start, length = (n if isinstance(n, int) else 0 for n in map(fold, (offset, size)))
-        if start < 0 or 0 <= extent < start + length:
-            raise OpError(
-                f"elements {start} to {start + length} of axis {axis} are out of bounds for {whole}"
-            )
-
-
 class PermutingLoadOp(RearrangingOp):
     """Loads a window, transposed. Offsets are in the source's axes, and `valid` in the result's."""
 
@@ -239,13 +229,13 @@ class PermutingLoadOp(RearrangingOp):
             require_result(target, tuple(source.shape[axis] for axis in self.order(sig)))
         if not target.is_static:
             raise OpError(f"the result needs a static shape, not {target}")
-        require_inside(source, self.window(sig, offsets[0], valid))
+        require_inside(source, *self.window(sig, offsets[0], valid))
 
     @classmethod
     def window(cls, sig: Signature, offsets: Indices, valid: Indices) -> Window:
         source, target = cls.ends(sig)
         sizes = permuted(valid or target.shape, inverse(cls.order(sig)))
-        return Window(offsets or (0,) * source.rank, (1,) * (source.rank - target.rank) + sizes)
+        return Window(offsets or (0,) * source.rank, with_leading_ones(sizes, source.rank))
 
     @classmethod
     def footprint(cls, sig: Signature, at: Placement, math: IndexMath) -> Footprint:
@@ -361,7 +351,7 @@ class RearrangingStoreOp(RearrangingOp):
             known = [tuple(map(_constant, given)) for given in offsets]
             at = Placement((tuple(map(_constant, sizes)),), tuple(known), ())
             if valid or source.on_chip or not any(offsets):
-                require_inside(sig.inputs[1], self.footprint(sig, at, IndexMath()).write)
+                require_inside(sig.inputs[1], *self.footprint(sig, at, IndexMath()).write)
 
     @classmethod
     def check_offsets(cls, sig: Signature, offsets: Sequence[Indices]) -> None:
@@ -377,8 +367,8 @@ class RearrangingStoreOp(RearrangingOp):
         sizes = cls.sizes(sig, read, math)
         if len(sig.inputs) == 1:
             return Footprint((Window.corner(read),), Window.corner(sizes), sizes)
-        ones = (1,) * (sig.inputs[1].rank - len(sizes))
-        write = Window(cls.place(sig, at.offsets, math), ones + sizes)
+        place = cls.place(sig, at.offsets, math)
+        write = Window(place, with_leading_ones(sizes, len(place)))
         return Footprint((Window.corner(read),), write, sizes)
 
 

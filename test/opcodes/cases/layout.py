@@ -4,27 +4,13 @@ import numpy as np
 
 from support import tensor_type
 from support.opcode_cases import Case, on_tensors
+from support.tile_cases import at, memref, misuse, on_tiles, t, ub
 
 rng = np.random.default_rng(0)
 
 
 def data(*shape, dtype=np.float32):
     return rng.integers(1, 120, shape).astype(dtype)
-
-
-def memref(x):
-    return tensor_type(x).replace("tensor", "memref")
-
-
-def ub(x):
-    return tensor_type(x)[:-1] + ", #tile.space<ub>>"
-
-
-def at(target, offsets, part):
-    """`target` with `part` written at the offsets."""
-    target = target.copy()
-    target[tuple(slice(n, n + size) for n, size in zip(offsets, part.shape))] = part
-    return target
 
 
 def pad(x, axis, unit):
@@ -75,25 +61,6 @@ def loaded(opcode, x, use, tile, expected):
           func.return
         }}"""
     return Case(opcode, text, [x, target], [at(target, [0] * len(tile), expected)])
-
-
-def on_tiles(opcode, xs, valids, attributes, tile, expected):
-    """The op on the valid corners of tiles. Its valid part is stored over -1."""
-    target = np.full(tile, -1, expected.dtype)
-    loads = "\n".join(
-        f"%t{n} = tile.copy_in %x{n}{[0] * x.ndim} valid {valid} : ({memref(x)}) -> {ub(x)}"
-        for n, (x, valid) in enumerate(zip(xs, valids))
-    )
-    parameters = "".join(f"%x{n}: {memref(x)}, " for n, x in enumerate(xs))
-    names, types = ", ".join(f"%t{n}" for n in range(len(xs))), ", ".join(map(ub, xs))
-    text = f"""
-        func.func @f({parameters}%y: {memref(target)}) {{
-          {loads}
-          %r = tile.{opcode} {names} {attributes} : ({types}) -> {ub(target)}
-          tile.copy_out %r, %y{[0] * len(tile)} : ({ub(target)}, {memref(target)}) -> ()
-          func.return
-        }}"""
-    return Case(opcode, text, [*xs, target], [at(target, [0] * len(tile), expected)])
 
 
 def whole(opcode, x, attributes, expected, **tiles):
@@ -237,19 +204,8 @@ CASES = [
 ]
 
 
-def misuse(use, operands, result, message):
-    parameters = ", ".join(f"%{name}: {type_}" for name, type_ in zip("xy", operands))
-    name = "%r = " if result else ""
-    op = f"{name}tile.{use} : ({', '.join(operands)}) -> ({result})"
-    return f"func.func @f({parameters}) {{\n{op}\nfunc.return\n}}", message
-
-
-def t(shape, space=None):
-    return f"tensor<{shape}, #tile.space<{space}>>" if space else f"tensor<{shape}>"
-
-
 CUBES = [t("4x4x4xf32")], t("4x4x4xf32")
-MAP_STORE = [t("1x16x2x2xf16", "ub"), "memref<1x2x2x2x16xf16>"], ""
+MAP_STORE = [t("1x16x2x2xf16", "ub"), "memref<1x2x2x2x16xf16>"], []
 
 MISUSES = [
     misuse("transpose_vnchwconv %x", [t("4x8xf32")], t("4x8xf32"), "must have shape 8x4"),
