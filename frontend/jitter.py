@@ -17,6 +17,7 @@ from xdsl.ir import Operation
 from ..tile_dialect.dtypes import DType
 from ..tile_dialect.interpreter import Tile
 from ..tile_dialect.lazy import Array
+from ..tile_dialect.ops.conv import ConvOp
 from ..tile_dialect.ops.matmul import MatmulOp
 from ..tile_dialect.ops.opcode import Opcode, Signature
 from ..tile_dialect.ops.reduce import ReduceOp, ScanOp
@@ -51,7 +52,7 @@ class Jitter(Interpreter.Listener):
         self._operands = args
 
     def did_interpret_op(self, op: Operation, results: PythonValues) -> None:
-        if not isinstance(op, VectorOp | MatmulOp):
+        if not isinstance(op, VectorOp | MatmulOp | ConvOp):
             return
         sig = op.signature
         # Narrower floats move only where an error in their operands crosses a rounding boundary.
@@ -79,6 +80,8 @@ def _terms_in_any_order(op: Opcode, sig: Signature) -> int:
     """How many terms each result combines, if the order matters to its value. Otherwise 0."""
     if isinstance(op, MatmulOp):
         return max(1, sig.inputs[0].shape[-2 if op.transposes(sig)[0] else -1])
+    if isinstance(op, ConvOp):
+        return max(1, op.terms(sig))
     if isinstance(op, ReduceOp | ScanOp) and not op.reduction.exact:
         return max(1, sig.inputs[0].shape[op.axis(sig)])
     return 0
