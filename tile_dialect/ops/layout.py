@@ -14,7 +14,16 @@ from ..indices import Index, IndexMath, Indices, Window, fold
 from ..lazy import Array, np
 from ..shaped import Shape, Shaped
 from .facts import Calc
-from .opcode import Footprint, Need, Needs, Placement, Signature, require_result, require_same_type
+from .opcode import (
+    Footprint,
+    Need,
+    Needs,
+    Opcode,
+    Placement,
+    Signature,
+    require_result,
+    require_same_type,
+)
 from .options import Kind, Option
 from .transfer import GLOBAL, TransferOp, only, require_inside, with_leading_ones
 from .vector import VectorOp
@@ -183,14 +192,6 @@ class RearrangingOp(TransferOp):
             raise OpError(f"takes {list_types(cls.types)}, not {source.dtype}")
         cls.check_shapes(sig)
 
-    @classmethod
-    def pipe(cls, sig: Signature) -> Pipe:
-        return Pipe.MTE2 if cls.sources == GLOBAL else super().pipe(sig)
-
-    @property
-    def is_alias(self) -> bool:
-        return False
-
     def verify_(self) -> None:
         super().verify_()
         if any(result.space is Space.GM for result in self.signature.results):
@@ -223,7 +224,7 @@ class PermutingLoadOp(RearrangingOp):
         cls.order(sig)
 
     def check_indices(self, sig: Signature, offsets: Sequence[Indices], valid: Indices) -> None:
-        super(TransferOp, self).check_indices(sig, offsets, valid)
+        Opcode.check_indices(self, sig, offsets, valid)
         source, target = self.ends(sig)
         if source.space is None and target.space is None and not offsets[0] and not valid:
             require_result(target, tuple(source.shape[axis] for axis in self.order(sig)))
@@ -342,7 +343,7 @@ class RearrangingStoreOp(RearrangingOp):
     def check_indices(self, sig: Signature, offsets: Sequence[Indices], valid: Indices) -> None:
         if len(sig.inputs) == 1 and (offsets[0] or valid):
             raise OpError("takes offsets and a valid shape only when it stores into a memref")
-        super(TransferOp, self).check_indices(sig, (), valid)
+        Opcode.check_indices(self, sig, (), valid)
         if len(sig.inputs) == 2:
             self.check_offsets(sig, offsets)
             # A tile may be larger than the room that is left, if its valid part is not.

@@ -147,6 +147,8 @@ def _padded(x: Array, units: Shape) -> Array:
 class FormatOp(RearrangingStoreOp):
     types = FLOATS | INTS | {DType.I8}
     options = (_GROUPS,)
+    converts: ClassVar[tuple[str, str]]
+    """From which format, and to which."""
     direction: ClassVar[Direction]
     rank: ClassVar[int]
     """Of the source."""
@@ -155,7 +157,7 @@ class FormatOp(RearrangingStoreOp):
     def conversion(cls, sig: Signature) -> Conversion:
         x, groups = sig.inputs[0], sig.options[_GROUPS.name]
         if x.rank != cls.rank:
-            raise OpError(f"takes {cls.formats[0][0]}, of rank {cls.rank}, not {x}")
+            raise OpError(f"takes {cls.converts[0]}, of rank {cls.rank}, not {x}")
         return Conversion(cls.direction, x, groups)
 
     @classmethod
@@ -221,7 +223,7 @@ class Nchw2Nc1hwc0Op(FormatOp):
     """`x[N,C,H,W] -> [N,C1,H,W,C0]`. The channels of each of the `groups` are padded with zeros."""
 
     name = "tile.nchw2nc1hwc0"
-    formats = (("NCHW",), ("NC1HWC0",))
+    converts = ("NCHW", "NC1HWC0")
     direction, rank = Direction.SPLIT, 4
 
 
@@ -229,7 +231,7 @@ class Nc1hwc02NchwOp(FormatOp):
     """`x[N,C1,H,W,C0] -> [N,C1*C0,H,W]`. Padding channels stay."""
 
     name = "tile.nc1hwc02nchw"
-    formats = (("NC1HWC0",), ("NCHW",))
+    converts = ("NC1HWC0", "NCHW")
     direction, rank = Direction.JOIN, 5
 
 
@@ -237,7 +239,7 @@ class Nchw2FractalZOp(FormatOp):
     """`w[N,C,H,W] -> [C1*H*W,N1,16,C0]`, padded with zeros. The `groups` are joined on axis 0."""
 
     name = "tile.nchw2fractal_z"
-    formats = (("NCHW",), ("Fractal_Z",))
+    converts = ("NCHW", "Fractal_Z")
     direction, rank = Direction.FRACTAL, 4
 
 
@@ -245,7 +247,7 @@ class Ncdhw2Ndc1hwc0Op(FormatOp):
     """`x[N,D,C,H,W] -> [N,D,C1,H,W,C0]`. C and D of the source are already swapped."""
 
     name = "tile.ncdhw2ndc1hwc0"
-    formats = (("NCDHW",), ("NDC1HWC0",))
+    converts = ("NCDHW", "NDC1HWC0")
     direction, rank = Direction.SPLIT, 5
 
 
@@ -253,7 +255,7 @@ class Ndc1hwc02NcdhwOp(FormatOp):
     """`x[N,D,C1,H,W,C0] -> [N,D,C1*C0,H,W]`. D and C of the result are still to be swapped."""
 
     name = "tile.ndc1hwc02ncdhw"
-    formats = (("NDC1HWC0",), ("NCDHW",))
+    converts = ("NDC1HWC0", "NCDHW")
     direction, rank = Direction.JOIN, 6
 
 
@@ -261,12 +263,12 @@ class Ncdhw2FractalZ3dOp(FormatOp):
     """`w[N,C,D,H,W] -> [D*C1*H*W,N1,16,C0]`, zero-padded. The `groups` are joined on axis 0."""
 
     name = "tile.ncdhw2fractal_z_3d"
-    formats = (("NCDHW",), ("FRACTAL_Z_3D",))
+    converts = ("NCDHW", "FRACTAL_Z_3D")
     direction, rank = Direction.FRACTAL, 5
 
 
 _CONVERTERS = {
-    (op.formats[0][0].upper(), op.formats[1][0].upper()): op for op in FormatOp.__subclasses__()
+    (op.converts[0].upper(), op.converts[1].upper()): op for op in FormatOp.__subclasses__()
 }
 _PLAIN = ("ND", "NCHW", "NCDHW")
 _FORMATS = tuple(dict.fromkeys((*_PLAIN, "NZ", *(name for pair in _CONVERTERS for name in pair))))

@@ -11,6 +11,9 @@ from functools import reduce
 from math import prod
 from typing import ClassVar
 
+from xdsl.dialects.builtin import AnyFloat
+from xdsl.ir import SSAValue
+
 from ..chips import Chip
 from ..diagnostics import OpError
 from ..dtypes import FLOATS, DType, list_types
@@ -86,9 +89,15 @@ class RowOp(VectorOp):
     def first_index(cls, sig: Signature) -> int:
         """The `runtime_option`, from the attribute or from the operand."""
         value = sig.options.get(SCALAR.name, sig.options.get(cls.runtime_option, 0))
-        if value < 0 or value != int(value):
-            raise OpError(f"'{cls.runtime_option}' must be a whole number from 0 up, not {value}")
-        return int(value)
+        if value < 0:
+            raise OpError(f"'{cls.runtime_option}' counts from 0 up, and cannot be {value}")
+        return value
+
+    @classmethod
+    def check_signature(cls, sig: Signature, scalars: Sequence[SSAValue]) -> None:
+        super().check_signature(sig, scalars)
+        if any(isinstance(scalar.type, AnyFloat) for scalar in scalars):
+            raise OpError(f"'{cls.runtime_option}' must be an integer, not {scalars[0].type}")
 
     @classmethod
     def check_types(cls, sig: Signature) -> None:

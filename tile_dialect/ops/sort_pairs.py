@@ -83,7 +83,8 @@ class BitsortOp(PairingOp):
         filled = np.full((*outer, round_up(count, GROUP)), np.nan, np.float32)
         filled[..., :count] = keys
         in_groups = order(filled.reshape(*outer, -1, GROUP), descending=True)
-        chosen = (in_groups + np.arange(0, count, GROUP)[:, None]).reshape(*outer, -1)[..., :count]
+        starts = np.arange(0, count, GROUP).repeat(GROUP)
+        chosen: Array = np.add(in_groups.reshape(*outer, -1), starts)[..., :count]
         indices = positions(cls.first_index(sig), chosen)
         return (_pairs(np.take_along_axis(keys, chosen, -1), indices),)
 

@@ -2,7 +2,8 @@
 
 While several runs fit into ub, a tile is sorted there. Longer runs are merged two at a time: each
 task searches for where its part of the merged run starts in both, and streams on from there. Those
-kernels read keys on the scalar unit, so their timing depends on the data.
+kernels read keys on the scalar unit, so they cannot be timed without values. They are needed only
+where rows are longer than a tile and k is more than half of one.
 """
 
 from __future__ import annotations
@@ -61,7 +62,7 @@ class _Part(NamedTuple):
 
     rows: Piece
     start: Index
-    count: Index
+    length: Index
 
 
 @dataclass(frozen=True)
@@ -193,7 +194,7 @@ class RowKernels:
             [source.memref],
             tile,
             offsets=[(part.rows.offset, builder.mul(part.start, slots))],
-            valid=valid_in(tile, (part.rows.size, builder.mul(part.count, slots))),
+            valid=valid_in(tile, (part.rows.size, builder.mul(part.length, slots))),
             name=source.memref.name_hint,
         ).result
         if source.holds is Holds.PAIRS:
@@ -223,7 +224,7 @@ class RowKernels:
                 CopyOutOp,
                 [value, target.memref],
                 offsets=[(), (part.rows.offset, builder.mul(part.start, target.slots))],
-                valid=(part.rows.size, builder.mul(part.count, target.slots)),
+                valid=(part.rows.size, builder.mul(part.length, target.slots)),
             )
 
     def _cast(self, tile: SSAValue, dtype: DType) -> SSAValue:
