@@ -14,6 +14,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ..tile_dialect.ops.opcode import Opcode
 from ..tile_dialect.shaped import is_tensor
+from .loops import Loop, carried_values, initial_values
 from .positions import Positions, ancestor_in, ancestors
 
 
@@ -34,8 +35,8 @@ class Coalescing:
                 # The others in the operand's group were dead when it took their place.
                 if not self._interfere(op.inputs[number], op.result):
                     self._join(op.inputs[number], op.result)
-            elif isinstance(op, scf.ForOp):
-                for argument, result in zip(op.body.block.args[1:], op.results):
+            elif isinstance(op, Loop):
+                for argument, result in zip(carried_values(op), op.results):
                     self._join(argument, result)
         for a, b in [pair for op in ops for pair in _copies(op)]:
             ours, theirs = self.group(a), self.group(b)
@@ -75,7 +76,7 @@ class Coalescing:
         users = [first[use.operation] for use in old.uses]
         inner = _defining_op(new)
         for outer in ancestors(inner):
-            if isinstance(outer, scf.ForOp) and first[outer] < point <= last[outer]:
+            if isinstance(outer, Loop) and first[outer] < point <= last[outer]:
                 if born < first[outer] and any(self._positions.contains(outer, n) for n in users):
                     return True  # the next trip needs it again
             elif isinstance(outer, scf.IfOp) and inner.parent is outer.true_region.block:
@@ -104,6 +105,6 @@ def _copies(op: Operation) -> Iterator[tuple[SSAValue, SSAValue]]:
     parent = op.parent_op()
     if isinstance(op, scf.YieldOp) and parent is not None:
         pairs = list(zip(op.operands, parent.results))
-        if isinstance(parent, scf.ForOp):
-            pairs += zip(parent.iter_args, parent.results)
+        if isinstance(parent, Loop):
+            pairs += zip(initial_values(parent), parent.results)
         yield from (pair for pair in pairs if is_tensor(pair[0]))

@@ -31,6 +31,7 @@ from . import npu
 from .leaf_conversion import LeafConversion
 from .leaves import Leaf, LeafPass, erase_unused_scalars
 from .stages import Stage
+from .while_rotation import rotate_while_loops
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class ConvertTileToNpu(LeafPass):
                     )
 
     def lower(self, leaf: Leaf) -> None:
+        rotate_while_loops(leaf.function)
         LeafConversion(leaf.function).run()
         erase_unused_scalars(leaf.function)
         _require_one_core(leaf)

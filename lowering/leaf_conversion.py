@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from xdsl.dialects import func, memref, scf
+from xdsl.dialects import cf, func, memref, scf
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint
 
@@ -26,8 +26,10 @@ from ..tile_dialect.shaped import Shaped, is_tensor
 from ..transforms.addresses import SCRATCH
 from . import npu
 from .coalescing import Coalescing, reused_input
+from .loops import Loop, body_of, carried_values, initial_values
+from .while_rotation import forwarding_loop
 
-_COPIED = (*SCALAR_OPS, memref.DimOp, memref.CastOp, func.ReturnOp)
+_COPIED = (*SCALAR_OPS, memref.DimOp, memref.CastOp, cf.AssertOp, func.ReturnOp)
 
 
 class _Slot(NamedTuple):
@@ -84,7 +86,7 @@ class LeafConversion:
                 self._builder.insert(npu.BarrierOp.get(op.drains))
             case scf.YieldOp() | NopOp():
                 pass  # Flags will order every pair of accesses that a token could.
-            case scf.ForOp():
+            case scf.ForOp() | scf.WhileOp():
                 self._convert_loop(op)
             case scf.IfOp():
                 self._convert_branch(op)
@@ -229,18 +231,20 @@ class LeafConversion:
                 sizes = self._valid[value]
                 self._valid[value] = (*sizes[:axis], new, *sizes[axis + 1 :])
 
-    def _convert_loop(self, op: scf.ForOp) -> None:
-        builder, body = self._builder, op.body.block
-        position, *arguments = body.args
-        yielded, initial = _yielded(body), self._valid_shapes(op.iter_args)
-        self._move(list(zip(op.iter_args, arguments)))
+    def _convert_loop(self, op: Loop) -> None:
+        builder, body, start = self._builder, body_of(op), initial_values(op)
+        arguments = carried_values(op)
+        counters = body.args[: len(body.args) - len(arguments)]
+        yielded, initial = _yielded(body), self._valid_shapes(start)
+        self._move(list(zip(start, arguments)))
         slots = self._slots(arguments)
         while True:
             # Most valid shapes never change. Assume so, and carry the sizes that prove otherwise.
-            carried = self._read(slots, op.iter_args)
-            block = Block(arg_types=[position.type, *(value.type for value in carried)])
-            self._values[position], block.args[0].name_hint = block.args[0], position.name_hint
-            self._bind(arguments, initial, slots, block.args[1:])
+            carried = self._read(slots, start)
+            block = Block(arg_types=[value.type for value in (*counters, *carried)])
+            for old, new in zip(counters, block.args):
+                self._values[old], new.name_hint = new, old.name_hint
+            self._bind(arguments, initial, slots, block.args[len(counters) :])
             with builder.inside(block):
                 self._convert_block(body)
                 changing = [s for s in self._differing(yielded, initial) if s not in slots]
@@ -251,9 +255,12 @@ class LeafConversion:
             block.erase(safe_erase=False)
             slots += changing
         builder.location = op.location
-        start, end, step = (self._ssa(bound) for bound in (op.lb, op.ub, op.step))
-        loop = builder.insert(scf.ForOp(start, end, step, carried, block))
-        self._bind(op.results, initial, slots, loop.results)
+        if isinstance(op, scf.ForOp):
+            first, end, step = (self._ssa(bound) for bound in (op.lb, op.ub, op.step))
+            loop = scf.ForOp(first, end, step, carried, block)
+        else:
+            loop = forwarding_loop(carried, block)
+        self._bind(op.results, initial, slots, builder.insert(loop).results)
 
     def _convert_branch(self, op: scf.IfOp) -> None:
         builder = self._builder
@@ -282,6 +289,4 @@ def _yielded(block: Block) -> Sequence[SSAValue]:
 def _carried_as(value: SSAValue) -> Sequence[SSAValue]:
     """The body's argument for a loop's result."""
     op = value.owner
-    if isinstance(op, scf.ForOp):
-        return [op.body.block.args[1 + op.results.index(value)]]
-    return []
+    return [carried_values(op)[op.results.index(value)]] if isinstance(op, Loop) else []

@@ -30,6 +30,7 @@ from ..transforms.addresses import Lifetime, packed_size
 from . import npu
 from .leaves import Leaf, LeafPass, erase_unused_scalars
 from .lifetimes import Buffer, Lifetimes
+from .loops import Loop
 from .positions import loops_around
 from .ranges import Ranges
 from .slot_count import slots_that_pay
@@ -62,7 +63,7 @@ class NpuSchedule(LeafPass):
 
 def _may_unroll(loop: scf.ForOp) -> bool:
     body = list(loop.body.walk())
-    is_outer = any(isinstance(op, scf.ForOp) for op in body)
+    is_outer = any(isinstance(op, Loop) for op in body)
     return isinstance(loop.lb.type, IndexType) and not (
         is_outer and len(body) > _LARGEST_OUTER_BODY
     )

@@ -9,6 +9,7 @@ from importlib import import_module
 from xdsl.passes import ModulePass
 
 _LOCATIONS = {
+    "inline-calls": ("..transforms.inline_calls", "InlineCalls"),
     "lower-control-ops": ("..transforms.lower_control_ops", "LowerControlOps"),
     "auto-cast": ("..transforms.auto_cast", "AutoCast"),
     "expand-to-tiles": ("..transforms.expand_to_tiles", "ExpandToTiles"),

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from xdsl.dialects import scf
 from xdsl.ir import Block, Operation
+
+from .loops import Loop
 
 
 class Positions:
@@ -31,9 +32,9 @@ def ancestors(op: Operation | None) -> Iterator[Operation]:
         op = op.parent_op()
 
 
-def loops_around(op: Operation) -> list[scf.ForOp]:
+def loops_around(op: Operation) -> list[Loop]:
     """Outermost first."""
-    return [outer for outer in ancestors(op.parent_op()) if isinstance(outer, scf.ForOp)][::-1]
+    return [outer for outer in ancestors(op.parent_op()) if isinstance(outer, Loop)][::-1]
 
 
 def ancestor_in(block: Block, op: Operation) -> Operation | None:

@@ -12,6 +12,7 @@ from ..tile_dialect.indices import Index
 from ..tile_dialect.ops.index_lists import INDEX
 from ..transforms.bounds import Bounds, Form
 from .leaves import Leaf
+from .loops import Loop
 
 
 class Range(NamedTuple):
@@ -44,7 +45,9 @@ class Ranges:
         low, high = self._bounds.least(form), self._bounds.most(form)
         return Range(-inf if low is None else low, inf if high is None else high)
 
-    def trips(self, loop: scf.ForOp) -> Range:
+    def trips(self, loop: Loop) -> Range:
+        if isinstance(loop, scf.WhileOp):
+            return Range(0, inf)
         (shortest, longest), step = (
             self.of(self.form(loop.ub) - self.form(loop.lb)),
             self.of(loop.step),

@@ -17,6 +17,7 @@ from ..tile_dialect.ops.transfer import TransferOp
 from ..tile_dialect.shaped import Shape, Shaped
 from . import npu
 from .leaves import Leaf
+from .loops import Loop
 from .positions import loops_around
 from .ranges import Ranges
 
@@ -32,7 +33,7 @@ def slots_that_pay(
 ) -> int:
     body = list(loop.body.walk())
     most = min(_MOST_SLOTS, _MOST_OPS // len(body), ranges.trips(loop).high / _LEAST_ROUNDS)
-    if most < 3 or any(isinstance(op, scf.ForOp) for op in body):
+    if most < 3 or any(isinstance(op, Loop) for op in body):
         return 2
     instructions = [op for op in body if isinstance(op, npu.Instruction) and op.parts.outs]
     tasks = sum(prod(ranges.trips(outer).high for outer in loops_around(c)) for c in leaf.calls)

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ..transforms.adapt_subgraph_boundaries import AdaptSubgraphBoundaries
 from ..transforms.assign_memory_spaces import AssignMemorySpaces
+from ..transforms.authoring.pipeline import CompositePass, Pipeline
 from ..transforms.auto_cast import AutoCast
-from ..transforms.lower_control_ops import LowerControlOps
 from ..transforms.check_aic_aiv_split import CheckAicAivSplit
 from ..transforms.expand_composites import ExpandComposites
 from ..transforms.expand_to_tiles import ExpandToTiles
 from ..transforms.generate_moves import GenerateMoves
+from ..transforms.inline_calls import InlineCalls
+from ..transforms.lower_control_ops import LowerControlOps
 from ..transforms.outline_subgraphs_to_func import OutlineSubgraphsToFunc
 from ..transforms.partition_subgraphs import PartitionSubgraphs
 from ..transforms.simplify_tiles import SimplifyTiles
@@ -25,11 +26,13 @@ from .convert_tile_to_npu import ConvertTileToNpu
 from .npu_insert_sync import NpuInsertSync
 from .npu_plan_memory import NpuPlanMemory
 from .npu_schedule import NpuSchedule
-from .stages import Stage, is_past
+from .stages import is_past
+
+_ON_LEAVES = (ConvertTileToNpu(), NpuSchedule(), NpuPlanMemory(), NpuInsertSync())
 
 
 @dataclass(frozen=True)
-class TileCompile(ModulePass):
+class TileCompile(CompositePass):
     """Runs every pass that the module has not been through."""
 
     name = "tile-compile"
@@ -37,9 +40,11 @@ class TileCompile(ModulePass):
     vec_tile: tuple[int, ...] = ()
     cube_tile: tuple[int, ...] = ()
 
-    def passes(self, module: ModuleOp) -> list[ModulePass]:
-        """The passes still to run. Those on `tile` leave alone what they have done before."""
+    @property
+    def pipeline(self) -> Pipeline:
+        """Its passes, to extend with your own."""
         on_tiles = [
+            InlineCalls(),
             LowerControlOps(),
             AutoCast(),
             ExpandToTiles(self.vec_tile, self.cube_tile),
@@ -55,12 +60,12 @@ class TileCompile(ModulePass):
             OutlineSubgraphsToFunc(),
             CopyInToView(),
         ]
-        on_leaves = [ConvertTileToNpu(), NpuSchedule(), NpuPlanMemory(), NpuInsertSync()]
-        return [
-            *([] if is_past(module, Stage.CONVERTED) else on_tiles),
-            *(stage for stage in on_leaves if not is_past(module, stage.stage)),
-        ]
+        return Pipeline([*on_tiles, *_ON_LEAVES], done=_finished_stages)
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for stage in self.passes(op):
-            stage.apply(ctx, op)
+    def passes(self, module: ModuleOp) -> list[ModulePass]:
+        return self.pipeline.passes(module)
+
+
+def _finished_stages(module: ModuleOp) -> list[str]:
+    """Passes on `tile` record nothing: they leave alone what they have done before."""
+    return [stage.name for stage in _ON_LEAVES if is_past(module, stage.stage)]

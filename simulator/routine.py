@@ -10,7 +10,7 @@ from functools import cache
 from operator import itemgetter
 from typing import Any, cast
 
-from xdsl.dialects import func, memref, scf
+from xdsl.dialects import cf, func, memref, scf
 from xdsl.ir import Block, Operation, Region, SSAValue
 
 from ..tile_dialect.diagnostics import CompileError, OpError
@@ -66,6 +66,8 @@ class Routine:
                 return self._decode_alloc(op)
             case memref.DeallocOp():
                 return None
+            case cf.AssertOp():
+                return self._decode_assert(op)
             case memref.DimOp():
                 return self.assign(op.result, op.operands, _dimension)
             case memref.CastOp():
@@ -184,6 +186,15 @@ class Routine:
         def run(registers: Registers) -> None:
             for action in taken if registers[condition] else other:
                 action(registers)
+
+        return run
+
+    def _decode_assert(self, op: cf.AssertOp) -> Action:
+        condition = self.slot(op.arg)
+
+        def run(registers: Registers) -> None:
+            if not registers[condition]:
+                raise CompileError.at(op, op.msg.data)
 
         return run
 

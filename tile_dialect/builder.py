@@ -78,10 +78,11 @@ class TileBuilder(IndexMath):
         made = opcode.get(inputs, types, attributes, offsets=offsets, valid=valid)
         return self.insert_in_subgraph(made, name)
 
-    def alloc(self, shaped: Shaped, name: str | None = None) -> SSAValue:
-        """A new tensor in global memory."""
+    def alloc(self, shaped: Shaped, name: str | None = None, sizes: Indices = ()) -> SSAValue:
+        """A new tensor in global memory. If it has a `?`, `sizes` gives those of all its axes."""
         type_ = Shaped(shaped.shape, shaped.dtype).memref()
-        return self.insert(memref.AllocOp((), (), type_), name).memref
+        dynamic = [self.value(size) for size, n in zip(sizes, shaped.shape) if n < 0]
+        return self.insert(memref.AllocOp(dynamic, (), type_), name).memref
 
     def value(self, index: Index) -> SSAValue:
         """`index` as an SSA value. Constants go to the top of the function."""

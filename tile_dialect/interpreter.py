@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, cast
 
-from xdsl.dialects import func, memref, scf
+from xdsl.dialects import cf, func, memref, scf, tensor
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.interpreter import (
     Interpreter,
@@ -131,6 +131,7 @@ def decoded(interpreter: Interpreter, op: Operation, make: Callable[[], Any]) ->
 
 def _run_opcode(interpreter: Interpreter, op: Opcode, args: PythonValues) -> PythonValues:
     sig, parts = decoded(interpreter, op, lambda: (op.signature, op.parts))
+    is_dynamic = any(x.space is None and not x.is_static for x in sig.inputs)
     inputs = args[: len(sig.inputs)]
     if len(parts.inputs) > len(inputs):
         sig = sig.with_scalar(args[len(inputs)])
@@ -143,6 +144,10 @@ def _run_opcode(interpreter: Interpreter, op: Opcode, args: PythonValues) -> Pyt
         tuple(resolve(interpreter, offsets) for offsets in parts.offsets),
         resolve(interpreter, parts.valid),
     )
+    if is_dynamic:
+        for a, b in op.equal_sizes(sig, placement):
+            if a != b:
+                raise OpError(f"the sizes of its operands' '?' axes differ: {a} and {b}")
     footprint = op.footprint(sig, placement, _MATH)
     written = op.written_input
     reads = list(map(_window, (x for n, x in enumerate(arrays) if n != written), footprint.reads))
@@ -151,7 +156,8 @@ def _run_opcode(interpreter: Interpreter, op: Opcode, args: PythonValues) -> Pyt
     if written is not None:
         outputs = [arrays[written].copy() if sig.results else arrays[written]]
     else:
-        outputs = [_unwritten(result, cast(Shape, footprint.write.sizes)) for result in sig.results]
+        sizes = (cast(Shape, footprint.write_of(n).sizes) for n in range(len(sig.results)))
+        outputs = list(map(_unwritten, sig.results, sizes))
     writes = [_window(output, footprint.write_of(n)) for n, output in enumerate(outputs)]
     on_arrays(op.execute, sig, reads, writes)
     valid = [cast(Shape, footprint.valid_of(n)) for n in range(len(sig.results))]
@@ -160,6 +166,8 @@ def _run_opcode(interpreter: Interpreter, op: Opcode, args: PythonValues) -> Pyt
 
 def _unwritten(result: Shaped, written: Shape) -> Array:
     shape = tuple(size if size >= 0 else known for size, known in zip(result.shape, written))
+    if min(shape) < 0:
+        raise OpError("cannot be run with a '?' on this axis, or with a negative size")
     return result.dtype.poisoned(shape)
 
 
@@ -215,11 +223,17 @@ def _run_alloc(interpreter: Interpreter, op: memref.AllocOp, args: PythonValues)
     return (shaped.dtype.poisoned(shape),)
 
 
-def _run_dim(interpreter: Interpreter, op: memref.DimOp, args: PythonValues) -> PythonValues:
-    array, axis = args
+def _run_dim(interpreter: Interpreter, op: Operation, args: PythonValues) -> PythonValues:
+    array, axis = _array(args[0]), args[1]
     if not 0 <= axis < array.ndim:
         raise OpError(f"there is no axis {axis}")
     return (array.shape[axis],)
+
+
+def _run_assert(interpreter: Interpreter, op: cf.AssertOp, args: PythonValues) -> PythonValues:
+    if not args[0]:
+        raise CompileError.at(op, op.msg.data)
+    return ()
 
 
 def do_nothing(interpreter: Interpreter, op: Operation, args: PythonValues) -> PythonValues:
@@ -239,6 +253,8 @@ _TileFunctions = meanings(
         memref.AllocOp: _run_alloc,
         memref.DeallocOp: do_nothing,
         memref.DimOp: _run_dim,
+        tensor.DimOp: _run_dim,
+        cf.AssertOp: _run_assert,
         memref.CastOp: lambda interpreter, op, args: args,
     }
 )

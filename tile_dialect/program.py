@@ -54,11 +54,13 @@ def entry_function(module: ModuleOp, name: str | None = None) -> func.FuncOp:
                 module, f"there is no entry function '{name}'{suggestion(name, candidates)}"
             )
         return candidates[name]
+    called = {op.callee.root_reference.data for op in module.walk() if isinstance(op, func.CallOp)}
+    outermost = {name: f for name, f in candidates.items() if name not in called} or candidates
     public = {
         name: function
-        for name, function in candidates.items()
+        for name, function in outermost.items()
         if function.sym_visibility is None or function.sym_visibility.data == "public"
-    } or candidates
+    } or outermost
     if not public:
         raise CompileError.at(module, "there is no function to run")
     if len(public) > 1:

@@ -68,8 +68,13 @@ def _unsupported(module: ModuleOp, chip: Chip) -> Iterator[Diagnostic]:
             yield Diagnostic.at(op, f"{op.name}: {error}")
 
 
+def _is_runnable(op: Operation) -> bool:
+    # These two go by name, so that their dialects are imported only for programs that use them.
+    return type(op) in _RUNNABLE or op.name in ("tensor.dim", "cf.assert")
+
+
 def _check_runnable(op: Operation, chip: Chip) -> None:
-    if op.dialect_name() not in ("tile", "npu") and type(op) not in _RUNNABLE:
+    if op.dialect_name() not in ("tile", "npu") and not _is_runnable(op):
         raise OpError("this op is not supported")
     if isinstance(op, func.FuncOp) and len(op.body.blocks) > 1:
         raise OpError("a function must be one block; use scf for control flow")

@@ -10,6 +10,7 @@ from xdsl.ir import Operation, SSAValue
 
 from ...tile_dialect.shaped import Shaped
 from ...transforms.bounds import Form, Variable
+from ..loops import Loop, body_of
 from ..npu import Operand
 from ..positions import loops_around
 from ..ranges import Range, Ranges
@@ -57,7 +58,7 @@ def overlap_within_trip(a: GlobalAccess, b: GlobalAccess) -> bool:
     own = [*a.loops[depth : depth + 1], *b.loops[depth : depth + 1]]
 
     def varies(value: SSAValue) -> bool:
-        return any(loop.body.is_ancestor(value.owner) for loop in own)
+        return any(body_of(loop).is_ancestor(value.owner) for loop in own)
 
     return a.memref is not b.memref or not (_apart(a, b, varies) or _apart(a, b, _everything))
 
@@ -68,14 +69,17 @@ def overlap_across_trips(a: GlobalAccess, b: GlobalAccess, ranges: Ranges) -> bo
         return bool(repeating)
     if _apart(a, b, _everything):
         return False
-    return not all(_advances(a, b, loop, ranges.of(loop.step).low) for loop in repeating)
+    return not all(
+        isinstance(loop, scf.ForOp) and _advances(a, b, loop, ranges.of(loop.step).low)
+        for loop in repeating
+    )
 
 
 def _everything(value: SSAValue) -> bool:
     return True
 
 
-def _shared_loops(a: GlobalAccess, b: GlobalAccess) -> Sequence[scf.ForOp]:
+def _shared_loops(a: GlobalAccess, b: GlobalAccess) -> Sequence[Loop]:
     return [ours for ours, theirs in zip(a.loops, b.loops) if ours is theirs]
 
 

@@ -18,6 +18,7 @@ from ...tile_dialect.program import storage_of
 from ...tile_dialect.shaped import Shaped
 from .. import npu
 from ..leaves import Leaf
+from ..loops import Loop
 from ..ranges import Range, Ranges
 from .global_overlap import GlobalAccess, overlap_across_trips, overlap_within_trip
 from .schedule import Body, Lock, Node, Schedule, Sites, siblings
@@ -64,14 +65,19 @@ class LeafReader:
                 self.ops[node] = op
 
     def _read_arms(self, op: Operation, node: Node) -> None:
-        if isinstance(op, scf.ForOp):
+        if isinstance(op, Loop):
             trips = self._ranges.trips(op)
             node.repeats, node.skippable = trips.high > 1, trips.low < 1
         elif isinstance(op, scf.IfOp):
             node.skippable = not op.false_region.blocks
         else:
             raise CompileError.at(op, f"{op.name} cannot be synchronised inside a leaf")
-        for block in (block for region in op.regions for block in region.blocks):
+        blocks = [block for region in op.regions for block in region.blocks]
+        if isinstance(op, scf.WhileOp):
+            test = blocks.pop(0)
+            if any(isinstance(inner, npu.Instruction | GetDataOp) for inner in test.walk()):
+                raise CompileError.at(op, "the test of this loop may hold only scalar arithmetic")
+        for block in blocks:
             node.arms.append(Body(node))
             self._read_block(block, node.arms[-1])
 

@@ -1,4 +1,4 @@
-"""Random hand-tiled leaves with nested loops, branches and carried tiles, against NumPy.
+"""Random hand-tiled leaves with nested loops of both kinds, branches and carried tiles.
 
 Loads and stores go to overlapping windows of the same tensors, so that the leaf needs flags and
 barriers for global memory as well as for its buffers.
@@ -104,6 +104,8 @@ class RandomLeaf:
                 tiles.append(self.compute(tiles))
             elif choice < 0.75:
                 self.store(self.rng.choice(tiles[-2:]), positions)
+            elif choice < 0.8:
+                tiles += self.while_loop(tiles, positions)
             elif choice < 0.9:
                 tiles += self.loop(tiles, positions)
             else:
@@ -139,6 +141,36 @@ class RandomLeaf:
         self.body([*tiles, *carried], [*positions, position], list(carried), types)
         self.line("}", f"[{', '.join(names)}] = [{', '.join(carried)}]")
         return names
+
+    def while_loop(self, tiles, positions):
+        """Its test does work too, and it runs up to n times."""
+        count, next_count, test, tile, seen, counted, result = (self.name() for _ in range(7))
+        start = self.rng.choice(tiles[-3:])
+        self.line("", f"{count}, {tile} = 0, {start}")
+        self.line(
+            f"%{result}_, %{result} = scf.while (%{count} = %c0, %{tile} = %{start})"
+            " : (index, !ub) -> (index, !ub) {",
+            "while True:",
+        )
+        self.depth += 1
+        forwarded = self.rng.choice(self.block([*tiles, tile], positions, 2)[-2:])
+        self.line(f"%{test} = arith.cmpi slt, %{count}, %n : index", f"{result} = {forwarded}")
+        self.line(
+            f"scf.condition(%{test}) %{count}, %{forwarded} : index, !ub",
+            f"if {count} >= n: break",
+        )
+        self.line(
+            f"}} do {{ ^bb0(%{counted}: index, %{seen}: !ub):",
+            f"{counted}, {seen} = {count}, {forwarded}",
+        )
+        last = self.rng.choice(self.block([*tiles, seen], [*positions, counted], 4)[-3:])
+        self.line(f"%{next_count} = arith.addi %{counted}, %c1 : index", "")
+        self.line(
+            f"scf.yield %{next_count}, %{last} : index, !ub }}",
+            f"{count}, {tile} = {counted} + 1, {last}",
+        )
+        self.depth -= 1
+        return [result]
 
     def branch(self, tiles, positions):
         names, assigned, types = self.results()

@@ -53,11 +53,11 @@ class RandomProgram:
 
     def __init__(self, seed):
         self.rng = np.random.default_rng(seed)
-        self.arguments, self.values, self.lines = [], [], []
+        self.arguments, self.values, self.lines, self.names = [], [], [], 0
         self.values.append(self.argument(self.shape(self.integer(1, 4))))
         moves = [self.unary, self.binary, self.binary, self.with_scalar, self.reduce, self.softmax]
         moves += [self.matmul, self.narrow, self.view, self.reshape, self.assemble, self.expand]
-        moves += [self.scan]
+        moves += [self.scan, self.loop, self.branch]
         for _ in range(self.integer(2, 8)):
             x = self.values[-1] if self.chance(0.7) else self.pick(self.values)
             self.values.append(self.tame(self.pick(moves)(x)))
@@ -83,6 +83,10 @@ class RandomProgram:
             got, due = output.astype(np.float64), result.data.astype(np.float64)
             np.testing.assert_allclose(got, due, rtol=0, atol=result.error, err_msg=self.text)
 
+    def name(self):
+        self.names += 1
+        return f"%v{self.names}"
+
     def integer(self, low, high):
         return int(self.rng.integers(low, high + 1))
 
@@ -104,7 +108,7 @@ class RandomProgram:
 
     def emit(self, opcode, operands, data, error, attributes="", offsets=None):
         """`error` is what the operands' errors become. This op's own rounding is added to it."""
-        result = Value(f"%v{len(self.lines)}", np.ascontiguousarray(data))
+        result = Value(self.name(), np.ascontiguousarray(data))
         result.error = error + (
             2 * ulp(data.dtype) * result.peak if error or opcode in UNARY else 0
         )
@@ -210,6 +214,52 @@ class RandomProgram:
         error = k * x.error * y.peak + 32 * ulp(F32) * float((np.abs(left) @ np.abs(right)).max())
         opcode = f"a{'t' * swap_a}_mul_b{'t' * swap_b}"
         return self.emit(opcode, [a, b], (left @ right).astype(F32), error)
+
+    def nested(self, x, moves):
+        """The text and the result of some moves, apart from the program's own lines."""
+        outer, self.lines = self.lines, []
+        for move in moves:
+            x = move(x)
+        inner, self.lines = self.lines, outer
+        return " ".join(inner), x
+
+    def loop(self, x):
+        """Carries x and another tensor, which change places at each trip."""
+        trips, other, opcode = self.integer(0, 3), self.argument(x.data.shape), self.pick(UNARY)
+        offsets, window = self.window(x.data.shape)
+        a, b, error, name = x.data, other.data, x.error, self.name()
+        for _ in range(trips):
+            changed = UNARY[opcode](a).copy()
+            changed[window] = b[window] - a[window]
+            a, b, error = b, changed, 2 * error + 8 * ulp(F32) * float(np.abs(changed).max())
+        whole, part = x.type, tensor_type(x.data[window])
+        self.lines.append(f"""
+          {name}_0 = arith.constant 0 : index
+          {name}_1 = arith.constant 1 : index
+          {name}_n = arith.constant {trips} : index
+          {name}_a, {name} = scf.for %i = {name}_0 to {name}_n step {name}_1
+              iter_args(%a = {x.name}, %b = {other.name}) -> ({whole}, {whole}) {{
+            %changed = tile.{opcode} %a : ({whole}) -> {whole}
+            %difference = tile.sub %b, %a : ({whole}, {whole}) -> {whole}
+            %part = tile.view %difference{offsets} : ({whole}) -> {part}
+            %next = tile.assemble_ssa %part, %changed{offsets} : ({part}, {whole}) -> {whole}
+            scf.yield %b, %next : {whole}, {whole}
+          }}""")
+        return Value(name, b, error)
+
+    def branch(self, x):
+        """Chooses by the sign of an input's first element."""
+        decider, name = self.arguments[0], self.name()
+        moves = [self.unary, self.with_scalar, self.softmax, self.narrow, self.assemble]
+        arms = [self.nested(x, [self.pick(moves) for _ in range(self.integer(0, 2))]) for _ in "ab"]
+        bodies = (f"{{ {lines} scf.yield {y.name} : {x.type} }}" for lines, y in arms)
+        self.lines.append(f"""
+          {name}_x = tile.get_data {decider.name}{[0] * decider.data.ndim} : ({decider.type}) -> f32
+          {name}_0 = arith.constant 0.0 : f32
+          {name}_if = arith.cmpf ogt, {name}_x, {name}_0 : f32
+          {name} = scf.if {name}_if -> ({x.type}) {" else ".join(bodies)}""")
+        taken = arms[0 if decider.data.flat[0] > 0 else 1][1]
+        return Value(name, taken.data, taken.error)
 
     def window(self, shape):
         sizes = [self.integer(1, size) if self.chance(0.6) else size for size in shape]

@@ -152,9 +152,3 @@ def test_a_cube_tile_that_cannot_fit():
         "note: --cube-tile 128,256,64 would fit",
     ]
     compiled(text, cube_tile=(128, 256, 64))
-
-
-def test_a_dynamic_tensor_is_refused_by_name():
-    text = (EXAMPLES / "add.mlir").read_text().replace("<1024x", "<?x")
-    with pytest.raises(CompileError, match=r"%a has a '\?' in its shape"):
-        compiled(text)

@@ -6,7 +6,7 @@ The rules are class methods on plain data (`Signature`, `Placement`) and not on 
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum, auto
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -23,7 +23,7 @@ from xdsl.traits import (
 from ..chips import CHIPS, Chip
 from ..diagnostics import OpError, format_shape
 from ..hardware import Core, Pipe, Space
-from ..indices import IndexMath, Indices, Window, fold
+from ..indices import Index, IndexMath, Indices, Window, fold
 from ..lazy import Array, np
 from ..shaped import Shape, Shaped, is_memref, is_shaped
 from .base import TileOp
@@ -235,6 +235,15 @@ class Opcode(TileOp):
         raise NotImplementedError
 
     @classmethod
+    def equal_sizes(cls, sig: Signature, at: Placement) -> Iterator[tuple[Index, Index]]:
+        """The pairs of run-time sizes, of the `?` axes of whole tensors, that must be equal."""
+        first: dict[int, Index] = {}
+        for needs, shaped, sizes in zip(cls.needs(sig) or (), sig.inputs, at.valid):
+            for need, extent, size in zip(needs, shaped.shape, sizes):
+                if extent < 0 and isinstance(need, int):
+                    yield first.setdefault(need, size), size
+
+    @classmethod
     def compute(cls, sig: Signature, inputs: Sequence[Array], shape: Shape) -> Sequence[Array]:
         """The values to write, given those read. Called through `execute`."""
         raise NotImplementedError
@@ -377,11 +386,18 @@ def require_same_type(what: str, *operands: Shaped) -> None:
             )
 
 
+class WrongShapeError(OpError):
+    """A result has another shape than the one that is due. The builder infers shapes from it."""
+
+    def __init__(self, result: Shaped, shape: Shape) -> None:
+        found = format_shape(result.shape)
+        super().__init__(f"the result must have shape {format_shape(shape)}, not {found}")
+        self.result, self.shape = result, shape
+
+
 def require_result(result: Shaped, shape: Shape) -> None:
     if result.shape != shape:
-        raise OpError(
-            f"the result must have shape {format_shape(shape)}, not {format_shape(result.shape)}"
-        )
+        raise WrongShapeError(result, shape)
 
 
 def require_spaces(opcode: type[Opcode], sig: Signature) -> None:

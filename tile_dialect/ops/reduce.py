@@ -73,7 +73,9 @@ class AxisOp(VectorOp):
         axis, line = cls.axis(sig), at.valid[0][cls.axis(sig)]
         read, write = list(at.requested or at.valid[0]), list(at.requested or at.valid[0])
         read[axis] = line
-        write[axis] = line if cls.keeps_axis else math.min(line, 1)
+        # An empty line of a whole tensor has a result, the identity. One of a tile has none.
+        reduced = 1 if sig.inputs[0].shape[axis] < 0 else math.min(line, 1)
+        write[axis] = line if cls.keeps_axis else reduced
         valid = at.requested or tuple(write)
         return Footprint((Window.corner(read),), Window.corner(write), valid)
 
@@ -134,6 +136,8 @@ class ReduceOp(AxisOp):
     @classmethod
     def compute(cls, sig: Signature, inputs: Sequence[Array], shape: Shape) -> Sequence[Array]:
         x = widened(sig.inputs[0], inputs[0])
+        if x.size == 0:
+            return (np.array(cls.reduction.identity(sig.inputs[0].dtype), x.dtype),)
         # NumPy adds down a column one row at a time, which in f32 drifts on long columns.
         drifts = x.dtype.kind == "f" and not cls.reduction.exact and not cls.along_rows(sig)
         combine = getattr(np, cls.reduction.ufunc)
@@ -305,6 +309,9 @@ class ArgReduceOp(AxisOp):
     @classmethod
     def compute(cls, sig: Signature, inputs: Sequence[Array], shape: Shape) -> Sequence[Array]:
         x, axis = widened(sig.inputs[0], inputs[0]), cls.axis(sig)
+        if x.size == 0:
+            found = np.array(-inf if cls.find == "argmax" else inf), np.array(0)
+            return found if cls.with_value else found[1:]
         indices = getattr(np, cls.find)(x, axis, keepdims=True)
         return (np.take_along_axis(x, indices, axis), indices) if cls.with_value else (indices,)
 

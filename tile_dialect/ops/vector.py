@@ -10,7 +10,7 @@ from ..chips import Chip
 from ..diagnostics import OpError, format_shape
 from ..dtypes import BLOCK_BYTES, FLOATS, DType, list_types
 from ..hardware import REPEAT_BYTES, Core, Pipe, Space, VectorClass
-from ..indices import Index, IndexMath, Window
+from ..indices import Index, IndexMath, Indices, Window
 from ..lazy import Array
 from ..shaped import Shape, Shaped, ceil_div, round_up
 from .facts import Calc
@@ -161,6 +161,12 @@ class ElementwiseOp(VectorOp):
     @classmethod
     def check_shapes(cls, sig: Signature) -> None:
         require_result(sig.results[0], broadcast_shape(sig.inputs))
+
+    def check_indices(self, sig: Signature, offsets: Sequence[Indices], valid: Indices) -> None:
+        super().check_indices(sig, offsets, valid)
+        for axis, size in enumerate(sig.results[0].shape):
+            if size < 0 and not valid and not any(axis in axes for axes in self.needs(sig) or ()):
+                raise OpError(f"no operand gives the size of axis {axis}; state it in 'valid'")
 
     @classmethod
     def needs(cls, sig: Signature) -> Needs:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from math import prod
 
 from ..diagnostics import OpError, format_shape
@@ -82,7 +83,9 @@ class ReshapeOp(ReinterpretOp):
     def check_shapes(cls, sig: Signature) -> None:
         source, target = cls.ends(sig)
         if not (source.is_static and target.is_static):
-            raise OpError("shapes with a '?' cannot be reshaped")
+            if source.dtype.packing > 1:
+                raise OpError(f"{source.dtype} cannot be reshaped with a '?'")
+            return
         if prod(source.shape) != prod(target.shape):
             raise OpError(f"cannot reshape {source} to {target}: the element counts differ")
         if target.space is Space.GM and _splits_bytes(source, target):
@@ -91,12 +94,32 @@ class ReshapeOp(ReinterpretOp):
     def decompose(self) -> Sequence[Opcode] | None:
         """Elements that change their place within a byte go by way of a wider type."""
         source, target = self.ends(self.signature)
-        if source.space is not None or not _splits_bytes(source, target):
+        if (
+            source.space is not None
+            or source.dtype.packing == 1
+            or not _splits_bytes(source, target)
+        ):
             return None
         wide = DType.BF16 if source.dtype.is_float else DType.F16
         widened = CastOp.get(self.inputs, [source._replace(dtype=wide).tensor()])
         reshaped = ReshapeOp.get([widened.result], [target._replace(dtype=wide).tensor()])
         return [widened, reshaped, CastOp.get([reshaped.result], [target.tensor()])]
+
+    def check_indices(self, sig: Signature, offsets: Sequence[Indices], valid: Indices) -> None:
+        super().check_indices(sig, offsets, valid)
+        if not valid and sum(size < 0 for size in sig.results[0].shape) > 1:
+            raise OpError("only one '?' can be inferred; state the sizes in 'valid'")
+
+    @classmethod
+    def footprint(cls, sig: Signature, at: Placement, math: IndexMath) -> Footprint:
+        source, target = cls.ends(sig)
+        if source.is_static and target.is_static:
+            return super().footprint(sig, at, math)
+        count, known = _product(at.valid[0], math), prod(n for n in target.shape if n >= 0)
+        sizes = at.requested or tuple(
+            size if size >= 0 else math.div(count, max(known, 1)) for size in target.shape
+        )
+        return Footprint((Window.corner(at.valid[0]),), Window.corner(sizes), sizes)
 
     @classmethod
     def valid_shape(cls, sig: Signature, valid: Indices, math: IndexMath) -> Indices:
@@ -124,6 +147,10 @@ def _splits_bytes(source: Shaped, target: Shaped) -> bool:
     """Whether the unused half of a byte at the end of each row would have to move."""
     rows = {source.shape[-1], target.shape[-1]}
     return len(rows) > 1 and any(length % source.dtype.packing for length in rows)
+
+
+def _product(sizes: Indices, math: IndexMath) -> Index:
+    return reduce(math.mul, sizes, 1)
 
 
 def _axis_groups(source: Shape, target: Shape) -> Iterator[tuple[list[int], list[int]]]:

@@ -43,13 +43,17 @@ class Capacity:
         """Leads from a tile toward the one whose buffer it has."""
 
     def fits(self, ops: Iterable[Operation]) -> bool:
+        spans = self.lifetimes(ops).items()
+        return all(self._holds(space, list(found.values())) for space, found in spans)
+
+    def lifetimes(self, ops: Iterable[Operation]) -> dict[Space, dict[Hashable, Lifetime]]:
         spans: dict[Space, dict[Hashable, Lifetime]] = defaultdict(dict)
-        for time, step in enumerate([step for op in ops for step in self._steps_of(op)]):
+        for time, step in enumerate([step for op in ops for step in self.steps_of(op)]):
             for buffer, space, size in step:
                 owner = self._owner(buffer)
                 first = spans[space].get(owner)
                 spans[space][owner] = Lifetime(time if first is None else first.first, time, size)
-        return all(self._holds(space, list(found.values())) for space, found in spans.items())
+        return spans
 
     def _holds(self, space: Space, lifetimes: list[Lifetime]) -> bool:
         memory = self._chip.memories.get(space)
@@ -58,7 +62,7 @@ class Capacity:
         apart = sum(round_up(buffer.size, memory.alignment) for buffer in lifetimes)
         return apart <= memory.free or packed_size(lifetimes, memory.alignment) <= memory.free
 
-    def _steps_of(self, op: Operation) -> list[_Step]:
+    def steps_of(self, op: Operation) -> list[_Step]:
         if op not in self._steps:
             self._steps[op] = self._control_steps(op) if op.regions else [self._step(op)]
         return self._steps[op]
@@ -80,7 +84,7 @@ class Capacity:
         return step
 
     def _control_steps(self, op: Operation) -> list[_Step]:
-        inside = [step for block in blocks_of(op) for o in block.ops for step in self._steps_of(o)]
+        inside = [step for block in blocks_of(op) for o in block.ops for step in self.steps_of(o)]
         throughout: list[SSAValue] = []
         for carry in carries(op):
             target = carry.targets[0]

@@ -209,7 +209,7 @@ class Footprints:
             sizes = map(self.bounds.most, self._forms(window.sizes))
             return tuple(max(full if n is None else n, 0) for n, full in zip(sizes, shaped.shape))
 
-        reads, write, _ = self._uses[op].footprint
+        reads, write, *_ = self._uses[op].footprint
         return list(map(largest, reads, sig.inputs)), largest(write, target)
 
     def _follow(self, op: Opcode) -> None:

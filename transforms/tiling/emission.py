@@ -10,6 +10,7 @@ from xdsl.rewriter import InsertPoint
 
 from ...tile_dialect.builder import TileBuilder
 from ...tile_dialect.chips import Chip
+from ...tile_dialect.diagnostics import CompileError, value_name
 from ...tile_dialect.hardware import Space
 from ...tile_dialect.ops.copy import CopyInOp
 from ...tile_dialect.ops.opcode import Opcode
@@ -19,6 +20,8 @@ from ...tile_dialect.program import own_subgraph
 from ...tile_dialect.shaped import Shape, Shaped, is_memref
 from .fusion import Fusion, Plan
 from .graph import Home, Node, TensorGraph
+from .grid import UNBOUNDED
+from .sizes import Sizes
 from .vector_kernel import Target, VectorKernelEmitter
 
 
@@ -37,8 +40,11 @@ class Emission:
         self.fusion = Fusion(graph, chip, vec_tile)
         self.builder = TileBuilder(InsertPoint.at_start(function.body.block), function.location)
         self.homes: dict[SSAValue, Home] = {}
+        self.sizes = Sizes(self.builder)
         self.vector_work: dict[Operation, float] = {}
         """The least cycles of each of the user's ops, however often kernels repeat it."""
+        self._entire: set[SSAValue] = set()
+        """The tensors that are all of their home's memref."""
         self._owned: set[SSAValue] = set()
         """The tensors that fill a memref which nothing else names."""
         ids = (own_subgraph(op) for op in function.walk())
@@ -54,17 +60,25 @@ class Emission:
 
     def new_home(self, value: SSAValue) -> Home:
         """Allocates room for a result."""
-        self._owned.add(value)
-        self.homes[value] = Home.of(self.builder.alloc(in_gm(value), value.name_hint))
-        return self.homes[value]
+        return self.adopt(value, self._allocate(value), owned=True)
+
+    def adopt(self, value: SSAValue, home: Home, *, owned: bool = False) -> Home:
+        """Makes all of a contiguous memref the home of `value`. If `owned`, it may be updated."""
+        self.homes[value] = home
+        self._entire.add(value)
+        if owned:
+            self._owned.add(value)
+        return home
+
+    def _allocate(self, value: SSAValue) -> Home:
+        return Home.of(self.builder.alloc(in_gm(value), value.name_hint, self.sizes.of(value)))
 
     def updatable(self, destination: SSAValue, op: Opcode) -> Home:
         """Memory that holds `destination` and that `op` may write. It becomes the result's home."""
         if is_memref(destination):
             return Home.of(destination)
         if destination in self._owned and _is_last_use(destination, op):
-            self.homes[op.result] = self.homes[destination]
-            self._owned.add(op.result)
+            self.adopt(op.result, self.homes[destination], owned=True)
         else:
             self.compute(op, [destination], [Target(self.new_home(op.result))])
         return self.homes[op.result]
@@ -80,36 +94,54 @@ class Emission:
         """Emits the vector kernel that puts `values` at `targets`. See `Fusion.plan`."""
         if 0 not in Shaped.of(values[0]).shape:
             plan = self.fusion.plan(op, values, anew=anew)
-            VectorKernelEmitter(self.builder, plan, self.homes, targets).emit(self.new_subgraph())
+            emitter = VectorKernelEmitter(self.builder, plan, self.homes, targets)
+            emitter.emit(self.new_subgraph(), self.sizes.of(plan.kernel.domain))
             self._count_work(plan)
 
     def copy(self, value: SSAValue, user: Operation) -> Home:
         """A memref of its own with the values that lie at the home of `value`."""
-        home = Home.of(self.builder.alloc(in_gm(value), value.name_hint))
-        if 0 not in Shaped.of(value).shape:
-            plan, homes = self.fusion.copy_plan(user, value), {value: self.home(value)}
-            VectorKernelEmitter(self.builder, plan, homes, [Target(home)]).emit(self.new_subgraph())
+        home = self._allocate(value)
+        self.transfer(value, user, self.home(value), home)
         return home
+
+    def transfer(self, value: SSAValue, user: Operation, source: Home, target: Home) -> None:
+        """Copies as much as `value` holds from one place to another."""
+        if 0 not in Shaped.of(value).shape:
+            plan = self.fusion.copy_plan(user, value)
+            emitter = VectorKernelEmitter(self.builder, plan, {value: source}, [Target(target)])
+            emitter.emit(self.new_subgraph(), self.sizes.of(value))
 
     def contiguous(self, value: SSAValue, user: Operation) -> SSAValue:
         """A contiguous memref that holds exactly `value`, copied there if need be."""
         memref = self.home(value).memref
-        exact = memref.type == in_gm(value).memref() and not _is_window(memref)
-        return memref if exact else self.copy(value, user).memref
+        plain = memref.type == in_gm(value).memref() and not _is_window(memref)
+        return memref if plain and self._fills_home(value) else self.copy(value, user).memref
 
     def window(self, value: SSAValue) -> SSAValue:
         """A memref of the shape of `value`, on its home. It may be strided."""
         home = self.home(value)
-        if Shaped.of(home.memref) == in_gm(value):
+        if self._fills_home(value):
             return home.memref
-        types = [in_gm(value).memref()]
-        view = ViewOp.get([home.memref], types, {"inplace": True}, offsets=[home.origin])
+        shaped, inplace = in_gm(value), {"inplace": True}
+        valid = () if shaped.is_static else self.sizes.of(value)
+        view = ViewOp.get(
+            [home.memref], [shaped.memref()], inplace, offsets=[home.origin], valid=valid
+        )
         return self.builder.insert(view, value.name_hint).result
+
+    def _fills_home(self, value: SSAValue) -> bool:
+        shaped = in_gm(value)
+        if is_memref(value) or value in self._entire:
+            return True
+        return shaped.is_static and Shaped.of(self.homes[value].memref) == shaped
 
     def tile(self, value: SSAValue, user: Operation) -> SSAValue:
         """All of `value` as one tile, in the subgraph of `user`."""
         if value not in self.graph.whole:
             return value
+        if not Shaped.of(value).is_static:
+            message = f"{user.name} works on tiles here, and {value_name(value)} has a '?'"
+            raise CompileError.at(user, message, "take a view of it with a static shape")
         home, self.builder.subgraph = self.homes[value], own_subgraph(user)
         return self.builder.op(
             CopyInOp, [home.memref], Shaped.of(value), offsets=[home.origin], name=value.name_hint
@@ -117,7 +149,7 @@ class Emission:
 
     def _count_work(self, plan: Plan) -> None:
         for step in plan.kernel.body(plan.kernel.extents).steps:
-            if issubclass(step.opcode, VectorOp):
+            if issubclass(step.opcode, VectorOp) and UNBOUNDED not in plan.kernel.extents:
                 sig = self.graph.nodes[step.source].sig
                 reads = [tile.covered for tile in step.inputs]
                 work = step.opcode.work(sig, self.chip, reads, step.results[0].covered)
@@ -144,4 +176,5 @@ def _is_window(memref: SSAValue) -> bool:
 
 def _is_last_use(value: SSAValue, op: Operation) -> bool:
     owner = value.owner
-    return value.has_one_use() and isinstance(owner, Operation) and owner.parent is op.parent
+    block = owner.parent if isinstance(owner, Operation) else owner
+    return value.has_one_use() and block is op.parent

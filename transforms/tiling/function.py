@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from xdsl.dialects import func
+from xdsl.dialects import func, tensor
 from xdsl.dialects.builtin import FloatAttr, f64
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
+from ...tile_dialect.diagnostics import CompileError
 from ...tile_dialect.hardware import Space
+from ...tile_dialect.indices import fold
 from ...tile_dialect.ops.base import TOKEN
 from ...tile_dialect.ops.control import GetDataOp, NopOp
 from ...tile_dialect.ops.copy import CopyOutOp, LoadOp, WholeCopyOp
@@ -18,27 +20,35 @@ from ...tile_dialect.ops.view import ViewOp
 from ...tile_dialect.program import VECTOR_WORK, subgraph_of
 from ...tile_dialect.shaped import Shaped, is_tensor
 from ..subgraphs import SUBGRAPH_COUNT
+from .carried import CarriedTensors
 from .emission import Emission, in_gm
 from .graph import Home, Node
-from .tilers import tiler_of
+from .tilers import TILED_WITH_ANY_SIZE, tiler_of
 from .vector_kernel import Target
 from .view_kernels import name_window
 
 
 def tile_function(function: func.FuncOp, emission: Emission) -> None:
     block, graph = function.body.block, emission.graph
+    ops = list(function.body.walk())
     arguments = [argument for argument in block.args if is_tensor(argument)]
     for argument in arguments:
         memref = block.insert_arg(in_gm(argument).memref(), argument.index, argument.location)
         memref.name_hint = argument.name_hint
-        emission.homes[argument] = Home.of(memref)
-    live = set(emission.fusion.live)
-    for op in list(function.body.walk()):
+        emission.adopt(argument, Home.of(memref))
+        emission.sizes.set(argument, emission.sizes.of(memref))
+    live, carried = set(emission.fusion.live), CarriedTensors(emission)
+    for op in ops:
         node = graph.nodes.get(op)
-        if node is None:
-            _rewrite_user(emission, op)
-        elif node in live:
+        if node is None and not isinstance(op, tensor.DimOp):
+            carried.send(op)
+            _rewrite_user(emission, op, carried)
+        elif node is not None and node in live:
             _emit(emission, node)
+    # Nodes that were decoded already name the results of these, so they go only now.
+    for dim in reversed([op for op in ops if isinstance(op, tensor.DimOp)]):
+        Rewriter.replace_op(dim, [], [_size(emission, dim)])
+    carried.drop()
     for op in reversed(graph.nodes):
         _erase(emission, op)
     for argument in arguments:
@@ -54,6 +64,9 @@ def tile_function(function: func.FuncOp, emission: Emission) -> None:
 def _emit(emission: Emission, node: Node) -> None:
     op = node.op
     emission.builder.move_before(op)
+    if node.is_dynamic and node.needs is None and not isinstance(op, TILED_WITH_ANY_SIZE):
+        raise CompileError.at(op, f"{op.name} cannot be compiled with a '?' in its shapes")
+    emission.sizes.follow(node)
     if node.needs is None:
         tiler = tiler_of(op)
         assert tiler is not None
@@ -74,11 +87,11 @@ def _erase(emission: Emission, op: Operation) -> None:
     Rewriter.erase_op(op)
 
 
-def _rewrite_user(emission: Emission, op: Operation) -> None:
+def _rewrite_user(emission: Emission, op: Operation, carried: CarriedTensors) -> None:
     """Gives an op that stays a memref or a tile in place of each whole tensor."""
     for number, value in enumerate(op.operands):
         returned = isinstance(op, func.ReturnOp) and is_tensor(value)
-        if returned or value in emission.graph.whole:
+        if returned or (value in emission.graph.whole and not carried.is_sender(op, number)):
             emission.builder.move_before(op)
             if returned:
                 op.operands[number] = _returned(emission, value, op)
@@ -86,6 +99,13 @@ def _rewrite_user(emission: Emission, op: Operation) -> None:
                 op.operands[number] = emission.window(value)
             else:
                 op.operands[number] = emission.tile(value, op)
+
+
+def _size(emission: Emission, op: tensor.DimOp) -> SSAValue:
+    sizes, axis = emission.sizes.of(op.source), fold(op.index)
+    if not isinstance(axis, int) or axis not in range(len(sizes)):
+        raise CompileError.at(op, f"tensor.dim needs a constant axis from 0 to {len(sizes) - 1}")
+    return emission.builder.value(sizes[axis])
 
 
 def _reads_global(op: Operation, number: int) -> bool:

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import prod
 
+from xdsl.dialects import tensor
 from xdsl.ir import Operation, SSAValue
 
 from ...tile_dialect.chips import Chip
@@ -17,7 +18,7 @@ from ...tile_dialect.diagnostics import CompileError
 from ...tile_dialect.shaped import Shape, Shaped
 from . import vector_sizes
 from .graph import Node, TensorGraph
-from .grid import Grid
+from .grid import Grid, planned
 from .kernel import Kernel, line_length
 
 _RECOMPUTED_OPS = 8
@@ -75,6 +76,8 @@ class Fusion:
         if node.needs is None:
             return True
         for op in _users(node):
+            if isinstance(op, tensor.DimOp):
+                continue
             user = self._graph.nodes.get(op)
             if user is None or op.parent is not node.op.parent:
                 return True
@@ -190,4 +193,4 @@ def _users(node: Node) -> list[Operation]:
 
 
 def _bytes(value: SSAValue) -> int:
-    return Shaped.of(value).storage_bytes
+    return planned(Shaped.of(value)).storage_bytes

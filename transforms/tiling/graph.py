@@ -1,7 +1,8 @@
 """Tells the whole tensors of a function from its tiles.
 
-A tensor is whole if it is an argument, or comes from whole tensors by ops that have no subgraph
-id, no space and no valid shape. Anything else the user has tiled by hand, and it is left alone.
+A tensor is whole if it is an argument, or comes from whole tensors by loops, branches and ops
+that have no subgraph id, no space and no valid shape. Anything else the user has tiled by hand, and
+it is left alone.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from xdsl.dialects import func
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ...tile_dialect.diagnostics import CompileError, value_name
+from ...tile_dialect.diagnostics import CompileError
 from ...tile_dialect.indices import Index, IndexMath, Indices, fold
 from ...tile_dialect.ops.base import TOKEN
 from ...tile_dialect.ops.control import NopOp
@@ -23,6 +24,9 @@ from ...tile_dialect.ops.opcode import Needs, Opcode, Signature
 from ...tile_dialect.ops.view import AssembleOp, AssembleSsaOp, AtomicRmwOp, ViewOp
 from ...tile_dialect.program import Effects, storage_of, subgraph_of
 from ...tile_dialect.shaped import Shaped, is_tensor
+from ..bounds import Bounds
+from ..graph.carries import Carry, carries
+from .grid import UNBOUNDED, planned
 
 STORES = (AssembleOp, AssembleSsaOp, AtomicRmwOp, CopyOutOp)
 
@@ -49,11 +53,19 @@ class Node:
 
     op: Opcode
     sig: Signature
+    """With `UNBOUNDED` for each `?`."""
     inputs: tuple[SSAValue, ...]
     """Without a run-time scalar."""
     offsets: tuple[Indices, ...]
     needs: Needs | None
     """None unless a tile of its result can be computed from tiles of its inputs."""
+
+    @property
+    def is_dynamic(self) -> bool:
+        """Whether a tensor that it takes or gives, or a memref that it stores, has a `?`."""
+        stored = self.inputs[:1] if self.is_store else ()
+        tensors = (*filter(is_tensor, self.inputs), *stored, *self.op.outputs)
+        return not all(Shaped.of(value).is_static for value in tensors)
 
     @property
     def is_store(self) -> bool:
@@ -70,7 +82,16 @@ class Node:
         )
         static = all(isinstance(offset, int) for given in offsets for offset in given)
         tensors = all(map(is_tensor, inputs))
-        return Node(op, sig, inputs, offsets, op.needs(sig) if static and tensors else None)
+        needs = op.needs(sig) if static and tensors else None
+        if isinstance(op, STORES) or any(map(_has_unknown_size, (*sig.inputs, *sig.results))):
+            sig = Signature(
+                tuple(map(planned, sig.inputs)), tuple(map(planned, sig.results)), sig.options
+            )
+        return Node(op, sig, inputs, offsets, needs)
+
+
+def _has_unknown_size(shaped: Shaped) -> bool:
+    return shaped.space is None and not shaped.is_static
 
 
 class TensorGraph:
@@ -81,25 +102,38 @@ class TensorGraph:
         has_tiler: Callable[[Opcode], bool],
     ) -> None:
         """Breaks up the ops that are tiled as simpler ones, and finds the nodes."""
-        self._has_tiler = has_tiler
-        self.whole: set[SSAValue] = set(filter(is_tensor, function.args))
-        self.nodes: dict[Operation, Node] = {}
-        """In program order."""
+        self._has_tiler, self._bounds = has_tiler, Bounds()
         effects = Effects(table)
         accesses = (access for op in function.walk() for access in effects.of_op(op))
         self._written = {storage_of(memref) for memref, writes in accesses if writes}
-        for argument in function.args:
-            if is_tensor(argument):
-                _require_static(function, argument)
-        for op in list(function.walk()):
-            if isinstance(op, func.CallOp) and any(map(is_tensor, (*op.operands, *op.results))):
-                raise CompileError.at(op, "func.call with tensors cannot be compiled; inline it")
-            if isinstance(op, Opcode) and not isinstance(op, NopOp) and self._is_whole(op):
-                for part in _decomposed(op):
-                    self.nodes[part] = Node.of(part)
-                    self.whole.update(part.outputs)
-                    for value in part.outputs or part.inputs[:1]:
-                        _require_static(part, value)
+        self.whole: set[SSAValue] = set()
+        self.carries = [carry for op in function.walk() for carry in _open_carries(op)]
+        """The whole tensors that loops and branches hand on."""
+        ops = self._classify(function)
+        self.nodes: dict[Operation, Node] = {}
+        """In program order."""
+        for part in (part for op in ops for part in _decomposed(op)):
+            self.nodes[part] = Node.of(part)
+            self.whole.update(part.outputs)
+
+    def _classify(self, function: func.FuncOp) -> list[Opcode]:
+        """Takes each carried tensor for whole, until a tile turns out to be handed on as it."""
+        while True:
+            self.whole = set(filter(is_tensor, function.args))
+            self.whole.update(target for carry in self.carries for target in carry.targets)
+            ops: list[Opcode] = []
+            for op in function.walk():
+                if isinstance(op, func.CallOp) and any(map(is_tensor, (*op.operands, *op.results))):
+                    raise CompileError.at(
+                        op, "func.call takes tensors here; run inline-calls first"
+                    )
+                if isinstance(op, Opcode) and not isinstance(op, NopOp) and self._is_whole(op):
+                    ops.append(op)
+                    self.whole.update(op.outputs)
+            kept = [carry for carry in self.carries if self.whole.issuperset(carry.values)]
+            if len(kept) == len(self.carries):
+                return ops
+            self.carries = kept
 
     def producer(self, value: SSAValue) -> Node | None:
         owner = value.owner
@@ -133,33 +167,33 @@ class TensorGraph:
         if node.is_store and not node.sig.results:
             return self.is_whole_source(node)
         if isinstance(op, ViewOp):
-            return not _overruns(node)
+            return not self._overruns(node)
         return node.needs is not None or self._has_tiler(op) or _may_decompose(op)
+
+    def _overruns(self, view: Node) -> bool:
+        """Whether it is seen to reach past the end, so that part of it is not valid."""
+        shapes = (shaped.shape[::-1] for shaped in (view.sig.results[0], view.sig.inputs[0]))
+        return any(
+            size != UNBOUNDED and (self._bounds.most(self._bounds.form(at)) or 0) + size > extent
+            for at, size, extent in zip(view.offsets[0][::-1], *shapes)
+        )
 
 
 def _may_decompose(op: Opcode) -> bool:
     return type(op).decompose is not Opcode.decompose
 
 
+def _open_carries(op: Operation) -> list[Carry]:
+    """The tensors without a space that a loop or branch of the root hands on."""
+    if not op.regions or subgraph_of(op) is not None:
+        return []
+    tensors = (carry for carry in carries(op) if is_tensor(carry.targets[0]))
+    return [carry for carry in tensors if not Shaped.of(carry.targets[0]).on_chip]
+
+
 def _is_all(valid: Indices, shaped: Shaped) -> bool:
-    return not valid or tuple(map(fold, valid)) == shaped.shape
-
-
-def _overruns(view: Node) -> bool:
-    """Whether part of the view is not valid."""
-    ends = zip(
-        view.offsets[0][::-1], view.sig.results[0].shape[::-1], view.sig.inputs[0].shape[::-1]
-    )
-    return any(isinstance(at, int) and not at + size <= extent for at, size, extent in ends)
-
-
-def _require_static(op: Operation, value: SSAValue) -> None:
-    if not Shaped.of(value).is_static:
-        raise CompileError.at(
-            op,
-            f"{value_name(value)} has a '?' in its shape, and only static tensors are tiled",
-            "loops written by hand over a memref may have sizes that are known only at run time",
-        )
+    """On a `?` axis, the valid size is the size."""
+    return all(n == UNBOUNDED or n == fold(size) for size, n in zip(valid, shaped.shape))
 
 
 def _decomposed(op: Opcode) -> list[Opcode]:

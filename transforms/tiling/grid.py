@@ -11,8 +11,15 @@ from typing import NamedTuple
 from xdsl.ir import SSAValue
 
 from ...tile_dialect.builder import TileBuilder
-from ...tile_dialect.indices import Index
-from ...tile_dialect.shaped import Shape, ceil_div, round_up
+from ...tile_dialect.indices import Index, Indices
+from ...tile_dialect.shaped import Shape, Shaped, ceil_div, round_up
+
+UNBOUNDED = 2**40
+"""The extent that a `?` axis is planned for. No tensor has it, and every tile divides it."""
+
+
+def planned(shaped: Shaped) -> Shaped:
+    return shaped._replace(shape=tuple(size if size >= 0 else UNBOUNDED for size in shaped.shape))
 
 
 @dataclass(frozen=True)
@@ -67,8 +74,9 @@ class Piece(NamedTuple):
     possible_sizes: frozenset[int]
 
     @staticmethod
-    def whole(extent: int) -> Piece:
-        return Piece(0, extent, frozenset({extent}))
+    def whole(extent: Index) -> Piece:
+        known = isinstance(extent, int)
+        return Piece(0, extent, frozenset({extent} if known else {UNBOUNDED, UNBOUNDED + 1}))
 
 
 @dataclass
@@ -82,13 +90,22 @@ class Trip:
 
 @contextmanager
 def pieces(
-    builder: TileBuilder, of: Piece, size: int, carried: Sequence[SSAValue] = (), name: str = "i"
+    builder: TileBuilder,
+    of: Piece,
+    size: int,
+    carried: Sequence[SSAValue] = (),
+    name: str = "i",
+    *,
+    at_least_once: bool = False,
 ) -> Generator[Trip]:
-    """Loops over `of` in steps of `size`. Where one step covers it there is no loop."""
+    """Loops over `of` in steps of `size`. Where one step covers it there is no loop.
+
+    With `at_least_once`, an `of` that turns out empty has one empty piece.
+    """
     if max(of.possible_sizes) <= size:
         yield Trip(of, carried)
         return
-    loop = builder.loop(0, of.size, size, carried)
+    loop = builder.loop(0, builder.max(of.size, 1) if at_least_once else of.size, size, carried)
     position, *arguments = loop.body.block.args
     position.name_hint = name
     possible = frozenset({size, *(total % size or size for total in of.possible_sizes)})
@@ -103,13 +120,41 @@ def pieces(
 
 
 @contextmanager
-def tasks(builder: TileBuilder, grid: Grid, subgraph: int) -> Generator[list[Piece]]:
-    """The root's loops over blocks. What is built inside belongs to the subgraph."""
+def tasks(
+    builder: TileBuilder, grid: Grid, subgraph: int, sizes: Indices = ()
+) -> Generator[list[Piece]]:
+    """The root's loops over blocks. What is built inside belongs to the subgraph.
+
+    `sizes` are the extents at run time, where the grid has an `UNBOUNDED` one.
+    """
     with ExitStack() as loops:
-        block = [
-            loops.enter_context(pieces(builder, Piece.whole(extent), size, name="first")).piece
-            for extent, size in zip(grid.extents, grid.block)
-        ]
+        block: list[Piece] = []
+        for axis, (extent, size) in enumerate(zip(grid.extents, grid.block)):
+            if extent == UNBOUNDED:
+                count = ceil_div(extent, size)
+                block.append(
+                    loops.enter_context(_shares(builder, sizes[axis], count, grid.tile[axis]))
+                )
+            else:
+                trips = pieces(builder, Piece.whole(extent), size, name="first")
+                block.append(loops.enter_context(trips).piece)
         builder.subgraph = subgraph
         yield block
         builder.subgraph = None
+
+
+@contextmanager
+def _shares(builder: TileBuilder, extent: Index, count: int, tile: int) -> Generator[Piece]:
+    """Loops over at most `count` even shares of a run-time extent, each of whole tiles."""
+    whole = Piece.whole(builder.value(extent))
+    if count == 1:
+        yield whole
+        return
+    tiles = builder.div(builder.add(extent, count * tile - 1), count * tile)
+    step = builder.mul(builder.max(tiles, 1), tile)
+    body = builder.loop(0, extent, step).body.block
+    first = body.args[0]
+    first.name_hint = "first"
+    with builder.inside(body):
+        yield whole._replace(offset=first, size=builder.min(builder.sub(extent, first), step))
+        builder.yield_()

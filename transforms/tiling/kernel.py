@@ -13,6 +13,7 @@ from ...tile_dialect.ops.reduce import AxisOp
 from ...tile_dialect.shaped import Shape, Shaped
 from .folds import Fold, can_fold, fold_of
 from .graph import Node
+from .grid import planned
 from .steps import Region, Request, Span, Step, Tile, pull, steps_for
 
 _MOST_REGIONS = 3
@@ -42,13 +43,15 @@ class Kernel:
     ) -> None:
         self.source, self.values, self.nodes = source, values, nodes
         self._bodies: dict[tuple[bool, ...], Body] = {}
-        self.extents = Shaped.of(values[0]).shape
+        self.domain = values[0]
+        """The tensor whose axes are the kernel's."""
         self.fold_axis: int | None = None
         """An axis whose tiles one task must visit in order."""
         if nodes and nodes[-1].op.outputs == tuple(values) and can_fold(nodes[-1]):
             last = nodes[-1]
             assert isinstance(last.op, AxisOp)
-            self.extents, self.fold_axis = last.sig.inputs[0].shape, last.op.axis(last.sig)
+            self.domain, self.fold_axis = last.inputs[0], last.op.axis(last.sig)
+        self.extents = planned(Shaped.of(self.domain)).shape
 
     def body(self, tile: Shape) -> Body:
         divided = tuple(size < extent for size, extent in zip(tile, self.extents))
@@ -61,7 +64,7 @@ class Kernel:
 
     def _wanted(self, divided: Sequence[bool]) -> tuple[Sequence[Node], list[Request]]:
         def region(value: SSAValue) -> Region:
-            shape = Shaped.of(value).shape
+            shape = planned(Shaped.of(value)).shape
             return tuple(Span(n if divided[n] else None, 0, size) for n, size in enumerate(shape))
 
         if self.fold_axis is not None and divided[self.fold_axis]:

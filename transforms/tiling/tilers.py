@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from ...tile_dialect.ops.copy import WholeCopyOp
+from ...tile_dialect.ops.matmul import MatmulOp
 from ...tile_dialect.ops.opcode import Opcode
+from ...tile_dialect.ops.view import ReshapeOp, ViewOp
 from . import (
     conv_kernels,
     cube_kernel,
@@ -14,6 +17,7 @@ from . import (
     view_kernels,
 )
 from .emission import Tiler, Tilers
+from .graph import STORES
 
 _TILERS: Tilers = {
     **conv_kernels.TILERS,
@@ -25,6 +29,10 @@ _TILERS: Tilers = {
     **sort_kernels.TILERS,
     **view_kernels.TILERS,
 }
+
+
+TILED_WITH_ANY_SIZE = (MatmulOp, ViewOp, WholeCopyOp, ReshapeOp, *STORES)
+"""The ops whose tilers take tensors with a `?`. So does every op that is fused."""
 
 
 def tiler_of(op: Opcode) -> Tiler | None:

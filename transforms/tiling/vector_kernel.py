@@ -44,9 +44,10 @@ class VectorKernelEmitter:
         self._values: dict[Tile, SSAValue] = {}
         self._pieces: list[Piece] = []
 
-    def emit(self, subgraph: int) -> None:
+    def emit(self, subgraph: int, sizes: Indices) -> None:
+        """`sizes` are those of the kernel's axes at run time."""
         self._builder.location = self._kernel.source.location
-        with tasks(self._builder, self._grid, subgraph) as block:
+        with tasks(self._builder, self._grid, subgraph, sizes) as block:
             self._pieces = block
             self._emit_level(0)
 

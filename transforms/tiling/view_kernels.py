@@ -21,8 +21,9 @@ def name_window(emission: Emission, node: Node) -> None:
 
 def _reinterpret(emission: Emission, node: Node) -> None:
     op = node.op
-    alias = op.get([emission.contiguous(node.inputs[0], op)], [in_gm(op.result).memref()])
-    emission.homes[op.result] = Home.of(emission.builder.insert(alias, op.result.name_hint).result)
+    source = emission.contiguous(node.inputs[0], op)
+    alias = op.get([source], [in_gm(op.result).memref()], valid=op.parts.valid * node.is_dynamic)
+    emission.adopt(op.result, Home.of(emission.builder.insert(alias, op.result.name_hint).result))
 
 
 def _store(emission: Emission, node: Node) -> None:

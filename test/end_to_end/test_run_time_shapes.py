@@ -1,0 +1,177 @@
+"""Programs with `?` axes are compiled once, and then run at several sizes, zero included."""
+
+import numpy as np
+import pytest
+
+from support import EXAMPLES, parse, reference
+from support.running import compiled, simulated, simulation
+from tilec.tile_dialect.diagnostics import CompileError
+
+rng = np.random.default_rng(0)
+
+
+def normal(*shape, dtype=np.float32):
+    return rng.standard_normal(shape).astype(dtype)
+
+
+def runner(text, **tiles):
+    source, module = parse(text), compiled(text, **tiles)
+
+    def check(inputs, *expected, atol=1e-5):
+        for outputs in (reference(source, *inputs), simulated(module, *inputs)):
+            for output, due in zip(outputs, expected, strict=True):
+                assert output.shape == due.shape
+                np.testing.assert_allclose(output, due, rtol=1e-5, atol=atol)
+
+    return check
+
+
+def softmax(x):
+    e = np.exp(x - x.max(-1, keepdims=True, initial=-np.inf))
+    return e / e.sum(-1, keepdims=True)
+
+
+@pytest.mark.parametrize("tiles", [{}, {"vec_tile": (3, 40)}])
+@pytest.mark.parametrize(("rows", "columns"), [("?", "100"), ("7", "?"), ("?", "?")])
+def test_softmax(rows, columns, tiles):
+    text = (EXAMPLES / "softmax.mlir").read_text().replace("x1024x", f"x{columns}x")
+    check = runner(text.replace("<1024x", f"<{rows}x"), **tiles)
+    for size in (0, 1, 5, 131):
+        x = normal(*(size if axis == "?" else int(axis) for axis in (rows, columns)))
+        check([x], softmax(x))
+
+
+def test_a_large_size_spreads_over_the_cores():
+    module = compiled((EXAMPLES / "add.mlir").read_text().replace("<1024x", "<?x"))
+    _, run = simulation(module, normal(2000, 1024), normal(2000, 1024))
+    assert run.report.cores_used["AIV"] >= 40
+
+
+@pytest.mark.parametrize("tiles", [{}, {"cube_tile": (16, 32, 48)}])
+def test_a_batched_matmul_of_any_size(tiles):
+    check = runner(
+        """
+        !x = tensor<?x?x?xf16>
+        !w = tensor<?x?xf16>
+        !y = tensor<?x?x?xf32>
+        func.func @f(%x: !x, %w: !w) -> !y {
+          %p = tile.a_mul_bt %x, %w : (!x, !w) -> !y
+          %y = tile.relu %p : (!y) -> !y
+          func.return %y : !y
+        }""",
+        **tiles,
+    )
+    for batch, m, n, k in [
+        (2, 37, 70, 300),
+        (1, 1, 1, 1),
+        (3, 5, 4, 0),
+        (0, 4, 4, 4),
+        (1, 0, 3, 9),
+    ]:
+        x, w = normal(batch, m, k, dtype=np.float16), normal(n, k, dtype=np.float16)
+        check([x, w], np.maximum(x.astype(np.float32) @ w.T.astype(np.float32), 0), atol=1e-4)
+
+
+def test_views_reshapes_fills_and_sizes():
+    check = runner("""
+        !x = tensor<?x6xf32>
+        !flat = tensor<?xf32>
+        !row = tensor<1x6xf32>
+        func.func @f(%x: !x) -> (!x, !flat, !row, !x) {
+          %c0 = arith.constant 0 : index
+          %c1 = arith.constant 1 : index
+          %n = tensor.dim %x, %c0 : !x
+          %less = arith.subi %n, %c1 : index
+          %tail = tile.view %x[1, 0] : (!x) -> !x
+          %head = tile.view %x[0, 0] valid [%less, 6] : (!x) -> !x
+          %step = tile.sub %tail, %head : (!x, !x) -> !x
+          %flat = tile.reshape %head : (!x) -> !flat
+          %running = tile.cum_sum %flat : (!flat) -> !flat
+          %sum = tile.rowsum_single %x {axis = 0} : (!x) -> !row
+          %mean = tile.divs %sum, %n : (!row, index) -> !row
+          %ones = tile.vec_dup valid [%n, 6] {scalar = 1.0} : () -> !x
+          %shifted = tile.assemble_ssa %head, %ones[1, 0] : (!x, !x) -> !x
+          func.return %step, %running, %mean, %shifted : !x, !flat, !row, !x
+        }""")
+    for rows in (1, 2, 300):
+        x = normal(rows, 6)
+        shifted = np.concatenate([np.ones((1, 6)), x[:-1]])
+        expected = np.diff(x, axis=0), x[:-1].cumsum(), x.mean(0, keepdims=True), shifted
+        check([x], *expected, atol=1e-4)
+
+
+def test_sizes_that_must_agree_are_checked():
+    text = (EXAMPLES / "add.mlir").read_text().replace("<1024x", "<?x")
+    inputs = normal(3, 1024), normal(4, 1024)
+    for run, module in ((reference, parse(text)), (simulated, compiled(text))):
+        with pytest.raises(CompileError, match=r"test.mlir:3:10: .*'\?' axes differ"):
+            run(module, *inputs)
+
+
+def test_a_while_loop_that_calls_a_function_on_tensors():
+    check = runner("""
+        !x = tensor<?x50xf32>
+        !column = tensor<?x1xf32>
+        !one = tensor<1x1xf32>
+        func.func @halve(%x: !x) -> !x {
+          %half = tile.muls %x {scalar = 0.5} : (!x) -> !x
+          func.return %half : !x
+        }
+        func.func @f(%start: !x) -> !x {
+          %limit = arith.constant 1.0 : f32
+          %end = scf.while (%x = %start) : (!x) -> !x {
+            %rows = tile.rowmax_single %x : (!x) -> !column
+            %all = tile.rowmax_single %rows {axis = 0} : (!column) -> !one
+            %top = tile.get_data %all[0, 0] : (!one) -> f32
+            %large = arith.cmpf ogt, %top, %limit : f32
+            scf.condition(%large) %x : !x
+          } do {
+          ^bb0(%y: !x):
+            %next = func.call @halve(%y) : (!x) -> !x
+            scf.yield %next : !x
+          }
+          func.return %end : !x
+        }""")
+    for rows, scale in ((0, 1), (3, 0.01), (90, 30)):
+        x = expected = normal(rows, 50) * np.float32(scale)
+        while expected.max(initial=0) > 1:
+            expected = expected / 2
+        check([x], expected)
+
+
+def test_a_carried_tensor_is_updated_in_place():
+    text = """
+        !x = tensor<64x512xf32>
+        !row = tensor<1x512xf32>
+        func.func @f(%x: !x, %n: index) -> !x {
+          %c0 = arith.constant 0 : index
+          %c1 = arith.constant 1 : index
+          %all = scf.for %i = %c0 to %n step %c1 iter_args(%y = %x) -> (!x) {
+            %row = tile.view %x[%i, 0] : (!x) -> !row
+            %negated = tile.neg %row : (!row) -> !row
+            %next = tile.assemble_ssa %negated, %y[%i, 0] : (!row, !x) -> !x
+            scf.yield %next : !x
+          }
+          func.return %all : !x
+        }"""
+    x = normal(64, 512)
+    (y,), run = simulation(compiled(text), x, 40)
+    np.testing.assert_array_equal(y, np.concatenate([-x[:40], x[40:]]))
+    assert run.report.gm_write_bytes == x.nbytes + x[:40].nbytes
+    with pytest.raises(CompileError, match="out of bounds"):
+        simulation(compiled(text), x, 65)
+
+
+def test_recursion_is_refused():
+    with pytest.raises(CompileError, match="recursion cannot be compiled: @f > @f"):
+        compiled("func.func @f() { func.call @f() : () -> () func.return }")
+
+
+def test_an_op_that_needs_static_shapes_is_refused_by_name():
+    text = """
+        func.func @f(%x: tensor<?x64xf32>) -> tensor<?x64xi32> {
+          %i = tile.argsort %x : (tensor<?x64xf32>) -> tensor<?x64xi32>
+          func.return %i : tensor<?x64xi32>
+        }"""
+    with pytest.raises(CompileError, match=r"tile\.argsort.*'\?'"):
+        compiled(text)

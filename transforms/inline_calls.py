@@ -1,0 +1,93 @@
+"""`inline-calls`: replaces each `func.call` by the body of its callee.
+
+    %y = func.call @twice(%x) : (!x) -> !x      becomes      %y = tile.add %x, %x : (!x, !x) -> !x
+
+Tiling then fuses across what were calls, and outlining finds the copies alike again. Each copy of
+a callee gets subgraph ids of its own, unless the call is inside a subgraph, which they then join.
+A private callee goes. A public one becomes private, so that the entry function stays the only
+public one. Recursion is refused.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+
+from xdsl.context import Context
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ..tile_dialect.diagnostics import CompileError
+from ..tile_dialect.program import calls_by_leaf, functions, own_subgraph, subgraph_of
+from .graph.editing import SubgraphIds, set_subgraph
+from .graph.roles import given_subgraph
+from .subgraphs import needs_subgraph
+
+
+@dataclass(frozen=True)
+class InlineCalls(ModulePass):
+    """Inlines every func.call."""
+
+    name = "inline-calls"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        table = functions(op)
+        calls = {
+            name: [call for call in function.walk() if isinstance(call, func.CallOp)]
+            for name, function in table.items()
+        }
+        for name in _callees_first(calls, table):
+            ids = SubgraphIds(table[name]) if calls[name] else None
+            for call in calls[name]:
+                assert ids is not None
+                _inline(call, table[_callee(call)], ids)
+        leaves = calls_by_leaf(op)
+        for name in dict.fromkeys(_callee(call) for own in calls.values() for call in own):
+            visibility = table[name].sym_visibility
+            if visibility is not None and visibility.data == "private" and name not in leaves:
+                Rewriter.erase_op(table[name])
+            else:
+                table[name].sym_visibility = StringAttr("private")
+
+
+def _callee(call: func.CallOp) -> str:
+    return call.callee.root_reference.data
+
+
+def _callees_first(
+    calls: Mapping[str, list[func.CallOp]], table: Mapping[str, func.FuncOp]
+) -> list[str]:
+    for call in (call for own in calls.values() for call in own):
+        if _callee(call) not in table:
+            raise CompileError.at(call, f"the function '{_callee(call)}' has no body")
+    try:
+        graph = {name: list(map(_callee, own)) for name, own in calls.items()}
+        return list(TopologicalSorter(graph).static_order())
+    except CycleError as error:
+        cycle: list[str] = error.args[1][::-1]
+        call = next(call for call in calls[cycle[0]] if _callee(call) == cycle[1])
+        path = " > ".join(f"@{name}" for name in cycle)
+        raise CompileError.at(call, f"recursion cannot be compiled: {path}; use a loop") from None
+
+
+def _inline(call: func.CallOp, callee: func.FuncOp, ids: SubgraphIds) -> None:
+    *body, end = callee.body.block.ops
+    values: dict[SSAValue, SSAValue] = dict(zip(callee.args, call.operands))
+    renamed: dict[int, int] = {}
+    for op in body:
+        copy = op.clone(values)
+        Rewriter.insert_op(copy, InsertPoint.before(call))
+        for nested in copy.walk():
+            if subgraph_of(call) is not None:
+                set_subgraph(nested, None)
+            elif (old := given_subgraph(nested)) is not None:
+                if old not in renamed:
+                    renamed[old] = ids.new()
+                set_subgraph(nested, renamed[old])
+        if own_subgraph(call) is not None and any(map(needs_subgraph, copy.walk())):
+            set_subgraph(copy, own_subgraph(call))
+    Rewriter.replace_op(call, [], [values[value] for value in end.operands])

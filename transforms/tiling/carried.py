@@ -1,0 +1,92 @@
+"""Whole tensors that the root's loops and branches hand on. Each gets one place in global memory.
+
+    %r = scf.for ... iter_args(%x = %start) {        copy %start to %place
+      scf.yield %next                       becomes  scf.for ... { ...; copy %next to %place }
+    }
+
+No copy is made where `%next` is `%x` itself, or `%x` updated in place.
+"""
+
+from __future__ import annotations
+
+from xdsl.dialects import scf
+from xdsl.ir import Block, Operation, SSAValue
+
+from ...tile_dialect.diagnostics import CompileError, value_name
+from ...tile_dialect.indices import Indices
+from ...tile_dialect.program import storage_of
+from ..graph.carries import Carry, channels
+from .emission import Emission, in_gm
+from .graph import Home
+
+
+class CarriedTensors:
+    def __init__(self, emission: Emission) -> None:
+        self._emission = emission
+        self._sent: dict[Operation, list[tuple[Carry, SSAValue]]] = {}
+        """For each loop, yield and condition, the carries that it supplies, and with what."""
+        for carry in emission.graph.carries:
+            for use, value in zip(carry.sources, carry.values):
+                self._sent.setdefault(use.operation, []).append((carry, value))
+
+    def is_sender(self, op: Operation, number: int) -> bool:
+        carries = (carry for carry, _ in self._sent.get(op, ()))
+        return any((use.operation, use.index) == (op, number) for c in carries for use in c.sources)
+
+    def send(self, sender: Operation) -> None:
+        """Puts what `sender` hands on in its places, all as if at once."""
+        emission, sent = self._emission, self._sent.get(sender, ())
+        for carry, value in sent:
+            self._place(carry, value, sender)
+        emission.builder.move_before(sender)
+        moves = [(value, carry.targets[0]) for carry, value in sent]
+        moves = [(x, target) for x, target in moves if emission.homes[x] != emission.homes[target]]
+        overwritten = {emission.homes[target].memref for _, target in moves}
+        sources = [
+            emission.copy(value, sender)
+            if storage_of(emission.homes[value].memref) in overwritten
+            else emission.homes[value]
+            for value, _ in moves
+        ]
+        for carry, value in sent:
+            for a, b in zip(emission.sizes.of(value), emission.sizes.of(carry.targets[0])):
+                emission.sizes.require("eq", a, b, "a carried tensor must keep its size")
+        for (value, target), source in zip(moves, sources):
+            emission.transfer(value, sender, source, emission.homes[target])
+
+    def drop(self) -> None:
+        """Takes the tensors out of the loops and branches, once nothing else uses them."""
+        targets = {carry.targets[0] for carry in self._emission.graph.carries}
+        for op in dict.fromkeys(map(_control_op, self._emission.graph.carries)):
+            for channel in channels(op):
+                channel.drop(lambda carry: carry.targets[0] in targets)
+
+    def _place(self, carry: Carry, value: SSAValue, sender: Operation) -> None:
+        emission, op, target = self._emission, _control_op(carry), carry.targets[0]
+        if target in emission.homes:
+            return
+        sizes = emission.sizes.of(value)
+        forwarded = isinstance(sender, scf.ConditionOp) and value.owner is sender.parent
+        if forwarded:  # the test of a while only passes it through
+            home = emission.homes[value]
+        else:
+            _require_known_before(op, sizes, target)
+            emission.builder.move_before(op)
+            home = Home.of(emission.builder.alloc(in_gm(target), target.name_hint, sizes))
+        for receiver in carry.targets:
+            emission.sizes.set(receiver, sizes)
+            emission.adopt(receiver, home, owned=not isinstance(op, scf.WhileOp))
+
+
+def _control_op(carry: Carry) -> Operation:
+    owner = carry.targets[0].owner
+    op = owner.parent_op() if isinstance(owner, Block) else owner
+    assert op is not None
+    return op
+
+
+def _require_known_before(op: Operation, sizes: Indices, target: SSAValue) -> None:
+    inner = (size for size in sizes if not isinstance(size, int))
+    if any(region.is_ancestor(size.owner) for size in inner for region in op.regions):
+        message = f"the size of {value_name(target)} must be known before this {op.name} starts"
+        raise CompileError.at(op, message)
