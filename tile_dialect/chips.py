@@ -13,7 +13,7 @@ from xdsl.utils.hints import isa
 
 from .diagnostics import CompileError
 from .dtypes import DType
-from .hardware import Core, Pipe, Space, VectorClass
+from .hardware import REPEAT_BYTES, Core, Pipe, Space, VectorClass
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -77,6 +77,10 @@ class Chip:
     matmul_fixed: int
     matmul_limit: int
     """The largest m, k or n of one instruction."""
+    has_tf32: bool
+    """Whether a matmul can round f32 operands to 10 mantissa bits."""
+    converts_feature_maps: bool
+    """Whether the cube's loads and stores can turn NCHW into NC1HWC0 and back."""
     vector: Mapping[VectorClass, VectorRate]
 
     ordered_pipes: frozenset[Pipe]
@@ -84,12 +88,33 @@ class Chip:
     overlapping_matmul_fractals: int
     """A matmul with fewer result fractals may overlap the next one. Larger ones are ordered."""
 
+    @property
+    def spaces(self) -> tuple[Space, ...]:
+        return tuple(space for space in Space if space in self.memories)
+
+    @property
+    def types(self) -> tuple[DType, ...]:
+        return tuple(dtype for dtype in DType if self.arch in dtype.archs)
+
+    @property
+    def matmul_types(self) -> tuple[DType, ...]:
+        """What the operands of a matmul may be."""
+        return tuple(dtype for dtype in DType if dtype in self.matmul_depth)
+
+    def has_path(self, source: Space, target: Space) -> bool:
+        """Whether one copy goes from one memory to the other."""
+        return (source, target) in self.paths
+
     def cycles(self, microseconds: float) -> float:
         return microseconds * self.mhz
 
     def __str__(self) -> str:
         return str(self.arch)
 
+
+# Assumed: 32 vector registers, and one of them loaded or stored in a cycle.
+_REGISTERS = Memory(32 * REPEAT_BYTES, REPEAT_BYTES)
+_REGISTER_PATH = Path(REPEAT_BYTES, 10)
 
 CHIP_2201 = Chip(
     arch=2201,
@@ -104,6 +129,7 @@ CHIP_2201 = Chip(
         Space.L0C: Memory(128 * KIB, 512),
         Space.BIAS: Memory(1 * KIB, 64),
         Space.FIXBUF: Memory(2 * KIB, 128),
+        Space.REG: _REGISTERS,
     },
     paths={
         (Space.GM, Space.UB): Path(110, 550, unaligned_penalty=1.3),
@@ -112,6 +138,8 @@ CHIP_2201 = Chip(
         (Space.GM, Space.L0B): Path(88, 550, unaligned_penalty=2.0),
         (Space.UB, Space.GM): Path(64, 200, unaligned_penalty=1.3),
         (Space.UB, Space.UB): Path(256, 24),
+        (Space.UB, Space.REG): _REGISTER_PATH,
+        (Space.REG, Space.UB): _REGISTER_PATH,
         (Space.L1, Space.GM): Path(86, 200, unaligned_penalty=2.0),
         (Space.L1, Space.L1): Path(128, 28),
         (Space.L1, Space.L0A): Path(256, 28),
@@ -132,9 +160,11 @@ CHIP_2201 = Chip(
     single_core_launch_us=0.5,
     task_pickup_us=0.8,
     queue_depth=32,
-    matmul_depth={DType.F16: 16, DType.BF16: 16, DType.F32: 4, DType.I8: 32},
+    matmul_depth={DType.F16: 16, DType.BF16: 16, DType.F32: 4, DType.I8: 32, DType.I4: 64},
     matmul_fixed=10,
     matmul_limit=4095,
+    has_tf32=False,
+    converts_feature_maps=False,
     vector={
         VectorClass.BINARY: VectorRate(24, 2),
         VectorClass.SIMPLE: VectorRate(26, 1),
@@ -145,6 +175,7 @@ CHIP_2201 = Chip(
         VectorClass.RSQRT: VectorRate(24, 1),
         VectorClass.CAST: VectorRate(32, 2),
         VectorClass.REDUCE: VectorRate(46, 7),
+        VectorClass.MERGE_SORT: VectorRate(20, 78),
     },
     ordered_pipes=frozenset({Pipe.S}),
     overlapping_matmul_fractals=10,
@@ -166,12 +197,15 @@ CHIP_3510 = Chip(
         Space.BIAS: Memory(4 * KIB, 64),
         Space.FIXBUF: Memory(4 * KIB, 128),
         Space.SSBUF: Memory(3 * KIB, 32),
+        Space.REG: _REGISTERS,
     },
     paths={
         (Space.GM, Space.UB): Path(100, 600),
         (Space.GM, Space.L1): Path(100, 600, unaligned_penalty=1.1),
         (Space.UB, Space.GM): Path(42, 200),
         (Space.UB, Space.UB): Path(256, 55),
+        (Space.UB, Space.REG): _REGISTER_PATH,
+        (Space.REG, Space.UB): _REGISTER_PATH,
         (Space.UB, Space.L1): Path(128, 30),
         (Space.L1, Space.UB): Path(128, 30),
         (Space.L1, Space.L1): Path(128, 30),
@@ -196,9 +230,17 @@ CHIP_3510 = Chip(
     single_core_launch_us=1.0,
     task_pickup_us=0.8,
     queue_depth=32,
-    matmul_depth={DType.F16: 16, DType.BF16: 16, DType.F32: 1, DType.I8: 32},
+    matmul_depth={
+        DType.F16: 16,
+        DType.BF16: 16,
+        DType.F32: 1,
+        **dict.fromkeys((DType.I8, DType.F8E4M3, DType.F8E5M2, DType.HIF8), 32),
+        **dict.fromkeys((DType.F4E2M1, DType.F4E1M2), 64),
+    },
     matmul_fixed=10,
     matmul_limit=4095,
+    has_tf32=True,
+    converts_feature_maps=True,
     vector={
         VectorClass.BINARY: VectorRate(55, 1.25),
         VectorClass.SIMPLE: VectorRate(54, 1.06),
@@ -209,6 +251,7 @@ CHIP_3510 = Chip(
         VectorClass.RSQRT: VectorRate(76, 4),
         VectorClass.CAST: VectorRate(55, 2),
         VectorClass.REDUCE: VectorRate(70, 2),
+        VectorClass.MERGE_SORT: VectorRate(20, 78),
     },
     ordered_pipes=frozenset({Pipe.S, Pipe.V}),
     overlapping_matmul_fractals=10,

@@ -64,6 +64,8 @@ PATH_PIPES = {
     (Space.UB, Space.GM): Pipe.MTE3,
     (Space.UB, Space.UB): Pipe.V,
     (Space.UB, Space.L1): Pipe.MTE3,
+    (Space.UB, Space.REG): Pipe.V,
+    (Space.REG, Space.UB): Pipe.V,
     (Space.L1, Space.GM): Pipe.MTE3,
     (Space.L1, Space.UB): Pipe.MTE1,
     (Space.L1, Space.L1): Pipe.MTE1,
@@ -101,3 +103,5 @@ class VectorClass(Enum):
     RSQRT = auto()
     CAST = auto()
     REDUCE = auto()
+    MERGE_SORT = auto()
+    """Its repeat is one 4-way merge of blocks of 64 pairs."""

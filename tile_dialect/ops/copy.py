@@ -1,13 +1,27 @@
-"""The copy family: loads, stores, and moves between on-chip memories."""
+"""The copy family: loads, stores, and moves between on-chip memories.
+
+ND and NZ are ways to store a matrix, and every operand is indexed as the logical matrix. So of the
+formats that a `mode` names only DN, the transposed one, changes which element goes where.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ..chips import Chip
+from ..diagnostics import OpError
 from ..hardware import PATH_PIPES, Space
+from ..shaped import Shaped
+from .binary_scalar import MaximumScalarOp
+from .cast import CastOp
+from .copy_fixpipe import SCALE, FixpipeOp
 from .facts import Calc, Fact
-from .opcode import Needs, Signature, require_result
-from .options import Option
+from .opcode import Needs, Opcode, Signature, require_result
+from .options import Kind, Option
 from .transfer import ANYWHERE, ATOMIC_ADD, GLOBAL, INPLACE, RELU, TILES, TransferOp, only
+
+L1_LOAD_MODE = Option.choice("mode", "nd2nz", "nd2nd", "nz2nz", "dn2nz")
+L0C_STORE_MODE = Option.choice("mode", "nz2nd", "nz2nz", "nd2nd", "nz2dn")
 
 
 class LoadOp(TransferOp):
@@ -57,6 +71,38 @@ class WholeCopyOp(TransferOp):
         return (tuple(range(sig.inputs[0].rank)),)
 
 
+class FixpipeStoreOp(FixpipeOp, StoreOp):
+    """`c, scales?, dst`: a store that may apply `relu`, scale and convert."""
+
+    input_counts = (2, 3)
+    options = (ATOMIC_ADD, RELU, SCALE)
+
+    @property
+    def stores_product(self) -> bool:
+        owner = self.operands[0].owner
+        return isinstance(owner, Opcode) and owner.calc is Calc.MATMUL
+
+    def decompose(self) -> Sequence[Opcode] | None:
+        """A whole product leaves l0c through the fixpipe. Any other tensor goes through ub."""
+        sig, (inputs, offsets, _, _) = self.signature, self.parts
+        if not self.uses_fixpipe(sig):
+            return None
+        if self.stores_product or self.is_scaled(sig) or self.swapped_axes(sig):
+            if isinstance(self, L0cCopyOutOp):
+                return None
+            return [L0cCopyOutOp.get(inputs, (), self.option_attributes(), offsets=offsets)]
+        source, target = self.ends(sig)
+        value, ops = inputs[0], list[Opcode]()
+        if sig.options[RELU.name]:
+            ops.append(MaximumScalarOp.get([value], [source.tensor()], {"scalar": 0}))
+            value = ops[-1].result
+        if source.dtype is not target.dtype:
+            ops.append(CastOp.get([value], [Shaped(source.shape, target.dtype).tensor()]))
+            value = ops[-1].result
+        adds = {ATOMIC_ADD.name: True} if sig.options[ATOMIC_ADD.name] else {}
+        return [*ops, CopyOutOp.get([value, inputs[1]], (), adds, offsets=offsets)]
+
+
 class CopyInOp(LoadOp):
     """A load into any space. With `inplace`, an in-place view for the time of outlining."""
 
@@ -66,13 +112,17 @@ class CopyInOp(LoadOp):
     options = (INPLACE,)
 
 
-class CopyOutOp(StoreOp):
-    """A store from any space. From l0c it may narrow f32 and apply `relu`."""
+class CopyOutOp(FixpipeStoreOp):
+    """`x, scales?, dst`: a store from any space. From l0c it goes through the fixpipe."""
 
     name = "tile.copy_out"
     facts = Fact.COPY_OUT | Fact.DYNAMIC_UNALIGNED
     sources = only(None, *(source for source, to in PATH_PIPES if to is Space.GM))
-    options = (ATOMIC_ADD, RELU)
+
+    @classmethod
+    def uses_fixpipe(cls, sig: Signature) -> bool:
+        asks = sig.options[RELU.name] or cls.is_scaled(sig)
+        return sig.inputs[0].space is Space.L0C or (sig.inputs[0].space is None and asks)
 
 
 class UbCopyInOp(LoadOp):
@@ -92,29 +142,30 @@ class UbCopyOutOp(StoreOp):
 
 
 class L1CopyInOp(LoadOp):
-    """A load into l1."""
+    """A load into l1. With `mode` dn2nz the source is transposed, and the offsets are its own."""
 
     name = "tile.l1_copy_in"
     facts = Fact.COPY_IN | Fact.DYNAMIC_UNALIGNED
     targets = only(Space.L1)
-    options = (Option.choice("mode", "nd2nz", "nd2nd"),)
+    options = (L1_LOAD_MODE,)
 
 
 class L1CopyOutOp(StoreOp):
     """A store from l1."""
 
     name = "tile.l1_copy_out"
+    archs = (2201,)
     facts = Fact.COPY_OUT | Fact.DYNAMIC_UNALIGNED
     sources = only(Space.L1)
 
 
-class L0cCopyOutOp(StoreOp):
-    """A store through the fixpipe, which may narrow f32 and apply `relu`."""
+class L0cCopyOutOp(FixpipeStoreOp):
+    """`c, scales?, dst`: a store through the fixpipe. With `mode` nz2dn it transposes."""
 
     name = "tile.l0c_copy_out"
     facts = Fact.COPY_OUT | Fact.DYNAMIC_UNALIGNED
-    sources = only(Space.L0C)
-    options = (ATOMIC_ADD, RELU, Option.choice("mode", "nz2nd", "nd2nd"))
+    sources = only(None, Space.L0C)
+    options = (*FixpipeStoreOp.options, L0C_STORE_MODE)
 
 
 class L1ToL0aOp(MoveOp):
@@ -179,14 +230,15 @@ class L1CopyUbOp(MoveOp):
     """A move from l1 to a vector core."""
 
     name = "tile.l1_copy_ub"
+    archs = (3510,)
     calc = Calc.MOVE_OUT
     facts = Fact.CROSS_L1_UB
     sources = only(Space.L1)
     targets = only(Space.UB)
 
 
-class L0cToL1Op(MoveOp):
-    """A move through the fixpipe, back to l1."""
+class L0cToL1Op(FixpipeOp, MoveOp):
+    """`c, scales?, into? -> r`: a move through the fixpipe, back to l1."""
 
     name = "tile.l0c_to_l1"
     printed = "L0C_COPY_L1"
@@ -194,24 +246,34 @@ class L0cToL1Op(MoveOp):
     facts = Fact.CROSS_L1_UB | Fact.DYNAMIC_UNALIGNED
     sources = only(Space.L0C)
     targets = only(Space.L1)
-    options = (RELU,)
+    input_counts = (1, 2, 3)
+    options = (RELU, SCALE)
 
 
-class L0cCopyUbOp(MoveOp):
-    """A move through the fixpipe, to a vector core."""
+class L0cCopyUbOp(FixpipeOp, MoveOp):
+    """`c, scales?, into? -> r`: a move through the fixpipe, to the vector core `sub_block`."""
 
     name = "tile.l0c_copy_ub"
+    archs = (3510,)
     calc = Calc.MOVE_OUT
     facts = Fact.CROSS_L1_UB
     sources = only(Space.L0C)
     targets = only(Space.UB)
-    options = (RELU,)
+    input_counts = (1, 2, 3)
+    options = (RELU, SCALE, Option("sub_block", Kind.INTEGER, default=0))
+
+    @classmethod
+    def check(cls, sig: Signature) -> None:
+        super().check(sig)
+        if (block := sig.options["sub_block"]) not in (0, 1):
+            raise OpError(f"'sub_block' must be 0 or 1, not {block}")
 
 
 class UbCopyL1Op(MoveOp):
     """A move from a vector core to l1."""
 
     name = "tile.ub_copy_l1"
+    archs = (3510,)
     calc = Calc.MOVE_IN
     facts = Fact.CROSS_L1_UB
     sources = only(Space.UB)

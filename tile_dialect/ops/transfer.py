@@ -41,6 +41,7 @@ ANYWHERE: Spaces = frozenset({None, *Space})
 GLOBAL: Spaces = frozenset({None, Space.GM})
 TILES: Spaces = ANYWHERE - {Space.GM}
 
+_TRANSPOSING_MODES = ("dn2nz", "nz2dn")
 _FIXPIPE_ELEMENTS_PER_CYCLE = 64
 
 _T = TypeVar("_T")
@@ -89,7 +90,8 @@ class TransferOp(Opcode):
     @classmethod
     def swapped_axes(cls, sig: Signature) -> tuple[int, int] | None:
         """The two axes, counted from the end, that change places on the way."""
-        return (-2, -1) if cls.swaps_axes else None
+        transposes = cls.swaps_axes or sig.options.get("mode") in _TRANSPOSING_MODES
+        return (-2, -1) if transposes else None
 
     @classmethod
     def crossed(cls, sig: Signature, sizes: Sequence[_T]) -> tuple[_T, ...]:
@@ -105,7 +107,7 @@ class TransferOp(Opcode):
         """Whether a generic load or store of its window in global memory could stand in for it."""
         sig = self.signature
         if self.ends(sig)[0].on_chip and sig.results:
-            return True
+            return True  # a transposing move ends in l0, where no load is asked to go
         fills_tile = len(sig.inputs) == 2 and bool(sig.results) and not self.clips
         return not fills_tile and self.swapped_axes(sig) is None
 
@@ -135,6 +137,9 @@ class TransferOp(Opcode):
                 raise OpError("an 'inplace' view of a memref gives a memref")
         if sig.options.get(RELU.name) and source.space not in (Space.L0C, None):
             raise OpError("only data that leaves l0c can have 'relu'")
+        dtype = target.dtype
+        if cls.merge(sig) and (dtype.packing > 1 or (dtype.is_float and dtype not in FLOATS)):
+            raise OpError(f"there are no atomic stores of {dtype}")
         cls.check_types(source, target)
         cls.check_shapes(sig)
 
@@ -272,7 +277,7 @@ class TransferOp(Opcode):
     def cycles(cls, sig: Signature, chip: Chip, reads: Sequence[Shape], write: Shape) -> float:
         ends, elements = cls.path(sig), prod(write)
         path = chip.paths[ends]
-        busy = elements * cls.ends(sig)[1].dtype.size / path.rate
+        busy = cls.ends(sig)[1].dtype.bytes_of(elements) / path.rate
         if ends[0] is Space.L0C:
             busy = max(busy, elements / _FIXPIPE_ELEMENTS_PER_CYCLE)
         # The latency of global memory passes with the pipe free for the next copy.

@@ -1,23 +1,53 @@
-"""Emits the loops and tile ops of a matmul: gm > l1 > l0a and l0b > l0c > gm."""
+"""Emits the loops and tile ops of a matmul: gm > l1 > l0a and l0b > l0c > gm.
+
+MX scales travel beside their operands, and a bias enters with the first matmul of each tile. A
+store through the fixpipe takes the product straight from l0c, so that it never lies in gm as it is.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from typing import NamedTuple
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Attribute, SSAValue
 
 from ...tile_dialect.builder import TileBuilder
+from ...tile_dialect.diagnostics import CompileError
 from ...tile_dialect.hardware import Space
 from ...tile_dialect.indices import Index, Indices
 from ...tile_dialect.ops.alloc import L0cAllocOp
-from ...tile_dialect.ops.copy import CopyInOp, CopyOutOp, move_between
-from ...tile_dialect.ops.matmul import AMulAccBOp, AMulBOp, MatmulOp
+from ...tile_dialect.ops.copy import (
+    CopyInOp,
+    CopyOutOp,
+    L0cCopyOutOp,
+    L1ToBtOp,
+    move_between,
+)
+from ...tile_dialect.ops.copy_special import (
+    L1CopyInAScaleOp,
+    L1CopyInBScaleOp,
+    L1ToFixQuantPreOp,
+    L1ToL0aScaleOp,
+    L1ToL0bScaleOp,
+)
+from ...tile_dialect.ops.matmul import MX_DEPTH, TF32_MODE, AMulAccBOp, AMulBOp, MatmulOp
 from ...tile_dialect.shaped import Shaped
-from .cube_sizes import CubePlan, plan_matmul
+from .cube_sizes import CubePlan, plan_matmul, row_buffers
 from .emission import Emission, Tilers
 from .graph import Home, Node
 from .grid import Piece, pieces, tasks
+from .layout_boxes import valid_in
+
+
+class Drain(NamedTuple):
+    """Where the product goes, and what the fixpipe does to it on the way."""
+
+    home: Home
+    store: type[CopyOutOp | L0cCopyOutOp] = CopyOutOp
+    attributes: Mapping[str, Attribute] | None = None
+    scales: Home | None = None
+    transposes: bool = False
 
 
 class CubeKernelEmitter:
@@ -27,43 +57,62 @@ class CubeKernelEmitter:
         node: Node,
         plan: CubePlan,
         operands: Sequence[Home],
-        result: Home,
+        drain: Drain,
     ) -> None:
-        self._builder, self._node, self._plan = builder, node, plan
-        self._operands, self._result = operands, result
+        assert isinstance(node.op, MatmulOp)
+        self._builder, self._node, self._op, self._plan = builder, node, node.op, plan
+        self._homes, self._drain = node.op.factors(operands), drain
         self._buffers = plan.tile.buffers
         self._name = node.op.result.name_hint
 
-    def emit(self, subgraph: int) -> None:
-        builder, grid = self._builder, self._plan.grid
+    def emit(self, subgraph: int, sizes: Indices, depth: Index) -> None:
+        """The result's sizes and K are those at run time."""
+        builder, grid, drain = self._builder, self._plan.grid, self._drain
         builder.location = self._node.op.location
-        with tasks(builder, grid, subgraph) as at, ExitStack() as loops:
+        with tasks(builder, grid, subgraph, sizes) as at, ExitStack() as loops:
             for axis in grid.loop_order(range(len(at))):
                 at[axis] = loops.enter_context(pieces(builder, at[axis], grid.tile[axis])).piece
-            valid = _unless_whole((at[-2].size, at[-1].size), self._buffers[-1])
+            valid = valid_in(self._buffers[-1], (at[-2].size, at[-1].size))
+            tiles = [*self._row(drain.scales, at[-1], Space.FIXBUF)]
+            tiles.insert(0, self._product(at, valid, depth))
+            place = [piece.offset for piece in at]
+            if drain.transposes:
+                place[-2:] = place[-1], place[-2]
             builder.op(
-                CopyOutOp,
-                [self._product(at, valid), self._result.memref],
-                offsets=[(), self._result.at(tuple(piece.offset for piece in at), builder)],
+                drain.store,
+                [*tiles, drain.home.memref],
+                attributes=drain.attributes,
+                offsets=[*[()] * len(tiles), drain.home.at(tuple(place), builder)],
                 valid=valid,
             )
 
-    def _product(self, at: Sequence[Piece], valid: Indices) -> SSAValue:
-        builder, tile, depth = self._builder, self._plan.tile, self._plan.depth
+    def _row(self, home: Home | None, columns: Piece, space: Space) -> list[SSAValue]:
+        if home is None:
+            return []
+        width = self._plan.tile.n
+        return [load_row(self._builder, home, (0, columns.offset), columns.size, width, space)]
+
+    def _product(self, at: Sequence[Piece], valid: Indices, depth: Index) -> SSAValue:
+        builder, tile = self._builder, self._plan.tile
+        once = not isinstance(depth, int)  # with a K of 0, one empty matmul writes the zeros
+        bias = self._row(self._homes.addend, at[-1], Space.BIAS)
+        sides = range(len(self._homes.scales))
         # The first matmul overwrites this. Choosing it inside the loop, and not peeling a trip,
         # keeps one load for each operand, which then runs ahead into the next tile.
         start: Sequence[SSAValue] = ()
-        if depth > tile.k0:
+        if self._plan.depth > tile.k0:
             start = builder.op(
                 L0cAllocOp, [], self._buffers[-1], valid=valid, name=self._name
             ).results
-        with pieces(builder, Piece.whole(depth), tile.k, start, "k") as outer:
+        with pieces(builder, Piece.whole(depth), tile.k, start, "k", at_least_once=once) as outer:
             loaded = [self._load(side, at, outer.piece) for side in (0, 1)]
+            scales = [self._load_scales(side, at, outer.piece) for side in sides]
             in_l1 = outer.piece._replace(offset=0)
-            with pieces(builder, in_l1, tile.k0, outer.carried, "k0") as inner:
+            with pieces(builder, in_l1, tile.k0, outer.carried, "k0", at_least_once=once) as inner:
                 moved = [self._move(side, loaded[side], at, inner.piece) for side in (0, 1)]
+                moved += [self._move_scales(side, scales[side], at, inner.piece) for side in sides]
                 done = builder.add(outer.piece.offset, inner.piece.offset)
-                inner.carried = [self._multiply(moved, inner.carried, done)]
+                inner.carried = [self._multiply(moved, bias, inner.carried, done)]
             outer.carried = inner.carried
         return outer.carried[0]
 
@@ -72,16 +121,15 @@ class CubeKernelEmitter:
         return (own, k) if self._plan.tile.transposes[side] == bool(side) else (k, own)
 
     def _load(self, side: int, at: Sequence[Piece], k: Piece) -> SSAValue:
-        home, shape = self._operands[side], self._node.sig.inputs[side].shape
-        batch = at[len(at) - len(shape) : -2]
+        home = self._homes.b if side else self._homes.a
+        offsets = _batch_offsets(at, self._node.sig.inputs[side].shape[:-2])
         rows, columns = self._stored_order(side, at[side - 2], k)
-        offsets = [piece.offset if size > 1 else 0 for piece, size in zip(batch, shape)]
         return self._builder.op(
             CopyInOp,
             [home.memref],
             self._buffers[side],
             offsets=[home.at((*offsets, rows.offset, columns.offset), self._builder)],
-            valid=_unless_whole((rows.size, columns.size), self._buffers[side]),
+            valid=valid_in(self._buffers[side], (rows.size, columns.size)),
             name=self._node.inputs[side].name_hint,
         ).result
 
@@ -102,32 +150,142 @@ class CubeKernelEmitter:
             name=loaded.name_hint,
         ).result
 
+    def _scale_window(self, side: int, own: Piece, k: Piece) -> tuple[Indices, Indices]:
+        """The offsets and the sizes of the scales for a window of an operand."""
+        start, size = (self._builder.div(index, MX_DEPTH) for index in k[:2])
+        if side:
+            return (start, own.offset, 0), (size, own.size, 2)
+        return (own.offset, start, 0), (own.size, size, 2)
+
+    def _load_scales(self, side: int, at: Sequence[Piece], k: Piece) -> SSAValue:
+        sig, home = self._node.sig, self._homes.scales[side]
+        tile, swapped = self._plan.tile.scale_buffers[side], self._op.swapped_scales(sig)[side]
+        (first, second, _), sizes = self._scale_window(side, at[side - 2], k)
+        batch = _batch_offsets(at, self._op.factors(sig.inputs).scales[side].shape[:-3])
+        place = (second, first) if swapped else (first, second)
+        return self._builder.op(
+            (L1CopyInAScaleOp, L1CopyInBScaleOp)[side],
+            [home.memref],
+            tile,
+            attributes={"mode": "dn2nz"} if swapped else None,
+            offsets=[home.at((*batch, *place, 0), self._builder)],
+            valid=valid_in(tile, sizes),
+            name=home.memref.name_hint,
+        ).result
+
+    def _move_scales(self, side: int, loaded: SSAValue, at: Sequence[Piece], k: Piece) -> SSAValue:
+        offsets, sizes = self._scale_window(side, at[side - 2]._replace(offset=0), k)
+        return self._builder.op(
+            (L1ToL0aScaleOp, L1ToL0bScaleOp)[side],
+            [loaded],
+            self._plan.tile.scale_buffers[2 + side],
+            offsets=[offsets],
+            valid=sizes,
+            name=loaded.name_hint,
+        ).result
+
     def _multiply(
-        self, operands: Sequence[SSAValue], carried: Sequence[SSAValue], done: Index
+        self,
+        operands: Sequence[SSAValue],
+        bias: Sequence[SSAValue],
+        carried: Sequence[SSAValue],
+        done: Index,
     ) -> SSAValue:
-        builder, total = self._builder, self._buffers[-1]
+        builder, (a, b, *scales) = self._builder, operands
+        kept = {k: v for k, v in self._op.option_attributes().items() if k == TF32_MODE.name}
+
+        def product(opcode: type[MatmulOp], *rest: SSAValue) -> SSAValue:
+            total = self._buffers[-1]
+            return builder.op(opcode, [a, b, *rest], total, attributes=kept, name=self._name).result
+
         if not carried:
-            return builder.op(AMulBOp, operands, total, name=self._name).result
-        branch = builder.branch(builder.compare("eq", done, 0), [total.tensor()])
-        arms = ((AMulBOp, operands), (AMulAccBOp, [*operands, *carried]))
-        for region, (opcode, inputs) in zip(branch.regions, arms):
-            with builder.inside(region.block):
-                builder.yield_(builder.op(opcode, inputs, total, name=self._name).result)
-        branch.results[0].name_hint = self._name
-        return branch.results[0]
+            return product(AMulBOp, *scales, *bias)
+        return first_or_later(
+            builder,
+            done,
+            carried[0],
+            lambda: product(AMulBOp, *scales, *bias),
+            lambda: product(AMulAccBOp, *carried, *scales),
+        )
 
 
-def _unless_whole(valid: Indices, tile: Shaped) -> Indices:
-    return () if valid == tile.shape else valid
+def first_or_later(
+    builder: TileBuilder,
+    done: Index,
+    total: SSAValue,
+    first: Callable[[], SSAValue],
+    later: Callable[[], SSAValue],
+) -> SSAValue:
+    """The accumulator after one more step of a loop along K, of which `done` lies behind."""
+    branch = builder.branch(builder.compare("eq", done, 0), [total.type])
+    for region, arm in zip(branch.regions, (first, later)):
+        with builder.inside(region.block):
+            builder.yield_(arm())
+    branch.results[0].name_hint = total.name_hint
+    return branch.results[0]
+
+
+def load_row(
+    builder: TileBuilder, home: Home, place: Indices, size: Index, width: int, space: Space
+) -> SSAValue:
+    """Brings a bias, or the fixpipe's scales, through l1 into their table."""
+    staged, table = row_buffers(width, Shaped.of(home.memref).dtype, space)
+    name = home.memref.name_hint
+    loaded = builder.op(
+        CopyInOp,
+        [home.memref],
+        staged,
+        offsets=[home.at(place, builder)],
+        valid=valid_in(staged, (1, size)),
+        name=name,
+    )
+    move = L1ToBtOp if space is Space.BIAS else L1ToFixQuantPreOp
+    return builder.op(move, loaded.results, table, name=name).result
+
+
+def _batch_offsets(at: Sequence[Piece], batch: Sequence[int]) -> list[Index]:
+    """Where the batch axes of an operand stand, for those of the result."""
+    own = at[len(at) - 2 - len(batch) : -2]
+    return [piece.offset if size > 1 else 0 for piece, size in zip(own, batch)]
+
+
+def _emit_matmul(emission: Emission, node: Node, drain: Drain) -> None:
+    if 0 not in node.sig.results[0].shape:
+        scale_type = drain.scales and Shaped.of(drain.scales.memref).dtype
+        plan = plan_matmul(node, emission.chip, emission.cube_tile, scale_type)
+        operands = [emission.home(value) for value in node.inputs]
+        emitter = CubeKernelEmitter(emission.builder, node, plan, operands, drain)
+        assert isinstance(node.op, MatmulOp)
+        depth = emission.sizes.of(node.inputs[0])[-2 if node.op.transposes(node.sig)[0] else -1]
+        emitter.emit(emission.new_subgraph(), emission.sizes.of(node.op.result), depth)
 
 
 def _tile_matmul(emission: Emission, node: Node) -> None:
-    result = emission.new_home(node.op.result)
-    if 0 not in node.sig.results[0].shape:
-        plan = plan_matmul(node, emission.chip, emission.cube_tile)
-        operands = [emission.home(value) for value in node.inputs]
-        emitter = CubeKernelEmitter(emission.builder, node, plan, operands, result)
-        emitter.emit(emission.new_subgraph())
+    users = [use.operation for use in node.op.result.uses]
+    if not all(isinstance(user, L0cCopyOutOp) and user in emission.graph.nodes for user in users):
+        _emit_matmul(emission, node, Drain(emission.new_home(node.op.result)))
 
 
-TILERS: Tilers = {MatmulOp: _tile_matmul}
+def _tile_fixpipe_store(emission: Emission, node: Node) -> None:
+    op, (source, *scales, destination) = node.op, node.inputs
+    assert isinstance(op, L0cCopyOutOp)
+    product = emission.graph.producer(source)
+    if product is None or not isinstance(product.op, MatmulOp):
+        raise CompileError.at(
+            op,
+            f"{op.name}: only the product of a matmul can be scaled or transposed as it is stored",
+        )
+    if op.parts.offsets[0]:
+        raise CompileError.at(
+            op, f"{op.name}: stores all of a whole tensor, so it takes no offsets"
+        )
+    builder, table = emission.builder, None
+    if scales:
+        table = emission.home(scales[0])
+        table = Home(table.memref, table.at(node.offsets[1], builder))
+    home, transposes = Home(destination, node.offsets[-1]), op.swapped_axes(node.sig) is not None
+    drain = Drain(home, L0cCopyOutOp, op.option_attributes(), table, transposes)
+    _emit_matmul(emission, product, drain)
+
+
+TILERS: Tilers = {MatmulOp: _tile_matmul, L0cCopyOutOp: _tile_fixpipe_store}
