@@ -83,7 +83,7 @@ class BitsortOp(PairingOp):
         filled = np.full((*outer, round_up(count, GROUP)), np.nan, np.float32)
         filled[..., :count] = keys
         in_groups = order(filled.reshape(*outer, -1, GROUP), descending=True)
-        starts = np.arange(0, count, GROUP).repeat(GROUP)
+        starts = np.repeat(range(0, count, GROUP), GROUP)
         chosen: Array = np.add(in_groups.reshape(*outer, -1), starts)[..., :count]
         indices = positions(cls.first_index(sig), chosen)
         return (_pairs(np.take_along_axis(keys, chosen, -1), indices),)

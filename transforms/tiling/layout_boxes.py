@@ -7,7 +7,7 @@ puts the source's last axis where it belongs.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import ExitStack, contextmanager
 from math import prod
 from typing import NamedTuple
@@ -36,6 +36,8 @@ from .grid import Grid, Piece, balanced, blocks, pieces, tasks
 _LEAST_TASK_BYTES = 4096
 _TILES_IN_UB = 6
 """Two of what is loaded, two of what is stored, scratch, and a margin for the allocator."""
+_LEAST_TILES_IN_UB = 3
+"""The same without double buffers."""
 
 
 class Box(NamedTuple):
@@ -145,31 +147,34 @@ def transpose(emission: Emission, source: Box, order: Shape, target: Home) -> No
 
 
 def _grid(emission: Emission, result: Box, order: Shape) -> Grid:
-    """The user's tile is for the last axes of the result."""
+    """The user's tile is for the last axes of the result, and is cut down if it cannot fit."""
     extents, dtype, chip = result.shape, result.dtype, emission.chip
-    rank, cores = len(extents), chip.cores[Core.AIV]
-    if emission.vec_tile:
-        tile = tuple(map(min, ((1,) * rank + emission.vec_tile)[-rank:], extents))
-        return Grid(extents, min(blocks(extents, tile, cores), key=prod), tile)
+    rank, cores, free = len(extents), chip.cores[Core.AIV], chip.memories[Space.UB].free
     rows = sorted({rank - 1, order.index(rank - 1)})
+    if emission.vec_tile:
+        given = tuple(map(min, ((1,) * rank + emission.vec_tile)[-rank:], extents))
+        tile = _shrunk(given, rows, dtype, free // _LEAST_TILES_IN_UB)
+        return Grid(extents, min(blocks(extents, tile, cores), key=prod), tile)
     units = tuple(REPEAT_BYTES // dtype.size if axis in rows else 1 for axis in range(rank))
     cores = min(cores, ceil_div(prod(extents) * dtype.size, _LEAST_TASK_BYTES))
     block = min(blocks(extents, units, cores), key=prod)
-
-    def fits(tile: Shape) -> bool:
-        forms = (Shaped(tuple(tile[n] for n in swapping(rank, row, -1)), dtype) for row in rows)
-        largest = max(form._replace(space=Space.UB).storage_bytes for form in forms)
-        return largest * _TILES_IN_UB <= chip.memories[Space.UB].free
-
-    return Grid(extents, block, _shrunk(block, rows, dtype.c0, fits))
+    return Grid(extents, block, _shrunk(block, rows, dtype, free // _TILES_IN_UB))
 
 
-def _shrunk(block: Shape, rows: Sequence[int], unit: int, fits: Callable[[Shape], bool]) -> Shape:
-    """Halves the outer axes first, and only then the longer of those that `rows` run along."""
+def _shrunk(block: Shape, rows: Sequence[int], dtype: DType, room: int) -> Shape:
+    """A tile that takes at most `room` bytes, whichever of the axes `rows` comes last.
+
+    The other axes are halved first, and only then the longer of those.
+    """
     tile = list(block)
-    while not fits(tuple(tile)):
-        outer = (axis for axis, size in enumerate(tile) if size > 1 and axis not in rows)
+
+    def size(last: int) -> int:
+        shape = tuple(tile[axis] for axis in swapping(len(tile), last, -1))
+        return Shaped(shape, dtype, Space.UB).storage_bytes
+
+    while max(map(size, rows)) > room:
+        outer = (axis for axis, length in enumerate(tile) if length > 1 and axis not in rows)
         axis = next(outer, max(rows, key=tile.__getitem__))
-        step = unit if axis in rows else 1
+        step = dtype.c0 if axis in rows else 1
         tile[axis] = balanced(block[axis], ceil_div(tile[axis], 2 * step) * step, step)
     return tuple(tile)

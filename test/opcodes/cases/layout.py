@@ -107,6 +107,7 @@ ROOMY = blank(3, 3, 5, 4, 16, dtype=np.float16)
 CASES = [
     whole("transpose_vnchwconv", MATRIX, "", MATRIX.T, **SMALL),
     whole("transpose_vnchwconv", LARGE, "", LARGE.T),
+    whole("transpose_vnchwconv", LARGE[:400], "", LARGE[:400].T, vec_tile=(512, 512)),
     whole("transpose_vnchwconv", FIVE, "", FIVE.swapaxes(3, 4)),
     on_tiles("transpose_vnchwconv", [MATRIX], [[9, 33]], "", (70, 11), MATRIX[:9, :33].T),
     whole("transpose_movein", CUBE, "{axes = [0, 1]}", CUBE.swapaxes(0, 1), **SMALL),
