@@ -22,9 +22,9 @@ def take(x: Array, indices: Array, axis: int) -> Array:
 
 def along_axis(indices: Array, extent: int, axis: int) -> tuple[Array, ...]:
     """For each position p of `indices`, p with `p[axis]` replaced by the index there."""
-    places = list(np.indices(indices.shape))
+    places: list[Array] = [*np.indices(indices.shape, sparse=True)]
     places[axis] = in_range(indices, extent, axis)
-    return tuple(places)
+    return np.broadcast_arrays(*places)
 
 
 def put(target: Array, places: Sequence[Array], values: Array, merge: str | None = None) -> None:

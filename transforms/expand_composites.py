@@ -11,6 +11,8 @@ becomes
       scf.yield %more : !ub
     }
 
+A copy that reshapes global memory is split in two, as `reshape_copies` shows.
+
 It needs spaces. It guarantees that no such op is left, and that what stands for one has its
 location and its subgraph id. The later passes then see each access, and need know no index op.
 """
@@ -33,6 +35,8 @@ from ..tile_dialect.hardware import Space
 from ..tile_dialect.indices import Index, Indices
 from ..tile_dialect.ops.control import NopOp
 from ..tile_dialect.ops.copy import CopyInOp
+from ..tile_dialect.ops.copy_reshape import ReshapeCopyOp
+from ..tile_dialect.ops.generate import VecDupOp
 from ..tile_dialect.ops.index import GatherFromUbOp, axis_of, spliced
 from ..tile_dialect.ops.index_global import (
     GatherOp,
@@ -42,12 +46,13 @@ from ..tile_dialect.ops.index_global import (
     IndexPutOp,
 )
 from ..tile_dialect.ops.opcode import Placement
-from ..tile_dialect.ops.view import ReshapeOp, ViewOp
+from ..tile_dialect.ops.view import ReshapeOp
 from ..tile_dialect.program import functions
 from ..tile_dialect.shaped import Shaped, is_memref
 from .graph.editing import checked, replace, require_spaces
 from .graph.valid_shapes import ValidShapes
 from .indexed_copies import Box, IndexedCopies
+from .reshape_copies import split_reshape_copy
 
 
 @dataclass(frozen=True)
@@ -58,6 +63,8 @@ class ExpandComposites(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in functions(op).values():
+            for copy in [nested for nested in function.walk() if isinstance(nested, ReshapeCopyOp)]:
+                split_reshape_copy(copy)
             composites = [nested for nested in function.walk() if isinstance(nested, GlobalIndexOp)]
             if composites:
                 require_spaces(function)
@@ -128,8 +135,12 @@ class _Expansion:
             return x.slice(axis, self._copies.index(indices.value, *at)), place
 
         if flat == result:
-            return self._copies.load(result, valid, indices.sizes, locate)
-        tile = self._copies.load(flat, flat.shape, indices.sizes, locate)
+            return self._copies.load(self._copies.unwritten(result, valid), indices.sizes, locate)
+        if valid == result.shape:
+            empty = self._copies.unwritten(flat, flat.shape)
+        else:  # the reshape reads what is not valid as well
+            empty = builder.op(VecDupOp, [], flat, attributes={"scalar": 0}).result
+        tile = self._copies.load(empty, indices.sizes, locate)
         return builder.op(ReshapeOp, [tile], result, valid=valid).result
 
     def _gather_pages(self, x: Box, indices: Box, table: Box) -> SSAValue:
@@ -156,19 +167,11 @@ class _Expansion:
                 if source.sizes[0] != self._sig.inputs[0].shape[0]:
                     present = builder.max(builder.min(builder.sub(source.sizes[0], number), 1), 0)
                     row = row._replace(sizes=(present, source.sizes[1]))
-            self._copies.cache_row(self._sig, self._fitted(row, cache), index, cache, at[0], 0)
+            if len(row.sizes) > Shaped.of(cache).rank:  # no store takes more axes than its memref
+                row = self._copies.squeezed(row, *axes)
+            self._copies.cache_row(self._sig, row, index, cache, at[0], 0)
 
         self._copies.for_each(indices.sizes, body)
-
-    def _fitted(self, row: Box, cache: SSAValue) -> Box:
-        """A store needs a tile with no more axes than its memref."""
-        source, sizes = Shaped.of(row.value), row.sizes[-2:]
-        if source.rank <= Shaped.of(cache).rank:
-            return row
-        one = source._replace(shape=(1, 1, 1, source.shape[-1]))
-        view = self._builder.op(ViewOp, [row.value], one, offsets=[row.offsets], valid=row.sizes)
-        flat = self._builder.op(ReshapeOp, [view.result], one._replace(shape=one.shape[-2:]))
-        return Box(flat.result, (0, 0), sizes)
 
     def _ravel(self, at: Indices, shape: Sequence[int]) -> Index:
         flat: Index = 0

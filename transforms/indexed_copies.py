@@ -6,7 +6,8 @@ range is a window out of bounds, provided that the memref is no larger than the 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from xdsl.dialects import arith
@@ -23,8 +24,10 @@ from ..tile_dialect.ops.index import ALPHA, axis_of, spliced
 from ..tile_dialect.ops.index_global import CacheMode, IndexOutcastOp
 from ..tile_dialect.ops.index_lists import INDEX
 from ..tile_dialect.ops.opcode import Signature
+from ..tile_dialect.ops.options import SCALAR
 from ..tile_dialect.ops.transfer import ATOMIC_ADD
-from ..tile_dialect.shaped import Shaped
+from ..tile_dialect.ops.view import ReshapeOp, ViewOp
+from ..tile_dialect.shaped import Shape, Shaped
 
 Tiles = Sequence[SSAValue]
 
@@ -81,14 +84,15 @@ class IndexedCopies:
             self.builder.yield_(*self._nest(sizes[1:], (*at, position), carried, step))
         return loop.results
 
+    def unwritten(self, tile: Shaped, valid: Indices) -> SSAValue:
+        alloc = L1AllocOp if tile.space is Space.L1 else UbAllocOp
+        return self.builder.op(alloc, [], tile, valid=() if valid == tile.shape else valid).result
+
     def load(
-        self,
-        tile: Shaped,
-        valid: Indices,
-        counts: Indices,
-        locate: Callable[[Indices], tuple[Box, Indices]],
+        self, into: SSAValue, counts: Indices, locate: Callable[[Indices], tuple[Box, Indices]]
     ) -> SSAValue:
-        """A tile filled by one load for each position of `counts`, of a box to its offsets."""
+        """A tile after one load for each position of `counts`, of a box to its offsets."""
+        tile = Shaped.of(into)
 
         def step(at: Indices, tiles: Tiles) -> Tiles:
             (memref, offsets, sizes), place = locate(at)
@@ -97,9 +101,7 @@ class IndexedCopies:
                 CopyInOp, inputs, tile, offsets=[offsets, place], valid=sizes
             ).results
 
-        alloc = L1AllocOp if tile.space is Space.L1 else UbAllocOp
-        empty = self.builder.op(alloc, [], tile, valid=() if valid == tile.shape else valid)
-        return self._nest(counts, (), empty.results, step)[0]
+        return self._nest(counts, (), [into], step)[0]
 
     def store(self, part: Box, memref: SSAValue, place: Indices, adds: bool = False) -> None:
         self.builder.op(
@@ -118,11 +120,11 @@ class IndexedCopies:
         def locate(at: Indices) -> tuple[Box, Indices]:
             return x.slice(axis, index_at(*at)), spliced((0,) * tile.rank, axis, *at)
 
-        return self.load(tile, x.sizes, (x.sizes[axis],), locate)
+        return self.load(self.unwritten(tile, x.sizes), (x.sizes[axis],), locate)
 
     def paged_row(self, sig: Signature, table: SSAValue, index: Index) -> Index:
         size = sig.options["block_size"]
-        page, row = self._divide(index, size)
+        page, row = self.divide(index, size)
         return self.builder.add(self.builder.mul(self.index(table, 0, page), size), row)
 
     def put(self, values: Box, vectors: Tiles, x: SSAValue, row: Indices, adds: bool) -> None:
@@ -138,44 +140,69 @@ class IndexedCopies:
         self, sig: Signature, source: Box, indices: SSAValue, x: SSAValue, origin: Indices
     ) -> None:
         """`index_add`. `origin` is where the source starts on the other axes."""
-        axis, alpha, tile = axis_of(sig), sig.options[ALPHA.name], source.value
-        if alpha != 1:
-            scaled = self.builder.op(
-                MulScalarOp, [tile], Shaped.of(tile), attributes={"scalar": alpha}
-            )
-            source = source._replace(value=scaled.result)
+        axis, alpha = axis_of(sig), sig.options[ALPHA.name]
+        by_slice = len(source.sizes) > MulScalarOp.max_rank
+        if alpha != 1 and not by_slice:
+            source = self._scaled(source, alpha)
 
         def body(at: Indices) -> None:
-            place = spliced(origin, axis, self.index(indices, *at))
-            self.store(source.slice(axis, *at), x, place, adds=True)
+            part = source.slice(axis, *at)
+            if alpha != 1 and by_slice:
+                thin = self._scaled(self.squeezed(part, axis), alpha).value
+                part = self._as(thin, spliced(Shaped.of(source.value).shape, axis, 1), part.sizes)
+            self.store(part, x, spliced(origin, axis, self.index(indices, *at)), adds=True)
 
         self.for_each((source.sizes[axis],), body)
+
+    def _scaled(self, part: Box, factor: float) -> Box:
+        tile, attributes = Shaped.of(part.value), {SCALAR.name: factor}
+        product = self.builder.op(MulScalarOp, [part.value], tile, attributes=attributes)
+        return part._replace(value=product.result)
+
+    def squeezed(self, part: Box, *axes: int) -> Box:
+        """A box of a tile as a tile of its own, less some axes on which the box has size 1."""
+        tile, sizes = Shaped.of(part.value), part.sizes
+        shape = tuple(1 if n in axes else size for n, size in enumerate(tile.shape))
+        view = self.builder.op(
+            ViewOp, [part.value], tile._replace(shape=shape), offsets=[part.offsets], valid=sizes
+        )
+        kept = [n for n in range(tile.rank) if n not in axes]
+        return self._as(view.result, tuple(shape[n] for n in kept), tuple(sizes[n] for n in kept))
+
+    def _as(self, tile: SSAValue, shape: Shape, valid: Indices) -> Box:
+        reshape = self.builder.op(ReshapeOp, [tile], Shaped.of(tile)._replace(shape=shape))
+        return Box.of(reshape.result, Window.corner(valid))
 
     def cache_row(
         self, sig: Signature, row: Box, index: Index, cache: SSAValue, batch: Index, column: Index
     ) -> None:
-        """One row of `index_outcast`, or its part from `column` on."""
+        """A row of `index_outcast`, or its part from `column` on: in pa_nz, a block's start."""
         builder, mode = self.builder, IndexOutcastOp.cache_mode(sig)
-        branch = builder.branch(builder.compare("sge", index, 0))
-        with builder.inside(branch.true_region.block):
+        with self.unless_negative(index):
             if mode is CacheMode.BNSD:
                 self.store(row, cache, (batch, 0, index, column))
             elif mode is CacheMode.BSND:
                 self.store(row, cache, (*self._unravel(index, builder.extents(cache)[:-1]), column))
             else:
                 self._store_nz(sig, row, index, cache, column)
-            builder.yield_()
+
+    @contextmanager
+    def unless_negative(self, index: Index) -> Generator[None]:
+        branch = self.builder.branch(self.builder.compare("sge", index, 0))
+        with self.builder.inside(branch.true_region.block):
+            yield
+            self.builder.yield_()
 
     def _store_nz(
         self, sig: Signature, row: Box, index: Index, cache: SSAValue, column: Index
     ) -> None:
         builder, source = self.builder, sig.inputs[0]
         size, c0, extents = IndexOutcastOp.block_size(sig), source.dtype.c0, builder.extents(cache)
-        page, line = self._divide(index, size)
+        page, line = self.divide(index, size)
         first = builder.add(builder.mul(page, size * source.shape[-1]), builder.mul(line, c0))
 
         def body(at: Indices) -> None:
-            start = builder.mul(*at, c0)
+            start = builder.mul(at[0], c0)
             width = builder.min(builder.sub(row.sizes[-1], start), c0)
             place = builder.add(first, builder.mul(builder.add(column, start), size))
             block = Box(row.value, (*row.offsets[:-1], start), (*row.sizes[:-1], width))
@@ -183,7 +210,7 @@ class IndexedCopies:
 
         self.for_each((builder.div(builder.add(row.sizes[-1], c0 - 1), c0),), body)
 
-    def _divide(self, index: Index, by: Index) -> tuple[Index, Index]:
+    def divide(self, index: Index, by: Index) -> tuple[Index, Index]:
         """Rounds down, so that a negative index stays out of range."""
         if fold(by) == 1:
             return index, 0
@@ -194,6 +221,6 @@ class IndexedCopies:
     def _unravel(self, flat: Index, extents: Indices) -> Indices:
         inner: list[Index] = []
         for extent in reversed(extents[1:]):
-            flat, rest = self._divide(flat, extent)
+            flat, rest = self.divide(flat, extent)
             inner.insert(0, rest)
         return (flat, *inner)

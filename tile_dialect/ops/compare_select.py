@@ -17,7 +17,7 @@ from ..shaped import Shape, Shaped
 from .numbered_choice import NumberedChoice
 from .opcode import Footprint, Needs, Placement, Signature, require_result, require_same_type
 from .options import SCALAR, Kind, Option
-from .vector import ElementwiseOp, broadcast_shape, scalar_operand, widened
+from .vector import ElementwiseOp, VectorOp, broadcast_shape, scalar_operand, widened
 
 FLAGS_PER_BYTE = 8
 
@@ -37,9 +37,10 @@ _MASK_TYPES = {"bool": DType.BOOL, "bit": DType.U8}
 _VALUES = tuple(Option(f"{arm}_value", Kind.NUMBER, required=True) for arm in ("true", "false"))
 
 
-class MaskOp(ElementwiseOp):
+class MaskOp(VectorOp):
     """An elementwise op with one mask. The rules for a bit mask follow from those for bool."""
 
+    elementwise = True
     scratch = 1
     cost = (VectorClass.BINARY,)
     mask: ClassVar[int]
@@ -61,7 +62,7 @@ class MaskOp(ElementwiseOp):
 
     @classmethod
     def needs(cls, sig: Signature) -> Needs | None:
-        return None if cls.has_bit_mask(sig) else super().needs(sig)
+        return None if cls.has_bit_mask(sig) else ElementwiseOp.needs(sig)
 
 
 def _in_flags(sizes: Indices, math: IndexMath) -> Indices:
@@ -100,9 +101,9 @@ class CompareOp(MaskOp):
     @classmethod
     def footprint(cls, sig: Signature, at: Placement, math: IndexMath) -> Footprint:
         if not cls.has_bit_mask(sig):
-            return super().footprint(sig, at, math)
+            return ElementwiseOp.footprint(sig, at, math)
         at = at._replace(requested=at.requested and _in_flags(at.requested, math))
-        flags = super().footprint(cls.unpacked(sig), at, math)
+        flags = ElementwiseOp.footprint(cls.unpacked(sig), at, math)
         valid = _in_bytes(flags.valid, math)
         return Footprint(flags.reads, Window.corner(valid), valid)
 
@@ -149,14 +150,14 @@ class WhereOp(MaskOp):
 
     @classmethod
     def check_shapes(cls, sig: Signature) -> None:
-        super().check_shapes(cls.unpacked(sig))
+        ElementwiseOp.check_shapes(cls.unpacked(sig))
 
     @classmethod
     def footprint(cls, sig: Signature, at: Placement, math: IndexMath) -> Footprint:
         if not cls.has_bit_mask(sig):
-            return super().footprint(sig, at, math)
+            return ElementwiseOp.footprint(sig, at, math)
         at = at._replace(valid=(_in_flags(at.valid[0], math), *at.valid[1:]))
-        flags = super().footprint(cls.unpacked(sig), at, math)
+        flags = ElementwiseOp.footprint(cls.unpacked(sig), at, math)
         mask = Window.corner(_in_bytes(flags.reads[0].sizes, math))
         return flags._replace(reads=(mask, *flags.reads[1:]))
 

@@ -27,7 +27,7 @@ from .opcode import Footprint, Opcode, Placement, Signature, require_result, req
 from .options import SCALAR, Kind, Option, OptionValue
 from .scalar_pipe import ELEMENT_CYCLES, ScalarUnitOp
 from .vector import VectorOp, scalar_operand, widened
-from .view import ViewOp
+from .view import ReshapeOp, ViewOp
 
 _T = TypeVar("_T")
 
@@ -120,21 +120,31 @@ def in_working_type(op: Opcode, factor: Option) -> Sequence[Opcode] | None:
     if dtype.working is dtype or not sig.results:
         return None
 
-    def widen(value: SSAValue, shaped: Shaped) -> SSAValue:
-        if shaped.dtype is not dtype:
-            return value
-        if is_memref(value):
-            parts.append(ViewOp.get([value], [Shaped(shaped.shape, dtype).tensor()]))
-            value = parts[-1].result
-        parts.append(CastOp.get([value], [Shaped(shaped.shape, dtype.working).tensor()]))
+    def emit(opcode: type[Opcode], value: SSAValue, shape: Shape, to: DType) -> SSAValue:
+        parts.append(opcode.get([value], [Shaped(shape, to).tensor()]))
         return parts[-1].result
 
-    inputs = [*map(widen, op.inputs, sig.inputs), *op.inputs[len(sig.inputs) :]]
+    def cast(value: SSAValue, to: DType) -> SSAValue:
+        shape, source, _ = Shaped.of(value)
+        if is_memref(value):
+            value = emit(ViewOp, value, shape, source)
+        if len(shape) <= CastOp.max_rank:
+            return emit(CastOp, value, shape, to)
+        flat = (prod(shape),)
+        return emit(
+            ReshapeOp, emit(CastOp, emit(ReshapeOp, value, flat, source), flat, to), shape, to
+        )
+
+    inputs = list(op.inputs)
+    for number, operand in enumerate(sig.inputs):
+        if operand.dtype is dtype:
+            inputs[number] = cast(inputs[number], dtype.working)
     attributes: dict[str, OptionValue | Attribute] = {**op.option_attributes()}
     if factor.name in attributes:
         attributes[factor.name] = float(dtype.scalar(sig.options[factor.name]))
-    wide = op.get(inputs, [inputs[0].type], attributes)
-    return [*parts, wide, CastOp.get([wide.result], [op.result.type])]
+    parts.append(op.get(inputs, [inputs[0].type], attributes))
+    cast(parts[-1].result, dtype)
+    return parts
 
 
 class _IndexedOp(VectorOp):

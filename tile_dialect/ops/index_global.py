@@ -12,6 +12,8 @@ from enum import Enum, auto
 from math import prod
 from typing import ClassVar
 
+from xdsl.ir import SSAValue
+
 from ..chips import Chip
 from ..diagnostics import OpError
 from ..dtypes import ALL_INTEGERS, FLOATS, INTS, DType, list_types
@@ -180,6 +182,12 @@ class IndexedStoreOp(GlobalIndexOp):
     @classmethod
     def result_count(cls, inputs: Sequence[Shaped]) -> int:
         return 0 if inputs[cls.target].space is Space.GM else 1
+
+    @classmethod
+    def check_signature(cls, sig: Signature, scalars: Sequence[SSAValue]) -> None:
+        if sig.results and len(sig.inputs) in cls.input_counts and not cls.result_count(sig.inputs):
+            raise OpError("gives a result only on whole tensors; a memref is changed in place")
+        super().check_signature(sig, scalars)
 
     @classmethod
     def check(cls, sig: Signature) -> None:
@@ -374,9 +382,8 @@ class IndexOutcastOp(IndexedStoreOp):
         if mode is CacheMode.BNSD:
             put(cache[:, 0, :, :width], [p, in_range(indices[p, q], cache.shape[2], 2)], rows)
             return
-        row, column = np.broadcast_arrays(
-            in_range(indices[p, q], prod(cache.shape[:-1]), 0)[:, None], np.arange(width)
-        )
+        row = in_range(indices[p, q], prod(cache.shape[:-1]), 0)[:, None]
+        column = np.indices(rows.shape)[1]
         length = cache.shape[-1]
         place = row * length + column
         if mode is CacheMode.NZ:

@@ -13,7 +13,7 @@ from math import prod
 from xdsl.ir import SSAValue
 
 from ...tile_dialect.diagnostics import CompileError
-from ...tile_dialect.dtypes import DType
+from ...tile_dialect.dtypes import BLOCK_BYTES, DType
 from ...tile_dialect.hardware import Space
 from ...tile_dialect.indices import Index, Indices, Window
 from ...tile_dialect.ops.copy import CopyInOp
@@ -115,7 +115,8 @@ class _Kernels:
             def locate(at: Indices) -> tuple[Box, Indices]:
                 return Box.element(x, self._place(origin, tile, at)), at
 
-            sweep.store(self._copies.load(sweep.shaped(result), sizes, sizes, locate), result)
+            empty = self._copies.unwritten(sweep.shaped(result), sizes)
+            sweep.store(self._copies.load(empty, sizes, locate), result)
 
     def scatter(self) -> None:
         (x, indices, *_), axis = self._sig.inputs, axis_of(self._sig)
@@ -188,17 +189,20 @@ class _Kernels:
             self._copies.put(source, list(map(sweep.load, picks)), target, origin[1:], adds)
 
     def index_outcast(self) -> None:
-        (source, indices, _), mode = self._sig.inputs, IndexOutcastOp.cache_mode(self._sig)
+        (source, indices, whole), mode = self._sig.inputs, IndexOutcastOp.cache_mode(self._sig)
+        cache, width = self._destination(2), source.shape[-1]
+        dense = storage_of(cache) is cache and not has_strided_layout(cache.type)
+        if mode is not CacheMode.BNSD and dense and whole.is_static:
+            if mode is CacheMode.NZ:
+                self._update_nz_pages(cache)
+                return
+            cache = self._reshaped(cache, (prod(whole.shape[:-1]), width))
         # Only in pa_bnsd does a batch entry have a cache of its own.
         tokens = indices.shape if mode is CacheMode.BNSD else (prod(indices.shape),)
-        shape, axis = (*tokens, source.shape[-1]), len(tokens) - 1
-        rows = Part(self._input(0, shape), along(len(shape)))
-        picks, cache = Part(self._input(1, tokens), along(len(tokens))), self._destination(2)
-        whole = Shaped.of(cache)
-        is_dense = storage_of(cache) is cache and not has_strided_layout(cache.type)
-        if mode is not CacheMode.BNSD and is_dense and whole.is_static:
-            cache = self._reshaped(cache, (prod(whole.shape[:-1]), shape[-1]))
-        sweep = self._row_sweep(shape, [rows, picks], axis)
+        axis, unit = len(tokens) - 1, source.dtype.c0 if mode is CacheMode.NZ else 1
+        picks = Part(self._input(1, tokens), along(len(tokens)))
+        rows = Part(self._input(0, (*tokens, width)), (*picks.axes, Along(axis + 1, unit)))
+        sweep = self._row_sweep((*tokens, width // unit), [rows, picks], axis)
         with sweep.tiles():
             (tile, origin), numbers = self._loaded(sweep, rows), sweep.load(picks)
 
@@ -209,6 +213,29 @@ class _Kernels:
                 self._copies.cache_row(self._sig, row, index, cache, batch, origin[-1])
 
             self._copies.for_each(tile.sizes[:-1], body)
+
+    def _update_nz_pages(self, cache: SSAValue) -> None:
+        """With the blocks of a page as an axis, a row is one strided store."""
+        (source, indices, whole), size = self._sig.inputs, IndexOutcastOp.block_size(self._sig)
+        count, c0, copies = prod(indices.shape), source.dtype.c0, self._copies
+        blocks = source.shape[-1] // c0
+        pages = self._reshaped(cache, (prod(whole.shape[:-1]) // size, blocks, size, c0))
+        rows = Part(self._input(0, (count, blocks, 1, c0)), (*along(2), 1, c0))
+        picks, unit = Part(self._input(1, (count,)), along(1)), _LONG_ROW_BYTES // BLOCK_BYTES
+        extents, least = (count, blocks), _LEAST_TASK_COPIES
+        sweep = Sweep(
+            self._emission, extents, [rows, picks], serial=[0], row_unit=unit, least=least
+        )
+        with sweep.tiles():
+            (tile, origin), numbers = self._loaded(sweep, rows), sweep.load(picks)
+
+            def body(at: Indices) -> None:
+                index = copies.index(numbers, *at)
+                with copies.unless_negative(index):
+                    page, line = copies.divide(index, size)
+                    copies.store(tile.slice(0, *at), pages, (page, origin[1], line, 0))
+
+            copies.for_each(tile.sizes[:1], body)
 
     # Whole lines in ub
 
@@ -253,7 +280,7 @@ class _Kernels:
 
     def _row_sweep(self, shape: Shape, parts: Sequence[Part], *serial: int) -> Sweep:
         unit = _LONG_ROW_BYTES // self._sig.inputs[0].dtype.size
-        return Sweep(self._emission, shape, parts, serial=serial, row_unit=unit)
+        return Sweep(self._emission, shape, parts, serial=serial, row_unit=unit, least=unit)
 
     def _loaded(self, sweep: Sweep, part: Part) -> tuple[Box, Indices]:
         """The valid part of a tile, and where it came from."""
