@@ -100,6 +100,30 @@ def test_views_reshapes_fills_and_sizes():
         check([x], *expected, atol=1e-4)
 
 
+@pytest.mark.parametrize("tiles", [{}, {"vec_tile": (3, 16)}])
+def test_transposes_and_concatenations(tiles):
+    check = runner(
+        """
+        !x = tensor<?x5x?xf32>
+        !kept = tensor<5x?x?xf32>
+        !moved = tensor<?x?x5xf32>
+        func.func @f(%x: !x) -> (!kept, !kept, !moved, !moved, !x, tensor<?x10x?xf32>) {
+          %a = tile.permute %x {perm = array<i64: 1, 0, 2>} : (!x) -> !kept
+          %b = tile.transpose_moveout %x {axes = array<i64: 0, 1>} : (!x) -> !kept
+          %c = tile.permute_element %x {perm = array<i64: 2, 0, 1>} : (!x) -> !moved
+          %d = tile.transpose_vnchwconv %x : (!x) -> !moved
+          %e = tile.concat %x, %x {axis = 2} : (!x, !x) -> !x
+          %f = tile.concat %x, %x : (!x, !x) -> tensor<?x10x?xf32>
+          func.return %a, %b, %c, %d, %e, %f : !kept, !kept, !moved, !moved, !x, tensor<?x10x?xf32>
+        }""",
+        **tiles,
+    )
+    for rows, columns in ((0, 3), (1, 1), (2, 0), (70, 130)):
+        x = normal(rows, 5, columns)
+        moved = [x.transpose(order) for order in ((1, 0, 2), (1, 0, 2), (2, 0, 1), (0, 2, 1))]
+        check([x], *moved, np.concatenate([x, x], 2), np.concatenate([x, x], 1), atol=0)
+
+
 def test_sizes_that_must_agree_are_checked():
     text = (EXAMPLES / "add.mlir").read_text().replace("<1024x", "<?x")
     inputs = normal(3, 1024), normal(4, 1024)

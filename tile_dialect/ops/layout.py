@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
+from itertools import pairwise
 from math import prod
+from typing import ClassVar
 
 from ..chips import Chip
 from ..diagnostics import OpError, format_shape
@@ -146,7 +148,15 @@ class ConcatOp(VectorOp):
         for x in sig.inputs:
             if (x.rank, x.shape[:axis], x.shape[axis + 1 :]) != (first.rank, before, after):
                 raise OpError(f"{first} and {x} may differ only on axis {axis}")
-        require_result(sig.results[0], (*before, sum(x.shape[axis] for x in sig.inputs), *after))
+        lengths = [x.shape[axis] for x in sig.inputs]
+        length = min(lengths) if min(lengths) < 0 else sum(lengths)
+        require_result(sig.results[0], (*before, length, *after))
+
+    @classmethod
+    def equal_sizes(cls, sig: Signature, at: Placement) -> Iterator[tuple[Index, Index]]:
+        for axis, extent in enumerate(sig.results[0].shape):
+            if extent < 0 and axis != cls.axis(sig):
+                yield from pairwise(sizes[axis] for sizes in at.valid)
 
     @classmethod
     def footprint(cls, sig: Signature, at: Placement, math: IndexMath) -> Footprint:
@@ -228,8 +238,8 @@ class PermutingLoadOp(RearrangingOp):
         source, target = self.ends(sig)
         if source.space is None and target.space is None and not offsets[0] and not valid:
             require_result(target, tuple(source.shape[axis] for axis in self.order(sig)))
-        if not target.is_static:
-            raise OpError(f"the result needs a static shape, not {target}")
+        elif not target.is_static:
+            raise OpError(f"a window needs a static shape, not {target}")
         require_inside(source, *self.window(sig, offsets[0], valid))
 
     @classmethod
@@ -240,7 +250,9 @@ class PermutingLoadOp(RearrangingOp):
 
     @classmethod
     def footprint(cls, sig: Signature, at: Placement, math: IndexMath) -> Footprint:
-        valid = at.requested or sig.results[0].shape
+        result = sig.results[0]
+        whole = result.shape if result.is_static else permuted(at.valid[0], cls.order(sig))
+        valid = at.requested or whole
         return Footprint((cls.window(sig, at.offsets[0], valid),), Window.corner(valid), valid)
 
     @classmethod
@@ -314,6 +326,8 @@ class RearrangingStoreOp(RearrangingOp):
     sources = only(None, Space.UB)
     targets = only(None, Space.GM, Space.UB)
     pipes = (Pipe.MTE3, Pipe.V)
+    takes_any_size: ClassVar[bool] = False
+    """Whether `op x` takes an `x` with a `?`."""
 
     @classmethod
     def input_space(cls, number: int) -> Space:
@@ -332,7 +346,7 @@ class RearrangingStoreOp(RearrangingOp):
     @classmethod
     def check_shapes(cls, sig: Signature) -> None:
         source, target = cls.ends(sig)
-        if not source.is_static:
+        if not source.is_static and (target.space is Space.GM or not cls.takes_any_size):
             raise OpError(f"the source needs a static shape, not {source}")
         shape = tuple(n for n in cls.sizes(sig, source.shape, IndexMath()) if isinstance(n, int))
         if target.space is not Space.GM:
@@ -383,6 +397,7 @@ class TransposeMoveoutOp(RearrangingStoreOp):
     """`ub -> gm`: stores `swapaxes(x, *axes)` at the offsets. Neither axis is the last."""
 
     name = "tile.transpose_moveout"
+    takes_any_size = True
     options = (_AXES,)
 
     @classmethod

@@ -31,7 +31,7 @@ from ...tile_dialect.ops.view import ReshapeOp
 from ...tile_dialect.shaped import Shape, Shaped, ceil_div
 from .emission import Emission
 from .graph import Home
-from .grid import Grid, Piece, balanced, blocks, pieces, tasks
+from .grid import UNBOUNDED, Grid, Piece, balanced, blocks, pieces, tasks
 
 _LEAST_TASK_BYTES = 4096
 _TILES_IN_UB = 6
@@ -44,18 +44,23 @@ class Box(NamedTuple):
     """Elements in global memory."""
 
     home: Home
-    shape: Shape
+    sizes: Indices
 
     @staticmethod
     def of(memref: SSAValue) -> Box:
         return Box(Home.of(memref), Shaped.of(memref).shape)
 
     @property
+    def shape(self) -> Shape:
+        """The extents to plan for."""
+        return tuple(size if isinstance(size, int) else UNBOUNDED for size in self.sizes)
+
+    @property
     def dtype(self) -> DType:
         return Shaped.of(self.home.memref).dtype
 
-    def part(self, emission: Emission, offsets: Indices, shape: Shape) -> Box:
-        return Box(Home(self.home.memref, self.home.at(offsets, emission.builder)), shape)
+    def part(self, emission: Emission, offsets: Indices, sizes: Indices) -> Box:
+        return Box(Home(self.home.memref, self.home.at(offsets, emission.builder)), sizes)
 
 
 def new_box(emission: Emission, shape: Shape, dtype: DType, name: str) -> Box:
@@ -72,10 +77,10 @@ def reshaped(emission: Emission, memref: SSAValue, shape: Shape) -> Box:
 
 
 @contextmanager
-def tiles(emission: Emission, grid: Grid) -> Generator[list[Piece]]:
+def tiles(emission: Emission, grid: Grid, sizes: Indices = ()) -> Generator[list[Piece]]:
     """The loops of a new kernel over all tiles of a grid."""
     builder = emission.builder
-    with tasks(builder, grid, emission.new_subgraph()) as at, ExitStack() as loops:
+    with tasks(builder, grid, emission.new_subgraph(), sizes) as at, ExitStack() as loops:
         for axis in grid.loop_order(range(len(at))):
             at[axis] = loops.enter_context(pieces(builder, at[axis], grid.tile[axis])).piece
         yield at
@@ -112,7 +117,8 @@ def transpose(emission: Emission, source: Box, order: Shape, target: Home) -> No
     if 0 in source.shape:
         return
     builder, rank = emission.builder, len(order)
-    grid = _grid(emission, Box(target, tuple(source.shape[axis] for axis in order)), order)
+    result = Box(target, permuted(source.sizes, order))
+    grid = _grid(emission, result, order)
     # These name axes of the result.
     loaded = stored = unmoved = tuple(range(rank))
     row_axis = order.index(rank - 1)
@@ -123,7 +129,7 @@ def transpose(emission: Emission, source: Box, order: Shape, target: Home) -> No
     def tile(axes: Shape) -> Shaped:
         return Shaped(tuple(grid.tile[axis] for axis in axes), source.dtype, Space.UB)
 
-    with tiles(emission, grid) as at:
+    with tiles(emission, grid, result.sizes) as at:
         starts, sizes = offsets_of(at), tuple(piece.size for piece in at)
         perm = tuple(order[axis] for axis in loaded)
         value = builder.op(

@@ -10,7 +10,7 @@ from math import prod
 from xdsl.ir import SSAValue
 
 from ...tile_dialect.hardware import FRACTAL_ROWS
-from ...tile_dialect.indices import IndexMath
+from ...tile_dialect.indices import Index, IndexMath
 from ...tile_dialect.ops.layout import (
     ConcatOp,
     PermutingLoadOp,
@@ -18,6 +18,7 @@ from ...tile_dialect.ops.layout import (
     TransposeMoveoutOp,
     TransposeVnchwconvOp,
     inverse,
+    permuted,
 )
 from ...tile_dialect.ops.layout_formats import Conversion, Direction, FormatOp
 from ...tile_dialect.shaped import Shape, Shaped, round_up
@@ -36,14 +37,14 @@ def _target(emission: Emission, node: Node) -> Home:
 
 
 def _operand(emission: Emission, node: Node, number: int = 0) -> Box:
-    return Box(emission.home(node.inputs[number]), node.sig.inputs[number].shape)
+    return Box(emission.home(node.inputs[number]), emission.sizes.of(node.inputs[number]))
 
 
 def _tile_load(emission: Emission, node: Node) -> None:
     assert isinstance(node.op, PermutingLoadOp)
-    order, result = node.op.order(node.sig), node.sig.results[0]
-    shape = tuple(result.shape[axis] for axis in inverse(order))
-    window = _operand(emission, node).part(emission, node.offsets[0], shape)
+    order = node.op.order(node.sig)
+    sizes = permuted(emission.sizes.of(node.op.result), inverse(order))
+    window = _operand(emission, node).part(emission, node.offsets[0], sizes)
     transpose(emission, window, order, _target(emission, node))
 
 
@@ -53,11 +54,13 @@ def _tile_swap(emission: Emission, node: Node) -> None:
 
 
 def _tile_concat(emission: Emission, node: Node) -> None:
-    result, axis, start = _target(emission, node), ConcatOp.axis(node.sig), 0
+    result, axis = _target(emission, node), ConcatOp.axis(node.sig)
+    start: Index = 0
     for number, x in enumerate(node.sig.inputs):
         origin = tuple(start if n == axis else 0 for n in range(x.rank))
-        copy(emission, _operand(emission, node, number), result._replace(origin=origin))
-        start += x.shape[axis]
+        part = _operand(emission, node, number)
+        copy(emission, part, result._replace(origin=origin))
+        start = emission.builder.add(start, part.sizes[axis])
 
 
 def _tile_format(emission: Emission, node: Node) -> None:
@@ -126,6 +129,7 @@ def _padded(emission: Emission, source: SSAValue, shape: Shape, units: Shape) ->
     return padded.home.memref
 
 
+ANY_SIZE = (PermutingLoadOp, TransposeVnchwconvOp, TransposeMoveoutOp, ConcatOp)
 TILERS: Tilers = {
     PermutingLoadOp: _tile_load,
     TransposeVnchwconvOp: _tile_swap,
