@@ -234,6 +234,8 @@ class PadOp(_FillOp):
                     raise OpError(f"{x} has no rows to add to")
             elif (pad := result.shape[axis] - due[axis] if stated is None else stated) < 0:
                 raise OpError(f"'{option.name}' must not be negative, but is {pad}")
+            elif pad and due[axis] < 0:
+                raise OpError(f"cannot pad the '?' axis of {x}")
             else:
                 due[axis] += pad
         require_result(result, tuple(due))
