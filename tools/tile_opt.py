@@ -1,6 +1,6 @@
 """`tile-opt`: reads a module, runs passes on it and prints it.
 
-It is `xdsl-opt` with our parser, verifier and passes. Each pass is also a flag.
+It is `xdsl-opt` with our parser, verifier and passes, and those of plug-ins. Each is also a flag.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Container, Iterator, Sequence
-from typing import TYPE_CHECKING, TypeVar, cast
+from typing import TypeVar
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass, PassPipeline
@@ -27,14 +27,15 @@ from ..frontend.source import STDIN, Source
 from ..frontend.target import select_chip
 from ..lowering.context import new_context
 from ..lowering.passes import PASSES
-from ..tile_dialect.diagnostics import CompileError, Diagnostic, suggestion
+from ..tile_dialect.diagnostics import CompileError, Diagnostic, Position, suggestion
 from ..tile_dialect.parser import parse_module
 from ..tile_dialect.verifier import verify
+from ..transforms.authoring.checking import Validator, WrongPassError
+from ..transforms.authoring.pipeline import steps
 from .command import Exit, Sources, add_arch_flag, run_command
 from .output_files import OutputFile, check_writable, write_files
-
-if TYPE_CHECKING:
-    from ..lowering.tile_compile import TileCompile
+from .pass_dumps import PassDumps
+from .plugins import Plugins
 
 Configurable = TypeVar("Configurable", bound=ArgSpecConvertible)
 
@@ -44,19 +45,27 @@ _SEPARATOR_LINE = re.compile(rf"^[ \t]*{_SEPARATOR}[ \t]*$", re.MULTILINE)
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if argv is None else argv
-    return run_command(lambda sources: TileOpt(arguments).process(sources))
+    return run_command(lambda sources: TileOpt(arguments, sources).process(sources))
 
 
 class TileOpt(xDSLOptMain):
     version_format = "tile-opt, on xDSL {xdsl_version}"
 
-    def __init__(self, argv: Sequence[str]) -> None:
+    def __init__(self, argv: Sequence[str], sources: Sources) -> None:
+        self._plugins = Plugins(sources, reserved=PASSES)
+        for path in _plugin_paths(argv):
+            self._plugins.load(path)
         self._passes = PASSES | get_all_passes()
-        self._argv = _gather_pipeline(argv, self._passes)
+        self._names = [*self._plugins.passes, *self._passes]
+        self._argv = _gather_pipeline(argv, self._names)
         try:
             super().__init__("Reads a module, runs passes on it and prints it.", self._argv)
         except ArgSpecParseError as error:
             self._parser.error(str(error).rstrip())
+        flags = self.args
+        self._dumps = PassDumps(
+            flags.print_after_all, flags.dump_dir, flags.print_op_generic, flags.print_debuginfo
+        )
 
     def register_all_dialects(self) -> None:
         self.ctx = new_context()
@@ -78,13 +87,28 @@ class TileOpt(xDSLOptMain):
         arg_parser.add_argument("--list-ops", action="store_true", help="List the opcodes.")
         arg_parser.add_argument("--describe", metavar="OP", help="Say what one opcode is.")
         arg_parser.add_argument("--list-passes", action="store_true", help="List our passes.")
+        _add_plugin_flag(arg_parser)
+        arg_parser.add_argument(
+            "--validate-passes",
+            action="store_true",
+            help="Run the module after each pass, and name the first that changes a result.",
+        )
+        arg_parser.add_argument(
+            "--print-after-all",
+            action="store_true",
+            help="Print the module to standard error after each pass.",
+        )
+        arg_parser.add_argument(
+            "--dump-dir", metavar="DIR", help="Save the input, and the module after each pass."
+        )
         self._parser = arg_parser
         arg_parser.prog = "tile-opt"
         arg_parser.usage = "%(prog)s [FILE] [-p PIPELINE | --PASS[=OPTIONS] ...] [options]"
-        arg_parser.epilog = "Each pass is also a flag: " + ", ".join(f"--{p}" for p in PASSES)
+        flags = (f"--{name}" for name in (*PASSES, *self._plugins.passes))
+        arg_parser.epilog = "Each pass is also a flag: " + ", ".join(flags)
         for flag in arg_parser.parse_known_args(self._argv)[1]:
             if flag.startswith("--"):
-                near = suggestion(flag.partition("=")[0], (f"--{p}" for p in self._passes))
+                near = suggestion(flag.partition("=")[0], (f"--{p}" for p in self._names))
                 arg_parser.error(f"unknown pass or option '{flag}'{near}")
 
     def setup_pipeline(self) -> None:
@@ -93,15 +117,24 @@ class TileOpt(xDSLOptMain):
         self._with_options(self._targets[target.name](), target)
 
     def _make_pass(self, spec: ArgSpec) -> ModulePass:
-        if spec.name not in self._passes:
-            self._parser.error(f"unknown pass '{spec.name}'{suggestion(spec.name, self._passes)}")
-        return self._with_options(self._passes[spec.name](), spec)
+        if spec.name not in self._names:
+            self._parser.error(f"unknown pass '{spec.name}'{suggestion(spec.name, self._names)}")
+        offered = self._plugins.passes.get(spec.name) or self._passes[spec.name]()
+        if isinstance(offered, type):
+            return self._with_options(offered, spec, self._plugins.position_of(offered))
+        if spec.parameters:
+            self._parser.error(f"bad options in '{spec}': this pass takes none")
+        return offered
 
-    def _with_options(self, kind: type[Configurable], spec: ArgSpec) -> Configurable:
-        try:
-            return kind.from_spec(spec)
-        except (ValueError, DiagnosticException) as error:
-            self._parser.error(f"bad options in '{spec}': {error}")
+    def _with_options(
+        self, kind: type[Configurable], spec: ArgSpec, written: Position | None = None
+    ) -> Configurable:
+        with self._plugins.reporting(written):
+            try:
+                return kind.from_spec(spec)
+            except (ValueError, DiagnosticException) as error:
+                reason = str(error)
+        return self._parser.error(f"bad options in '{spec}': {reason}")
 
     def process(self, sources: Sources) -> Exit:
         if self.args.list_ops or self.args.list_passes or self.args.describe is not None:
@@ -117,6 +150,9 @@ class TileOpt(xDSLOptMain):
             for number, chunk in enumerate(self._chunks(source)):
                 emit(f"{_SEPARATOR}\n" * bool(number))
                 emit(self._process_chunk(chunk, sources))
+        except WrongPassError as error:
+            print(error.render(sources), file=sys.stderr)
+            return Exit.WRONG
         except ShrinkException:
             if not self.args.shrink:
                 raise
@@ -134,7 +170,8 @@ class TileOpt(xDSLOptMain):
         from . import catalog
 
         if self.args.describe is None:
-            return catalog.list_ops() if self.args.list_ops else catalog.list_passes()
+            offered = "".join(map(_describe_offered, self._plugins.passes.values()))
+            return catalog.list_ops() if self.args.list_ops else catalog.list_passes() + offered
         try:
             return catalog.describe(self.args.describe)
         except UnknownNameError as error:
@@ -154,6 +191,8 @@ class TileOpt(xDSLOptMain):
             module = self._parse(chunk)
             self.apply_passes(module)
             return self.output_resulting_program(module)
+        except WrongPassError:
+            raise
         except CompileError as error:
             if not (self.args.verify_diagnostics or (self.args.parsing_diagnostics and not module)):
                 raise
@@ -169,6 +208,8 @@ class TileOpt(xDSLOptMain):
         select_chip(prog, self.args.arch)
         if not self.args.disable_verify:
             verify(prog)
+        self._dumps.of_input(prog)
+        validator = _validator(prog) if self.args.validate_passes else None
         previous = None
         for step in self._steps(prog):
             if previous is not None and self.args.print_between_passes:
@@ -176,21 +217,28 @@ class TileOpt(xDSLOptMain):
                 Printer(sys.stdout).print_op(prog)
                 print("\n")
             self._apply(step, prog)
+            self._dumps.after(step.name, prog)
+            if validator is not None:
+                validator.check(prog, step.name)
+            elif not self.args.disable_verify:
+                self._verify_after(step, prog)
             previous = step
 
     def _steps(self, module: ModuleOp) -> Iterator[ModulePass]:
         """The pipeline, with `tile-compile` opened up for whoever watches the passes go by."""
-        is_watched = self.args.print_between_passes or self.args.time_passes
+        flags = self.args
+        is_watched = flags.print_between_passes or flags.time_passes or flags.validate_passes
         for step in self.pipeline.passes:
-            if is_watched and step.name == "tile-compile":
-                yield from cast("TileCompile", step).passes(module)
+            if is_watched or self._dumps.are_wanted or step.name in self._plugins.passes:
+                yield from steps(step, module)
             else:
                 yield step
 
     def _apply(self, step: ModulePass, module: ModuleOp) -> None:
         start = time.perf_counter()
         try:
-            step.apply(self.ctx, module)
+            with self._plugins.reporting(self._plugins.position_of(step)):
+                step.apply(self.ctx, module)
         except (DiagnosticException, ValueError) as error:
             if isinstance(error, CompileError) or step.name in PASSES:
                 raise
@@ -198,12 +246,42 @@ class TileOpt(xDSLOptMain):
             raise CompileError.at(module, f"{step.name}: {error}") from error
         if self.args.time_passes:
             print(f"Pass {step.name} took {time.perf_counter() - start} seconds")
-        if not self.args.disable_verify:
-            try:
-                verify(module)
-            except CompileError as error:
-                blame = Diagnostic(f"{step.name} left the module in this state", severity="note")
-                raise CompileError(*error.diagnostics, blame) from error
+
+    def _verify_after(self, step: ModulePass, module: ModuleOp) -> None:
+        try:
+            verify(module)
+        except CompileError as error:
+            message = f"{step.name} left the module in this state"
+            blame = Diagnostic(message, self._plugins.position_of(step), severity="note")
+            raise CompileError(*error.diagnostics, blame) from error
+
+
+def _validator(module: ModuleOp) -> Validator:
+    from ..frontend import validation  # it brings NumPy and the simulator
+
+    return validation.Validator(module)
+
+
+def _describe_offered(offered: ModulePass | type[ModulePass]) -> str:
+    summary = (offered.__doc__ or "").strip().partition("\n")[0]
+    return f"{offered.name:{max(map(len, PASSES))}}  {summary}\n"
+
+
+def _add_plugin_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--load-pass-plugin",
+        action="append",
+        default=[],
+        metavar="FILE.py",
+        help="Register the passes that a Python file defines. May be repeated.",
+    )
+
+
+def _plugin_paths(argv: Sequence[str]) -> list[str]:
+    """These are read ahead of the other flags, since their passes are flags too."""
+    parser = argparse.ArgumentParser("tile-opt", add_help=False)
+    _add_plugin_flag(parser)
+    return parser.parse_known_args(argv)[0].load_pass_plugin
 
 
 def _dot_target() -> type[Target]:

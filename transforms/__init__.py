@@ -1,1 +1,71 @@
-"""Passes from `tile` to `tile`."""
+"""Passes from `tile` to `tile`, and what you need to write your own.
+
+docs/tutorial-passes.md shows the names below at work. Each is imported when it is first asked for,
+so that a command pays only for the passes that it runs.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ..tile_dialect.diagnostics import CompileError
+    from ..tile_dialect.ops.facts import Calc, Fact
+    from ..tile_dialect.ops.opcode import Opcode
+    from ..tile_dialect.program import subgraph_of
+    from ..tile_dialect.shaped import Shaped
+    from .authoring.analyses import Liveness, Window, Windows, structural_keys
+    from .authoring.checking import WrongPassError, check_pass, parse
+    from .authoring.matching import Family, matches, sole_producer
+    from .authoring.pipeline import Pipeline
+    from .authoring.rewriting import Replacement, RewritePass, rewrite
+    from .subgraphs import Subgraph, subgraphs_of
+
+__all__ = [
+    "Calc",
+    "CompileError",
+    "Fact",
+    "Family",
+    "Liveness",
+    "Opcode",
+    "Pipeline",
+    "Replacement",
+    "RewritePass",
+    "Shaped",
+    "Subgraph",
+    "Window",
+    "Windows",
+    "WrongPassError",
+    "check_pass",
+    "matches",
+    "parse",
+    "rewrite",
+    "sole_producer",
+    "structural_keys",
+    "subgraph_of",
+    "subgraphs_of",
+]
+
+_HOMES = {
+    "..tile_dialect.diagnostics": ("CompileError",),
+    "..tile_dialect.ops.facts": ("Calc", "Fact"),
+    "..tile_dialect.ops.opcode": ("Opcode",),
+    "..tile_dialect.program": ("subgraph_of",),
+    "..tile_dialect.shaped": ("Shaped",),
+    ".authoring.analyses": ("Liveness", "Window", "Windows", "structural_keys"),
+    ".authoring.checking": ("WrongPassError", "check_pass", "parse"),
+    ".authoring.matching": ("Family", "matches", "sole_producer"),
+    ".authoring.pipeline": ("Pipeline",),
+    ".authoring.rewriting": ("Replacement", "RewritePass", "rewrite"),
+    ".subgraphs": ("Subgraph", "subgraphs_of"),
+}
+
+if not TYPE_CHECKING:  # A type checker would take any misspelt name for one of these.
+
+    def __getattr__(name):
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(home, __name__), name)
+        raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+
+    def __dir__():
+        return __all__

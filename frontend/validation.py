@@ -1,0 +1,168 @@
+"""Runs a module after each pass, and blames the first pass after which it does something else."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp
+
+from ..lowering.stages import Stage, stages_of
+from ..tile_dialect.diagnostics import CompileError, Diagnostic
+from ..tile_dialect.dtypes import DType
+from ..tile_dialect.lazy import Array
+from ..tile_dialect.ops.printing import muted
+from ..tile_dialect.program import roots
+from ..tile_dialect.verifier import verify
+from ..transforms.authoring.checking import WrongPassError
+from .comparison import compare_with_reference
+from .inputs import Input, bind_inputs
+from .runnable import Runnable
+
+_LARGER_INTEGERS = (2, 8)
+"""Seeded integers are 0 or 1, on which `x * x` is `x` and a loop never takes a second trip."""
+
+
+@dataclass
+class _Trial:
+    """One entry function on one set of inputs."""
+
+    original: Runnable
+    inputs: Sequence[Input]
+    latest: Runnable
+    outputs: Sequence[Array]
+    """Those of `latest`, which have been accepted."""
+
+    def mismatches(self, outputs: Sequence[Array]) -> Sequence[Diagnostic]:
+        if all(map(_is_identical, outputs, self.outputs)):
+            return ()
+        found = compare_with_reference(self.original, self.inputs, outputs).mismatches
+        # Rounding that adds up over several passes is not the fault of the last of them.
+        if found and self.latest is not self.original:
+            return compare_with_reference(self.latest, self.inputs, outputs).mismatches
+        return found
+
+
+class Validator:
+    """Remembers what the entry functions of a module compute."""
+
+    @muted()
+    def __init__(self, module: ModuleOp, given: Sequence[Array] = (), seed: int = 0) -> None:
+        """Raises `CompileError` if `module` cannot run, and `WrongPassError` if it has a hazard."""
+        verify(module)
+        self._was_simulated = _is_synchronised(module)
+        self._text = str(module)
+        self._trials: dict[str, list[_Trial]] = {}
+        for name in _entries(module):
+            try:
+                self._trials[name] = list(_trials(_runnable(module, name), given, seed))
+            except CompileError as error:
+                cause = f"@{name} must run before any pass, for the passes to be validated"
+                raise CompileError(*error.diagnostics, Diagnostic(cause, severity="note")) from None
+        if not self._trials:
+            raise CompileError.at(module, "there is no function to validate the passes on")
+        if self._was_simulated:
+            for trials in self._trials.values():
+                for trial in trials:
+                    _simulate(trial, trial.original, "before any pass")
+
+    @muted()
+    def check(self, module: ModuleOp, after: str) -> None:
+        """Raises `WrongPassError` unless `module` is valid and still computes the same."""
+        try:
+            verify(module)
+        except CompileError as error:
+            raise _blame(f"pass '{after}' left an invalid module", error.diagnostics) from None
+        text = str(module)
+        if text == self._text:
+            return  # most passes find nothing to do in most programs
+        remaining = {function.sym_name.data for function in roots(module)}
+        for name, trials in self._trials.items():
+            if name not in remaining and not _is_public(trials[0].original.function):
+                continue
+            try:
+                self._check_entry(_runnable(module, name), trials, after)
+            except WrongPassError:
+                raise
+            except CompileError as error:
+                raise _blame(f"after pass '{after}', @{name} fails", error.diagnostics) from None
+        self._was_simulated, self._text = _is_synchronised(module), text
+
+    def _check_entry(self, program: Runnable, trials: Sequence[_Trial], after: str) -> None:
+        if _interface(program) != _interface(trials[0].original):
+            message = f"pass '{after}' changed the arguments or results of @{program.name}"
+            raise WrongPassError.at(program.function, message)
+        for trial in trials:
+            outputs = program.interpret(trial.inputs)
+            if mismatches := trial.mismatches(outputs):
+                raise _blame(f"pass '{after}' changed what @{program.name} computes", mismatches)
+            trial.latest, trial.outputs = program, outputs
+            if _is_synchronised(program.module):
+                doubt = "no earlier module could be simulated, so its addresses may be at fault too"
+                notes = () if self._was_simulated else (Diagnostic(doubt, severity="note"),)
+                _simulate(trial, program, f"after pass '{after}'", *notes)
+
+
+def _simulate(trial: _Trial, program: Runnable, when: str, *notes: Diagnostic) -> None:
+    """Interpreting ignores addresses and flags, so only this can find a fault in them."""
+    simulation, outputs = program.simulate(trial.inputs)
+    faults = [hazard.diagnostic for hazard in simulation.hazards] or trial.mismatches(outputs)
+    if faults:
+        raise _blame(f"{when}, @{program.name} fails on the simulator", [*faults, *notes])
+
+
+def _blame(verdict: str, faults: Sequence[Diagnostic]) -> WrongPassError:
+    """The first line holds both the verdict and the first fault."""
+    first, *others = faults
+    return WrongPassError(replace(first, message=f"{verdict}: {first.message}"), *others)
+
+
+def _entries(module: ModuleOp) -> list[str]:
+    """A private function that others call runs as part of them, and may be inlined."""
+    called = {op.callee.root_reference.data for op in module.walk() if isinstance(op, func.CallOp)}
+    return [
+        f.sym_name.data for f in roots(module) if _is_public(f) or f.sym_name.data not in called
+    ]
+
+
+def _is_public(function: func.FuncOp) -> bool:
+    return function.sym_visibility is None or function.sym_visibility.data == "public"
+
+
+def _is_synchronised(module: ModuleOp) -> bool:
+    return Stage.SYNCHRONISED in stages_of(module)
+
+
+def _runnable(module: ModuleOp, name: str) -> Runnable:
+    """Every tensor argument counts as an output, since a wrong pass may write to any."""
+    program = Runnable.of(module.clone(), name)
+    tensors = (n for n, parameter in enumerate(program.parameters) if not parameter.is_scalar)
+    return replace(program, written=tuple(tensors))
+
+
+def _interface(program: Runnable) -> list[list[tuple[DType, int]]]:
+    return [[(x.dtype, len(x.shape)) for x in xs] for xs in (program.parameters, program.outputs)]
+
+
+def _trials(program: Runnable, given: Sequence[Array], seed: int) -> Iterator[_Trial]:
+    inputs = bind_inputs(program.function, given, seed)
+    yield _Trial(program, inputs, program, program.interpret(inputs))
+    larger, random = list(inputs), np.random.default_rng(seed)
+    for number, parameter in list(enumerate(program.parameters))[len(given) :]:
+        if not parameter.dtype.is_float and parameter.dtype.bits > 1:
+            values = parameter.dtype.nearest(
+                np.asarray(random.integers(*_LARGER_INTEGERS, np.shape(inputs[number])))
+            )
+            larger[number] = int(values) if parameter.is_scalar else values
+    if any(new is not old for new, old in zip(larger, inputs)):
+        try:
+            outputs = program.interpret(larger)
+        except CompileError:
+            return  # they are offsets or indices, and too large for this program
+        yield _Trial(program, larger, program, outputs)
+
+
+def _is_identical(a: Array, b: Array) -> bool:
+    return a.shape == b.shape and a.tobytes() == b.tobytes()

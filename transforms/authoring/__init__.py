@@ -1,0 +1,1 @@
+"""What `tilec.transforms` exports for writing, arranging and testing passes."""

@@ -1,0 +1,146 @@
+"""What the compiler's own analyses know, in terms that can stay the same when they change.
+
+Each describes the function as it was when asked. Ask again after changing it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+
+from ...tile_dialect.chips import CHIP_2201, Chip, chip_of
+from ...tile_dialect.hardware import Space
+from ...tile_dialect.program import storage_of
+from ..bounds import Bounds
+from ..graph.capacity import Capacity
+from ..graph.memory_order import effects_around
+from ..outlining.boundary import Boundary
+from ..outlining.dependences import Owned, touches_by_storage
+from ..outlining.equivalence import equivalence_classes
+from ..outlining.footprints import Access, Footprints
+from ..outlining.overlap import conflicts
+from ..outlining.pattern import Pattern, Vocabulary
+from ..subgraphs import Subgraph, defined_by
+
+
+@dataclass(frozen=True)
+class Window:
+    """All that is read or written lies in `memref[starts : ends]`. None is an unknown bound."""
+
+    memref: SSAValue
+    writes: bool
+    starts: tuple[int | None, ...]
+    ends: tuple[int | None, ...]
+
+
+class Windows:
+    """The parts of global memory that the ops of a function touch.
+
+    A loop stands for all its trips, and two ops in one loop are compared within one trip.
+    """
+
+    def __init__(self, function: func.FuncOp) -> None:
+        self._footprints = _footprints(function)
+
+    def of(self, op: Operation) -> list[Window]:
+        bounds = self._footprints.bounds
+        return [
+            Window(memref, writes, tuple(map(bounds.least, starts)), tuple(map(bounds.most, ends)))
+            for memref, writes, starts, ends in self._accesses(op)
+        ]
+
+    def may_overlap(self, a: Operation, b: Operation) -> bool:
+        """Whether the two can touch one element, also through views and reshapes."""
+        written = [access._replace(writes=True) for access in self._accesses(a)]
+        return self._meet(written, self._accesses(b))
+
+    def may_conflict(self, a: Operation, b: Operation) -> bool:
+        """Whether one can write an element that the other touches, so that their order matters."""
+        return self._meet(self._accesses(a), self._accesses(b))
+
+    def _accesses(self, op: Operation) -> list[Access]:
+        inner = defined_by(op.walk())
+        return [
+            self._footprints.hull(access, inner)
+            for nested in op.walk()
+            for access in self._footprints.accesses(nested)
+            if storage_of(access.memref) not in inner
+        ]
+
+    def _meet(self, first: Iterable[Access], second: Iterable[Access]) -> bool:
+        owned = [Owned(n, access) for n, side in enumerate((first, second)) for access in side]
+        return any(map(conflicts, touches_by_storage(owned, self._footprints)))
+
+
+class Liveness:
+    """The on-chip buffers that a run of ops needs, such as the `ops` of a subgraph.
+
+    A tile is live from the first of these ops that touches it to the last. Tiles that must share a
+    buffer, as an accumulator's do, count as one.
+    """
+
+    def __init__(self, ops: Sequence[Operation]) -> None:
+        self._ops = ops
+        self._capacity = Capacity(_chip_around(ops[0]) if ops else CHIP_2201)
+        self._lifetimes = self._capacity.lifetimes(ops)
+        starts = [0, *accumulate(len(self._capacity.steps_of(op)) for op in ops)]
+        self._steps = dict(zip(ops, map(range, starts, starts[1:])))
+
+    def live_at(self, op: Operation) -> list[SSAValue]:
+        """A tile for each buffer that is in use while `op`, one of the given ops, runs."""
+        steps = self._steps[op]
+        return [
+            tile
+            for lifetimes in self._lifetimes.values()
+            for tile, (first, last, _) in lifetimes.items()
+            if isinstance(tile, SSAValue) and first < steps.stop and steps.start <= last
+        ]
+
+    def peak_bytes(self, space: Space | str) -> int:
+        """The most that is live at once in that space, with scratch."""
+        lifetimes = self._lifetimes.get(Space(space), {}).values()
+        changes = [x for first, last, n in lifetimes for x in ((first, n), (last + 1, -n))]
+        return max(accumulate(change for _, change in sorted(changes)), default=0)
+
+    def fits(self) -> bool:
+        """Whether all the buffers can be given addresses on the module's chip."""
+        return self._capacity.fits(self._ops)
+
+
+def structural_keys(subgraphs: Sequence[Subgraph]) -> list[int]:
+    """A number for each subgraph, the same for those that one leaf can serve.
+
+    Names, offsets and the order of independent ops do not count; types, options and wiring do.
+    """
+    homes = [_function_of(subgraph.ops[0]) for subgraph in subgraphs]
+    footprints = {function: _footprints(function) for function in dict.fromkeys(homes)}
+    vocabulary = Vocabulary()
+    patterns = [
+        Pattern.of(Boundary.of(subgraph, footprints[function]), vocabulary)
+        for subgraph, function in zip(subgraphs, homes)
+    ]
+    classes = enumerate(equivalence_classes(patterns))
+    keys = {member.pattern: key for key, found in classes for member in found.members}
+    return [keys[pattern] for pattern in patterns]
+
+
+def _footprints(function: func.FuncOp) -> Footprints:
+    return Footprints(function, effects_around(function), Bounds())
+
+
+def _chip_around(op: Operation) -> Chip:
+    module = _function_of(op).parent_op()
+    return chip_of(module) if isinstance(module, ModuleOp) else CHIP_2201
+
+
+def _function_of(op: Operation | None) -> func.FuncOp:
+    while not isinstance(op, func.FuncOp):
+        if op is None:
+            raise ValueError("these ops are not in a function")
+        op = op.parent_op()
+    return op

@@ -1,0 +1,69 @@
+"""Tests a pass by running the program before and after it.
+
+Running needs the layers above this one: the `npu` dialect and the simulator. So this module only
+says what it wants, a `Validator`, and the installed package supplies one through an entry point.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from importlib.metadata import entry_points
+from typing import Protocol
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.universe import Universe
+
+from ...tile_dialect.diagnostics import CompileError
+from ...tile_dialect.lazy import Array
+from ...tile_dialect.parser import parse_module
+from ...tile_dialect.verifier import verify
+from .pipeline import PassLike, steps
+
+
+class WrongPassError(CompileError):
+    """A pass broke the module, changed one of its results, or left a hazard in it."""
+
+
+class Validator(Protocol):
+    def check(self, module: ModuleOp, after: str) -> None:
+        """Raises `WrongPassError` unless `module` still does what the first one did."""
+
+
+def parse(text: str, file: str = "<input>") -> ModuleOp:
+    """The verified module that `text` spells. Raises `CompileError`."""
+    module = parse_module(_context(), text, file)
+    verify(module)
+    return module
+
+
+def check_pass(
+    tested: PassLike, program: str | ModuleOp, *inputs: Array, seed: int = 0
+) -> ModuleOp:
+    """Applies a pass or a pipeline to a copy of `program`, and gives that copy.
+
+    Each entry function runs at the start and after every pass, on `inputs` and then on seeded
+    values. Raises `WrongPassError` for the first pass after which it does something else.
+    """
+    module = parse(program) if isinstance(program, str) else program.clone()
+    validator, ctx = _validator_type()(module, inputs, seed), _context()
+    for step in steps(tested, module):
+        step.apply(ctx, module)
+        validator.check(module, step.name)
+    return module
+
+
+@cache
+def _validator_type() -> Callable[[ModuleOp, Sequence[Array], int], Validator]:
+    for entry in entry_points(group="tilec", name="validator"):
+        return entry.load()
+    raise ImportError("this installation of tilec lacks its entry points; install it again")
+
+
+def _context() -> Context:
+    ctx = Context()
+    for name, load in Universe.get_multiverse().all_dialects.items():
+        ctx.register_dialect(name, load)
+    ctx.load_registered_dialect("tile")
+    return ctx

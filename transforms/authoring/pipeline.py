@@ -1,0 +1,115 @@
+"""Sequences of passes that can be extended, and opened up to watch each pass."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from ...tile_dialect.diagnostics import suggestion
+
+PassLike = ModulePass | type[ModulePass]
+"""A class stands for the pass with its default options."""
+
+
+@dataclass(frozen=True)
+class CompositePass(ModulePass):
+    """A pass that only runs others."""
+
+    @abstractmethod
+    def passes(self, module: ModuleOp) -> list[ModulePass]:
+        """Those that `module` has still to go through."""
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for step in self.passes(op):
+            step.apply(ctx, op)
+
+
+def steps(given: PassLike, module: ModuleOp) -> Iterator[ModulePass]:
+    """The single passes in `given`. Apply each before asking for the next."""
+    step = _instance(given)
+    if isinstance(step, CompositePass) and type(step).apply is CompositePass.apply:
+        for inner in step.passes(module):
+            yield from steps(inner, module)
+    else:
+        yield step
+
+
+class Pipeline(CompositePass):
+    """Passes in order. It never changes: each method gives a new one.
+
+    `done` names the passes that a module has been through already. The pipeline resumes after the
+    last of them.
+    """
+
+    name = "pipeline"
+
+    def __init__(
+        self,
+        passes: Iterable[PassLike],
+        *,
+        done: Callable[[ModuleOp], Collection[str]] = lambda _: (),
+    ) -> None:
+        self._passes = tuple(map(_instance, passes))
+        self._done = done
+
+    def __iter__(self) -> Iterator[ModulePass]:
+        return iter(self._passes)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Pipeline) and self._passes == other._passes
+
+    def __hash__(self) -> int:
+        return hash(self.names)
+
+    def __repr__(self) -> str:
+        return f"Pipeline({', '.join(self.names)})"
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(step.name for step in self._passes)
+
+    def insert_before(self, name: str, *passes: PassLike) -> Pipeline:
+        return self._spliced(self._position(name), 0, passes)
+
+    def insert_after(self, name: str, *passes: PassLike) -> Pipeline:
+        return self._spliced(self._position(name) + 1, 0, passes)
+
+    def replace(self, name: str, *passes: PassLike) -> Pipeline:
+        """With no `passes`, this drops the one of that name."""
+        return self._spliced(self._position(name), 1, passes)
+
+    def named(self, name: str) -> Pipeline:
+        """The same passes, under the name by which a plug-in offers them to `tile-opt`."""
+        summary = f"Runs {len(self._passes)} passes."
+        # xDSL keeps the name of a pass on its class. No library module defines this one.
+        kind = type("Pipeline", (Pipeline,), {"name": name, "__doc__": summary, "__module__": name})
+        return kind(self._passes, done=self._done)
+
+    def passes(self, module: ModuleOp) -> list[ModulePass]:
+        done = self._done(module)
+        start = max((n + 1 for n, name in enumerate(self.names) if name in done), default=0)
+        return list(self._passes[start:])
+
+    def _position(self, name: str) -> int:
+        names = self.names
+        if name not in names:
+            raise ValueError(f"this pipeline has no pass '{name}'{suggestion(name, names)}")
+        if names.count(name) > 1:
+            raise ValueError(f"this pipeline runs '{name}' more than once; name a pass beside it")
+        return names.index(name)
+
+    def _spliced(self, start: int, count: int, passes: Sequence[PassLike]) -> Pipeline:
+        kept = self._passes
+        return Pipeline([*kept[:start], *passes, *kept[start + count :]], done=self._done)
+
+
+def _instance(given: object) -> ModulePass:
+    made = given() if isinstance(given, type) and issubclass(given, ModulePass) else given
+    if not isinstance(made, ModulePass):
+        raise TypeError(f"{given!r} is not a pass")
+    return made
