@@ -17,7 +17,7 @@ from ..lazy import Array, np
 from ..shaped import Shape, Shaped, ceil_div
 from .conv_extras import BLOCK, depth_to_space
 from .conv_slides import Slide, listed, padded, read_slides, slide_options
-from .facts import Calc
+from .facts import Calc, Fact
 from .opcode import Footprint, Opcode, Placement, Signature, require_result
 from .options import SCALAR, Kind, Option
 from .transfer import GLOBAL, RELU, TransferOp, only, require_inside
@@ -86,6 +86,7 @@ class L1CopyInConvOp(ConvCopyOp):
     """Loads a feature map if `is_fmap`, else weights. `mode` dn2nz converts from NCHW or NCDHW."""
 
     name = "tile.l1_copy_in_conv"
+    facts = Fact.COPY_IN
     calc = Calc.MOVE_IN
     sources = GLOBAL
     targets = only(Space.L1)
@@ -172,6 +173,7 @@ class Load3dConvOp(ConvCopyOp):
     """im2col: rows from `m_start`, which may be an operand, and columns from `k_start`."""
 
     name = "tile.load3d_conv"
+    printed = "IMG2COL"
     sources = only(Space.L1)
     targets = only(Space.L0A)
     takes_offsets = False
@@ -251,7 +253,7 @@ class Load3dConvOp(ConvCopyOp):
         x = padded(x, slides, 1, sig.inputs[0].dtype.scalar(options["pad_value"]))
         pitch, area = x.shape[2], x.shape[1] * x.shape[2]
         ho, wo = np.divmod(rows, across.steps(width))
-        columns = np.arange(first // c0, ceil_div(first + k, c0))
+        columns = np.array(range(first // c0, ceil_div(first + k, c0)))
         block, i, j = np.unravel_index(columns, (blocks, down.filter, across.filter))
         places = ho * down.stride * pitch + wo * across.stride
         shifts = block * area + i * down.dilation * pitch + j * across.dilation
@@ -268,6 +270,7 @@ class Load2dConvOp(ConvCopyOp):
     """Weights as the matrix `[K1*C0, N1*16]`, from row `k_start` and column `n_start`."""
 
     name = "tile.load2d_conv"
+    printed = "LOAD2D"
     sources = only(Space.L1)
     targets = only(Space.L0B)
     takes_offsets = False
@@ -304,6 +307,7 @@ class L0cCopyOutConvOp(ConvCopyOp):
     """`c[M,N], gm`: element (m, n) goes to channel n, row `m // cut_w` and column `m % cut_w`."""
 
     name = "tile.l0c_copy_out_conv"
+    facts = Fact.COPY_OUT
     calc = Calc.MOVE_OUT
     input_counts = (2,)
     sources = only(Space.L0C)
@@ -365,7 +369,7 @@ class L0cCopyOutConvOp(ConvCopyOp):
         else:
             blocks = window[(0,) * (window.ndim - 4)]
         (m, n), (count, height, width, c0) = x.shape, blocks.shape
-        rows, columns = np.divmod(np.arange(m), sig.options["cut_w"] or width)
+        rows, columns = np.divmod(np.arange(len(x)), sig.options["cut_w"] or width)
         if n > count * c0 or rows[-1] >= height or columns.max() >= width:
             raise OpError(f"the {m} places and {n} channels are out of bounds for the memref")
         for block, first in zip(blocks, range(0, n, c0)):

@@ -34,7 +34,7 @@ def depth_to_space(x: Array, block: int) -> Array:
 
 
 class MaxPoolOp(VectorOp):
-    """`x[N,C1,H,W,C0] -> r`: the maximum of each `pool_h` by `pool_w` window. Padding never wins."""
+    """`x[N,C1,H,W,C0] -> r`: maxima of `pool_h` by `pool_w` windows. Padding never wins."""
 
     name = "tile.max_pool"
     calc = Calc.OTHER
@@ -120,6 +120,7 @@ class CubeConvD2sOp(ConvOp):
     """`x, w, bias? -> y`: conv2d on NCHW, then depth-to-space by `block`."""
 
     name = "tile.cube_conv_d2s"
+    printed = "CONV_D2S"
     options = (*ConvOp.options, BLOCK)
 
     @classmethod
@@ -167,6 +168,8 @@ class CubeConcatCOp(ConcatOp):
     """`x0.. -> r`: `concatenate(xs, 1)`, along the channels."""
 
     name = "tile.cube_concat_c"
+    registers_spaces = False
+    printed = "CONCAT_C"
     calc = Calc.CONV
     options = (Option("axis", Kind.INTEGER, default=1),)
 

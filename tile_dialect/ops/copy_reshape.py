@@ -1,7 +1,7 @@
 """Loads and stores that index a memref under another shape: `gm.reshape(raw_shape)[window]`.
 
-Each stands for a `reshape` of the memref, which moves nothing, and a plain copy. `expand-composites`
-makes it those two.
+Each stands for a `reshape` of the memref, which moves nothing, and a plain copy.
+`expand-composites` makes it those two.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from ..indices import IndexMath, Indices, Window
 from ..lazy import Array
 from .copy import FixpipeStoreOp, L0cCopyOutOp, L1CopyInOp, UbCopyInOp, UbCopyOutOp
 from .copy_fixpipe import FixpipeOp
-from .facts import Calc
+from .facts import Calc, Fact
 from .opcode import Footprint, Placement, Signature
 from .options import Kind, Option
 from .transfer import GLOBAL, TransferOp, only
@@ -93,6 +93,7 @@ class ReshapeCopyInOp(ReshapeLoadOp):
     """A load into ub of `gm.reshape(raw_shape)[offsets : offsets + r.valid]`."""
 
     name = "tile.reshape_copy_in"
+    facts = Fact.COPY_IN | Fact.DYNAMIC_UNALIGNED
     targets = only(Space.UB)
     options = (RAW_SHAPE,)
     plain = UbCopyInOp
@@ -102,6 +103,7 @@ class L1ReshapeCopyInOp(ReshapeLoadOp):
     """A load into l1 of `gm.reshape(raw_shape)[offsets : offsets + r.valid]`."""
 
     name = "tile.l1_reshape_copy_in"
+    facts = Fact.COPY_IN
     calc = Calc.MOVE_IN
     targets = only(Space.L1)
     options = (RAW_SHAPE, *L1CopyInOp.options)
@@ -112,6 +114,7 @@ class ReshapeCopyOutOp(ReshapeCopyOp):
     """A store from ub to `gm.reshape(raw_shape)[offsets : offsets + x.valid]`."""
 
     name = "tile.reshape_copy_out"
+    facts = Fact.COPY_OUT | Fact.DYNAMIC_UNALIGNED
     input_counts = (2,)
     sources = only(Space.UB)
     targets = only(Space.GM)
@@ -123,6 +126,7 @@ class L0cReshapeCopyOutOp(ReshapeCopyOp, FixpipeOp):
     """`c, scales?, gm`: a store through the fixpipe to a window of `gm.reshape(raw_shape)`."""
 
     name = "tile.l0c_reshape_copy_out"
+    facts = Fact.COPY_OUT
     calc = Calc.MOVE_OUT
     input_counts = FixpipeStoreOp.input_counts
     sources = only(Space.L0C)

@@ -77,9 +77,10 @@ STRIDED = convolve(X[1:, :, 1:], W, strides=(2, 1), pads=(1, 0, 1, 1)).astype(np
 def by_hand(opcode, direct):
     """Rows 1 to 8 of the second image, in two steps along K."""
     load, store, end = ("dn2nz", "nz2dn", "") if direct else ("nz2nz", "nz2nz", ", 0")
+    mode = f'mode = "{load}"'
     body = f"""
-        %x = l1_copy_in_conv %in0[1, 0, 1, 0{end}] {{is_fmap, mode = "{load}"}} -> l1<1x2x8x11x16xf16>
-        %w = l1_copy_in_conv %in1[0, 0, 0, 0] {{mode = "{load}"}} -> l1<18x2x16x16xf16>
+        %x = l1_copy_in_conv %in0[1, 0, 1, 0{end}] {{is_fmap, {mode}}} -> l1<1x2x8x11x16xf16>
+        %w = l1_copy_in_conv %in1[0, 0, 0, 0] {{{mode}}} -> l1<18x2x16x16xf16>
         %a0 = load3d_conv %x {{{SLIDES}}} -> l0a<48x160xf16>
         %b0 = load2d_conv %w -> l0b<160x32xf16>
         %c = a_mul_b %a0, %b0 -> l0c<48x32xf32>
