@@ -1,0 +1,232 @@
+"""The builder: whole programs, functions and control flow, on top of its ops and data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, Literal, TypeVarTuple, cast
+
+from xdsl.dialects import func, memref
+from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.rewriter import InsertPoint
+
+from ..diagnostics import OpError
+from ..ops.call import BlockCallOp, CallOp
+from ..ops.index_lists import INDEX
+from ..program import own_subgraph
+from ..shaped import Shaped, is_memref, is_shaped
+from ..verifier import verify
+from .arithmetic import Term, typed
+from .data_builder import DataBuilder
+from .locations import Location
+from .loops import Count
+from .regions import Branch, CountedLoop, Function, Loop
+from .sources import Fixed
+from .spelling import identifier
+from .values import (
+    NO_VALUE,
+    NoValue,
+    Number,
+    Operand,
+    Scalar,
+    Size,
+    Token,
+    index_of,
+    passed,
+    scalar_of,
+    term_of,
+    tokens_of,
+)
+
+Ts = TypeVarTuple("Ts")
+
+
+class Builder(DataBuilder):
+    """Builds a program. Each op is checked at once: a fault is a `CompileError` at its line."""
+
+    def __init__(self, location: Location | None = None) -> None:
+        """With a `location`, all ops get that one in place of their callers' lines."""
+        super().__init__(location)
+        self._module = ModuleOp([])
+        self._module.location = self._site.locator.here()
+        self._names = set[str]()
+
+    @staticmethod
+    @contextmanager
+    def at(
+        point: InsertPoint, *, location: Location | None = None, subgraph: int | None = None
+    ) -> Generator[Builder]:
+        """A builder that inserts into an existing function. It takes xDSL's values as operands."""
+        builder = Builder(location)
+        site = builder._site
+        with site.building(point, is_function=False) as body, site.refusals():
+            with builder.annotated(subgraph=subgraph):
+                yield builder
+            body.flow.finish()
+
+    @staticmethod
+    def before(op: Operation) -> AbstractContextManager[Builder]:
+        """A builder for ops that stand in for `op`: they get its location and its subgraph id."""
+        return Builder.at(InsertPoint.before(op), location=op.location, subgraph=own_subgraph(op))
+
+    # Programs
+
+    def module(self) -> ModuleOp:
+        """A verified copy of the finished functions. Those that no other calls are public."""
+        verify(self._module)
+        return self._module.clone()
+
+    @contextmanager
+    def function(self, name: str) -> Generator[Function]:
+        """Builds a function. It gets a number after its name if that is taken."""
+        site, unique = self._site, identifier(name)
+        number = 0
+        while unique in self._names:
+            number += 1
+            unique = f"{identifier(name)}_{number}"
+        self._names.add(unique)
+        block = Block()
+        op = func.FuncOp(unique, ((), ()), Region(block))
+        op.location = site.locator.here()
+        with site.building(InsertPoint.at_end(block), is_function=True) as body, site.refusals():
+            yield Function(site, body, op)
+            with self.located(op.location):
+                results = body.flow.finish()
+                body.cursor.insert(func.ReturnOp(*map(body.cursor.ssa, results)))
+        op.update_function_type()
+        self._module.body.block.add_op(op)
+
+    def call(self, function: Function, *arguments: Operand) -> Any:
+        """Calls a finished function, and gives what it returns: None, one value, or a tuple."""
+        with self._site.statement(f"@{function.name}") as cursor:
+            values = self._arguments(function, arguments)
+            op = func.CallOp(function.name, values, function.operation.function_type.outputs.data)
+            results = self._built(cursor.insert(op)).results
+            return results if len(results) > 1 else next(iter(results), None)
+
+    def launch(
+        self,
+        leaf: Function,
+        *arguments: Operand,
+        after: Sequence[Token | SSAValue | NoValue] = (),
+        token: bool = False,
+        ready_made: bool = False,
+    ) -> Token | NoValue:
+        """`tile.call`, or if `ready_made` `tile.block_call`: runs a leaf as one task."""
+        site, kind = self._site, BlockCallOp if ready_made else CallOp
+        with site.statement(kind.name):
+            parameters, results = leaf.operation.args, leaf.operation.function_type.outputs
+            if results or any(is_shaped(x.type) and not is_memref(x) for x in parameters):
+                raise OpError("a leaf takes raw tensors and scalars, and returns nothing")
+            values = self._arguments(leaf, arguments)
+            waits, types = site.ordering(tokens_of(site, after), token)
+            op = kind.get(leaf.name, values, after=waits, result_types=types)
+            return self._built(site.insert(op)).token
+
+    def _arguments(self, callee: Function, arguments: Sequence[Operand]) -> list[SSAValue]:
+        op, cursor = callee.operation, self._site.cursor
+        if op.parent_op() is not self._module:
+            raise OpError("only a function that this builder has finished can be called")
+        if len(arguments) != len(op.args):
+            raise OpError(f"takes {len(op.args)} argument(s), not {len(arguments)}")
+        values: list[SSAValue] = []
+        for number, (argument, parameter) in enumerate(zip(arguments, op.args)):
+            value = cursor.ssa(typed(term_of(self._site, argument), parameter.type))
+            if value.type != parameter.type:
+                if not (is_memref(value) and is_memref(parameter) and _fits(value, parameter.type)):
+                    raise OpError(f"argument {number} must be {parameter.type}, not {value.type}")
+                value = cursor.insert(memref.CastOp.get(value, parameter.type)).results[0]
+            values.append(value)
+        op.sym_visibility = StringAttr("private")
+        return values
+
+    # Control flow
+
+    @contextmanager
+    def if_(self, condition: Number) -> Generator[Branch]:
+        """Runs the block if `condition` is not zero. `else_` may follow."""
+        site, flow = self._site, self._site.body.flow
+        with site.statement(), flow.if_(scalar_of(site, condition), site.marks.subgraph) as exit:
+            yield Branch(site, exit)
+
+    @contextmanager
+    def else_(self) -> Generator[None]:
+        with self._site.refusals(), self._site.body.flow.else_():
+            yield
+
+    @contextmanager
+    def for_(
+        self,
+        start: Size,
+        stop: Size | None = None,
+        step: Size = 1,
+        *,
+        carried: tuple[*Ts] = (),
+        name: str = "i",
+    ) -> Generator[CountedLoop[*Ts]]:
+        """Runs the block for each index of `range(start, stop, step)`. The step is positive."""
+        site = self._site
+        with site.statement():
+            bounds = (0, start, step) if stop is None else (start, stop, step)
+            first, end, stride = (index_of(site, bound) for bound in bounds)
+            if isinstance(stride, int) and stride <= 0:
+                raise OpError(f"the step must be positive, not {stride}")
+            flow, count = site.body.flow, Count(typed(first), typed(end), typed(stride))
+            exit = flow.carry(passed(site, _sequence(carried)))
+            with flow.loop(count, exit, site.marks.subgraph) as body:
+                index = body.block.insert_arg(INDEX, 0)
+                index.name_hint = identifier(name)
+                yield CountedLoop(site, exit, Scalar(site, Fixed(index)))
+
+    @contextmanager
+    def while_(
+        self, condition: Callable[[*Ts], Number] | Literal[True], *, carried: tuple[*Ts] = ()
+    ) -> Generator[Loop[*Ts]]:
+        """Runs the block while `condition` holds. That is a function of the carried values."""
+        site = self._site
+        with site.statement():
+            if not (condition is True or callable(condition)):
+                raise OpError("the condition is tested before each trip, so it must be a function")
+            exit = site.body.flow.carry(passed(site, _sequence(carried)))
+            loop = Loop[*Ts](site, exit)
+
+            def test() -> Term:
+                return True if condition is True else scalar_of(site, condition(*loop.carried))
+
+            with site.body.flow.loop(test, exit, site.marks.subgraph):
+                yield loop
+
+    def yield_(self, *values: Operand | NoValue) -> None:
+        """Ends an arm with the branch's results, or a loop's body with the next carried values."""
+        with self._site.statement():
+            self._site.body.flow.yield_(passed(self._site, values))
+
+    def break_(self, *values: Operand | NoValue) -> None:
+        """Leaves the innermost loop, with these results or else with the values that it carries."""
+        with self._site.statement():
+            self._site.body.flow.leave_trip(passed(self._site, values), stops=True)
+
+    def continue_(self, *values: Operand | NoValue) -> None:
+        """Starts the next trip of the innermost loop, with these values or else the same."""
+        with self._site.statement():
+            self._site.body.flow.leave_trip(passed(self._site, values), stops=False)
+
+    def return_(self, *values: Operand | NoValue) -> None:
+        """Leaves the function, from any depth. The first return settles the result types."""
+        site = self._site
+        with site.statement():
+            site.body.flow.return_([None if x is NO_VALUE else term_of(site, x) for x in values])
+
+
+def _sequence(carried: object) -> Sequence[object]:
+    if not isinstance(carried, list | tuple):
+        raise OpError("'carried' must be a tuple of values")
+    return cast(Sequence[object], carried)
+
+
+def _fits(value: SSAValue, type_: Attribute) -> bool:
+    """Whether only the `?` axes of `type_` set it apart from that of the value."""
+    given, due = Shaped.of(value), Shaped.of(type_)
+    sizes = tuple(limit if limit < 0 else size for size, limit in zip(given.shape, due.shape))
+    return given.rank == due.rank and given._replace(shape=sizes) == due

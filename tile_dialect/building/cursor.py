@@ -1,0 +1,238 @@
+"""Where the next op goes, and which values and variables can be seen from there.
+
+A variable is a `Slot`, and never reaches the IR. Each open block records what it has assigned, and
+`flow` turns that into the results of a branch or the carried values of a loop when it closes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import TypeVar
+
+from xdsl.dialects import arith, memref
+from xdsl.dialects.builtin import AnyFloat, FloatAttr, IndexType, IntegerAttr, IntegerType, i1
+from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.rewriter import InsertPoint
+from xdsl.utils.hints import isa
+
+from ..builder import TileBuilder
+from ..diagnostics import OpError, value_name
+from ..hardware import Space
+from ..indices import Index
+from ..ops.generate import VecDupOp
+from ..ops.index_lists import INDEX
+from ..program import own_subgraph, subgraph_of
+from ..shaped import Shaped, is_memref, is_shaped
+from .locations import Locator
+from .spelling import identifier
+
+OpT = TypeVar("OpT", bound=Operation)
+
+
+@dataclass(frozen=True, eq=False)
+class Constant:
+    """A number that becomes an op only if an op needs it."""
+
+    value: float
+    type: Attribute
+
+
+Datum = SSAValue | Constant
+
+TRUE, FALSE = Constant(1, i1), Constant(0, i1)
+
+
+@dataclass(eq=False)
+class Slot:
+    """A variable. Its type is that of the first value that it gets, unless it is given."""
+
+    type: Attribute | None = None
+    name: str | None = None
+    like: Datum | None = None
+    """A value that has the sizes of its `?` axes."""
+    is_assigned: bool = False
+    has_ended: bool = False
+
+
+class Ending(Enum):
+    """How the paths through a block have ended so far."""
+
+    OPEN = auto()
+    YIELDED = auto()
+    LEFT = auto()
+    """Every path has met a break, a continue or a return."""
+
+
+@dataclass(eq=False)
+class Scope:
+    """One block that is being filled."""
+
+    point: InsertPoint = field(default_factory=lambda: InsertPoint.at_end(Block()))
+    repeats: bool = False
+    subgraph: int | None = None
+    """The id of a loop or branch around it, which its ops then do without."""
+    ending: Ending = Ending.OPEN
+    declared: list[Slot] = field(default_factory=list[Slot])
+    assigned: dict[Slot, Datum | None] = field(default_factory=dict[Slot, Datum | None])
+    entries: dict[Slot, SSAValue] = field(default_factory=dict[Slot, SSAValue])
+    """In a loop: stand-ins for what variables hold as a trip starts, until the loop closes."""
+    stand_ins: Block = field(default_factory=Block)
+    known: dict[object, SSAValue] = field(default_factory=dict[object, SSAValue])
+
+    @property
+    def block(self) -> Block:
+        return self.point.block
+
+
+class Cursor:
+    """Builds one function, or at one point of an existing one. Refuses with `OpError`."""
+
+    def __init__(self, point: InsertPoint, locator: Locator) -> None:
+        self.locator = locator
+        self.scopes = [Scope(point, subgraph=subgraph_of(point.block.parent_op()))]
+        self.pending: Callable[[], None] | None = None
+        """Closes a branch that may still get an `else`."""
+        self._emitter = TileBuilder(point, locator.here())
+        self._around = set[Block]()
+        block = point.block
+        while (block := block.parent_block()) is not None:
+            self._around.add(block)
+
+    @property
+    def scope(self) -> Scope:
+        return self.scopes[-1]
+
+    def settle(self) -> None:
+        pending, self.pending = self.pending, None
+        if pending is not None:
+            pending()
+
+    @contextmanager
+    def inside(self, scope: Scope) -> Generator[None]:
+        self.scopes.append(scope)
+        try:
+            yield
+        finally:
+            self.scopes.pop()
+
+    # Ops
+
+    def insert(self, op: OpT, name: str | None = None, subgraph: int | None = None) -> OpT:
+        self._emitter.point, self._emitter.location = self.scope.point, self.locator.here()
+        self._emitter.subgraph = self.own_id(subgraph)
+        return self._emitter.insert_in_subgraph(op, identifier(name) if name else None)
+
+    def own_id(self, subgraph: int | None) -> int | None:
+        """The id that an op of this subgraph must carry here."""
+        around = self.scope.subgraph
+        if None not in (around, subgraph) and around != subgraph:
+            raise OpError(f"an op inside subgraph {around} cannot be in subgraph {subgraph}")
+        return subgraph if around is None else None
+
+    def pure(self, op: Operation) -> SSAValue:
+        """The result of a scalar op, or of its equal. It is in the subgraph of its operands."""
+        key = (type(op), *op.operands, *op.properties.values(), *op.result_types)
+        for scope in self.scopes:
+            if key in scope.known:
+                op.erase()
+                return scope.known[key]
+        owners = (value.owner for value in op.operands if not is_shaped(value.type))
+        ids = {own_subgraph(owner) for owner in owners if isinstance(owner, Operation)} - {None}
+        is_inherited = len(ids) == 1 and self.scope.subgraph is None
+        self.scope.known[key] = self.insert(op, None, ids.pop() if is_inherited else None).results[
+            0
+        ]
+        return self.scope.known[key]
+
+    def ssa(self, datum: Datum) -> SSAValue:
+        if not isinstance(datum, Constant):
+            return datum
+        if isinstance(datum.type, IndexType):
+            self._emitter.location = self.locator.here()
+            return self._emitter.value(int(datum.value))
+        if isa(datum.type, IntegerType):
+            return self.pure(arith.ConstantOp(IntegerAttr(int(datum.value), datum.type)))
+        assert isinstance(datum.type, AnyFloat)
+        return self.insert(arith.ConstantOp(FloatAttr(datum.value, datum.type))).result
+
+    def sees(self, datum: Datum) -> bool:
+        if isinstance(datum, Constant):
+            return True
+        block = block_of(datum)
+        return block in self._around or any(
+            block is scope.block or block is scope.stand_ins for scope in self.scopes
+        )
+
+    def size(self, value: SSAValue, axis: int) -> Index:
+        if (size := Shaped.of(value).shape[axis]) >= 0:
+            return size
+        from xdsl.dialects import tensor  # slow to import, and most programs have no `?`
+
+        number = self.ssa(Constant(axis, INDEX))
+        return self.pure((memref.DimOp if is_memref(value) else tensor.DimOp)(value, number))
+
+    # Variables
+
+    def declare(self, slot: Slot, scope: Scope | None = None) -> Slot:
+        home = scope or self.scope
+        home.declared.append(slot)
+        home.assigned[slot] = None
+        return slot
+
+    def assign(self, slot: Slot, datum: Datum) -> None:
+        if slot.type is None:
+            slot.type, slot.like = datum.type, datum
+        elif datum.type != slot.type:
+            raise OpError(f"expected a value of type {slot.type}, not {datum.type}")
+        slot.is_assigned = True
+        self.scope.assigned[slot] = datum
+
+    def read(self, slot: Slot) -> Datum | None:
+        """What a variable holds here, if anything."""
+        for scope in reversed(self.scopes):
+            if slot in scope.assigned:
+                return scope.assigned[slot]
+            if scope.repeats and slot.type is not None:
+                if slot not in scope.entries:
+                    scope.entries[slot] = scope.stand_ins.insert_arg(slot.type, len(scope.entries))
+                return scope.entries[slot]
+        return None
+
+    def read_or_fill(self, slot: Slot) -> Datum:
+        """A path on which a variable has no value must still pass one on."""
+        if (datum := self.read(slot)) is not None:
+            return datum
+        assert slot.type is not None
+        if not is_shaped(slot.type):
+            return Constant(0, slot.type)
+        shaped, like = Shaped.of(slot.type), slot.like
+        if shaped.space not in (None, Space.UB):
+            raise OpError(f"a value of type {slot.type} is needed on every path")
+        sizes: list[Index] = []
+        if not shaped.is_static:
+            sizes = [max(size, 0) for size in shaped.shape]
+            if isinstance(like, SSAValue) and self.sees(like):
+                sizes = [self.size(like, axis) for axis in range(shaped.rank)]
+        return self.insert(VecDupOp.get((), [slot.type], {"scalar": 0}, valid=sizes)).result
+
+    def require_visible(self, datum: Datum) -> Datum:
+        if isinstance(datum, SSAValue) and not self.sees(datum):
+            raise OpError(
+                f"{value_name(datum)} belongs to another function, or to a region that has ended; "
+                "yield it, or assign it to a variable"
+            )
+        return datum
+
+
+def block_of(value: SSAValue) -> Block | None:
+    owner = value.owner
+    return owner if isinstance(owner, Block) else owner.parent
+
+
+def is_same(a: Datum | None, b: Datum | None) -> bool:
+    if isinstance(a, Constant) and isinstance(b, Constant):
+        return a.type == b.type and a.value == b.value and str(a.value)[0] == str(b.value)[0]
+    return a is b
