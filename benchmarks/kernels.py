@@ -65,10 +65,22 @@ def timed(module: ModuleOp) -> Report:
     return run.report
 
 
+WORKLOADS = [
+    "add",
+    "softmax",
+    "rmsnorm",
+    "rmsnorm_bf16",
+    "matmul",
+    "linear_relu",
+    "attention",
+    "swiglu",
+]
+
+
 def workloads() -> None:
     print("| Example | Simulated µs | Lower bound µs | Tasks | Leaves | Compile ms |")
     print("|---|---|---|---|---|---|")
-    for path in sorted(EXAMPLES.glob("*.mlir")):
+    for path in (EXAMPLES / f"{name}.mlir" for name in WORKLOADS):
         module, seconds = compile_text(path.read_text())
         report = timed(module)
         print(
@@ -99,7 +111,7 @@ def targets() -> bool:
 
     one = timed(compile_text(ONE_CORE_ADD)[0])
     ratio = one.cycles / max(use.max_cycles for use in one.pipes["AIV"].values())
-    print(f"add of 1,024 tiles of 16 KiB on one core: {ratio:.2f} times its busiest pipe (at most 1.2)")
+    print(f"one-core add, 1,024 tiles of 16 KiB: {ratio:.2f} times its busiest pipe (at most 1.2)")
     return cube >= 0.65 and rate >= 0.7 and ratio <= 1.2
 
 

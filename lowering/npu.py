@@ -175,8 +175,8 @@ class Instruction(Operation):
         opcode = self.opcode
         ins, outs = (tuple(Shaped.of(x.memref) for x in group) for group in self.parts[:2])
         options = read_options(opcode.options, self.attributes)
-        lacks_input = len(ins) not in opcode.input_counts and opcode.destination(2)
-        if len(outs) == 1 and (lacks_input or not outs[0].on_chip):
+        stores = len(outs) == 1 and opcode.destination(len(ins) + 1) is not None
+        if stores and (len(ins) not in opcode.input_counts or not outs[0].on_chip):
             return Signature((*ins, *outs), outs if outs[0].on_chip else (), options)
         return Signature(ins, outs, options)
 

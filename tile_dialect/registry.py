@@ -116,6 +116,8 @@ def _describe(op: type[Opcode] | type[CallOp]) -> OpcodeInfo:
     declared = op if issubclass(op, Opcode) else Opcode
     inputs, results = _spaces(op) if issubclass(op, Opcode) else ((), ())
     types = op.types | op.types_3510 if issubclass(op, VectorOp) else frozenset[DType]()
+    if (has_spaces := declared.registers_spaces) is None:
+        has_spaces = any((*inputs, results))
     return OpcodeInfo(
         op=op,
         name=name,
@@ -131,7 +133,7 @@ def _describe(op: type[Opcode] | type[CallOp]) -> OpcodeInfo:
         types=tuple(dtype for dtype in DType if dtype in types),
         attributes=declared.options,
         formats=declared.formats,
-        sets=_sets(op, any((*inputs, results)), declared.shares_memory),
+        sets=_sets(op, has_spaces, declared.shares_memory),
     )
 
 

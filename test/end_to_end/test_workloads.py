@@ -1,6 +1,7 @@
 """The examples at full size, through `tile-run` and .npy files, against plain NumPy."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -67,8 +68,10 @@ def expectation(name, inputs):
     return lambda output: np.testing.assert_allclose(output.astype(np.float64), due, rtol, atol)
 
 
-def test_every_example_is_a_workload():
-    assert {path.stem for path in EXAMPLES.glob("*.mlir")} == set(WORKLOADS)
+def test_every_example_is_tested():
+    others = "".join(path.read_text() for path in Path(__file__).parent.glob("test_*.py"))
+    for name in {path.stem for path in EXAMPLES.glob("*.mlir")} - set(WORKLOADS):
+        assert f'"{name}' in others
 
 
 @pytest.mark.parametrize("name", WORKLOADS)

@@ -141,7 +141,7 @@ def test_nesting_has_a_limit():
         ("%r = tile.bitwiseand %i, %i : (!i, !i) -> !i", "2201 has no i32 form"),
         (
             "%r = tile.l0c_copy_ub %l0c : (!l0c) -> tensor<16x16xf32, #tile.space<ub>>",
-            "2201 has no path from l0c to ub",
+            "2201 lacks this opcode",
         ),
     ],
 )

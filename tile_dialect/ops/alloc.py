@@ -81,6 +81,7 @@ class BtAllocOp(AllocOp):
     """An unwritten tile in bias."""
 
     name = "tile.bt_alloc"
+    registers_spaces = False
     facts = Fact.ALLOC
     space = Space.BIAS
 
@@ -89,6 +90,8 @@ class FixAllocOp(AllocOp):
     """An unwritten tile in fixbuf."""
 
     name = "tile.fix_alloc"
+    registers_spaces = False
+    facts = Fact.ALLOC
     space = Space.FIXBUF
 
 

@@ -14,6 +14,7 @@ from ..hardware import VectorClass
 from ..indices import Index, IndexMath, Indices, Window
 from ..lazy import Array, np
 from ..shaped import Shape, Shaped
+from .facts import Calc, Fact
 from .numbered_choice import NumberedChoice
 from .opcode import Footprint, Needs, Placement, Signature, require_result, require_same_type
 from .options import SCALAR, Kind, Option
@@ -120,6 +121,8 @@ class CmpOp(CompareOp):
     """`a, b -> mask`, by `predicate`: eq, ne, lt, le, gt or ge. A ui8 result is a bit mask."""
 
     name = "tile.cmp"
+    calc = Calc.BROADCAST
+    facts = Fact.DYNAMIC_UNALIGNED
     input_counts = (2,)
     options = _COMPARE_OPTIONS
 
@@ -128,6 +131,8 @@ class CmpScalarOp(CompareOp):
     """`x -> mask`, as `cmp` with s on the right."""
 
     name = "tile.cmps"
+    calc = Calc.BROADCAST
+    facts = Fact.DYNAMIC_UNALIGNED
     options = (*_COMPARE_OPTIONS, SCALAR)
 
 
@@ -178,6 +183,7 @@ class WhereTtOp(WhereOp):
     """`c, a, b -> where(c, a, b)`"""
 
     name = "tile.where_tt"
+    facts = Fact.WHERE | Fact.DYNAMIC_UNALIGNED | Fact.NO_BF16_2201
     input_counts = (3,)
 
 
@@ -185,6 +191,7 @@ class WhereTsOp(WhereOp):
     """`c, a -> where(c, a, s)`"""
 
     name = "tile.where_ts"
+    facts = Fact.WHERE | Fact.DYNAMIC_UNALIGNED | Fact.NO_BF16_2201
     input_counts = (2,)
     options = (SCALAR,)
 
@@ -208,6 +215,7 @@ class WhereSsOp(WhereOp):
     """`c -> where(c, true_value, false_value)`"""
 
     name = "tile.where_ss"
+    facts = Fact.WHERE | Fact.DYNAMIC_UNALIGNED | Fact.NO_BF16_2201
     options = _VALUES
 
     @classmethod

@@ -13,7 +13,7 @@ from ..hardware import Space
 from ..indices import fold
 from ..shaped import Shaped, is_memref
 from .base import TileOp
-from .facts import Calc
+from .facts import Calc, Fact
 from .opcode import Opcode, Signature, require_result
 from .options import Kind, Option, check_names
 from .transfer import GLOBAL
@@ -59,18 +59,22 @@ class AicpuCallAicOp(AicpuCallOp):
     """`gm ->`: follows a store on a cube core. It changes no value."""
 
     name = "tile.aicpu_call_aic"
+    registers_spaces = False
 
 
 class AicpuCallAivOp(AicpuCallOp):
     """`gm ->`: follows a store on a vector core. It changes no value."""
 
     name = "tile.aicpu_call_aiv"
+    registers_spaces = False
 
 
 class HubOp(ReshapeOp):
     """`x -> r`: the same tensor in gm, on the same storage. It takes no core."""
 
     name = "tile.hub"
+    calc = Calc.ELMWISE
+    facts = Fact.UNARY | Fact.DYNAMIC_UNALIGNED
     task_kind = "HUB"
     pipes = ()
     sources = targets = GLOBAL

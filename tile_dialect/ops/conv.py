@@ -99,6 +99,7 @@ class ConvOp(Opcode):
 
     calc = Calc.CONV
     pipes = (Pipe.M,)
+    usual_core = Core.AIC
     input_counts = (2, 3)
     options = (*slide_options(2, *_LISTS), _GROUPS, _FRACTAL_Z)
     spatial_rank: ClassVar[int] = 2

@@ -107,6 +107,7 @@ class CopyInOp(LoadOp):
     """A load into any space. With `inplace`, an in-place view for the time of outlining."""
 
     name = "tile.copy_in"
+    registers_spaces = False
     facts = Fact.COPY_IN | Fact.DYNAMIC_UNALIGNED
     targets = only(None, Space.GM, *(to for source, to in PATH_PIPES if source is Space.GM))
     options = (INPLACE,)
@@ -116,6 +117,7 @@ class CopyOutOp(FixpipeStoreOp):
     """`x, scales?, dst`: a store from any space. From l0c it goes through the fixpipe."""
 
     name = "tile.copy_out"
+    registers_spaces = False
     facts = Fact.COPY_OUT | Fact.DYNAMIC_UNALIGNED
     sources = only(None, *(source for source, to in PATH_PIPES if to is Space.GM))
 
@@ -302,6 +304,7 @@ class DuplicateOp(WholeCopyOp):
     """A copy of a value, as a whole tensor."""
 
     name = "tile.duplicate"
+    registers_spaces = True
     sources = ANYWHERE
     targets = only(None)
 

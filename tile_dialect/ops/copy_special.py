@@ -12,6 +12,7 @@ from ..lazy import Array
 from ..shaped import Shape, Shaped
 from .copy import L1_LOAD_MODE, LoadOp, MoveOp, StoreOp
 from .copy_fixpipe import SCALE_TYPES
+from .facts import Calc, Fact
 from .opcode import Footprint, Opcode, Placement, Signature
 from .options import Kind, Option
 from .transfer import RELU, TransferOp, only, require_inside
@@ -41,12 +42,14 @@ class L1CopyInAScaleOp(ScaleLoadOp):
     """Loads MX scales as `[M, K/64, 2]`. With `mode` dn2nz the source is `[K/64, M, 2]`."""
 
     name = "tile.l1_copy_in_a_scale"
+    facts = Fact.COPY_IN
 
 
 class L1CopyInBScaleOp(ScaleLoadOp):
     """Loads MX scales as `[K/64, N, 2]`. With `mode` dn2nz the source is `[N, K/64, 2]`."""
 
     name = "tile.l1_copy_in_b_scale"
+    facts = Fact.COPY_IN
 
 
 class L1ToL0aScaleOp(MoveOp):
@@ -81,6 +84,8 @@ class L1ToFixOp(MoveOp):
     """A plain copy into fixbuf."""
 
     name = "tile.l1_to_fix"
+    printed = "FIX_COPY_IN"
+    facts = Fact.FIX_COPY_IN
     sources = only(Space.L1)
     targets = only(Space.FIXBUF)
 
@@ -97,6 +102,8 @@ class L1ToFixQuantPreOp(FixTableOp):
     """The fixpipe's scales, one 64-bit word for each column: `[1, N]`, copied unchanged."""
 
     name = "tile.l1_to_fix_quant_pre"
+    printed = "FIX_COPY_IN_QUANT_PRE"
+    facts = Fact.COPY_IN | Fact.FIX_COPY_IN | Fact.DYNAMIC_UNALIGNED
 
     @classmethod
     def check_types(cls, source: Shaped, target: Shaped) -> None:
@@ -109,30 +116,40 @@ class L1ToFixReluPreOp(FixTableOp):
     """A plain copy into the fixpipe's table for the ReLU before scaling, which no op reads."""
 
     name = "tile.l1_to_fix_relu_pre"
+    printed = "FIX_COPY_IN_RELU_PRE"
+    facts = Fact.FIX_COPY_IN
 
 
 class L1ToFixReluPostOp(FixTableOp):
     """A plain copy into the fixpipe's table for the ReLU after scaling, which no op reads."""
 
     name = "tile.l1_to_fix_relu_post"
+    printed = "FIX_COPY_IN_RELU_POST"
+    facts = Fact.FIX_COPY_IN
 
 
 class L1ToFixQuantPostOp(FixTableOp):
     """A plain copy into the fixpipe's second table of scales, which no op reads."""
 
     name = "tile.l1_to_fix_quant_post"
+    printed = "FIX_COPY_IN_QUANT_POST"
+    facts = Fact.FIX_COPY_IN
 
 
 class L1ToFixEltAntiqOp(FixTableOp):
     """A plain copy into the fixpipe's table for dequantising addends, which no op reads."""
 
     name = "tile.l1_to_fix_elt_antiq"
+    printed = "FIX_COPY_IN_ELT_ANTIQ"
+    facts = Fact.FIX_COPY_IN
 
 
 class L1ToFixMte2AntiqOp(FixTableOp):
     """A plain copy into the fixpipe's table for dequantising loads, which no op reads."""
 
     name = "tile.l1_to_fix_mte2_antiq"
+    printed = "FIX_COPY_IN_MTE2_ANTIQ"
+    facts = Fact.FIX_COPY_IN
 
 
 class L1CopyInDmaOp(LoadOp):
@@ -146,6 +163,7 @@ class L1CopyInFractalZOp(LoadOp):
     """A load into l1 of weights that are in Fractal_Z already."""
 
     name = "tile.l1_copy_in_fractal_z"
+    printed = "L1_COPY_IN_FractalZ"
     targets = only(Space.L1)
 
 
@@ -169,6 +187,8 @@ class UbCopyL1NdOp(TransferOp):
     """A move from a vector core to l1 that stays ND."""
 
     name = "tile.ub_copy_l1_nd"
+    calc = Calc.MOVE_IN
+    facts = Fact.CROSS_L1_UB
     archs = (3510,)
     input_counts = (1, 2)
     sources = only(Space.UB)
@@ -179,6 +199,8 @@ class VldOp(MoveOp):
     """A window of ub, loaded into vector registers."""
 
     name = "tile.vld"
+    registers_spaces = False
+    calc = Calc.MOVE_IN
     sources = only(Space.UB)
     targets = only(Space.REG)
 
@@ -187,6 +209,8 @@ class VstOp(MoveOp):
     """Vector registers, stored as a tile in ub or into one."""
 
     name = "tile.vst"
+    registers_spaces = False
+    calc = Calc.MOVE_IN
     sources = only(Space.REG)
     targets = only(Space.UB)
 
@@ -195,6 +219,7 @@ class L0cCopyUbDualDstOp(TransferOp):
     """`c -> r0, r1`: the halves of a window, one for each vector core, by `split` "m" or "n"."""
 
     name = "tile.l0c_copy_ub_dual_dst"
+    calc = Calc.MOVE_OUT
     archs = (3510,)
     sources = only(Space.L0C)
     targets = only(Space.UB)

@@ -18,6 +18,7 @@ from xdsl.traits import IsTerminator
 
 from ..diagnostics import OpError
 from .base import TileOp
+from .facts import Calc
 from .vector import ElementwiseOp
 
 
@@ -37,6 +38,7 @@ class FusedOp(ElementwiseOp):
     """`a, b -> r`: what its region of elementwise ops yields for a and b."""
 
     name = "tile.fused_op"
+    calc = Calc.BROADCAST
     family = "control"
     input_counts = (2,)
     region_count = 1

@@ -91,6 +91,8 @@ class RangeOp(_SequenceOp):
     """`-> start + step * (tile_offset + arange(n))`"""
 
     name = "tile.range"
+    calc = Calc.OTHER
+    facts = Fact.DYNAMIC_UNALIGNED
     pipes = (Pipe.S, Pipe.V)
     types = frozenset({DType.I32, DType.F32})
     options = (_START, _STEP, _TILE_OFFSET)
@@ -115,6 +117,7 @@ class UniformOp(_SequenceOp):
     """`-> r[n]`: Philox-4x32 values in [0, 1), from element `tile_offset` of the stream on."""
 
     name = "tile.uniform"
+    calc = Calc.OTHER
     options = (*_SEED, Option("rounds", Kind.INTEGER, default=10), _TILE_OFFSET)
     scratch = 1
     cost = COMPOSITE
@@ -137,6 +140,7 @@ class OnehotOp(PositionedOp):
     """`x -> x[..., None] == tile_offset + arange(num_classes)`, as i64."""
 
     name = "tile.onehot"
+    facts = Fact.DYNAMIC_UNALIGNED
     types = INTS | {DType.I8, DType.I64}
     options = (Option("num_classes", Kind.INTEGER), _TILE_OFFSET)
     whole_options = ("num_classes",)
@@ -169,6 +173,8 @@ class TriulOp(PositionedOp, ElementwiseOp):
     """`triu(x, diagonal)` if `upper`, else `tril(x, diagonal)`, on the last two axes."""
 
     name = "tile.triul"
+    calc = Calc.OTHER
+    facts = Fact.DYNAMIC_UNALIGNED | Fact.NO_BF16_2201
     types = FLOATS | INTS | {DType.I8}
     max_rank = 5
     runtime_option = "diagonal"
@@ -219,6 +225,7 @@ class PadOp(_FillOp):
     """Appends `pad_bottom` rows and `pad_right` columns of s to the valid part of x."""
 
     name = "tile.pad"
+    facts = Fact.UNARY | Fact.DYNAMIC_UNALIGNED
     options = (SCALAR, *_PADS)
 
     @classmethod
@@ -250,6 +257,7 @@ class FillPadOp(_FillOp):
     """x with everything outside its valid part set to s. All of the result is valid."""
 
     name = "tile.fillpad"
+    facts = Fact.UNARY | Fact.DYNAMIC_UNALIGNED
     max_rank = 2
     options = (SCALAR,)
 

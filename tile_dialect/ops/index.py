@@ -22,6 +22,7 @@ from ..lazy import Array, np
 from ..shaped import Shape, Shaped, is_memref
 from .cast import CastOp
 from .compare_select import require_number
+from .facts import Calc, Fact
 from .numbered_choice import NumberedChoice
 from .opcode import Footprint, Opcode, Placement, Signature, require_result, require_same_type
 from .options import SCALAR, Kind, Option, OptionValue
@@ -177,6 +178,8 @@ class GatherFromUbOp(_GatherOp):
     """`x, i -> take(x, i, axis)`, with both in ub."""
 
     name = "tile.gather_from_ub"
+    calc = Calc.OTHER
+    facts = Fact.DYNAMIC_UNALIGNED
     types = ADDRESSABLE
     options = (AXIS,)
 
@@ -198,6 +201,8 @@ class GatherElementOp(_GatherOp):
     """`x, i -> r`, shaped as i: `r[p] = x[p with p[axis] = i[p]]`."""
 
     name = "tile.gather_element"
+    calc = Calc.OTHER
+    facts = Fact.GATHER_ELEMENT | Fact.DYNAMIC_UNALIGNED
     options = (AXIS,)
     scratch = 1
 
@@ -224,6 +229,8 @@ class GatherMaskOp(VectorOp):
     """`x[..., pattern - 1 :: 2]` for patterns 1 and 2, `x[..., pattern - 3 :: 4]` to 6, x for 7."""
 
     name = "tile.gather_mask"
+    calc = Calc.OTHER
+    facts = Fact.GATHER_MASK | Fact.DYNAMIC_UNALIGNED
     types = FLOATS | INTS | UINTS
     options = (Option("pattern", Kind.INTEGER, required=True),)
 
@@ -260,12 +267,15 @@ class GatherMaskBuildinOp(GatherMaskOp):
     """`gather_mask`, under the name that it has before tiling."""
 
     name = "tile.gather_mask_buildin"
+    facts = Fact.DYNAMIC_UNALIGNED
 
 
 class ScatterOp(ScalarUnitOp, _IndexedOp):
     """`x, i, src -> r`: x, but that `r[p with p[axis] = i[p]]` takes `src[p]` by `reduce`."""
 
     name = "tile.scatter"
+    calc = Calc.OTHER
+    facts = Fact.SCATTER | Fact.DYNAMIC_UNALIGNED
     input_counts = (3,)
     types = FLOATS | INTS | BYTES
     options = (AXIS, REDUCE)
@@ -309,6 +319,7 @@ class ScatterElementOp(ScatterOp):
     """`x, i -> r`, as `scatter` with s for every element of the source."""
 
     name = "tile.scatter_element"
+    facts = Fact.SCATTER_ELEMENT | Fact.DYNAMIC_UNALIGNED
     input_counts = (2,)
     options = (AXIS, REDUCE, SCALAR)
     scratch = 0
@@ -318,12 +329,14 @@ class ScatterScalarOp(ScatterElementOp):
     """`x, i -> r`, the same as `scatter_element`."""
 
     name = "tile.scatter_scalar"
+    facts = Fact(0)
 
 
 class ScatterUpdateOp(ScalarUnitOp, _IndexedOp):
     """`x, i[n] -> r`, where `r[i[j]] = x[j]` along the first axis, and other rows are zero."""
 
     name = "tile.scatter_update"
+    calc = Calc.OTHER
     types = ADDRESSABLE
 
     @classmethod
@@ -350,6 +363,8 @@ class IndexAddUbOp(VectorOp):
     """`x, src, i[n] -> r`: x, but that slice `i[j]` along `axis` gains `alpha *` slice j of src."""
 
     name = "tile.index_add_ub"
+    calc = Calc.OTHER
+    facts = Fact.INDEX_ADD | Fact.DYNAMIC_UNALIGNED
     input_counts = (3,)
     types = FLOATS | INTS
     max_rank = 5

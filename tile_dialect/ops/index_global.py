@@ -22,6 +22,7 @@ from ..indexing import add_slices, in_range, put, take
 from ..indices import IndexMath, Indices, Window
 from ..lazy import Array, np
 from ..shaped import Shape, Shaped
+from .facts import Calc, Fact
 from .index import (
     ADDRESSABLE,
     ALPHA,
@@ -101,6 +102,7 @@ class GatherOp(IndexedLoadOp):
     """`x, i -> take(x, i, axis)`, read from global memory."""
 
     name = "tile.gather"
+    facts = Fact.GATHER | Fact.DYNAMIC_UNALIGNED
     pipes = (Pipe.S, Pipe.MTE2)
     input_counts = (2,)
     options = (AXIS,)
@@ -230,6 +232,8 @@ class IndexPutOp(IndexedStoreOp):
     """`x, v, i0, ..., ik`: `x[i0, ..., ik] = v`, or with `accumulate` it adds."""
 
     name = "tile.index_put"
+    calc = Calc.MOVE_OUT
+    facts = Fact.COPY_OUT | Fact.INDEX_PUT | Fact.DYNAMIC_UNALIGNED
     input_counts = range(3, 7)
     options = (Option.flag("accumulate"),)
 
@@ -269,6 +273,8 @@ class IndexAddOp(IndexedStoreOp):
     """`x, src, i[n]`: slice `i[j]` of x gains `alpha *` slice j of src. A memref rounds sums."""
 
     name = "tile.index_add"
+    calc = Calc.MOVE_OUT
+    facts = Fact.COPY_OUT | Fact.INDEX_ADD | Fact.DYNAMIC_UNALIGNED | Fact.NO_BF16
     input_counts = (3,)
     types = FLOATS | INTS
     options = (AXIS, ALPHA)
@@ -311,6 +317,8 @@ class IndexOutcastOp(IndexedStoreOp):
     """`src, i[b, s], dst`: row (p, q) of src becomes row `i[p, q]` of a cache, unless negative."""
 
     name = "tile.index_outcast"
+    calc = Calc.MOVE_OUT
+    facts = Fact.COPY_OUT | Fact.DYNAMIC_UNALIGNED
     input_counts = (3,)
     target = 2
     types = FLOATS | INTS

@@ -15,7 +15,7 @@ from ..hardware import Pipe, Space
 from ..indices import Index, IndexMath, Indices, Window, fold
 from ..lazy import Array, np
 from ..shaped import Shape, Shaped
-from .facts import Calc
+from .facts import Calc, Fact
 from .opcode import (
     Footprint,
     Need,
@@ -63,6 +63,7 @@ class TransposeVnchwconvOp(VectorOp):
     """`x -> r`: `swapaxes(x, -2, -1)`."""
 
     name = "tile.transpose_vnchwconv"
+    facts = Fact.UNARY_WITH_TMP | Fact.DYNAMIC_UNALIGNED
     calc = Calc.MOVE_LOCAL
     types = frozenset(dtype for dtype in WHOLE_BYTES if dtype.size <= 4)
     max_rank = MAX_RANK
@@ -94,6 +95,7 @@ class CompactOp(VectorOp):
     """`x[M,N] -> r[M,1]`: the first column."""
 
     name = "tile.compact"
+    facts = Fact.UNARY_WITH_TMP
     calc = Calc.OTHER
     types = frozenset({DType.F32, DType.I32, DType.U32})
 
@@ -309,6 +311,7 @@ class TransposeMoveinOp(PermutingLoadOp):
     """`gm -> ub`: `swapaxes(x, *axes)` of the window at the offsets. Neither axis is the last."""
 
     name = "tile.transpose_movein"
+    facts = Fact.COPY_IN | Fact.DYNAMIC_UNALIGNED
     calc = Calc.MOVE_IN
     pipes = (Pipe.MTE2,)
     options = (_AXES,)
@@ -397,6 +400,7 @@ class TransposeMoveoutOp(RearrangingStoreOp):
     """`ub -> gm`: stores `swapaxes(x, *axes)` at the offsets. Neither axis is the last."""
 
     name = "tile.transpose_moveout"
+    facts = Fact.COPY_OUT | Fact.DYNAMIC_UNALIGNED
     takes_any_size = True
     options = (_AXES,)
 

@@ -24,6 +24,7 @@ from ..hardware import FRACTAL_ROWS
 from ..indices import Index, IndexMath, Indices, fold
 from ..lazy import Array, np
 from ..shaped import Shape, Shaped, ceil_div, round_up
+from .facts import Fact
 from .layout import RearrangingStoreOp
 from .opcode import Signature
 from .options import Kind, Option
@@ -223,6 +224,7 @@ class Nchw2Nc1hwc0Op(FormatOp):
     """`x[N,C,H,W] -> [N,C1,H,W,C0]`. The channels of each of the `groups` are padded with zeros."""
 
     name = "tile.nchw2nc1hwc0"
+    facts = Fact.COPY_OUT | Fact.DYNAMIC_UNALIGNED
     converts = ("NCHW", "NC1HWC0")
     direction, rank = Direction.SPLIT, 4
 
@@ -231,6 +233,7 @@ class Nc1hwc02NchwOp(FormatOp):
     """`x[N,C1,H,W,C0] -> [N,C1*C0,H,W]`. Padding channels stay."""
 
     name = "tile.nc1hwc02nchw"
+    facts = Fact.COPY_OUT | Fact.DYNAMIC_UNALIGNED
     converts = ("NC1HWC0", "NCHW")
     direction, rank = Direction.JOIN, 5
 
@@ -239,6 +242,8 @@ class Nchw2FractalZOp(FormatOp):
     """`w[N,C,H,W] -> [C1*H*W,N1,16,C0]`, padded with zeros. The `groups` are joined on axis 0."""
 
     name = "tile.nchw2fractal_z"
+    printed = "NCHW2Fractal_Z"
+    facts = Fact.COPY_OUT | Fact.DYNAMIC_UNALIGNED
     converts = ("NCHW", "Fractal_Z")
     direction, rank = Direction.FRACTAL, 4
 
@@ -247,6 +252,7 @@ class Ncdhw2Ndc1hwc0Op(FormatOp):
     """`x[N,D,C,H,W] -> [N,D,C1,H,W,C0]`. C and D of the source are already swapped."""
 
     name = "tile.ncdhw2ndc1hwc0"
+    facts = Fact.COPY_OUT | Fact.DYNAMIC_UNALIGNED
     converts = ("NCDHW", "NDC1HWC0")
     direction, rank = Direction.SPLIT, 5
 
@@ -255,6 +261,7 @@ class Ndc1hwc02NcdhwOp(FormatOp):
     """`x[N,D,C1,H,W,C0] -> [N,D,C1*C0,H,W]`. D and C of the result are still to be swapped."""
 
     name = "tile.ndc1hwc02ncdhw"
+    facts = Fact.COPY_OUT | Fact.DYNAMIC_UNALIGNED
     converts = ("NDC1HWC0", "NCDHW")
     direction, rank = Direction.JOIN, 6
 
@@ -263,6 +270,7 @@ class Ncdhw2FractalZ3dOp(FormatOp):
     """`w[N,C,D,H,W] -> [D*C1*H*W,N1,16,C0]`, zero-padded. The `groups` are joined on axis 0."""
 
     name = "tile.ncdhw2fractal_z_3d"
+    facts = Fact.COPY_OUT | Fact.DYNAMIC_UNALIGNED
     converts = ("NCDHW", "FRACTAL_Z_3D")
     direction, rank = Direction.FRACTAL, 5
 
@@ -278,6 +286,7 @@ class FakeTransOp(FormatOp):
     """`x -> r`: the format op from `in_format` to `out_format`, or a copy if none is needed."""
 
     name = "tile.fake_trans"
+    registers_spaces = False
     options = (
         Option("in_format", Kind.TEXT, required=True),
         Option("out_format", Kind.TEXT, required=True),

@@ -11,6 +11,7 @@ from ..dtypes import FLOATS, DType
 from ..hardware import Space
 from ..shaped import Shaped
 from .distributed import GROUP, I32, DistributedOp, Role, require_equal
+from .facts import Fact
 from .options import Kind, Option
 
 _BF16 = frozenset({DType.BF16})
@@ -55,6 +56,7 @@ class SendToRoutingExpertOp(MoeOp):
     """`x, data, ids ->`: puts each token in the next slot of each of its experts' ranks."""
 
     name = "tile.send_to_routing_expert"
+    facts = Fact.DISTRIBUTED
     takes = (_TOKENS, _DATA, _IDS)
 
 
@@ -62,6 +64,8 @@ class SendToSharedExpertOp(MoeOp):
     """`x, data ->`: puts every token on rank 0, which has the shared expert."""
 
     name = "tile.send_to_shared_expert"
+    shares_memory = False
+    facts = Fact.DISTRIBUTED
     takes = (_TOKENS, _DATA)
 
 
@@ -69,6 +73,7 @@ class CopyToLocalExpertOp(MoeOp):
     """`x -> tokens`: the shared expert's own tokens."""
 
     name = "tile.copy_to_local_expert"
+    facts = Fact.COPY_OUT | Fact.DISTRIBUTED
     takes = (_TOKENS,)
     gives = (Role("tokens", FLOATS, 2),)
 
@@ -77,6 +82,7 @@ class DispatchSetFlagOp(MoeOp):
     """`ids, flag ->`: tells each expert's rank that this rank is done, and how many it sent."""
 
     name = "tile.dispatch_set_flag"
+    facts = Fact.DISTRIBUTED
     takes = (_IDS, _FLAG)
 
 
@@ -84,6 +90,7 @@ class FfnSchedOp(MoeOp):
     """`flag -> counts`: waits for the flags of one expert and some ranks, and sums their counts."""
 
     name = "tile.ffn_sched"
+    facts = Fact.COPY_OUT | Fact.DISTRIBUTED
     takes = (_FLAG,)
     gives = (_COUNTS,)
 
@@ -92,6 +99,7 @@ class FfnBatchingOp(MoeOp):
     """`data, flag, counts -> out, valid`: packs the tokens by expert, source rank and slot."""
 
     name = "tile.ffn_batching"
+    facts = Fact.COPY_OUT | Fact.DISTRIBUTED
     takes = (_DATA, _FLAG, _COUNTS)
     gives = (Role("out", FLOATS, 2), _VALID)
 
@@ -100,6 +108,7 @@ class FfnCombineInfoOp(MoeOp):
     """`data, flag, counts -> info`: packs each token's (rank, token, k) in that same order."""
 
     name = "tile.ffn_combineinfo"
+    facts = Fact.COPY_OUT | Fact.DISTRIBUTED
     takes = (_DATA, _FLAG, _COUNTS)
     gives = (_INFO,)
 
@@ -108,6 +117,7 @@ class FfnValidCountOp(MoeOp):
     """`counts, flag -> valid`: how many tokens each local expert has."""
 
     name = "tile.ffn_validcnt"
+    facts = Fact.COPY_OUT | Fact.DISTRIBUTED
     takes = (_COUNTS, _FLAG)
     gives = (_VALID,)
 
@@ -116,6 +126,7 @@ class CombineSendOp(MoeOp):
     """`y, info, n, buf, sig ->`: sends the first n rows of y back to where `info` says."""
 
     name = "tile.moe_distributed_combine_send"
+    facts = Fact.COPY_OUT | Fact.DISTRIBUTED
     takes = (Role("y", _BF16, 2), _INFO, Role("n", I32, space=Space.UB), _BUFFER, _SIGNAL)
 
 
@@ -123,5 +134,6 @@ class CombineReceiveOp(MoeOp):
     """`w, buf, sig -> tokens`: waits for each token's K results, and sums them weighted by w."""
 
     name = "tile.moe_distributed_combine_receive"
+    facts = Fact.COPY_OUT | Fact.DISTRIBUTED
     takes = (Role("w", frozenset({DType.F32}), 2, Space.UB), _BUFFER, _SIGNAL)
     gives = (Role("tokens", _BF16, 2),)

@@ -148,6 +148,8 @@ class Opcode(TileOp):
     """Whether it has effects beyond its operands, and so keeps its place among all other ops."""
     shares_memory: ClassVar[bool] = False
     """Whether it reaches the memory of other ranks."""
+    registers_spaces: ClassVar[bool | None] = None
+    """Whether the vendor lists memory spaces for it, where ours would suggest otherwise."""
     usual_core: ClassVar[Core | None] = None
     """The core that runs it, where its spaces do not say."""
     task_kind: ClassVar[str | None] = None

@@ -12,6 +12,7 @@ from ..diagnostics import OpError
 from ..hardware import Core
 from ..indices import IndexMath, Window
 from ..lazy import Array, np
+from .facts import Calc
 from .opcode import Footprint, Opcode, Placement, Signature
 from .options import Kind, Option
 
@@ -35,6 +36,8 @@ class PrintOp(Opcode):
     `scalars` for each `{S}`. With `filename`, saves the first tensor to that .npy file."""
 
     name = "tile.print"
+    printed = "OP_DUMP"
+    calc = Calc.SYS
     family = "control"
     input_counts = range(2**31)
     is_fence = True

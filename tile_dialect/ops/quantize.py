@@ -13,6 +13,7 @@ from ..indices import IndexMath, Window
 from ..lazy import Array, np
 from ..rounding import convert
 from ..shaped import Shape, Shaped, ceil_div
+from .facts import Calc, Fact
 from .opcode import Footprint, Need, Needs, Placement, Signature, require_result
 from .options import Option
 from .vector import VectorOp
@@ -83,6 +84,8 @@ class QuantizeSymOp(RowScaledOp):
     """`x, scale -> r`, f32 to i8: `clip(rint(x * scale[..., None]), -128, 127)`."""
 
     name = "tile.quantize_sym"
+    calc = Calc.OTHER
+    facts = Fact.DYNAMIC_UNALIGNED
     input_counts = (2,)
     gives = DType.I8
     scratch = 1
@@ -98,6 +101,8 @@ class QuantizeAsymOp(RowScaledOp):
     """`x, scale, zero -> r`, f32 to ui8: `clip(rint(x * scale + zero), 0, 255)`, row by row."""
 
     name = "tile.quantize_asym"
+    calc = Calc.OTHER
+    facts = Fact.DYNAMIC_UNALIGNED
     input_counts = (3,)
     gives = DType.U8
     scratch = 1
@@ -113,6 +118,8 @@ class DequantizeOp(RowScaledOp):
     """`x, scale, zero -> r`, i8 or i16 to f32: `(x - zero[..., None]) * scale[..., None]`."""
 
     name = "tile.dequantize"
+    calc = Calc.OTHER
+    facts = Fact.DYNAMIC_UNALIGNED
     input_counts = (3,)
     types = frozenset({DType.I8, DType.I16})
     gives = DType.F32
@@ -128,6 +135,7 @@ class QuantMxOp(VectorOp):
     """`x -> q, e`: each 32 elements of a row become fp8 or fp4 times one e8m0 power of two."""
 
     name = "tile.quant_mx"
+    calc = Calc.OTHER
     archs = (3510,)
     types = FLOATS
     options = (Option.choice("mode", "round_down", "round_up"), PERFORMANCE_MODE)

@@ -13,6 +13,7 @@ from ..hardware import Pipe
 from ..shaped import Shape
 from . import binary
 from .binary_scalar import BinaryScalarOp
+from .facts import Calc, Fact
 from .opcode import Signature, require_result
 from .vector import ElementwiseOp, VectorOp
 
@@ -61,69 +62,87 @@ class SAddOp(_PairOp, like=binary.AddOp):
     """`a + b`, on the scalar unit."""
 
     name = "tile.s_add"
+    calc = Calc.BROADCAST
+    facts = Fact.BINARY | Fact.NO_BF16_2201
 
 
 class SSubOp(_PairOp, like=binary.SubOp):
     """`a - b`, on the scalar unit."""
 
     name = "tile.s_sub"
+    calc = Calc.BROADCAST
+    facts = Fact.BINARY | Fact.NO_BF16_2201
 
 
 class SMulOp(_PairOp, like=binary.MulOp):
     """`a * b`, on the scalar unit."""
 
     name = "tile.s_mul"
+    calc = Calc.BROADCAST
+    facts = Fact.BINARY | Fact.NO_BF16_2201
 
 
 class SDivOp(_PairOp, like=binary.DivOp):
     """`a / b`, on the scalar unit."""
 
     name = "tile.s_div"
+    calc = Calc.BROADCAST
+    facts = Fact.BINARY | Fact.NO_BF16_2201
 
 
 class SMaxOp(_PairOp, like=binary.MaximumOp):
     """`maximum(a, b)`, on the scalar unit."""
 
     name = "tile.s_max"
+    calc = Calc.BROADCAST
+    facts = Fact.BINARY | Fact.NO_BF16_2201
 
 
 class SMinOp(_PairOp, like=binary.MinimumOp):
     """`minimum(a, b)`, on the scalar unit."""
 
     name = "tile.s_min"
+    calc = Calc.BROADCAST
+    facts = Fact.BINARY | Fact.NO_BF16_2201
 
 
 class SAddScalarOp(_WithScalarOp, like=binary.AddOp):
     """`x + s`, on the scalar unit."""
 
     name = "tile.s_adds"
+    facts = Fact.SCALAR_VECTOR_SCALAR | Fact.DYNAMIC_UNALIGNED | Fact.NO_BF16_2201
 
 
 class SSubScalarOp(_WithScalarOp, like=binary.SubOp):
     """`x - s`, on the scalar unit. With `reverse`, `s - x`."""
 
     name = "tile.s_subs"
+    facts = Fact.SCALAR_VECTOR_SCALAR | Fact.DYNAMIC_UNALIGNED | Fact.NO_BF16_2201
 
 
 class SMulScalarOp(_WithScalarOp, like=binary.MulOp):
     """`x * s`, on the scalar unit."""
 
     name = "tile.s_muls"
+    facts = Fact.SCALAR_VECTOR_SCALAR | Fact.DYNAMIC_UNALIGNED | Fact.NO_BF16_2201
 
 
 class SDivScalarOp(_WithScalarOp, like=binary.DivOp):
     """`x / s`, on the scalar unit. With `reverse`, `s / x`."""
 
     name = "tile.s_divs"
+    facts = Fact.SCALAR_VECTOR_SCALAR | Fact.DYNAMIC_UNALIGNED | Fact.NO_BF16_2201
 
 
 class SMaxScalarOp(_WithScalarOp, like=binary.MaximumOp):
     """`maximum(x, s)`, on the scalar unit."""
 
     name = "tile.s_maxs"
+    facts = Fact.SCALAR_VECTOR_SCALAR | Fact.DYNAMIC_UNALIGNED | Fact.NO_BF16_2201
 
 
 class SMinScalarOp(_WithScalarOp, like=binary.MinimumOp):
     """`minimum(x, s)`, on the scalar unit."""
 
     name = "tile.s_mins"
+    facts = Fact.SCALAR_VECTOR_SCALAR | Fact.DYNAMIC_UNALIGNED | Fact.NO_BF16_2201

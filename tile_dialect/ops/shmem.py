@@ -6,6 +6,7 @@ from ..diagnostics import OpError
 from ..hardware import Space
 from ..shaped import Shaped
 from .distributed import GROUP, I32, DistributedOp, Role
+from .facts import Fact
 from .opcode import Signature
 from .options import Kind, Option
 
@@ -19,6 +20,7 @@ class BindTensorOp(DistributedOp):
     """`-> win`: a region of the group's shared window, placed alike on all ranks, and zero."""
 
     name = "tile.bind_tensor"
+    facts = Fact.DISTRIBUTED
     shares_memory = False
     usual_core = None
     gives = (_WINDOW,)
@@ -47,6 +49,7 @@ class ShmemPutOp(_TransferOp):
     """`x, win ->`: `win[rank] = x`, or `+=` by `atomic`, with x in gm."""
 
     name = "tile.shmem_put"
+    facts = Fact.COPY_OUT | Fact.DISTRIBUTED
     options = (GROUP, _RANK, _ATOMIC)
     takes = (Role("x"), _WINDOW)
 
@@ -55,6 +58,7 @@ class ShmemStoreOp(_TransferOp):
     """`x, win ->`: `win[rank] = x`, or `+=` by `atomic`, with x in ub."""
 
     name = "tile.shmem_store"
+    facts = Fact.COPY_OUT | Fact.DISTRIBUTED
     options = (GROUP, _RANK, _ATOMIC)
     takes = (Role("x", space=Space.UB), _WINDOW)
 
@@ -63,6 +67,7 @@ class ShmemGetOp(_TransferOp):
     """`win -> x`: `win[rank]`, into gm."""
 
     name = "tile.shmem_get"
+    facts = Fact.COPY_OUT | Fact.DISTRIBUTED
     options = (GROUP, _RANK)
     takes = (_WINDOW,)
     gives = (Role("x"),)
@@ -72,6 +77,7 @@ class ShmemLoadOp(_TransferOp):
     """`win -> x`: `win[rank]`, into ub."""
 
     name = "tile.shmem_load"
+    facts = Fact.COPY_IN | Fact.DISTRIBUTED
     options = (GROUP, _RANK)
     takes = (_WINDOW,)
     gives = (Role("x", space=Space.UB),)
@@ -81,6 +87,7 @@ class ShmemSetOp(DistributedOp):
     """`win ->`: clears this rank's copy. `is_data` tells a data tensor from a signal tensor."""
 
     name = "tile.shmem_set"
+    facts = Fact.COPY_OUT | Fact.DISTRIBUTED
     options = (GROUP, Option("is_data", Kind.FLAG, default=True))
     takes = (_WINDOW,)
 
@@ -95,6 +102,7 @@ class ShmemSignalOp(DistributedOp):
     """`sig ->`: sets or adds `value` on a counter of `rank`, or with `notify_all` of every rank."""
 
     name = "tile.shmem_signal"
+    facts = Fact.COPY_OUT | Fact.DISTRIBUTED
     takes_offsets = True
     options = (
         GROUP,

@@ -21,7 +21,7 @@ from ..hardware import Space, VectorClass
 from ..indices import Index, IndexMath, Indices, Window
 from ..lazy import Array, np
 from ..shaped import Shape, Shaped, ceil_div, is_memref
-from .facts import Calc
+from .facts import Calc, Fact
 from .layout import checked_axis
 from .opcode import Footprint, Needs, Opcode, Placement, Signature, require_result
 from .options import SCALAR, Kind, Option
@@ -285,6 +285,8 @@ class SortUbOp(OrderOp):
     """`x -> v, i`: each row along `axis` in order, with i32 indices. It takes whole tensors."""
 
     name = "tile.sort_ub"
+    printed = "SORTUB"
+    facts = Fact.DYNAMIC_UNALIGNED
     types = ArgsortOp.types
     options = (_AXIS, DESCENDING)
 
@@ -316,6 +318,7 @@ class SortOp(OrderOp):
     """`x[1,n] -> v, i`: in order, with indices from `start_index * n`. n is a power of two."""
 
     name = "tile.sort"
+    facts = Fact.DYNAMIC_UNALIGNED | Fact.LASTUSE
     options = (DESCENDING, START_INDEX)
     runtime_option = START_INDEX.name
     reuses_input = 0
@@ -331,6 +334,8 @@ class CompareSwapOp(RowOp):
     """`x0, i0, x1, i1 -> y0, j0, y1, j1`: puts each two values in order, with their indices."""
 
     name = "tile.compare_swap"
+    printed = "COMP_SWAP"
+    facts = Fact.DYNAMIC_UNALIGNED
     input_counts = (4,)
     options = (DESCENDING,)
     scratch = 0

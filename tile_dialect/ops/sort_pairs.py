@@ -20,6 +20,7 @@ from ..indices import Index, IndexMath, Indices
 from ..lazy import Array, np
 from ..shaped import Shaped, round_up
 from .copy import DuplicateOp
+from .facts import Fact
 from .layout import ConcatOp, TransposeVnchwconvOp
 from .opcode import Opcode, Signature
 from .options import Kind, Option
@@ -67,6 +68,7 @@ class BitsortOp(PairingOp):
     """`x[..,n] -> p[..,2n]`: pairs x, or -x, with indices from `offset`, and sorts each 32."""
 
     name = "tile.bitsort"
+    facts = Fact.DYNAMIC_UNALIGNED
     pipes = (Pipe.V, Pipe.S)
     options = (DESCENDING, Option("offset", Kind.INTEGER, default=0))
     runtime_option = "offset"
@@ -93,6 +95,7 @@ class TopkSortOp(PairingOp):
     """`x[1,n] -> p[1,2n]`: the whole row, descending, with indices from `start_index * n`."""
 
     name = "tile.topk_sort"
+    facts = Fact.DYNAMIC_UNALIGNED
     options = (START_INDEX,)
     runtime_option = START_INDEX.name
 
@@ -145,6 +148,7 @@ class MrgsortOp(PairMergeOp):
     """`p -> q`: merges sorted runs of `merge_size` pairs, and keeps the first `k` pairs."""
 
     name = "tile.mrgsort"
+    facts = Fact.DYNAMIC_UNALIGNED
     options = (MERGE_SIZE, K)
 
 
@@ -152,6 +156,7 @@ class TopkMergeOp(PairMergeOp):
     """`p -> q`: merges sorted runs of `merge_size` pairs into one."""
 
     name = "tile.topk_merge"
+    facts = Fact.DYNAMIC_UNALIGNED
     options = (MERGE_SIZE,)
     scratch = 0
     reuses_input = 0
@@ -161,6 +166,7 @@ class TiledmrgsortOp(PairMergeOp):
     """`p0, p1, p2, p3 -> q`: merges the first `valid_inputs` sorted rows, and keeps `k` pairs."""
 
     name = "tile.tiledmrgsort"
+    facts = Fact.DYNAMIC_UNALIGNED
     input_counts = (MERGE_WAYS,)
     options = (Option("valid_inputs", Kind.INTEGER, default=MERGE_WAYS), K)
 
@@ -188,6 +194,7 @@ class TwotilemrgsortOp(PairMergeOp):
     """`p -> q`: merges the first `first_length` slots with the rest. With no rest, a copy."""
 
     name = "tile.twotilemrgsort"
+    facts = Fact.DYNAMIC_UNALIGNED
     options = (Option("first_length", Kind.INTEGER, required=True),)
     scratch = 0
 
@@ -259,6 +266,7 @@ class ExtractOp(UnpairingOp):
     """`p -> r[..,k]`: `k` indices if `is_index`, else keys, negated unless `descending`."""
 
     name = "tile.extract"
+    facts = Fact.DYNAMIC_UNALIGNED
     options = (K, _IS_INDEX, DESCENDING)
 
 
@@ -266,6 +274,8 @@ class ExtractSingleOp(UnpairingOp):
     """`p[..,2n] -> r[..,n]`: `tile.extract` of every pair."""
 
     name = "tile.extract_single"
+    printed = "EXTRACTSINGLE"
+    facts = Fact.DYNAMIC_UNALIGNED
     options = (_IS_INDEX, DESCENDING)
 
 
@@ -273,6 +283,7 @@ class TopkExtractOp(UnpairingOp):
     """`p -> r[1,k]`: `tile.extract` that never negates."""
 
     name = "tile.topk_extract"
+    facts = Fact.DYNAMIC_UNALIGNED
     options = (K, _IS_INDEX)
 
     @classmethod
@@ -285,6 +296,7 @@ class MergeOp(RowOp):
     """`x[1,n], i -> v, j`: x in order, and i in the same order. It always sorts in full."""
 
     name = "tile.merge"
+    facts = Fact.DYNAMIC_UNALIGNED
     input_counts = (2,)
     options = (DESCENDING, Option.flag("full_sort"))
     reuses_input = 0

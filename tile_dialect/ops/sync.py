@@ -11,7 +11,7 @@ from typing import ClassVar
 from ..diagnostics import OpError
 from ..hardware import CORE_PIPES, EVENT_IDS, Core, Pipe
 from .control import NopOp
-from .facts import Calc
+from .facts import Calc, Fact
 from .opcode import Signature
 from .options import Kind, Option
 
@@ -67,6 +67,7 @@ class SyncSrcOp(FlagOp):
     """Raises a flag once `src_pipe` has finished its earlier ops."""
 
     name = "tile.sync_src"
+    facts = Fact.SYNC
     raises = True
 
 
@@ -74,6 +75,7 @@ class SyncDstOp(FlagOp):
     """Holds `dst_pipe` until the flag is up, then lowers it."""
 
     name = "tile.sync_dst"
+    facts = Fact.SYNC
     raises = False
 
 
@@ -90,6 +92,7 @@ class BarVOp(BarrierOp):
     """Later ops of pipe V start only when its earlier ones are complete."""
 
     name = "tile.bar_v"
+    printed = "BAR.V"
     drains = Pipe.V
 
 
@@ -97,6 +100,7 @@ class BarMOp(BarrierOp):
     """Later ops of pipe M start only when its earlier ones are complete."""
 
     name = "tile.bar_m"
+    printed = "BAR.M"
     drains = Pipe.M
 
 
@@ -104,6 +108,7 @@ class BarAllOp(BarrierOp):
     """Later ops of the core start only when all of its earlier ones are complete."""
 
     name = "tile.bar_all"
+    printed = "BAR.ALL"
     drains = None
 
 

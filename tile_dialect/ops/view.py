@@ -220,6 +220,7 @@ class AssembleSsaOp(TransferOp):
     """`dst` with `x` written at the offsets, as a new value."""
 
     name = "tile.assemble_ssa"
+    registers_spaces = True
     calc = Calc.MOVE_OUT
     input_counts = (2,)
     targets = TILES

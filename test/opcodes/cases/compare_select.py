@@ -46,6 +46,12 @@ CASES = [
     on_tensors(
         "where_ss",
         [flags],
+        "{true_value = 0.5, false_value = -4}",
+        np.where(flags, 0.5, -4).astype(np.float32),
+    ),
+    on_tensors(
+        "where_ss",
+        [flags],
         "{true_value = 3, false_value = -4}",
         np.where(flags, 3, -4).astype(np.int8),
         archs=(3510,),

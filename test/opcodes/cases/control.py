@@ -132,7 +132,7 @@ def carried(opcode, type_):
 
 
 HALVES = np.concatenate([X[:8], Y[8:]])
-BIAS, ROW = tile("bias", "1x16xf32"), tile("l1", "1x16xf32")
+BIAS, ROW, REGISTER = (tile(space, "1x16xf32") for space in ("bias", "l1", "reg"))
 
 CASES = [
     *(
@@ -192,6 +192,16 @@ CASES = [
             %bias = tile.l1_to_bt %row[0, 0], %empty[0, 0] : ({ROW}, {BIAS}) -> {BIAS}
             %c = tile.a_mul_b %a, %b, %bias : (!l0a, !l0b, {BIAS}) -> !l0c"""),
         X @ Y + Y[:1],
+    ),
+    case(
+        "reg_alloc",
+        leaf(f"""
+            %t = tile.copy_in %x[0, 0] : (!gm) -> !ub
+            %empty = tile.reg_alloc : () -> {REGISTER}
+            %row = tile.vld %t[3, 0], %empty[0, 0] : (!ub, {REGISTER}) -> {REGISTER}
+            %u = tile.vst %row, %t[0, 0] : ({REGISTER}, !ub) -> !ub
+            tile.copy_out %u, %out[0, 0] : (!ub, !gm) -> ()"""),
+        np.concatenate([X[3:4], X[1:]]),
     ),
     case("fix_alloc", carried("fix_alloc", tile("fixbuf", "1x16xui64")), X @ Y),
     *(
