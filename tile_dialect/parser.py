@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_right
+from collections.abc import Sequence
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import (
@@ -13,7 +14,7 @@ from xdsl.dialects.builtin import (
     StringAttr,
     UnknownLoc,
 )
-from xdsl.ir import Operation
+from xdsl.ir import Operation, Region
 from xdsl.parser import Parser
 from xdsl.utils.exceptions import DiagnosticException, ParseError
 from xdsl.utils.mlir_lexer import MLIRTokenKind, StringLiteral
@@ -85,6 +86,11 @@ class _LocatingParser(Parser):
         if self._depth == 0 and self.forward_ssa_references:
             self._report_undefined(start)
         return op
+
+    def parse_region(self, arguments: Sequence[Parser.Argument] | None = None) -> Region:
+        # xDSL prints the location of an `scf.while` twice, the first time before its region.
+        self.parse_optional_location()
+        return super().parse_region(arguments)
 
     def _report_undefined(self, start: int) -> None:
         name = "%" + next(iter(self.forward_ssa_references))

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from xdsl.dialects import func, memref
-from xdsl.dialects.builtin import IntegerAttr, ModuleOp
+from xdsl.dialects.builtin import DenseArrayBase, IntegerAttr, IntegerType, ModuleOp, i64
 from xdsl.ir import Operation, SSAValue
 from xdsl.traits import MemoryEffect, MemoryEffectKind
 from xdsl.utils.hints import isa
@@ -19,6 +20,8 @@ from .shaped import is_memref
 
 VECTOR_WORK = "tile.vector_work"
 """On a tiled function: the vector cycles that its tensor graph needs, with nothing recomputed."""
+OUTPUTS = "tile.outputs"
+"""On a function: the arguments that are outputs, whether or not a store to them is left."""
 
 
 def functions(module: ModuleOp) -> dict[str, func.FuncOp]:
@@ -134,5 +137,23 @@ class Effects:
 
 
 def written_arguments(module: ModuleOp, function: func.FuncOp) -> list[int]:
-    """The numbers of the memref arguments that the function writes."""
-    return [n for n, writes in Effects(functions(module)).of_function(function) if writes]
+    """The numbers of the memref arguments that the function writes, or states as outputs."""
+    written = {n for n, writes in Effects(functions(module)).of_function(function) if writes}
+    stated = function.attributes.get(OUTPUTS, DenseArrayBase.from_list(i64, []))
+    memrefs = {argument.index for argument in function.args if is_memref(argument)}
+    if not isa(stated, DenseArrayBase[IntegerType]) or not memrefs >= set(stated.get_values()):
+        raise CompileError.at(function, f"{OUTPUTS} must be an array of memref arguments' numbers")
+    return sorted(written.union(stated.get_values()))
+
+
+@contextmanager
+def keeping_outputs(module: ModuleOp) -> Generator[None]:
+    """An argument whose last store is found dead inside stays one of its function's outputs."""
+    with_memrefs = (root for root in roots(module) if any(map(is_memref, root.args)))
+    before = {root: (root.args, written_arguments(module, root)) for root in with_memrefs}
+    yield
+    for root, (arguments, written) in before.items():
+        if root.parent is not None and root.args == arguments:
+            after = written_arguments(module, root)
+            if not set(after) >= set(written):
+                root.attributes[OUTPUTS] = DenseArrayBase.from_list(i64, sorted({*written, *after}))

@@ -29,6 +29,7 @@ from ..lowering.context import new_context
 from ..lowering.passes import PASSES
 from ..tile_dialect.diagnostics import CompileError, Diagnostic, Position, suggestion
 from ..tile_dialect.parser import parse_module
+from ..tile_dialect.program import keeping_outputs
 from ..tile_dialect.verifier import verify
 from ..transforms.authoring.checking import Validator, WrongPassError
 from ..transforms.authoring.pipeline import steps
@@ -237,7 +238,7 @@ class TileOpt(xDSLOptMain):
     def _apply(self, step: ModulePass, module: ModuleOp) -> None:
         start = time.perf_counter()
         try:
-            with self._plugins.reporting(self._plugins.position_of(step)):
+            with keeping_outputs(module), self._plugins.reporting(self._plugins.position_of(step)):
                 step.apply(self.ctx, module)
         except (DiagnosticException, ValueError) as error:
             if isinstance(error, CompileError) or step.name in PASSES:

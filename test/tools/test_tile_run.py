@@ -55,6 +55,39 @@ def test_outputs_are_results_then_written_arguments(run):
     np.testing.assert_array_equal(np.load("y.npy"), expected, strict=True)
 
 
+def test_an_output_whose_store_is_dead_stays_an_output(run, opt):
+    store = "tile.copy_out %t, %x[0, 0] {subgraph = 1} : (!ub, !gm) -> ()"
+    dead = f"%never = arith.constant false\nscf.if %never {{ {store} }}\nfunc.return"
+    Path("dump.mlir").write_text(COPY.replace("func.return", dead))
+    assert opt("dump.mlir", "--canonicalize", "-o", "dump.mlir").code == 0
+    assert "scf.if" not in Path("dump.mlir").read_text()
+    np.save("x.npy", A[:8, :16].round())
+    np.save("row.npy", 0)
+    files = ["--input=x.npy", "--input=row.npy", "--output=r", "--output=x2", "--output=y"]
+    assert run("dump.mlir", *files).code == 0
+    np.testing.assert_array_equal([np.load("x2"), np.load("y")], [A[:8, :16].round()] * 2)
+
+
+def test_a_while_loop_with_locations_is_read_back(run, opt):
+    Path("while.mlir").write_text("""
+        func.func @f(%n: index) -> index {
+          %c7 = arith.constant 7 : index
+          %r = scf.while (%i = %n) : (index) -> index {
+            %more = arith.cmpi slt, %i, %c7 : index
+            scf.condition(%more) %i : index
+          } do {
+          ^bb0(%j: index):
+            %next = arith.addi %j, %j : index
+            scf.yield %next : index
+          }
+          func.return %r : index
+        }""")
+    assert opt("while.mlir", "--print-debuginfo", "-o", "dump.mlir").code == 0
+    np.save("n.npy", 3)
+    assert run("dump.mlir", "--input=n.npy", "--output=r").code == 0
+    assert np.load("r") == 12
+
+
 def test_a_seed_gives_the_same_inputs_at_every_level(run, compiled):
     Path("compiled.mlir").write_text(compiled)
 
