@@ -124,6 +124,28 @@ def test_transposes_and_concatenations(tiles):
         check([x], *moved, np.concatenate([x, x], 2), np.concatenate([x, x], 1), atol=0)
 
 
+@pytest.mark.parametrize(
+    ("table", "indices"), [("?x70", "?"), ("9x3", "?x2"), ("?x?", "5"), ("9x?", "?x?")]
+)
+@pytest.mark.parametrize("axis", [0, 1])
+def test_gathers(table, indices, axis):
+    axes = table.split("x")
+    axes[axis] = indices
+    check = runner(f"""
+        !x = tensor<{table}xf32>
+        !i = tensor<{indices}xi32>
+        !y = tensor<{"x".join(axes)}xf32>
+        func.func @f(%x: !x, %i: !i) -> !y {{
+          %y = tile.gather %x, %i {{axis = {axis}}} : (!x, !i) -> !y
+          func.return %y : !y
+        }}""")
+    for size, count in ((1, 1), (4, 0), (11, 7)):
+        x = normal(*map(int, table.replace("?", str(size)).split("x")))
+        shape = tuple(map(int, indices.replace("?", str(count)).split("x")))
+        i = rng.integers(x.shape[axis], size=shape, dtype=np.int32)
+        check([x, i], np.take(x, i, axis), atol=0)
+
+
 def test_sizes_that_must_agree_are_checked():
     text = (EXAMPLES / "add.mlir").read_text().replace("<1024x", "<?x")
     inputs = normal(3, 1024), normal(4, 1024)

@@ -22,6 +22,10 @@ def planned(shaped: Shaped) -> Shaped:
     return shaped._replace(shape=tuple(size if size >= 0 else UNBOUNDED for size in shaped.shape))
 
 
+def planned_sizes(sizes: Indices) -> Shape:
+    return tuple(size if isinstance(size, int) else UNBOUNDED for size in sizes)
+
+
 @dataclass(frozen=True)
 class Grid:
     """Blocks are boxes, so that the windows of sibling tasks are plainly disjoint."""

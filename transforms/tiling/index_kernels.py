@@ -8,6 +8,7 @@ the axes that no index touches, so that duplicates stay in order.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 from math import prod
 
 from xdsl.ir import SSAValue
@@ -62,18 +63,23 @@ class _Kernels:
             raise CompileError.at(node.op, f"{node.op.name}: the indices need a static shape")
 
     def gather(self) -> None:
-        (x, indices), axis = self._sig.inputs, axis_of(self._sig)
-        whole, count = self._sig.results[0].shape, prod(indices.shape)
-        inner = whole[axis + indices.rank :]
-        shape = (*whole[:axis], count, *inner)
+        x, axis = self._sig.inputs[0], axis_of(self._sig)
+        sizes, taken = map(self._emission.sizes.of, self._inputs)
+        for size, due in zip(
+            self._emission.sizes.of(self._op.result), spliced(sizes, axis, *taken)
+        ):
+            self._emission.sizes.require(
+                "eq", size, due, f"{self._op.name}: a size is not the result's"
+            )
+        count = reduce(self._builder.mul, taken, 1)
+        shape = spliced(sizes, axis, count)
         table = self._emission.window(self._inputs[0])
         picks = Part(self._input(1, (count,)), (Along(axis),))
         result = Part(self._reshaped(self._new_result(), shape), along(x.rank))
         lines = self._lines(table, axis)
-        short = prod(inner) * x.dtype.size < _LONG_ROW_BYTES
         if (
-            short
-            and x.is_static
+            isinstance(sizes[axis], int)
+            and prod(x.shape[axis + 1 :]) * x.dtype.size < _LONG_ROW_BYTES
             and x.rank <= GatherFromUbOp.max_rank
             and self._fit(lines, picks, result)
         ):
@@ -139,8 +145,8 @@ class _Kernels:
             self._copies.for_each(sizes, body)
 
     def _scatter_element(self, value: Box, target: SSAValue, place: Indices) -> None:
-        builder, reduce = self._builder, self._sig.options[REDUCE.name]
-        if reduce == "multiply":
+        builder, how = self._builder, self._sig.options[REDUCE.name]
+        if how == "multiply":
             # No store multiplies. A scatter into one element does, and for every type.
             one = Shaped.of(value.value)._replace(shape=(1,) * len(place))
             operands = (
@@ -149,9 +155,9 @@ class _Kernels:
                 builder.op(ViewOp, [value.value], one, offsets=[value.offsets], valid=one.shape),
             )
             inputs = [operand.result for operand in operands]
-            product = builder.op(ScatterOp, inputs, one, attributes={REDUCE.name: reduce})
+            product = builder.op(ScatterOp, inputs, one, attributes={REDUCE.name: how})
             value = Box.element(product.result, (0,) * one.rank)
-        self._copies.store(value, target, place, adds=reduce == "add")
+        self._copies.store(value, target, place, adds=how == "add")
 
     def index_add(self) -> None:
         shape, axis = self._sig.inputs[1].shape, axis_of(self._sig)
@@ -247,7 +253,7 @@ class _Kernels:
         return fits(self._emission, [lines, *others], (1,) * len(lines.axes))
 
     def _gather_lines(
-        self, opcode: type[GatherFromUbOp | GatherElementOp], shape: Shape, *parts: Part
+        self, opcode: type[GatherFromUbOp | GatherElementOp], shape: Indices, *parts: Part
     ) -> None:
         (lines, picks, result), axis = parts, axis_of(self._sig)
         sweep = Sweep(self._emission, shape, parts)
@@ -278,7 +284,7 @@ class _Kernels:
 
     # One copy for each index
 
-    def _row_sweep(self, shape: Shape, parts: Sequence[Part], *serial: int) -> Sweep:
+    def _row_sweep(self, shape: Indices, parts: Sequence[Part], *serial: int) -> Sweep:
         unit = _LONG_ROW_BYTES // self._sig.inputs[0].dtype.size
         return Sweep(self._emission, shape, parts, serial=serial, row_unit=unit, least=unit)
 
@@ -294,14 +300,14 @@ class _Kernels:
 
     # Memory
 
-    def _input(self, number: int, shape: Shape | None = None) -> SSAValue:
+    def _input(self, number: int, shape: Indices | None = None) -> SSAValue:
         """A memref with the values that an input has before anything is stored."""
         emission, value = self._emission, self._inputs[number]
         written = self._op.destination(len(self._inputs))
         overwritten = written is not None and storage_of(value) is storage_of(self._inputs[written])
         if overwritten and is_memref(value):
             return self._reshaped(emission.copy(value, self._op).memref, shape)
-        if shape in (None, Shaped.of(value).shape):
+        if shape in (None, emission.sizes.of(value)):
             return emission.window(value)
         return self._reshaped(emission.contiguous(value, self._op), shape)
 
@@ -311,14 +317,16 @@ class _Kernels:
     def _destination(self, number: int) -> SSAValue:
         return self._emission.updatable(self._inputs[number], self._op).memref
 
-    def _reshaped(self, memref: SSAValue, shape: Shape | None) -> SSAValue:
+    def _reshaped(self, memref: SSAValue, sizes: Indices | None) -> SSAValue:
         shaped = Shaped.of(memref)
-        if shape is None or shape == shaped.shape:
+        if sizes is None or sizes == shaped.shape:
             return memref
-        alias = ReshapeOp.get([memref], [shaped._replace(shape=shape).memref()])
+        shaped = shaped._replace(shape=tuple(n if isinstance(n, int) else -1 for n in sizes))
+        alias = ReshapeOp.get([memref], [shaped.memref()], valid=() if shaped.is_static else sizes)
         return self._builder.insert(alias, memref.name_hint).result
 
 
+ANY_SIZE = (GatherOp, GatherFromUbOp)
 TILERS: Tilers = {
     opcode: lambda emission, node, emit=emit: emit(_Kernels(emission, node))
     for opcode, emit in {

@@ -31,7 +31,7 @@ from ...tile_dialect.ops.view import ReshapeOp
 from ...tile_dialect.shaped import Shape, Shaped, ceil_div
 from .emission import Emission
 from .graph import Home
-from .grid import UNBOUNDED, Grid, Piece, balanced, blocks, pieces, tasks
+from .grid import Grid, Piece, balanced, blocks, pieces, planned_sizes, tasks
 
 _LEAST_TASK_BYTES = 4096
 _TILES_IN_UB = 6
@@ -52,8 +52,7 @@ class Box(NamedTuple):
 
     @property
     def shape(self) -> Shape:
-        """The extents to plan for."""
-        return tuple(size if isinstance(size, int) else UNBOUNDED for size in self.sizes)
+        return planned_sizes(self.sizes)
 
     @property
     def dtype(self) -> DType:

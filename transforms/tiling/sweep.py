@@ -16,7 +16,7 @@ from ...tile_dialect.indices import Indices, Window
 from ...tile_dialect.ops.copy import CopyInOp, CopyOutOp
 from ...tile_dialect.shaped import Shape, Shaped, ceil_div, round_up
 from .emission import Emission
-from .grid import Grid, Piece, Trip, balanced, pieces, tasks
+from .grid import Grid, Piece, Trip, balanced, pieces, planned_sizes, tasks
 from .vector_sizes import LEAST_TASK_ELEMENTS, ROW_UNIT, best_block
 
 _SMALL_TILE_BYTES = 1024
@@ -68,7 +68,7 @@ class Sweep:
     def __init__(
         self,
         emission: Emission,
-        extents: Shape,
+        extents: Indices,
         parts: Sequence[Part],
         *,
         serial: Collection[int] = (),
@@ -80,7 +80,8 @@ class Sweep:
         """
         self._emission, self._builder = emission, emission.builder
         self._pieces: list[Piece] = []
-        sizes, cores = tuple(max(extent, 1) for extent in extents), emission.chip.cores[Core.AIV]
+        self._extents, planned = extents, planned_sizes(extents)
+        sizes, cores = tuple(max(extent, 1) for extent in planned), emission.chip.cores[Core.AIV]
         given = emission.vec_tile and ((1,) * len(sizes) + emission.vec_tile)[-len(sizes) :]
         units = given or (*[1] * len(sizes[1:]), row_unit)
         units = tuple(size if n in serial else units[n] for n, size in enumerate(sizes))
@@ -92,11 +93,12 @@ class Sweep:
             tile = min(_halves(tile), key=lambda smaller: _bytes(parts, smaller))
         if not given:
             tile = (*map(balanced, block[:-1], tile), tile[-1])
-        self._grid = Grid(extents, block, tile)
+        self._grid = Grid(planned, block, tile)
 
     @contextmanager
     def tasks(self) -> Generator[None]:
-        with tasks(self._builder, self._grid, self._emission.new_subgraph()) as self._pieces:
+        subgraph = self._emission.new_subgraph()
+        with tasks(self._builder, self._grid, subgraph, self._extents) as self._pieces:
             yield
 
     @contextmanager

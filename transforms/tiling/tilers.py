@@ -31,7 +31,15 @@ _TILERS: Tilers = {
 }
 
 
-TILED_WITH_ANY_SIZE = (MatmulOp, ViewOp, WholeCopyOp, ReshapeOp, *STORES, *layout_kernels.ANY_SIZE)
+TILED_WITH_ANY_SIZE = (
+    MatmulOp,
+    ViewOp,
+    WholeCopyOp,
+    ReshapeOp,
+    *STORES,
+    *layout_kernels.ANY_SIZE,
+    *index_kernels.ANY_SIZE,
+)
 """The ops whose tilers take tensors with a `?`. So does every op that is fused."""
 
 
