@@ -13,9 +13,9 @@ becomes, with a root loop that makes one task for each block and a loop for the 
       } {subgraph = 0}
     }
 
-It needs static shapes. It guarantees that arguments and results are memrefs, that no former tensor
-argument is written, and that each kernel it makes has spaces and an id, runs on one kind of core,
-and fits on the chip. Tiles that the user wrote are left as they are.
+It needs calls on tensors to be inlined. It guarantees that arguments and results are memrefs, that
+no former tensor argument is written, and that each kernel it makes has spaces and an id, runs on
+one kind of core, and fits on the chip. Tiles that the user wrote are left as they are.
 """
 
 from __future__ import annotations
