@@ -53,7 +53,7 @@ class Validator:
         """Raises `CompileError` if `module` cannot run, and `WrongPassError` if it has a hazard."""
         verify(module)
         self._was_simulated = _is_synchronised(module)
-        self._text = str(module)
+        self._text: str = str(module)
         self._trials: dict[str, list[_Trial]] = {}
         for name in _entries(module):
             try:

@@ -59,22 +59,18 @@ class Plugins:
     def _register(self, offered: ModulePass | type[ModulePass], path: str) -> None:
         name = offered.name
         known = self.passes.setdefault(name, offered)
+        self._homes[name] = path
         if name in self._reserved or _class_of(known) is not _class_of(offered):
             message = f"there is a pass named '{name}' already"
-            raise CompileError(Diagnostic(message, self._definition(offered, path)))
-        self._homes.setdefault(name, path)
+            raise CompileError(Diagnostic(message, self.position_of(offered)))
 
     def position_of(self, step: ModulePass | type[ModulePass]) -> Position | None:
-        """Where a pass is written, if a plug-in offers it."""
-        path = self._homes.get(step.name)
-        return None if path is None else self._definition(step, path)
-
-    def _definition(self, step: ModulePass | type[ModulePass], path: str) -> Position:
+        """Where a pass is written, if it comes from a plug-in."""
         for method in ("rewrite", "apply"):
             code = getattr(getattr(step, method, None), "__code__", None)
             if code is not None and code.co_filename in self._files.values():
                 return Position(code.co_filename, code.co_firstlineno, 1)
-        return Position(path, 1, 1)
+        return Position(self._homes[step.name], 1, 1) if step.name in self._homes else None
 
     @contextmanager
     def reporting(self, fallback: Position | None) -> Generator[None]:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from ..tile_dialect.shaped import Shaped
     from .authoring.analyses import Liveness, Window, Windows, structural_keys
     from .authoring.checking import WrongPassError, check_pass, parse
-    from .authoring.matching import Family, matches, sole_producer
+    from .authoring.matching import Family, chip_for, matches, sole_producer
     from .authoring.pipeline import Pipeline
     from .authoring.rewriting import Replacement, RewritePass, rewrite
     from .subgraphs import Subgraph, subgraphs_of
@@ -36,6 +36,7 @@ __all__ = [
     "Windows",
     "WrongPassError",
     "check_pass",
+    "chip_for",
     "matches",
     "parse",
     "rewrite",
@@ -53,7 +54,7 @@ _HOMES = {
     "..tile_dialect.shaped": ("Shaped",),
     ".authoring.analyses": ("Liveness", "Window", "Windows", "structural_keys"),
     ".authoring.checking": ("WrongPassError", "check_pass", "parse"),
-    ".authoring.matching": ("Family", "matches", "sole_producer"),
+    ".authoring.matching": ("Family", "chip_for", "matches", "sole_producer"),
     ".authoring.pipeline": ("Pipeline",),
     ".authoring.rewriting": ("Replacement", "RewritePass", "rewrite"),
     ".subgraphs": ("Subgraph", "subgraphs_of"),

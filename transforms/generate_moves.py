@@ -17,13 +17,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
-from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
 
-from ..tile_dialect.builder import TileBuilder
-from ..tile_dialect.chips import Chip, chip_of
+from ..tile_dialect.building import Builder
 from ..tile_dialect.diagnostics import CompileError
 from ..tile_dialect.hardware import Space
 from ..tile_dialect.ops.copy import ConvertOp, CopyInOp, MoveOp, move_between
@@ -31,53 +28,48 @@ from ..tile_dialect.ops.opcode import Opcode
 from ..tile_dialect.ops.transfer import TransferOp
 from ..tile_dialect.ops.view import ViewOp
 from ..tile_dialect.shaped import Shaped
-from .graph.editing import attributes_for, checked, replace
+from .authoring.matching import chip_for
+from .authoring.rewriting import Replacement, RewritePass
+from .graph.editing import attributes_for, checked
 from .graph.routes import route
 
 
 @dataclass(frozen=True)
-class GenerateMoves(ModulePass):
+class GenerateMoves(RewritePass):
     """Replaces changes of space by the chip's copies."""
 
     name = "generate-moves"
+    selects = (TransferOp,)
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        chip = chip_of(op)
-        for transfer in [nested for nested in op.walk() if isinstance(nested, TransferOp)]:
-            _generate(transfer, chip)
-
-
-def _generate(op: TransferOp, chip: Chip) -> None:
-    sig = op.signature
-    source, target = op.ends(sig)
-    if source.space is None or target.space is None or not (source.on_chip or target.on_chip):
-        return
-    is_convert = isinstance(op, ConvertOp)
-    if (
-        is_convert
-        and op.operand_types == op.result_types == (op.result.type,)
-        and not op.parts.valid
-    ):
-        replace(op, op.inputs)
-        return
-    moves_view = isinstance(op, ViewOp) and source.on_chip and source.space is not target.space
-    if (source.space, target.space) in chip.paths and not is_convert and not moves_view:
-        return
-    way = None if isinstance(op, MoveOp) else route(chip, source.space, target.space)
-    if way is None:
-        message = f"{op.name}: {chip} has no path from {source.space} to {target.space}"
-        through_gm = route(chip, source.space, Space.GM) and route(chip, Space.GM, target.space)
-        advice = ["it can go through gm, from one subgraph to another"] if through_gm else []
-        raise CompileError.at(op, message, *advice)
-    builder = TileBuilder.before(op)
-    if len(sig.inputs) == 2:
-        op.operands[0] = _move_along(builder, op.operands[0], way[:-1], source)
-        return
-    first = _first_copy(builder, op, source, _on_the_way(source, target, way[0]))
-    replace(op, [_move_along(builder, first.result, way[1:], target), *first.results[1:]])
+    def rewrite(self, op: TransferOp, b: Builder) -> Replacement:
+        sig, chip = op.signature, chip_for(op)
+        source, target = op.ends(sig)
+        if source.space is None or target.space is None or not (source.on_chip or target.on_chip):
+            return None
+        is_convert = isinstance(op, ConvertOp)
+        if (
+            is_convert
+            and op.operand_types == op.result_types == (op.result.type,)
+            and not op.parts.valid
+        ):
+            return op.inputs
+        moves_view = isinstance(op, ViewOp) and source.on_chip and source.space is not target.space
+        if (source.space, target.space) in chip.paths and not is_convert and not moves_view:
+            return None
+        way = None if isinstance(op, MoveOp) else route(chip, source.space, target.space)
+        if way is None:
+            message = f"{op.name}: {chip} has no path from {source.space} to {target.space}"
+            through_gm = route(chip, source.space, Space.GM) and route(chip, Space.GM, target.space)
+            advice = ["it can go through gm, from one subgraph to another"] if through_gm else []
+            raise CompileError.at(op, message, *advice)
+        if len(sig.inputs) == 2:
+            op.operands[0] = _move_along(b, op.operands[0], way[:-1], source)
+            return op
+        first = _first_copy(op, source, _on_the_way(source, target, way[0]))
+        return [_move_along(b, first.result, way[1:], target), *first.results[1:]]
 
 
-def _first_copy(builder: TileBuilder, op: TransferOp, source: Shaped, arrival: Shaped) -> Opcode:
+def _first_copy(op: TransferOp, source: Shaped, arrival: Shaped) -> Opcode:
     """The copy that reads the source. It takes over the window, the tokens and the annotations."""
     inputs, offsets, valid, after = op.parts
     if source.on_chip:
@@ -89,16 +81,15 @@ def _first_copy(builder: TileBuilder, op: TransferOp, source: Shaped, arrival: S
     types = [arrival.tensor(), *op.result_types[1:]]
     attributes = attributes_for(opcode, op)
     copy = opcode.get(inputs, types, attributes, offsets=offsets, valid=valid, after=after)
-    return checked(builder.insert(copy), op)
+    Rewriter.insert_op(copy, InsertPoint.before(op))
+    return checked(copy, op)
 
 
-def _move_along(
-    builder: TileBuilder, value: SSAValue, way: Sequence[Space], target: Shaped
-) -> SSAValue:
+def _move_along(b: Builder, value: SSAValue, way: Sequence[Space], target: Shaped) -> SSAValue:
     for space in way:
         source = Shaped.of(value)
         arrival = _on_the_way(source, target, space)
-        value = builder.op(_move(source, arrival), [value], arrival).result
+        value = b.op(_move(source, arrival), value, types=[arrival]).result.ssa
     return value
 
 

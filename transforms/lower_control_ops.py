@@ -16,37 +16,36 @@ flag and barrier that is left belongs to a subgraph or a leaf.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
-from xdsl.passes import ModulePass
+from xdsl.ir import SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ..tile_dialect.builder import TileBuilder
+from ..tile_dialect.building import Builder
 from ..tile_dialect.diagnostics import CompileError
-from ..tile_dialect.ops.base import TOKEN
-from ..tile_dialect.ops.control import NopOp
 from ..tile_dialect.ops.fused import FusedOp
-from ..tile_dialect.ops.opcode import Opcode
 from ..tile_dialect.ops.options import ANNOTATIONS
 from ..tile_dialect.ops.sync import CrossCoreOp, PipeSyncOp
 from ..tile_dialect.program import roots, subgraph_of
+from .authoring.rewriting import Replacement, RewritePass
 
 
 @dataclass(frozen=True)
-class LowerControlOps(ModulePass):
+class LowerControlOps(RewritePass):
     """Inlines fused ops, and drops the handshakes between cores."""
 
     name = "lower-control-ops"
+    selects = (FusedOp, CrossCoreOp)
+
+    def rewrite(self, op: FusedOp | CrossCoreOp, b: Builder) -> Replacement:
+        return _inline(op) if isinstance(op, FusedOp) else []
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        ops = list(op.walk(region_first=True))
-        for fused in (nested for nested in ops if isinstance(nested, FusedOp)):
-            _inline(fused)
-        _drop_handshakes([nested for nested in ops if isinstance(nested, CrossCoreOp)])
+        _require_pairs(nested for nested in op.walk() if isinstance(nested, CrossCoreOp))
+        super().apply(ctx, op)
         for root in roots(op):
             for nested in root.walk():
                 if isinstance(nested, PipeSyncOp) and subgraph_of(nested) is None:
@@ -56,7 +55,7 @@ class LowerControlOps(ModulePass):
                     )
 
 
-def _inline(op: FusedOp) -> None:
+def _inline(op: FusedOp) -> SSAValue:
     block = op.regions[0].block
     *body, last = block.ops
     value = last.operands[0]
@@ -66,10 +65,10 @@ def _inline(op: FusedOp) -> None:
         copy = inner.clone(values)
         copy.attributes.update(annotations)
         Rewriter.insert_op(copy, InsertPoint.before(op))
-    _replace(op, [values.get(value, value)])
+    return values.get(value, value)
 
 
-def _drop_handshakes(ops: Sequence[CrossCoreOp]) -> None:
+def _require_pairs(ops: Iterable[CrossCoreOp]) -> None:
     unmatched: dict[tuple[object, ...], list[CrossCoreOp]] = {}
     for op in ops:
         waiting = unmatched.setdefault(tuple(op.signature.options.values()), [])
@@ -80,13 +79,3 @@ def _drop_handshakes(ops: Sequence[CrossCoreOp]) -> None:
     for op in (op for waiting in unmatched.values() for op in waiting):
         lacking = "tile.cv_sync_dst waits for it" if op.raises else "tile.cv_sync_src sets it"
         raise CompileError.at(op, f"this flag between cores is unbalanced: no {lacking}")
-    for op in ops:
-        _replace(op, [])
-
-
-def _replace(op: Opcode, results: list[SSAValue]) -> None:
-    """A token that `op` gives goes on coming after all that it waited for."""
-    if len(results) < len(op.results):
-        join: Operation = NopOp.get(results, [TOKEN], after=op.parts.after)
-        results.append(TileBuilder.before(op).insert_in_subgraph(join).results[0])
-    Rewriter.replace_op(op, [], results)

@@ -15,14 +15,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from xdsl.context import Context
 from xdsl.dialects import func, memref
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
-from xdsl.passes import ModulePass
-from xdsl.rewriter import Rewriter
 
 from ..tile_dialect.builder import TileBuilder
+from ..tile_dialect.building import Builder
 from ..tile_dialect.diagnostics import CompileError
 from ..tile_dialect.hardware import Space
 from ..tile_dialect.indices import Indices
@@ -33,50 +31,51 @@ from ..tile_dialect.ops.transfer import INPLACE
 from ..tile_dialect.ops.view import ViewOp
 from ..tile_dialect.program import roots
 from ..tile_dialect.shaped import Shaped
+from .authoring.rewriting import Replacement, RewritePass
 from .subgraphs import subgraphs_of
 
 
 @dataclass(frozen=True)
-class ViewToCopyIn(ModulePass):
+class ViewToCopyIn(RewritePass):
     """Turns views of global tensors into copy_ins, so that their windows can be parameters."""
 
     name = "view-to-copy-in"
+    selects = (ViewOp,)
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for function in roots(op):
-            views = [view for view in function.walk() if isinstance(view, ViewOp)]
-            if views and not _is_outlined(function):
-                for view in views:
-                    _convert(view)
+    def functions(self, module: ModuleOp) -> list[func.FuncOp]:
+        return [function for function in roots(module) if not _is_outlined(function)]
+
+    def rewrite(self, view: ViewOp, b: Builder) -> Replacement:
+        sig = view.signature
+        source, target = view.ends(sig)
+        if sig.options[INPLACE.name]:
+            stays = source.on_chip or any(_pins_view(use.operation) for use in view.result.uses)
+            return None if stays else _as(CopyInOp, view, view.parts.valid)
+        if source.space is not Space.GM or not target.on_chip:
+            return None
+        if target.space not in CopyInOp.targets:
+            raise CompileError.at(view, f"{view.name}: nothing loads from gm into {target.space}")
+        return _as(CopyInOp, view, view.parts.valid or _clipped(view, sig))
 
 
 @dataclass(frozen=True)
-class CopyInToView(ModulePass):
+class CopyInToView(RewritePass):
     """Restores the in-place views that view-to-copy-in replaced."""
 
     name = "copy-in-to-view"
+    selects = (CopyInOp,)
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        copies = [copy for copy in op.walk() if isinstance(copy, CopyInOp)]
-        for copy in copies:
-            if INPLACE.name in copy.attributes and INPLACE.read(copy.attributes[INPLACE.name]):
-                _replace(copy, ViewOp, copy.parts.valid)
+    def rewrite(self, copy: CopyInOp, b: Builder) -> Replacement:
+        marker = copy.attributes.get(INPLACE.name)
+        return (
+            _as(ViewOp, copy, copy.parts.valid)
+            if marker is not None and INPLACE.read(marker)
+            else None
+        )
 
 
 def _is_outlined(function: func.FuncOp) -> bool:
     return not subgraphs_of(function) and any(isinstance(op, CallOp) for op in function.walk())
-
-
-def _convert(view: ViewOp) -> None:
-    sig = view.signature
-    source, target = view.ends(sig)
-    if sig.options[INPLACE.name]:
-        if not source.on_chip and not any(_pins_view(use.operation) for use in view.result.uses):
-            _replace(view, CopyInOp, view.parts.valid)
-    elif source.space is Space.GM and target.on_chip:
-        if target.space not in CopyInOp.targets:
-            raise CompileError.at(view, f"{view.name}: nothing loads from gm into {target.space}")
-        _replace(view, CopyInOp, view.parts.valid or _clipped(view, sig))
 
 
 def _pins_view(user: Operation) -> bool:
@@ -109,10 +108,8 @@ def _may_be_cut(tensor: SSAValue) -> bool:
     return False
 
 
-def _replace(op: Opcode, opcode: type[Opcode], valid: Indices) -> None:
+def _as(opcode: type[Opcode], op: Opcode, valid: Indices) -> Opcode:
     inputs, offsets, _, after = op.parts
-    new = opcode.get(
+    return opcode.get(
         inputs, op.result_types, op.attributes, offsets=offsets, valid=valid, after=after
     )
-    new.location = op.location
-    Rewriter.replace_op(op, new)

@@ -9,8 +9,10 @@ func.func @f(%a: !x, %b: !x) -> !x {
   }
   %sent = tile.cv_sync_src {src_core = "AIV", dst_core = "AIC", src_pipe = "MTE3", dst_pipe = "MTE2", event_id = 9} : () -> !tile.token
   tile.cv_sync_dst after [%sent] {src_core = "AIV", dst_core = "AIC", src_pipe = "MTE3", dst_pipe = "MTE2", event_id = 9} : () -> ()
-  func.return %r : !x
+  %n = tile.neg %r after [%sent] {subgraph = 3} : (!x) -> !x
+  func.return %n : !x
 }
 // CHECK:      %d = tile.sub %b, %a {subgraph = 3 : i64}
 // CHECK-NEXT: %sent = tile.nop : () -> !tile.token
-// CHECK-NEXT: func.return %d
+// CHECK-NEXT: %n = tile.neg %d after [%sent]
+// CHECK-NEXT: func.return %n

@@ -10,10 +10,9 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
-from ...tile_dialect.chips import CHIP_2201, Chip, chip_of
+from ...tile_dialect.chips import CHIP_2201
 from ...tile_dialect.hardware import Space
 from ...tile_dialect.program import storage_of
 from ..bounds import Bounds
@@ -26,6 +25,7 @@ from ..outlining.footprints import Access, Footprints
 from ..outlining.overlap import conflicts
 from ..outlining.pattern import Pattern, Vocabulary
 from ..subgraphs import Subgraph, defined_by
+from .matching import chip_for
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ class Liveness:
 
     def __init__(self, ops: Sequence[Operation]) -> None:
         self._ops = ops
-        self._capacity = Capacity(_chip_around(ops[0]) if ops else CHIP_2201)
+        self._capacity = Capacity(chip_for(ops[0]) if ops else CHIP_2201)
         self._lifetimes = self._capacity.lifetimes(ops)
         starts = [0, *accumulate(len(self._capacity.steps_of(op)) for op in ops)]
         self._steps = dict(zip(ops, map(range, starts, starts[1:])))
@@ -131,11 +131,6 @@ def structural_keys(subgraphs: Sequence[Subgraph]) -> list[int]:
 
 def _footprints(function: func.FuncOp) -> Footprints:
     return Footprints(function, effects_around(function), Bounds())
-
-
-def _chip_around(op: Operation) -> Chip:
-    module = _function_of(op).parent_op()
-    return chip_of(module) if isinstance(module, ModuleOp) else CHIP_2201
 
 
 def _function_of(op: Operation | None) -> func.FuncOp:

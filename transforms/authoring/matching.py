@@ -1,12 +1,14 @@
-"""Selects ops by what they are, or by what their opcode declares."""
+"""Selects ops by what they are, by what their opcode declares, or by where they stand."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cache
 
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, OpTrait, SSAValue
 
+from ...tile_dialect.chips import CHIP_2201, Chip, chip_of
 from ...tile_dialect.diagnostics import suggestion
 from ...tile_dialect.ops import Tile
 from ...tile_dialect.ops.facts import Calc, Fact
@@ -39,16 +41,23 @@ def matches(op: object, *selectors: Selector) -> bool:
 def sole_producer(value: SSAValue, *selectors: Selector) -> Opcode | None:
     """The opcode that makes `value`, if it is selected and can be folded into its user.
 
-    It can if nothing else uses any of its results, and both are in one block and one subgraph.
+    It can if it waits for no token, nothing else uses any of its results, and both are in one
+    block and one subgraph.
     """
     op = value.owner
-    if not isinstance(op, Opcode) or (selectors and not matches(op, *selectors)):
+    if not isinstance(op, Opcode) or op.parts.after or (selectors and not matches(op, *selectors)):
         return None
     users = (use.operation for result in op.results for use in result.uses)
     user = next(users, None)
     if user is None or any(other is not user for other in users):
         return None
     return op if user.parent is op.parent and subgraph_of(user) == subgraph_of(op) else None
+
+
+def chip_for(op: Operation) -> Chip:
+    """The chip that the module around `op` is compiled for."""
+    module = op.get_toplevel_object()
+    return chip_of(module) if isinstance(module, ModuleOp) else CHIP_2201
 
 
 def check_selector(selector: Selector) -> None:
@@ -65,7 +74,7 @@ def _selects(selector: object, kind: type[Operation]) -> bool:
             return issubclass(kind, Opcode) and kind.calc is selector
         case Family():
             return any(info.op is kind and info.family == selector.name for info in opcodes())
-        case str() if "." in selector.removeprefix("tile.") or selector in _tile_names():
+        case str() if selector in _tile_names() or not _names_opcode(selector):
             return getattr(kind, "name", None) == selector
         case str():
             return lookup(selector).op is kind
@@ -75,6 +84,10 @@ def _selects(selector: object, kind: type[Operation]) -> bool:
             return kind is not Operation and kind.has_trait(selector)
         case _:
             raise TypeError(f"{selector!r} is no name, op class, trait, family or fact")
+
+
+def _names_opcode(name: str) -> bool:
+    return "." not in name.removeprefix("tile.")
 
 
 @cache

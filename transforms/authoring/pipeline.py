@@ -109,7 +109,8 @@ class Pipeline(CompositePass):
 
 
 def _instance(given: object) -> ModulePass:
-    made = given() if isinstance(given, type) and issubclass(given, ModulePass) else given
-    if not isinstance(made, ModulePass):
-        raise TypeError(f"{given!r} is not a pass")
-    return made
+    if isinstance(given, ModulePass):
+        return given
+    if isinstance(given, type) and issubclass(given, ModulePass):
+        return given()
+    raise TypeError(f"{given!r} is not a pass")

@@ -25,7 +25,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ...tile_dialect.building import Builder
+from ...tile_dialect.building import Builder, Built, Value
 from ...tile_dialect.diagnostics import CompileError, Position
 from ...tile_dialect.ops.base import TOKEN, TileOp, split_tokens
 from ...tile_dialect.ops.control import NopOp
@@ -36,7 +36,7 @@ from ..graph.editing import SubgraphIds, erase_unused, replace
 from ..subgraphs import SUBGRAPH_COUNT
 from .matching import Selector, check_selector, matches
 
-Replacement: TypeAlias = SSAValue | Sequence[SSAValue] | Operation | None
+Replacement: TypeAlias = Value | SSAValue | Sequence[Value | SSAValue] | Built | Operation | None
 """Values for the results of an op, or an op that gives them. A token may be left out.
 
 The op itself means that it was changed in place, and None that it stays as it is.
@@ -88,7 +88,8 @@ class RewritePass(ModulePass):
 
     def _offer(self, op: Operation) -> bool:
         block, previous, operands = op.parent, op.prev_op, list(op.operands)
-        replacement = self.rewrite(op, Builder.before(op))
+        with Builder.before(op) as builder:
+            replacement = _unwrapped(self.rewrite(op, builder))
         if op.parent is not block or (previous is not None and previous.parent is not block):
             raise ValueError("a rewrite must not erase ops; return what replaces the matched one")
         if isinstance(replacement, Operation) and replacement.parent is None:
@@ -99,8 +100,11 @@ class RewritePass(ModulePass):
             return False
         for made in new:
             _inherit(made, op)
+            if any(value.owner is op for inner in made.walk() for value in inner.operands):
+                raise ValueError(f"new ops come before {op.name}, so they cannot use its results")
         if replacement is not op:
-            replace(op, _results_for(op, _values_of(replacement), new))
+            values = replacement.results if isinstance(replacement, Operation) else replacement
+            replace(op, _results_for(op, list(values), new))
         erase_unused(operands)
         return True
 
@@ -160,15 +164,16 @@ def _inherit(new: Operation, old: Operation) -> None:
                 new.attributes.setdefault(name, old.attributes[name])
 
 
-def _values_of(replacement: object) -> list[SSAValue]:
-    if isinstance(replacement, Operation):
-        return list(replacement.results)
+def _unwrapped(replacement: object) -> list[SSAValue] | Operation | None:
+    if replacement is None or isinstance(replacement, Operation):
+        return replacement
+    if isinstance(replacement, Built):
+        return replacement.operation
     is_many = isinstance(replacement, Sequence)
-    given = list(cast(Sequence[object], replacement)) if is_many else [replacement]
-    values = [value for value in given if isinstance(value, SSAValue)]
-    if len(values) < len(given):
+    given = cast(Sequence[object], replacement) if is_many else [replacement]
+    if not all(isinstance(value, Value | SSAValue) for value in given):
         raise TypeError(f"a rewrite returns values, an op or None, not {replacement!r}")
-    return values
+    return [value.ssa if isinstance(value, Value) else cast(SSAValue, value) for value in given]
 
 
 def _results_for(op: Operation, values: list[SSAValue], new: Sequence[Operation]) -> list[SSAValue]:
@@ -178,6 +183,8 @@ def _results_for(op: Operation, values: list[SSAValue], new: Sequence[Operation]
     if not lacks_token and types != op.result_types:
         due, found = (", ".join(map(str, given)) for given in (op.result_types, types))
         raise TypeError(f"{op.name} gives ({due}), but its replacement gives ({found})")
+    if any(value.owner is op for value in values):
+        raise ValueError(f"{op.name} cannot be replaced by its own result")
     awaited = split_tokens(op)[1]
     inner = [nested for made in new for nested in made.walk() if isinstance(nested, TileOp)]
     _await(inner, awaited)
