@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import AnyFloat, IndexType, f32, i1, i32, i64
@@ -48,6 +49,7 @@ _OPERATORS = {
     "max": _Operator(arith.MaxSIOp, arith.MaximumfOp, is_idempotent=True),
 }
 PREDICATES = ("eq", "ne", "lt", "le", "gt", "ge")
+_INTEGER_CASTS = (arith.TruncIOp, arith.ExtSIOp)
 _LOGICAL = ("&", "|", "^")
 
 
@@ -99,11 +101,11 @@ def compare(cursor: Cursor, predicate: str, x: Term, y: Term) -> Datum:
     a, b = _alike(cursor, x, y, keeps_flags=False)
     if is_float(a.type):
         name = "une" if predicate == "ne" else f"o{predicate}"
-        return _apply(cursor, lambda p, q: arith.CmpfOp(p, q, name), (a, b))
+        return _apply(cursor, partial(arith.CmpfOp, arg=name), (a, b))
     if is_same(a, b):
         return TRUE if predicate in ("eq", "le", "ge") else FALSE
     name = predicate if predicate in ("eq", "ne") else f"s{predicate}"
-    return _apply(cursor, lambda p, q: arith.CmpiOp(p, q, name), (a, b))
+    return _apply(cursor, partial(arith.CmpiOp, arg=name), (a, b))
 
 
 def negate(cursor: Cursor, a: Datum) -> Datum:
@@ -135,10 +137,9 @@ def convert(cursor: Cursor, datum: Datum, target: Attribute) -> Datum:
         return datum
     if target == i1:
         return truth(cursor, datum)
-    make: Callable[..., Operation]
     widens = _bits(source) < _bits(target)
     if source == i1:
-        return convert(cursor, _apply(cursor, lambda x: arith.ExtUIOp(x, i32), (datum,)), target)
+        return convert(cursor, _cast(cursor, arith.ExtUIOp, datum, i32), target)
     if is_float(source) == is_float(target):
         if is_float(source) and _bits(source) == _bits(target):
             return convert(cursor, convert(cursor, datum, f32), target)
@@ -148,10 +149,14 @@ def convert(cursor: Cursor, datum: Datum, target: Attribute) -> Datum:
         return convert(cursor, convert(cursor, datum, i64), target)
     else:
         make = arith.FPToSIOp if is_float(source) else arith.SIToFPOp
-    return _apply(cursor, lambda x: make(x, target), (datum,))
+    return _cast(cursor, make, datum, target)
 
 
-_INTEGER_CASTS = (arith.TruncIOp, arith.ExtSIOp)
+def _cast(cursor: Cursor, kind: type[Operation], datum: Datum, target: Attribute) -> Datum:
+    def make(value: SSAValue) -> Operation:
+        return kind.create(operands=[value], result_types=[target])
+
+    return _apply(cursor, make, (datum,))
 
 
 def _bits(type_: Attribute) -> int:

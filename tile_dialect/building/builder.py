@@ -17,11 +17,12 @@ from ..ops.index_lists import INDEX
 from ..program import own_subgraph
 from ..shaped import Shaped, is_memref, is_shaped
 from ..verifier import verify
-from .arithmetic import Term, typed
+from .arithmetic import Term, compare, typed
 from .data_builder import DataBuilder
 from .locations import Location
 from .loops import Count
 from .regions import Branch, CountedLoop, Function, Loop
+from .site import Symbols
 from .sources import Fixed
 from .spelling import identifier
 from .values import (
@@ -94,8 +95,24 @@ class Builder(DataBuilder):
             with self.located(op.location):
                 results = body.flow.finish()
                 body.cursor.insert(func.ReturnOp(*map(body.cursor.ssa, results)))
+        with self.located(op.location):
+            self._require_equal_sizes(block, body.symbols)
         op.update_function_type()
         self._module.body.block.add_op(op)
+
+    def _require_equal_sizes(self, block: Block, symbols: Symbols) -> None:
+        """Checks, as the function starts, that each name stands for one size."""
+        repeated = {name: uses for name, uses in symbols.items() if len(uses) > 1}
+        if not repeated:
+            return
+        from xdsl.dialects import cf  # most programs need neither the dialect nor its import time
+
+        with self._site.building(InsertPoint.at_start(block), is_function=False) as body:
+            for name, uses in repeated.items():
+                first, *others = (typed(self._site.size(*use)) for use in uses)
+                for other in others:
+                    holds = body.cursor.ssa(compare(body.cursor, "eq", first, other))
+                    body.cursor.insert(cf.AssertOp(holds, f"the sizes named '{name}' differ"))
 
     def call(self, function: Function, *arguments: Operand) -> Any:
         """Calls a finished function, and gives what it returns: None, one value, or a tuple."""
@@ -136,7 +153,9 @@ class Builder(DataBuilder):
             if value.type != parameter.type:
                 if not (is_memref(value) and is_memref(parameter) and _fits(value, parameter.type)):
                     raise OpError(f"argument {number} must be {parameter.type}, not {value.type}")
-                value = cursor.insert(memref.CastOp.get(value, parameter.type)).results[0]
+                value = cursor.insert(
+                    memref.CastOp.create(operands=[value], result_types=[parameter.type])
+                ).results[0]
             values.append(value)
         op.sym_visibility = StringAttr("private")
         return values

@@ -6,7 +6,7 @@ A variable is a `Slot`, and never reaches the IR. Each open block records what i
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -27,6 +27,7 @@ from ..ops.index_lists import INDEX
 from ..program import own_subgraph, subgraph_of
 from ..shaped import Shaped, is_memref, is_shaped
 from .locations import Locator
+from .origins import origin
 from .spelling import identifier
 
 OpT = TypeVar("OpT", bound=Operation)
@@ -53,6 +54,8 @@ class Slot:
     name: str | None = None
     like: Datum | None = None
     """A value that has the sizes of its `?` axes."""
+    sizes: Sequence[Index] = ()
+    """Or those sizes themselves, with the static ones."""
     is_assigned: bool = False
     has_ended: bool = False
 
@@ -96,6 +99,7 @@ class Cursor:
         self.pending: Callable[[], None] | None = None
         """Closes a branch that may still get an `else`."""
         self._emitter = TileBuilder(point, locator.here())
+        self._stood_for: dict[SSAValue, Slot] = {}
         self._around = set[Block]()
         block = point.block
         while (block := block.parent_block()) is not None:
@@ -198,6 +202,7 @@ class Cursor:
             if scope.repeats and slot.type is not None:
                 if slot not in scope.entries:
                     scope.entries[slot] = scope.stand_ins.insert_arg(slot.type, len(scope.entries))
+                    self._stood_for[scope.entries[slot]] = slot
                 return scope.entries[slot]
         return None
 
@@ -208,15 +213,28 @@ class Cursor:
         assert slot.type is not None
         if not is_shaped(slot.type):
             return Constant(0, slot.type)
-        shaped, like = Shaped.of(slot.type), slot.like
+        shaped = Shaped.of(slot.type)
         if shaped.space not in (None, Space.UB):
             raise OpError(f"a value of type {slot.type} is needed on every path")
-        sizes: list[Index] = []
-        if not shaped.is_static:
-            sizes = [max(size, 0) for size in shaped.shape]
-            if isinstance(like, SSAValue) and self.sees(like):
-                sizes = [self.size(like, axis) for axis in range(shaped.rank)]
+        sizes = slot.sizes or [
+            size if size >= 0 else self._foreseen(slot.like, axis)
+            for axis, size in enumerate(() if shaped.is_static else shaped.shape)
+        ]
         return self.insert(VecDupOp.get((), [slot.type], {"scalar": 0}, valid=sizes)).result
+
+    def _foreseen(self, value: Datum | None, axis: int) -> Index:
+        """The size of an axis of a value that may not exist yet. 0 if nothing here tells it."""
+        while isinstance(value, SSAValue):
+            if self.sees(value):
+                return self.size(value, axis)
+            if value in self._stood_for:
+                value = self.read(self._stood_for[value])
+                continue
+            found = origin(value, axis)
+            if not isinstance(found, tuple):
+                return found if isinstance(found, int) or (found and self.sees(found)) else 0
+            value, axis = found
+        return 0
 
     def require_visible(self, datum: Datum) -> Datum:
         if isinstance(datum, SSAValue) and not self.sees(datum):

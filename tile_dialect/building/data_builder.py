@@ -86,8 +86,9 @@ class DataBuilder(OpBuilder):
     ) -> Tensor:
         """A fresh logical tensor: a variable that has no value yet."""
         with self._site.statement():
-            shaped = Shaped(self._shape(shape)[0], element_type(dtype), space_named(space))
-            return cast(Tensor, self._declare(Slot(shaped.tensor()), name))
+            static, sizes = self._shape(shape)
+            shaped = Shaped(static, element_type(dtype), space_named(space))
+            return cast(Tensor, self._declare(Slot(shaped.tensor(), sizes=sizes), name))
 
     def window(
         self,
@@ -269,7 +270,7 @@ class DataBuilder(OpBuilder):
     ) -> None:
         """Gives variables or windows new values. Of several, all values are read first."""
         site = self._site
-        targets: Sequence[object] = target if isinstance(target, Sequence) else [target]
+        targets = cast(Sequence[object], target if isinstance(target, Sequence) else [target])
         values: Sequence[object] = value if isinstance(value, Sequence) else [value]
         with site.statement():
             if len(targets) != len(values):

@@ -1,7 +1,7 @@
 """Works out the result types of an opcode from its operands and attributes.
 
-No shape rule is repeated here. A first guess goes to the opcode's own `check`, which names the
-shape that is due, and settles the element type where the guess is wrong and only one will do.
+A guess by family goes to the opcode's own `check`. That names the shape that is due, and settles
+the element type where the guess is wrong and only one will do. So most opcodes need no rule here.
 """
 
 from __future__ import annotations
@@ -17,9 +17,15 @@ from ..dtypes import DType, list_types
 from ..hardware import Space
 from ..ops.broadcast import ExpandOp
 from ..ops.cast import CastOp
-from ..ops.compare_select import WhereOp
+from ..ops.compare_select import CompareOp, WhereOp
+from ..ops.conv import ConvOp
+from ..ops.generate import OnehotOp
+from ..ops.index import axis_of, spliced
+from ..ops.index_global import GatherOp, PagedGatherOp
+from ..ops.layout import PermutingLoadOp
 from ..ops.matmul import MatmulOp, accumulator_type
 from ..ops.opcode import Opcode, Signature, WrongShapeError
+from ..ops.quantize import QuantMxOp, exponents_shape
 from ..ops.transfer import TransferOp
 from ..ops.vector import VectorOp
 from ..ops.view import ReshapeOp, ViewTypeOp
@@ -51,6 +57,10 @@ def infer(
         return ()
     first = _guess(opcode, Signature(tuple(inputs), (), options), wanted)
     sig = Signature(tuple(inputs), (first,) * count, options)
+    if issubclass(opcode, QuantMxOp):
+        *outer, groups = exponents_shape(first.shape)
+        shape = (*outer[:-1], outer[-1] * groups) if opcode.merges_rows(sig) else (*outer, groups)
+        sig = sig._replace(results=(first, first._replace(shape=shape)))
     try:
         return _with_due_shapes(opcode, sig, wanted)
     except OpError:
@@ -61,36 +71,58 @@ def infer(
         if not fitting:
             raise
     if len(choices := {results[0].dtype for results in fitting}) > 1:
-        if first.dtype not in choices:
-            raise OpError(f"needs a dtype: one of {list_types(choices)}")
-        return next(results for results in fitting if results[0].dtype is first.dtype)
+        raise OpError(f"needs a dtype: one of {list_types(choices)}")
     return fitting[0]
 
 
 def _guess(opcode: type[Opcode], sig: Signature, wanted: Wanted) -> Shaped:
-    inputs, written = sig.inputs, opcode.destination(len(sig.inputs))
-    if not inputs:
-        if wanted.shape is None:
-            raise OpError("needs a shape")
-        return Shaped(wanted.shape, wanted.dtype or DType.F32, wanted.space or _own_space(opcode))
-    if wanted.shape is None and opcode in _FREE_SHAPE:
+    inputs = sig.inputs
+    if wanted.shape is None and (not inputs or opcode in _FREE_SHAPE):
         raise OpError("needs a shape")
     if wanted.dtype is None and opcode in _FREE_TYPE:
         raise OpError("needs a dtype")
-    shape, dtype, _ = like = inputs[0]
-    space = _space(opcode, sig)
-    if written is not None and (inputs[written].rank == like.rank or not inputs[written].on_chip):
-        shape, dtype, space = inputs[written]
-    elif issubclass(opcode, TransferOp):
-        shape = opcode.crossed(sig, shape)
-    elif issubclass(opcode, MatmulOp):
-        dtype = accumulator_type(dtype)
-    elif issubclass(opcode, WhereOp):
-        dtype = inputs[-1].dtype if len(inputs) > 1 else DType.F32
-    elif issubclass(opcode, VectorOp):
-        dtype = opcode.result_type(dtype)
-    shape = shape if wanted.shape is None else wanted.shape
-    return Shaped(shape, wanted.dtype or dtype, wanted.space or space)
+    written = opcode.destination(len(inputs))
+    if not inputs:
+        guess = Shaped((), DType.F32, _own_space(opcode))
+    elif written is not None and (
+        inputs[written].rank == inputs[0].rank or inputs[written].space is None
+    ):
+        guess = inputs[written]
+    else:
+        guess = Shaped(inputs[0].shape, _dtype(opcode, inputs), _space(opcode, sig))
+        if wanted.shape is None:
+            guess = guess._replace(shape=_shape(opcode, sig._replace(results=(guess,))))
+    shape = guess.shape if wanted.shape is None else wanted.shape
+    return Shaped(shape, wanted.dtype or guess.dtype, wanted.space or guess.space)
+
+
+def _shape(opcode: type[Opcode], sig: Signature) -> Shape:
+    """That of the first operand, but for the families whose check accepts or needs more."""
+    x, last = sig.inputs[0].shape, sig.inputs[-1].shape
+    if issubclass(opcode, PermutingLoadOp):
+        return tuple(x[axis] for axis in opcode.order(sig))
+    if issubclass(opcode, TransferOp):
+        return opcode.crossed(sig, x)
+    if issubclass(opcode, GatherOp):
+        return spliced(x, axis_of(sig), *last)
+    if issubclass(opcode, PagedGatherOp):
+        return sig.inputs[1].shape[-1], x[-1] - sig.options["column_offset"]
+    if issubclass(opcode, ConvOp):
+        return x[0], sig.inputs[1].shape[0], *x[2:]
+    if issubclass(opcode, OnehotOp) and sig.options["num_classes"] is None:
+        raise OpError("needs 'num_classes' or a shape")
+    return x
+
+
+def _dtype(opcode: type[Opcode], inputs: Sequence[Shaped]) -> DType:
+    first = inputs[0].dtype
+    if issubclass(opcode, MatmulOp | ConvOp):
+        return accumulator_type(first)
+    if issubclass(opcode, CompareOp):
+        return DType.BOOL
+    if issubclass(opcode, WhereOp):
+        return inputs[-1].dtype if len(inputs) > 1 else DType.F32
+    return opcode.result_type(first) if issubclass(opcode, VectorOp) else first
 
 
 def _own_space(opcode: type[Opcode]) -> Space | None:

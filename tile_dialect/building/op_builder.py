@@ -63,6 +63,27 @@ class Built:
 
 
 class OpBuilder:
+    # Every opcode is a method, through `__getattr__`. These tell editors what the commonest give.
+    a_mul_b: Callable[..., Tensor]
+    a_mul_bt: Callable[..., Tensor]
+    abs: Callable[..., Tensor]
+    cast: Callable[..., Tensor]
+    concat: Callable[..., Tensor]
+    exp: Callable[..., Tensor]
+    expand: Callable[..., Tensor]
+    gather: Callable[..., Tensor]
+    ln: Callable[..., Tensor]
+    maximum: Callable[..., Tensor]
+    minimum: Callable[..., Tensor]
+    relu: Callable[..., Tensor]
+    reshape: Callable[..., Tensor]
+    rowmax_single: Callable[..., Tensor]
+    rowsum_single: Callable[..., Tensor]
+    rsqrt: Callable[..., Tensor]
+    sqrt: Callable[..., Tensor]
+    view: Callable[..., Tensor]
+    where_tt: Callable[..., Tensor]
+
     def __init__(self, location: Location | None = None) -> None:
         """With a `location`, all ops get that one in place of their callers' lines."""
         self._site = Site(location)
@@ -218,7 +239,9 @@ def _attribute(name: str, value: object) -> OptionValue | Attribute:
             return int(value)
         case Real():
             return float(value)
-        case [*_] if all(isinstance(x, Integral) for x in cast(Sequence[object], value)):
+        case list() | tuple() if all(
+            isinstance(x, Integral) for x in cast(Sequence[object], value)
+        ):
             return tuple(map(int, cast(Sequence[int], value)))
         case _:
             raise OpError(

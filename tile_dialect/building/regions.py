@@ -13,6 +13,7 @@ from xdsl.ir import Attribute, SSAValue
 from ..diagnostics import OpError
 from ..hardware import Space
 from ..shaped import Shaped, is_shaped
+from .arithmetic import is_float
 from .flow import Exit
 from .site import Body, Site
 from .sources import Fixed
@@ -33,7 +34,8 @@ Ts = TypeVarTuple("Ts")
 class Function:
     """Parameters may be added at any time while it is built. They keep that order.
 
-    In their shapes a string names a size that is known only at run time.
+    In their shapes a string names a size that is known only at run time. Sizes of one name
+    are checked to be equal.
     """
 
     def __init__(self, site: Site, body: Body, operation: func.FuncOp) -> None:
@@ -81,11 +83,11 @@ class Function:
         block, symbols = self.operation.body.block, self._body.symbols
         value = block.insert_arg(type_, len(block.args))
         value.name_hint = identifier(name)
-        if not is_shaped(type_):
-            symbols.setdefault(name, (value, None))
+        if not is_shaped(type_) and not is_float(type_):
+            symbols.setdefault(name, []).append((value, None))
         for axis, size in enumerate(shape):
             if isinstance(size, str):
-                symbols.setdefault(size, (value, axis))
+                symbols.setdefault(size, []).append((value, axis))
         if self._formats:
             self._record_formats()
         return value
@@ -100,7 +102,7 @@ class Function:
 def _static(shape: Sequence[int | str]) -> tuple[int, ...]:
     sizes = cast(Sequence[Any], shape) if isinstance(shape, list | tuple) else ()
     if not sizes or not all(
-        isinstance(x, str) or (isinstance(x, Integral) and x >= 0) for x in sizes
+        isinstance(x, str) or (isinstance(x, Integral) and int(x) >= 0) for x in sizes
     ):
         raise OpError(f"a parameter's shape is a sequence of sizes and names, not {shape}")
     return tuple(DYNAMIC_INDEX if isinstance(size, str) else int(size) for size in sizes)

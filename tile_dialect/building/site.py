@@ -27,6 +27,9 @@ from .locations import Location, Locator
 OpT = TypeVar("OpT", bound=Operation)
 TileOpT = TypeVar("TileOpT", bound=TileOp)
 
+Symbols = dict[str, list[tuple[SSAValue, int | None]]]
+"""Where each name is used: as that of an integer parameter, or for an axis of a parameter."""
+
 
 @dataclass(frozen=True)
 class Marks:
@@ -57,8 +60,7 @@ class Body:
 
     cursor: Cursor
     flow: Flow
-    symbols: dict[str, tuple[SSAValue, int | None]]
-    """For each name, a scalar parameter, or a parameter and one of its axes."""
+    symbols: Symbols
 
 
 class Site:
@@ -109,6 +111,9 @@ class Site:
         datum = convert(self.cursor, datum, INDEX)
         return int(datum.value) if isinstance(datum, Constant) else datum
 
+    def size(self, parameter: SSAValue, axis: int | None) -> Index:
+        return self.index(parameter) if axis is None else self.cursor.size(parameter, axis)
+
     def opcode(self, kind: type[Opcode], operands: Sequence[Term], request: Request) -> Opcode:
         """Builds and checks an op. A scalar operand that is known becomes its attribute."""
         attributes = dict(request.attributes)
@@ -121,6 +126,9 @@ class Site:
             else:
                 number = operand.value if isinstance(operand, Constant) else operand
                 attributes[kind.runtime_option] = number
+        for value in attributes.values():
+            if isinstance(value, int) and not -(2**63) <= value < 2**64:
+                raise OpError(f"{value} does not fit in 64 bits")
         stored = {name: to_attribute(value) for name, value in attributes.items()}
         types = request.results
         if isinstance(types, Wanted):

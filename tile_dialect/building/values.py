@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
 from numbers import Integral, Real
-from typing import ClassVar, Final, NoReturn, TypeAlias, cast
+from typing import ClassVar, Final, NoReturn, TypeAlias
 
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import FloatAttr, IntegerAttr, i1
@@ -93,9 +93,8 @@ class Scalar(Value):
     @property
     def constant(self) -> float | None:
         """Its value, if that is known at build time."""
-        source = self._source
-        is_known = isinstance(source, Fixed) and isinstance(source.datum, Constant)
-        return cast(Constant, cast(Fixed, source).datum).value if is_known else None
+        datum = self._source.datum if isinstance(self._source, Fixed) else None
+        return datum.value if isinstance(datum, Constant) else None
 
     def astype(self, dtype: DTypeLike) -> Scalar:
         """Floats go to integers toward zero."""
@@ -242,7 +241,7 @@ def term_of(site: Site, operand: object) -> Term:
         case Value():
             return source_of(site, operand).read(site)
         case SSAValue():
-            return site.cursor.require_visible(_folded(cast(SSAValue, operand)))
+            return site.cursor.require_visible(_folded(operand))
         case bool():
             return operand
         case Integral():
@@ -267,8 +266,7 @@ def index_of(site: Site, size: object) -> Index:
         return site.index(scalar_of(site, size))
     if size not in site.body.symbols:
         raise OpError(f"no parameter has a size or a name '{size}'")
-    value, axis = site.body.symbols[size]
-    return site.index(value) if axis is None else site.cursor.size(value, axis)
+    return site.size(*site.body.symbols[size][0])
 
 
 def wrap(site: Site, datum: Datum) -> Value:

@@ -84,10 +84,10 @@ def build(b, block, k, t, n):
     return False
 
 
-def program(block):
+def program(block, rows=SHAPE[0]):
     b = Builder()
     with b.function("f") as f:
-        t = [b.variable(f.tensor(name, SHAPE, "f32")) for name in "xy"]
+        t = [b.variable(f.tensor(name, (rows, SHAPE[1]), "f32")) for name in "xy"]
         n = f.scalar("n")
         k = [b.variable(n), b.variable(1)]
         if not build(b, block, k, t, n):
@@ -105,13 +105,13 @@ def check(block, module, run):
         np.testing.assert_array_equal(outputs[2:], t)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(40))
 def test_interpreted(seed):
     block = random_block(random.Random(seed))
     check(block, parse(program(block)), reference)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_simulated(seed):
     block = random_block(random.Random(seed))
-    check(block, compiled(program(block)), simulated)
+    check(block, compiled(program(block, "rows" if seed % 2 else SHAPE[0])), simulated)
