@@ -1,1 +1,46 @@
-"""Ways into the compiler from Python and from other tools."""
+"""Ways into the compiler from Python and from other tools: `import tilec.frontend as tl`."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ..tile_dialect.diagnostics import CompileError
+    from .executable import Executable, HazardError, Profile, compile, interpret, run
+    from .tracing.control_flow import asarray, cond, fori_loop, while_loop
+    from .tracing.jitted import Jitted, jit
+
+__all__ = [
+    "CompileError",
+    "Executable",
+    "HazardError",
+    "Jitted",
+    "Profile",
+    "asarray",
+    "compile",
+    "cond",
+    "fori_loop",
+    "interpret",
+    "jit",
+    "run",
+    "while_loop",
+]
+
+_EXPORTS = {
+    "..tile_dialect.diagnostics": ("CompileError",),
+    ".executable": ("Executable", "HazardError", "Profile", "compile", "interpret", "run"),
+    ".tracing.control_flow": ("asarray", "cond", "fori_loop", "while_loop"),
+    ".tracing.jitted": ("Jitted", "jit"),
+}
+
+if not TYPE_CHECKING:
+    # `tile-opt` imports this package, and must start without NumPy and the simulator.
+    def __getattr__(name):
+        for module, names in _EXPORTS.items():
+            if name in names:
+                return getattr(import_module(module, __name__), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return __all__

@@ -8,10 +8,10 @@ import sys
 from collections.abc import Sequence
 from functools import partial
 
+from ..frontend.execution import Mode, compile_and_run
 from ..frontend.formats import FORMATS
 from ..frontend.inputs import bind_inputs
 from ..frontend.npy import load_array, save_array
-from ..frontend.run import Mode, compile_and_run
 from ..frontend.runnable import Runnable
 from ..lowering.context import new_context
 from ..lowering.tile_compile import TileCompile

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from support import parse, show
+from tilec.frontend.execution import Mode, compile_and_run
 from tilec.frontend.inputs import bind_inputs
 from tilec.frontend.pypto.expressions import evaluate, parse_expression
 from tilec.frontend.pypto.reader import read_dump
-from tilec.frontend.run import Mode, compile_and_run
 from tilec.frontend.runnable import Runnable
 from tilec.frontend.source import Source
 from tilec.lowering import npu

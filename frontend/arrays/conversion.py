@@ -1,0 +1,204 @@
+"""NumPy's casts and type promotion, and the way from constants and scalars to arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...tile_dialect.dtypes import DType
+from ...tile_dialect.ops.cast import CastOp
+from ...tile_dialect.ops.generate import RangeOp
+from .graph import Graph
+from .layout import laid_out
+from .narrow import Element, bounds_in, filled, wrapped
+from .sizes import I32_BOUNDS, I64_BOUNDS, Bounds, Dynamic, Size, Sizes, bounds_of
+from .storage import held, holds, mapped
+from .tensor import (
+    BOOL,
+    FLOAT64,
+    INT32,
+    INT64,
+    Number,
+    NumpyType,
+    Operand,
+    Refusal,
+    Tensor,
+    is_float,
+    range_of,
+    stored_type,
+)
+
+
+def promotion_type(operand: Operand) -> NumpyType | type:
+    """The type of an array, or `int` or `float` for a weak scalar."""
+    if isinstance(operand, Tensor | np.ndarray):
+        return float if isinstance(operand, Tensor) and operand.weak else operand.dtype
+    return BOOL if isinstance(operand, bool) else float if isinstance(operand, float) else int
+
+
+def result_type(*operands: Operand) -> NumpyType:
+    kinds = map(promotion_type, operands)
+    return np.result_type(*(kind() if isinstance(kind, type) else kind for kind in kinds))
+
+
+def permit_rounding(graph: Graph, dtype: NumpyType) -> None:
+    """To be called before an operation whose result in `dtype` is rounded."""
+    if dtype == FLOAT64 and not graph.demotes_float64:
+        raise Refusal(
+            "NumPy computes this in float64, which the chip does not have",
+            "it comes from a float64 array, a NumPy scalar such as np.sqrt(d), or integers that "
+            "are divided or meet a float: use .astype(np.float32), or float() for a scalar",
+            "demote_float64=True computes it with the precision of float32 instead",
+        )
+
+
+def as_tensor(graph: Graph, x: Operand, dtype: NumpyType | None = None) -> Tensor:
+    """Any operand as an array of `dtype`; by default, of the type that NumPy would give it."""
+    if isinstance(x, Tensor):
+        return x if dtype is None else astype(graph, x, dtype)
+    if isinstance(x, Dynamic):
+        return full(graph, (), INT64 if dtype is None else dtype, x)
+    return constant(graph, _converted(x, dtype))
+
+
+def as_element(graph: Graph, x: Operand, dtype: NumpyType) -> Element:
+    """As `as_tensor`, but a constant without axes stays a number."""
+    if isinstance(x, Tensor | Dynamic) or np.ndim(x):
+        return as_tensor(graph, x, dtype)
+    return _number(_storable(graph, _converted(x, dtype)))
+
+
+def _converted(x: NDArray[Any] | Number, dtype: NumpyType | None) -> NDArray[Any]:
+    with np.errstate(all="ignore"):
+        try:
+            return np.asarray(x, dtype)
+        except (OverflowError, ValueError) as error:
+            raise Refusal(str(error)) from None
+
+
+def _number(element: NDArray[Any]) -> Number:
+    return float(element) if is_float(element.dtype) else int(element)
+
+
+def _storable(graph: Graph, array: NDArray[Any]) -> NDArray[Any]:
+    if array.dtype == np.uint64 and (array > I64_BOUNDS.high).any():
+        raise Refusal("the chip has no integers beyond int64")
+    if array.dtype != FLOAT64:
+        return array
+    narrowed = DType.F32.nearest(array)
+    if not np.array_equal(narrowed, array, equal_nan=True):
+        permit_rounding(graph, FLOAT64)
+    return narrowed
+
+
+def constant(graph: Graph, array: NDArray[Any]) -> Tensor:
+    """Fills and ranges are made on the chip. Any other constant is one more argument."""
+    dtype, stored = array.dtype.newbyteorder("="), stored_type(array.dtype.newbyteorder("="))
+    flat, known = _storable(graph, array.astype(dtype, copy=False)).reshape(-1), None
+    if not stored.is_float:
+        known = Bounds(int(flat.min()), int(flat.max())) if flat.size else Bounds(0, 0)
+        if stored.size > 4 and known.within(I32_BOUNDS):
+            stored = DType.I32
+    flat = np.ascontiguousarray(flat, stored.numpy)
+    bits = flat.view(f"u{flat.itemsize}")
+    if (bits == bits[:1]).all():
+        x = filled(graph, array.shape, stored, _number(flat[0]) if flat.size else 0)
+    elif (line := _progression(flat, stored)) is not None:
+        x = progression(graph, *line, flat.size, stored).shaped(array.shape)
+    else:
+        x = Tensor.of(graph.constant(flat.reshape(array.shape), stored), array.shape)
+    return x.typed(dtype, known)
+
+
+def _progression(flat: NDArray[Any], stored: DType) -> tuple[int, int] | None:
+    """The start and the step, if these are small integers at equal distances."""
+    if stored not in RangeOp.types or not (np.abs(flat[:2].astype(float)) < 2**23).all():
+        return None
+    start, step = int(flat[0]), int(flat[1]) - int(flat[0])
+    line = start + step * np.arange(flat.size)
+    exact = abs(line[-1]) < 2**23 and line.astype(flat.dtype).tobytes() == flat.tobytes()
+    return (start, step) if exact else None
+
+
+def progression(
+    graph: Graph, start: int, step: int, count: Size, stored: DType = DType.I32
+) -> Tensor:
+    value = graph.op(RangeOp, [], (count,), stored, {"start": start, "step": step}, sized=True)
+    known = Bounds.around(start, start + step * max(bounds_of(count).high - 1, 0))
+    return Tensor.of(value, (count,)).typed(stored.numpy, known)
+
+
+def full(graph: Graph, shape: Sizes, dtype: NumpyType, fill: Number | Dynamic) -> Tensor:
+    if isinstance(fill, Dynamic):
+        known = bounds_of(fill)
+        x = filled(graph, shape, DType.I32 if known.within(I32_BOUNDS) else DType.I64, fill)
+        return astype(graph, x.typed(INT64, known), dtype)
+    number = _number(_storable(graph, _converted(fill, dtype)))
+    if is_float(dtype):
+        return filled(graph, shape, stored_type(dtype), number).typed(dtype)
+    known = bounds_in(number)
+    narrows = dtype.itemsize > 4 and known.within(I32_BOUNDS)
+    x = filled(graph, shape, DType.I32 if narrows else stored_type(dtype), number)
+    return x.typed(dtype, known)
+
+
+def astype(graph: Graph, x: Tensor, dtype: NumpyType) -> Tensor:
+    stored = stored_type(dtype)
+    if dtype == x.dtype:
+        return replace(x, weak=False)
+    if dtype == BOOL:
+        return held(graph, x, stored).typed(dtype)
+    if stored.is_float:
+        if not is_float(x.dtype) and not holds(stored, x.bounds):
+            permit_rounding(graph, dtype)
+        widens = x.stored.is_float and stored is DType.F32
+        return (x if widens else held(graph, x, stored)).typed(dtype)
+    if is_float(x.dtype):
+        near = INT64 if range_of(dtype).high > I32_BOUNDS.high else INT32
+        x = held(graph, x, stored_type(near)).typed(near)
+    if x.bounds.within(range_of(dtype)) or dtype == INT64:
+        return x.typed(dtype, x.bounds)
+    return wrapped(graph, held(graph, x, DType.I32), dtype, x.bounds)
+
+
+def saturated(graph: Graph, x: Tensor) -> Tensor:
+    """Integers clamped to i32, for use as indices."""
+    if not x.is_wide:
+        return held(graph, x, DType.I32).typed(INT32, x.bounds)
+    y = mapped(graph, CastOp, [held(graph, x, DType.I64)], DType.I32, {"saturate": True})
+    return y.typed(INT32, x.bounds.clamped(I32_BOUNDS))
+
+
+def in_one_storage(graph: Graph, operands: Sequence[Operand], dtype: NumpyType) -> list[Tensor]:
+    """Arrays of `dtype` that are described alike, so that their elements can be mixed."""
+    arrays = [as_tensor(graph, x, dtype) for x in operands]
+    known = None if is_float(dtype) else Bounds.around(*(n for x in arrays for n in x.bounds))
+    stored = arrays[0].stored
+    if any(x.stored is not stored for x in arrays):
+        narrows = known is not None and dtype != BOOL and known.within(I32_BOUNDS)
+        stored = DType.I32 if narrows else stored_type(dtype)
+    return [held(graph, x, stored).typed(dtype, known) for x in arrays]
+
+
+def plain(graph: Graph, x: Tensor) -> Tensor:
+    """`x` in the shape and type that follow from its descriptor, as at the end of a region."""
+    return laid_out(graph, held(graph, x, stored_type(x.dtype)))
+
+
+def as_size(graph: Graph, x: Operand) -> Size:
+    """An integer or a bool without axes, as a scalar of the program."""
+    if isinstance(x, Dynamic):
+        return x
+    dtype = x.dtype if isinstance(x, Tensor) else np.asarray(x).dtype
+    if is_float(dtype):
+        raise Refusal(f"expected an integer, not {dtype.name}")
+    if (x.size if isinstance(x, Tensor) else np.size(x)) != 1:
+        raise Refusal("expected a single integer, not an array")
+    if not isinstance(x, Tensor):
+        return int(np.asarray(x).item())
+    stored = DType.I64 if x.is_wide else DType.I32
+    return graph.read(held(graph, x, stored).value, len(x.layout), x.bounds)

@@ -1,0 +1,286 @@
+"""Reading and writing by subscripts: integers, slices, `None`, `...`, masks and index arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from types import EllipsisType
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...tile_dialect.dtypes import DType
+from ...tile_dialect.ops.binary import AddOp, MulOp
+from ...tile_dialect.ops.index import GatherElementOp, GatherMaskOp
+from ...tile_dialect.ops.index_global import GatherOp
+from . import narrow, wide
+from .conversion import as_size, as_tensor, in_one_storage, progression, saturated
+from .graph import Graph
+from .layout import (
+    broadcast_shapes,
+    broadcast_to,
+    folded,
+    laid_out,
+    padded,
+    transpose,
+    window,
+    with_window,
+)
+from .sizes import I32_BOUNDS, Bounds, Dynamic, Size, bounds_of, product
+from .storage import held, working_type
+from .tensor import BOOL, INT32, Operand, Refusal, Tensor, is_float, shape_of, spliced
+from .ufuncs import apply, where
+
+
+class Slice(NamedTuple):
+    start: Size | None = None
+    stop: Size | None = None
+    step: int = 1
+
+
+Subscript = Operand | Slice | EllipsisType | None
+
+
+class Span(NamedTuple):
+    """The positions that a slice picks."""
+
+    first: Size
+    size: Size
+    step: int
+
+
+def span_of(graph: Graph, key: Slice, length: Size) -> Span:
+    if key.step == 0:
+        raise Refusal("the step of a slice cannot be zero")
+    ends: tuple[Size, Size] = (0, length) if key.step > 0 else (-1, length - 1)
+
+    def clamped(given: Size | None, default: Size) -> Size:
+        if given is None:
+            return default
+        return graph.minimum(graph.maximum(_from_front(graph, given, length), ends[0]), ends[1])
+
+    start, stop = map(clamped, key[:2], ends if key.step > 0 else ends[::-1])
+    distance = graph.maximum(stop - start if key.step > 0 else start - stop, 0)
+    return Span(start, graph.floor_divide(distance + (abs(key.step) - 1), abs(key.step)), key.step)
+
+
+def _from_front(graph: Graph, position: Size, length: Size) -> Size:
+    return position + graph.compare("lt", position, 0) * length
+
+
+def _position(graph: Graph, given: Operand, length: Size) -> Size:
+    position = as_size(graph, given)
+    if isinstance(position, int) and isinstance(length, int) and not -length <= position < length:
+        raise Refusal(f"index {position} is out of bounds for an axis of size {length}")
+    return _from_front(graph, position, length)
+
+
+def positions(graph: Graph, span: Span) -> Tensor:
+    """`first + step * arange(count)`"""
+    if isinstance(span.first, int):
+        return progression(graph, span.first, span.step, span.size)
+    steps = progression(graph, 0, span.step, span.size)
+    known = steps.bounds.plus(bounds_of(span.first))
+    return narrow.in_i32(graph, AddOp, steps, as_tensor(graph, span.first)).typed(INT32, known)
+
+
+def sliced(graph: Graph, x: Tensor, axis: int, span: Span) -> Tensor:
+    first, count, step = span
+    if step == 1 or count in (0, 1):
+        return window(graph, x, axis, first if count != 0 else 0, count)
+    length = x.shape[axis]
+    if (
+        isinstance(x.size, int)
+        and isinstance(first, int)
+        and isinstance(count, int)
+        and (axis == x.rank - 1 and step in (2, 4) and x.stored in GatherMaskOp.types)
+        and (isinstance(length, int) and first - first % step + count * step <= length)
+    ):
+        flat, last = folded(graph, window(graph, x, axis, first - first % step, count * step), axis)
+        layout, pattern = spliced(flat.shape, last, count), {"pattern": step - 1 + first % step}
+        y = x.moved(graph.op(GatherMaskOp, [flat.value], layout, x.stored, pattern), layout)
+        return y.shaped(spliced(x.shape, axis, count))
+    return _gathered(graph, x, positions(graph, span), axis)
+
+
+def _checked(graph: Graph, given: Operand, length: Size) -> Tensor:
+    """Indices as i32, counted from the front. The gather reports those that are out of bounds."""
+    if not isinstance(given, Tensor | Dynamic):
+        given = np.asarray(given, int if np.size(given) == 0 else None)
+        if given.dtype.kind in "iu" and given.size and isinstance(length, int):
+            for end in (given.min(), given.max()):
+                _position(graph, int(end), length)
+            given = given.astype(int) % length
+    indices = as_tensor(graph, given)
+    if is_float(indices.dtype) or indices.dtype == BOOL:
+        raise Refusal(f"indices must be integers, not {indices.dtype.name}")
+    indices = saturated(graph, indices)
+    if indices.bounds.low >= 0:
+        return indices
+    wrapped = apply(graph, np.add, indices, length)
+    return where(graph, apply(graph, np.less, indices, 0), wrapped, indices)
+
+
+def _gathered(graph: Graph, x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    flat, middle = folded(graph, x, axis)
+    picks = laid_out(graph, held(graph, indices, DType.I32), (indices.size,))
+    layout = spliced(flat.shape, middle, indices.size)
+    value = graph.op(GatherOp, [flat.value, picks.value], layout, x.stored, {"axis": middle})
+    return x.moved(value, layout).shaped(spliced(x.shape, axis, *indices.shape))
+
+
+def take(graph: Graph, x: Tensor, indices: Operand, axis: int) -> Tensor:
+    return _gathered(graph, x, _checked(graph, indices, x.shape[axis]), axis)
+
+
+def take_along_axis(graph: Graph, x: Tensor, indices: Operand, axis: int) -> Tensor:
+    if len(shape_of(indices)) != x.rank:
+        raise Refusal("the array and the indices must have the same number of axes")
+    if x.is_wide:
+        halves = (take_along_axis(graph, half, indices, axis) for half in wide.halves(graph, x))
+        return wide.whole(graph, *halves).typed(x.dtype, x.known)
+    picks = held(graph, _checked(graph, indices, x.shape[axis]), DType.I32)
+    others = broadcast_shapes(spliced(x.shape, axis, 1), spliced(picks.shape, axis, 1))
+    x = held(graph, x, working_type(graph, GatherElementOp, x.dtype))
+    x, picks = (broadcast_to(graph, y, spliced(others, axis, y.shape[axis])) for y in (x, picks))
+    (source, middle), (flat, _) = folded(graph, x, axis), folded(graph, picks, axis)
+    inputs = [source.value, flat.value]
+    value = graph.op(GatherElementOp, inputs, flat.shape, x.stored, {"axis": middle})
+    return x.moved(value, flat.shape).shaped(picks.shape)
+
+
+def _is_mask(key: Subscript) -> bool:
+    return isinstance(key, bool) or (isinstance(key, Tensor | np.ndarray) and key.dtype == BOOL)
+
+
+def _is_array(key: Subscript) -> bool:
+    return isinstance(key, Tensor | np.ndarray) and len(key.shape) > 0
+
+
+def is_basic(keys: Sequence[Subscript]) -> bool:
+    """Whether NumPy gives a view for these subscripts, and not a copy."""
+    return not any(_is_array(key) or _is_mask(key) for key in keys)
+
+
+def _spelled_out(x: Tensor, keys: Sequence[Subscript]) -> list[Operand | Slice | None]:
+    """One subscript for each axis, and the `None`s."""
+    entries: list[Operand | Slice | None] = []
+    used = sum(
+        np.ndim(key) if isinstance(key, np.ndarray) and _is_mask(key) else 1
+        for key in keys
+        if key is not None and key is not ...
+    )
+    if used > x.rank or sum(key is ... for key in keys) > 1:
+        raise Refusal(f"too many subscripts for an array of shape {x.shape}")
+    for key in keys:
+        if key is ...:
+            entries += [Slice()] * (x.rank - used)
+            used = x.rank
+        elif isinstance(key, np.ndarray) and _is_mask(key) and key.ndim:
+            entries += _nonzero(key, x.shape[sum(entry is not None for entry in entries) :])
+        elif _is_mask(key):
+            raise Refusal("the shape of the result would depend on the mask", "use np.where")
+        else:
+            entries.append(key)
+    return [*entries, *[Slice()] * (x.rank - used)]
+
+
+def _nonzero(mask: NDArray[Any], shape: Sequence[Size]) -> Sequence[NDArray[Any]]:
+    if mask.shape != tuple(shape[: mask.ndim]):
+        raise Refusal(f"a mask of shape {mask.shape} does not fit axes of sizes {tuple(shape)}")
+    return np.nonzero(mask)
+
+
+def subscript(graph: Graph, x: Tensor, keys: Sequence[Subscript]) -> Tensor:
+    """`x[keys]`"""
+    axis, arrays, basic = 0, dict[int, Operand](), is_basic(keys)
+    for key in _spelled_out(x, keys):
+        if key is None:
+            x = x.shaped((*x.shape[:axis], 1, *x.shape[axis:]))
+        elif isinstance(key, Slice):
+            x = sliced(graph, x, axis, span_of(graph, key, x.shape[axis]))
+        elif basic:
+            x = window(graph, x, axis, _position(graph, key, x.shape[axis]), 1)
+            x, axis = x.shaped(spliced(x.shape, axis)), axis - 1
+        else:
+            arrays[axis] = key
+        axis += 1
+    if basic:
+        return x
+    # Index arrays with anything between them, even a `...` of no axes, put their axes first.
+    places = [n for n, key in enumerate(keys) if not isinstance(key, Slice | EllipsisType | None)]
+    adjacent = places[-1] - places[0] < len(places)
+    start = min(arrays) if adjacent else 0
+    if not adjacent:
+        x = transpose(graph, x, [*arrays, *(n for n in range(x.rank) if n not in arrays)])
+    return _take_jointly(graph, x, list(arrays.values()), start)
+
+
+def _take_jointly(graph: Graph, x: Tensor, keys: Sequence[Operand], start: int) -> Tensor:
+    """Indexes adjacent axes, which are merged into one."""
+    lengths = x.shape[start : start + len(keys)]
+    flat = _checked(graph, keys[0], lengths[0])
+    if len(keys) > 1:
+        inside, flat = None, as_tensor(graph, 0, INT32)
+        for key, length in zip(keys, lengths):
+            # A position that is out of bounds on its own axis may lie inside the merged one.
+            index = _checked(graph, key, length)
+            tests = apply(graph, np.greater_equal, index, 0), apply(graph, np.less, index, length)
+            fits = narrow.conjunction(graph, *tests)
+            inside = fits if inside is None else narrow.conjunction(graph, inside, fits)
+            rows = narrow.in_i32(graph, MulOp, flat, as_tensor(graph, length))
+            flat = narrow.in_i32(graph, AddOp, rows, index)
+        assert inside is not None
+        flat = where(graph, inside, flat, I32_BOUNDS.high)
+    merged = (*x.shape[:start], product(lengths), *x.shape[start + len(keys) :])
+    return _gathered(graph, x.shaped(merged), flat, start)
+
+
+def assign(graph: Graph, x: Tensor, keys: Sequence[Subscript], new: Operand) -> Tensor:
+    """What `x` is after `x[keys] = new`."""
+    mask = keys[0] if len(keys) == 1 else None
+    if isinstance(mask, Tensor | np.ndarray) and _is_mask(mask) and product(shape_of(new)) == 1:
+        mask = as_tensor(graph, mask)
+        if mask.shape != x.shape[: mask.rank]:
+            raise Refusal(f"a mask of shape {mask.shape} does not fit shape {x.shape}")
+        mask = mask.shaped((*mask.shape, *[1] * (x.rank - mask.rank)))
+        return where(graph, mask, as_tensor(graph, new, x.dtype).shaped(()), x)
+    if not is_basic(keys):
+        raise Refusal("assignment through an index array is not supported", "use np.where")
+    x, part = in_one_storage(graph, [x, new], x.dtype)
+    spans, seen = list[Span](), list[Size]()
+    for key in _spelled_out(x, keys):
+        if key is None:
+            seen.append(1)
+        elif isinstance(key, Slice):
+            spans.append(span_of(graph, key, x.shape[len(spans)]))
+            seen.append(spans[-1].size)
+        else:
+            spans.append(Span(_position(graph, key, x.shape[len(spans)]), 1, 1))
+    extra = max(part.rank - len(seen), 0)
+    if part.shape[:extra] == padded((), extra):
+        part = part.shaped(part.shape[extra:])
+    part = broadcast_to(graph, part, tuple(seen)).shaped(tuple(span.size for span in spans))
+    nested = [x]
+    for axis, span in enumerate(spans[:-1]):
+        nested.append(sliced(graph, nested[-1], axis, span))
+    for axis in reversed(range(len(spans))):
+        part = _replaced(graph, nested[axis], axis, spans[axis], part)
+    return part
+
+
+def _replaced(graph: Graph, x: Tensor, axis: int, span: Span, part: Tensor) -> Tensor:
+    """`x` with the positions of a span on one axis taken from `part`."""
+    length = x.shape[axis]
+    if span.size == 0 or span == (0, length, 1):
+        return x if span.size == 0 else part
+    if span.step == 1 or span.size == 1:
+        x, part = in_one_storage(graph, [x, part], x.dtype)
+        return with_window(graph, x, axis, span.first, part)
+    # No store has a stride, so each position takes the nearest new element and a mask chooses.
+    offsets = positions(graph, Span(span.first * -1, length, 1))
+    number = apply(graph, np.floor_divide, offsets, span.step)
+    nearest = apply(graph, np.minimum, apply(graph, np.maximum, number, 0), span.size - 1)
+    hit = apply(graph, np.equal, apply(graph, np.multiply, nearest, span.step), offsets)
+    spread = _gathered(graph, part, nearest.typed(INT32, Bounds(0, I32_BOUNDS.high)), axis)
+    return where(graph, hit.shaped((length, *[1] * (x.rank - 1 - axis))), spread, x)

@@ -1,0 +1,231 @@
+"""Operations along axes: reductions, moments, scans, searches and sorts."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ...tile_dialect.dtypes import DType
+from ...tile_dialect.ops import reduce as ops
+from ...tile_dialect.ops.binary import DivOp, FloorDivOp, RemOp
+from ...tile_dialect.ops.sort import SortUbOp
+from ...tile_dialect.ops.vector import VectorOp
+from . import narrow, wide
+from .conversion import as_element, astype, full, in_one_storage, permit_rounding
+from .graph import Graph
+from .indexing import take_along_axis
+from .layout import folded, joined, window
+from .sizes import I32_BOUNDS, Bounds, Dynamic, Size, Sizes, bounds_of, product
+from .storage import held, rounded, working_type
+from .tensor import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    NumpyType,
+    Refusal,
+    Tensor,
+    is_float,
+    range_of,
+    spliced,
+)
+from .ufuncs import apply, where
+
+Axes = tuple[int, ...]
+"""Distinct, and counted from the front. Every reduction keeps them, with size 1."""
+
+_DIGIT = 1 << 16
+
+
+def _along(
+    graph: Graph, opcode: type[VectorOp], x: Tensor, axis: int, size: Size, *results: DType
+) -> list[Tensor]:
+    """One op along an axis, which has `size` in the results."""
+    flat, middle = folded(graph, x, axis)
+    layout = spliced(flat.shape, middle, size)
+    values = graph.op_results(opcode, [flat.value], layout, results, {"axis": middle})
+    return [Tensor.of(value, layout, spliced(x.shape, axis, size)) for value in values]
+
+
+def _reduced(graph: Graph, opcode: type[VectorOp], x: Tensor, axes: Axes, stored: DType) -> Tensor:
+    x = held(graph, x, stored)
+    for axis in sorted(axes, reverse=True):
+        if x.shape[axis] != 1:
+            (x,) = _along(graph, opcode, x, axis, 1, stored)
+    return x
+
+
+def _kept(x: Tensor, axes: Axes) -> Sizes:
+    return tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
+
+
+def _count(x: Tensor, axes: Axes) -> Size:
+    return product(x.shape[axis] for axis in axes)
+
+
+def _accumulator(x: Tensor, dtype: NumpyType | None) -> NumpyType:
+    if dtype is not None or is_float(x.dtype):
+        return x.dtype if dtype is None else dtype
+    return np.dtype(np.uint64) if x.dtype.kind == "u" else INT64
+
+
+def _sum_bounds(x: Tensor, count: Size) -> Bounds:
+    return x.bounds.times(Bounds(0, bounds_of(count).high))
+
+
+def total(graph: Graph, x: Tensor, axes: Axes, dtype: NumpyType | None = None) -> Tensor:
+    dtype = _accumulator(x, dtype)
+    permit_rounding(graph, dtype)
+    x = astype(graph, x, dtype)
+    if _count(x, axes) == 0:
+        return full(graph, _kept(x, axes), dtype, 0)
+    if is_float(dtype):
+        return rounded(graph, _reduced(graph, ops.RowSumSingleOp, x, axes, DType.F32), dtype)
+    if dtype == BOOL:
+        return any_true(graph, x, axes)
+    exact = _sum_bounds(x, _count(x, axes))
+    if exact.within(I32_BOUNDS) or range_of(dtype).within(I32_BOUNDS):
+        y = _reduced(graph, ops.RowSumSingleOp, x, axes, DType.I32)
+        return narrow.wrapped(graph, y, dtype, exact)
+    # The scan is the only sum that the chip has in i64.
+    for axis in axes:
+        if isinstance(x.shape[axis], Dynamic):  # a leading zero gives an empty line a last element
+            zero = full(graph, spliced(x.shape, axis, 1), dtype, 0)
+            x = joined(graph, in_one_storage(graph, [zero, x], dtype), axis)
+        x = window(graph, running_total(graph, x, axis, dtype), axis, x.shape[axis] - 1, 1)
+    return x
+
+
+def running_total(graph: Graph, x: Tensor, axis: int, dtype: NumpyType | None = None) -> Tensor:
+    dtype, length = _accumulator(x, dtype), x.shape[axis]
+    permit_rounding(graph, dtype)
+    x = astype(graph, x, dtype)
+    exact = I32_BOUNDS if is_float(dtype) else _sum_bounds(x, length)
+    narrows = exact.within(I32_BOUNDS) or range_of(dtype).within(I32_BOUNDS)
+    if dtype == BOOL or not (narrows or dtype.itemsize == 8):
+        raise Refusal(f"the chip cannot add up {dtype.name}")
+    stored = DType.F32 if is_float(dtype) else DType.I32 if narrows else DType.I64
+    (y,) = _along(graph, ops.CumSumOp, held(graph, x, stored), axis, length, stored)
+    if is_float(dtype):
+        return rounded(graph, y, dtype)
+    return narrow.wrapped(graph, y, dtype, exact) if narrows else y.typed(dtype, exact)
+
+
+def multiplied(graph: Graph, x: Tensor, axes: Axes, dtype: NumpyType | None = None) -> Tensor:
+    dtype, count = _accumulator(x, dtype), _count(x, axes)
+    permit_rounding(graph, dtype)
+    x = astype(graph, x, dtype)
+    if count == 0:
+        return full(graph, _kept(x, axes), dtype, 1)
+    if is_float(dtype):
+        return rounded(graph, _reduced(graph, ops.RowProdSingleOp, x, axes, DType.F32), dtype)
+    largest = max(x.bounds.magnitude, 1) ** min(bounds_of(count).high, 64)
+    exact = Bounds(-largest * (x.bounds.low < 0), largest)
+    if not exact.within(I32_BOUNDS) and not range_of(dtype).within(I32_BOUNDS):
+        raise Refusal(f"the chip has no products in {dtype.name}", "pass dtype=np.int32")
+    y = _reduced(graph, ops.RowProdSingleOp, x, axes, DType.I32)
+    return narrow.wrapped(graph, y, dtype, exact)
+
+
+def running_product(graph: Graph, x: Tensor, axis: int, dtype: NumpyType | None = None) -> Tensor:
+    dtype = _accumulator(x, dtype)
+    if not is_float(dtype):
+        raise Refusal("the chip has running products of floats only")
+    permit_rounding(graph, dtype)
+    x = held(graph, astype(graph, x, dtype), DType.F32)
+    return rounded(graph, _along(graph, ops.CumProdOp, x, axis, x.shape[axis], x.stored)[0], dtype)
+
+
+def _require_elements(x: Tensor, axes: Axes) -> None:
+    if _count(x, axes) == 0:
+        raise Refusal("an empty axis has no greatest or least element")
+
+
+def extreme(graph: Graph, x: Tensor, axes: Axes, *, greatest: bool) -> Tensor:
+    _require_elements(x, axes)
+    opcode = ops.RowMaxSingleOp if greatest else ops.RowMinSingleOp
+    if not x.is_wide:
+        y = _reduced(graph, opcode, x, axes, working_type(graph, opcode, x.dtype))
+        return y.typed(x.dtype, x.known)
+    low, high = wide.halves(graph, x)
+    best = extreme(graph, high, axes, greatest=greatest)
+    worst = I32_BOUNDS.low if greatest else I32_BOUNDS.high
+    rivals = where(
+        graph, apply(graph, np.equal, high, best), wide.unsigned_order(graph, low), worst
+    )
+    low = wide.unsigned_order(graph, extreme(graph, rivals, axes, greatest=greatest))
+    return wide.whole(graph, low, best).typed(x.dtype, x.known)
+
+
+def any_true(graph: Graph, x: Tensor, axes: Axes) -> Tensor:
+    # Unlike a maximum, a sum is defined on an empty axis.
+    ones = astype(graph, astype(graph, x, BOOL), FLOAT32)
+    return astype(graph, total(graph, ones, axes), BOOL)
+
+
+def all_true(graph: Graph, x: Tensor, axes: Axes) -> Tensor:
+    return narrow.negation(graph, any_true(graph, apply(graph, np.logical_not, x), axes))
+
+
+def _moment_type(graph: Graph, x: Tensor, dtype: NumpyType | None) -> NumpyType:
+    if dtype is None:
+        dtype = x.dtype if is_float(x.dtype) else FLOAT64
+    if not is_float(dtype):
+        raise Refusal(f"the result must be a float, not {dtype.name}")
+    permit_rounding(graph, dtype)
+    return dtype
+
+
+def _average(graph: Graph, x: Tensor, axes: Axes, count: Size) -> Tensor:
+    summed = total(graph, x, axes, FLOAT32)
+    return narrow.in_floats(graph, DivOp, FLOAT32, summed, as_element(graph, count, FLOAT32))
+
+
+def mean(graph: Graph, x: Tensor, axes: Axes, dtype: NumpyType | None = None) -> Tensor:
+    dtype = _moment_type(graph, x, dtype)
+    return rounded(graph, _average(graph, x, axes, _count(x, axes)), dtype)
+
+
+def variance(
+    graph: Graph, x: Tensor, axes: Axes, ddof: int = 0, dtype: NumpyType | None = None
+) -> Tensor:
+    dtype, count = _moment_type(graph, x, dtype), _count(x, axes)
+    x = astype(graph, x, FLOAT32)
+    squares = apply(graph, np.square, apply(graph, np.subtract, x, _average(graph, x, axes, count)))
+    return rounded(graph, _average(graph, squares, axes, graph.maximum(count - ddof, 0)), dtype)
+
+
+def _positions(x: Tensor, length: Size) -> Tensor:
+    return x.typed(INT64, Bounds(0, max(bounds_of(length).high - 1, 0)))
+
+
+def arg_extreme(graph: Graph, x: Tensor, axis: int, *, greatest: bool) -> Tensor:
+    """Where the first greatest or least element of each line is."""
+    _require_elements(x, (axis,))
+    opcode = ops.RowArgMaxSingleOp if greatest else ops.RowArgMinSingleOp
+    keys = narrow.as_floats(graph, x, opcode)
+    if keys is None:
+        marks = apply(graph, np.equal, x, extreme(graph, x, (axis,), greatest=greatest))
+        return arg_extreme(graph, marks, axis, greatest=True)
+    return _positions(_along(graph, opcode, keys, axis, 1, DType.I32)[0], x.shape[axis])
+
+
+def sort(graph: Graph, x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
+    """The values in ascending order, and their positions. The sort is stable, with NaN last."""
+    length, keys = x.shape[axis], narrow.as_floats(graph, x, SortUbOp)
+    if keys is not None:
+        values, order = _along(graph, SortUbOp, keys, axis, length, keys.stored, DType.I32)
+        return values.typed(x.dtype, x.known), _positions(order, length)
+    # Only floats can be sorted, so long integers go digit by digit, the least significant first.
+    low, high = wide.halves(graph, x)
+    order = None
+    for word in (wide.unsigned_order(graph, low), high) if x.is_wide else (low,):
+        for opcode in (RemOp, FloorDivOp):
+            digit = narrow.in_i32(graph, opcode, word, _DIGIT).typed(INT32, Bounds(-_DIGIT, _DIGIT))
+            if order is None:
+                order = sort(graph, digit, axis)[1]
+            else:
+                step = sort(graph, take_along_axis(graph, digit, order, axis), axis)[1]
+                order = take_along_axis(graph, order, step, axis)
+    assert order is not None
+    return take_along_axis(graph, x, order, axis), order

@@ -1,0 +1,103 @@
+"""int64 arithmetic, which the chip lacks, done exactly on the two i32 halves of each number."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import NamedTuple
+
+from ...tile_dialect.dtypes import DType
+from ...tile_dialect.ops.binary import AddOp, FloorDivOp, MulOp, RemOp, SubOp
+from ...tile_dialect.ops.view import ViewTypeOp
+from . import narrow
+from .graph import Graph
+from .layout import broadcast_shapes, broadcast_to, joined, laid_out, window
+from .narrow import Element, in_i32
+from .sizes import I32_BOUNDS
+from .storage import held
+from .tensor import INT32, Tensor
+
+_DIGIT = 1 << 16
+
+
+class Halves(NamedTuple):
+    low: Tensor
+    high: Tensor
+
+
+def is_wide(*operands: Element) -> bool:
+    return not all(narrow.bounds_in(x).within(I32_BOUNDS) for x in operands)
+
+
+def halves(graph: Graph, x: Element) -> Halves:
+    if not isinstance(x, Tensor):
+        parts = ((int(x) >> shift) + 2**31 for shift in (0, 32))
+        return Halves(*(narrow.filled(graph, (), DType.I32, n % 2**32 - 2**31) for n in parts))
+    if not x.is_wide:
+        low = held(graph, x, DType.I32).typed(INT32, x.bounds)
+        return Halves(low, narrow.select(graph, INT32, narrow.compare(graph, "lt", low, 0), -1, 0))
+    column = laid_out(graph, held(graph, x, DType.I64), (x.size, 1))
+    pairs = Tensor.of(graph.op(ViewTypeOp, [column.value], (x.size, 2), DType.I32), (x.size, 2))
+    return Halves(*(window(graph, pairs, 1, n, 1).shaped(x.shape) for n in (0, 1)))
+
+
+def whole(graph: Graph, low: Tensor, high: Tensor) -> Tensor:
+    shape = broadcast_shapes(low.shape, high.shape)
+    columns = [broadcast_to(graph, held(graph, x, DType.I32), shape) for x in (low, high)]
+    layout = (columns[0].size, 1)
+    pairs = joined(graph, [x.shaped(layout) for x in columns], 1)
+    value = graph.op(ViewTypeOp, [laid_out(graph, pairs).value], layout, DType.I64)
+    return Tensor.of(value, layout, shape)
+
+
+def unsigned_order(graph: Graph, x: Tensor) -> Tensor:
+    """An i32 that orders as `x` does when it is read as unsigned. It is its own inverse."""
+    return in_i32(graph, AddOp, x, I32_BOUNDS.low)
+
+
+def _below(graph: Graph, a: Tensor, b: Tensor, predicate: str = "lt") -> Tensor:
+    return narrow.compare(graph, predicate, unsigned_order(graph, a), unsigned_order(graph, b))
+
+
+def add(graph: Graph, a: Element, b: Element) -> Tensor:
+    x, y = halves(graph, a), halves(graph, b)
+    low = in_i32(graph, AddOp, x.low, y.low)
+    high = in_i32(graph, AddOp, x.high, y.high)
+    return whole(graph, low, in_i32(graph, AddOp, high, _below(graph, low, x.low)))
+
+
+def subtract(graph: Graph, a: Element, b: Element) -> Tensor:
+    x, y = halves(graph, a), halves(graph, b)
+    high = in_i32(graph, SubOp, in_i32(graph, SubOp, x.high, y.high), _below(graph, x.low, y.low))
+    return whole(graph, in_i32(graph, SubOp, x.low, y.low), high)
+
+
+def multiply(graph: Graph, a: Element, b: Element) -> Tensor:
+    x, y = halves(graph, a), halves(graph, b)
+    plus, times = partial(in_i32, graph, AddOp), partial(in_i32, graph, MulOp)
+
+    def lower(n: Tensor) -> Tensor:
+        return in_i32(graph, RemOp, n, _DIGIT)
+
+    def upper(n: Tensor) -> Tensor:
+        return lower(in_i32(graph, FloorDivOp, n, _DIGIT))
+
+    # Long multiplication in digits of 16 bits finds what the low halves carry into the high one.
+    first = plus(times(upper(x.low), lower(y.low)), upper(times(lower(x.low), lower(y.low))))
+    second = plus(times(lower(x.low), upper(y.low)), lower(first))
+    carry = plus(times(upper(x.low), upper(y.low)), plus(upper(first), upper(second)))
+    high = plus(carry, plus(times(x.low, y.high), times(x.high, y.low)))
+    return whole(graph, times(x.low, y.low), high)
+
+
+def compare(graph: Graph, predicate: str, a: Element, b: Element) -> Tensor:
+    x, y = halves(graph, a), halves(graph, b)
+    by_low, by_high = _below(graph, x.low, y.low, predicate), (x.high, y.high)
+    tied = narrow.compare(graph, "eq", *by_high)
+    return narrow.select(
+        graph, tied.dtype, tied, by_low, narrow.compare(graph, predicate, *by_high)
+    )
+
+
+def select(graph: Graph, mask: Tensor, a: Element, b: Element) -> Tensor:
+    pairs = zip(halves(graph, a), halves(graph, b))
+    return whole(graph, *(narrow.select(graph, INT32, mask, *pair) for pair in pairs))

@@ -1,0 +1,119 @@
+"""Runs a module from Python: compiled and simulated, or on the reference interpreter."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from xdsl.dialects.builtin import ModuleOp
+
+from ..lowering.tile_compile import TileCompile
+from ..simulator.report import Report
+from ..tile_dialect.chips import CHIPS
+from ..tile_dialect.diagnostics import CompileError, Diagnostic
+from ..tile_dialect.lazy import Array
+from .inputs import Input, bind_inputs
+from .runnable import Runnable
+
+
+class HazardError(CompileError):
+    """The simulator found races, deadlocks or bad accesses. There is a diagnostic for each."""
+
+
+@dataclass(frozen=True)
+class Profile(Report):
+    """The figures that `tile-run --json` writes."""
+
+    compile_s: float
+    simulate_s: float
+
+
+class Executable:
+    """A compiled function. Calling it simulates it, at any size of its `?` axes.
+
+    It gives the results, then the memref arguments that the function writes: one array by itself,
+    and several as a tuple. The inputs are left as they are.
+    """
+
+    def __init__(self, program: Runnable, pipeline: TileCompile) -> None:
+        start = perf_counter()
+        self._program = program.compiled(pipeline)
+        self._compile_s = perf_counter() - start
+
+    @property
+    def module(self) -> ModuleOp:
+        """The function as hardware instructions."""
+        return self._program.module
+
+    def __call__(self, *inputs: ArrayLike) -> Any:
+        return _packed(self._simulate(inputs)[0], inputs)
+
+    def profile(self, *inputs: ArrayLike) -> Profile:
+        return self._simulate(inputs)[1]
+
+    def _simulate(self, inputs: Sequence[ArrayLike]) -> tuple[list[Array], Profile]:
+        bound, start = _bound(self._program, inputs), perf_counter()
+        simulation, outputs = self._program.simulate(bound)
+        if simulation.hazards:
+            raise HazardError(*(hazard.diagnostic for hazard in simulation.hazards))
+        figures, seconds = vars(simulation.report), perf_counter() - start
+        return outputs, Profile(**figures, compile_s=self._compile_s, simulate_s=seconds)
+
+
+def compile(
+    module: ModuleOp,
+    *,
+    entry: str | None = None,
+    arch: int | None = None,
+    vec_tile: Sequence[int] = (),
+    cube_tile: Sequence[int] = (),
+) -> Executable:
+    """Compiles a copy of a module of any level. The options are those of `tile-run`."""
+    pipeline = TileCompile(tuple(vec_tile), tuple(cube_tile))
+    return Executable(_runnable(module, entry, arch), pipeline)
+
+
+def run(
+    module: ModuleOp, *inputs: ArrayLike, entry: str | None = None, arch: int | None = None
+) -> Any:
+    """Compiles a module and simulates it once."""
+    return compile(module, entry=entry, arch=arch)(*inputs)
+
+
+def interpret(
+    module: ModuleOp, *inputs: ArrayLike, entry: str | None = None, arch: int | None = None
+) -> Any:
+    """As `run`, but the reference interpreter runs the module as it stands."""
+    program = _runnable(module, entry, arch)
+    return _packed(program.interpret(_bound(program, inputs)), inputs)
+
+
+def require_arch(arch: int | None) -> None:
+    if arch is not None and arch not in CHIPS:
+        known = " and ".join(map(str, CHIPS))
+        raise CompileError(Diagnostic(f"there is no architecture {arch!r}; there are {known}"))
+
+
+def _runnable(module: ModuleOp, entry: str | None, arch: int | None) -> Runnable:
+    require_arch(arch)
+    return Runnable.of(module.clone(), entry, arch)
+
+
+def _bound(program: Runnable, inputs: Sequence[ArrayLike]) -> list[Input]:
+    if len(inputs) != (count := len(program.function.args)):
+        message = f"@{program.name} has {count} argument(s), but {len(inputs)} inputs are given"
+        raise CompileError.at(program.function, message)
+    return bind_inputs(program.function, [np.asarray(x) for x in inputs])
+
+
+def _packed(outputs: Sequence[Array], inputs: Sequence[ArrayLike]) -> Any:
+    """No output shares memory with an input or with another, as a returned argument would."""
+    arrays: list[Array] = [np.asarray(x) for x in inputs]
+    for x in outputs:
+        arrays.append(x.copy() if any(np.may_share_memory(x, y) for y in arrays) else x)
+    own = tuple(arrays[len(arrays) - len(outputs) :])
+    return own[0] if len(own) == 1 else own

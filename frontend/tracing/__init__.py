@@ -1,0 +1,1 @@
+"""`tl.jit`: traces a NumPy function through the dispatch protocols of NumPy."""

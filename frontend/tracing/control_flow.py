@@ -1,0 +1,124 @@
+"""Loops and branches that stay loops and branches in the kernel.
+
+On plain arrays each is the Python statement that its docstring shows, so an undecorated function
+stays its own reference. What is handed on may be nested in tuples, lists and dicts. Each function
+gets copies of it, which it may change in place.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from ..arrays import control
+from ..arrays.conversion import as_size, as_tensor
+from ..arrays.graph import Graph
+from ..arrays.sizes import Size
+from ..arrays.tensor import BOOL, Operand, Refusal, Tensor
+from .arguments import operand, optional_type
+from .trace import call, is_tracing
+from .tracer import TracedArray, TracedInteger, described, traced
+from .trees import Structure, flatten, map_leaves
+
+_T = TypeVar("_T")
+
+
+def asarray(a: ArrayLike, dtype: DTypeLike | None = None) -> NDArray[Any]:
+    """`np.asarray`, but under `jit` the result is traced, so that a traced array can index it."""
+    if not is_tracing():
+        return np.asarray(a, dtype)
+    with call("tl.asarray") as graph:
+        if isinstance(a, TracedArray):
+            return np.asarray(a, dtype, like=cast(Any, a))
+        x = as_tensor(graph, operand(graph, described(graph, a)), optional_type(dtype))
+        return cast(Any, TracedArray(graph, x, is_input=True))
+
+
+def fori_loop(start: Any, stop: Any, body: Callable[[int, _T], _T], initial: _T) -> _T:
+    """`for i in range(start, stop): value = body(i, value)`, from `initial` on."""
+    if not is_tracing():
+        for index in range(start, stop):
+            initial = body(index, _copied(initial))
+        return _copied(initial)
+    with call("tl.fori_loop") as graph:
+        state = _State(graph)
+        first, end = (as_size(graph, described(graph, bound)) for bound in (start, stop))
+
+        def trip(index: Size, values: list[control.Carried]) -> list[Operand]:
+            return state.leaves(body(traced(graph, index), state.tree(values)))
+
+        return state.tree(control.for_loop(graph, first, end, state.leaves(initial), trip))
+
+
+def while_loop(condition: Callable[[_T], Any], body: Callable[[_T], _T], initial: _T) -> _T:
+    """`while condition(value): value = body(value)`, from `initial` on."""
+    if not is_tracing():
+        while condition(_copied(initial)):
+            initial = body(_copied(initial))
+        return _copied(initial)
+    with call("tl.while_loop") as graph:
+        state = _State(graph)
+        results = control.while_loop(
+            graph,
+            state.leaves(initial),
+            lambda values: _truth(graph, condition(state.tree(values))),
+            lambda values: state.leaves(body(state.tree(values))),
+        )
+        return state.tree(results)
+
+
+def cond(
+    condition: Any, then: Callable[..., _T], otherwise: Callable[..., _T], *operands: Any
+) -> _T:
+    """`then(*operands) if condition else otherwise(*operands)`"""
+
+    def arm(function: Callable[..., _T]) -> _T:
+        return _copied(function(*_copied(operands)))
+
+    if not is_tracing():
+        return arm(then if condition else otherwise)
+    with call("tl.cond") as graph:
+        state, truth = _State(graph), _truth(graph, condition)
+        if isinstance(truth, int):
+            return arm(then if truth else otherwise)
+        arms = (lambda: state.leaves(arm(then)), lambda: state.leaves(arm(otherwise)))
+        return state.tree(control.branch(graph, truth, *arms))
+
+
+def _copied(tree: _T) -> _T:
+    def copy(x: Any) -> object:
+        return x.copy() if getattr(x, "ndim", 0) else x
+
+    return map_leaves(copy, tree)
+
+
+def _truth(graph: Graph, condition: object) -> Size:
+    if isinstance(condition, TracedInteger):
+        return condition.size_in(graph)
+    x = operand(graph, described(graph, condition))
+    flag = as_tensor(graph, x, BOOL) if isinstance(x, Tensor) else np.asarray(x, bool)
+    return as_size(graph, flag)
+
+
+class _State:
+    """What a loop or a branch hands on. Every path must nest it as the first does."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._nesting: tuple[Structure, list[bool]] | None = None
+
+    def leaves(self, tree: object) -> list[Operand]:
+        structure, leaves = flatten(described(self._graph, tree))
+        nesting = structure, [leaf is None for leaf in leaves]
+        if self._nesting not in (None, nesting):
+            raise Refusal("every path must hand on the same tuples, lists and dicts of values")
+        self._nesting = nesting
+        return [operand(self._graph, leaf) for leaf in leaves if leaf is not None]
+
+    def tree(self, values: Sequence[control.Carried]) -> Any:
+        assert self._nesting is not None
+        (structure, gaps), rest = self._nesting, iter(values)
+        return traced(self._graph, structure.filled(None if gap else next(rest) for gap in gaps))

@@ -1,0 +1,349 @@
+"""What the user's function gets in place of arrays, and of integers known only at run time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn, cast
+
+import numpy as np
+
+from ..arrays import indexing
+from ..arrays.conversion import as_size, as_tensor
+from ..arrays.graph import Graph
+from ..arrays.indexing import Slice, Subscript
+from ..arrays.layout import broadcast_to
+from ..arrays.sizes import Dynamic, Size
+from ..arrays.tensor import BOOL, NumpyType, Refusal, Tensor
+from ..arrays.ufuncs import PREDICATES
+from .arguments import integer, operand
+from .dispatch import FUNCTIONS, call_function, call_operator, call_ufunc
+from .shape_functions import VIEWS
+from .trace import call, error
+from .trees import flatten, map_leaves
+
+_Method = Callable[..., Any]
+
+_CONTROL_FLOW = "use np.where, tl.cond, tl.fori_loop or tl.while_loop"
+_PLAIN_ARRAYS = (
+    "a plain array cannot be indexed by a traced one, or assigned from one: "
+    "make it with tl.asarray, np.zeros_like or like=x"
+)
+
+
+def _operator(symbol: str, ufunc: np.ufunc, order: int = 1) -> _Method:
+    def method(*inputs: object) -> Any:
+        with call(f"operator {symbol}") as graph:
+            integers = all(isinstance(x, TracedInteger | int) for x in inputs)
+            given = [
+                x.size_in(graph) if integers and isinstance(x, TracedInteger) else x for x in inputs
+            ]
+            result = call_operator(graph, ufunc, described(graph, given[::order]))
+            flags = all(
+                x.is_bool if isinstance(x, TracedInteger) else type(x) is bool for x in inputs
+            )
+            is_bool = ufunc.__name__ in PREDICATES or (flags and symbol in "&|^")
+            if is_bool and isinstance(result, Dynamic | int):
+                return (
+                    bool(result) if isinstance(result, int) else TracedInteger(graph, result, True)
+                )
+            return traced(graph, result)
+
+    return method
+
+
+def _operators(symbol: str, ufunc: np.ufunc) -> tuple[_Method, _Method, _Method]:
+    """The plain, the reflected and the in-place form."""
+    plain = _operator(symbol, ufunc)
+
+    def in_place(self: Traced, other: object) -> Any:
+        result = plain(self, other)
+        # What has no axes is a scalar in NumPy, and scalars never change.
+        if not (isinstance(self, TracedArray) and self.ndim):
+            return result
+        with call(f"operator {symbol}=") as graph:
+            self.receive(graph, described(graph, result))
+        return self
+
+    return plain, _operator(symbol, ufunc, -1), in_place
+
+
+def _unknown(name: str, *advice: str) -> _Method:
+    def method(*args: object, **kwargs: object) -> NoReturn:
+        raise error(name, "the value of x is not known until the kernel runs", *advice)
+
+    return method
+
+
+class Traced:
+    """Takes every NumPy call that it is an argument of. None of them ever reaches NumPy."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._region = graph.region
+
+    def require_visible(self, graph: Graph) -> None:
+        if not graph.is_open(self._region):
+            raise Refusal(
+                "this value was made in a loop, a branch or a function that has ended",
+                "return it from there",
+            )
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
+        with call(f"np.{name}" if hasattr(np, ufunc.__name__) else name) as graph:
+            out, *_ = kwargs.pop("out", (None,))
+            result = call_ufunc(graph, ufunc, method, *described(graph, (inputs, kwargs)))
+            if out is None:
+                return traced(graph, result)
+            if not isinstance(out, TracedArray):
+                raise Refusal(
+                    "a plain array cannot be changed in place", "write a = a + x for a += x"
+                )
+            out.receive(graph, result)
+            return out
+
+    def __array_function__(
+        self, function: _Method, types: object, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
+        name = f"{function.__module__}.{function.__name__}".removeprefix("numpy.")
+        return _call(f"np.{name}", name, args, kwargs)
+
+    __array__ = _unknown("np.asarray(x)", _PLAIN_ARRAYS)
+    __bool__ = _unknown("bool(x)", _CONTROL_FLOW)
+    __float__, __int__ = (
+        _unknown("float(x)", "use NumPy's functions, not math's"),
+        _unknown("int(x)"),
+    )
+    __index__ = _unknown(
+        "x as a Python integer",
+        "for range(x) use tl.fori_loop",
+        "for np.arange(x) or np.zeros(x) pass like=array",
+    )
+    item, tolist = _unknown("x.item()"), _unknown("x.tolist()")
+    __contains__, __round__ = _unknown("value in x"), _unknown("round(x)", "use np.round")
+    __divmod__ = __rdivmod__ = _operator("divmod", np.divmod)
+
+    __add__, __radd__, __iadd__ = _operators("+", np.add)
+    __sub__, __rsub__, __isub__ = _operators("-", np.subtract)
+    __mul__, __rmul__, __imul__ = _operators("*", np.multiply)
+    __matmul__, __rmatmul__, __imatmul__ = _operators("@", np.matmul)
+    __truediv__, __rtruediv__, __itruediv__ = _operators("/", np.divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators("//", np.floor_divide)
+    __mod__, __rmod__, __imod__ = _operators("%", np.remainder)
+    __pow__, __rpow__, __ipow__ = _operators("**", np.power)
+    __lshift__, __rlshift__, __ilshift__ = _operators("<<", np.left_shift)
+    __rshift__, __rrshift__, __irshift__ = _operators(">>", np.right_shift)
+    __and__, __rand__, __iand__ = _operators("&", np.bitwise_and)
+    __or__, __ror__, __ior__ = _operators("|", np.bitwise_or)
+    __xor__, __rxor__, __ixor__ = _operators("^", np.bitwise_xor)
+    __lt__, __le__ = _operator("<", np.less), _operator("<=", np.less_equal)
+    __gt__, __ge__ = _operator(">", np.greater), _operator(">=", np.greater_equal)
+    __eq__, __ne__ = _operator("==", np.equal), _operator("!=", np.not_equal)
+    __neg__, __pos__ = _operator("-", np.negative), _operator("+", np.positive)
+    __abs__, __invert__ = _operator("abs", np.absolute), _operator("~", np.invert)
+
+
+class TracedInteger(Traced):
+    """Stands for a Python `int` or `bool` that follows from dynamic sizes or loop indices."""
+
+    def __init__(self, graph: Graph, size: Dynamic, is_bool: bool = False) -> None:
+        super().__init__(graph)
+        self._size, self.is_bool = size, is_bool
+
+    def size_in(self, graph: Graph) -> Size:
+        self.require_visible(graph)
+        return self._size
+
+    def __repr__(self) -> str:
+        return "?"
+
+
+@dataclass(frozen=True)
+class _View:
+    """How an array that shares memory in NumPy follows from its base."""
+
+    base: TracedArray
+    keys: Sequence[Subscript] | None
+    """None unless it was made by subscripts. Only then is it known where its elements lie."""
+
+
+class TracedArray(Traced):
+    """Stands for an array. A change in place gives it a new descriptor."""
+
+    def __init__(
+        self, graph: Graph, tensor: Tensor, view: _View | None = None, *, is_input: bool = False
+    ) -> None:
+        super().__init__(graph)
+        self._tensor, self._view, self._is_input = tensor, view, is_input
+        self._root: TracedArray = self if view is None else view.base._root
+        self._version: int = 0 if view is None else self._root._version
+        """How often its root had changed when its descriptor was made."""
+
+    def tensor_in(self, graph: Graph) -> Tensor:
+        self.require_visible(graph)
+        if self._view is None or self._version == self._root._version:
+            return self._tensor
+        if self._view.keys is None:
+            raise Refusal(
+                "this may be a view of an array that has since been changed in place",
+                "copy the view, or make it after the change",
+            )
+        return indexing.subscript(graph, self._view.base.tensor_in(graph), self._view.keys)
+
+    def receive(self, graph: Graph, result: Tensor) -> None:
+        """Takes the result of a ufunc, as its `out`."""
+        own = self.tensor_in(graph)
+        if not np.can_cast(result.dtype, own.dtype, "same_kind"):
+            raise Refusal(f"a result of {result.dtype.name} cannot go into {own.dtype.name}")
+        self._become(graph, broadcast_to(graph, as_tensor(graph, result, own.dtype), own.shape))
+
+    def _become(self, graph: Graph, tensor: Tensor) -> None:
+        view, advice = self._view, "change a .copy() of it"
+        if self._is_input:
+            raise Refusal("an argument or a captured array cannot be changed in place", advice)
+        if view is None:
+            if self._region is not graph.region:
+                raise Refusal(
+                    "an array from outside a loop or branch cannot be changed in it", "carry it"
+                )
+            self._version += 1
+        elif view.keys is None:
+            raise Refusal("a reshaped or transposed view cannot be changed in place", advice)
+        else:
+            view.base._become(
+                graph, indexing.assign(graph, view.base.tensor_in(graph), view.keys, tensor)
+            )
+            return
+        self._tensor = tensor
+
+    @property
+    def shape(self) -> tuple[int | TracedInteger, ...]:
+        return _call("x.shape", "shape", [self], {})
+
+    @property
+    def size(self) -> int | TracedInteger:
+        return _call("x.size", "size", [self], {})
+
+    @property
+    def ndim(self) -> int:
+        return self._tensor.rank
+
+    @property
+    def dtype(self) -> NumpyType:
+        return self._tensor.dtype
+
+    @property
+    def T(self) -> TracedArray:
+        return _call("x.T", "transpose", [self], {})
+
+    @property
+    def mT(self) -> TracedArray:
+        return _call("x.mT", "matrix_transpose", [self], {})
+
+    def reshape(self, *shape: object, **kwargs: object) -> TracedArray:
+        return _call("x.reshape", "reshape", [self, shape[0] if len(shape) == 1 else shape], kwargs)
+
+    def transpose(self, *axes: object) -> TracedArray:
+        return _call(
+            "x.transpose", "transpose", [self, axes[0] if len(axes) == 1 else axes or None], {}
+        )
+
+    def flatten(self, order: str = "C") -> TracedArray:
+        return self.ravel(order).copy()
+
+    def sort(self, *args: object, **kwargs: object) -> None:
+        self[...] = _call("x.sort", "sort", [self, *args], kwargs)
+
+    def fill(self, value: object) -> None:
+        self[...] = value
+
+    def __getattr__(self, name: str) -> _Method:
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(f"an array has no attribute '{name}'")
+        if name not in FUNCTIONS:
+            raise error(f"x.{name}", "this attribute cannot be traced")
+
+        def method(*args: object, **kwargs: object) -> Any:
+            return _call(f"x.{name}", name, [self, *args], kwargs)
+
+        return method
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("an array without axes has no length")
+        if not isinstance(length := self._tensor.shape[0], int):
+            raise error("len(x)", "the first axis is dynamic", "use x.shape[0], and tl.fori_loop")
+        return length
+
+    def __iter__(self) -> Iterator[TracedArray]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, key: object) -> TracedArray:
+        with call("x[...]") as graph:
+            keys = _subscripts(graph, key)
+            y = indexing.subscript(graph, self.tensor_in(graph), keys)
+            is_view = indexing.is_basic(keys) and y.rank
+            return TracedArray(graph, y, _View(self, keys) if is_view else None)
+
+    def __setitem__(self, key: object, value: object) -> None:
+        with call("x[...] = value") as graph:
+            keys, new = _subscripts(graph, key), operand(graph, described(graph, value))
+            self._become(graph, indexing.assign(graph, self.tensor_in(graph), keys, new))
+
+    def __repr__(self) -> str:
+        return f"<traced {self.dtype.name} of shape {self._tensor.shape}>"
+
+
+def _subscripts(graph: Graph, key: Any) -> list[Subscript]:
+    def subscript(entry: Any) -> Subscript:
+        if entry is None or entry is ...:
+            return entry
+        if not isinstance(entry, slice):
+            return operand(graph, described(graph, entry))
+        given = cast("slice[Any, Any, Any]", entry)
+        *ends, step = described(graph, (given.start, given.stop, given.step))
+        start, stop = (None if end is None else as_size(graph, end) for end in ends)
+        return Slice(start, stop, 1 if step is None else integer(step))
+
+    return list(map(subscript, cast(Any, key) if isinstance(key, tuple) else [key]))
+
+
+def _call(label: str, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    with call(label) as graph:
+        result = call_function(graph, name, *described(graph, (args, kwargs)))
+        only_reorders = name == "einsum" and len(args) == 2
+        may_share = name in VIEWS or only_reorders or kwargs.get("copy") is False
+        bases = [x for x in flatten((args, kwargs))[1] if isinstance(x, TracedArray)]
+        if may_share and name == "broadcast_arrays":
+            pairs = zip(cast(Sequence[Tensor], result), args)
+            return tuple(
+                traced(graph, x, base if isinstance(base, TracedArray) else None)
+                for x, base in pairs
+            )
+        return traced(graph, result, bases[0] if may_share and bases else None)
+
+
+def described(graph: Graph, tree: object) -> Any:
+    """`tree` with a descriptor for each traced value, and an array for each NumPy scalar."""
+
+    def describe(x: Any) -> object:
+        if isinstance(x, TracedArray):
+            return x.tensor_in(graph)
+        if isinstance(x, TracedInteger):
+            return as_tensor(graph, x.size_in(graph), BOOL) if x.is_bool else x.size_in(graph)
+        if isinstance(x, np.ma.MaskedArray | np.matrix):
+            raise Refusal("masked arrays and np.matrix cannot be traced")
+        return np.asarray(cast(Any, x)) if isinstance(x, np.generic) else x
+
+    return map_leaves(describe, tree)
+
+
+def traced(graph: Graph, tree: object, base: TracedArray | None = None) -> Any:
+    """The reverse of `described`. With a `base`, the arrays may be views of it."""
+
+    def stand_in(x: object) -> object:
+        if isinstance(x, Tensor):
+            return TracedArray(graph, x, None if base is None else _View(base, None))
+        return TracedInteger(graph, x) if isinstance(x, Dynamic) else x
+
+    return map_leaves(stand_in, tree)

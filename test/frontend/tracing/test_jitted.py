@@ -1,0 +1,238 @@
+"""What a jitted function promises besides its values: caching, lowering, mutation and errors."""
+
+import inspect
+import json
+import runpy
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import tilec.frontend as tl
+from support import ROOT
+from support.tracing import assert_same, check, floats, integers
+from tilec.tile_dialect.diagnostics import Position
+from tilec.tools.tile_run import main as tile_run
+
+X, WEIGHTS = floats(4, 8), floats(8, 3)
+
+
+def softmax(x):
+    e = np.exp(x - x.max(-1, keepdims=True))
+    return e / e.sum(-1, keepdims=True)
+
+
+@pytest.mark.parametrize("arch", [2201, 3510])
+def test_softmax_is_five_ops_at_their_lines(arch):
+    kernel = tl.jit(arch=arch)(softmax)
+    assert_same(kernel(X), softmax(X))
+    assert kernel.profile(X).arch == arch
+    first = softmax.__code__.co_firstlineno
+    ops = [op for op in kernel.lower(X).walk() if op.name.startswith("tile.")]
+    assert [(op.name, Position.of(op).line - first) for op in ops] == [
+        ("tile.rowmax_single", 1),
+        ("tile.sub", 1),
+        ("tile.exp", 1),
+        ("tile.rowsum_single", 2),
+        ("tile.div", 2),
+    ]
+    assert {Position.of(op).file for op in ops} == {__file__}
+
+
+def test_it_is_traced_once_for_each_signature():
+    traces = []
+
+    @tl.jit
+    def scale(x, factor=2):
+        traces.append(x)
+        return x * factor
+
+    calls = [
+        (X,),
+        (X + 1, 2),
+        (X, 2.0),
+        (X[1:],),
+        (X, np.float32(3)),
+        (X, np.float32(4)),
+        (X, 0.0),
+        (X, -0.0),
+    ]
+    counts = []
+    for arguments in calls:
+        found = scale(*arguments)
+        counts.append(len(traces))
+        assert found.tobytes() == np.multiply(*(*arguments, 2)[:2]).tobytes()
+    assert counts == [1, 1, 2, 3, 4, 4, 5, 6]
+
+
+def test_nested_arguments_results_and_jitted_functions():
+    inner = tl.jit(softmax)
+
+    def layer(x, params, *, axis):
+        return {"y": inner(x @ params["w"][0]), "rest": [x.sum(axis), None, 3]}
+
+    kernel, params = tl.jit(layer), {"w": (np.asfortranarray(WEIGHTS).astype(">f4"),)}
+    assert_same(kernel(X, params, axis=0), layer(X, params, axis=0))
+
+
+def test_results_are_scalars_or_arrays_of_their_own():
+    same, again, total = tl.jit(lambda x: (x, x, x.sum()))(X)
+    assert not np.shares_memory(same, X)
+    assert not np.shares_memory(same, again)
+    assert type(total) is np.float32
+
+
+def test_tile_run_takes_the_lowered_module_and_reports_the_same_figures(tmp_path):
+    kernel = tl.jit(lambda x: x @ WEIGHTS + np.arange(3, dtype=np.float32))
+    module, inputs = kernel.lower(X), kernel.inputs(X)
+    assert_same(inputs, [X, WEIGHTS])
+    expected = kernel.__wrapped__(X)
+    assert_same(tl.run(module, *inputs), expected)
+    assert_same(tl.interpret(module, *inputs), expected)
+    assert str(module) == str(kernel.lower(X))
+
+    (tmp_path / "f.mlir").write_text(str(module))
+    flags = ["--output", tmp_path / "y.npy", "--json", tmp_path / "report.json"]
+    for number, array in enumerate(inputs):
+        np.save(tmp_path / f"{number}.npy", array)
+        flags += ["--input", tmp_path / f"{number}.npy"]
+    assert tile_run(list(map(str, [tmp_path / "f.mlir", *flags]))) == 0
+    assert_same(np.load(tmp_path / "y.npy"), expected)
+    report, profile = json.loads((tmp_path / "report.json").read_text()), kernel.profile(X)
+    assert (profile.cycles, profile.peak_bytes) == (report["cycles"], report["peak_bytes"])
+    assert set(vars(profile)) == set(report) - {"hazards", "matches"}
+
+
+def test_a_compiled_module_runs_at_any_size_and_counts_its_inputs():
+    executable = tl.compile(tl.jit(softmax, dynamic={"x": 0}).lower(X), arch=3510)
+    for rows in (0, 9):
+        assert_same(executable(floats(rows, 8)), softmax(floats(rows, 8)))
+    with pytest.raises(tl.CompileError, match=r"has 1 argument.*0 inputs"):
+        executable()
+
+
+def test_a_captured_array_keeps_the_values_that_it_was_traced_with():
+    bias = floats(8)
+    kernel, expected = tl.jit(lambda x: x + bias), X + bias
+    kernel(X)
+    bias[:] = 0
+    assert_same(kernel(X), expected)
+
+
+def test_changes_in_place_reach_every_name_and_view():
+    def mutate(x):
+        y = x * 2
+        alias, row = y, y[1]
+        y += 1
+        y[:, ::2] = x[:, 1::2]
+        y[2:, :3] *= x[0, :3]
+        y[y < 0] = 0.5
+        row -= 3
+        y[::-2, 7] = 9
+        np.exp(y, out=y)
+        return alias, row
+
+    check(mutate, X)
+
+
+def test_float64_is_kept_where_it_is_exact_and_demoted_on_request():
+    check(lambda x: np.maximum(x, np.float64(0.5)).max(0), X)
+    check(lambda x, i: (x / np.sqrt(8), i / 3, i.mean()), X, integers(4), demote_float64=True)
+    check(softmax, X.astype(float), demote_float64=True)
+
+
+def change_argument(x):
+    x += 1
+
+
+def change_transposed(x):
+    (x + 1).T[0] = 0
+
+
+def read_stale_view(x):
+    return (y := x + 1), (flat := y.reshape(-1)), y.fill(0), flat + 1
+
+
+def change_outer(x):
+    return (y := x + 1), tl.fori_loop(0, 2, lambda i, s: y.fill(0), None)
+
+
+def leak(x):
+    return (kept := []), tl.fori_loop(0, 2, lambda i, s: kept.append(x + i), None), kept[0] + 1
+
+
+REFUSED = [
+    (lambda x: np.linalg.svd(x), "np.linalg.svd: this function cannot be traced"),
+    (lambda x: np.nextafter(x, 1), "np.nextafter: this function cannot be traced"),
+    (lambda x: np.add.reduceat(x, [0]), "np.add.reduceat"),
+    (lambda x: x.nonzero(), "x.nonzero"),
+    (lambda x: x.sum(where=x > 0), "x.sum: .*'where'"),
+    (lambda x: np.add(x, 1, where=True), "np.add: .*'where'"),
+    (lambda x: x if x.sum() > 0 else -x, r"bool\(x\).*\n.*tl.cond"),
+    (lambda x: np.asarray(x), r"np.asarray\(x\)"),
+    (lambda x: np.float32(x.sum()), "not known until the kernel runs"),
+    (lambda x: float(x.sum()), r"float\(x\)"),
+    (lambda x: WEIGHTS[x.argmax(1)], "tl.asarray"),
+    (lambda x: np.add(x, 1, out=X.copy()), "a plain array cannot be changed"),
+    (lambda x: x[x > 0], "depend on the mask"),
+    (lambda x: np.where(x), "depend on the data"),
+    (lambda x: x / np.sqrt(8), "operator /: .*float64"),
+    (lambda x: x.astype(np.complex64), "x.astype: the chip has no complex64"),
+    (lambda x: x.astype(np.int64) // 3, "int64.*\n.*astype"),
+    (lambda x: x.astype(np.int8) + 300, "300"),
+    (lambda x: x + x.T, r"\(4, 8\) and \(8, 4\) do not broadcast"),
+    (lambda x: x @ x, "cannot multiply"),
+    (lambda x: x.reshape(5, -1), "cannot reshape"),
+    (lambda x: x.sum(2), "axis 2 is out of bounds"),
+    (lambda x: x[4], "index 4 is out of bounds"),
+    (lambda x: x[:0].max(), "empty axis"),
+    (lambda x: x[x.argmax(1) + 4], "out of bounds"),
+    (lambda x: x[0:2][x[0].argmax() * 0 + 3], "out of bounds"),
+    (lambda x: x[[0, 1], x[:2].argmax(1) * 0 + 8], "out of bounds"),
+    (lambda x: tl.fori_loop(0, 2, lambda i, s: s.T, x), "tl.fori_loop: value 0 is float32"),
+    (lambda x: tl.cond(x[0, 0] > 0, lambda: x, lambda: (x, x)), "tl.cond: every path"),
+    (change_argument, r"operator \+=: an argument"),
+    (change_transposed, "view cannot be changed"),
+    (read_stale_view, "has since been changed"),
+    (change_outer, "from outside a loop"),
+    (leak, "that has ended"),
+]
+
+
+@pytest.mark.parametrize(("function", "message"), REFUSED, ids=[text for _, text in REFUSED])
+def test_errors_name_the_call_and_the_line(function, message):
+    with pytest.raises(tl.CompileError, match=message) as caught:
+        tl.jit(function)(X)
+    lines, first = inspect.getsourcelines(function)
+    position = caught.value.diagnostics[0].position
+    assert (position.file, position.line) == (__file__, first + len(lines) - 1)
+
+
+@pytest.mark.parametrize(
+    ("options", "argument", "message"),
+    [
+        ({}, X.astype(float), "argument 'x': the chip has no float64"),
+        ({}, {1, 2}, "argument 'x': .*not set"),
+        ({"arch": 910}, X, "no architecture 910"),
+        ({"dynamic": {"y": 0}}, X, "no parameter 'y'"),
+        ({"dynamic": {"x": 2}}, X, "axis 2 is out of bounds"),
+    ],
+)
+def test_bad_arguments_and_options(options, argument, message):
+    with pytest.raises(tl.CompileError, match=message):
+        tl.jit(softmax, **options)(argument)
+
+
+def test_the_package_imports_nothing_until_it_is_used():
+    code = (
+        "import sys, tilec.frontend as tl; assert 'numpy' not in sys.modules; "
+        "import tilec.tools.tile_run; assert all(callable(getattr(tl, n)) for n in tl.__all__)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("name", ["layer_norm", "rope"])
+def test_examples_check_themselves(name, capsys):
+    runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
+    assert "simulated cycles" in capsys.readouterr().out
