@@ -57,7 +57,7 @@ class Validator:
         self._trials: dict[str, list[_Trial]] = {}
         for name in _entries(module):
             try:
-                self._trials[name] = list(_trials(_runnable(module, name), given, seed))
+                self._trials[name] = _trials(_runnable(module, name), given, seed)
             except CompileError as error:
                 cause = f"@{name} must run before any pass, for the passes to be validated"
                 raise CompileError(*error.diagnostics, Diagnostic(cause, severity="note")) from None
@@ -146,22 +146,30 @@ def _interface(program: Runnable) -> list[list[tuple[DType, int]]]:
     return [[(x.dtype, len(x.shape)) for x in xs] for xs in (program.parameters, program.outputs)]
 
 
-def _trials(program: Runnable, given: Sequence[Array], seed: int) -> Iterator[_Trial]:
+def _trials(program: Runnable, given: Sequence[Array], seed: int) -> list[_Trial]:
+    """Those that the program can run: 0 is no divisor, and 7 may be too large an index."""
+    trials: list[_Trial] = []
+    failures: list[CompileError] = []
+    for inputs in _input_sets(program, given, seed):
+        try:
+            trials.append(_Trial(program, inputs, program, program.interpret(inputs)))
+        except CompileError as error:
+            failures.append(error)
+    if not trials:
+        raise failures[0]
+    return trials
+
+
+def _input_sets(program: Runnable, given: Sequence[Array], seed: int) -> Iterator[list[Input]]:
     inputs = bind_inputs(program.function, given, seed)
-    yield _Trial(program, inputs, program, program.interpret(inputs))
+    yield inputs
     larger, random = list(inputs), np.random.default_rng(seed)
     for number, parameter in list(enumerate(program.parameters))[len(given) :]:
         if not parameter.dtype.is_float and parameter.dtype.bits > 1:
-            values = parameter.dtype.nearest(
-                np.asarray(random.integers(*_LARGER_INTEGERS, np.shape(inputs[number])))
-            )
-            larger[number] = int(values) if parameter.is_scalar else values
+            drawn = np.asarray(random.integers(*_LARGER_INTEGERS, np.shape(inputs[number])))
+            larger[number] = int(drawn) if parameter.is_scalar else parameter.dtype.nearest(drawn)
     if any(new is not old for new, old in zip(larger, inputs)):
-        try:
-            outputs = program.interpret(larger)
-        except CompileError:
-            return  # they are offsets or indices, and too large for this program
-        yield _Trial(program, larger, program, outputs)
+        yield larger
 
 
 def _is_identical(a: Array, b: Array) -> bool:

@@ -187,6 +187,12 @@ def test_a_pass_that_is_right_only_for_zero_and_one_is_caught():
         )
 
 
+def test_a_seeded_zero_divisor_does_not_stop_the_check():
+    text = chain("rem %v0,").replace("f32", "i32").replace("(!x) ->", "(!x, !x) ->")
+    with pytest.raises(WrongPassError):
+        check_pass(rewrite("rem")(lambda op, b: op.inputs[0]), text)
+
+
 def test_pipelines_extend_without_changing():
     base = Pipeline([neg_to_muls, cancel_negs])
     assert base.insert_before("cancel-negs", drop_neg).names[1] == "careless"
