@@ -27,7 +27,7 @@ from ..ops.index_lists import INDEX
 from ..program import own_subgraph, subgraph_of
 from ..shaped import Shaped, is_memref, is_shaped
 from .locations import Locator
-from .origins import origin
+from .origins import Axis, origin
 from .spelling import identifier
 
 OpT = TypeVar("OpT", bound=Operation)
@@ -99,7 +99,7 @@ class Cursor:
         self.pending: Callable[[], None] | None = None
         """Closes a branch that may still get an `else`."""
         self._emitter = TileBuilder(point, locator.here())
-        self._stood_for: dict[SSAValue, Slot] = {}
+        self._stood_for: dict[SSAValue, tuple[Scope, Slot]] = {}
         self._around = set[Block]()
         block = point.block
         while (block := block.parent_block()) is not None:
@@ -176,7 +176,14 @@ class Cursor:
         from xdsl.dialects import tensor  # slow to import, and most programs have no `?`
 
         number = self.ssa(Constant(axis, INDEX))
-        return self.pure((memref.DimOp if is_memref(value) else tensor.DimOp)(value, number))
+        # It goes where the value is made: storage may have to be sized before a region starts.
+        scopes, block = self.scopes, block_of(value)
+        homes = (n for n, scope in enumerate(scopes) if block in (scope.block, scope.stand_ins))
+        self.scopes = scopes[: next(homes, 0) + 1]
+        try:
+            return self.pure((memref.DimOp if is_memref(value) else tensor.DimOp)(value, number))
+        finally:
+            self.scopes = scopes
 
     # Variables
 
@@ -202,7 +209,7 @@ class Cursor:
             if scope.repeats and slot.type is not None:
                 if slot not in scope.entries:
                     scope.entries[slot] = scope.stand_ins.insert_arg(slot.type, len(scope.entries))
-                    self._stood_for[scope.entries[slot]] = slot
+                    self._stood_for[scope.entries[slot]] = scope, slot
                 return scope.entries[slot]
         return None
 
@@ -223,18 +230,32 @@ class Cursor:
         return self.insert(VecDupOp.get((), [slot.type], {"scalar": 0}, valid=sizes)).result
 
     def _foreseen(self, value: Datum | None, axis: int) -> Index:
-        """The size of an axis of a value that may not exist yet. 0 if nothing here tells it."""
-        while isinstance(value, SSAValue):
-            if self.sees(value):
-                return self.size(value, axis)
-            if value in self._stood_for:
-                value = self.read(self._stood_for[value])
-                continue
-            found = origin(value, axis)
-            if not isinstance(found, tuple):
-                return found if isinstance(found, int) or (found and self.sees(found)) else 0
+        """The size of an axis of a value that may not exist yet, from as early a value as tells it.
+
+        It is 0 if none that can be seen here does.
+        """
+        earliest: Axis | Index = 0
+        found: Axis | Index | None = (value, axis) if isinstance(value, SSAValue) else None
+        while isinstance(found, tuple):
             value, axis = found
-        return 0
+            if self.sees(value):
+                earliest = found
+            if value in self._stood_for:
+                scope, slot = self._stood_for[value]
+                found = self._before_loop(scope, slot, axis)
+            else:
+                found = origin(value, axis)
+        if isinstance(found, SSAValue) and self.sees(found):
+            return found
+        return self.size(*earliest) if isinstance(earliest, tuple) else earliest
+
+    def _before_loop(self, body: Scope, slot: Slot, axis: int) -> Axis | None:
+        depth = self.scopes.index(body) if body in self.scopes else len(self.scopes)
+        held = (
+            scope.assigned[slot] for scope in self.scopes[:depth][::-1] if slot in scope.assigned
+        )
+        value = next(held, None)
+        return (value, axis) if isinstance(value, SSAValue) else None
 
     def require_visible(self, datum: Datum) -> Datum:
         if isinstance(datum, SSAValue) and not self.sees(datum):

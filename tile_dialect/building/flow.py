@@ -17,13 +17,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from ..diagnostics import OpError
+from ..parser import MAX_NESTING
 from .arithmetic import Term, truth, typed
 from .branches import Fork
 from .cursor import FALSE, TRUE, Cursor, Datum, Ending, Scope, Slot, is_same
 from .loops import Count, Repetition, Test
 
-MAX_DEPTH = 64
-"""xDSL prints, parses and walks regions by recursion."""
+MAX_DEPTH = MAX_NESTING - 8
+"""Every dump must parse, and the compiler adds loops of its own."""
 
 Passed = Sequence[Term | None]
 """What a yield or a jump hands on. None is no value."""

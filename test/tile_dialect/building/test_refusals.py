@@ -131,7 +131,7 @@ def jumps_too_often(b, x, m, n):
         (never_ends, "never ends"),
         (leaves_a_subgraph, "cannot leave a subgraph"),
         (calls_itself, "has finished"),
-        (jumps_too_often, "nest over 64 deep"),
+        (jumps_too_often, "nest over 40 deep"),
     ],
 )
 def test_structure(fault, message):
