@@ -40,9 +40,14 @@ def promotion_type(operand: Operand) -> NumpyType | type:
     return BOOL if isinstance(operand, bool) else float if isinstance(operand, float) else int
 
 
+def sample(operand: Operand) -> Any:
+    """A zero that promotes as the operand does, for asking NumPy the type of a result."""
+    kind = promotion_type(operand)
+    return kind() if isinstance(kind, type) else np.zeros(1, kind)
+
+
 def result_type(*operands: Operand) -> NumpyType:
-    kinds = map(promotion_type, operands)
-    return np.result_type(*(kind() if isinstance(kind, type) else kind for kind in kinds))
+    return np.result_type(*map(sample, operands))
 
 
 def permit_rounding(graph: Graph, dtype: NumpyType) -> None:

@@ -30,11 +30,10 @@ from .tensor import (
     spliced,
 )
 from .ufuncs import apply, where
+from .wide import DIGIT
 
 Axes = tuple[int, ...]
 """Distinct, and counted from the front. Every reduction keeps them, with size 1."""
-
-_DIGIT = 1 << 16
 
 
 def _along(
@@ -221,7 +220,7 @@ def sort(graph: Graph, x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
     order = None
     for word in (wide.unsigned_order(graph, low), high) if x.is_wide else (low,):
         for opcode in (RemOp, FloorDivOp):
-            digit = narrow.in_i32(graph, opcode, word, _DIGIT).typed(INT32, Bounds(-_DIGIT, _DIGIT))
+            digit = narrow.in_i32(graph, opcode, word, DIGIT).typed(INT32, Bounds(-DIGIT, DIGIT))
             if order is None:
                 order = sort(graph, digit, axis)[1]
             else:

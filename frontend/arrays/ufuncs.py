@@ -13,14 +13,13 @@ import numpy as np
 from ...tile_dialect.dtypes import DType
 from ...tile_dialect.ops import binary, unary
 from ...tile_dialect.ops.vector import VectorOp
-from ...tile_dialect.ops.view import ViewTypeOp
-from . import narrow, wide
+from . import integers, narrow, wide
 from .conversion import as_element, as_tensor, permit_rounding, promotion_type, result_type
 from .graph import Graph
-from .layout import laid_out
-from .narrow import Element, bounds_in, in_floats, in_i32
-from .sizes import I32_BOUNDS, I64_BOUNDS, Bounds, Dynamic
-from .storage import held, mapped, rounded, supports
+from .integers import Rule
+from .narrow import Element, bounds_in, in_floats
+from .sizes import Bounds, Dynamic
+from .storage import rounded
 from .tensor import (
     BOOL,
     FLOAT32,
@@ -31,11 +30,7 @@ from .tensor import (
     Refusal,
     Tensor,
     is_float,
-    range_of,
 )
-
-Rule = Callable[..., Tensor]
-"""Takes the graph, the type of the operation, and `Element`s of that type."""
 
 
 @dataclass(frozen=True)
@@ -90,15 +85,8 @@ def _compare(graph: Graph, predicate: str, common: NumpyType, *operands: Operand
         if narrow.orders_in_f32(a, b):
             return narrow.compare(graph, predicate, a, b)
         if not is_float(common):
-            return _order(graph, predicate, a, b)
+            return integers.compare(graph, predicate, a, b)
     return narrow.compare(graph, predicate, *_elements(graph, operands, common))
-
-
-def _order(graph: Graph, predicate: str, a: Element, b: Element) -> Tensor:
-    if not all(isinstance(x, Tensor) or bounds_in(x).within(I64_BOUNDS) for x in (a, b)):
-        raise Refusal("the number does not fit int64")
-    on_halves = wide.is_wide(a, b) and not narrow.orders_in_f32(a, b)
-    return (wide.compare if on_halves else narrow.compare)(graph, predicate, a, b)
 
 
 def where(graph: Graph, condition: Operand, a: Operand, b: Operand) -> Tensor:
@@ -195,121 +183,6 @@ def _same(graph: Graph, dtype: NumpyType, x: Tensor) -> Tensor:
     return x
 
 
-def _integers(
-    opcode: type[VectorOp],
-    bounds: Callable[[Bounds, Bounds], Bounds],
-    on_halves: Rule | None = None,
-) -> Rule:
-    """In i32 where the bounds of the values allow it, or the type wraps no later than i32 does."""
-
-    def rule(graph: Graph, dtype: NumpyType, a: Element, b: Element) -> Tensor:
-        exact = bounds(bounds_in(a), bounds_in(b))
-        if range_of(dtype).within(I32_BOUNDS) or not wide.is_wide(a, b, *exact):
-            return narrow.wrapped(graph, in_i32(graph, opcode, a, b), dtype, exact)
-        if on_halves is None or not (dtype == INT64 or exact.within(range_of(dtype))):
-            raise _too_wide(dtype)
-        return on_halves(graph, a, b).typed(dtype, exact)
-
-    return rule
-
-
-def _too_wide(dtype: NumpyType) -> Refusal:
-    return Refusal(
-        f"the chip cannot do this in {dtype.name}, and the values may not fit int32",
-        "if they do fit, say so with .astype(np.int32)",
-    )
-
-
-def _wide_extreme(predicate: str, graph: Graph, a: Element, b: Element) -> Tensor:
-    return wide.select(graph, _order(graph, predicate, a, b), a, b)
-
-
-def _of_gcd(a: Bounds, b: Bounds) -> Bounds:
-    return Bounds(0, max(a.magnitude, b.magnitude))
-
-
-_add = _integers(binary.AddOp, Bounds.plus, wide.add)
-_subtract = _integers(binary.SubOp, Bounds.minus, wide.subtract)
-_multiply = _integers(binary.MulOp, Bounds.times, wide.multiply)
-_maximum = _integers(binary.MaximumOp, Bounds.greatest, partial(_wide_extreme, "gt"))
-_minimum = _integers(binary.MinimumOp, Bounds.least, partial(_wide_extreme, "lt"))
-_floor_divide = _integers(binary.FloorDivOp, Bounds.over)
-
-
-def _negative(graph: Graph, dtype: NumpyType, x: Tensor) -> Tensor:
-    return _subtract(graph, dtype, 0, x)
-
-
-def _absolute(graph: Graph, dtype: NumpyType, x: Tensor) -> Tensor:
-    if x.bounds.low >= 0:
-        return x
-    y = _maximum(graph, dtype, x, _negative(graph, dtype, x))
-    return y.typed(dtype, Bounds(0, x.bounds.magnitude))
-
-
-def _sign(graph: Graph, dtype: NumpyType, x: Tensor) -> Tensor:
-    y = narrow.computed(graph, unary.SignOp, DType.F32, x)
-    return y.typed(dtype, Bounds(-(x.bounds.low < 0), 1))
-
-
-def _square(graph: Graph, dtype: NumpyType, x: Tensor) -> Tensor:
-    return (_floats(binary.MulOp) if is_float(dtype) else _multiply)(graph, dtype, x, x)
-
-
-def _integer_power(graph: Graph, dtype: NumpyType, a: Element, b: Element) -> Tensor:
-    if isinstance(b, Tensor):
-        base = bounds_in(a).magnitude
-        largest = max(base, 1) ** min(max(b.bounds.high, 0), 64)
-        return _integers(binary.PowOp, lambda _, __: Bounds(-largest, largest))(graph, dtype, a, b)
-    if b < 0:
-        raise Refusal("integers to negative integer powers are not allowed")
-    assert isinstance(a, Tensor)
-    y = a if b else narrow.filled(graph, a.shape, DType.I32, 1).typed(dtype, Bounds(1, 1))
-    for bit in f"{b:b}"[1:]:
-        y = _square(graph, dtype, y)
-        y = _multiply(graph, dtype, y, a) if bit == "1" else y
-    return y
-
-
-def _invert(graph: Graph, dtype: NumpyType, x: Tensor) -> Tensor:
-    return _subtract(graph, dtype, range_of(dtype).high if dtype.kind == "u" else -1, x)
-
-
-def _shift(scale: Rule, graph: Graph, dtype: NumpyType, a: Element, b: Element) -> Tensor:
-    """By multiplying or dividing, since 2201 has no shifts of i32."""
-    if not bounds_in(b).within(Bounds(0, 30)):
-        raise Refusal("the count must be known to lie in 0 to 30", "np.clip or % can show that")
-    if not isinstance(b, Tensor):
-        return scale(graph, dtype, a, 1 << int(b))
-    factor = in_i32(graph, binary.PowOp, 2, b)
-    return scale(graph, dtype, a, factor.typed(INT64, Bounds(*(1 << n for n in b.bounds))))
-
-
-def _bitwise(opcode: type[VectorOp], graph: Graph, dtype: NumpyType, *pair: Element) -> Tensor:
-    known = Bounds.bitwise(*map(bounds_in, pair))
-    if wide.is_wide(*pair):
-        parts = zip(*(wide.halves(graph, x) for x in pair))
-        y = wide.whole(graph, *(_on_bits(graph, opcode, *part) for part in parts))
-        return y.typed(dtype, known)
-    y = _on_bits(graph, opcode, *(as_tensor(graph, x, dtype) for x in pair))
-    return y.typed(dtype, known)
-
-
-def _on_bits(graph: Graph, opcode: type[VectorOp], *pair: Tensor) -> Tensor:
-    if supports(graph, opcode, DType.I32):
-        return in_i32(graph, opcode, *pair)
-
-    def retyped(x: Tensor, before: int, after: int, stored: DType) -> Tensor:
-        rows = x.shape if before == 1 else x.shape[:-1]
-        flat = laid_out(graph, x, (x.shaped(rows).size, before))
-        layout = (flat.layout[0], after)
-        value = graph.op(ViewTypeOp, [flat.value], layout, stored)
-        return Tensor.of(value, layout, (*rows, after) if before == 1 else rows)
-
-    words = [retyped(held(graph, x, DType.I32), 1, 2, DType.I16) for x in pair]
-    return retyped(mapped(graph, opcode, words, DType.I16), 2, 1, DType.I32)
-
-
 def _logical(operation: Callable[..., Tensor]) -> Rule:
     def rule(graph: Graph, dtype: NumpyType, *operands: Element) -> Tensor:
         return operation(graph, *operands)
@@ -361,26 +234,26 @@ _FLOAT_OPCODES: dict[str, type[VectorOp]] = {
 }
 _UFUNCS: dict[str, _Ufunc] = {
     **{name: _Ufunc(_floats(opcode)) for name, opcode in _FLOAT_OPCODES.items()},
-    "add": _Ufunc(_floats(binary.AddOp), _add, _or),
-    "subtract": _Ufunc(_floats(binary.SubOp), _subtract),
-    "multiply": _Ufunc(_floats(binary.MulOp), _multiply, _and),
-    "floor_divide": _Ufunc(_in_f32(_float_floor_divide), _floor_divide),
-    "remainder": _Ufunc(_floats(binary.RemOp), _integers(binary.RemOp, Bounds.modulo)),
+    "add": _Ufunc(_floats(binary.AddOp), integers.add, _or),
+    "subtract": _Ufunc(_floats(binary.SubOp), integers.subtract),
+    "multiply": _Ufunc(_floats(binary.MulOp), integers.multiply, _and),
+    "floor_divide": _Ufunc(_in_f32(_float_floor_divide), integers.floor_divide),
+    "remainder": _Ufunc(_floats(binary.RemOp), integers.remainder),
     "fmod": _Ufunc(_floats(binary.ModOp), exact=True),
-    "power": _Ufunc(_float_power, _integer_power),
-    "square": _Ufunc(_square, _square),
-    "gcd": _Ufunc(integers=_integers(binary.GcdOp, _of_gcd)),
-    "maximum": _Ufunc(_floats(binary.MaximumOp), _maximum, _or, exact=True),
-    "minimum": _Ufunc(_floats(binary.MinimumOp), _minimum, _and, exact=True),
-    "fmax": _Ufunc(_ignoring_nan(binary.MaximumOp), _maximum, _or, exact=True),
-    "fmin": _Ufunc(_ignoring_nan(binary.MinimumOp), _minimum, _and, exact=True),
+    "power": _Ufunc(_float_power, integers.power),
+    "square": _Ufunc(partial(_float_power, b=2), integers.square),
+    "gcd": _Ufunc(integers=integers.gcd),
+    "maximum": _Ufunc(_floats(binary.MaximumOp), integers.maximum, _or, exact=True),
+    "minimum": _Ufunc(_floats(binary.MinimumOp), integers.minimum, _and, exact=True),
+    "fmax": _Ufunc(_ignoring_nan(binary.MaximumOp), integers.maximum, _or, exact=True),
+    "fmin": _Ufunc(_ignoring_nan(binary.MinimumOp), integers.minimum, _and, exact=True),
     "copysign": _Ufunc(_floats(binary.CopysignOp), exact=True),
-    "negative": _Ufunc(_floats(unary.NegOp), _negative, exact=True),
+    "negative": _Ufunc(_floats(unary.NegOp), integers.negative, exact=True),
     "positive": _Ufunc(_same, _same, exact=True),
     "conjugate": _Ufunc(_same, _same, exact=True),
-    "absolute": _Ufunc(_floats(unary.AbsOp), _absolute, exact=True),
+    "absolute": _Ufunc(_floats(unary.AbsOp), integers.absolute, exact=True),
     "fabs": _Ufunc(_floats(unary.AbsOp), exact=True),
-    "sign": _Ufunc(_floats(unary.SignOp), _sign, exact=True),
+    "sign": _Ufunc(_floats(unary.SignOp), integers.sign, exact=True),
     "floor": _Ufunc(_floats(unary.FloorOp), _same, exact=True),
     "ceil": _Ufunc(_floats(unary.CeilOp), _same, exact=True),
     "trunc": _Ufunc(_floats(unary.TruncOp), _same, exact=True),
@@ -399,11 +272,11 @@ _UFUNCS: dict[str, _Ufunc] = {
     "logical_or": _Ufunc(bools=_or),
     "logical_xor": _Ufunc(bools=_xor),
     "logical_not": _Ufunc(bools=_not),
-    "bitwise_and": _Ufunc(None, partial(_bitwise, binary.BitwiseAndOp), _and),
-    "bitwise_or": _Ufunc(None, partial(_bitwise, binary.BitwiseOrOp), _or),
-    "bitwise_xor": _Ufunc(None, partial(_bitwise, binary.BitwiseXorOp), _xor),
-    "invert": _Ufunc(None, _invert, _not),
-    "left_shift": _Ufunc(integers=partial(_shift, _multiply)),
-    "right_shift": _Ufunc(integers=partial(_shift, _floor_divide)),
+    "bitwise_and": _Ufunc(None, partial(integers.bitwise, binary.BitwiseAndOp), _and),
+    "bitwise_or": _Ufunc(None, partial(integers.bitwise, binary.BitwiseOrOp), _or),
+    "bitwise_xor": _Ufunc(None, partial(integers.bitwise, binary.BitwiseXorOp), _xor),
+    "invert": _Ufunc(None, integers.invert, _not),
+    "left_shift": _Ufunc(integers=partial(integers.shift, integers.multiply)),
+    "right_shift": _Ufunc(integers=partial(integers.shift, integers.floor_divide)),
 }
 SUPPORTED = frozenset({*PREDICATES, *_UFUNCS})

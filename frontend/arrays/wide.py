@@ -14,9 +14,9 @@ from .layout import broadcast_shapes, broadcast_to, joined, laid_out, window
 from .narrow import Element, in_i32
 from .sizes import I32_BOUNDS
 from .storage import held
-from .tensor import INT32, Tensor
+from .tensor import INT32, Refusal, Tensor
 
-_DIGIT = 1 << 16
+DIGIT = 1 << 16
 
 
 class Halves(NamedTuple):
@@ -71,22 +71,44 @@ def subtract(graph: Graph, a: Element, b: Element) -> Tensor:
     return whole(graph, in_i32(graph, SubOp, x.low, y.low), high)
 
 
+def _lower_digit(graph: Graph, word: Tensor) -> Tensor:
+    return in_i32(graph, RemOp, word, DIGIT)
+
+
+def _upper_digit(graph: Graph, word: Tensor) -> Tensor:
+    return _lower_digit(graph, in_i32(graph, FloorDivOp, word, DIGIT))
+
+
 def multiply(graph: Graph, a: Element, b: Element) -> Tensor:
     x, y = halves(graph, a), halves(graph, b)
     plus, times = partial(in_i32, graph, AddOp), partial(in_i32, graph, MulOp)
-
-    def lower(n: Tensor) -> Tensor:
-        return in_i32(graph, RemOp, n, _DIGIT)
-
-    def upper(n: Tensor) -> Tensor:
-        return lower(in_i32(graph, FloorDivOp, n, _DIGIT))
-
+    lower, upper = partial(_lower_digit, graph), partial(_upper_digit, graph)
     # Long multiplication in digits of 16 bits finds what the low halves carry into the high one.
     first = plus(times(upper(x.low), lower(y.low)), upper(times(lower(x.low), lower(y.low))))
     second = plus(times(lower(x.low), upper(y.low)), lower(first))
     carry = plus(times(upper(x.low), upper(y.low)), plus(upper(first), upper(second)))
     high = plus(carry, plus(times(x.low, y.high), times(x.high, y.low)))
     return whole(graph, times(x.low, y.low), high)
+
+
+def divide(graph: Graph, a: Element, b: Element, *, remainder: bool) -> Tensor:
+    """Long division, by a number so small that a remainder and one more digit fit i32."""
+    if isinstance(b, Tensor) or not 0 < b <= DIGIT // 2:
+        raise Refusal(
+            f"int64 values that may not fit int32 can be divided only by 1 to {DIGIT // 2}",
+            "if they do fit, say so with .astype(np.int32)",
+        )
+
+    def appended(word: Tensor, digit: Tensor) -> Tensor:
+        return in_i32(graph, AddOp, in_i32(graph, MulOp, word, DIGIT), digit)
+
+    low, high = halves(graph, a)
+    first = appended(in_i32(graph, RemOp, high, b), _upper_digit(graph, low))
+    second = appended(in_i32(graph, RemOp, first, b), _lower_digit(graph, low))
+    if remainder:
+        return in_i32(graph, RemOp, second, b)
+    top, upper, lower = (in_i32(graph, FloorDivOp, part, b) for part in (high, first, second))
+    return whole(graph, appended(upper, lower), top)
 
 
 def compare(graph: Graph, predicate: str, a: Element, b: Element) -> Tensor:

@@ -64,7 +64,9 @@ def axis_of(given: object, rank: int) -> int:
 
 
 def axes_of(given: object, rank: int) -> tuple[int, ...]:
-    """None stands for all."""
+    """None stands for all. As in NumPy, an array without axes accepts axis 0 and -1."""
+    if not rank and isinstance(given, int) and given in (0, -1):
+        return ()
     axes = range(rank) if given is None else [axis_of(axis, rank) for axis in items(given)]
     if len(set(axes)) < len(axes):
         raise Refusal(f"an axis is repeated in {given}")
@@ -98,4 +100,6 @@ def optional_type(given: object) -> NumpyType | None:
 def along(graph: Graph, a: object, axis: object) -> tuple[Tensor, int]:
     """An array and one of its axes. None stands for the only axis of the flattened array."""
     x = tensor(graph, a)
-    return (x.shaped((x.size,)), 0) if axis is None else (x, axis_of(axis, x.rank))
+    if axis is None or not x.rank:
+        x = x.shaped((x.size,))
+    return x, axis_of(0 if axis is None else axis, x.rank)

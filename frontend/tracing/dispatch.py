@@ -55,13 +55,17 @@ def call_ufunc(
         a, b = (as_tensor(graph, x) for x in operands)
         operands = [a.shaped((*a.shape, *[1] * b.rank)), b]
     if name == "matmul":
-        typed = operands if dtype is None else [as_tensor(graph, x, dtype) for x in operands]
-        return products.matmul(graph, *typed)
+        a, b = (as_tensor(graph, x) for x in operands)
+        dtype = ufunc.resolve_dtypes((a.dtype, b.dtype, None))[-1] if dtype is None else dtype
+        return products.matmul(graph, as_tensor(graph, a, dtype), as_tensor(graph, b, dtype))
     return ufuncs.apply(graph, ufunc, *operands, dtype=dtype)
 
 
 def call_operator(graph: Graph, ufunc: np.ufunc, inputs: Sequence[Any]) -> Tensor | Size:
     """Between stand-ins for Python's numbers an operator gives another, and no NumPy scalar."""
+    base, *others = inputs
+    if ufunc is np.power and getattr(base, "rank", 0) and type(others[0]) is int and others[0] == 2:
+        return call_ufunc(graph, np.square, "__call__", [base], {})  # as an array's `**` does
     if not all(isinstance(x, Dynamic | Number) or getattr(x, "weak", False) for x in inputs):
         return call_ufunc(graph, ufunc, "__call__", inputs, {})
     if all(isinstance(x, Dynamic | int) for x in inputs):

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial, update_wrapper
+from types import MethodType
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, cast, overload
 
 import numpy as np
@@ -102,6 +103,9 @@ class Jitted(Generic[_P, _R]):
             return self.__wrapped__(*args, **kwargs)
         program, inputs = self._select(args, kwargs)
         return program(inputs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
 
     def lower(self, *args: _P.args, **kwargs: _P.kwargs) -> ModuleOp:
         """The tensor graph for these arguments."""

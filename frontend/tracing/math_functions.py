@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import indexing, products, reductions
-from ..arrays.conversion import astype, permit_rounding, result_type
+from ..arrays.conversion import astype, permit_rounding, result_type, sample
 from ..arrays.graph import Graph
 from ..arrays.indexing import Slice
 from ..arrays.sizes import Dynamic
@@ -170,11 +170,13 @@ def _clip(
     min: object = None,
     max: object = None,
 ) -> Tensor:
-    x = tensor(graph, a)
-    for ufunc, limits in ((np.maximum, (a_min, min)), (np.minimum, (a_max, max))):
-        for limit in limits:
-            if limit is not None:
-                x = apply(graph, ufunc, x, _reachable(x, operand(graph, limit), ufunc))
+    given = (min if a_min is None else a_min, max if a_max is None else a_max)
+    x, limits = tensor(graph, a), [n if n is None else operand(graph, n) for n in given]
+    low, high = (n if n is None else sample(n) for n in limits)
+    x = astype(graph, x, np.clip(sample(x), low, high).dtype)
+    for ufunc, limit in zip((np.maximum, np.minimum), limits):
+        if limit is not None:
+            x = apply(graph, ufunc, x, _reachable(x, limit, ufunc))
     return x
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, product
 from typing import Any
 
 import numpy as np
@@ -173,11 +173,13 @@ def _tile(graph: Graph, A: object, reps: object) -> Tensor:
 def _roll(graph: Graph, a: Tensor, shift: object, axis: object = None) -> Tensor:
     if axis is None:
         return _roll(graph, _ravel(graph, a), shift, 0).shaped(a.shape)
-    pairs = (list(map(integer, items(x))) for x in (shift, axis))
-    for steps, given in zip(*np.broadcast_arrays(*pairs)):
+    shifts, axes = (list(map(integer, items(x))) for x in (shift, axis))
+    if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
+        raise Refusal("there must be one shift, or one for each axis")
+    for steps, given in zip(shifts, axes) if len(shifts) == len(axes) else product(shifts, axes):
         n = axis_of(given, a.rank)
         length = a.shape[n]
-        tail = graph.modulo(int(steps), graph.maximum(length, 1))
+        tail = graph.modulo(steps, graph.maximum(length, 1))
         spans = (length - tail, tail), (0, length - tail)
         a = layout.joined(graph, [layout.window(graph, a, n, *span) for span in spans], n)
     return a
@@ -188,7 +190,10 @@ def _pad(
 ) -> Tensor:
     if mode != "constant" or np.ndim(constant_values):
         raise Refusal("only padding with one constant is supported")
-    for axis, widths in enumerate(np.broadcast_to(pad_width, (array.rank, 2))):
+    if np.shape(pad_width) not in ((), (1,), (2,), (1, 2), (array.rank, 1), (array.rank, 2)):
+        raise Refusal("expected one width, one pair of widths, or a pair for each axis")
+    pairs = np.broadcast_to(np.asarray(pad_width), (array.rank, 2))
+    for axis, widths in enumerate(pairs):
         shapes = [spliced(array.shape, axis, width) for width in shape_from(graph, widths)]
         before, after = (_full(graph, shape, constant_values, array.dtype) for shape in shapes)
         array = concatenated(graph, [before, array, after], axis)

@@ -44,7 +44,8 @@ m & (x > 0), m | (x > 0), m ^ (x > 0), ~m, m + m, m * x, m * 2, np.logical_or(x,
 h + h, h * 2.5, h + x, h + b, g * g, g + x, np.exp(h), np.sin(g), np.sqrt(u), h.sum(-1), g.max(0)
 i + 1, i * i, i // 4, i % -3, -i, abs(i), i ** 3, np.sign(i), j + j, j * 3, np.maximum(i, b)
 b + b, b * u, u - 7, -u, ~u, abs(b), b // 3, u >> 2, b << 3, j & 0xFF0, j ^ j[::-1], u | 1, ~j
-l[:, None] + l, l[:, None] - l, l[:, None] * l, -l, l + 1
+l[:, None] + l, l[:, None] - l, l[:, None] * l, -l, l + 1, l // 7, l % 32768, l >> 3
+g @ g.T, np.clip(g, 0.0, 1.0), m ** 2, s.cumsum(-1), np.roll(x, (1, -2), (0, 1))
 l[:, None] < l, l == 2**32, l > 0, np.maximum(l, 7), np.where(l > 1, l, -1), l.max(), l.min()
 x.astype(np.float16), (x * 9).astype(np.int32), (x * 9).astype(np.int8), i.astype(f32)
 x.astype(bool)

@@ -76,6 +76,19 @@ def test_nested_arguments_results_and_jitted_functions():
     assert_same(kernel(X, params, axis=0), layer(X, params, axis=0))
 
 
+def test_a_method_captures_the_arrays_of_its_object():
+    class Scale:
+        def __init__(self, weights):
+            self.weights = weights
+
+        @tl.jit
+        def apply(self, x):
+            return x * self.weights
+
+    for weights in (X[0], X[1]):
+        assert_same(Scale(weights).apply(X), X * weights)
+
+
 def test_results_are_scalars_or_arrays_of_their_own():
     same, again, total = tl.jit(lambda x: (x, x, x.sum()))(X)
     assert not np.shares_memory(same, X)
@@ -179,7 +192,7 @@ REFUSED = [
     (lambda x: np.where(x), "depend on the data"),
     (lambda x: x / np.sqrt(8), "operator /: .*float64"),
     (lambda x: x.astype(np.complex64), "x.astype: the chip has no complex64"),
-    (lambda x: x.astype(np.int64) // 3, "int64.*\n.*astype"),
+    (lambda x: x.astype(np.int64) // -3, "int64.*\n.*astype"),
     (lambda x: x.astype(np.int8) + 300, "300"),
     (lambda x: x + x.T, r"\(4, 8\) and \(8, 4\) do not broadcast"),
     (lambda x: x @ x, "cannot multiply"),

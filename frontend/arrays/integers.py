@@ -1,0 +1,152 @@
+"""Integer ufuncs: in i32 where the bounds of the values allow, else on the halves of int64."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+from ...tile_dialect.dtypes import DType
+from ...tile_dialect.ops import binary, unary
+from ...tile_dialect.ops.vector import VectorOp
+from ...tile_dialect.ops.view import ViewTypeOp
+from . import narrow, wide
+from .conversion import as_tensor
+from .graph import Graph
+from .layout import laid_out
+from .narrow import Element, bounds_in, in_i32
+from .sizes import I32_BOUNDS, I64_BOUNDS, Bounds
+from .storage import held, mapped, supports
+from .tensor import (
+    INT64,
+    NumpyType,
+    Refusal,
+    Tensor,
+    range_of,
+)
+
+Rule = Callable[..., Tensor]
+"""Takes the graph, the type of the operation, and `Element`s of that type."""
+
+
+def compare(graph: Graph, predicate: str, a: Element, b: Element) -> Tensor:
+    if not all(isinstance(x, Tensor) or bounds_in(x).within(I64_BOUNDS) for x in (a, b)):
+        raise Refusal("the number does not fit int64")
+    on_halves = wide.is_wide(a, b) and not narrow.orders_in_f32(a, b)
+    return (wide.compare if on_halves else narrow.compare)(graph, predicate, a, b)
+
+
+def _rule(
+    opcode: type[VectorOp],
+    bounds: Callable[[Bounds, Bounds], Bounds],
+    on_halves: Rule | None = None,
+) -> Rule:
+    """In i32 where the bounds of the values allow it, or the type wraps no later than i32 does."""
+
+    def rule(graph: Graph, dtype: NumpyType, a: Element, b: Element) -> Tensor:
+        exact = bounds(bounds_in(a), bounds_in(b))
+        if range_of(dtype).within(I32_BOUNDS) or not wide.is_wide(a, b, *exact):
+            return narrow.wrapped(graph, in_i32(graph, opcode, a, b), dtype, exact)
+        if on_halves is None or not (dtype == INT64 or exact.within(range_of(dtype))):
+            raise _too_wide(dtype)
+        return on_halves(graph, a, b).typed(dtype, exact)
+
+    return rule
+
+
+def _too_wide(dtype: NumpyType) -> Refusal:
+    return Refusal(
+        f"the chip cannot do this in {dtype.name}, and the values may not fit int32",
+        "if they do fit, say so with .astype(np.int32)",
+    )
+
+
+def _wide_extreme(predicate: str, graph: Graph, a: Element, b: Element) -> Tensor:
+    return wide.select(graph, compare(graph, predicate, a, b), a, b)
+
+
+def _gcd_bounds(a: Bounds, b: Bounds) -> Bounds:
+    return Bounds(0, max(a.magnitude, b.magnitude))
+
+
+add = _rule(binary.AddOp, Bounds.plus, wide.add)
+subtract = _rule(binary.SubOp, Bounds.minus, wide.subtract)
+multiply = _rule(binary.MulOp, Bounds.times, wide.multiply)
+maximum = _rule(binary.MaximumOp, Bounds.greatest, partial(_wide_extreme, "gt"))
+minimum = _rule(binary.MinimumOp, Bounds.least, partial(_wide_extreme, "lt"))
+floor_divide = _rule(binary.FloorDivOp, Bounds.over, partial(wide.divide, remainder=False))
+gcd = _rule(binary.GcdOp, _gcd_bounds)
+remainder = _rule(binary.RemOp, Bounds.modulo, partial(wide.divide, remainder=True))
+
+
+def negative(graph: Graph, dtype: NumpyType, x: Tensor) -> Tensor:
+    return subtract(graph, dtype, 0, x)
+
+
+def absolute(graph: Graph, dtype: NumpyType, x: Tensor) -> Tensor:
+    if x.bounds.low >= 0:
+        return x
+    y = maximum(graph, dtype, x, negative(graph, dtype, x))
+    return y.typed(dtype, Bounds(0, x.bounds.magnitude))
+
+
+def sign(graph: Graph, dtype: NumpyType, x: Tensor) -> Tensor:
+    y = narrow.computed(graph, unary.SignOp, DType.F32, x)
+    return y.typed(dtype, Bounds(-(x.bounds.low < 0), 1))
+
+
+def square(graph: Graph, dtype: NumpyType, x: Tensor) -> Tensor:
+    return multiply(graph, dtype, x, x)
+
+
+def power(graph: Graph, dtype: NumpyType, a: Element, b: Element) -> Tensor:
+    if isinstance(b, Tensor):
+        base = bounds_in(a).magnitude
+        largest = max(base, 1) ** min(max(b.bounds.high, 0), 64)
+        return _rule(binary.PowOp, lambda _, __: Bounds(-largest, largest))(graph, dtype, a, b)
+    if b < 0:
+        raise Refusal("integers to negative integer powers are not allowed")
+    assert isinstance(a, Tensor)
+    y = a if b else narrow.filled(graph, a.shape, DType.I32, 1).typed(dtype, Bounds(1, 1))
+    for bit in f"{b:b}"[1:]:
+        y = square(graph, dtype, y)
+        y = multiply(graph, dtype, y, a) if bit == "1" else y
+    return y
+
+
+def invert(graph: Graph, dtype: NumpyType, x: Tensor) -> Tensor:
+    return subtract(graph, dtype, range_of(dtype).high if dtype.kind == "u" else -1, x)
+
+
+def shift(scale: Rule, graph: Graph, dtype: NumpyType, a: Element, b: Element) -> Tensor:
+    """By multiplying or dividing, since 2201 has no shifts of i32."""
+    if not bounds_in(b).within(Bounds(0, 30)):
+        raise Refusal("the count must be known to lie in 0 to 30", "np.clip or % can show that")
+    if not isinstance(b, Tensor):
+        return scale(graph, dtype, a, 1 << int(b))
+    factor = in_i32(graph, binary.PowOp, 2, b)
+    return scale(graph, dtype, a, factor.typed(INT64, Bounds(*(1 << n for n in b.bounds))))
+
+
+def bitwise(opcode: type[VectorOp], graph: Graph, dtype: NumpyType, *pair: Element) -> Tensor:
+    known = Bounds.bitwise(*map(bounds_in, pair))
+    if wide.is_wide(*pair):
+        parts = zip(*(wide.halves(graph, x) for x in pair))
+        y = wide.whole(graph, *(_on_bits(graph, opcode, *part) for part in parts))
+        return y.typed(dtype, known)
+    y = _on_bits(graph, opcode, *(as_tensor(graph, x, dtype) for x in pair))
+    return y.typed(dtype, known)
+
+
+def _on_bits(graph: Graph, opcode: type[VectorOp], *pair: Tensor) -> Tensor:
+    if supports(graph, opcode, DType.I32):
+        return in_i32(graph, opcode, *pair)
+
+    def retyped(x: Tensor, before: int, after: int, stored: DType) -> Tensor:
+        rows = x.shape if before == 1 else x.shape[:-1]
+        flat = laid_out(graph, x, (x.shaped(rows).size, before))
+        layout = (flat.layout[0], after)
+        value = graph.op(ViewTypeOp, [flat.value], layout, stored)
+        return Tensor.of(value, layout, (*rows, after) if before == 1 else rows)
+
+    words = [retyped(held(graph, x, DType.I32), 1, 2, DType.I16) for x in pair]
+    return retyped(mapped(graph, opcode, words, DType.I16), 2, 1, DType.I32)
