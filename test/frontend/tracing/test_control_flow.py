@@ -104,6 +104,7 @@ DYNAMIC = {
     "slices": lambda x: (x[1:], x[:-2, 3], x[-3:], x[::-2], x[:, ::2], np.concatenate([x, x])),
     "sizes": lambda x: (x * (x.shape[0] + 1) ** -0.5, np.arange(x.shape[0], like=x), x.size),
     "masks": lambda x: (np.triu(x), np.where(x > 0, x, 0), x.argmax(1), x.cumsum(0)),
+    "integers": lambda x: (x.astype(int) * 2**40 + 1, (x * 9).astype(np.int32) & 5),
 }
 
 
