@@ -12,8 +12,9 @@ becomes
     %e = tile.cast %wide {mode = "rint"} : (!f32) -> !bf16
 
 The ops are those with a `NO_FP16` or `NO_BF16` fact for the chip, on tensors that have no space.
-Between two of them a value stays in f32, and so is rounded less often than written. The user's own
-casts stay, and so does the rounding before an op whose result jumps, such as an argmax.
+Between two of them a value stays in f32, also through views and transposes, and so is rounded less
+often than written. The user's own casts stay, and so does the rounding before an op whose result
+jumps, such as an argmax.
 """
 
 from __future__ import annotations
@@ -29,14 +30,18 @@ from xdsl.rewriter import Rewriter
 from ..tile_dialect.builder import TileBuilder
 from ..tile_dialect.chips import Chip, chip_of
 from ..tile_dialect.dtypes import DType
+from ..tile_dialect.ops.broadcast import ExpandOp
 from ..tile_dialect.ops.cast import CastOp
 from ..tile_dialect.ops.facts import Fact
+from ..tile_dialect.ops.layout import PermutingLoadOp, TransposeVnchwconvOp
 from ..tile_dialect.ops.opcode import Opcode
 from ..tile_dialect.ops.options import Kind
+from ..tile_dialect.ops.view import ReshapeOp, ViewOp
 from ..tile_dialect.program import own_subgraph
 from ..tile_dialect.shaped import Shaped, is_tensor
 
 _PREFIXES = {DType.F16: "NO_FP16", DType.BF16: "NO_BF16"}
+_MOVES = (ExpandOp, ViewOp, ReshapeOp, PermutingLoadOp, TransposeVnchwconvOp)
 
 
 @dataclass(frozen=True)
@@ -50,7 +55,9 @@ class AutoCast(ModulePass):
         for nested in list(op.walk()):
             if isinstance(nested, Opcode) and (dtype := _lacking_type(nested, chip)) is not None:
                 widening.widen(nested, dtype)
-        widening.erase_unused_casts()
+            elif isinstance(nested, _MOVES) and widening.has_unrounded(nested):
+                widening.follow(nested)
+        widening.erase_unused()
 
 
 def _lacking_type(op: Opcode, chip: Chip) -> DType | None:
@@ -69,7 +76,7 @@ def _lacking_type(op: Opcode, chip: Chip) -> DType | None:
 class _Widening:
     def __init__(self) -> None:
         self._unrounded: dict[SSAValue, SSAValue] = {}
-        """For the result of each narrowing cast that we made, its operand."""
+        """For each value that a narrowing cast of ours has rounded, the same in f32."""
         self._widened: dict[tuple[SSAValue, Block | None, int | None], SSAValue] = {}
 
     def widen(self, op: Opcode, dtype: DType) -> None:
@@ -96,10 +103,22 @@ class _Widening:
                 self._unrounded[cast.result], results[number] = results[number], cast.result
         Rewriter.replace_op(op, [], results)
 
-    def erase_unused_casts(self) -> None:
-        for value in self._unrounded:
-            if not value.uses and isinstance(value.owner, Operation):
-                Rewriter.erase_op(value.owner)
+    def has_unrounded(self, move: Opcode) -> bool:
+        result, *others = move.results
+        return not others and move.inputs[0] in self._unrounded and Shaped.of(result).space is None
+
+    def follow(self, move: Opcode) -> None:
+        """Moves the unrounded value too, for later ops to choose from."""
+        twin = move.with_inputs([self._unrounded[move.inputs[0]]], [_in_f32(move.result).tensor()])
+        TileBuilder.before(move).insert(twin, move.result.name_hint)
+        self._unrounded[move.result] = twin.result
+
+    def erase_unused(self) -> None:
+        for narrow, wide in reversed(self._unrounded.items()):
+            twins = [narrow, wide] if isinstance(narrow.owner, _MOVES) else [narrow]
+            for value in twins:
+                if not value.uses and isinstance(value.owner, Operation):
+                    Rewriter.erase_op(value.owner)
 
     def _wide(self, value: SSAValue, user: Opcode, builder: TileBuilder, smooth: bool) -> SSAValue:
         if smooth and value in self._unrounded:

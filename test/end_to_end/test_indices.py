@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from support import EXAMPLES, parse, reference, show
+from support.opcode_cases import on_tensors
 from support.running import compiled, simulated, simulation
 from tilec.tile_dialect.diagnostics import CompileError
 
@@ -98,6 +99,39 @@ def test_a_store_reads_its_source_before_it_overwrites_it():
         }"""
     (x,) = simulated(compiled(text, vec_tile=(4, 32)), TABLE, np.arange(63, -1, -1, np.int32))
     np.testing.assert_array_equal(x, TABLE[::-1])
+
+
+@pytest.mark.parametrize(
+    ("shape", "taken", "axis", "dtype", "index_type"),
+    [
+        ((3, 70005), (2, 9003), 1, np.float32, np.int32),
+        ((7000, 21), (900, 19), 0, np.float16, np.int64),
+        ((2, 6500, 5), (2, 300, 5), 1, np.int32, np.int32),
+    ],
+)
+def test_elements_of_lines_that_do_not_fit_in_ub(shape, taken, axis, dtype, index_type):
+    rng = np.random.default_rng(0)
+    x, source = (rng.integers(-9, 9, size).astype(dtype) for size in (shape, taken))
+    i = rng.integers(shape[axis], size=taken).astype(index_type)
+    i.flat[:2] = 0, shape[axis] - 1
+    places = list(np.indices(taken))
+    places[axis] = i
+    added, filled = x.copy(), x.copy()
+    np.add.at(added, tuple(places), source)
+    filled[tuple(places)] = 7
+    for opcode, inputs, attributes, expected in (
+        ("gather_element", [x, i], "", x[tuple(places)]),
+        ("scatter", [x, i, source], ', reduce = "add"', added),
+        ("scatter_element", [x, i], ", scalar = 7", filled),
+    ):
+        module = compiled(
+            on_tensors(opcode, inputs, f"{{axis = {axis}{attributes}}}", expected).text
+        )
+        assert "get_data" not in show(module), "no copy for each index"
+        np.testing.assert_array_equal(simulated(module, *inputs)[0], expected)
+        for wrong in (-1, shape[axis]):
+            inputs[1] = np.where(i == 0, wrong, i).astype(index_type)
+            assert "out of bounds" in complaint(module, *inputs)
 
 
 def test_kv_cache_example():

@@ -48,3 +48,20 @@ func.func @untouched(%a: !x, %t: !ub) -> (!x, !ub) {
 }
 // CHECK-LABEL: func.func @untouched
 // CHECK-NOT: tile.cast
+
+// -----
+
+// A value stays wide on its way through a view.
+func.func @view(%a: tensor<4x8xbf16>) -> tensor<2x8xbf16> {
+  %e = tile.exp %a : (tensor<4x8xbf16>) -> tensor<4x8xbf16>
+  %v = tile.view %e[1, 0] : (tensor<4x8xbf16>) -> tensor<2x8xbf16>
+  %r = tile.sqrt %v : (tensor<2x8xbf16>) -> tensor<2x8xbf16>
+  func.return %r : tensor<2x8xbf16>
+}
+// CHECK-LABEL: func.func @view
+// CHECK-NEXT: tile.cast %a
+// CHECK-NEXT: %e = tile.exp
+// CHECK-NEXT: %v = tile.view %e[1, 0] : (tensor<4x8xf32>) -> tensor<2x8xf32>
+// CHECK-NEXT: tile.sqrt %v
+// CHECK-NEXT: tile.cast
+// CHECK-NEXT: func.return

@@ -12,8 +12,9 @@ from ..lazy import Array
 from ..rounding import MODES, convert
 from ..shaped import Shape
 from .facts import Calc, Fact
+from .numbered_choice import NumberedChoice
 from .opcode import Signature
-from .options import Option
+from .options import Kind, Option
 from .vector import ElementwiseOp
 
 _Pairs = frozenset[tuple[DType, DType]]
@@ -69,7 +70,10 @@ class CastOp(ElementwiseOp):
     calc = Calc.CAST
     facts = Fact.CAST | Fact.DYNAMIC_UNALIGNED | Fact.LASTUSE
     types = ANY_TYPE
-    options = (Option.choice("mode", *MODES), Option.flag("saturate"))
+    options = (
+        NumberedChoice("mode", Kind.TEXT, default=MODES[0], choices=MODES),
+        Option.flag("saturate"),
+    )
     scratch = 1
     cost = (VectorClass.CAST,)
 

@@ -23,6 +23,7 @@ from .options import Kind, Option
 from .vector import VectorOp, repeats, widened
 from .view import ReshapeOp
 
+_LARGE_WINDOW = 256
 BLOCK = Option("block", Kind.INTEGER)
 """Of depth-to-space. By default the shapes say."""
 
@@ -71,6 +72,24 @@ class MaxPoolOp(VectorOp):
         lowest = -np.inf if sig.inputs[0].dtype.is_float else np.iinfo(x.dtype).min
         x = padded(x, slides, 2, lowest)
         return (reduce(np.maximum, (x[:, :, *window] for window in taps(slides, shape[2:4]))),)
+
+    def decompose(self) -> Sequence[Opcode] | None:
+        """A large window is taken along the rows first, and then down the columns."""
+        (x,), (y,), _ = sig = self.signature
+        h, w = self.slides(sig)
+        if h.filter * w.filter <= _LARGE_WINDOW or 1 in (h.filter, w.filter):
+            return None
+        steps, value = Decomposition(), self.inputs[0]
+        for down, across, rows in ((Slide(), w, x.shape[2]), (h, Slide(), y.shape[2])):
+            value = steps.add(
+                MaxPoolOp,
+                value,
+                (*y.shape[:2], rows, *y.shape[3:]),
+                pools=(down.filter, across.filter),
+                strides=(down.stride, across.stride),
+                pads=(down.before, down.after, across.before, across.after),
+            )
+        return steps
 
     @classmethod
     def cycles(cls, sig: Signature, chip: Chip, reads: Sequence[Shape], write: Shape) -> float:

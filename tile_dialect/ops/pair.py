@@ -13,8 +13,17 @@ from ..lazy import Array, np
 from ..shaped import Shape, Shaped
 from .facts import Calc, Fact
 from .formulas import ufunc
-from .opcode import Footprint, Needs, Placement, Signature, require_result, require_same_type
+from .opcode import (
+    Footprint,
+    Needs,
+    Opcode,
+    Placement,
+    Signature,
+    require_result,
+    require_same_type,
+)
 from .vector import VectorOp, widened
+from .view import AssembleSsaOp, ViewOp
 
 
 class _FoldOp(VectorOp):
@@ -39,6 +48,20 @@ class _FoldOp(VectorOp):
         if sig.inputs[0].shape != sig.inputs[-1].shape:
             return None
         return (tuple(range(sig.results[0].rank)),) * len(sig.inputs)
+
+    def decompose(self) -> Sequence[Opcode] | None:
+        """The corner that both halves have is folded, and put back into the first."""
+        half, (a, *_, b) = len(self.inputs) // 2, self.signature.inputs
+        if a.shape == b.shape or not (a.is_static and b.is_static):
+            return None
+        firsts, seconds, origin = self.inputs[:half], self.inputs[half:], (0,) * a.rank
+        views = [ViewOp.get([x], [y.type], offsets=[origin]) for x, y in zip(firsts, seconds)]
+        fold = self.get([*(view.result for view in views), *seconds], [y.type for y in seconds])
+        stores = (
+            AssembleSsaOp.get([corner, x], [x.type], offsets=[(), origin])
+            for corner, x in zip(fold.outputs, firsts)
+        )
+        return [*views, fold, *stores]
 
     @classmethod
     def footprint(cls, sig: Signature, at: Placement, math: IndexMath) -> Footprint:

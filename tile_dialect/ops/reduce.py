@@ -110,7 +110,7 @@ class Reduction:
 
 
 SUM = Reduction("add", INTS | {DType.F32, DType.BF16}, pair.PairSumOp, 0.0, exact=False)
-PROD = Reduction("multiply", INTS | {DType.F32}, pair.PairProdOp, 1.0, exact=False)
+PROD = Reduction("multiply", INTS | {DType.F32, DType.BF16}, pair.PairProdOp, 1.0, exact=False)
 MAX = Reduction("maximum", INTS | FLOATS, pair.PairMaxOp, -inf, exact=True)
 MIN = Reduction("minimum", INTS | FLOATS, pair.PairMinOp, inf, exact=True)
 

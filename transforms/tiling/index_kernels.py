@@ -1,8 +1,9 @@
 """Gathers and scatters of whole tensors.
 
 Where the indexed axis fits in ub, a tile holds whole lines of it and one instruction does the work.
-Otherwise each index has a copy of its own, to or from global memory. Tasks that store split only
-the axes that no index touches, so that duplicates stay in order.
+Otherwise many single elements go by `long_lines`, and in the other cases each index has a copy of
+its own, to or from global memory. Tasks that store split only the axes that no index touches, so
+that duplicates stay in order.
 """
 
 from __future__ import annotations
@@ -45,6 +46,7 @@ from ...tile_dialect.shaped import Shape, Shaped, is_memref
 from ..indexed_copies import Box, IndexedCopies
 from .emission import Emission, Tilers
 from .graph import Node
+from .long_lines import LongLines
 from .sweep import Along, Part, Sweep, along, fits
 
 _LONG_ROW_BYTES = 256
@@ -58,7 +60,7 @@ class _Kernels:
     def __init__(self, emission: Emission, node: Node) -> None:
         self._emission, self._builder = emission, emission.builder
         self._copies = IndexedCopies(emission.builder)
-        self._op, self._sig, self._inputs = node.op, node.sig, node.inputs
+        self._node, self._op, self._sig, self._inputs = node, node.op, node.sig, node.inputs
         if not all(operand.is_static for operand in node.sig.inputs[1:2]):
             raise CompileError.at(node.op, f"{node.op.name}: the indices need a static shape")
 
@@ -114,6 +116,9 @@ class _Kernels:
         if self._fit(lines, picks, result):
             self._gather_lines(GatherElementOp, shape, lines, picks, result)
             return
+        if (long := LongLines(self._emission, self._node)).pays:
+            long.gather(x, picks, result)
+            return
         sweep = Sweep(self._emission, shape, [picks, result], least=_LEAST_TASK_COPIES)
         with sweep.tiles():
             tile, (origin, sizes) = sweep.load(picks), sweep.window(result)
@@ -130,6 +135,9 @@ class _Kernels:
         if self._update_lines(indices.shape, parts):
             return
         target = self._destination(0)
+        if (long := LongLines(self._emission, self._node)).pays:
+            long.scatter(target, parts)
+            return
         sweep = Sweep(self._emission, indices.shape, parts, serial=[axis], least=_LEAST_TASK_COPIES)
         with sweep.tiles():
             (tile, *sources), (origin, sizes) = map(sweep.load, parts), sweep.window(parts[0])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ...tile_dialect.ops.copy import WholeCopyOp
 from ...tile_dialect.ops.matmul import MatmulOp
 from ...tile_dialect.ops.opcode import Opcode
-from ...tile_dialect.ops.view import ReshapeOp, ViewOp
+from ...tile_dialect.ops.view import ReinterpretOp, ViewOp
 from . import (
     conv_kernels,
     cube_kernel,
@@ -35,7 +35,7 @@ TILED_WITH_ANY_SIZE = (
     MatmulOp,
     ViewOp,
     WholeCopyOp,
-    ReshapeOp,
+    ReinterpretOp,
     *STORES,
     *layout_kernels.ANY_SIZE,
     *index_kernels.ANY_SIZE,

@@ -41,6 +41,7 @@ Z, SAME = numbers(*Y.shape), "{pads = array<i64: 1, 1, 1, 1>}"
 X3, W3 = numbers(1, 18, 4, 5, 6), numbers(20, 18, 2, 3, 2)
 POOLED = rng.standard_normal((2, 2, 9, 30, 16)).astype(np.float16) - np.float16(9)
 LARGE = rng.standard_normal((1, 2, 70, 130, 8)).astype(np.float32)
+WIDE = rng.standard_normal((1, 1, 100, 112, 16)).astype(np.float16)
 
 WHOLE = [
     plain(X, W, BIAS, np.float16, strides=(2, 1), pads=(1, 2, 0, 3)),
@@ -66,6 +67,13 @@ WHOLE = [
         [LARGE],
         "{pool_h = 3, pool_w = 3, strides = [2, 2], pads = [1, 1, 1, 1]}",
         max_pool(LARGE, (3, 3), (2, 2), (1, 1, 1, 1)),
+        tiles={},
+    ),
+    on_tensors(
+        "max_pool",
+        [WIDE],
+        "{pool_h = 90, pool_w = 80, strides = [7, 30], pads = [1, 2, 3, 4]}",
+        max_pool(WIDE, (90, 80), (7, 30), (1, 2, 3, 4)),
         tiles={},
     ),
 ]
