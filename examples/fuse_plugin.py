@@ -55,7 +55,7 @@ func.func @f(%x: !x, %y: !x, %shift: !column) -> !x {
 if __name__ == "__main__":
     import numpy as np
 
-    from tilec.frontend.runnable import Runnable
+    import tilec.frontend as tl
     from tilec.transforms import check_pass
 
     random = np.random.default_rng(0)
@@ -63,6 +63,6 @@ if __name__ == "__main__":
     compiled = check_pass(pipeline, PROGRAM, x, y, shift)
     assert "expandexpdif" in str(compiled)
     assert "axpy" in str(compiled)
-    _, (result,) = Runnable.of(compiled).simulate([x, y, shift])
+    result = tl.run(compiled, x, y, shift)
     np.testing.assert_allclose(result, y + 0.5 * np.exp(x - shift), rtol=1e-5, atol=1e-6)
     print("the fused program matches NumPy")

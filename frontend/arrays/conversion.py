@@ -52,13 +52,8 @@ def result_type(*operands: Operand) -> NumpyType:
 
 def permit_rounding(graph: Graph, dtype: NumpyType) -> None:
     """To be called before an operation whose result in `dtype` is rounded."""
-    if dtype == FLOAT64 and not graph.demotes_float64:
-        raise Refusal(
-            "NumPy computes this in float64, which the chip does not have",
-            "it comes from a float64 array, a NumPy scalar such as np.sqrt(d), or integers that "
-            "are divided or meet a float: use .astype(np.float32), or float() for a scalar",
-            "demote_float64=True computes it with the precision of float32 instead",
-        )
+    if dtype == FLOAT64:
+        graph.on_float64()
 
 
 def as_tensor(graph: Graph, x: Operand, dtype: NumpyType | None = None) -> Tensor:

@@ -46,9 +46,10 @@ class Graph:
 
     _function: Function
 
-    def __init__(self, chip: Chip, *, demotes_float64: bool = False) -> None:
+    def __init__(self, chip: Chip, *, on_float64: Callable[[], None]) -> None:
         self.chip = chip
-        self.demotes_float64 = demotes_float64
+        self.on_float64 = on_float64
+        """Called before a float64 result is rounded to f32. It may refuse."""
         self.transposed: dict[SSAValue, Tensor] = {}
         """For each value that is an array with its last two axes swapped, that array."""
         self._builder = Builder()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial, update_wrapper
@@ -33,7 +34,7 @@ _R = TypeVar("_R")
 class _Options:
     arch: int
     dynamic: Mapping[str, int | Sequence[int]]
-    demote_float64: bool
+    demote_float64: bool | None
     vec_tile: Sequence[int]
     cube_tile: Sequence[int]
 
@@ -176,7 +177,7 @@ class Jitted(Generic[_P, _R]):
         position = (
             user_position() if code is None else Position(code.co_filename, code.co_firstlineno, 1)
         )
-        graph = Graph(CHIPS[self._options.arch], demotes_float64=self._options.demote_float64)
+        graph = Graph(CHIPS[self._options.arch], on_float64=_Demotion(self._options.demote_float64))
         with tracing(graph), call(self._name, position), graph.function(self._name):
             bound.arguments.update(structure.filled(_stand_in(graph, leaf) for leaf in leaves))
             returned = self.__wrapped__(*bound.args, **bound.kwargs)
@@ -198,6 +199,27 @@ class Jitted(Generic[_P, _R]):
         return _Program(*graph.finished(), nesting, results, self._options)
 
 
+@dataclass
+class _Demotion:
+    """What one trace does about arithmetic in float64."""
+
+    allowed: bool | None
+
+    def __call__(self) -> None:
+        message = "NumPy computes this in float64, which the chip does not have"
+        advice = (
+            "it comes from a float64 array, a NumPy scalar such as np.sqrt(d), or integers that "
+            "are divided or meet a float: use .astype(np.float32), or float() for a scalar"
+        )
+        if self.allowed is None:
+            at = user_position()
+            warning = f"{message}, so it is computed in f32; {advice}"
+            warnings.warn_explicit(warning, RuntimeWarning, at.file, at.line)
+            self.allowed = True
+        elif not self.allowed:
+            raise Refusal(message, advice)
+
+
 def _stand_in(graph: Graph, leaf: object) -> object:
     if not isinstance(leaf, _ArrayType):
         return leaf
@@ -214,7 +236,7 @@ def jit(
     *,
     arch: int = ...,
     dynamic: Mapping[str, int | Sequence[int]] | None = ...,
-    demote_float64: bool = ...,
+    demote_float64: bool | None = ...,
     vec_tile: Sequence[int] = ...,
     cube_tile: Sequence[int] = ...,
 ) -> Jitted[_P, _R]: ...
@@ -225,7 +247,7 @@ def jit(
     *,
     arch: int = ...,
     dynamic: Mapping[str, int | Sequence[int]] | None = ...,
-    demote_float64: bool = ...,
+    demote_float64: bool | None = ...,
     vec_tile: Sequence[int] = ...,
     cube_tile: Sequence[int] = ...,
 ) -> Callable[[Callable[_P, _R]], Jitted[_P, _R]]: ...
@@ -237,14 +259,15 @@ def jit(
     *,
     arch: int = 2201,
     dynamic: Mapping[str, int | Sequence[int]] | None = None,
-    demote_float64: bool = False,
+    demote_float64: bool | None = None,
     vec_tile: Sequence[int] = (),
     cube_tile: Sequence[int] = (),
 ) -> Any:
     """Makes a NumPy function run as a kernel on the simulator.
 
     `dynamic` names, for each parameter, the axes whose size may change without compiling again.
-    `demote_float64` computes in f32 what NumPy computes in float64, which is otherwise refused.
+    `demote_float64` says whether to compute in f32 what NumPy computes in float64. By default that
+    is done with a warning, and float64 arguments are refused.
     The other options are those of `tile-run`.
     """
     require_arch(arch)

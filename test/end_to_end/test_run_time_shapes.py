@@ -185,6 +185,28 @@ def test_a_while_loop_that_calls_a_function_on_tensors():
         check([x], expected)
 
 
+def test_a_branch_gives_a_tensor_whose_size_it_works_out():
+    check = runner("""
+        !x = tensor<?x6xf32>
+        func.func @f(%x: !x, %c: i1) -> !x {
+          %r = scf.if %c -> (!x) {
+            %c0 = arith.constant 0 : index
+            %c1 = arith.constant 1 : index
+            %n = tensor.dim %x, %c0 : !x
+            %less = arith.subi %n, %c1 : index
+            %head = tile.view %x[0, 0] valid [%less, 6] : (!x) -> !x
+            scf.yield %head : !x
+          } else {
+            %tail = tile.view %x[1, 0] : (!x) -> !x
+            scf.yield %tail : !x
+          }
+          func.return %r : !x
+        }""")
+    x = normal(70, 6)
+    check([x, True], x[:-1])
+    check([x, False], x[1:])
+
+
 def test_a_carried_tensor_is_updated_in_place():
     text = """
         !x = tensor<64x512xf32>

@@ -9,12 +9,15 @@ No copy is made where `%next` is `%x` itself, or `%x` updated in place.
 
 from __future__ import annotations
 
-from xdsl.dialects import scf
+from xdsl.dialects import memref, scf, tensor
 from xdsl.ir import Block, Operation, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.traits import is_speculatable
 
 from ...tile_dialect.diagnostics import CompileError, value_name
 from ...tile_dialect.indices import Indices
 from ...tile_dialect.program import storage_of
+from ...tile_dialect.shaped import is_shaped
 from ..graph.carries import Carry, channels
 from .emission import Emission, in_gm
 from .graph import Home
@@ -70,7 +73,7 @@ class CarriedTensors:
         if forwarded:  # the test of a while only passes it through
             home = emission.homes[value]
         else:
-            _require_known_before(op, sizes, target)
+            _hoist(op, sizes, target)
             emission.builder.move_before(op)
             home = Home.of(emission.builder.alloc(in_gm(target), target.name_hint, sizes))
         for receiver in carry.targets:
@@ -85,8 +88,24 @@ def _control_op(carry: Carry) -> Operation:
     return op
 
 
-def _require_known_before(op: Operation, sizes: Indices, target: SSAValue) -> None:
-    inner = (size for size in sizes if not isinstance(size, int))
-    if any(region.is_ancestor(size.owner) for size in inner for region in op.regions):
-        message = f"the size of {value_name(target)} must be known before this {op.name} starts"
-        raise CompileError.at(op, message)
+def _hoist(op: Operation, sizes: Indices, target: SSAValue) -> None:
+    """Moves the arithmetic for the sizes of a place out of the loop or branch that needs it."""
+    needed: set[Operation] = set()
+    pending = [size for size in sizes if not isinstance(size, int)]
+    while pending:
+        owner = pending.pop().owner
+        if owner in needed or not any(region.is_ancestor(owner) for region in op.regions):
+            continue
+        if isinstance(owner, Block) or not _can_run_early(owner):
+            message = f"the size of {value_name(target)} must be known before this {op.name} starts"
+            raise CompileError.at(op, message)
+        needed.add(owner)
+        pending.extend(owner.operands)
+    for inner in [inner for inner in op.walk() if inner in needed] if needed else ():
+        inner.detach()
+        Rewriter.insert_op(inner, InsertPoint.before(op))
+
+
+def _can_run_early(op: Operation) -> bool:
+    is_scalar = not any(is_shaped(value.type) for value in op.results)
+    return isinstance(op, tensor.DimOp | memref.DimOp) or (is_scalar and is_speculatable(op))

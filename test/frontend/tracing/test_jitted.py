@@ -155,6 +155,19 @@ def test_float64_is_kept_where_it_is_exact_and_demoted_on_request():
     check(softmax, X.astype(float), demote_float64=True)
 
 
+def test_float64_that_creeps_in_is_demoted_with_a_warning_or_refused_on_request():
+    def scaled(x):
+        return x / np.sqrt(8) * np.sqrt(3)
+
+    with pytest.warns(RuntimeWarning, match="computed in f32") as caught:
+        check(scaled, X)
+    assert [(w.filename, w.lineno) for w in caught] == [
+        (__file__, scaled.__code__.co_firstlineno + 1)
+    ]
+    with pytest.raises(tl.CompileError, match=r"operator /: .*float64"):
+        tl.jit(scaled, demote_float64=False)(X)
+
+
 def change_argument(x):
     x += 1
 
@@ -190,7 +203,6 @@ REFUSED = [
     (lambda x: np.add(x, 1, out=X.copy()), "a plain array cannot be changed"),
     (lambda x: x[x > 0], "depend on the mask"),
     (lambda x: np.where(x), "depend on the data"),
-    (lambda x: x / np.sqrt(8), "operator /: .*float64"),
     (lambda x: x.astype(np.complex64), "x.astype: the chip has no complex64"),
     (lambda x: x.astype(np.int64) // -3, "int64.*\n.*astype"),
     (lambda x: x.astype(np.int8) + 300, "300"),

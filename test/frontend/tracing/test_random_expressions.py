@@ -97,7 +97,7 @@ def check_program(seed):
     scope = {"np": np, "written": written}
     exec(text, scope)
     try:
-        found = tl.jit(scope["f"], arch=(2201, 3510)[seed % 2])(*arguments)
+        found = tl.jit(scope["f"], arch=(2201, 3510)[seed % 2], demote_float64=False)(*arguments)
     except tl.CompileError as error:
         if re.search(r"float64|u?int64", str(error)):
             return False
