@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from math import inf
 
 import numpy as np
-from xdsl.dialects import func
+from xdsl.dialects import func, scf
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.interpreter import Interpreter, PythonValues
+from xdsl.ir import Operation
 
 from ..lowering.stages import Stage, stages_of
 from ..tile_dialect.diagnostics import CompileError, Diagnostic
@@ -23,6 +26,24 @@ from .runnable import Runnable
 
 _LARGER_INTEGERS = (2, 8)
 """Seeded integers are 0 or 1, on which `x * x` is `x` and a loop never takes a second trip."""
+_LARGER_EXTENT = 1024
+"""For each `?`, where the program reaches beyond the usual made-up size."""
+
+
+@dataclass
+class _Trips(Interpreter.Listener):
+    """Counts the trips of all loops, and stops the `scf.while`s after `limit` of theirs."""
+
+    limit: float = inf
+    total: int = 0
+    of_whiles: int = 0
+
+    def will_interpret_op(self, op: Operation, args: PythonValues) -> None:
+        self.total += isinstance(op, scf.YieldOp)
+        self.of_whiles += isinstance(op, scf.ConditionOp)
+        if self.of_whiles > self.limit:
+            message = f"this loop has not ended after {self.limit} trips"
+            raise CompileError.at(op.parent_op(), message)
 
 
 @dataclass
@@ -34,6 +55,8 @@ class _Trial:
     latest: Runnable
     outputs: Sequence[Array]
     """Those of `latest`, which have been accepted."""
+    trips: int
+    """Of all loops of `latest`."""
 
     def mismatches(self, outputs: Sequence[Array]) -> Sequence[Diagnostic]:
         if all(map(_is_identical, outputs, self.outputs)):
@@ -95,10 +118,11 @@ class Validator:
             message = f"pass '{after}' changed the arguments or results of @{program.name}"
             raise WrongPassError.at(program.function, message)
         for trial in trials:
-            outputs = program.interpret(trial.inputs)
+            trips = _Trips(limit=10 * trial.trips + 1000)
+            outputs = program.interpret(trial.inputs, [trips])
             if mismatches := trial.mismatches(outputs):
                 raise _blame(f"pass '{after}' changed what @{program.name} computes", mismatches)
-            trial.latest, trial.outputs = program, outputs
+            trial.latest, trial.outputs, trial.trips = program, outputs, trips.total
             if _is_synchronised(program.module):
                 doubt = "no earlier module could be simulated, so its addresses may be at fault too"
                 notes = () if self._was_simulated else (Diagnostic(doubt, severity="note"),)
@@ -150,14 +174,27 @@ def _trials(program: Runnable, given: Sequence[Array], seed: int) -> list[_Trial
     """Those that the program can run: 0 is no divisor, and 7 may be too large an index."""
     trials: list[_Trial] = []
     failures: list[CompileError] = []
-    for inputs in _input_sets(program, given, seed):
-        try:
-            trials.append(_Trial(program, inputs, program, program.interpret(inputs)))
-        except CompileError as error:
-            failures.append(error)
-    if not trials:
-        raise failures[0]
-    return trials
+    usual = list(_input_sets(program, given, seed))
+    for sets in (usual, (_enlarged(program, inputs, len(given)) for inputs in usual)):
+        for inputs in sets:
+            try:
+                outputs = program.interpret(inputs, [trips := _Trips()])
+                trials.append(_Trial(program, inputs, program, outputs, trips.total))
+            except CompileError as error:
+                failures.append(error)
+        if trials:
+            return trials
+    note = Diagnostic("inputs that are not given are made up, with their sizes", severity="note")
+    raise CompileError(*failures[0].diagnostics, note)
+
+
+def _enlarged(program: Runnable, inputs: Sequence[Input], given: int) -> list[Input]:
+    larger = list(inputs)
+    for number, parameter in list(enumerate(program.parameters))[given:]:
+        if not parameter.is_scalar:
+            shape = [size if size >= 0 else _LARGER_EXTENT for size in parameter.shape]
+            larger[number] = np.resize(inputs[number], shape)
+    return larger
 
 
 def _input_sets(program: Runnable, given: Sequence[Array], seed: int) -> Iterator[list[Input]]:

@@ -75,7 +75,8 @@ def _is_runnable(op: Operation) -> bool:
 
 def _check_runnable(op: Operation, chip: Chip) -> None:
     if op.dialect_name() not in ("tile", "npu") and not _is_runnable(op):
-        raise OpError("this op is not supported")
+        reads = op.name in ("memref.load", "tensor.extract")
+        raise OpError("this op is not supported" + "; use tile.get_data" * reads)
     if isinstance(op, func.FuncOp) and len(op.body.blocks) > 1:
         raise OpError("a function must be one block; use scf for control flow")
     arguments = (value for region in op.regions for block in region.blocks for value in block.args)

@@ -207,6 +207,24 @@ def test_a_branch_gives_a_tensor_whose_size_it_works_out():
     check([x, False], x[1:])
 
 
+def test_the_arms_of_a_branch_give_different_sizes():
+    check = runner("""
+        !x = tensor<?x?xf32>
+        func.func @f(%x: !x, %y: !x, %c: i1) -> (!x, !x) {
+          %r = scf.if %c -> (!x) {
+            %negated = tile.neg %x : (!x) -> !x
+            scf.yield %negated : !x
+          } else {
+            scf.yield %y : !x
+          }
+          %twice = tile.add %r, %r : (!x, !x) -> !x
+          func.return %r, %twice : !x, !x
+        }""")
+    x, y = normal(3, 70), normal(9, 20)
+    check([x, y, True], -x, -2 * x)
+    check([x, y, False], y, 2 * y)
+
+
 def test_a_carried_tensor_is_updated_in_place():
     text = """
         !x = tensor<64x512xf32>

@@ -174,3 +174,35 @@ def test_dumps_show_each_pass_inside_tile_compile(opt):
     assert dumps[-1].stem.endswith("npu-insert-sync")
     assert opt(dumps[-1]).out == out
     assert opt("in.mlir", "--dump-dir", "in.mlir/x").code == 1
+
+
+def test_a_pass_that_makes_a_loop_endless_is_named(opt):
+    Path("in.mlir").write_text("""
+        func.func @f(%n: index) -> index {
+          %c9 = arith.constant 9 : index
+          %r = scf.while (%i = %n) : (index) -> index {
+            %more = arith.cmpi slt, %i, %c9 : index
+            scf.condition(%more) %i : index
+          } do {
+          ^bb0(%j: index):
+            %next = arith.addi %j, %c9 : index
+            scf.yield %next : index
+          }
+          func.return %r : index
+        }""")
+    stall = 'if op.name == "scf.yield": op.operands = op.parent.args'
+    outcome = opt("in.mlir", plugin(PLAIN.format(stall)), "--mine", "--validate-passes")
+    assert outcome.code == 3
+    assert "after pass 'mine', @f fails: this loop has not ended" in outcome.err
+
+
+def test_a_program_that_needs_more_rows_than_are_usually_made_up_is_validated(opt):
+    Path("in.mlir").write_text("""
+        !row = tensor<1x8xf32>
+        func.func @f(%x: memref<?x8xf32>, %y: !row) -> !row {
+          %t = tile.copy_in %x[500, 0] : (memref<?x8xf32>) -> !row
+          %d = tile.sub %t, %y : (!row, !row) -> !row
+          func.return %d : !row
+        }""")
+    assert opt("in.mlir", "--tile-compile", "--validate-passes").code == 0
+    assert opt("in.mlir", plugin(SWAP), "--swap", "--validate-passes").code == 3

@@ -9,13 +9,15 @@ No copy is made where `%next` is `%x` itself, or `%x` updated in place.
 
 from __future__ import annotations
 
-from xdsl.dialects import memref, scf, tensor
+from itertools import starmap
+
+from xdsl.dialects import arith, memref, scf, tensor
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.traits import is_speculatable
 
 from ...tile_dialect.diagnostics import CompileError, value_name
-from ...tile_dialect.indices import Indices
+from ...tile_dialect.indices import Index, Indices
 from ...tile_dialect.program import storage_of
 from ...tile_dialect.shaped import is_shaped
 from ..graph.carries import Carry, channels
@@ -52,8 +54,9 @@ class CarriedTensors:
             for value, _ in moves
         ]
         for carry, value in sent:
-            for a, b in zip(emission.sizes.of(value), emission.sizes.of(carry.targets[0])):
-                emission.sizes.require("eq", a, b, "a carried tensor must keep its size")
+            if not isinstance(sender.parent_op(), scf.IfOp) or sender.regions:
+                for a, b in zip(emission.sizes.of(value), emission.sizes.of(carry.targets[0])):
+                    emission.sizes.require("eq", a, b, "a tensor in a loop must keep its size")
         for (value, target), source in zip(moves, sources):
             emission.transfer(value, sender, source, emission.homes[target])
 
@@ -66,9 +69,11 @@ class CarriedTensors:
 
     def _place(self, carry: Carry, value: SSAValue, sender: Operation) -> None:
         emission, op, target = self._emission, _control_op(carry), carry.targets[0]
-        if target in emission.homes:
-            return
         sizes = emission.sizes.of(value)
+        if target in emission.homes:
+            if isinstance(op, scf.IfOp) and sizes != emission.sizes.of(target):
+                self._make_room(op, target, sizes)
+            return
         forwarded = isinstance(sender, scf.ConditionOp) and value.owner is sender.parent
         if forwarded:  # the test of a while only passes it through
             home = emission.homes[value]
@@ -79,6 +84,26 @@ class CarriedTensors:
         for receiver in carry.targets:
             emission.sizes.set(receiver, sizes)
             emission.adopt(receiver, home, owned=not isinstance(op, scf.WhileOp))
+
+    def _make_room(self, branch: scf.IfOp, target: SSAValue, otherwise: Indices) -> None:
+        """The place grows to hold what either arm gives, and the result is a corner of it."""
+        emission, builder = self._emission, self._emission.builder
+        _hoist(branch, otherwise, target)
+        builder.move_before(branch)
+        arms, small = list(zip(emission.sizes.of(target), otherwise)), emission.homes[target].memref
+        place = builder.alloc(in_gm(target), target.name_hint, tuple(starmap(builder.max, arms)))
+        small.replace_all_uses_with(place)
+        assert isinstance(small.owner, Operation)
+        Rewriter.erase_op(small.owner)
+
+        def choose(a: Index, b: Index) -> Index:
+            if a == b:
+                return a
+            choice = arith.SelectOp(branch.cond, builder.value(a), builder.value(b))
+            return builder.insert(choice, "size").result
+
+        emission.sizes.set(target, tuple(starmap(choose, arms)))
+        emission.move_to_corner(target, Home.of(place))
 
 
 def _control_op(carry: Carry) -> Operation:

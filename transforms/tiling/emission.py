@@ -70,6 +70,12 @@ class Emission:
             self._owned.add(value)
         return home
 
+    def move_to_corner(self, value: SSAValue, home: Home) -> None:
+        """Gives `value` a home that it may not fill."""
+        self.homes[value] = home
+        self._entire.discard(value)
+        self._owned.discard(value)
+
     def _allocate(self, value: SSAValue) -> Home:
         return Home.of(self.builder.alloc(in_gm(value), value.name_hint, self.sizes.of(value)))
 
