@@ -16,6 +16,7 @@ from ..simulator.report import Report
 from ..tile_dialect.chips import CHIPS
 from ..tile_dialect.diagnostics import CompileError, Diagnostic
 from ..tile_dialect.lazy import Array
+from .constants import constants_of
 from .inputs import Input, bind_inputs
 from .runnable import Runnable
 
@@ -36,7 +37,8 @@ class Executable:
     """A compiled function. Calling it simulates it, at any size of its `?` axes.
 
     It gives the results, then the memref arguments that the function writes: one array by itself,
-    and several as a tuple. The inputs are left as they are.
+    and several as a tuple. The inputs are left as they are. Those that `tile.constants` has a value
+    for may be left out.
     """
 
     def __init__(self, program: Runnable, pipeline: TileCompile) -> None:
@@ -104,7 +106,8 @@ def _runnable(module: ModuleOp, entry: str | None, arch: int | None) -> Runnable
 
 
 def _bound(program: Runnable, inputs: Sequence[ArrayLike]) -> list[Input]:
-    if len(inputs) != (count := len(program.function.args)):
+    count = len(program.function.args)
+    if len(inputs) < count - len(constants_of(program.function)):
         message = f"@{program.name} has {count} argument(s), but {len(inputs)} inputs are given"
         raise CompileError.at(program.function, message)
     return bind_inputs(program.function, [np.asarray(x) for x in inputs])

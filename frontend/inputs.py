@@ -11,6 +11,7 @@ from ..tile_dialect.diagnostics import CompileError
 from ..tile_dialect.dtypes import DType
 from ..tile_dialect.lazy import Array
 from ..tile_dialect.shaped import Shape
+from .constants import constants_of
 from .npy import is_extension, portable
 from .parameters import Parameter, describe_shape, parameters_of
 
@@ -24,9 +25,9 @@ DEFAULT_EXTENT = 100
 def bind_inputs(
     function: func.FuncOp, given: Sequence[Array], seed: int = 0, *, values: bool = True
 ) -> list[Input]:
-    """An input for each argument: those given, in order, then seeded ones.
+    """An input for each argument: those given, in order, then its constant or a seeded one.
 
-    Without `values` a tensor is bound to its shape, unless it is given and holds integers: offsets
+    Without `values` a tensor is bound to its shape, unless it is known and holds integers: offsets
     and trip counts may be read from those. Raises `CompileError`.
     """
     parameters = parameters_of(function)
@@ -34,19 +35,20 @@ def bind_inputs(
         name = function.sym_name.data
         message = f"@{name} has {len(parameters)} argument(s), but {len(given)} inputs are given"
         raise CompileError.at(function, message)
+    known = constants_of(function) | dict(enumerate(given))
     inputs: list[Input] = []
     for number, parameter in enumerate(parameters):
-        if number < len(given):
-            shape = given[number].shape
+        if number in known:
+            shape = known[number].shape
             _check_shape(function, parameter, shape)
         else:
             shape = _settled_shape(parameter, parameters, given)
-        may_steer = parameter.is_scalar or (number < len(given) and not parameter.dtype.is_float)
+        may_steer = parameter.is_scalar or (number in known and not parameter.dtype.is_float)
         if not (values or may_steer):
             inputs.append(shape)
             continue
         # Each argument has a stream of its own, so giving one input leaves the others the same.
-        array = given[number] if number < len(given) else _seeded(parameter, shape, (seed, number))
+        array = known[number] if number in known else _seeded(parameter, shape, (seed, number))
         array = _converted(function, parameter, array)
         number_type = float if parameter.dtype.is_float else int
         inputs.append(number_type(array) if parameter.is_scalar else array)

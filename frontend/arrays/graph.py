@@ -24,6 +24,7 @@ from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.options import OptionValue
 from ...tile_dialect.program import entry_function
 from ...tile_dialect.shaped import Shape, Shaped
+from ..constants import record_constants
 from .sizes import (
     SIZE_BOUNDS,
     Bounds,
@@ -74,7 +75,7 @@ class Graph:
         return self._function.tensor(name, sizes, stored).ssa
 
     def constant(self, array: Array, stored: DType) -> SSAValue:
-        """One more parameter, for which `finished` gives a copy of the array."""
+        """One more parameter, whose value `finished` records."""
         key = array.shape, stored, hashlib.sha256(array.tobytes()).digest()
         if key not in self._constants:
             self._constants[key] = self.parameter("constant", array.shape, stored), array.copy()
@@ -83,8 +84,7 @@ class Graph:
     def return_(self, values: Values) -> None:
         self._builder.return_(*values)
 
-    def finished(self) -> tuple[ModuleOp, list[Array]]:
-        """The module, and the arrays for its last parameters."""
+    def finished(self) -> ModuleOp:
         function = self._function.operation
         for op in list(function.body.walk(reverse=True, region_first=False)):
             is_attached = function.is_ancestor(op)
@@ -101,10 +101,11 @@ class Graph:
             else:
                 function.body.block.erase_arg(cast(BlockArgument, value))
         function.update_function_type()
+        record_constants(function, arrays)
         module = self._builder.module()
         module.location = entry_function(module).location
         record_chip(module, self.chip)
-        return module, arrays
+        return module
 
     # Tensors
 

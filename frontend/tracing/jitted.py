@@ -62,7 +62,6 @@ class _Program:
     """The function at one signature."""
 
     module: ModuleOp
-    constants: list[Array]
     structure: Structure
     results: list[object]
     """The leaves of what it returns: each `_Computed`, or a Python value that never changes."""
@@ -75,7 +74,7 @@ class _Program:
         )
 
     def __call__(self, inputs: Sequence[Array]) -> Any:
-        given = self.executable(*inputs, *self.constants)
+        given = self.executable(*inputs)
         outputs = iter(flatten(given)[1])
         return self.structure.filled(
             leaf.finished(next(outputs)) if isinstance(leaf, _Computed) else leaf
@@ -109,18 +108,13 @@ class Jitted(Generic[_P, _R]):
         return self if instance is None else MethodType(self, instance)
 
     def lower(self, *args: _P.args, **kwargs: _P.kwargs) -> ModuleOp:
-        """The tensor graph for these arguments."""
+        """The tensor graph for these arguments. It holds the values of the captured arrays."""
         return self._select(args, kwargs)[0].module.clone()
-
-    def inputs(self, *args: _P.args, **kwargs: _P.kwargs) -> list[Array]:
-        """What that graph takes: the arrays among the arguments, then the captured ones."""
-        program, inputs = self._select(args, kwargs)
-        return [*inputs, *(constant.copy() for constant in program.constants)]
 
     def profile(self, *args: _P.args, **kwargs: _P.kwargs) -> Profile:
         """Simulates a call for its figures."""
         program, inputs = self._select(args, kwargs)
-        return program.executable.profile(*inputs, *program.constants)
+        return program.executable.profile(*inputs)
 
     def _select(
         self, args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -196,7 +190,7 @@ class Jitted(Generic[_P, _R]):
                         "return arrays, in tuples, lists and dicts",
                     )
             graph.return_([plain(graph, x).value for x in computed.values()])
-        return _Program(*graph.finished(), nesting, results, self._options)
+        return _Program(graph.finished(), nesting, results, self._options)
 
 
 @dataclass
