@@ -29,6 +29,8 @@ def call_function(
     if name not in FUNCTIONS:
         raise Refusal(_NOT_TRACED, _COVERAGE)
     given = {key: value for key, value in kwargs.items() if key != "out" or value is not None}
+    if name == "take" and given.get("mode") == "raise":  # np.take spells the default out
+        del given["mode"]
     try:
         bound = inspect.signature(FUNCTIONS[name]).bind(graph, *args, **given)
     except TypeError as error:

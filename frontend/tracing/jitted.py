@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial, update_wrapper
 from types import MethodType
@@ -22,8 +23,9 @@ from ..arrays.sizes import SIZE_BOUNDS, Dynamic
 from ..arrays.tensor import FLOAT64, NumpyType, Refusal, Tensor, stored_type
 from ..executable import Executable, Profile, compile, require_arch
 from .arguments import axes_of, tensor
+from .captures import with_traceable_captures
 from .trace import call, error, is_tracing, tracing, user_position
-from .tracer import TracedArray, described
+from .tracer import TracedArray, UnknownValueError, described, needed_by_numpy
 from .trees import Structure, flatten
 
 _P = ParamSpec("_P")
@@ -167,14 +169,29 @@ class Jitted(Generic[_P, _R]):
     def _trace(
         self, bound: inspect.BoundArguments, structure: Structure, leaves: Sequence[object]
     ) -> _Program:
+        demotion = _Demotion(self._options.demote_float64)
+        # The function itself goes first, since a copy keeps its side effects to itself.
+        with suppress(UnknownValueError):
+            return self._trace_once(self.__wrapped__, demotion, bound, structure, leaves)
+        copy = with_traceable_captures(self.__wrapped__)
+        return self._trace_once(copy, demotion, bound, structure, leaves)
+
+    def _trace_once(
+        self,
+        function: Callable[..., Any],
+        demotion: _Demotion,
+        bound: inspect.BoundArguments,
+        structure: Structure,
+        leaves: Sequence[object],
+    ) -> _Program:
         code = getattr(inspect.unwrap(self.__wrapped__), "__code__", None)
         position = (
             user_position() if code is None else Position(code.co_filename, code.co_firstlineno, 1)
         )
-        graph = Graph(CHIPS[self._options.arch], on_float64=_Demotion(self._options.demote_float64))
+        graph = Graph(CHIPS[self._options.arch], on_float64=demotion)
         with tracing(graph), call(self._name, position), graph.function(self._name):
             bound.arguments.update(structure.filled(_stand_in(graph, leaf) for leaf in leaves))
-            returned = self.__wrapped__(*bound.args, **bound.kwargs)
+            returned = _called(function, bound)
             nesting, results = flatten(described(graph, returned))
             computed = {
                 n: tensor(graph, results[n])
@@ -212,6 +229,16 @@ class _Demotion:
             self.allowed = True
         elif not self.allowed:
             raise Refusal(message, advice)
+
+
+def _called(function: Callable[..., Any], bound: inspect.BoundArguments) -> object:
+    try:
+        return function(*bound.args, **bound.kwargs)
+    except ValueError as failure:
+        # NumPy wraps the error when it stores a traced array in one element of a plain one.
+        if isinstance(cause := failure.__cause__, UnknownValueError):
+            raise needed_by_numpy(cause.diagnostics[0].position) from None
+        raise
 
 
 def _stand_in(graph: Graph, leaf: object) -> object:

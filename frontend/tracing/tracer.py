@@ -8,6 +8,7 @@ from typing import Any, NoReturn, cast
 
 import numpy as np
 
+from ...tile_dialect.diagnostics import CompileError, Diagnostic, Note, Position
 from ..arrays import indexing
 from ..arrays.conversion import as_size, as_tensor
 from ..arrays.graph import Graph
@@ -19,16 +20,18 @@ from ..arrays.ufuncs import PREDICATES
 from .arguments import integer, operand
 from .dispatch import FUNCTIONS, call_function, call_operator, call_ufunc
 from .shape_functions import VIEWS
-from .trace import call, error
+from .trace import call, error, user_position
 from .trees import flatten, map_leaves
 
 _Method = Callable[..., Any]
 
 _CONTROL_FLOW = "use np.where, tl.cond, tl.fori_loop or tl.while_loop"
-_PLAIN_ARRAYS = (
-    "a plain array cannot be indexed by a traced one, or assigned from one: "
-    "make it with tl.asarray, np.zeros_like or like=x"
-)
+_MAKE_TRACED = "make the plain array a traced one, with tl.asarray, np.zeros_like or like=x"
+_CONVERT = "to convert a traced array, use its .astype"
+
+
+class UnknownValueError(CompileError):
+    """NumPy or Python has asked for the value of a traced array."""
 
 
 def _operator(symbol: str, ufunc: np.ufunc, order: int = 1) -> _Method:
@@ -68,9 +71,17 @@ def _operators(symbol: str, ufunc: np.ufunc) -> tuple[_Method, _Method, _Method]
     return plain, _operator(symbol, ufunc, -1), in_place
 
 
+def needed_by_numpy(position: Position | None) -> UnknownValueError:
+    """It names no call, since NumPy does not say for which one it wants the values."""
+    message = "NumPy needs values here that are not known until the kernel runs"
+    indexing = f"to index or assign with a traced array, {_MAKE_TRACED}"
+    return UnknownValueError(Diagnostic(message, position, (Note(indexing), Note(_CONVERT))))
+
+
 def _unknown(name: str, *advice: str) -> _Method:
     def method(*args: object, **kwargs: object) -> NoReturn:
-        raise error(name, "the value of x is not known until the kernel runs", *advice)
+        message = "the value of x is not known until the kernel runs"
+        raise UnknownValueError(*error(name, message, *advice).diagnostics)
 
     return method
 
@@ -96,8 +107,9 @@ class Traced:
             if out is None:
                 return traced(graph, result)
             if not isinstance(out, TracedArray):
-                raise Refusal(
-                    "a plain array cannot be changed in place", "write a = a + x for a += x"
+                message = "a plain array cannot be changed by a traced one"
+                raise error(
+                    f"in-place {name}", message, _MAKE_TRACED, "or write a = a + x for a += x"
                 )
             out.receive(graph, result)
             return out
@@ -108,16 +120,19 @@ class Traced:
         name = f"{function.__module__}.{function.__name__}".removeprefix("numpy.")
         return _call(f"np.{name}", name, args, kwargs)
 
-    __array__ = _unknown("np.asarray(x)", _PLAIN_ARRAYS)
+    def __array__(self, *args: object, **kwargs: object) -> NoReturn:
+        raise needed_by_numpy(user_position())
+
     __bool__ = _unknown("bool(x)", _CONTROL_FLOW)
     __float__, __int__ = (
-        _unknown("float(x)", "use NumPy's functions, not math's"),
-        _unknown("int(x)"),
+        _unknown("float(x)", "use NumPy's functions, not math's", _CONVERT),
+        _unknown("int(x)", _CONVERT),
     )
     __index__ = _unknown(
         "x as a Python integer",
         "for range(x) use tl.fori_loop",
         "for np.arange(x) or np.zeros(x) pass like=array",
+        "to slice a plain array, pass it through tl.asarray",
     )
     item, tolist = _unknown("x.item()"), _unknown("x.tolist()")
     __contains__, __round__ = _unknown("value in x"), _unknown("round(x)", "use np.round")

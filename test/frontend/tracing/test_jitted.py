@@ -171,6 +171,19 @@ def change_argument(x):
     x += 1
 
 
+def fill_plain_row(x):
+    np.zeros((4, 8))[0] = x[0]
+
+
+def fill_plain_element(x):
+    np.zeros(4)[0] = x.sum()
+
+
+def add_to_plain(x):
+    total = np.zeros(8, np.float32)
+    total += x[0]
+
+
 def change_transposed(x):
     (x + 1).T[0] = 0
 
@@ -195,10 +208,13 @@ REFUSED = [
     (lambda x: x.sum(where=x > 0), "x.sum: .*'where'"),
     (lambda x: np.add(x, 1, where=True), "np.add: .*'where'"),
     (lambda x: x if x.sum() > 0 else -x, r"bool\(x\).*\n.*tl.cond"),
-    (lambda x: np.asarray(x), r"np.asarray\(x\)"),
-    (lambda x: np.float32(x.sum()), "not known until the kernel runs"),
+    (lambda x: np.asarray(x), "error: NumPy needs values"),
+    (lambda x: np.float32(x.sum()), r"(?s)not known until the kernel runs.*\.astype"),
     (lambda x: float(x.sum()), r"float\(x\)"),
-    (lambda x: WEIGHTS[x.argmax(1)], "tl.asarray"),
+    (lambda x: np.eye(8)[x.argmax(1)], "error: NumPy needs .*\n.*tl.asarray"),
+    (fill_plain_row, "error: NumPy needs .*\n.*like=x"),
+    (fill_plain_element, "error: NumPy needs .*\n.*like=x"),
+    (add_to_plain, "error: in-place add: .*\n.*like=x"),
     (lambda x: np.add(x, 1, out=X.copy()), "a plain array cannot be changed"),
     (lambda x: x[x > 0], "depend on the mask"),
     (lambda x: np.where(x), "depend on the data"),
