@@ -17,7 +17,9 @@ from .narrow import Element, bounds_in, in_i32
 from .sizes import I32_BOUNDS, I64_BOUNDS, Bounds
 from .storage import held, mapped, supports
 from .tensor import (
+    INT32,
     INT64,
+    UINT32,
     NumpyType,
     Refusal,
     Tensor,
@@ -46,6 +48,8 @@ def _rule(
         exact = bounds(bounds_in(a), bounds_in(b))
         if range_of(dtype).within(I32_BOUNDS) or not wide.is_wide(a, b, *exact):
             return narrow.wrapped(graph, in_i32(graph, opcode, a, b), dtype, exact)
+        if on_halves is not None and dtype == UINT32:
+            return narrow.wrapped(graph, on_halves(graph, a, b), dtype, exact)
         if on_halves is None or not (dtype == INT64 or exact.within(range_of(dtype))):
             raise _too_wide(dtype)
         return on_halves(graph, a, b).typed(dtype, exact)
@@ -119,12 +123,30 @@ def invert(graph: Graph, dtype: NumpyType, x: Tensor) -> Tensor:
 
 def shift(scale: Rule, graph: Graph, dtype: NumpyType, a: Element, b: Element) -> Tensor:
     """By multiplying or dividing, since 2201 has no shifts of i32."""
-    if not bounds_in(b).within(Bounds(0, 30)):
-        raise Refusal("the count must be known to lie in 0 to 30", "np.clip or % can show that")
+    # As in NumPy, a count that is negative or too large shifts every bit out.
+    bits = 8 * dtype.itemsize
     if not isinstance(b, Tensor):
-        return scale(graph, dtype, a, 1 << int(b))
-    factor = in_i32(graph, binary.PowOp, 2, b)
-    return scale(graph, dtype, a, factor.typed(INT64, Bounds(*(1 << n for n in b.bounds))))
+        count = int(b) if 0 <= b < bits else bits
+        # A factor of up to 2**15 takes the short way through a division of int64.
+        for done in range(0, max(count, 1), 15):
+            a = scale(graph, dtype, a, 1 << min(count - done, 15))
+        assert isinstance(a, Tensor)
+        return a
+    if not b.bounds.within(Bounds(0, bits)):
+        inside = narrow.conjunction(
+            graph, compare(graph, "ge", b, 0), compare(graph, "lt", b, bits)
+        )
+        b = narrow.select(graph, INT32, inside, b, bits).typed(INT32, Bounds(0, bits))
+    for done in range(0, max(b.bounds.high, 1), 30):
+        part = (
+            minimum(graph, INT32, maximum(graph, INT32, subtract(graph, INT32, b, done), 0), 30)
+            if b.bounds.high > 30
+            else b
+        )
+        factor = in_i32(graph, binary.PowOp, 2, part)
+        a = scale(graph, dtype, a, factor.typed(INT64, Bounds(*(1 << n for n in part.bounds))))
+    assert isinstance(a, Tensor)
+    return a
 
 
 def bitwise(opcode: type[VectorOp], graph: Graph, dtype: NumpyType, *pair: Element) -> Tensor:

@@ -19,6 +19,7 @@ from .tensor import (
     BOOL,
     FLOAT32,
     INT32,
+    UINT32,
     Number,
     NumpyType,
     Refusal,
@@ -90,6 +91,8 @@ def wrapped(graph: Graph, x: Tensor, dtype: NumpyType, exact: Bounds) -> Tensor:
     """The low bits of an i32, as a type that is no wider. `exact` bounds the unwrapped values."""
     if exact.within(range_of(dtype)) or dtype == INT32:
         return x.typed(dtype, exact)
+    if dtype == UINT32:
+        return held(graph, x, DType.U32).typed(dtype)
     if not range_of(dtype).within(I32_BOUNDS):
         raise Refusal(f"the chip cannot wrap values to {dtype.name}", "use a signed type")
     low, high = range_of(dtype)

@@ -99,6 +99,8 @@ def running_total(graph: Graph, x: Tensor, axis: int, dtype: NumpyType | None = 
     dtype, length = _accumulator(x, dtype), x.shape[axis]
     permit_rounding(graph, dtype)
     x = astype(graph, x, dtype)
+    if length == 0:
+        return x
     exact = I32_BOUNDS if is_float(dtype) else _sum_bounds(x, length)
     narrows = exact.within(I32_BOUNDS) or range_of(dtype).within(I32_BOUNDS)
     if dtype == BOOL or not (narrows or dtype.itemsize == 8):
@@ -121,9 +123,26 @@ def multiplied(graph: Graph, x: Tensor, axes: Axes, dtype: NumpyType | None = No
     largest = max(x.bounds.magnitude, 1) ** min(bounds_of(count).high, 64)
     exact = Bounds(-largest * (x.bounds.low < 0), largest)
     if not exact.within(I32_BOUNDS) and not range_of(dtype).within(I32_BOUNDS):
-        raise Refusal(f"the chip has no products in {dtype.name}", "pass dtype=np.int32")
+        for axis in axes:
+            x = _multiplied_in_pairs(graph, x, axis)
+        return x
     y = _reduced(graph, ops.RowProdSingleOp, x, axes, DType.I32)
     return narrow.wrapped(graph, y, dtype, exact)
+
+
+def _multiplied_in_pairs(graph: Graph, x: Tensor, axis: int) -> Tensor:
+    """Halves the axis until one element is left, since no op reduces a product beyond i32."""
+    if not isinstance(length := x.shape[axis], int):
+        raise Refusal(
+            f"a product in {x.dtype.name} needs axes of fixed size", "pass dtype=np.int32"
+        )
+    while length > 1:
+        if length % 2:
+            one = full(graph, spliced(x.shape, axis, 1), x.dtype, 1)
+            x = joined(graph, in_one_storage(graph, [x, one], x.dtype), axis)
+        length = (length + 1) // 2
+        x = apply(graph, np.multiply, *(window(graph, x, axis, n, length) for n in (0, length)))
+    return x
 
 
 def running_product(graph: Graph, x: Tensor, axis: int, dtype: NumpyType | None = None) -> Tensor:
@@ -131,6 +150,8 @@ def running_product(graph: Graph, x: Tensor, axis: int, dtype: NumpyType | None 
     if not is_float(dtype):
         raise Refusal("the chip has running products of floats only")
     permit_rounding(graph, dtype)
+    if x.shape[axis] == 0:
+        return astype(graph, x, dtype)
     x = held(graph, astype(graph, x, dtype), DType.F32)
     return rounded(graph, _along(graph, ops.CumProdOp, x, axis, x.shape[axis], x.stored)[0], dtype)
 

@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from ...tile_dialect.dtypes import DType
+from ...tile_dialect.dtypes import UINTS, DType
+from ...tile_dialect.ops.binary_scalar import AddScalarOp, MulScalarOp, RemScalarOp
 from ...tile_dialect.ops.cast import CAST_PAIRS, CastOp
 from ...tile_dialect.ops.compare_select import CmpScalarOp, WhereSsOp
 from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.vector import VectorOp
+from ...tile_dialect.ops.view import ViewTypeOp
 from .graph import Attributes, Graph
-from .layout import broadcast_shapes, broadcast_to, laid_out, padded, squeezed
+from .layout import broadcast_shapes, broadcast_to, joined, laid_out, padded, squeezed
 from .sizes import Bounds, Sizes, product
 from .tensor import MAX_RANK, NumpyType, Refusal, Tensor, is_float, range_of, stored_type
 
@@ -64,7 +66,11 @@ def held(graph: Graph, x: Tensor, stored: DType) -> Tensor:
     """`x` in another stored type: rounded to a float, or cut to an integer, at most once."""
     if x.stored is stored:
         return x
-    if stored is DType.BOOL:
+    if x.stored in UINTS:
+        y = held(graph, _signed(graph, x, stored), stored)
+    elif stored in UINTS:
+        y = _unsigned(graph, held(graph, x, DType.I32), stored)
+    elif stored is DType.BOOL:
         near = held(graph, x, x.stored if x.stored in CmpScalarOp.types else DType.F32)
         y = mapped(graph, CmpScalarOp, [near], stored, {"predicate": "ne", "scalar": 0.0})
     elif x.stored is DType.BOOL:
@@ -76,6 +82,36 @@ def held(graph: Graph, x: Tensor, stored: DType) -> Tensor:
         for step in _route(graph, x, stored):
             y = mapped(graph, CastOp, [y], step)
     return replace(x, value=y.value, layout=y.layout)
+
+
+def _reinterpreted(graph: Graph, x: Tensor, stored: DType) -> Tensor:
+    return Tensor.of(graph.op(ViewTypeOp, [x.value], x.layout, stored), x.layout, x.shape)
+
+
+def _signed(graph: Graph, x: Tensor, target: DType) -> Tensor:
+    """u16 or u32 in a signed type, on its way to `target`. The chip has few casts for them."""
+    if x.stored is DType.U16:
+        y = held(graph, _reinterpreted(graph, x, DType.I16), DType.I32)
+        y = mapped(graph, RemScalarOp, [y], DType.I32, {"scalar": 2**16})
+    elif target is DType.I32 or not x.is_wide:
+        y = _reinterpreted(graph, x, DType.I32)
+    else:
+        column = (x.size, 1)
+        low = _reinterpreted(graph, x, DType.I32).shaped(column)
+        pairs = joined(graph, [low, mapped(graph, MulScalarOp, [low], DType.I32, {"scalar": 0})], 1)
+        y = Tensor.of(
+            graph.op(ViewTypeOp, [laid_out(graph, pairs).value], column, DType.I64), column
+        )
+    return replace(x, value=y.value, layout=y.layout)
+
+
+def _unsigned(graph: Graph, x: Tensor, stored: DType) -> Tensor:
+    """The low bits of an i32."""
+    if stored is DType.U16:
+        for opcode, scalar in (AddScalarOp, 2**15), (RemScalarOp, 2**16), (AddScalarOp, -(2**15)):
+            x = mapped(graph, opcode, [x], DType.I32, {"scalar": scalar})
+        x = held(graph, x, DType.I16)
+    return _reinterpreted(graph, x, stored)
 
 
 def _route(graph: Graph, x: Tensor, target: DType) -> list[DType]:

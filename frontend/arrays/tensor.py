@@ -17,6 +17,7 @@ from .sizes import I32_BOUNDS, Bounds, Dynamic, Size, Sizes, product
 NumpyType = np.dtype[Any]
 
 BOOL, INT32, INT64 = np.dtype(bool), np.dtype(np.int32), np.dtype(np.int64)
+UINT32 = np.dtype(np.uint32)
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 MAX_RANK = 4

@@ -6,15 +6,17 @@ from functools import partial
 from typing import NamedTuple
 
 from ...tile_dialect.dtypes import DType
-from ...tile_dialect.ops.binary import AddOp, FloorDivOp, MulOp, RemOp, SubOp
+from ...tile_dialect.ops.binary import AddOp, DivOp, FloorDivOp, MulOp, RemOp, SubOp
+from ...tile_dialect.ops.unary import SignOp
+from ...tile_dialect.ops.vector import VectorOp
 from ...tile_dialect.ops.view import ViewTypeOp
 from . import narrow
 from .graph import Graph
 from .layout import broadcast_shapes, broadcast_to, joined, laid_out, window
 from .narrow import Element, in_i32
-from .sizes import I32_BOUNDS
+from .sizes import I32_BOUNDS, Bounds
 from .storage import held
-from .tensor import INT32, Refusal, Tensor
+from .tensor import INT32, INT64, Tensor
 
 DIGIT = 1 << 16
 
@@ -92,12 +94,47 @@ def multiply(graph: Graph, a: Element, b: Element) -> Tensor:
 
 
 def divide(graph: Graph, a: Element, b: Element, *, remainder: bool) -> Tensor:
-    """Long division, by a number so small that a remainder and one more digit fit i32."""
+    """The quotient, rounded down, or what is left by it."""
     if isinstance(b, Tensor) or not 0 < b <= DIGIT // 2:
-        raise Refusal(
-            f"int64 values that may not fit int32 can be divided only by 1 to {DIGIT // 2}",
-            "if they do fit, say so with .astype(np.int32)",
-        )
+        return _divide_by_estimates(graph, a, b)[remainder]
+    return _divide_by_digit(graph, a, b, remainder=remainder)
+
+
+def _divide_by_estimates(graph: Graph, a: Element, b: Element) -> tuple[Tensor, Tensor]:
+    """Takes off multiples of `b` that f32 estimates. They fall short, so nothing overflows."""
+
+    def in_f32(opcode: type[VectorOp], *operands: Element) -> Tensor:
+        return narrow.computed(graph, opcode, DType.F32, *operands)
+
+    def sign(x: Tensor) -> Tensor:
+        return held(graph, in_f32(SignOp, x), DType.I32).typed(INT32, Bounds(-1, 1))
+
+    rest, divisor = (
+        x if isinstance(x, Tensor) else whole(graph, *halves(graph, x)) for x in (a, b)
+    )
+    quotient: Element = 0
+    # Each round settles 19 bits of the quotient, so that at most 1 is missing after four.
+    for _ in range(4):
+        estimate = in_f32(MulOp, in_f32(DivOp, rest, divisor), 1 - 2**-20)
+        part = held(graph, estimate, DType.I64).typed(INT64)
+        quotient = add(graph, quotient, part)
+        rest = subtract(graph, rest, multiply(graph, part, divisor))
+    # Being a division, this also reports a divisor of zero.
+    step = in_i32(graph, FloorDivOp, sign(rest), sign(divisor))
+    beyond = subtract(graph, rest, multiply(graph, step, divisor))
+    fits = narrow.compare(graph, "ge", in_i32(graph, MulOp, sign(beyond), sign(rest)), 0)
+    quotient, rest = (
+        add(graph, quotient, in_i32(graph, MulOp, step, fits)),
+        select(graph, fits, beyond, rest),
+    )
+    rounded_up = narrow.compare(graph, "lt", in_i32(graph, MulOp, sign(rest), sign(divisor)), 0)
+    return subtract(graph, quotient, rounded_up), add(
+        graph, rest, select(graph, rounded_up, divisor, 0)
+    )
+
+
+def _divide_by_digit(graph: Graph, a: Element, b: Element, *, remainder: bool) -> Tensor:
+    """Long division, by a number so small that a remainder and one more digit fit i32."""
 
     def appended(word: Tensor, digit: Tensor) -> Tensor:
         return in_i32(graph, AddOp, in_i32(graph, MulOp, word, DIGIT), digit)

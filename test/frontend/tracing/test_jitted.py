@@ -219,7 +219,7 @@ REFUSED = [
     (lambda x: x[x > 0], "depend on the mask"),
     (lambda x: np.where(x), "depend on the data"),
     (lambda x: x.astype(np.complex64), "x.astype: the chip has no complex64"),
-    (lambda x: x.astype(np.int64) // -3, "int64.*\n.*astype"),
+    (lambda x: np.gcd(x.astype(np.int64), 6), "np.gcd: .*int64.*\n.*astype"),
     (lambda x: x.astype(np.int8) + 300, "300"),
     (lambda x: x + x.T, r"\(4, 8\) and \(8, 4\) do not broadcast"),
     (lambda x: x @ x, "cannot multiply"),

@@ -1,0 +1,55 @@
+"""Integer arithmetic that the chip has no instruction for, at the edges of each type."""
+
+import numpy as np
+import pytest
+
+import tilec.frontend as tl
+from support.tracing import check, floats, integers
+
+
+def spread(dtype):
+    """The edges of a type, and numbers of every magnitude."""
+    info = np.iinfo(dtype)
+    drawn = integers(16, low=info.min, high=info.max, dtype=dtype)
+    edges = np.array([info.min, info.min + 1, info.max, info.max - 1, 0, 1, 2, 7], dtype)
+    return np.concatenate(
+        [edges, ~edges[4:], drawn >> np.arange(16, dtype=dtype) * (info.bits // 16)]
+    )
+
+
+def test_int64_is_divided_by_anything_but_zero():
+    x = spread(np.int64)
+    check(lambda x, y: (x // y, x % y), x[:, None], x[x != 0])
+    check(lambda x: x % -100000, x)
+    with pytest.raises(tl.CompileError, match="by zero"):
+        tl.jit(lambda x: x // x)(x)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int32])
+def test_shifts_by_any_count(dtype):
+    counts = np.array([-1, 0, 1, 7, 8, 30, 31, 32, 100], dtype)
+    check(lambda x, n: (x << n, x >> n, x << 31, x >> 40), spread(dtype)[:, None], counts)
+
+
+def test_shifts_of_int64():
+    counts = np.array([-1, 0, 31, 32, 63, 64, 2**32])
+    check(lambda x, n: (x << n, x >> 33), spread(np.int64)[:, None], counts)
+
+
+@pytest.mark.parametrize("dtype", [np.uint16, np.uint32])
+def test_unsigned_types_wrap(dtype):
+    def arithmetic(x, y):
+        moved = x.astype(np.float32), x.astype(np.int16), x.astype(np.int16).astype(dtype)
+        return x + 1, x - y, x * y, x // 7, x < y, x ^ y, ~x, x.sum(), x.max(), *moved
+
+    check(arithmetic, spread(dtype), spread(dtype)[::-1])
+
+
+def test_products_of_int32_are_int64():
+    check(lambda x: x.prod(0), integers(5, 3, low=-(2**31), high=2**31))
+    with pytest.raises(tl.CompileError, match=r"x.prod: .*fixed size"):
+        tl.jit(lambda x: x.prod(), dynamic={"x": 0})(integers(3))
+
+
+def test_scans_of_an_empty_axis():
+    check(lambda x, i: (x.cumsum(0), x.cumprod(0), i.cumsum()), floats(0, 3), integers(0))
