@@ -21,6 +21,7 @@ from ..tile_dialect.program import roots
 from ..tile_dialect.verifier import verify
 from ..transforms.authoring.checking import WrongPassError
 from .comparison import compare_with_reference
+from .constants import constants_of
 from .inputs import Input, bind_inputs
 from .runnable import Runnable
 
@@ -201,8 +202,9 @@ def _input_sets(program: Runnable, given: Sequence[Array], seed: int) -> Iterato
     inputs = bind_inputs(program.function, given, seed)
     yield inputs
     larger, random = list(inputs), np.random.default_rng(seed)
+    constants = constants_of(program.function)
     for number, parameter in list(enumerate(program.parameters))[len(given) :]:
-        if not parameter.dtype.is_float and parameter.dtype.bits > 1:
+        if not parameter.dtype.is_float and parameter.dtype.bits > 1 and number not in constants:
             drawn = np.asarray(random.integers(*_LARGER_INTEGERS, np.shape(inputs[number])))
             larger[number] = int(drawn) if parameter.is_scalar else parameter.dtype.nearest(drawn)
     if any(new is not old for new, old in zip(larger, inputs)):
