@@ -210,9 +210,13 @@ def test_a_branch_gives_a_tensor_whose_size_it_works_out():
 def test_the_arms_of_a_branch_give_different_sizes():
     check = runner("""
         !x = tensor<?x?xf32>
-        func.func @f(%x: !x, %y: !x, %c: i1) -> (!x, !x) {
+        func.func @f(%x: !x, %y: !x, %z: !x, %c: i1) -> (!x, !x) {
           %r = scf.if %c -> (!x) {
-            %negated = tile.neg %x : (!x) -> !x
+            %zero = arith.constant 0.0 : f32
+            %first = tile.get_data %x[0, 0] : (!x) -> f32
+            %positive = arith.cmpf ogt, %first, %zero : f32
+            %chosen = scf.if %positive -> (!x) { scf.yield %x : !x } else { scf.yield %z : !x }
+            %negated = tile.neg %chosen : (!x) -> !x
             scf.yield %negated : !x
           } else {
             scf.yield %y : !x
@@ -220,9 +224,10 @@ def test_the_arms_of_a_branch_give_different_sizes():
           %twice = tile.add %r, %r : (!x, !x) -> !x
           func.return %r, %twice : !x, !x
         }""")
-    x, y = normal(3, 70), normal(9, 20)
-    check([x, y, True], -x, -2 * x)
-    check([x, y, False], y, 2 * y)
+    x, y, z = abs(normal(3, 70)), normal(9, 20), normal(12, 5)
+    check([x, y, z, True], -x, -2 * x)
+    check([-x, y, z, True], -z, -2 * z)
+    check([x, y, z, False], y, 2 * y)
 
 
 def test_a_carried_tensor_is_updated_in_place():

@@ -9,18 +9,17 @@ No copy is made where `%next` is `%x` itself, or `%x` updated in place.
 
 from __future__ import annotations
 
-from itertools import starmap
-
-from xdsl.dialects import arith, memref, scf, tensor
+from xdsl.dialects import memref, scf, tensor
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.traits import is_speculatable
 
 from ...tile_dialect.diagnostics import CompileError, value_name
-from ...tile_dialect.indices import Index, Indices
+from ...tile_dialect.indices import Index
+from ...tile_dialect.ops.index_lists import INDEX
 from ...tile_dialect.program import storage_of
 from ...tile_dialect.shaped import is_shaped
-from ..graph.carries import Carry, channels
+from ..graph.carries import Carry, channels, send
 from .emission import Emission, in_gm
 from .graph import Home
 
@@ -30,6 +29,8 @@ class CarriedTensors:
         self._emission = emission
         self._sent: dict[Operation, list[tuple[Carry, SSAValue]]] = {}
         """For each loop, yield and condition, the carries that it supplies, and with what."""
+        self._limits: dict[Index, Index] = {}
+        """For each size that a branch gives, the most that it can be, as known before it."""
         for carry in emission.graph.carries:
             for use, value in zip(carry.sources, carry.values):
                 self._sent.setdefault(use.operation, []).append((carry, value))
@@ -69,40 +70,57 @@ class CarriedTensors:
 
     def _place(self, carry: Carry, value: SSAValue, sender: Operation) -> None:
         emission, op, target = self._emission, _control_op(carry), carry.targets[0]
-        sizes = emission.sizes.of(value)
         if target in emission.homes:
-            if isinstance(op, scf.IfOp) and sizes != emission.sizes.of(target):
-                self._make_room(op, target, sizes)
+            if isinstance(op, scf.IfOp):
+                self._join(op, carry)
             return
+        sizes = emission.sizes.of(value)
         forwarded = isinstance(sender, scf.ConditionOp) and value.owner is sender.parent
         if forwarded:  # the test of a while only passes it through
             home = emission.homes[value]
         else:
-            _hoist(op, sizes, target)
+            sizes = tuple(self._limit_before(op, size) for size in sizes)
+            if not all(_hoisted(op, size) for size in sizes):
+                name = value_name(target)
+                raise CompileError.at(op, f"the size of {name} must be known before this {op.name}")
             emission.builder.move_before(op)
             home = Home.of(emission.builder.alloc(in_gm(target), target.name_hint, sizes))
         for receiver in carry.targets:
             emission.sizes.set(receiver, sizes)
             emission.adopt(receiver, home, owned=not isinstance(op, scf.WhileOp))
 
-    def _make_room(self, branch: scf.IfOp, target: SSAValue, otherwise: Indices) -> None:
+    def _limit_before(self, op: Operation, size: Index) -> Index:
+        return self._limits.get(size, size) if _is_inside(op, size) else size
+
+    def _join(self, branch: scf.IfOp, carry: Carry) -> None:
         """The place grows to hold what either arm gives, and the result is a corner of it."""
-        emission, builder = self._emission, self._emission.builder
-        _hoist(branch, otherwise, target)
+        emission, builder, (target,) = self._emission, self._emission.builder, carry.targets
+        first, second = map(emission.sizes.of, carry.values)
+        if first == second == emission.sizes.of(target):
+            return
+        (channel,) = channels(branch)
+        sizes, limits = list(first), list(emission.sizes.of(target))
+        for axis, limit in enumerate(limits):
+            if first[axis] == second[axis] == limit:
+                continue
+            if _hoisted(branch, other := self._limit_before(branch, second[axis])):
+                builder.move_before(branch)
+                limits[axis] = builder.max(limit, other)
+            else:
+                builder.move_before(channel.senders[1][0])
+                message = "a size that is found inside a branch must not exceed its first arm's"
+                emission.sizes.require("sle", second[axis], limit, message)
+            (sizes[axis],) = channel.extend(INDEX)
+            self._limits[sizes[axis]] = limits[axis]
+            for (end, _), given in zip(channel.senders, (first, second)):
+                send(end, builder.value(given[axis]))
         builder.move_before(branch)
-        arms, small = list(zip(emission.sizes.of(target), otherwise)), emission.homes[target].memref
-        place = builder.alloc(in_gm(target), target.name_hint, tuple(starmap(builder.max, arms)))
+        small = emission.homes[target].memref
+        place = builder.alloc(in_gm(target), target.name_hint, tuple(limits))
         small.replace_all_uses_with(place)
         assert isinstance(small.owner, Operation)
         Rewriter.erase_op(small.owner)
-
-        def choose(a: Index, b: Index) -> Index:
-            if a == b:
-                return a
-            choice = arith.SelectOp(branch.cond, builder.value(a), builder.value(b))
-            return builder.insert(choice, "size").result
-
-        emission.sizes.set(target, tuple(starmap(choose, arms)))
+        emission.sizes.set(target, tuple(sizes))
         emission.move_to_corner(target, Home.of(place))
 
 
@@ -113,24 +131,27 @@ def _control_op(carry: Carry) -> Operation:
     return op
 
 
-def _hoist(op: Operation, sizes: Indices, target: SSAValue) -> None:
-    """Moves the arithmetic for the sizes of a place out of the loop or branch that needs it."""
+def _is_inside(op: Operation, size: Index) -> bool:
+    return not isinstance(size, int) and any(r.is_ancestor(size.owner) for r in op.regions)
+
+
+def _hoisted(op: Operation, size: Index) -> bool:
+    """Moves the arithmetic for a size out of a loop or branch, if it can run before it."""
     needed: set[Operation] = set()
-    pending = [size for size in sizes if not isinstance(size, int)]
+    pending = [] if isinstance(size, int) else [size]
     while pending:
-        owner = pending.pop().owner
-        if owner in needed or not any(region.is_ancestor(owner) for region in op.regions):
-            continue
-        if isinstance(owner, Block) or not _can_run_early(owner):
-            message = f"the size of {value_name(target)} must be known before this {op.name} starts"
-            raise CompileError.at(op, message)
-        needed.add(owner)
-        pending.extend(owner.operands)
+        value = pending.pop()
+        if value.owner not in needed and _is_inside(op, value):
+            if isinstance(value.owner, Block) or not _can_run_early(value.owner):
+                return False
+            needed.add(value.owner)
+            pending.extend(value.owner.operands)
     for inner in [inner for inner in op.walk() if inner in needed] if needed else ():
         inner.detach()
         Rewriter.insert_op(inner, InsertPoint.before(op))
+    return True
 
 
 def _can_run_early(op: Operation) -> bool:
-    is_scalar = not any(is_shaped(value.type) for value in op.results)
+    is_scalar = not op.regions and not any(is_shaped(value.type) for value in op.results)
     return isinstance(op, tensor.DimOp | memref.DimOp) or (is_scalar and is_speculatable(op))
