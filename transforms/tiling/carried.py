@@ -9,13 +9,15 @@ No copy is made where `%next` is `%x` itself, or `%x` updated in place.
 
 from __future__ import annotations
 
+from functools import reduce
+
 from xdsl.dialects import memref, scf, tensor
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.traits import is_speculatable
 
 from ...tile_dialect.diagnostics import CompileError, value_name
-from ...tile_dialect.indices import Index
+from ...tile_dialect.indices import Index, Indices
 from ...tile_dialect.ops.index_lists import INDEX
 from ...tile_dialect.program import storage_of
 from ...tile_dialect.shaped import is_shaped
@@ -29,8 +31,8 @@ class CarriedTensors:
         self._emission = emission
         self._sent: dict[Operation, list[tuple[Carry, SSAValue]]] = {}
         """For each loop, yield and condition, the carries that it supplies, and with what."""
-        self._limits: dict[Index, Index] = {}
-        """For each size that a branch gives, the most that it can be, as known before it."""
+        self._choices: dict[Index, Indices] = {}
+        """For each size that a branch gives, others whose greatest it does not exceed."""
         for carry in emission.graph.carries:
             for use, value in zip(carry.sources, carry.values):
                 self._sent.setdefault(use.operation, []).append((carry, value))
@@ -79,8 +81,9 @@ class CarriedTensors:
         if forwarded:  # the test of a while only passes it through
             home = emission.homes[value]
         else:
-            sizes = tuple(self._limit_before(op, size) for size in sizes)
-            if not all(_hoisted(op, size) for size in sizes):
+            limits = [self._limit_before(op, size) for size in sizes]
+            sizes = tuple(limit for limit in limits if limit is not None)
+            if len(sizes) < len(limits):
                 name = value_name(target)
                 raise CompileError.at(op, f"the size of {name} must be known before this {op.name}")
             emission.builder.move_before(op)
@@ -89,8 +92,18 @@ class CarriedTensors:
             emission.sizes.set(receiver, sizes)
             emission.adopt(receiver, home, owned=not isinstance(op, scf.WhileOp))
 
-    def _limit_before(self, op: Operation, size: Index) -> Index:
-        return self._limits.get(size, size) if _is_inside(op, size) else size
+    def _limit_before(self, op: Operation, size: Index) -> Index | None:
+        """The most that a size can be, worked out before a loop or branch, if that can be done."""
+        found, seen = [size], {size}
+        for known in found:
+            choices = self._choices.get(known, ()) if _is_inside(op, known) else ()
+            found.extend(choice for choice in choices if choice not in seen)
+            seen.update(choices)
+        found = [known for known in found if not (known in self._choices and _is_inside(op, known))]
+        if not all(_hoisted(op, known) for known in found):
+            return None
+        self._emission.builder.move_before(op)
+        return reduce(self._emission.builder.max, found)
 
     def _join(self, branch: scf.IfOp, carry: Carry) -> None:
         """The place grows to hold what either arm gives, and the result is a corner of it."""
@@ -103,15 +116,15 @@ class CarriedTensors:
         for axis, limit in enumerate(limits):
             if first[axis] == second[axis] == limit:
                 continue
-            if _hoisted(branch, other := self._limit_before(branch, second[axis])):
-                builder.move_before(branch)
+            (sizes[axis],) = channel.extend(INDEX)
+            if (other := self._limit_before(branch, second[axis])) is not None:
                 limits[axis] = builder.max(limit, other)
+                self._choices[sizes[axis]] = first[axis], second[axis]
             else:
                 builder.move_before(channel.senders[1][0])
                 message = "a size that is found inside a branch must not exceed its first arm's"
                 emission.sizes.require("sle", second[axis], limit, message)
-            (sizes[axis],) = channel.extend(INDEX)
-            self._limits[sizes[axis]] = limits[axis]
+                self._choices[sizes[axis]] = (first[axis],)
             for (end, _), given in zip(channel.senders, (first, second)):
                 send(end, builder.value(given[axis]))
         builder.move_before(branch)

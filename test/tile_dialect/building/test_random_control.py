@@ -111,7 +111,7 @@ def test_interpreted(seed):
     check(block, parse(program(block)), reference)
 
 
-@pytest.mark.parametrize("seed", [*range(6), 171, 177])
+@pytest.mark.parametrize("seed", [*range(6), 41, 171, 177])
 def test_simulated(seed):
     block = random_block(random.Random(seed))
     check(block, compiled(program(block, "rows" if seed % 2 else SHAPE[0])), simulated)
