@@ -5,6 +5,9 @@ import pytest
 
 from support import parse, reference
 from support.running import compiled, simulated
+from tilec.lowering.context import new_context
+from tilec.lowering.npu_insert_sync import NpuInsertSync
+from tilec.lowering.tile_compile import TileCompile
 from tilec.tile_dialect.diagnostics import CompileError
 
 CONSTANTS = "\n".join(f"%c{n} = arith.constant {n} : index" for n in (0, 1, 2, 3, 4, 32))
@@ -247,3 +250,46 @@ def test_a_row_count_read_from_a_tensor(rows):
         np.full((64, 128), -1, np.int32),
     ]
     check(text, inputs, [np.where(np.arange(64)[:, None] < rows, 256 * columns, -1)])
+
+
+def test_reading_and_writing_one_tensor_is_no_cycle():
+    module = compiled("""
+        !x = tensor<32x32xf32>
+        !quarter = tensor<16x16xf32>
+        func.func @f(%x: !x) -> !x {
+          %corner = tile.view %x[0, 0] : (!x) -> !quarter
+          %e = tile.exp %corner : (!quarter) -> !quarter
+          %updated = tile.assemble_ssa %e, %x[16, 16] : (!quarter, !x) -> !x
+          %y = tile.adds %updated {scalar = 1.0} : (!x) -> !x
+          func.return %y : !x
+        }""")
+    expected = np.ones((32, 32), np.float32)
+    expected[16:, 16:] = 2
+    np.testing.assert_array_equal(simulated(module, np.zeros_like(expected))[0], expected)
+
+
+@pytest.mark.parametrize("event_ids", [7, 2])
+def test_a_pipelined_loop_needs_no_full_barrier_however_few_the_ids(event_ids):
+    module = parse("""
+        !gm = memref<64x1024xf32>
+        !ub = tensor<1x1024xf32, #tile.space<ub>>
+        func.func @f(%x: !gm, %z: !gm, %y: !gm) {
+          %c0 = arith.constant 0 : index
+          %c1 = arith.constant 1 : index
+          %c64 = arith.constant 64 : index
+          scf.for %i = %c0 to %c64 step %c1 {
+            %a = tile.copy_in %x[%i, 0] : (!gm) -> !ub
+            %b = tile.copy_in %z[%i, 0] : (!gm) -> !ub
+            %sum = tile.add %a, %b : (!ub, !ub) -> !ub
+            %r = tile.adds %sum {scalar = 1.0} : (!ub) -> !ub
+            tile.copy_out %r, %y[%i, 0] : (!ub, !gm) -> ()
+          } {subgraph = 0}
+          func.return
+        }""")
+    for stage in [*TileCompile().passes(module)[:-1], NpuInsertSync(event_ids)]:
+        stage.apply(new_context(), module)
+    loops = (op for op in module.walk() if op.name == "scf.for")
+    barriers = {str(op) for loop in loops for op in loop.walk() if op.name == "npu.barrier"}
+    assert barriers <= {"npu.barrier <V>"}
+    x, z = np.random.default_rng(0).standard_normal((2, 64, 1024), np.float32)
+    np.testing.assert_array_equal(simulated(module, x, z, np.zeros_like(x))[0], x + z + 1)
