@@ -19,7 +19,7 @@ from ..tile_dialect.chips import Chip
 from ..tile_dialect.interpreter import interpret
 from ..tile_dialect.lazy import Array
 from ..tile_dialect.ops.call import CallOp
-from ..tile_dialect.program import entry_function, written_arguments
+from ..tile_dialect.program import callee_of, entry_function, written_arguments
 from ..tile_dialect.verifier import verify, verify_runnable
 from .inputs import Input
 from .parameters import Parameter, parameters_of, results_of
@@ -96,7 +96,7 @@ def _drop_uncalled(module: ModuleOp, entry: func.FuncOp) -> None:
     while pending:
         for op in pending.pop().walk():
             if isinstance(op, CallOp | func.CallOp):
-                name = op.callee if isinstance(op, CallOp) else op.callee.root_reference.data
+                name = callee_of(op)
                 if name in uncalled:
                     pending.append(uncalled.pop(name))
     for function in uncalled.values():

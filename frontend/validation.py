@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from math import inf
 
 import numpy as np
-from xdsl.dialects import func, scf
+from xdsl.dialects import scf
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.interpreter import Interpreter, PythonValues
 from xdsl.ir import Operation
@@ -17,7 +17,7 @@ from ..tile_dialect.diagnostics import CompileError, Diagnostic
 from ..tile_dialect.dtypes import DType
 from ..tile_dialect.lazy import Array
 from ..tile_dialect.ops.printing import muted
-from ..tile_dialect.program import roots
+from ..tile_dialect.program import called_names, is_public, roots
 from ..tile_dialect.verifier import verify
 from ..transforms.authoring.checking import WrongPassError
 from .comparison import compare_with_reference
@@ -104,7 +104,7 @@ class Validator:
             return  # most passes find nothing to do in most programs
         remaining = {function.sym_name.data for function in roots(module)}
         for name, trials in self._trials.items():
-            if name not in remaining and not _is_public(trials[0].original.function):
+            if name not in remaining and not is_public(trials[0].original.function):
                 continue
             try:
                 self._check_entry(_runnable(module, name), trials, after)
@@ -146,14 +146,8 @@ def _blame(verdict: str, faults: Sequence[Diagnostic]) -> WrongPassError:
 
 def _entries(module: ModuleOp) -> list[str]:
     """A private function that others call runs as part of them, and may be inlined."""
-    called = {op.callee.root_reference.data for op in module.walk() if isinstance(op, func.CallOp)}
-    return [
-        f.sym_name.data for f in roots(module) if _is_public(f) or f.sym_name.data not in called
-    ]
-
-
-def _is_public(function: func.FuncOp) -> bool:
-    return function.sym_visibility is None or function.sym_visibility.data == "public"
+    called = called_names(module)
+    return [f.sym_name.data for f in roots(module) if is_public(f) or f.sym_name.data not in called]
 
 
 def _is_synchronised(module: ModuleOp) -> bool:

@@ -167,6 +167,8 @@ class DType(Enum):
 _BY_MLIR_TYPE = {dtype.mlir: dtype for dtype in DType}
 
 ANY_TYPE = frozenset(DType)
+ADDRESSABLE = frozenset(dtype for dtype in DType if dtype.packing == 1)
+"""The types of which a single element has an address."""
 FLOATS = frozenset({DType.F16, DType.BF16, DType.F32})
 FP8 = frozenset({DType.F8E4M3, DType.F8E5M2})
 FP4 = frozenset({DType.F4E2M1, DType.F4E1M2})

@@ -33,6 +33,19 @@ def functions(module: ModuleOp) -> dict[str, func.FuncOp]:
     }
 
 
+def is_public(function: func.FuncOp) -> bool:
+    return function.sym_visibility is None or function.sym_visibility.data == "public"
+
+
+def callee_of(call: CallOp | func.CallOp) -> str:
+    return call.callee if isinstance(call, CallOp) else call.callee.root_reference.data
+
+
+def called_names(module: ModuleOp) -> set[str]:
+    """Those that a `func.call` names."""
+    return {callee_of(op) for op in module.walk() if isinstance(op, func.CallOp)}
+
+
 def calls_by_leaf(module: ModuleOp) -> dict[str, list[CallOp]]:
     """A leaf is a function that a `tile.call` names. These are the calls of each."""
     calls: dict[str, list[CallOp]] = {}
@@ -57,12 +70,10 @@ def entry_function(module: ModuleOp, name: str | None = None) -> func.FuncOp:
                 module, f"there is no entry function '{name}'{suggestion(name, candidates)}"
             )
         return candidates[name]
-    called = {op.callee.root_reference.data for op in module.walk() if isinstance(op, func.CallOp)}
+    called = called_names(module)
     outermost = {name: f for name, f in candidates.items() if name not in called} or candidates
     public = {
-        name: function
-        for name, function in outermost.items()
-        if function.sym_visibility is None or function.sym_visibility.data == "public"
+        name: function for name, function in outermost.items() if is_public(function)
     } or outermost
     if not public:
         raise CompileError.at(module, "there is no function to run")
@@ -109,7 +120,7 @@ class Effects:
     def of_op(self, op: Operation) -> Iterator[Access]:
         """The accesses of `op` itself, without those of the ops nested in it."""
         if isinstance(op, CallOp | func.CallOp):
-            name = op.callee if isinstance(op, CallOp) else op.callee.root_reference.data
+            name = callee_of(op)
             if name in self._table:
                 for number, writes in self.of_function(self._table[name]):
                     yield Access(op.operands[number], writes)

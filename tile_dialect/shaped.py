@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cache
 from math import prod
-from typing import NamedTuple, cast
+from typing import NamedTuple, TypeVar, cast
 
 from xdsl.dialects.builtin import MemRefType, NoneAttr, TensorType
 from xdsl.ir import Attribute, SSAValue
@@ -13,6 +14,8 @@ from .attributes import SpaceAttr
 from .diagnostics import OpError, format_shape
 from .dtypes import ANY_TYPE, DType, list_types
 from .hardware import FRACTAL_ROWS, Space
+
+_T = TypeVar("_T")
 
 Shape = tuple[int, ...]
 """Sizes by axis. A `?` is negative."""
@@ -128,3 +131,8 @@ def ceil_div(count: int, unit: int) -> int:
 
 def round_up(count: int, unit: int) -> int:
     return ceil_div(count, unit) * unit
+
+
+def spliced(sizes: Sequence[_T], axis: int, *others: _T) -> tuple[_T, ...]:
+    """`sizes` with `others` in place of one axis."""
+    return (*sizes[:axis], *others, *sizes[axis + 1 :])

@@ -37,7 +37,7 @@ from ..tile_dialect.ops.control import NopOp
 from ..tile_dialect.ops.copy import CopyInOp
 from ..tile_dialect.ops.copy_reshape import ReshapeCopyOp
 from ..tile_dialect.ops.generate import VecDupOp
-from ..tile_dialect.ops.index import GatherFromUbOp, axis_of, spliced
+from ..tile_dialect.ops.index import GatherFromUbOp, axis_of
 from ..tile_dialect.ops.index_global import (
     GatherOp,
     GlobalIndexOp,
@@ -48,7 +48,7 @@ from ..tile_dialect.ops.index_global import (
 from ..tile_dialect.ops.opcode import Placement
 from ..tile_dialect.ops.view import ReshapeOp
 from ..tile_dialect.program import functions
-from ..tile_dialect.shaped import Shaped, is_memref
+from ..tile_dialect.shaped import Shaped, is_memref, spliced
 from .graph.editing import checked, replace, require_spaces
 from .graph.valid_shapes import ValidShapes
 from .indexed_copies import Box, IndexedCopies

@@ -20,14 +20,14 @@ from ..tile_dialect.ops.alloc import L1AllocOp, UbAllocOp
 from ..tile_dialect.ops.binary_scalar import MulScalarOp
 from ..tile_dialect.ops.control import GetDataOp
 from ..tile_dialect.ops.copy import CopyInOp, CopyOutOp
-from ..tile_dialect.ops.index import ALPHA, axis_of, spliced
+from ..tile_dialect.ops.index import ALPHA, axis_of
 from ..tile_dialect.ops.index_global import CacheMode, IndexOutcastOp
 from ..tile_dialect.ops.index_lists import INDEX
 from ..tile_dialect.ops.opcode import Signature
 from ..tile_dialect.ops.options import SCALAR
 from ..tile_dialect.ops.transfer import ATOMIC_ADD
 from ..tile_dialect.ops.view import ReshapeOp, ViewOp
-from ..tile_dialect.shaped import Shape, Shaped
+from ..tile_dialect.shaped import Shape, Shaped, spliced
 
 Tiles = Sequence[SSAValue]
 

@@ -22,7 +22,7 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ..tile_dialect.diagnostics import CompileError
-from ..tile_dialect.program import calls_by_leaf, functions, own_subgraph, subgraph_of
+from ..tile_dialect.program import callee_of, calls_by_leaf, functions, own_subgraph, subgraph_of
 from .graph.editing import SubgraphIds, set_subgraph
 from .graph.roles import given_subgraph
 from .subgraphs import needs_subgraph
@@ -44,9 +44,9 @@ class InlineCalls(ModulePass):
             ids = SubgraphIds(table[name]) if calls[name] else None
             for call in calls[name]:
                 assert ids is not None
-                _inline(call, table[_callee(call)], ids)
+                _inline(call, table[callee_of(call)], ids)
         leaves = calls_by_leaf(op)
-        for name in dict.fromkeys(_callee(call) for own in calls.values() for call in own):
+        for name in dict.fromkeys(callee_of(call) for own in calls.values() for call in own):
             visibility = table[name].sym_visibility
             if visibility is not None and visibility.data == "private" and name not in leaves:
                 Rewriter.erase_op(table[name])
@@ -54,22 +54,18 @@ class InlineCalls(ModulePass):
                 table[name].sym_visibility = StringAttr("private")
 
 
-def _callee(call: func.CallOp) -> str:
-    return call.callee.root_reference.data
-
-
 def _callees_first(
     calls: Mapping[str, list[func.CallOp]], table: Mapping[str, func.FuncOp]
 ) -> list[str]:
     for call in (call for own in calls.values() for call in own):
-        if _callee(call) not in table:
-            raise CompileError.at(call, f"the function '{_callee(call)}' has no body")
+        if callee_of(call) not in table:
+            raise CompileError.at(call, f"the function '{callee_of(call)}' has no body")
     try:
-        graph = {name: list(map(_callee, own)) for name, own in calls.items()}
+        graph = {name: list(map(callee_of, own)) for name, own in calls.items()}
         return list(TopologicalSorter(graph).static_order())
     except CycleError as error:
         cycle: list[str] = error.args[1][::-1]
-        call = next(call for call in calls[cycle[0]] if _callee(call) == cycle[1])
+        call = next(call for call in calls[cycle[0]] if callee_of(call) == cycle[1])
         path = " > ".join(f"@{name}" for name in cycle)
         raise CompileError.at(call, f"recursion cannot be compiled: {path}; use a loop") from None
 

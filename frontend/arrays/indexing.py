@@ -13,6 +13,7 @@ from ...tile_dialect.dtypes import DType
 from ...tile_dialect.ops.binary import AddOp, MulOp
 from ...tile_dialect.ops.index import GatherElementOp, GatherMaskOp
 from ...tile_dialect.ops.index_global import GatherOp
+from ...tile_dialect.shaped import spliced
 from . import narrow, wide
 from .conversion import as_size, as_tensor, in_one_storage, progression, saturated
 from .graph import Graph
@@ -28,7 +29,7 @@ from .layout import (
 )
 from .sizes import I32_BOUNDS, Bounds, Dynamic, Size, bounds_of, product
 from .storage import held, working_type
-from .tensor import BOOL, INT32, Operand, Refusal, Tensor, is_float, shape_of, spliced
+from .tensor import BOOL, INT32, Operand, Refusal, Tensor, is_float, shape_of
 from .ufuncs import apply, where
 
 

@@ -9,9 +9,10 @@ from itertools import groupby, pairwise
 from ...tile_dialect.ops import layout as layout_ops
 from ...tile_dialect.ops.broadcast import ExpandOp
 from ...tile_dialect.ops.view import AssembleSsaOp, ReshapeOp, ViewOp
+from ...tile_dialect.shaped import spliced
 from .graph import Graph
 from .sizes import Size, Sizes, bounds_of, exact_quotient, product
-from .tensor import MAX_RANK, Refusal, Tensor, spliced
+from .tensor import MAX_RANK, Refusal, Tensor
 
 
 def laid_out(graph: Graph, x: Tensor, layout: Sizes | None = None) -> Tensor:
@@ -131,12 +132,6 @@ def _permuted(graph: Graph, x: Tensor, order: tuple[int, ...]) -> Tensor:
     if order == layout_ops.swapping(x.rank, -2, -1):
         graph.transposed[value] = x
     return x.moved(value, shape)
-
-
-def move_axis(graph: Graph, x: Tensor, source: int, target: int) -> Tensor:
-    order = [axis for axis in range(x.rank) if axis != source]
-    order.insert(target, source)
-    return transpose(graph, x, order)
 
 
 def window(graph: Graph, x: Tensor, axis: int, start: Size, count: Size) -> Tensor:

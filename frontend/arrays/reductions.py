@@ -9,6 +9,7 @@ from ...tile_dialect.ops import reduce as ops
 from ...tile_dialect.ops.binary import DivOp, FloorDivOp, RemOp
 from ...tile_dialect.ops.sort import SortUbOp
 from ...tile_dialect.ops.vector import VectorOp
+from ...tile_dialect.shaped import spliced
 from . import narrow, wide
 from .conversion import as_element, astype, full, in_one_storage, permit_rounding
 from .graph import Graph
@@ -27,7 +28,6 @@ from .tensor import (
     Tensor,
     is_float,
     range_of,
-    spliced,
 )
 from .ufuncs import apply, where
 from .wide import DIGIT

@@ -124,8 +124,3 @@ def axis_number(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
         raise Refusal(f"axis {axis} is out of bounds for an array of {rank} axes")
     return axis % rank
-
-
-def spliced(sizes: Sizes, axis: int, *others: Size) -> Sizes:
-    """`sizes` with `others` in place of one axis."""
-    return (*sizes[:axis], *others, *sizes[axis + 1 :])

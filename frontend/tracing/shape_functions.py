@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from ...tile_dialect.shaped import spliced
 from ..arrays import indexing, layout
 from ..arrays.conversion import as_size, as_tensor, astype, full, progression
 from ..arrays.graph import Graph
 from ..arrays.indexing import Slice, Span
 from ..arrays.sizes import Dynamic, Size, Sizes
-from ..arrays.tensor import FLOAT64, INT64, Number, Refusal, Tensor, spliced
+from ..arrays.tensor import FLOAT64, INT64, Number, Refusal, Tensor
 from ..arrays.ufuncs import apply, where
 from .arguments import (
     along,

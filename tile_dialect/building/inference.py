@@ -20,7 +20,7 @@ from ..ops.cast import CastOp
 from ..ops.compare_select import CompareOp, WhereOp
 from ..ops.conv import ConvOp
 from ..ops.generate import OnehotOp
-from ..ops.index import axis_of, spliced
+from ..ops.index import axis_of
 from ..ops.index_global import GatherOp, PagedGatherOp
 from ..ops.layout import PermutingLoadOp
 from ..ops.matmul import MatmulOp, accumulator_type
@@ -29,7 +29,7 @@ from ..ops.quantize import QuantMxOp, exponents_shape
 from ..ops.transfer import TransferOp
 from ..ops.vector import VectorOp
 from ..ops.view import ReshapeOp, ViewTypeOp
-from ..shaped import Shape, Shaped
+from ..shaped import Shape, Shaped, spliced
 
 _FREE_SHAPE = (ReshapeOp, ExpandOp)
 _FREE_TYPE = (CastOp, ViewTypeOp)

@@ -8,18 +8,17 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from math import prod
-from typing import TypeVar
 
 from xdsl.ir import Attribute, SSAValue
 
 from ..chips import Chip
 from ..diagnostics import OpError, format_shape
-from ..dtypes import ANY_TYPE, BYTES, FLOATS, INTS, UINTS, DType, list_types
+from ..dtypes import ADDRESSABLE, BYTES, FLOATS, INTS, UINTS, DType, list_types
 from ..hardware import VectorClass
 from ..indexing import add_slices, along_axis, in_range, put, take
 from ..indices import IndexMath, Indices, Window
 from ..lazy import Array, np
-from ..shaped import Shape, Shaped, is_memref
+from ..shaped import Shape, Shaped, is_memref, spliced
 from .cast import CastOp
 from .compare_select import require_number
 from .facts import Calc, Fact
@@ -30,11 +29,7 @@ from .scalar_pipe import ELEMENT_CYCLES, ScalarUnitOp
 from .vector import VectorOp, scalar_operand, widened
 from .view import ReshapeOp, ViewOp
 
-_T = TypeVar("_T")
-
 INDEX_TYPES = frozenset({DType.I32, DType.I64})
-ADDRESSABLE = frozenset(dtype for dtype in ANY_TYPE if dtype.packing == 1)
-"""The types of which a single element has an address."""
 
 AXIS = Option("axis", Kind.INTEGER, default=0)
 ALPHA = Option("alpha", Kind.NUMBER, default=1)
@@ -47,11 +42,6 @@ def axis_of(sig: Signature) -> int:
     if not -rank <= axis < rank:
         raise OpError(f"{sig.inputs[0]} has no axis {axis}")
     return axis % rank
-
-
-def spliced(sizes: Sequence[_T], axis: int, *others: _T) -> tuple[_T, ...]:
-    """`sizes` with `others` in place of one axis."""
-    return (*sizes[:axis], *others, *sizes[axis + 1 :])
 
 
 def require_indices(indices: Shaped, types: Collection[DType] = INDEX_TYPES) -> None:

@@ -16,15 +16,14 @@ from xdsl.ir import SSAValue
 
 from ..chips import Chip
 from ..diagnostics import OpError
-from ..dtypes import ALL_INTEGERS, FLOATS, INTS, DType, list_types
+from ..dtypes import ADDRESSABLE, ALL_INTEGERS, FLOATS, INTS, DType, list_types
 from ..hardware import Core, Pipe, Space
 from ..indexing import add_slices, in_range, put, take
 from ..indices import IndexMath, Indices, Window
 from ..lazy import Array, np
-from ..shaped import Shape, Shaped
+from ..shaped import Shape, Shaped, spliced
 from .facts import Calc, Fact
 from .index import (
-    ADDRESSABLE,
     ALPHA,
     AXIS,
     INDEX_TYPES,
@@ -36,7 +35,6 @@ from .index import (
     require_indices,
     require_shape,
     scaled_source,
-    spliced,
     take_footprint,
 )
 from .opcode import Footprint, Opcode, Placement, Signature, require_same_type

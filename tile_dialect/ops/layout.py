@@ -10,7 +10,7 @@ from typing import ClassVar
 
 from ..chips import Chip
 from ..diagnostics import OpError, format_shape
-from ..dtypes import ANY_TYPE, BLOCK_BYTES, DType, list_types
+from ..dtypes import ADDRESSABLE, BLOCK_BYTES, DType, list_types
 from ..hardware import Pipe, Space
 from ..indices import Index, IndexMath, Indices, Window, fold
 from ..lazy import Array, np
@@ -31,7 +31,6 @@ from .transfer import GLOBAL, TransferOp, only, require_inside, with_leading_one
 from .vector import VectorOp
 
 MAX_RANK = 5
-WHOLE_BYTES = frozenset(dtype for dtype in ANY_TYPE if dtype.packing == 1)
 
 _AXES = Option("axes", Kind.INTEGERS, required=True)
 _PERM = Option("perm", Kind.INTEGERS, required=True)
@@ -65,7 +64,7 @@ class TransposeVnchwconvOp(VectorOp):
     name = "tile.transpose_vnchwconv"
     facts = Fact.UNARY_WITH_TMP | Fact.DYNAMIC_UNALIGNED
     calc = Calc.MOVE_LOCAL
-    types = frozenset(dtype for dtype in WHOLE_BYTES if dtype.size <= 4)
+    types = frozenset(dtype for dtype in ADDRESSABLE if dtype.size <= 4)
     max_rank = MAX_RANK
     scratch = 1
 
@@ -131,7 +130,7 @@ class ConcatOp(VectorOp):
     name = "tile.concat"
     input_counts = range(1, 2**31)
     options = (Option("axis", Kind.INTEGER),)
-    types = WHOLE_BYTES
+    types = ADDRESSABLE
     max_rank = MAX_RANK
 
     @classmethod
@@ -188,7 +187,7 @@ class ConcatOp(VectorOp):
 class RearrangingOp(TransferOp):
     """A copy that does not keep the order of the elements, so that no plain one can replace it."""
 
-    types = WHOLE_BYTES
+    types = ADDRESSABLE
 
     @classmethod
     def check(cls, sig: Signature) -> None:

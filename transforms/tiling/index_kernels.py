@@ -28,7 +28,6 @@ from ...tile_dialect.ops.index import (
     ScatterOp,
     ScatterUpdateOp,
     axis_of,
-    spliced,
 )
 from ...tile_dialect.ops.index_global import (
     CacheMode,
@@ -42,7 +41,7 @@ from ...tile_dialect.ops.options import SCALAR
 from ...tile_dialect.ops.transfer import has_strided_layout
 from ...tile_dialect.ops.view import ReshapeOp, ViewOp
 from ...tile_dialect.program import storage_of
-from ...tile_dialect.shaped import Shape, Shaped, is_memref
+from ...tile_dialect.shaped import Shape, Shaped, is_memref, spliced
 from ..indexed_copies import Box, IndexedCopies
 from .emission import Emission, Tilers
 from .graph import Node

@@ -21,9 +21,9 @@ from ...tile_dialect.ops.cast import CastOp
 from ...tile_dialect.ops.compare_select import CmpScalarOp, WhereTtOp
 from ...tile_dialect.ops.copy import CopyInOp, CopyOutOp
 from ...tile_dialect.ops.generate import VecDupOp
-from ...tile_dialect.ops.index import GatherElementOp, axis_of, spliced
+from ...tile_dialect.ops.index import GatherElementOp, axis_of
 from ...tile_dialect.ops.opcode import Opcode
-from ...tile_dialect.shaped import Shaped, ceil_div
+from ...tile_dialect.shaped import Shaped, ceil_div, spliced
 from .emission import Emission
 from .graph import Node
 from .grid import Piece, Trip, balanced, pieces
