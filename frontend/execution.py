@@ -10,6 +10,7 @@ from time import perf_counter
 from ..lowering.tile_compile import TileCompile
 from ..simulator.hazard import Hazard
 from ..simulator.report import Report
+from ..simulator.timeline import Timeline
 from ..tile_dialect.diagnostics import CompileError
 from ..tile_dialect.lazy import Array
 from .comparison import Comparison, compare_with_reference
@@ -32,6 +33,8 @@ class Run:
     comparison: Comparison | None
     compile_s: float
     simulate_s: float
+    compiled: Runnable
+    timeline: Timeline
 
     @property
     def is_clean(self) -> bool:
@@ -52,16 +55,21 @@ class Run:
 
 
 def compile_and_run(
-    program: Runnable, inputs: Sequence[Input], pipeline: TileCompile, mode: Mode = Mode.VALUES
+    program: Runnable,
+    inputs: Sequence[Input],
+    pipeline: TileCompile,
+    mode: Mode = Mode.VALUES,
+    *,
+    record: bool = False,
 ) -> Run:
     """Raises `CompileError`. Hazards and mismatches are no errors: they are part of the `Run`."""
     start = perf_counter()
     compiled = program.compiled(pipeline)
     middle = perf_counter()
     if mode is Mode.TIMING_ONLY:
-        simulation, outputs = compiled.time(inputs), []
+        simulation, outputs = compiled.time(inputs, record=record), []
     else:
-        simulation, outputs = compiled.simulate(inputs)
+        simulation, outputs = compiled.simulate(inputs, record=record)
     end = perf_counter()
     comparison = None
     if mode is Mode.CHECK:
@@ -72,4 +80,5 @@ def compile_and_run(
             if not simulation.hazards:
                 raise
     report, hazards = simulation.report, simulation.hazards
-    return Run(report, hazards, outputs, comparison, middle - start, end - middle)
+    times = middle - start, end - middle
+    return Run(report, hazards, outputs, comparison, *times, compiled, simulation.timeline)

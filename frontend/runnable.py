@@ -72,15 +72,17 @@ class Runnable:
         results = interpret(self.module, self.function, arguments, [NpuFunctions()], listeners)
         return self._outputs(results, arguments)
 
-    def simulate(self, inputs: Sequence[Input]) -> tuple[Simulation, list[Array]]:
+    def simulate(
+        self, inputs: Sequence[Input], *, record: bool = False
+    ) -> tuple[Simulation, list[Array]]:
         """Runs compiled code, and gives its outputs too. `inputs` are left as they are."""
         arguments = self._arguments(inputs)
-        simulation = simulate(self.module, self.function, arguments, self.chip)
+        simulation = simulate(self.module, self.function, arguments, self.chip, record=record)
         return simulation, self._outputs(simulation.results, arguments)
 
-    def time(self, shapes: Sequence[Input]) -> Simulation:
+    def time(self, shapes: Sequence[Input], *, record: bool = False) -> Simulation:
         """Runs compiled code for its time and hazards, with a shape in place of each tensor."""
-        return simulate(self.module, self.function, shapes, self.chip, values=False)
+        return simulate(self.module, self.function, shapes, self.chip, values=False, record=record)
 
     def _arguments(self, inputs: Sequence[Input]) -> list[Any]:
         return [np.array(x) if n in self.written else x for n, x in enumerate(inputs)]

@@ -12,8 +12,6 @@ from itertools import count
 from math import inf
 from typing import Generic, TypeVar
 
-from ..tile_dialect.chips import Chip
-
 T = TypeVar("T")
 
 
@@ -30,8 +28,8 @@ class _Lane(Generic[T]):
 
 
 class Bandwidth(Generic[T]):
-    def __init__(self, chip: Chip) -> None:
-        self._l2, self._hbm = chip.l2_rate, chip.hbm_rate
+    def __init__(self, l2_rate: float, hbm_rate: float) -> None:
+        self._l2, self._hbm = l2_rate, hbm_rate
         self._lanes: dict[tuple[float, float], _Lane[T]] = {}
         self._turns = count()
         self._in_flight = 0

@@ -13,7 +13,18 @@ from dataclasses import dataclass, field
 from ..lowering.npu import Flag
 from ..tile_dialect.chips import Path
 from ..tile_dialect.hardware import Pipe
-from .steps import GlobalAccess, SetFlag, Step, Trace, WaitFlag, Work
+from .steps import (
+    CrossFlag,
+    GlobalAccess,
+    SetCrossFlag,
+    SetFlag,
+    Step,
+    Trace,
+    WaitCrossFlag,
+    WaitFlag,
+    Work,
+)
+from .timeline import StepSpan
 
 ISSUE_CYCLES = 1
 FLAG_CYCLES = 1
@@ -45,7 +56,17 @@ class Copy:
     task: TaskTiming
     access: GlobalAccess
     path: Path
+    issued: float
     start: float
+    latency: float
+
+
+class CrossFlags:
+    """The flags between the cores of one task."""
+
+    def __init__(self, delay: float) -> None:
+        self.delay = delay
+        self.raised: dict[CrossFlag, deque[float]] = defaultdict(deque)
 
 
 class TaskTiming:
@@ -56,7 +77,10 @@ class TaskTiming:
         start: float,
         queue_depth: int,
         begin_copy: Callable[[Copy], None],
+        cross: CrossFlags,
+        log: list[StepSpan] | None,
     ) -> None:
+        self._cross, self._log = cross, log
         self._trace, self._position = trace, 0
         self._clock = start
         self._begin_copy = begin_copy
@@ -68,21 +92,29 @@ class TaskTiming:
         for access in accesses:
             self._queues[access.work.pipe].copies.append(access)
 
-    def advance(self) -> float | None:
-        """Works out all that is known. Gives the end of the task, if that is."""
-        moved = True
+    def advance(self) -> bool:
+        """Works out all that is known. Says whether that was anything."""
+        rounds, moved = 0, True
         while moved:
             moved = self._issue()
             for queue in self._queues.values():
                 if queue.waiting and not queue.copying:
                     moved |= self._run(queue)
+            rounds += 1
+        return rounds > 1
+
+    def end(self) -> float | None:
+        """None until it is known."""
         return self._drained() if self._position == len(self._trace) else None
 
     def end_copy(self, copy: Copy, now: float) -> None:
         queue = self._queues[copy.access.work.pipe]
         queue.copying, queue.ready = False, now
-        queue.visible = max(queue.visible, now + copy.path.latency)
+        queue.visible = max(queue.visible, now + copy.latency)
         queue.busy += now - copy.start
+        if self._log is not None:
+            times = copy.issued, copy.start, now, now + copy.latency
+            self._log.append(StepSpan(copy.access.work, *times, copy.access))
 
     def busy(self) -> Iterator[tuple[Pipe, float]]:
         yield Pipe.S, len(self._trace) * ISSUE_CYCLES
@@ -106,7 +138,9 @@ class TaskTiming:
             if step.pipe is None:
                 if (drained := self._drained()) is None:
                     break
-                clock, position = max(clock, drained) + ISSUE_CYCLES, position + 1
+                reached, clock, position = clock, max(clock, drained) + ISSUE_CYCLES, position + 1
+                if self._log is not None:
+                    self._log.append(StepSpan(step, reached, reached, clock, clock))
                 continue
             queue = queues[step.pipe]
             if not queue.places:
@@ -124,28 +158,37 @@ class TaskTiming:
     def _run(self, queue: _Queue) -> bool:
         """Starts steps until one waits for what is not known yet. Says whether it started any."""
         waiting, flags, ready, moved = queue.waiting, self._flags, queue.ready, False
+        cross, log = self._cross.raised, self._log
         while waiting and not queue.copying:
             step, issued = waiting[0]
-            start = issued if issued > ready else ready
-            if type(step) is WaitFlag:
-                if not (raised := flags[step.flag]):
+            reached = start = issued if issued > ready else ready
+            if type(step) is WaitFlag or type(step) is WaitCrossFlag:
+                flag = step.flag
+                if not (raised := cross[flag] if isinstance(flag, CrossFlag) else flags[flag]):
                     break
                 if (fired := raised.popleft()) > start:
                     start = fired
-                ready = start + FLAG_CYCLES
+                visible = ready = start + FLAG_CYCLES
             elif type(step) is SetFlag:
                 ready = start + FLAG_CYCLES
-                flags[step.flag].append(max(start, queue.visible) + FLAG_CYCLES)
+                flags[step.flag].append(visible := max(start, queue.visible) + FLAG_CYCLES)
+            elif type(step) is SetCrossFlag:
+                ready = start + FLAG_CYCLES
+                visible = max(start, queue.visible) + FLAG_CYCLES + self._cross.delay
+                cross[step.flag].append(visible)
             elif type(step) is not Work:
-                ready = max(start, queue.visible)
+                visible = ready = max(start, queue.visible)
             elif step.path is None:
-                ready = start + step.cycles
+                visible = ready = start + step.cycles
                 queue.busy += step.cycles
                 if ready > queue.visible:
                     queue.visible = ready
             else:
-                queue.copying = True
-                self._begin_copy(Copy(self, queue.copies.popleft(), step.path, start))
+                queue.copying, visible, path = True, start, step.path
+                access = queue.copies.popleft()
+                self._begin_copy(Copy(self, access, path, issued, start, path.latency))
+            if log is not None and not queue.copying:
+                log.append(StepSpan(step, issued, reached, ready, visible))
             waiting.popleft()
             queue.places.append(start)
             moved = True

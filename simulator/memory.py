@@ -44,6 +44,8 @@ class Storage:
     is_argument: bool = False
     has_values: bool = True
     """False once its contents depend on values that the run skips."""
+    rank: int | None = None
+    """The chip that holds it, if other chips can reach it."""
 
 
 @dataclass(eq=False, slots=True)

@@ -1,4 +1,4 @@
-"""The time that the chip takes: ready tasks go to free cores, whose global copies compete."""
+"""The time that the chips take: ready tasks go to free cores, whose global copies compete."""
 
 from __future__ import annotations
 
@@ -8,16 +8,21 @@ from dataclasses import dataclass
 from heapq import heappop, heappush
 from itertools import count
 from math import inf
+from operator import attrgetter
 from typing import Any
 
 from ..tile_dialect.chips import Chip
-from ..tile_dialect.hardware import Core, Pipe
+from ..tile_dialect.hardware import Pipe
 from .bandwidth import Bandwidth
-from .core_timing import Copy, TaskTiming
+from .core_pool import CorePool
+from .core_timing import Copy, CrossFlags, TaskTiming
 from .l2 import L2Cache
+from .steps import GlobalAccess
 from .task_graph import Node
+from .timeline import CoreId, CoreSpan, TaskSpan, Timeline
 
-CoreId = tuple[Core, int]
+_Flows = Bandwidth[tuple[Copy, float]]
+_NEXT_CHANGE = attrgetter("next_change")
 
 
 @dataclass(frozen=True)
@@ -26,86 +31,146 @@ class Schedule:
     """From the end of the launch to the end of the last task."""
     busy: dict[CoreId, dict[Pipe, float]]
     """For each core that ran a task."""
+    timeline: Timeline
 
 
-def schedule(nodes: Sequence[Node], chip: Chip) -> Schedule:
-    return _Scheduler(nodes, chip).run()
+def schedule(nodes: Sequence[Node], chip: Chip, *, record: bool = False) -> Schedule:
+    """With `record`, the timeline has each task's steps too."""
+    return _Scheduler(nodes, chip, record).run()
+
+
+class _Rank:
+    """One chip."""
+
+    def __init__(self, number: int, nodes: Sequence[Node], chip: Chip) -> None:
+        self.number = number
+        self.cores = CorePool(number, chip)
+        accesses = (x for node in nodes for _, part in node.parts for x in part)
+        self.l2 = L2Cache(chip, (x for x in accesses if x.work.path and self.holds(x)))
+        self.memory = _Flows(chip.l2_rate, chip.hbm_rate)
+        self.link = _Flows(chip.link_rate, chip.link_rate)
+
+    def holds(self, access: GlobalAccess) -> bool:
+        return access.storage.rank in (None, self.number)
+
+
+@dataclass(eq=False, slots=True)
+class _Running:
+    span: TaskSpan
+    rank: _Rank
+    parts_left: int
+    unfinished: list[TaskTiming]
+    """The parts whose ends are not known yet."""
 
 
 class _Scheduler:
-    def __init__(self, nodes: Sequence[Node], chip: Chip) -> None:
-        self._nodes, self._chip = nodes, chip
+    def __init__(self, nodes: Sequence[Node], chip: Chip, record: bool) -> None:
+        self._chip, self._record = chip, record
         self._now = 0.0
         self._events: list[tuple[float, int, Callable[[Any], None], Any]] = []
         self._turns = count()
-        self._l2 = L2Cache(chip, (x for node in nodes for x in node.accesses if x.work.path))
-        self._bandwidth = Bandwidth[tuple[Copy, float]](chip)
+        self._spans = [TaskSpan(node, 0, None, 0, 0, 0) for node in nodes]
         self._unmet = [len(node.after) for node in nodes]
-        self._successors: list[list[Node]] = [[] for _ in nodes]
-        for node in nodes:
+        self._successors: list[list[TaskSpan]] = [[] for _ in nodes]
+        by_rank: dict[int, list[Node]] = defaultdict(list)
+        for node, span in zip(nodes, self._spans):
+            by_rank[node.rank].append(node)
             for earlier in node.after:
-                self._successors[earlier.number].append(node)
-        self._ready: dict[Core, list[int]] = {core: [] for core in Core}
-        self._free = {core: list(range(chip.cores[core])) for core in Core}
-        self._running: dict[TaskTiming, tuple[Node, CoreId]] = {}
+                self._successors[earlier.number].append(span)
+        self._ranks = {rank: _Rank(rank, own, chip) for rank, own in by_rank.items()}
+        self._flowing: dict[_Flows, None] = {}
+        self._running: dict[TaskTiming, tuple[_Running, CoreId]] = {}
+        self._last_on: dict[CoreId, TaskSpan] = {}
         self._busy: dict[CoreId, dict[Pipe, float]] = defaultdict(lambda: dict.fromkeys(Pipe, 0.0))
 
     def run(self) -> Schedule:
-        events, bandwidth = self._events, self._bandwidth
-        self._make_ready([node for node in self._nodes if not node.after])
-        while events or bandwidth.next_change < inf:
-            if events and events[0][0] < bandwidth.next_change:
+        events, flowing = self._events, self._flowing
+        self._make_ready([span for span in self._spans if not span.node.after])
+        while events or flowing:
+            flows = min(flowing, key=_NEXT_CHANGE, default=None)
+            if flows is None or (events and events[0][0] < flows.next_change):
                 self._now, _, handle, subject = heappop(events)
                 handle(subject)
                 continue
-            self._now = bandwidth.next_change
-            if (moved := bandwidth.advance()) is not None:
+            self._now = flows.next_change
+            moved = flows.advance()
+            if flows.next_change == inf:
+                del flowing[flows]
+            if moved is not None:
                 copy, earliest = moved
                 if earliest > self._now:
                     self._at(earliest, self._end_copy, copy)
                 else:
                     self._end_copy(copy)
-        return Schedule(self._now, dict(self._busy))
+        return Schedule(self._now, dict(self._busy), self._spans)
 
     def _at(self, time: float, handle: Callable[[Any], None], subject: Any) -> None:
         heappush(self._events, (time, next(self._turns), handle, subject))
 
     # Tasks
 
-    def _make_ready(self, nodes: list[Node]) -> None:
-        while nodes:
-            node = nodes.pop()
-            if node.core is None:
-                nodes += self._freed_by(node)
+    def _make_ready(self, spans: list[TaskSpan], freed: _Rank | None = None) -> None:
+        ranks = {freed: None} if freed else {}
+        while spans:
+            span = spans.pop()
+            node = span.node
+            span.ready = span.picked = span.start = self._now
+            if node.core is not None:
+                ranks[rank := self._ranks[node.rank]] = None
+                rank.cores.request(node.number, None if node.partners else node.core)
+            elif node.delay:
+                self._at(self._now + node.delay, self._end_delay, span)
             else:
-                heappush(self._ready[node.core], node.number)
-        for core, ready in self._ready.items():
-            while ready and self._free[core]:
-                self._start_task(self._nodes[heappop(ready)], (core, heappop(self._free[core])))
+                spans += self._end(span)
+        for rank in ranks:
+            for number, cores in rank.cores.grants():
+                self._start_task(self._spans[number], rank, cores)
 
-    def _freed_by(self, node: Node) -> list[Node]:
-        for later in self._successors[node.number]:
-            self._unmet[later.number] -= 1
-        return [later for later in self._successors[node.number] if not self._unmet[later.number]]
+    def _end(self, span: TaskSpan) -> list[TaskSpan]:
+        """Gives the nodes that this one was the last to hold back."""
+        span.end = self._now
+        successors = self._successors[span.node.number]
+        for later in successors:
+            self._unmet[later.node.number] -= 1
+            later.freed_by = span
+        return [later for later in successors if not self._unmet[later.node.number]]
 
-    def _start_task(self, node: Node, core: CoreId) -> None:
-        start = self._now + self._chip.cycles(self._chip.task_pickup_us)
-        task = TaskTiming(
-            node.trace, node.accesses, start, self._chip.queue_depth, self._queue_copy
-        )
-        self._running[task] = node, core
-        self._advance(task)
+    def _end_delay(self, span: TaskSpan) -> None:
+        self._make_ready(self._end(span))
 
-    def _advance(self, task: TaskTiming) -> None:
-        if (end := task.advance()) is not None:
-            self._at(end, self._end_task, task)
+    def _start_task(self, span: TaskSpan, rank: _Rank, cores: Sequence[CoreId]) -> None:
+        chip = self._chip
+        span.picked, span.start = self._now, self._now + chip.cycles(chip.task_pickup_us)
+        running, flags = _Running(span, rank, len(cores), []), CrossFlags(chip.cross_core_delay)
+        for core, (trace, accesses) in zip(cores, span.node.parts, strict=True):
+            span.cores.append(CoreSpan(core, self._last_on.get(core)))
+            self._last_on[core] = span
+            log = span.cores[-1].steps if self._record else None
+            task = TaskTiming(
+                trace, accesses, span.start, chip.queue_depth, self._queue_copy, flags, log
+            )
+            running.unfinished.append(task)
+            self._running[task] = running, core
+        self._advance(running)
 
-    def _end_task(self, task: TaskTiming) -> None:
-        node, core = self._running.pop(task)
+    def _advance(self, running: _Running) -> None:
+        """Works out what is known of a task's cores, each of which may let another go on."""
+        moved = True
+        while moved:
+            moved = False
+            for task in tuple(running.unfinished):
+                moved |= task.advance() and len(running.span.cores) > 1
+                if (end := task.end()) is not None:
+                    running.unfinished.remove(task)
+                    self._at(end, self._end_part, task)
+
+    def _end_part(self, task: TaskTiming) -> None:
+        running, core = self._running.pop(task)
         for pipe, cycles in task.busy():
             self._busy[core][pipe] += cycles
-        heappush(self._free[core[0]], core[1])
-        self._make_ready(self._freed_by(node))
+        running.rank.cores.release(core)
+        running.parts_left -= 1
+        self._make_ready([] if running.parts_left else self._end(running.span), running.rank)
 
     # Global copies
 
@@ -113,16 +178,21 @@ class _Scheduler:
         self._at(copy.start, self._start_copy, copy)
 
     def _start_copy(self, copy: Copy) -> None:
-        chip, region = self._chip, copy.access.region
+        chip, region, rank = self._chip, copy.access.region, self._running[copy.task][0].rank
         least, penalty = copy.access.work.cycles, 1.0
         if region.strides:
             least = max(least, region.rows * chip.gm_row_cycles)
             if region.strides[0][1] % chip.gm_burst:
                 penalty = copy.path.unaligned_penalty
-        hit, miss = self._l2.touch(copy.access)
+        if rank.holds(copy.access):
+            flows, (hit, miss) = rank.memory, rank.l2.touch(copy.access)
+        else:
+            flows, hit, miss = rank.link, 0, region.size
+            copy.latency += chip.link_latency
         owner = copy, self._now + least * penalty
-        self._bandwidth.start(self._now, owner, copy.path.rate, hit * penalty, miss * penalty)
+        flows.start(self._now, owner, copy.path.rate, hit * penalty, miss * penalty)
+        self._flowing[flows] = None
 
     def _end_copy(self, copy: Copy) -> None:
         copy.task.end_copy(copy, self._now)
-        self._advance(copy.task)
+        self._advance(self._running[copy.task][0])

@@ -28,6 +28,7 @@ from .report import PipeUse, Report
 from .root import Program
 from .schedule import Schedule, schedule
 from .task_races import check_tasks
+from .timeline import Timeline
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Simulation:
     """Arrays and numbers. Without values, a memref is given by its shape."""
     hazards: list[Hazard]
     report: Report
+    timeline: Timeline
 
 
 def simulate(
@@ -45,12 +47,14 @@ def simulate(
     chip: Chip,
     *,
     values: bool = True,
+    record: bool = False,
 ) -> Simulation:
     """Runs a function of a verified module. Hazards are returned, not raised.
 
     A memref argument is a C-contiguous array of its exact type, and is written in place. Without
-    `values` nothing is computed or written, and a shape will do for an array. Raises `CompileError`
-    if the program is not fully lowered, or does something undefined.
+    `values` nothing is computed or written, and a shape will do for an array. With `record` the
+    timeline has every step. Raises `CompileError` if the program is not fully lowered, or does
+    something undefined.
     """
     if len(arguments) != len(function.args):
         message = f"takes {len(function.args)} argument(s), not {len(arguments)}"
@@ -62,13 +66,15 @@ def simulate(
         results = program.call(function, bound)
     check_tasks(program.graph.nodes, machine.log)
     returned = {result.storage for result in results if isinstance(result, View)}
+    timed = schedule(program.graph.nodes, chip, record=record)
     return Simulation(
         [
             (np.asarray(x.array) if values else x.shape) if isinstance(x, View) else x
             for x in results
         ],
         machine.log.hazards,
-        _report(program, function, returned),
+        _report(program, function, timed, returned),
+        timed.timeline,
     )
 
 
@@ -88,9 +94,10 @@ def _bind(function: func.FuncOp, parameter: BlockArgument, given: Any, values: b
     return View.of_tensor(name, shaped._replace(shape=shape), array, is_argument=True)
 
 
-def _report(program: Program, function: func.FuncOp, returned: Collection[Storage]) -> Report:
+def _report(
+    program: Program, function: func.FuncOp, timed: Schedule, returned: Collection[Storage]
+) -> Report:
     chip, traffic = program.machine.chip, program.traffic
-    timed = schedule(program.graph.nodes, chip)
     launch = chip.cycles(chip.launch_us if len(timed.busy) > 1 else chip.single_core_launch_us)
     # Rounding first keeps the last bit of a float sum from adding a cycle.
     cycles = ceil(round(launch + timed.cycles, 6))
@@ -113,12 +120,12 @@ def _report(program: Program, function: func.FuncOp, returned: Collection[Storag
         gm_write_bytes=traffic.written_bytes,
         workspace_bytes=sum(x.size for x in program.machine.allocations if x not in returned),
         peak_bytes={str(space): peaks[space] for space in Space if space in peaks},
-        cores_used={str(core): sum(kind is core for kind, _ in timed.busy) for core in Core},
+        cores_used={str(core): sum(x.kind is core for x in timed.busy) for core in Core},
         pipes={str(core): use for core in Core if (use := _pipe_use(timed, core))},
     )
 
 
 def _pipe_use(timed: Schedule, core: Core) -> dict[str, PipeUse]:
-    used = [busy for (kind, _), busy in timed.busy.items() if kind is core]
+    used = [busy for x, busy in timed.busy.items() if x.kind is core]
     columns = {str(pipe): [busy[pipe] for busy in used] for pipe in CORE_PIPES[core] if used}
     return {pipe: PipeUse(sum(cycles) / len(used), max(cycles)) for pipe, cycles in columns.items()}

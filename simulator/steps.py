@@ -63,6 +63,28 @@ class WaitFlag:
     flag: Flag
 
 
+class CrossFlag(NamedTuple):
+    """A counter between two cores of a mixed task: 0 is the cube core, 1 and 2 the vector cores."""
+
+    source: int
+    target: int
+    id: int
+
+
+@dataclass(eq=False, slots=True)
+class SetCrossFlag:
+    op: Operation
+    pipe: Pipe
+    flag: CrossFlag
+
+
+@dataclass(eq=False, slots=True)
+class WaitCrossFlag:
+    op: Operation
+    pipe: Pipe
+    flag: CrossFlag
+
+
 @dataclass(eq=False, slots=True)
 class Barrier:
     op: Operation
@@ -70,7 +92,7 @@ class Barrier:
     """None for all pipes."""
 
 
-Step = Work | SetFlag | WaitFlag | Barrier
+Step = Work | SetFlag | WaitFlag | SetCrossFlag | WaitCrossFlag | Barrier
 
 Trace = tuple[Step, ...]
 """The steps of a task, in an order in which every wait follows its set."""

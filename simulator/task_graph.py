@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from xdsl.ir import Operation
 
@@ -15,9 +16,16 @@ from .regions import Region
 from .steps import Access, GlobalAccess, Trace
 
 
+class Part(NamedTuple):
+    """What one core does of a task."""
+
+    trace: Trace
+    accesses: Sequence[GlobalAccess]
+
+
 @dataclass(eq=False, slots=True)
 class Node:
-    """A task. One without a core takes no time, and may be only a meeting point of edges."""
+    """A task. One without a core takes only its delay, and may be only a meeting point of edges."""
 
     number: int
     """Every edge runs from a lower number to a higher."""
@@ -28,6 +36,14 @@ class Node:
     accesses: Sequence[GlobalAccess] = ()
     """What it really touches."""
     declared: Sequence[Access] = ()
+    partners: Sequence[Part] = ()
+    """What the two vector cores beside its cube core do, if it is a mixed task."""
+    rank: int = 0
+    delay: float = 0.0
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        return Part(self.trace, self.accesses), *self.partners
 
 
 @dataclass(eq=False, slots=True)

@@ -1,6 +1,6 @@
 """The chips, as data. Cycles are core cycles, and rates are bytes per cycle.
 
-docs/simulator.md gives the source of the figures and says which are fitted or assumed.
+docs/timing.md gives the source of the figures and says which are fitted or assumed.
 """
 
 from __future__ import annotations
@@ -66,11 +66,17 @@ class Chip:
     """The least that a global copy holds its pipe."""
     gm_row_cycles: int
     """The least that each strided row of a global copy costs."""
+    link_rate: float
+    """What the copies that one chip makes to and from the others share."""
+    link_latency: int
+    """What such a copy's result takes longer to be visible."""
 
     launch_us: float
     single_core_launch_us: float
     task_pickup_us: float
     queue_depth: int
+    cross_core_delay: int
+    """From the set of a flag on one core until another core sees it."""
 
     matmul_depth: Mapping[DType, int]
     """For each input type, the k of the 16 x k x 16 multiply-adds that one cycle does."""
@@ -156,10 +162,13 @@ CHIP_2201 = Chip(
     gm_burst=512,
     gm_issue=21,
     gm_row_cycles=4,
+    link_rate=106,
+    link_latency=1850,
     launch_us=6.0,
     single_core_launch_us=0.5,
     task_pickup_us=0.8,
     queue_depth=32,
+    cross_core_delay=200,
     matmul_depth={DType.F16: 16, DType.BF16: 16, DType.F32: 4, DType.I8: 32, DType.I4: 64},
     matmul_fixed=10,
     matmul_limit=4095,
@@ -226,10 +235,13 @@ CHIP_3510 = Chip(
     gm_burst=128,
     gm_issue=39,
     gm_row_cycles=2,
+    link_rate=119,
+    link_latency=1650,
     launch_us=1.0,
     single_core_launch_us=1.0,
     task_pickup_us=0.8,
     queue_depth=32,
+    cross_core_delay=100,
     matmul_depth={
         DType.F16: 16,
         DType.BF16: 16,
