@@ -5,8 +5,10 @@ from __future__ import annotations
 import errno
 import os
 import shutil
+import signal
+import threading
 from collections.abc import Callable, Generator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
@@ -48,8 +50,8 @@ def write_files(files: Sequence[OutputFile]) -> None:
         for file in (file for file in files if file not in devices):
             target = Path(os.path.realpath(file.path))
             draft = target.with_name(f".tilec-{os.urandom(8).hex()}")
+            drafts[draft] = file.path
             with _writing(file.path), draft.open("xb") as stream:
-                drafts[draft] = file.path
                 file.write(stream)
                 if target.exists():
                     shutil.copymode(target, draft)
@@ -58,12 +60,31 @@ def write_files(files: Sequence[OutputFile]) -> None:
             file.write(contents)
             with _writing(file.path), open(file.path, "ab") as stream:
                 stream.write(contents.getbuffer())
-        for draft, path in drafts.items():
-            with _writing(path):
-                draft.replace(os.path.realpath(path))
+        with _interrupts_deferred():
+            for draft, path in drafts.items():
+                with _writing(path):
+                    draft.replace(os.path.realpath(path))
     finally:
-        for draft in drafts:
-            draft.unlink(missing_ok=True)
+        with _interrupts_deferred():
+            for draft in drafts:
+                with suppress(OSError):
+                    draft.unlink()
+
+
+@contextmanager
+def _interrupts_deferred() -> Generator[None]:
+    """A Ctrl-C between two renames would leave one file new and the other old."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    caught: list[int] = []
+    handler = signal.signal(signal.SIGINT, lambda number, frame: caught.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if caught:
+            signal.raise_signal(signal.SIGINT)
 
 
 def _is_device(path: str) -> bool:
