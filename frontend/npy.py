@@ -5,7 +5,8 @@ from __future__ import annotations
 import warnings
 from io import BytesIO
 from pathlib import Path
-from typing import Any, BinaryIO
+from types import SimpleNamespace
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 
@@ -53,4 +54,6 @@ def portable(array: Array) -> Array:
 
 
 def save_array(stream: BinaryIO, array: Array) -> None:
-    np.save(stream, np.asarray(portable(array), order="C"))
+    # Given a real file, NumPy writes past Python and loses the reason for a failure.
+    plain = cast(BinaryIO, SimpleNamespace(write=stream.write))
+    np.save(plain, np.asarray(portable(array), order="C"))

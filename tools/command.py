@@ -58,11 +58,9 @@ def run_command(work: Callable[[Sources], Exit]) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
-        code = work(sources)
+        code = _exit_code(work, sources)
         sys.stdout.flush()
         return code
-    except SystemExit as request:
-        return int(request.code or 0)
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         return Exit.INTERRUPTED
@@ -78,6 +76,13 @@ def run_command(work: Callable[[Sources], Exit]) -> int:
         return Exit.BAD_INPUT
     finally:
         gc.set_threshold(*thresholds)
+
+
+def _exit_code(work: Callable[[Sources], Exit], sources: Sources) -> int:
+    try:
+        return work(sources)
+    except SystemExit as request:
+        return int(request.code or 0)
 
 
 def _explain(error: Exception) -> CompileError | Diagnostic:
