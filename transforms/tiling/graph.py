@@ -100,8 +100,10 @@ class TensorGraph:
         function: func.FuncOp,
         table: Mapping[str, func.FuncOp],
         has_tiler: Callable[[Opcode], bool],
+        *,
+        decompose: bool = True,
     ) -> None:
-        """Breaks up the ops that are tiled as simpler ones, and finds the nodes."""
+        """Finds the nodes. With `decompose`, first breaks up the ops that are tiled as others."""
         self._has_tiler, self._bounds = has_tiler, Bounds()
         effects = Effects(table)
         accesses = (access for op in function.walk() for access in effects.of_op(op))
@@ -112,7 +114,7 @@ class TensorGraph:
         ops = self._classify(function)
         self.nodes: dict[Operation, Node] = {}
         """In program order."""
-        for part in (part for op in ops for part in _decomposed(op)):
+        for part in (part for op in ops for part in (_decomposed(op) if decompose else [op])):
             self.nodes[part] = Node.of(part)
             self.whole.update(part.outputs)
 
