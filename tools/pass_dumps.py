@@ -12,8 +12,8 @@ from pathlib import Path
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.printer import Printer
 
+from ..frontend.output_files import OutputFile, write_files
 from ..frontend.source import file_error
-from .output_files import OutputFile, write_files
 
 
 @dataclass(frozen=True)

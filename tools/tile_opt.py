@@ -23,6 +23,7 @@ from xdsl.utils.target import Target
 from xdsl.xdsl_opt_main import xDSLOptMain
 
 from ..frontend.formats import FORMATS
+from ..frontend.output_files import OutputFile, check_writable, write_files
 from ..frontend.source import STDIN, Source
 from ..frontend.target import select_chip
 from ..lowering.context import new_context
@@ -34,7 +35,6 @@ from ..tile_dialect.verifier import verify
 from ..transforms.authoring.checking import Validator, WrongPassError
 from ..transforms.authoring.pipeline import steps
 from .command import Exit, Sources, add_arch_flag, run_command
-from .output_files import OutputFile, check_writable, write_files
 from .pass_dumps import PassDumps
 from .plugins import Plugins
 

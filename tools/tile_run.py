@@ -12,13 +12,13 @@ from ..frontend.execution import Mode, compile_and_run
 from ..frontend.formats import FORMATS
 from ..frontend.inputs import bind_inputs
 from ..frontend.npy import load_array, save_array
+from ..frontend.output_files import OutputFile, check_writable, write_files
 from ..frontend.runnable import Runnable
 from ..lowering.context import new_context
 from ..lowering.tile_compile import TileCompile
 from ..tile_dialect.diagnostics import CompileError
 from ..tile_dialect.lazy import Array
 from .command import Exit, Sources, run_command
-from .output_files import OutputFile, check_writable, write_files
 from .run_flags import parse_flags
 from .summary import reference_summary, run_summary
 

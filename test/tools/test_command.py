@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from support import EXAMPLES
+from tilec.frontend.output_files import OutputFile, write_files
 from tilec.tile_dialect.diagnostics import CompileError
 from tilec.tools.command import run_command
-from tilec.tools.output_files import OutputFile, write_files
 
 ADD = EXAMPLES / "add.mlir"
 

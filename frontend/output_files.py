@@ -14,7 +14,7 @@ from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO
 
-from ..frontend.source import file_error
+from .source import file_error
 
 
 @dataclass(frozen=True)
