@@ -39,6 +39,7 @@ class TileCompile(CompositePass):
 
     vec_tile: tuple[int, ...] = ()
     cube_tile: tuple[int, ...] = ()
+    mix_cores: bool = True
 
     @property
     def pipeline(self) -> Pipeline:
@@ -47,7 +48,7 @@ class TileCompile(CompositePass):
             InlineCalls(),
             LowerControlOps(),
             AutoCast(),
-            ExpandToTiles(self.vec_tile, self.cube_tile),
+            ExpandToTiles(self.vec_tile, self.cube_tile, self.mix_cores),
             AssignMemorySpaces(),
             ExpandComposites(),
             SplitMixedSubgraphs(),

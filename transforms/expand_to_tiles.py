@@ -30,6 +30,7 @@ from ..tile_dialect.chips import chip_of
 from ..tile_dialect.diagnostics import CompileError
 from ..tile_dialect.program import functions, roots
 from ..tile_dialect.verifier import verify_runnable
+from .tiling.choices import Choices
 from .tiling.emission import Emission
 from .tiling.function import tile_function
 from .tiling.graph import TensorGraph
@@ -46,15 +47,23 @@ class ExpandToTiles(ModulePass):
     """The tile's sizes on the last axes of a vector kernel. By default they are chosen."""
     cube_tile: tuple[int, ...] = ()
     """M and N of a matmul's tile, and the K that one load brings. By default they are chosen."""
+    mix_cores: bool = True
+    """Fuses matmuls with vector ops, on a chip that passes tiles between its cores."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        self.expand(op)
+
+    def expand(self, op: ModuleOp) -> Choices:
+        """Applies the pass, and gives the kernels whose tiles it chose."""
         if min((*self.vec_tile, *self.cube_tile), default=1) < 1:
             raise CompileError.at(None, "tile sizes must be at least 1")
         if len(self.cube_tile) not in (0, 3):
             raise CompileError.at(None, "a cube tile has three sizes: M, N and K")
         chip = chip_of(op)
         verify_runnable(op, chip)
-        table = functions(op)
+        table, choices = functions(op), Choices(op)
         for function in roots(op):
             graph = TensorGraph(function, table, lambda op: tiler_of(op) is not None)
-            tile_function(function, Emission(function, graph, chip, self.vec_tile, self.cube_tile))
+            emission = Emission(function, graph, chip, self.vec_tile, self.cube_tile, choices)
+            tile_function(function, emission, mix_cores=self.mix_cores)
+        return choices

@@ -18,6 +18,7 @@ from ...tile_dialect.ops.vector import VectorOp
 from ...tile_dialect.ops.view import ReinterpretOp, ViewOp
 from ...tile_dialect.program import own_subgraph
 from ...tile_dialect.shaped import Shape, Shaped, is_memref
+from .choices import Choices
 from .fusion import Fusion, Plan
 from .graph import Home, Node, TensorGraph
 from .grid import UNBOUNDED
@@ -33,11 +34,13 @@ class Emission:
         chip: Chip,
         vec_tile: Shape,
         cube_tile: Shape,
+        choices: Choices,
     ) -> None:
         self.graph, self.chip = graph, chip
         self.vec_tile, self.cube_tile = vec_tile, cube_tile
         """The user's sizes. Empty where they are to be chosen."""
-        self.fusion = Fusion(graph, chip, vec_tile)
+        self.choices = choices
+        self.fusion = Fusion(graph, chip, vec_tile, choices)
         self.builder = TileBuilder(InsertPoint.at_start(function.body.block), function.location)
         self.homes: dict[SSAValue, Home] = {}
         self.sizes = Sizes(self.builder)

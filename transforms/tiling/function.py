@@ -28,7 +28,7 @@ from .vector_kernel import Target
 from .view_kernels import name_window
 
 
-def tile_function(function: func.FuncOp, emission: Emission) -> None:
+def tile_function(function: func.FuncOp, emission: Emission, *, mix_cores: bool = True) -> None:
     block, graph = function.body.block, emission.graph
     ops = list(function.body.walk())
     arguments = [argument for argument in block.args if is_tensor(argument)]

@@ -15,15 +15,20 @@ from xdsl.ir import Operation, SSAValue
 
 from ...tile_dialect.chips import Chip
 from ...tile_dialect.diagnostics import CompileError
+from ...tile_dialect.hardware import Core, Space
+from ...tile_dialect.ops.view import ReinterpretOp, ViewOp
 from ...tile_dialect.shaped import Shape, Shaped
 from . import vector_sizes
+from .choices import Choices
 from .graph import Node, TensorGraph
 from .grid import Grid, planned
 from .kernel import Kernel, line_length
+from .vector_model import Estimate, ranked_grids
 
 _RECOMPUTED_OPS = 8
 _RECOMPUTED_TRAFFIC = 3
 """Storing a tensor and loading it twice moves three times its size."""
+_NAMING = (ReinterpretOp, ViewOp)
 
 
 @dataclass(frozen=True)
@@ -33,12 +38,13 @@ class Plan:
 
 
 class Fusion:
-    def __init__(self, graph: TensorGraph, chip: Chip, tile: Shape) -> None:
+    def __init__(self, graph: TensorGraph, chip: Chip, tile: Shape, choices: Choices) -> None:
         """`tile` is the user's, or empty."""
         self._graph, self._chip, self._tile = graph, chip, tile
         self._order = {node: n for n, node in enumerate(graph.nodes.values())}
         self._known: dict[tuple[Operation, tuple[SSAValue, ...], tuple[Node, ...]], Kernel] = {}
-        self._grids: dict[Kernel, Grid | None] = {}
+        self._choices, self._cores = choices, chip.cores[Core.AIV]
+        self._ranked: dict[tuple[Kernel, int], list[Estimate]] = {}
         self.live = self._live_nodes()
         """The nodes whose results or effects are needed, in program order."""
         self.stored: set[Node] = {node for node in self.live if self._must_store(node)}
@@ -49,6 +55,13 @@ class Fusion:
             if not cuts:
                 break
             self.stored |= cuts
+        if not tile and self._is_faster_on_one_core(kernels):
+            self._cores = 1
+
+    @property
+    def on_one_core(self) -> bool:
+        """Whether the whole function is best run as one task."""
+        return self._cores == 1
 
     def plan(self, source: Operation, values: Sequence[SSAValue], *, anew: bool = False) -> Plan:
         """The kernel that gives `values`. With `anew` it computes them, though they are stored."""
@@ -59,10 +72,15 @@ class Fusion:
         return self._plan(Kernel(source, [value], []))
 
     def _plan(self, kernel: Kernel) -> Plan:
-        grid = self._grid(kernel)
-        if grid is None:
-            raise self._error(kernel)
-        return Plan(kernel, grid)
+        if self._tile:
+            grid = vector_sizes.given_grid(kernel, self._chip, self._tile)
+            if vector_sizes.fits(kernel, grid, self._chip):
+                return Plan(kernel, grid)
+        elif grids := {x.grid.tile: x.grid for x in self._estimates(kernel, self._cores)}:
+            tuned = self._choices.tile("vector", kernel.extents, lambda: list(grids))
+            best = next(iter(grids.values()))
+            return Plan(kernel, vector_sizes.retiled(kernel, best, self._chip, tuned))
+        raise self._error(kernel)
 
     def _live_nodes(self) -> list[Node]:
         live: dict[Node, None] = {}
@@ -137,14 +155,31 @@ class Fusion:
             return [self._kernel(node.op, node.op.outputs, anew=True)]
         return []
 
-    def _grid(self, kernel: Kernel) -> Grid | None:
-        if kernel not in self._grids:
-            if self._tile:
-                grid = vector_sizes.given_grid(kernel, self._chip, self._tile)
-                self._grids[kernel] = grid if vector_sizes.fits(kernel, grid, self._chip) else None
-            else:
-                self._grids[kernel] = vector_sizes.choose_grid(kernel, self._chip)
-        return self._grids[kernel]
+    def _estimates(self, kernel: Kernel, cores: int) -> list[Estimate]:
+        if (kernel, cores) not in self._ranked:
+            self._ranked[kernel, cores] = ranked_grids(kernel, self._chip, cores)
+        return self._ranked[kernel, cores]
+
+    def _is_faster_on_one_core(self, kernels: Sequence[Kernel]) -> bool:
+        """One core may start sooner than many, and one task is picked up only once."""
+        chip, kernels = self._chip, [kernel for kernel in kernels if 0 not in kernel.extents]
+        saved = chip.cycles(
+            chip.launch_us - chip.single_core_launch_us + chip.task_pickup_us * (len(kernels) - 1)
+        )
+        elements = sum(prod(kernel.extents) for kernel in kernels)
+        if not self._graph.is_straight or elements > saved * chip.paths[Space.UB, Space.GM].rate:
+            return False
+        if any(
+            node.needs is None and not (node.is_store or isinstance(node.op, _NAMING))
+            for node in self.live
+        ):
+            return False
+        for kernel in kernels:
+            alone, spread = self._estimates(kernel, 1), self._estimates(kernel, self._cores)
+            if not alone or not spread:
+                return False
+            saved -= alone[0].cycles - spread[0].cycles
+        return saved > 0
 
     def _cuts(self, kernel: Kernel) -> list[Node]:
         """The nodes of a kernel that must become kernels of their own."""
@@ -155,7 +190,7 @@ class Fusion:
         lines = [node for node in kernel.line_nodes if node not in self.stored]
         if self._tile:
             return [node for node in lines if self._exceeds_tile(kernel, node)]
-        if not lines or self._grid(kernel) is not None:
+        if not lines or self._estimates(kernel, self._cores):
             return []
         longest = max(map(line_length, lines))
         return [node for node in lines if line_length(node) == longest]

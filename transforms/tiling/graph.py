@@ -18,6 +18,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ...tile_dialect.diagnostics import CompileError
 from ...tile_dialect.indices import Index, IndexMath, Indices, fold
 from ...tile_dialect.ops.base import TOKEN
+from ...tile_dialect.ops.call import CallOp
 from ...tile_dialect.ops.control import NopOp
 from ...tile_dialect.ops.copy import CopyOutOp
 from ...tile_dialect.ops.opcode import Needs, Opcode, Signature
@@ -112,6 +113,9 @@ class TensorGraph:
         self.carries = [carry for op in function.walk() for carry in _open_carries(op)]
         """The whole tensors that loops and branches hand on."""
         ops = self._classify(function)
+        work = (op for op in function.body.walk() if op.regions or isinstance(op, Opcode | CallOp))
+        self.is_straight = set(ops).issuperset(work)
+        """Whether it is ops on whole tensors and no more: no loop, branch, tile or task."""
         self.nodes: dict[Operation, Node] = {}
         """In program order."""
         for part in (part for op in ops for part in (_decomposed(op) if decompose else [op])):

@@ -17,7 +17,8 @@ from ...tile_dialect.ops.copy import CopyInOp, CopyOutOp
 from ...tile_dialect.shaped import Shape, Shaped, ceil_div, round_up
 from .emission import Emission
 from .grid import Grid, Piece, Trip, balanced, pieces, planned_sizes, tasks
-from .vector_sizes import LEAST_TASK_ELEMENTS, ROW_UNIT, best_block
+from .vector_model import LEAST_TASK_ELEMENTS
+from .vector_sizes import ROW_UNIT, best_block
 
 _SMALL_TILE_BYTES = 1024
 """Room for the tiles of a few elements that a body makes beside its parts."""

@@ -1,0 +1,99 @@
+"""Ranks the grids of a vector kernel by a model of its load, compute and store pipes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from math import prod
+from typing import NamedTuple
+
+from ...tile_dialect.chips import Chip
+from ...tile_dialect.hardware import Space
+from ...tile_dialect.shaped import Shape, ceil_div
+from .grid import Grid, balanced
+from .kernel import Kernel
+from .steps import Tile
+from .vector_sizes import ROW_UNIT, best_block, depths, fits, loop_axes, overlaps, signature
+
+LEAST_TASK_ELEMENTS = 1024
+_TIE = 1.01
+_TILE_ELEMENTS = [size << shift for shift in range(4, 16) for size in (2, 3)]
+_SMALLEST_SHARE = 64
+"""A tile that many times smaller than the largest that fits is all fixed cost."""
+
+
+class Estimate(NamedTuple):
+    cycles: float
+    """Of the longest task."""
+    grid: Grid
+
+
+def ranked_grids(kernel: Kernel, chip: Chip, cores: int) -> list[Estimate]:
+    """The grids whose tiles fit, the fastest first."""
+    whole = kernel.undivided_axes
+    units = tuple(
+        extent if axis in whole or axis == kernel.fold_axis else 1
+        for axis, extent in enumerate(kernel.extents)
+    )
+    units = (*units[:-1], max(units[-1], ROW_UNIT))
+    cores = min(cores, ceil_div(prod(kernel.extents), LEAST_TASK_ELEMENTS))
+    block = best_block(kernel.extents, units, cores)
+    found: list[Estimate] = []
+    overlapped = False
+    for tile in reversed(list(_tiles(block, whole))):
+        if found and prod(tile) * _SMALLEST_SHARE < prod(found[0].grid.tile):
+            break
+        grid = Grid(kernel.extents, block, tile)
+        overlapped = overlapped or overlaps(kernel, grid, chip)
+        if overlapped or fits(kernel, grid, chip):
+            found.append(Estimate(_cycles(kernel, grid, chip, overlapped), grid))
+    # The model cannot tell near ties apart, and larger tiles mean fewer instructions.
+    tie = _TIE * min((estimate.cycles for estimate in found), default=0)
+    return sorted(found, key=lambda estimate: max(estimate.cycles, tie))
+
+
+def _tiles(block: Shape, whole: set[int]) -> Iterator[Shape]:
+    """Tiles of growing size, each filled from the last axis so that rows stay long."""
+    seen: set[Shape] = set()
+    for elements in _TILE_ELEMENTS:
+        room = elements // prod(block[axis] for axis in whole)
+        tile = list(block)
+        for axis in reversed(range(len(block))):
+            if axis not in whole:
+                unit = ROW_UNIT if axis == len(block) - 1 else 1
+                tile[axis] = balanced(block[axis], max(room // unit, 1) * unit, unit)
+                room //= tile[axis]
+        if tuple(tile) not in seen:
+            seen.add(tuple(tile))
+            yield tuple(tile)
+
+
+def _cycles(kernel: Kernel, grid: Grid, chip: Chip, overlapped: bool) -> float:
+    """The time of a task: its first tile from load to store, then one period for each other."""
+    body = kernel.body(grid.tile)
+    loops = loop_axes(kernel, grid)
+    depth = depths(body.all_steps, loops)
+    load_path, store_path = chip.paths[Space.GM, Space.UB], chip.paths[Space.UB, Space.GM]
+
+    def moving(tile: Tile, rate: float) -> float:
+        shaped = tile.shaped(grid.tile)
+        rows = prod(shaped.shape[:-1])
+        streaming = rows * shaped.dtype.bytes_of(shaped.shape[-1]) / rate
+        strided = tile.region[-1].loop is not None
+        return max(streaming, strided * rows * chip.gm_row_cycles, chip.gm_issue)
+
+    load = compute = 0.0
+    for step in body.all_steps:
+        share = prod(1 / grid.trips(axis) for axis in loops[depth[step] :])
+        if step.loads is not None:
+            load += share * moving(step.results[0], min(load_path.rate, chip.hbm_rate / grid.tasks))
+        else:
+            sig = signature(step, grid.tile)
+            reads = [shaped.shape for shaped in sig.inputs]
+            compute += share * step.opcode.cycles(sig, chip, reads, sig.results[0].shape)
+    store_rate = min(store_path.rate, chip.l2_rate / grid.tasks)
+    store = sum(moving(tile, store_rate) for tile in body.results)
+    filling, draining = load + load_path.latency + compute, compute + store + store_path.latency
+    alone = filling + store + store_path.latency
+    # A buffer is taken from the start of its copy until its last use, and there are two of each.
+    period = max(load, compute, store, filling / 2, draining / 2) if overlapped else alone
+    return alone + (grid.tiles_per_task - 1) * period
