@@ -23,18 +23,23 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from xdsl.context import Context
+from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from ..tile_dialect.chips import chip_of
 from ..tile_dialect.diagnostics import CompileError
-from ..tile_dialect.program import functions, roots
+from ..tile_dialect.ops.options import to_attribute
+from ..tile_dialect.program import Effects, functions, roots, subgraph_of
 from ..tile_dialect.verifier import verify_runnable
+from .subgraphs import SUBGRAPH_COUNT, blocks_of
 from .tiling.choices import Choices
 from .tiling.emission import Emission
 from .tiling.function import tile_function
 from .tiling.graph import TensorGraph
+from .tiling.task_merging import merge_tasks
 from .tiling.tilers import tiler_of
+from .tiling.workspace import reuse_workspace
 
 
 @dataclass(frozen=True)
@@ -65,5 +70,16 @@ class ExpandToTiles(ModulePass):
         for function in roots(op):
             graph = TensorGraph(function, table, lambda op: tiler_of(op) is not None)
             emission = Emission(function, graph, chip, self.vec_tile, self.cube_tile, choices)
-            tile_function(function, emission, mix_cores=self.mix_cores)
+            self._tile(function, emission, Effects(table))
         return choices
+
+    def _tile(self, function: func.FuncOp, emission: Emission, effects: Effects) -> None:
+        given, first_id = dict.fromkeys(function.walk()), emission.subgraph_count
+        blocks = [block for op in given if subgraph_of(op) is None for block in blocks_of(op)]
+        tile_function(function, emission, mix_cores=self.mix_cores)
+        if emission.subgraph_count > first_id + 1:
+            alone = emission.fusion.on_one_core
+            count = merge_tasks(function, set(blocks), first_id, all_of_them=alone)
+            if SUBGRAPH_COUNT in function.attributes:
+                function.attributes[SUBGRAPH_COUNT] = to_attribute(count)
+            reuse_workspace(function, blocks, given, effects)
