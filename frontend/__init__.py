@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from ..tile_dialect.diagnostics import CompileError
     from .executable import Executable, HazardError, Profile, compile, interpret, run
+    from .pytorch.entry import from_torch, torch_backend
     from .tracing.control_flow import asarray, cond, fori_loop, while_loop
     from .tracing.jitted import Jitted, jit
 
@@ -21,15 +22,18 @@ __all__ = [
     "compile",
     "cond",
     "fori_loop",
+    "from_torch",
     "interpret",
     "jit",
     "run",
+    "torch_backend",
     "while_loop",
 ]
 
 _EXPORTS = {
     "..tile_dialect.diagnostics": ("CompileError",),
     ".executable": ("Executable", "HazardError", "Profile", "compile", "interpret", "run"),
+    ".pytorch.entry": ("from_torch", "torch_backend"),
     ".tracing.control_flow": ("asarray", "cond", "fori_loop", "while_loop"),
     ".tracing.jitted": ("Jitted", "jit"),
 }
