@@ -10,6 +10,8 @@
 An instruction names the `tile` opcode that it carries out, and the exact window that it touches in
 each operand. A buffer is row-major in its `Shaped.padded_shape`. Besides these ops a leaf may hold
 `scf`, `arith`, `memref.dim`, `tile.get_data`, and `tile` ops that alias a global memref.
+
+A mixed leaf has an `npu.core` for each of its cores, and flags between them: see docs/mixed.md.
 """
 
 from __future__ import annotations
@@ -17,11 +19,18 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import ClassVar, NamedTuple, Self, cast
 
+from xdsl.dialects import func
 from xdsl.dialects.builtin import IntegerAttr, StringAttr
-from xdsl.ir import Attribute, Dialect, Operation, OpTraits, SSAValue
+from xdsl.ir import Attribute, Block, Dialect, Operation, OpTraits, Region, SSAValue
 from xdsl.parser import Parser, UnresolvedOperand
 from xdsl.printer import Printer
-from xdsl.traits import EffectInstance, MemoryAllocEffect, MemoryEffect, MemoryEffectKind
+from xdsl.traits import (
+    EffectInstance,
+    IsTerminator,
+    MemoryAllocEffect,
+    MemoryEffect,
+    MemoryEffectKind,
+)
 
 from ..tile_dialect.diagnostics import OpError, suggestion
 from ..tile_dialect.hardware import Core, Pipe, Space
@@ -31,13 +40,26 @@ from ..tile_dialect.ops.index_lists import STATIC_INDICES
 from ..tile_dialect.ops.matmul import MatmulOp
 from ..tile_dialect.ops.opcode import OPCODES, Opcode, Signature
 from ..tile_dialect.ops.options import Kind, Option, check_names, read_options, to_attribute
-from ..tile_dialect.ops.sync import FLAG_OPTIONS, check_flag
 from ..tile_dialect.ops.transfer import TransferOp
 from ..tile_dialect.ops.vector import VectorOp
 from ..tile_dialect.shaped import Shaped, is_memref
+from .npu_sync import SYNC_OPS as SYNC_OPS
+from .npu_sync import BarrierOp as BarrierOp
+from .npu_sync import CrossFlag as CrossFlag
+from .npu_sync import CrossFlagOp as CrossFlagOp
+from .npu_sync import Flag as Flag
+from .npu_sync import FlagOp as FlagOp
+from .npu_sync import SetCrossFlagOp as SetCrossFlagOp
+from .npu_sync import SetFlagOp as SetFlagOp
+from .npu_sync import SyncOp as SyncOp
+from .npu_sync import Unit as Unit
+from .npu_sync import WaitCrossFlagOp as WaitCrossFlagOp
+from .npu_sync import WaitFlagOp as WaitFlagOp
 
 _ADDRESS = Option("address", Kind.INTEGER)
 _SLOT = Option("slot", Kind.INTEGER)
+_SUB_BLOCK = Option("sub_block", Kind.INTEGER, default=0)
+_UNIT = Option("unit", Kind.TEXT, required=True, choices=tuple(Unit))
 _OPCODE = Option("opcode", Kind.TEXT, required=True)
 _COUNTS = Option("counts", Kind.INTEGERS, required=True)
 _CLAUSES = ("ins", "outs", "scratch")
@@ -47,7 +69,8 @@ class BufferOp(Operation):
     """Room for a tile in an on-chip memory. It has an `address`, in bytes, once it is planned.
 
     Its contents last while control stays inside the block that defines it. `slot` marks one of
-    several buffers that the trips of a loop take in turn.
+    several buffers that the trips of a loop take in turn. Of a buffer in ub that the cores of a
+    mixed leaf share, `sub_block` says which vector core has it.
     """
 
     name = "npu.buffer"
@@ -79,9 +102,18 @@ class BufferOp(Operation):
     def set_slot(self, slot: int) -> None:
         self.attributes[_SLOT.name] = to_attribute(slot)
 
+    @property
+    def sub_block(self) -> int:
+        return read_options((_SUB_BLOCK,), self.attributes)[_SUB_BLOCK.name]
+
+    def set_sub_block(self, sub_block: int) -> None:
+        self.attributes[_SUB_BLOCK.name] = to_attribute(sub_block)
+
     def verify_(self) -> None:
-        check_names((_ADDRESS, _SLOT), self.attributes, ())
+        check_names((_ADDRESS, _SLOT, _SUB_BLOCK), self.attributes, ())
         read_options((_ADDRESS, _SLOT), self.attributes)
+        if self.sub_block not in (0, 1):
+            raise OpError(f"'sub_block' must be 0 or 1, not {self.sub_block}")
         if self.operands or self.regions or len(self.results) != 1 or not is_memref(self.result):
             raise OpError("takes nothing and gives one memref")
         shaped = Shaped.of(self.result)
@@ -327,94 +359,80 @@ def instruction_for(opcode: type[Opcode]) -> type[Instruction] | None:
     return next((kind for kind in INSTRUCTIONS if issubclass(opcode, kind.family)), None)
 
 
-class Flag(NamedTuple):
-    """One bit, raised by the source pipe and lowered by the target pipe."""
+class EndOp(Operation):
+    """Ends the program of a core."""
 
-    source: Pipe
-    target: Pipe
-    event: int
-
-    def __str__(self) -> str:
-        return f"<{self.source}, {self.target}, {self.event}>"
-
-
-_ALL_PIPES = "ALL"
-_BARRIER_PIPE = Option("pipe", Kind.TEXT, required=True, choices=(*Pipe, _ALL_PIPES))
-
-
-class SyncOp(Operation):
-    """Orders pipes. It is written as its attributes in angle brackets."""
-
-    traits = OpTraits(lambda: ())
-    options: ClassVar[tuple[Option, ...]]
+    name = "npu.end"
+    traits = OpTraits(lambda: (IsTerminator(),))
 
     def verify_(self) -> None:
-        if self.operands or self.results or self.regions:
-            raise OpError("takes no operands and gives no results")
-        check_names(self.options, self.attributes, ())
-        read_options(self.options, self.attributes)
+        if self.operands or self.results or self.regions or self.attributes:
+            raise OpError("takes and gives nothing")
+        if not isinstance(self.parent_op(), CoreOp) or self.next_op is not None:
+            raise OpError("stands only at the end of an npu.core")
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        attributes: dict[str, Attribute] = {}
-        with parser.in_angle_brackets():
-            for option in cls.options:
-                if attributes:
-                    parser.parse_punctuation(",")
-                value = parser.parse_identifier() if option.choices else parser.parse_integer()
-                attributes[option.name] = to_attribute(value)
-        return cls.create(attributes=attributes)
+        return cls.create()
 
     def print(self, printer: Printer) -> None:
-        values = read_options(self.options, self.attributes).values()
-        printer.print_string(f" <{', '.join(map(str, values))}>")
+        pass
 
 
-class FlagOp(SyncOp):
-    options = FLAG_OPTIONS
+class CoreOp(Operation):
+    """The program of one core of a mixed leaf. All of a leaf's programs start together.
+
+    They close the leaf's body, which besides them holds only the buffers that two cores touch.
+    """
+
+    name = "npu.core"
+    traits = OpTraits(lambda: ())
 
     @classmethod
-    def get(cls, flag: Flag) -> Self:
-        values = (flag.source.value, flag.target.value, flag.event)
-        return cls.create(attributes={o.name: to_attribute(v) for o, v in zip(cls.options, values)})
+    def get(cls, unit: Unit, body: Region) -> Self:
+        return cls.create(attributes={_UNIT.name: to_attribute(unit.value)}, regions=[body])
 
     @property
-    def flag(self) -> Flag:
-        source, target, event = read_options(self.options, self.attributes).values()
-        return Flag(Pipe(source), Pipe(target), event)
+    def unit(self) -> Unit:
+        return Unit(_UNIT.read(self.attributes[_UNIT.name]))
+
+    @property
+    def body(self) -> Block:
+        return self.regions[0].block
 
     def verify_(self) -> None:
-        super().verify_()
-        check_flag(*self.flag)
-
-
-class SetFlagOp(FlagOp):
-    """Raises the flag once the earlier work of its source pipe is finished."""
-
-    name = "npu.set_flag"
-
-
-class WaitFlagOp(FlagOp):
-    """Holds the target pipe until the flag is up, then lowers it."""
-
-    name = "npu.wait_flag"
-
-
-class BarrierOp(SyncOp):
-    """Later work of a pipe, or of `ALL`, starts only when the earlier work is finished."""
-
-    name = "npu.barrier"
-    options = (_BARRIER_PIPE,)
+        check_names((_UNIT,), self.attributes, ())
+        read_options((_UNIT,), self.attributes)
+        one_block = [len(region.blocks) for region in self.regions] == [1]
+        if self.operands or self.results or not one_block or self.body.args:
+            raise OpError("takes one block, and no operands or arguments")
+        if not isinstance(self.body.last_op, EndOp):
+            raise OpError("its program must end with npu.end")
+        if not isinstance(leaf := self.parent_op(), func.FuncOp):
+            raise OpError("stands directly in a leaf")
+        for op in leaf.body.ops:
+            if isinstance(op, CoreOp):
+                if op is not self and op.attributes.get(_UNIT.name) == self.attributes[_UNIT.name]:
+                    raise OpError(f"this leaf has two programs for {self.unit}")
+            elif not isinstance(op, BufferOp | func.ReturnOp):
+                raise OpError(f"a mixed leaf holds only buffers and programs, not {op.name}")
+        if isinstance(self.next_op, BufferOp):
+            raise OpError("the shared buffers come before the programs")
 
     @classmethod
-    def get(cls, pipe: Pipe | None) -> Self:
-        return cls.create(attributes={_BARRIER_PIPE.name: StringAttr(str(pipe or _ALL_PIPES))})
+    def parse(cls, parser: Parser) -> Self:
+        with parser.in_angle_brackets():
+            unit = to_attribute(parser.parse_identifier())
+        return cls.create(attributes={_UNIT.name: unit}, regions=[parser.parse_region()])
 
-    @property
-    def pipe(self) -> Pipe | None:
-        """None for all pipes."""
-        name = _BARRIER_PIPE.read(self.attributes[_BARRIER_PIPE.name])
-        return None if name == _ALL_PIPES else Pipe(name)
+    def print(self, printer: Printer) -> None:
+        printer.print_string(f" <{self.unit}> ")
+        printer.print_region(self.regions[0])
 
 
-Npu = Dialect("npu", [BufferOp, *INSTRUCTIONS, SetFlagOp, WaitFlagOp, BarrierOp], [])
+def programs_of(leaf: func.FuncOp) -> list[CoreOp]:
+    """Empty unless the leaf is a mixed one."""
+    return [op for op in leaf.body.ops if isinstance(op, CoreOp)]
+
+
+Npu = Dialect("npu", [BufferOp, *INSTRUCTIONS, *SYNC_OPS, CoreOp, EndOp], [])

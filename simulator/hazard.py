@@ -19,6 +19,7 @@ class HazardKind(StrEnum):
     DEADLOCK = "deadlock"
     FLAG_SET_TWICE = "flag set twice"
     FLAG_LEFT_SET = "flag left set"
+    COUNTER_OVERFLOW = "flag set too often"
     MISSING_PIPE = "missing pipe"
     UNWRITTEN_READ = "read of unwritten bytes"
     OUT_OF_BOUNDS = "out of bounds"

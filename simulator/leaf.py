@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, cast
@@ -17,14 +17,16 @@ from ..tile_dialect.hardware import CORE_PIPES, Core, Pipe, Space
 from ..tile_dialect.lazy import np
 from ..tile_dialect.ops.control import GetDataOp
 from ..tile_dialect.shaped import Shaped
+from .clocks import Stamp
 from .hazard import HazardKind
 from .instruction import Instruction
-from .issue import Issuer
+from .issue import Task
 from .machine import Machine
-from .memory import READ, OutOfBoundsError, Window
-from .pipe_races import Stamp, check_global, check_on_chip
+from .memory import READ, OutOfBoundsError, Storage, Window
+from .pipe_races import check_global, check_on_chip
 from .routine import Action, Registers, Routine, located
 from .steps import Access, Barrier, GlobalAccess, SetFlag, Step, Trace, WaitFlag, Work
+from .task_graph import Part
 
 SCALAR_READ_CYCLES = 11
 """What the scalar unit takes for an element that is on chip."""
@@ -34,15 +36,37 @@ SCALAR_READ_CYCLES = 11
 class Course:
     """One way through a leaf, shared by all the tasks that take it."""
 
-    trace: Trace
+    traces: Sequence[Trace]
+    """One for each core."""
     global_stamps: Sequence[Stamp]
-    arithmetic: float
+    work: Mapping[Core, float]
+    """The cycles of arithmetic on each kind of core."""
+
+    @property
+    def trace(self) -> Trace:
+        return self.traces[0]
+
+    @property
+    def arithmetic(self) -> float:
+        return sum(self.work.values())
+
+    def parts(self, accesses: Sequence[GlobalAccess]) -> list[Part]:
+        """What each core does in a task that made these accesses."""
+        if len(self.traces) == 1:
+            return [Part(self.traces[0], accesses)]
+        stamped = list(zip(accesses, self.global_stamps))
+        return [
+            Part(trace, [access for access, stamp in stamped if stamp.unit is unit])
+            for trace, unit in zip(self.traces, npu.Unit)
+        ]
 
 
 class Leaf(Routine):
-    def __init__(self, function: func.FuncOp, machine: Machine) -> None:
+    def __init__(self, function: func.FuncOp, machine: Machine, cores: int = 1) -> None:
         self.peak_bytes: Counter[Space] = Counter()
-        self._issuer = Issuer(machine.chip.queue_depth, machine.log)
+        self._used: Counter[Storage] = Counter()
+        self._task = Task(cores, machine.chip.queue_depth, machine.log)
+        self._issue = self._task.issuers[0].issue
         self._cores: dict[Core, Operation] = {}
         self._synchronised: list[tuple[Pipe, Operation]] = []
         self._scalar_reads: dict[tuple[Operation, Window | None], Work] = {}
@@ -52,16 +76,18 @@ class Leaf(Routine):
         """None for a leaf that has nothing for a core to do."""
 
     def run(self, arguments: Sequence[Any]) -> tuple[Course, list[GlobalAccess]]:
-        for space, end in self.peak_bytes.items():
-            self.machine.poison(space, end)
+        for storage, end in self._used.items():
+            self.machine.poison(storage, end)
         self.call(arguments)
-        trace, accesses = self._issuer.finish()
+        trace, accesses = self._task.finish()
         if (course := self._courses.get(trace)) is None:
-            stamps = check_on_chip(trace, self.machine.log)
-            arithmetic = sum(step.arithmetic for step in trace if type(step) is Work)
-            course = self._courses[trace] = Course(trace, stamps, arithmetic)
+            course = self._courses[trace] = self._course(trace)
         check_global(accesses, course.global_stamps, self.machine.log)
         return course, accesses
+
+    def _course(self, trace: Trace) -> Course:
+        work = {self.core: arithmetic_of(trace)} if self.core else {}
+        return Course([trace], check_on_chip(trace, {}, self.machine.log), work)
 
     def decode(self, op: Operation) -> Action | None:
         match op:
@@ -80,6 +106,8 @@ class Leaf(Routine):
             case npu.BarrierOp():
                 pipe = op.pipe
                 return self._decode_sync(Barrier(op, pipe), [pipe] if pipe else [])
+            case npu.CrossFlagOp():
+                raise OpError("stands only in an npu.core")
             case GetDataOp():
                 self._claim_cores(op, [Shaped.of(op.operands[0]).space or Space.GM])
                 return super().decode(op)
@@ -99,7 +127,7 @@ class Leaf(Routine):
             elif window.region is not None:
                 work.accesses = (Access(window.storage, window.region, READ),)
             self._scalar_reads[key] = work
-        self._issuer.issue(self._scalar_reads[key], window)
+        self._issue(self._scalar_reads[key], window)
 
     def _place_buffer(self, op: npu.BufferOp) -> None:
         shaped, address, chip = Shaped.of(op.result), op.address, self.machine.chip
@@ -119,11 +147,16 @@ class Leaf(Routine):
             message = f"{name} is at {address}, and {space} needs a multiple of {memory.alignment}"
             self.machine.log.add(HazardKind.MISALIGNED, [op], message)
         self.peak_bytes[space] = max(self.peak_bytes[space], end)
-        self.preset(op.result, self.machine.buffer(space, address, shaped))
+        storage = self._memory_of(op, space)
+        self._used[storage] = max(self._used[storage], end)
+        self.preset(op.result, self.machine.buffer(storage, address, shaped))
+
+    def _memory_of(self, op: npu.BufferOp, space: Space) -> Storage:
+        return self.machine.memory(space, None)
 
     def _decode_sync(self, step: Step, pipes: Sequence[Pipe]) -> Action:
         self._synchronised += [(pipe, step.op) for pipe in pipes]
-        issue = self._issuer.issue
+        issue = self._issue
         return lambda registers: issue(step)
 
     def _decode_instruction(self, op: npu.Instruction) -> Action:
@@ -132,7 +165,7 @@ class Leaf(Routine):
         step_for, key, issue = (
             cache(instruction.step),
             self.reader(instruction.key),
-            self._issuer.issue,
+            self._issue,
         )
         scalar = self.slot(instruction.scalars[0]) if instruction.scalars else None
         operand = instruction.global_operand
@@ -195,3 +228,7 @@ class Leaf(Routine):
                 message = f"this leaf runs on an {core}, which has no pipe {pipe}"
                 self.machine.log.add(HazardKind.MISSING_PIPE, [op], message)
         return core
+
+
+def arithmetic_of(trace: Trace) -> float:
+    return sum(step.arithmetic for step in trace if type(step) is Work)

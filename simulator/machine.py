@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from xdsl.ir import SSAValue
 
+from ..lowering.npu import Unit
 from ..tile_dialect.chips import Chip
 from ..tile_dialect.diagnostics import OpError, format_bytes, value_name
 from ..tile_dialect.dtypes import POISON_BYTE, DType
@@ -16,23 +17,15 @@ from .memory import Storage, View
 
 
 class Machine:
-    """Tasks compute one at a time, so one set of on-chip memories serves every core."""
+    """Tasks compute one at a time, so one set of on-chip memories serves them all."""
 
     def __init__(self, chip: Chip, values: bool) -> None:
         self.chip = chip
         self.values = values
         self.log = HazardLog()
         self.allocations: list[Storage] = []
-        self._on_chip = {
-            space: Storage(str(space), space, memory.size, has_values=values)
-            for space, memory in chip.memories.items()
-            if space is not Space.GM
-        }
-        self._bytes = {
-            space: np.empty(storage.size, np.uint8)
-            for space, storage in self._on_chip.items()
-            if values
-        }
+        self._on_chip: dict[tuple[Space, Unit | None], Storage] = {}
+        self._bytes: dict[Storage, Array] = {}
 
     def allocate(self, value: SSAValue, shape: Shape) -> View:
         """Unwritten global memory for a memref."""
@@ -46,20 +39,30 @@ class Machine:
         self.allocations.append(view.storage)
         return view
 
-    def buffer(self, space: Space, address: int, shaped: Shaped) -> View:
+    def memory(self, space: Space, unit: Unit | None) -> Storage:
+        """`unit` tells apart the two vector cores of a mixed task."""
+        if (space, unit) not in self._on_chip:
+            name, size = f"{unit}'s {space}" if unit else str(space), self.chip.memories[space].size
+            storage = self._on_chip[space, unit] = Storage(
+                name, space, size, has_values=self.values
+            )
+            if self.values:
+                self._bytes[storage] = np.empty(size, np.uint8)
+        return self._on_chip[space, unit]
+
+    def buffer(self, storage: Storage, address: int, shaped: Shaped) -> View:
         """A buffer at its address. One that is off the end of its memory gets bytes of its own."""
-        storage = self._on_chip[space]
         array = None
         if self.values and 0 <= address <= storage.size - shaped.storage_bytes:
-            raw = self._bytes[space][address : address + shaped.storage_bytes]
+            raw = self._bytes[storage][address : address + shaped.storage_bytes]
             array = reinterpreted(raw, DType.U8, shaped.dtype, shaped.padded_shape)
         elif self.values:
             array = _unwritten(shaped)
         return View.at(storage, address, shaped, array)
 
-    def poison(self, space: Space, end: int) -> None:
+    def poison(self, storage: Storage, end: int) -> None:
         if self.values:
-            self._bytes[space][:end] = POISON_BYTE
+            self._bytes[storage][:end] = POISON_BYTE
 
 
 def _unwritten(shaped: Shaped) -> Array:

@@ -1,63 +1,18 @@
-"""Races inside a task, by vector clocks: what flags and barriers order, whatever the timing."""
+"""Races inside a task: accesses to the same bytes that no flag or barrier orders."""
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Sequence
 
-from ..lowering.npu import Flag
 from ..tile_dialect.diagnostics import Note
-from ..tile_dialect.hardware import Pipe, Space
+from ..tile_dialect.hardware import Space
+from .clocks import Stamp, Units, stamps_of
 from .hazard import HazardKind, HazardLog
 from .memory import READ, WRITE, Mode, Storage, conflict, verb
 from .region_index import Coverage, RegionIndex
 from .regions import Region
-from .steps import Barrier, GlobalAccess, SetFlag, Trace, WaitFlag, Work
-
-Clock = Mapping[Pipe, int]
-"""For each pipe, how many of its instructions are certain to have finished."""
-
-
-class Stamp(NamedTuple):
-    """One execution of an instruction."""
-
-    work: Work
-    number: int
-    """Its place on its pipe, from 1."""
-    clock: Clock
-    """What has finished when it starts."""
-
-    def precedes(self, later: Stamp) -> bool:
-        pipe = self.work.pipe
-        return self.number <= later.clock[pipe] or (self.work.in_order and later.work.pipe is pipe)
-
-
-def _joined(a: Clock, b: Clock) -> Clock:
-    return {pipe: max(count, b[pipe]) for pipe, count in a.items()}
-
-
-def _stamps(trace: Trace) -> Iterator[Stamp]:
-    issued = dict.fromkeys(Pipe, 0)
-    clocks: dict[Pipe, Clock] = {each: dict(issued) for each in Pipe}
-    flags: dict[Flag, deque[Clock]] = defaultdict(deque)
-    for step in trace:
-        match step:
-            case Work(pipe=pipe):
-                issued[pipe] += 1
-                yield Stamp(step, issued[pipe], clocks[pipe])
-            case SetFlag(pipe=pipe):
-                flags[step.flag].append({**clocks[pipe], pipe: issued[pipe]})
-            case WaitFlag(pipe=pipe):
-                sent = flags[step.flag].popleft()
-                # While the scalar unit waits it issues nothing, so its wait holds every pipe.
-                for held in Pipe if pipe is Pipe.S else (pipe,):
-                    clocks[held] = _joined(clocks[held], sent)
-            case Barrier(pipe=pipe):
-                if pipe is None:
-                    clocks = {each: dict(issued) for each in Pipe}
-                else:
-                    clocks[pipe] = {**clocks[pipe], pipe: issued[pipe]}
+from .steps import GlobalAccess, Trace
 
 
 def describe_bytes(storage: Storage, a: Region, b: Region) -> str:
@@ -75,7 +30,7 @@ class _History:
 
     def __init__(self, log: HazardLog) -> None:
         self._log = log
-        self._last: dict[Storage, RegionIndex[dict[tuple[Pipe, Mode], Stamp]]]
+        self._last: dict[Storage, RegionIndex[dict[tuple[int, Mode], Stamp]]]
         self._last = defaultdict(RegionIndex)
 
     def record(self, storage: Storage, region: Region, mode: Mode, stamp: Stamp) -> None:
@@ -84,32 +39,39 @@ class _History:
             for (_, done), earlier in index.values[other].items():
                 if conflict(done, mode) and earlier is not stamp and not earlier.precedes(stamp):
                     place = describe_bytes(storage, region, other)
-                    self._report(place, earlier.work, done, stamp.work, mode)
+                    self._report(place, earlier, done, stamp, mode)
             if mode == WRITE and region.contains(other):
                 index.remove(other)
-        index.setdefault(region, {})[stamp.work.pipe, mode] = stamp
+        index.setdefault(region, {})[stamp.lane, mode] = stamp
 
-    def _report(self, place: str, first: Work, done: Mode, second: Work, mode: Mode) -> None:
-        if first.pipe is second.pipe:
-            missing = f"npu.barrier <{first.pipe}>"
-        else:
-            missing = f"npu.set_flag and npu.wait_flag <{first.pipe}, {second.pipe}, id>"
+    def _report(self, place: str, first: Stamp, done: Mode, second: Stamp, mode: Mode) -> None:
         self._log.add(
             HazardKind.RACE,
-            [second.op, first.op],
-            f"race on {place}: {second.name} on {second.pipe} {verb(mode)} them, "
-            f"and {first.name} on {first.pipe} may not have finished",
-            Note.at(first.op, f"{first.name} on {first.pipe} {verb(done)} them here"),
-            f"missing between the two: {missing}",
+            [second.work.op, first.work.op],
+            f"race on {place}: {second} {verb(mode)} them, and {first} may not have finished",
+            Note.at(first.work.op, f"{first} {verb(done)} them here"),
+            f"missing between the two: {_missing(first, second)}",
         )
 
 
-def check_on_chip(trace: Trace, log: HazardLog) -> list[Stamp]:
+def _missing(first: Stamp, second: Stamp) -> str:
+    source, target = first.work.pipe, second.work.pipe
+    if first.unit and second.unit and first.unit is not second.unit:
+        if first.unit.core is second.unit.core:
+            return "flags by way of the cube core, as none joins two vector cores"
+        flag = f"<{first.unit}, {source}, {second.unit}, {target}, id>"
+        return f"npu.set_cross_flag and npu.wait_cross_flag {flag}"
+    if source is target:
+        return f"npu.barrier <{source}>"
+    return f"npu.set_flag and npu.wait_flag <{source}, {target}, id>"
+
+
+def check_on_chip(trace: Trace, units: Units, log: HazardLog) -> list[Stamp]:
     """Reports races and reads of unwritten bytes. Gives the stamps of the global accesses."""
     history = _History(log)
     written: dict[Storage, Coverage] = defaultdict(Coverage)
     global_stamps: list[Stamp] = []
-    for stamp in _stamps(trace):
+    for stamp in stamps_of(trace, units, log):
         work = stamp.work
         if work.global_mode is not None:
             global_stamps.append(stamp)

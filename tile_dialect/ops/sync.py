@@ -31,6 +31,28 @@ def check_flag(source: str, target: str, event: int) -> None:
         raise OpError(f"event ids run from 0 to {EVENT_IDS - 1}, not {event}")
 
 
+def check_cross_flag(
+    source: tuple[Core, str], target: tuple[Core, str], event: int, ids: int
+) -> None:
+    """Each end is a kind of core and its pipe."""
+    if source[0] is target[0]:
+        raise OpError("joins an AIC and an AIV, not two cores of one kind")
+    for core, pipe in (source, target):
+        if pipe not in CORE_PIPES[core]:
+            raise OpError(f"an {core} has no pipe {pipe}")
+    if source[1] == Pipe.S:
+        raise OpError("the scalar unit cannot signal another core")
+    if not 0 <= event < ids:
+        raise OpError(f"ids run from 0 to {ids - 1}, not {event}")
+
+
+def sub_blocks_of(sig: Signature) -> tuple[int, ...]:
+    """Which vector core gets each result of a copy from a cube core. Empty if either will do."""
+    if len(sig.results) == 2:
+        return 0, 1
+    return (sig.options["sub_block"],) if "sub_block" in sig.options else ()
+
+
 def _core_with(*pipes: str) -> Core | None:
     cores = [core for core, own in CORE_PIPES.items() if set(pipes) <= set(own)]
     if not cores:
@@ -115,8 +137,8 @@ class BarAllOp(BarrierOp):
 class CrossCoreOp(SyncOp):
     """One half of a handshake between a cube core and a vector core.
 
-    The two cores run separate tasks, whose declared windows already order all that they share. So
-    the halves are checked to pair up, and then compile to nothing.
+    Inside one mixed subgraph it becomes a flag between its cores. Between two tasks it compiles to
+    nothing, as their declared windows already order all that they share.
     """
 
     options = (
@@ -124,6 +146,7 @@ class CrossCoreOp(SyncOp):
         Option("src_core", Kind.TEXT, required=True, choices=tuple(Core)),
         Option("dst_core", Kind.TEXT, required=True, choices=tuple(Core)),
     )
+    is_fence = True
     raises: ClassVar[bool]
 
     @classmethod
@@ -131,14 +154,8 @@ class CrossCoreOp(SyncOp):
         given = sig.options
         if given["src_core"] == given["dst_core"]:
             raise OpError("joins an AIC and an AIV; inside one core use tile.sync_src")
-        for end in ("src", "dst"):
-            core, pipe = given[f"{end}_core"], given[f"{end}_pipe"]
-            if pipe not in CORE_PIPES[Core(core)]:
-                raise OpError(f"an {core} has no pipe {pipe}")
-        if given["src_pipe"] == Pipe.S:
-            raise OpError("the scalar unit cannot signal another core")
-        if not 0 <= given["event_id"] < CROSS_CORE_IDS:
-            raise OpError(f"ids run from 0 to {CROSS_CORE_IDS - 1}, not {given['event_id']}")
+        source, target = ((Core(given[f"{x}_core"]), given[f"{x}_pipe"]) for x in ("src", "dst"))
+        check_cross_flag(source, target, given["event_id"], CROSS_CORE_IDS)
 
 
 class CvSyncSrcOp(CrossCoreOp):
