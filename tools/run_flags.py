@@ -21,15 +21,23 @@ def parse_flags(argv: Sequence[str] | None) -> argparse.Namespace:
     flags = parser.parse_args(argv)
     if flags.timing_only and flags.output:
         parser.error("--timing-only computes no values for --output")
-    if flags.reference and flags.json:
-        parser.error("--reference simulates nothing for --json to report")
+    for name in ("json", "trace", "html"):
+        if flags.reference and getattr(flags, name) is not None:
+            parser.error(f"--reference simulates nothing for --{name} to report")
+    if flags.reference and (flags.tune or flags.tuning):
+        parser.error("--reference compiles nothing, so it has no tiles to tune")
     if flags.cube_tile and len(flags.cube_tile) != 3:
         parser.error("--cube-tile takes three sizes: M,N,K")
-    paths = [os.path.realpath(path) for path in (*flags.output, flags.json) if path is not None]
+    paths = list(map(os.path.realpath, output_paths(flags)))
     for path in paths:
         if paths.count(path) > 1 and path != os.devnull:
             parser.error(f"two outputs would go to '{path}'")
     return flags
+
+
+def output_paths(flags: argparse.Namespace) -> list[str]:
+    paths = *flags.output, flags.json, flags.trace, flags.html
+    return [path for path in paths if path is not None]
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -63,9 +71,13 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument_group("tiles (default: chosen for the chip)").add_argument
     add("--vec-tile", metavar="R,C", type=_sizes, default=(), help="the tile of vector ops")
     add("--cube-tile", metavar="M,N,K", type=_sizes, default=(), help="the tile of matmuls")
+    add("--tune", action="store_true", help="search for the fastest tiles, and save them for reuse")
+    add("--tuning", metavar="TILES", help="use the tiles in this file; --tune saves them there")
 
     add = parser.add_argument_group("reports").add_argument
     add("--json", metavar="REPORT", help="write the figures of the run to this file")
+    add("--trace", metavar="TRACE", help="write a Perfetto trace, a track for each core and pipe")
+    add("--html", metavar="PAGE", help="write a page with the timeline, stalls, buffers and more")
     return parser
 
 

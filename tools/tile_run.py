@@ -14,13 +14,17 @@ from ..frontend.inputs import bind_inputs
 from ..frontend.npy import load_array, save_array
 from ..frontend.output_files import OutputFile, check_writable, write_files
 from ..frontend.runnable import Runnable
+from ..frontend.target import select_chip
+from ..frontend.tuning.result import parse_tuning
 from ..lowering.context import new_context
 from ..lowering.tile_compile import TileCompile
 from ..tile_dialect.diagnostics import CompileError
 from ..tile_dialect.lazy import Array
 from .command import Exit, Sources, run_command
-from .run_flags import parse_flags
+from .reports.files import report_files
+from .run_flags import output_paths, parse_flags
 from .summary import reference_summary, run_summary
+from .tuning_store import tune
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -29,6 +33,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(flags: argparse.Namespace, sources: Sources) -> Exit:
     module = FORMATS[flags.frontend](new_context(), sources.read(flags.file))
+    if flags.tuning is not None and not flags.tune:
+        select_chip(module, flags.arch)
+        parse_tuning(sources.read(flags.tuning)).record_in(module)
     program = Runnable.of(module, flags.entry, flags.arch)
     _check_outputs(program, flags)
     given = list(map(load_array, flags.input))
@@ -41,15 +48,18 @@ def _run(flags: argparse.Namespace, sources: Sources) -> Exit:
         return Exit.SUCCESS
 
     mode = Mode.CHECK if flags.check else Mode.TIMING_ONLY if flags.timing_only else Mode.VALUES
-    run = compile_and_run(program, inputs, TileCompile(flags.vec_tile, flags.cube_tile), mode)
+    pipeline = TileCompile(flags.vec_tile, flags.cube_tile)
+    tuned = tune(program, inputs, pipeline, flags.tuning, sources) if flags.tune else None
+    record = flags.trace is not None or flags.html is not None
+    run = compile_and_run(program, inputs, pipeline, mode, record=record)
     faults = [hazard.diagnostic for hazard in run.hazards]
     for fault in (*faults, *(run.comparison.mismatches if run.comparison else ())):
         print(fault.render(sources), file=sys.stderr)
     files = _array_files(flags.output, run.outputs)
     if flags.json is not None:
         files.append(OutputFile.of_text(flags.json, json.dumps(run.fields(), indent=2) + "\n"))
-    write_files(files)
-    sys.stdout.write(run_summary(program, run))
+    write_files([*files, *report_files(run, sources, flags.trace, flags.html)])
+    sys.stdout.write(run_summary(program, run, tuned))
     return Exit.SUCCESS if run.is_clean else Exit.WRONG
 
 
@@ -57,9 +67,8 @@ def _check_outputs(program: Runnable, flags: argparse.Namespace) -> None:
     if len(flags.output) > (count := len(program.outputs)):
         message = f"@{program.name} has {count} output(s), but {len(flags.output)} are asked for"
         raise CompileError.at(program.function, message)
-    for path in (*flags.output, flags.json):
-        if path is not None:
-            check_writable(path)
+    for path in output_paths(flags):
+        check_writable(path)
 
 
 def _array_files(paths: Sequence[str], arrays: Sequence[Array]) -> list[OutputFile]:

@@ -1,0 +1,1 @@
+"""What a recorded timeline says about a run, as data. docs/reports.md defines each figure."""

@@ -1,0 +1,119 @@
+// One task of a leaf: its pipes, and below them its buffers by address, a panel for each memory.
+
+class Buffers {
+  constructor() {
+    this.canvas = byId("buffer-chart");
+    this.rows = [];
+    this.panels = [];
+    this.height = RULER;
+    this.axis = new TimeAxis(this.canvas, byId("buffer-zoom"), () => this.draw());
+    this.axis.attach(this.canvas, (x, y) => (x < GUTTER ? null : this.subjectAt(x, y)));
+    const menu = byId("buffer-leaf");
+    for (const leaf of leaves) menu.append(element("option", {}, leaf.name));
+    menu.onchange = () => select(leafSubject(leaves[menu.selectedIndex]));
+    selectionListeners.push(({ leaf }) => leaf && leaf !== this.leaf && this.show(leaf));
+    if (leaves.length) this.show(leaves.reduce((a, b) => (b.active > a.active ? b : a)));
+  }
+
+  show(leaf) {
+    const task = tasks.get(leaf.sample);
+    Object.assign(this, { leaf, rows: [], panels: [], height: RULER });
+    byId("buffer-leaf").selectedIndex = leaf.number;
+    if (!task) return this.axis.redraw();
+    const cut = task.cut === null ? "" : ", cut short";
+    byId("buffer-task").replaceChildren(link(`task ${task.number} on ${task.parts[0].core.name}${cut}`, () => timeline.reveal(task)));
+
+    const buffers = leaf.buffers.map(([name, type, space, address, size, place]) => ({ name, type, space, address, size, place }));
+    const lives = leaf.lifetimes.map(([buffer, core, pipe, place, start, written, end, firstRead]) =>
+      ({ buffer: buffers[buffer], core: cores[core], pipe, place, start, written, end, firstRead }));
+    for (const { core } of task.parts) {
+      const prefix = task.parts.length > 1 ? `${core.kind} ${core.name.split(" ").pop()} ` : "";
+      const byPipe = Map.groupBy(instructionsOf(task).filter(each => each.core === core), each => each.kind.pipe);
+      for (const pipe of inPipeOrder(core.kind, byPipe.keys())) {
+        this.rows.push({ core, pipe, name: prefix + pipe, bars: byPipe.get(pipe), y: this.height });
+        this.height += ROW_HEIGHT;
+      }
+      const bySpace = Map.groupBy(lives.filter(life => life.core === core), life => life.buffer.space);
+      for (const [space, own] of bySpace) this.addPanel(space, own, bySpace.size);
+      this.height += 14;
+    }
+    this.axis.limit(task.start, task.cut ?? task.end);
+  }
+
+  addPanel(space, lives, count) {
+    const peak = lives.reduce((most, { buffer }) => Math.max(most, buffer.address + buffer.size), 1);
+    const height = Math.max(64, 260 / count);
+    this.panels.push({ space, lives, peak, y: this.height + 12, height });
+    this.height += height + 12;
+  }
+
+  /** The top and the height of a buffer in its panel. Addresses grow upwards. */
+  static band({ y, height, peak }, { address, size }) {
+    return [y + height * (1 - (address + size) / peak), Math.max(height * size / peak, 1.5)];
+  }
+
+  draw() {
+    const painter = new Painter(this.canvas, this.axis, this.height);
+    painter.grid(true);
+    for (const { pipe, name, bars, y } of this.rows) {
+      painter.text(name, GUTTER - 8, y + ROW_HEIGHT / 2, themed("soft"), "right");
+      painter.instructions(bars, pipe, y + 1, ROW_HEIGHT - 2);
+    }
+    for (const panel of this.panels) this.drawPanel(painter, panel);
+    painter.dependence(each => {
+      const row = this.rows.find(({ bars }) => bars.includes(each));
+      return row && row.y + ROW_HEIGHT / 2;
+    });
+    painter.range();
+  }
+
+  drawPanel(painter, panel) {
+    const { space, lives, peak, y, height } = panel;
+    const ink = themed("ink");
+    painter.fill(themed("grey5"), GUTTER, y, this.axis.width, height, 0.45);
+    painter.text(space, 0, y + height / 2 - 7, ink);
+    painter.text(`${percent(peak / chip.memories[space])} used`, 0, y + height / 2 + 7);
+    painter.text(bytes(peak), GUTTER - 8, y + 5, themed("soft"), "right");
+    painter.text("0", GUTTER - 8, y + height - 5, themed("soft"), "right");
+    const painted = new Map();
+    for (const life of lives) {
+      const { buffer, start, written, end, firstRead } = life;
+      const [left, width] = painter.extent(start, end);
+      if (!width || left + width < (painted.get(buffer) ?? 0) + 1) continue;
+      painted.set(buffer, left + width);
+      const [top, full] = Buffers.band(panel, buffer);
+      const [colour, band] = [PIPE_COLOURS[life.pipe], full > 3 ? full - 1 : full];
+      const alpha = selection.isLine && life.place !== selection.place ? 0.15 : 1;
+      if (width < 2) painter.fill(colour, left, top, 1, band, 0.6 * alpha);
+      else {
+        painter.span(colour, start, written, top, band, 0.85 * alpha);
+        painter.span(colour, written, firstRead ?? end, top, band, 0.2 * alpha);
+        painter.span(colour, Math.max(firstRead ?? end, written), end, top, band, 0.45 * alpha);
+      }
+      if (band > 10) painter.label(buffer.name, start, end, top + band / 2, ink);
+      if (selection.life === life) painter.outline(start, end, top, band);
+    }
+  }
+
+  subjectAt(x, y) {
+    const row = this.rows.find(each => each.y <= y && y < each.y + ROW_HEIGHT);
+    const instruction = row && this.axis.barAt(row.bars, x);
+    if (instruction) return instructionSubject(instruction);
+    const panel = this.panels.find(each => each.y - 2 <= y && y < each.y + each.height + 2);
+    const life = panel?.lives.findLast(({ buffer, start, end }) => {
+      const [top, height] = Buffers.band(panel, buffer);
+      return top - 1 <= y && y <= top + height + 1 && this.axis.x(start) - 1 <= x && x <= this.axis.x(end) + 1;
+    });
+    if (!life) return null;
+    const { buffer, pipe, place, start, written, end, firstRead } = life;
+    const facts = {
+      "type": buffer.type,
+      "bytes": `${whole(buffer.address)} to ${whole(buffer.address + buffer.size)} of ${buffer.space}, ${bytes(buffer.size)}`,
+      "written by": pipe,
+      "lives for": duration(end - start),
+      "until first read": firstRead === null ? "never read" : duration(Math.max(firstRead - written, 0)),
+      "source": placeLabel(place),
+    };
+    return { life, place, start, end, card: () => card(buffer.name || "buffer", facts) };
+  }
+}

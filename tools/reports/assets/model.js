@@ -1,0 +1,104 @@
+// Unpacks what page_data.py wrote, and says how things are named, measured and coloured.
+
+const data = JSON.parse(document.getElementById("data").textContent);
+const { report, chip } = data;
+const NOWHERE = -1;
+
+const places = [];
+for (const file of data.files) {
+  for (const [line, column, text, place] of file.rows) {
+    const label = `${file.name.split(/[\\/]/).pop()}:${line}${column ? `:${column}` : ""}`;
+    if (place !== NOWHERE) places[place] = { label, text };
+  }
+}
+
+const PIPE_COLOURS = {
+  MTE2: "#3d84e6", MTE1: "#1fb0c4", M: "#f0862b", V: "#37a862", FIX: "#9a68dd", MTE3: "#e25c8f", S: "#a08a5c",
+};
+const LEAF_COLOURS = [
+  "#8fa8d8", "#e6bd72", "#8cc5b0", "#d99a94", "#b3a0d6", "#b4c478", "#7fbfd4", "#d9a3c6", "#c2a688", "#9aa7b5",
+];
+const GREYS = {
+  "launch": 4, "task pickup": 2, "issue": 1, "flags and barriers": 1, "sets and barriers": 1,
+  "nothing issued": 3, "done with its task": 4, "no task": 5,
+};
+
+const cores = data.cores.map(([name, kind, rank]) => ({ name, kind, rank, bars: [], pipes: new Set() }));
+const kinds = data.kinds.map(([name, pipe, place, transfer, latency, written, bytes]) =>
+  ({ name, pipe, place, transfer, latency, written, bytes }));
+const leaves = data.leaves.map((leaf, number) =>
+  ({ ...leaf, number, colour: LEAF_COLOURS[number % LEAF_COLOURS.length] }));
+
+const tasks = new Map();
+for (const [number, leaf, place, ready, picked, start, end, parts, critical, packed, cut] of data.tasks) {
+  const task = { number, leaf: leaves[leaf], place, ready, picked, start, end, critical, packed, cut };
+  task.parts = parts.map(([core, end, busy]) => ({ task, core: cores[core], start: picked, end, busy }));
+  for (const part of task.parts) {
+    part.core.bars.push(part);
+    for (const pipe of Object.keys(part.busy)) part.core.pipes.add(pipe);
+  }
+  tasks.set(number, task);
+}
+
+const sites = data.path.sites.map(([cause, name, place, cycles]) => ({ cause, name, place, cycles }));
+const path = [
+  { site: { cause: "launch", name: "", place: NOWHERE }, start: 0, end: report.launch_cycles },
+  ...data.path.segments.map(([site, start, end, task, core]) =>
+    ({ site: sites[site], start, end, task: tasks.get(task), core: cores[core] })),
+];
+
+/** A task's instructions in the order in which they start. A folded task has none. */
+function instructionsOf(task) {
+  if (!task.instructions) {
+    const packed = task.packed ?? [];
+    task.instructions = [];
+    for (let at = 0; at < packed.length; at += 6) {
+      const [kind, part, offset, length, stalled, producer] = packed.slice(at, at + 6);
+      const start = task.start + offset;
+      const { core } = task.parts[part];
+      task.instructions.push({ task, kind: kinds[kind], core, start, end: start + length, stalled, producer });
+    }
+    for (const each of task.instructions) each.producer = task.instructions[each.producer];
+  }
+  return task.instructions;
+}
+
+function inPipeOrder(kind, pipes) {
+  const present = new Set(pipes);
+  return [...new Set([...chip.pipes[kind], ...present])].filter(pipe => present.has(pipe));
+}
+
+// What is selected: a place, a leaf, a task, an instruction, and a card that describes it.
+
+let selection = {};
+const selectionListeners = [];
+
+function select(chosen) {
+  selection = chosen;
+  for (const listener of selectionListeners) listener(chosen);
+}
+
+// Numbers and colours
+
+const whole = value => Math.round(value).toLocaleString("en-US");
+const rounded = value => value.toLocaleString("en-US", value >= 100 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 3 });
+const counted = (count, one, many = `${one}s`) => `${whole(count)} ${count === 1 ? one : many}`;
+const percent = share => (share > 0 && share < 0.005 ? "<1%" : `${Math.round(100 * share)}%`);
+const micros = cycles => `${rounded(cycles / chip.mhz)} µs`;
+const duration = cycles => `${counted(Math.round(cycles), "cycle")}, ${micros(cycles)}`;
+const gigabytesPerSecond = perCycle => `${rounded(perCycle * chip.mhz / 1e3)} GB/s`;
+
+function bytes(count) {
+  const power = Math.min(3, Math.floor(Math.log2(Math.max(count, 1)) / 10));
+  return `${rounded(count / 1024 ** power)} ${["B", "KiB", "MiB", "GiB"][power]}`;
+}
+
+const rootStyle = getComputedStyle(document.documentElement);
+const themed = name => rootStyle.getPropertyValue(`--${name}`);
+
+/** The colour of a cause or state, such as "MTE2 busy". Waiting is a paler form of the pipe. */
+function causeColour(cause) {
+  const pipe = cause.split(" ").find(word => Object.hasOwn(PIPE_COLOURS, word));
+  if (pipe) return PIPE_COLOURS[pipe] + (cause.endsWith("busy") ? "" : "66");
+  return Object.hasOwn(GREYS, cause) ? themed(`grey${GREYS[cause]}`) : "#d9b310";
+}

@@ -1,0 +1,47 @@
+// The side panel: what is selected, and the source with each line's share of the critical path.
+
+function showSource() {
+  const pane = byId("source");
+  const rows = [];
+  for (const file of data.files) {
+    pane.append(element("h2", {}, file.name));
+    if (!file.is_quoted) pane.append(element("p", { className: "hint" }, "The program names this file, but its text is not included."));
+    let previous = 0;
+    for (const [line, column, text, place] of file.rows) {
+      const share = (data.path.places[place] ?? 0) / report.cycles;
+      const isHot = place !== NOWHERE && share > 0;
+      const style = isHot ? { background: `rgb(240 134 43 / ${0.1 + 0.8 * Math.sqrt(share)})` } : {};
+      const row = element(
+        "div",
+        { className: line > previous + 1 ? "row apart" : "row" },
+        element("span", { className: "heat", style, title: "Share of the critical path" }, isHot ? percent(share) : ""),
+        element("span", { className: "line" }, column ? `${line}:${column}` : line),
+        element("code", {}, text),
+      );
+      if (place !== NOWHERE) {
+        row.classList.add("placed");
+        row.onclick = () => select(selection.isLine && selection.place === place ? {} : placeSubject(place));
+        rows[place] = row;
+      }
+      pane.append(row);
+      previous = line;
+    }
+  }
+
+  let marked;
+  selectionListeners.push(chosen => {
+    marked?.classList.remove("chosen");
+    marked = rows[chosen.place];
+    marked?.classList.add("chosen");
+    marked?.scrollIntoView({ block: "nearest" });
+    showDetails(chosen);
+  });
+}
+
+function showDetails({ card: describe, task }) {
+  const help = "Click a bar, a point or a row to find its source line. Click a line to pick out its instructions " +
+    "and buffers. The figure beside a line is its share of the critical path.";
+  const details = byId("details");
+  details.replaceChildren(describe ? describe() : element("p", { className: "hint" }, help));
+  if (task) details.append(link("Zoom the timeline to this task", () => timeline.reveal(task)));
+}

@@ -1,0 +1,109 @@
+"""What both reports show of a run, and what they leave out to stay small."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from ...frontend.execution import Run
+from ...simulator.analysis.critical_path import Cause, Segment, critical_path, folded
+from ...simulator.analysis.links import Executed, instructions
+from ...simulator.analysis.stalls import stalls
+from ...simulator.analysis.task_groups import leaf_of
+from ...simulator.analysis.throughput import throughput
+from ...simulator.memory import verb
+from ...simulator.steps import Work
+from ...simulator.timeline import CoreId, TaskSpan
+from ...tile_dialect.diagnostics import format_bytes
+
+MAX_INSTRUCTIONS = 100_000
+MAX_TASKS = 30_000
+MAX_SEGMENTS = 20_000
+_TRAFFIC_INTERVALS = 1_000
+
+
+class Digest:
+    """Figures cover the whole run. Only the tasks, instructions and segments are a selection."""
+
+    def __init__(self, run: Run) -> None:
+        self.run, self.chip = run, run.compiled.chip
+        self.title = f"@{run.compiled.name} on a simulated {self.chip}"
+        self.launch = run.report.launch_cycles
+        self.path = critical_path(run.timeline)
+        self.stalls = stalls(run.timeline)
+        self.traffic = throughput(run.timeline, _TRAFFIC_INTERVALS)
+
+        tasks = [task for task in run.timeline if task.cores]
+        self.ranks = 1 + max((task.node.rank for task in tasks), default=0)
+        self.critical = dict.fromkeys(x.task for x in self.path if x.task.cores)
+        self.leaves: dict[str, list[TaskSpan]] = defaultdict(list)
+        for task in tasks:
+            self.leaves[leaf_of(task)].append(task)
+        self.samples = {name: max(own, key=self._interest) for name, own in self.leaves.items()}
+        """For each leaf its longest task on the critical path, else its longest."""
+
+        # Cores go by number first, so that every rank and kind has some that are shown in full.
+        by_core = sorted(tasks, key=lambda task: (task.cores[0].core.number, task.cores[0].core))
+        wanted = list(dict.fromkeys([*self.samples.values(), *self.critical, *by_core]))[:MAX_TASKS]
+        self.tasks = sorted(wanted, key=lambda task: (task.picked, task.node.number))
+        self.segments = folded(self.path, MAX_SEGMENTS)
+        self.instructions: dict[TaskSpan, list[Executed]] = {}
+        """A task that is not here is folded: only the busy share of each pipe is shown."""
+        self.cut_at: dict[TaskSpan, float] = {}
+        """When the first instruction starts that is left out of a task."""
+        self._choose_instructions(wanted)
+        self.omissions = self._omissions(len(tasks))
+
+    def core_name(self, core: CoreId) -> str:
+        return f"rank {core.rank} " * (self.ranks > 1) + f"{core.kind} {core.number}"
+
+    def _interest(self, task: TaskSpan) -> tuple[bool, float]:
+        return task in self.critical, round(task.end - task.start, 3)
+
+    def _choose_instructions(self, wanted: Sequence[TaskSpan]) -> None:
+        room = MAX_INSTRUCTIONS
+        for number, task in enumerate(wanted):
+            samples_left, found = len(self.samples) - number, instructions(task)
+            if len(found) > room and samples_left <= 0:
+                break
+            # A sample may take half of the room, if that leaves some for the other samples.
+            share = room if samples_left <= 1 else room // 2
+            if len(found) > share:
+                self.cut_at[task] = found[share].span.start
+            self.instructions[task] = found[:share]
+            room -= len(self.instructions[task])
+
+    def _omissions(self, tasks: int) -> list[str]:
+        notes: list[str] = []
+        if len(self.tasks) < tasks:
+            notes.append(
+                f"Only {len(self.tasks):,} of the {tasks:,} tasks are drawn: those on the critical "
+                "path, then those of the lowest cores."
+            )
+        if len(self.instructions) < len(self.tasks):
+            notes.append(
+                f"Instructions are drawn for {len(self.instructions):,} of the {tasks:,} tasks: "
+                "one of each leaf, those on the critical path, then those of the lowest cores. "
+                "The others are folded to the busy share of each pipe."
+            )
+        if self.cut_at:
+            notes.append(f"{len(self.cut_at):,} long task(s) show only their first instructions.")
+        if len(self.segments) < len(self.path):
+            notes.append(
+                f"The critical path's {len(self.path):,} segments are drawn as "
+                f"{len(self.segments):,}, each named after the longest that it covers."
+            )
+        return notes
+
+
+def cause_name(segment: Segment) -> str:
+    if not isinstance(step := segment.step, Work):
+        return segment.cause.value
+    return f"{step.pipe} {'busy' if segment.cause is Cause.WORK else 'latency'}"
+
+
+def transfer_of(executed: Executed) -> str:
+    """What an instruction does in global memory, or nothing."""
+    if (access := executed.span.access) is None:
+        return ""
+    return f"{verb(access.mode)} {format_bytes(access.region.size)} of {access.storage.name}"

@@ -1,0 +1,25 @@
+"""The report files of a run."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from ...frontend.execution import Run
+from ...frontend.output_files import OutputFile
+from .digest import Digest
+from .page import page
+from .trace import trace
+
+
+def report_files(
+    run: Run, sources: Mapping[str, str], trace_path: str | None, page_path: str | None
+) -> list[OutputFile]:
+    """The run must have been recorded. `sources` has the text of the files to quote, by name."""
+    if trace_path is None and page_path is None:
+        return []
+    digest, files = Digest(run), list[OutputFile]()
+    if trace_path is not None:
+        files.append(OutputFile.of_text(trace_path, trace(digest)))
+    if page_path is not None:
+        files.append(OutputFile.of_text(page_path, page(digest, sources)))
+    return files

@@ -1,0 +1,52 @@
+"""`tile-run --trace` and `--html` for a module that Python code has made."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+
+import numpy as np
+from numpy.typing import ArrayLike
+from xdsl.dialects.builtin import ModuleOp
+
+from ...frontend.executable import require_arch
+from ...frontend.execution import compile_and_run
+from ...frontend.inputs import bind_inputs
+from ...frontend.output_files import write_files
+from ...frontend.runnable import Runnable
+from ...lowering.tile_compile import TileCompile
+from ...tile_dialect.diagnostics import CompileError, Position
+from ..command import Sources
+from .files import report_files
+
+_SOURCE_SUFFIXES = (".py", ".mlir")
+
+
+def write_reports(
+    module: ModuleOp,
+    *inputs: ArrayLike,
+    trace: str | os.PathLike[str] | None = None,
+    html: str | os.PathLike[str] | None = None,
+    entry: str | None = None,
+    arch: int | None = None,
+) -> None:
+    """Compiles a copy of a module of any level, simulates it, and writes the files asked for.
+
+    Missing inputs are seeded. Hazards are not raised: the page lists them. The page quotes the
+    `.py` and `.mlir` files that the module's locations name.
+    """
+    require_arch(arch)
+    program = Runnable.of(module.clone(), entry, arch)
+    bound = bind_inputs(program.function, [np.asarray(x) for x in inputs])
+    run = compile_and_run(program, bound, TileCompile(), record=True)
+    paths = (None if path is None else os.fspath(path) for path in (trace, html))
+    write_files(report_files(run, _sources(program.module), *paths))
+
+
+def _sources(module: ModuleOp) -> Sources:
+    sources = Sources()
+    for file in dict.fromkeys(x.file for x in map(Position.of, module.walk()) if x is not None):
+        if file.endswith(_SOURCE_SUFFIXES) and os.path.isfile(file):
+            with suppress(CompileError):
+                sources.read(file)
+    return sources

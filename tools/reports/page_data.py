@@ -1,0 +1,269 @@
+"""The data that the page's scripts draw. `assets/model.js` unpacks it, and nothing else reads it.
+
+Times are cycles from the start of the launch. Long lists hold rows, which refer to cores, leaves,
+kinds of instruction and places by number, and to tasks by the number of their node.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from functools import cache
+from math import inf
+
+from ...simulator.analysis.critical_path import Segment
+from ...simulator.analysis.lifetimes import Buffer, lifetimes
+from ...simulator.analysis.links import Executed, released
+from ...simulator.analysis.roofline import active_cycles, gm_bytes, roofline
+from ...simulator.analysis.stalls import Reason
+from ...simulator.analysis.task_groups import depths, leaf_of, task_groups
+from ...simulator.memory import READ
+from ...simulator.steps import Step, Work
+from ...simulator.timeline import TaskSpan
+from ...tile_dialect.diagnostics import Diagnostic, format_bytes, format_shape
+from ...tile_dialect.hardware import CORE_PIPES, Pipe
+from ...tile_dialect.shaped import Shaped
+from .digest import Digest, cause_name, transfer_of
+from .listing import Listing
+
+MAX_GROUPS = 200
+MAX_EDGES = 200_000
+_TABLE_ROWS = 12
+
+_Row = list[object]
+
+
+def page_data(digest: Digest, sources: Mapping[str, str]) -> dict[str, object]:
+    return _PageData(digest, Listing(sources)).whole()
+
+
+class _PageData:
+    def __init__(self, digest: Digest, listing: Listing) -> None:
+        self._digest, self._listing, self._place = digest, listing, listing.place_of
+        cores = sorted({part.core for task in digest.tasks for part in task.cores})
+        self._cores = {core: number for number, core in enumerate(cores)}
+        self._leaves = {name: number for number, name in enumerate(digest.leaves)}
+        self._kinds: dict[tuple[object, ...], int] = {}
+        self._omissions = list(digest.omissions)
+
+    def whole(self) -> dict[str, object]:
+        digest, chip, traffic = self._digest, self._digest.chip, self._digest.traffic
+        comparison = digest.run.comparison
+        data: dict[str, object] = {
+            "name": digest.run.compiled.name,
+            "report": asdict(digest.run.report),
+            "matches": comparison and not comparison.mismatches,
+            "faults": self._faults(),
+            "ranks": digest.ranks,
+            "chip": {
+                "mhz": chip.mhz,
+                "cores": dict(chip.cores),
+                "pipes": CORE_PIPES,
+                "hbm": chip.hbm_rate,
+                "l2": chip.l2_rate,
+                "memories": {space: memory.free for space, memory in chip.memories.items()},
+            },
+            "cores": [[digest.core_name(core), core.kind, core.rank] for core in self._cores],
+            "tasks": list(map(self._task, digest.tasks)),
+            "leaves": [self._leaf(name, tasks) for name, tasks in digest.leaves.items()],
+            "path": self._path(),
+            "stalls": self._stalls(),
+            "traffic": [traffic.interval, *([round(x, 1) for x in row] for row in traffic[1:])],
+            "graph": self._graph(),
+        }
+        # These grow while the rest is made.
+        last = {"kinds": list(self._kinds), "omissions": self._omissions}
+        return {**data, **last, "files": self._listing.files()}
+
+    def _time(self, time: float) -> float:
+        return _short(self._digest.launch + time)
+
+    def _faults(self) -> list[_Row]:
+        run = self._digest.run
+        faults: list[tuple[str, Diagnostic]] = [(x.kind, x.diagnostic) for x in run.hazards]
+        faults += [("mismatch", x) for x in (run.comparison.mismatches if run.comparison else ())]
+        return [
+            [kind, [[x.message, self._listing.place(x.position)] for x in (fault, *fault.notes)]]
+            for kind, fault in faults
+        ]
+
+    # Tasks and leaves
+
+    def _task(self, task: TaskSpan) -> _Row:
+        digest = self._digest
+        parts = [
+            [
+                self._cores[part.core],
+                self._time(released(task, part.core)),
+                {
+                    pipe: round(cycles)
+                    for pipe, cycles in digest.stalls.busy[part].items()
+                    if cycles
+                },
+            ]
+            for part in task.cores
+        ]
+        executed, cut = digest.instructions.get(task), digest.cut_at.get(task)
+        return [
+            task.node.number,
+            self._leaves[leaf_of(task)],
+            self._place(task.node.op),
+            *map(self._time, (task.ready, task.picked, task.start, task.end)),
+            parts,
+            int(task in digest.critical),
+            None if executed is None else self._instructions(task, executed),
+            None if cut is None else self._time(cut),
+        ]
+
+    def _instructions(self, task: TaskSpan, executed: Sequence[Executed]) -> list[float]:
+        """Six numbers each: kind, part, start in the task, length, stall, and whom it waited for."""
+        parts = {part.core: number for number, part in enumerate(task.cores)}
+        numbers = {id(x.span): number for number, x in enumerate(executed)}
+        flat: list[float] = []
+        written = cache(_written)
+        for x in executed:
+            work, span = x.work, x.span
+            latency = round(span.visible - span.end)
+            key = work.name, work.pipe, self._place(work.op), transfer_of(x), latency, written(work)
+            size = span.access.region.size if span.access else 0
+            kind = self._kinds.setdefault((*key, size), len(self._kinds))
+            times = map(_short, (span.start - task.start, span.end - span.start, x.stalled))
+            producer = numbers.get(id(x.producer.span), -1) if x.producer else -1
+            flat += kind, parts[x.core], *times, producer
+        return flat
+
+    def _leaf(self, name: str, tasks: Sequence[TaskSpan]) -> dict[str, object]:
+        sample = self._digest.samples[name]
+        buffers: dict[Buffer, int] = {}
+        lives = [
+            [
+                buffers.setdefault(life.buffer, len(buffers)),
+                self._cores[life.core],
+                life.writer.pipe,
+                self._place(life.writer.op),
+                *map(self._time, (life.start, life.written, life.end)),
+                None if life.first_read == inf else self._time(life.first_read),
+            ]
+            for life in lifetimes(self._digest.instructions.get(sample, ()))
+        ]
+        return {
+            "name": name,
+            "place": self._place(sample.node.op),
+            "count": len(tasks),
+            "mean": _short(sum(task.end - task.start for task in tasks) / len(tasks)),
+            "active": _short(active_cycles(tasks)),
+            "bytes": gm_bytes(tasks),
+            "points": list(map(asdict, roofline(tasks, self._digest.chip))),
+            "sample": sample.node.number,
+            "buffers": [
+                [*_described(x), x.space, x.address, x.size, self._place(x.op)] for x in buffers
+            ],
+            "lifetimes": lives,
+        }
+
+    # Causes
+
+    def _path(self) -> dict[str, object]:
+        digest = self._digest
+        causes: dict[str, float] = defaultdict(float, launch=digest.launch)
+        sites: dict[tuple[str, str, int], float] = defaultdict(float)
+        for segment in digest.path:
+            site = self._site(segment)
+            causes[site[0]] += segment.end - segment.start
+            sites[site] += segment.end - segment.start
+        places: dict[int, float] = defaultdict(float)
+        for (_, _, place), cycles in sites.items():
+            places[place] += cycles
+        numbers = {site: number for number, site in enumerate(sites)}
+        segments = [
+            [
+                numbers[self._site(x)],
+                self._time(x.start),
+                self._time(x.end),
+                x.task.node.number,
+                self._cores.get(x.core, -1) if x.core else -1,
+            ]
+            for x in digest.segments
+        ]
+        return {
+            "causes": [[cause, _short(cycles)] for cause, cycles in causes.items()],
+            "sites": [[*site, _short(cycles)] for site, cycles in sites.items()],
+            "places": {place: _short(cycles) for place, cycles in places.items()},
+            "segments": segments,
+        }
+
+    def _site(self, segment: Segment) -> tuple[str, str, int]:
+        step, task = segment.step, segment.task
+        name = step.name if isinstance(step, Work) else leaf_of(task)
+        return cause_name(segment), name, self._place(step.op if step else task.node.op)
+
+    def _stalls(self) -> dict[str, object]:
+        stalls = self._digest.stalls
+        waits: dict[tuple[object, ...], float] = defaultdict(float)
+        for (core, held, reason), cycles in stalls.waits.items():
+            key = core, held.pipe, _step_name(held), _reason_name(reason), self._place(held.op)
+            waits[key] += cycles
+        longest = sorted(waits.items(), key=lambda item: -item[1])[:_TABLE_ROWS]
+        return {
+            "pipes": [
+                [core, pipe, {_reason_name(x): _short(cycles) for x, cycles in states.items()}]
+                for (core, pipe), states in stalls.pipes.items()
+            ],
+            "waits": [[*key, _short(cycles)] for key, cycles in longest],
+        }
+
+    # The task graph
+
+    def _graph(self) -> dict[str, object]:
+        timeline = self._digest.run.timeline
+        depth = depths(timeline)
+        groups = task_groups(timeline, lambda task: (leaf_of(task), depth[task.node.number]))
+        if len(groups) > MAX_GROUPS:
+            groups = task_groups(timeline, leaf_of)
+            self._omissions.append("The task graph has one box for each leaf, at all its depths.")
+        if len(groups) > MAX_GROUPS:
+            note = f"The task graph shows the first {MAX_GROUPS} of {len(groups):,} leaves."
+            self._omissions.append(note)
+        after = [[x.number for x in task.node.after] for task in timeline]
+        if len(after) + sum(map(len, after)) > MAX_EDGES:
+            after = []
+            self._omissions.append("The task graph has no edges between single tasks.")
+        drawn = set(self._digest.tasks)
+        rows = [
+            [
+                self._leaves[leaf_of(group.tasks[0])],
+                group.column,
+                [number for number in group.after if number < MAX_GROUPS],
+                len(group.tasks),
+                [task.node.number for task in group.tasks if task in drawn],
+            ]
+            for group in groups[:MAX_GROUPS]
+        ]
+        joins = [task.node.number for task in timeline if after and not task.cores]
+        return {"groups": rows, "after": after, "joins": joins}
+
+
+def _short(cycles: float) -> float:
+    """To a tenth, and with no `.0` in JSON."""
+    rounded = round(cycles, 1)
+    return int(rounded) if rounded == int(rounded) else rounded
+
+
+def _written(work: Work) -> str:
+    """What an instruction writes on chip."""
+    writes = (access for access in work.accesses if access.mode != READ)
+    return ", ".join(f"{format_bytes(x.region.size)} of {x.storage.name}" for x in writes)
+
+
+def _described(buffer: Buffer) -> tuple[str, str]:
+    shaped, hint = Shaped.of(buffer.op.result), buffer.op.result.name_hint
+    return f"%{hint}" if hint else "", f"{format_shape(shaped.shape)}x{shaped.dtype}"
+
+
+def _step_name(step: Step) -> str:
+    return step.name if isinstance(step, Work) else "wait_flag"
+
+
+def _reason_name(reason: Reason) -> str:
+    return f"waits for {reason}" if isinstance(reason, Pipe) else reason.value
