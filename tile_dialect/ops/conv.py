@@ -37,6 +37,7 @@ from .layout_formats import (
 from .matmul import accumulator_type
 from .opcode import Footprint, Opcode, Placement, Signature, require_result, require_same_type
 from .options import Kind, Option, OptionValue
+from .transfer import RELU
 from .view import ReshapeOp, ViewOp
 
 _TYPES = FLOATS | {DType.I8}
@@ -101,7 +102,7 @@ class ConvOp(Opcode):
     pipes = (Pipe.M,)
     usual_core = Core.AIC
     input_counts = (2, 3)
-    options = (*slide_options(2, *_LISTS), _GROUPS, _FRACTAL_Z)
+    options = (*slide_options(2, *_LISTS), _GROUPS, _FRACTAL_Z, RELU)
     spatial_rank: ClassVar[int] = 2
 
     @classmethod
@@ -196,6 +197,8 @@ class ConvOp(Opcode):
             y += np.ascontiguousarray(w[:, : conv.filters, : conv.channels, tap]) @ met
         for row in bias:
             y[:, :, : row.size // groups] += row.reshape(groups, -1, 1)
+        if sig.options[RELU.name]:
+            y = np.maximum(y.astype(np.int64).astype(np.int32) if exact else y, 0)
         if conv.packed_maps:
             y = np.moveaxis(y.reshape(batch, -1, shape[-1], *steps), (1, 2), (-4, -1))
         return ((y.astype(np.int64) if exact else y).reshape(sig.results[0].shape),)
@@ -276,5 +279,5 @@ class Conv3dOp(ConvOp):
 
     name = "tile.conv3d"
     formats = (("NDC1HWC0", "FRACTAL_Z_3D", "ND"), ("NDC1HWC0",))
-    options = (*slide_options(3, *_LISTS), _GROUPS, _FRACTAL_Z)
+    options = (*slide_options(3, *_LISTS), _GROUPS, _FRACTAL_Z, RELU)
     spatial_rank = 3

@@ -10,6 +10,7 @@ may also be written as a float. Scales by column are `[1, N]` in fixbuf.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from math import frexp
 from typing import Self
 
 from xdsl.ir import Attribute, SSAValue
@@ -31,7 +32,9 @@ SCALE = Option("scale", Kind.NUMBER, default=0)
 SCALE_TYPES = (DType.U64, DType.I64)
 
 _SCALE_BITS = 0xFFFFE000
-_SCALED = ((DType.I32, DType.F16), (DType.I32, DType.I8), (DType.F32, DType.I8))
+_SCALE_PRECISION = 11
+
+SCALED_CONVERSIONS = ((DType.I32, DType.F16), (DType.I32, DType.I8), (DType.F32, DType.I8))
 
 
 class FixpipeOp(TransferOp):
@@ -139,13 +142,23 @@ class FixpipeOp(TransferOp):
     def compute(cls, sig: Signature, inputs: Sequence[Array], shape: Shape) -> Sequence[Array]:
         x = inputs[0]
         if cls.is_scaled(sig):
-            scale = _scale_of(inputs[1] if len(inputs) > 1 else sig.options[SCALE.name])
-            x = (np.maximum(x, 0) if sig.options[RELU.name] else x).astype(np.float32) * scale
-            x = convert(
-                x, DType.F32, (target := cls.ends(sig)[1].dtype), "rint", target is DType.I8
-            )
+            scale = inputs[1] if len(inputs) > 1 else sig.options[SCALE.name]
+            x = np.maximum(x, 0) if sig.options[RELU.name] else x
+            x = scaled(x, scale, cls.ends(sig)[1].dtype)
             sig = sig._replace(options={**sig.options, RELU.name: False})
         return super().compute(sig, [x], shape)
+
+
+def is_exact_scale(factor: float) -> bool:
+    """Whether it is positive, and loses no bit on its way into the fixpipe."""
+    fraction, exponent = frexp(factor)
+    return factor > 0 and (fraction * 2**_SCALE_PRECISION).is_integer() and -126 < exponent <= 128
+
+
+def scaled(x: Array, scale: Array | float, target: DType) -> Array:
+    """What the fixpipe makes of `x` with a scale."""
+    product = x.astype(np.float32) * _scale_of(scale)
+    return convert(product, DType.F32, target, "rint", saturate=target is DType.I8)
 
 
 def _scale_of(given: Array | float) -> Array:
@@ -156,13 +169,13 @@ def _scale_of(given: Array | float) -> Array:
     return np.array(words & np.uint32(_SCALE_BITS)).view(np.float32)
 
 
-def _check_conversion(source: DType, target: DType, scaled: bool) -> None:
-    if (source, target) in _SCALED:
-        if not scaled:
+def _check_conversion(source: DType, target: DType, has_scale: bool) -> None:
+    if (source, target) in SCALED_CONVERSIONS:
+        if not has_scale:
             raise OpError(f"cannot turn {source} into {target} without a scale")
     elif source is not target and not (source is DType.F32 and target in FLOATS):
         raise OpError(f"cannot turn {source} into {target}; use tile.cast")
-    elif scaled:
+    elif has_scale:
         raise OpError(f"only i32 to f16 and results in i8 take a scale, not {source} to {target}")
 
 

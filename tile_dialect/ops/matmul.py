@@ -6,6 +6,8 @@ and may have batch axes, which broadcast.
 
 MX scales are `sa[M, K/64, 2]` and `sb[K/64, N, 2]`: a power of two for every 32 elements along K.
 Without a space, the scales of a transposed operand may have their first two axes swapped as well.
+
+On whole tensors, `relu`, `scale` and a narrower result say what the fixpipe does to the product.
 """
 
 from __future__ import annotations
@@ -14,6 +16,8 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from math import prod
 from typing import ClassVar, Generic, NamedTuple, TypeVar
+
+from xdsl.ir import Attribute
 
 from ..chips import Chip
 from ..diagnostics import OpError
@@ -25,6 +29,7 @@ from ..lazy import Array, np
 from ..shaped import Shape, Shaped, ceil_div
 from .binary import AddOp
 from .cast import CastOp
+from .copy_fixpipe import SCALE, SCALED_CONVERSIONS, scaled
 from .facts import Calc, Fact
 from .opcode import (
     Footprint,
@@ -35,6 +40,7 @@ from .opcode import (
     require_same_type,
 )
 from .options import Option
+from .transfer import RELU
 from .vector import broadcast_shape
 
 MX_GROUP = 32
@@ -43,6 +49,7 @@ MX_DEPTH = 2 * MX_GROUP
 """Scales come in pairs, so K is a multiple of this."""
 
 TF32_MODE = Option.choice("tf32_mode", "none", "rint", "round")
+TRANSPOSES = (Option.flag("transpose_a"), Option.flag("transpose_b"))
 
 _TYPES = FLOATS | FP8 | FP4 | {DType.I8, DType.I4, DType.HIF8}
 _TF32 = FloatFormat(10, SINGLE.min_exponent, (2 - 2**-10) * 2.0**127)
@@ -86,7 +93,7 @@ class MatmulOp(Opcode):
     calc = Calc.MATMUL
     pipes = (Pipe.M,)
     input_counts = (2, 3, 4, 5)
-    options = (Option.flag("transpose_a"), Option.flag("transpose_b"), TF32_MODE)
+    options = (*TRANSPOSES, TF32_MODE, RELU, SCALE)
     transposed: ClassVar[tuple[bool, bool]] = (False, False)
     addend_space: ClassVar[Space] = Space.BIAS
 
@@ -132,9 +139,7 @@ class MatmulOp(Opcode):
         if sig.options[TF32_MODE.name] != "none" and a.dtype is not DType.F32:
             raise OpError(f"'tf32_mode' is for f32 operands, not {a.dtype}")
         wide = accumulator_type(a.dtype)
-        narrowed = not c.on_chip and wide.is_float and c.dtype in FLOATS
-        if c.dtype is not wide and not narrowed:
-            raise OpError(f"{a.dtype} accumulates in {wide}, not {c.dtype}")
+        cls._check_fixpipe(sig)
         if min(a.rank, b.rank) < 2 or (c.on_chip and max(a.rank, b.rank) > 2):
             raise OpError(f"takes matrices, not {a} and {b}")
         if c.on_chip and (sig.options["transpose_a"] or sig.options["transpose_b"]):
@@ -154,6 +159,25 @@ class MatmulOp(Opcode):
             if addend.shape != shape or not (addend.dtype is wide or (widens and wide.is_float)):
                 what = "accumulator" if cls.reuses_input else "bias"
                 raise OpError(f"the {what} must be {Shaped(shape, wide)}, not {addend}")
+
+    @classmethod
+    def _check_fixpipe(cls, sig: Signature) -> None:
+        a, c, scale = sig.inputs[0], sig.results[0], sig.options.get(SCALE.name)
+        wide = accumulator_type(a.dtype)
+        if c.on_chip and (scale or sig.options.get(RELU.name)):
+            raise OpError("on tiles, 'relu' and 'scale' belong to the copy out of l0c")
+        if scale:
+            if not (isinstance(scale, float) and 0 < scale <= _TF32.largest):
+                raise OpError(f"'scale' must be a positive float, not {scale}")
+            if (wide, c.dtype) not in SCALED_CONVERSIONS:
+                raise OpError(f"'scale' is for i32 to f16 and for i8, not {wide} to {c.dtype}")
+        elif c.dtype is not wide and (c.on_chip or not wide.is_float or c.dtype not in FLOATS):
+            raise OpError(f"{a.dtype} accumulates in {wide}, not {c.dtype}")
+
+    def fixpipe_attributes(self) -> dict[str, Attribute]:
+        """Those for the copy that takes its product out of l0c."""
+        given = self.attributes
+        return {name: given[name] for name in (RELU.name, SCALE.name) if name in given}
 
     @classmethod
     def _check_spaces(cls, sig: Signature) -> None:
@@ -263,7 +287,12 @@ class MatmulOp(Opcode):
         c = a @ b
         if addend is not None:
             c += addend
-        return (c.astype(np.int64) if exact else c,)
+        if exact:
+            c = c.astype(np.int64).astype(np.int32)
+        if sig.options.get(RELU.name):
+            c = np.maximum(c, 0)
+        scale = sig.options.get(SCALE.name)
+        return (scaled(c, scale, sig.results[0].dtype) if scale else c,)
 
     @classmethod
     def cycles(cls, sig: Signature, chip: Chip, reads: Sequence[Shape], write: Shape) -> float:
@@ -320,12 +349,18 @@ class AtMulBtOp(MatmulOp):
     transposed = (True, True)
 
 
+def matmul_for(transpose_a: bool, transpose_b: bool) -> type[MatmulOp]:
+    opcodes = (AMulBOp, AMulBtOp, AtMulBOp, AtMulBtOp)
+    return next(opcode for opcode in opcodes if opcode.transposed == (transpose_a, transpose_b))
+
+
 class AMulAccBOp(MatmulOp):
     """`a, b, acc, sa?, sb? -> c`: `acc + a @ b`, in the buffer of acc."""
 
     name = "tile.a_mulacc_b"
     facts = Fact.DYNAMIC_UNALIGNED
     input_counts = (3, 5)
+    options = (*TRANSPOSES, TF32_MODE)
     reuses_input = 2
     addend_space = Space.L0C
 
@@ -333,7 +368,7 @@ class AMulAccBOp(MatmulOp):
         """Nothing can be loaded into l0c, so a vector add takes the accumulator."""
         sig, (a, b, acc, *scales) = self.signature, self.inputs
         c, wide = sig.results[0], Shaped(sig.results[0].shape, sig.inputs[2].dtype).tensor()
-        flags = {option.name: swap for option, swap in zip(self.options, self.transposes(sig))}
+        flags = {option.name: swap for option, swap in zip(TRANSPOSES, self.transposes(sig))}
         product = AMulBOp.get([a, b, *scales], [wide], {**self.option_attributes(), **flags})
         total = AddOp.get([product.result, acc], [wide])
         if c.dtype is sig.inputs[2].dtype:

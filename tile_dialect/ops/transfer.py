@@ -42,7 +42,7 @@ GLOBAL: Spaces = frozenset({None, Space.GM})
 TILES: Spaces = ANYWHERE - {Space.GM}
 
 _TRANSPOSING_MODES = ("dn2nz", "nz2dn")
-_FIXPIPE_ELEMENTS_PER_CYCLE = 64
+FIXPIPE_ELEMENTS_PER_CYCLE = 64
 
 _T = TypeVar("_T")
 
@@ -279,7 +279,7 @@ class TransferOp(Opcode):
         path = chip.paths[ends]
         busy = cls.ends(sig)[1].dtype.bytes_of(elements) / path.rate
         if ends[0] is Space.L0C:
-            busy = max(busy, elements / _FIXPIPE_ELEMENTS_PER_CYCLE)
+            busy = max(busy, elements / FIXPIPE_ELEMENTS_PER_CYCLE)
         # The latency of global memory passes with the pipe free for the next copy.
         return max(busy, chip.gm_issue) if Space.GM in ends else path.latency + busy
 

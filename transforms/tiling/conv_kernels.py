@@ -26,9 +26,10 @@ from ...tile_dialect.ops.conv_extras import MaxPoolOp
 from ...tile_dialect.ops.copy import CopyInOp, CopyOutOp
 from ...tile_dialect.ops.matmul import AMulAccBOp, AMulBOp, accumulator_type
 from ...tile_dialect.ops.options import OptionValue
+from ...tile_dialect.ops.transfer import RELU
 from ...tile_dialect.shaped import Shaped, ceil_div
 from .conv_sizes import ConvPlan, plan_convolution, plan_pooling
-from .cube_kernel import first_or_later, load_row
+from .cube_loops import first_or_later, load_row
 from .emission import Emission, Tilers
 from .graph import Home, Node
 from .grid import Piece, pieces
@@ -40,6 +41,7 @@ class ConvKernelEmitter:
         self._emission, self._builder, self._plan = emission, emission.builder, plan
         self._conv = conv = op.convolution(node.sig)
         self._dtype, self._name = node.sig.inputs[0].dtype, op.result.name_hint
+        self._fixpipe = {RELU.name: True} if node.sig.options[RELU.name] else {}
         x, w, *bias = node.inputs
         self._x = self._as_images(emission.contiguous(x, op))
         self._w = emission.home(w)
@@ -93,7 +95,7 @@ class ConvKernelEmitter:
             builder.op(
                 L0cCopyOutConvOp,
                 [total, self._y],
-                attributes={"cut_w": self._plan.across.count},
+                attributes={"cut_w": self._plan.across.count, **self._fixpipe},
                 offsets=[(), place],
                 valid=valid_in(self._total, valid),
             )
@@ -227,7 +229,7 @@ class ConvKernelEmitter:
         def later() -> SSAValue:
             return builder.op(AMulAccBOp, [*operands, total], self._total, name=self._name).result
 
-        return later() if done is None else first_or_later(builder, done, total, first, later)
+        return later() if done is None else first_or_later(builder, done, self._total, first, later)
 
 
 def _tile_convolution(emission: Emission, node: Node) -> None:

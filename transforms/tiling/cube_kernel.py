@@ -1,269 +1,125 @@
-"""Emits the loops and tile ops of a matmul: gm > l1 > l0a and l0b > l0c > gm.
+"""The kernels of a matmul of whole tensors.
 
-MX scales travel beside their operands, and a bias enters with the first matmul of each tile. A
-store through the fixpipe takes the product straight from l0c, so that it never lies in gm as it is.
+There is one on the cube cores. Where the plan says so, one on the vector cores comes before it, to
+copy an operand to aligned rows, and one after it, to add up the parts of a split K.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
-from typing import NamedTuple
+from contextlib import suppress
+from dataclasses import replace
+from math import prod
 
-from xdsl.ir import Attribute, SSAValue
+from xdsl.dialects import func
+from xdsl.ir import SSAValue
 
-from ...tile_dialect.builder import TileBuilder
 from ...tile_dialect.diagnostics import CompileError
-from ...tile_dialect.hardware import Space
-from ...tile_dialect.indices import Index, Indices
-from ...tile_dialect.ops.alloc import L0cAllocOp
-from ...tile_dialect.ops.copy import (
-    CopyInOp,
-    CopyOutOp,
-    L0cCopyOutOp,
-    L1ToBtOp,
-    move_between,
-)
-from ...tile_dialect.ops.copy_special import (
-    L1CopyInAScaleOp,
-    L1CopyInBScaleOp,
-    L1ToFixQuantPreOp,
-    L1ToL0aScaleOp,
-    L1ToL0bScaleOp,
-)
-from ...tile_dialect.ops.matmul import MX_DEPTH, TF32_MODE, AMulAccBOp, AMulBOp, MatmulOp
+from ...tile_dialect.indices import Indices
+from ...tile_dialect.ops.copy import L0cCopyOutOp
+from ...tile_dialect.ops.copy_fixpipe import SCALE
+from ...tile_dialect.ops.matmul import MatmulOp, accumulator_type
+from ...tile_dialect.ops.opcode import Opcode, Signature
+from ...tile_dialect.ops.transfer import RELU
+from ...tile_dialect.ops.view import ReinterpretOp
 from ...tile_dialect.shaped import Shaped
-from .cube_sizes import CubePlan, plan_matmul, row_buffers
-from .emission import Emission, Tilers
+from .cube_loops import CubeKernelEmitter, Drain
+from .cube_model import Matmul
+from .cube_partial_sums import add_up
+from .cube_plan import CubePlan, candidate_tiles, describe, plan_matmul, share_of_cores
+from .emission import Emission, Tilers, in_gm
 from .graph import Home, Node
-from .grid import Piece, pieces, tasks
-from .layout_boxes import valid_in
+from .grid import UNBOUNDED
+from .layout_boxes import Box, copy, new_box, reshaped
 
 
-class Drain(NamedTuple):
-    """Where the product goes, and what the fixpipe does to it on the way."""
+def _emit_matmul(emission: Emission, node: Node, drain: Drain, *, is_own: bool) -> None:
+    """`is_own` says that the drain is the result's own home, and not that of a user's store."""
+    op, sig, builder = node.op, node.sig, emission.builder
+    assert isinstance(op, MatmulOp)
+    if 0 in sig.results[0].shape:
+        return
+    if 0 in sig.inputs[0].shape:
+        raise CompileError.at(op, f"{op.name}: K is 0, so there is nothing to multiply")
+    homes = [emission.home(value) for value in node.inputs]
+    sizes: Indices = emission.sizes.of(op.result)
+    depth = emission.sizes.of(node.inputs[0])[-2 if op.transposes(sig)[0] else -1]
+    if is_own and _is_one_tall_matrix(node, homes[0]):
+        sig = _without_batch(sig)
+        sizes = sig.results[0].shape
+        homes[0] = reshaped(emission, homes[0].memref, sig.inputs[0].shape).home
+        drain = drain._replace(home=reshaped(emission, drain.home.memref, sizes).home)
 
-    home: Home
-    store: type[CopyOutOp | L0cCopyOutOp] = CopyOutOp
-    attributes: Mapping[str, Attribute] | None = None
-    scales: Home | None = None
-    transposes: bool = False
+    pitches = [Shaped.of(home.memref).shape[-1] for home in (*homes[:2], drain.home)]
+    scale_type = drain.scales and Shaped.of(drain.scales.memref).dtype
+    matmul = describe(op, sig, emission.chip, pitches, scale_type)
+    if not is_own or sig.options.get(SCALE.name):
+        matmul = replace(matmul, may_split=False)
+    plan = _plan(emission, node, sig, matmul)
 
-
-class CubeKernelEmitter:
-    def __init__(
-        self,
-        builder: TileBuilder,
-        node: Node,
-        plan: CubePlan,
-        operands: Sequence[Home],
-        drain: Drain,
-    ) -> None:
-        assert isinstance(node.op, MatmulOp)
-        self._builder, self._node, self._op, self._plan = builder, node, node.op, plan
-        self._homes, self._drain = node.op.factors(operands), drain
-        self._buffers = plan.tile.buffers
-        self._name = node.op.result.name_hint
-
-    def emit(self, subgraph: int, sizes: Indices, depth: Index) -> None:
-        """The result's sizes and K are those at run time."""
-        builder, grid, drain = self._builder, self._plan.grid, self._drain
-        builder.location = self._node.op.location
-        with tasks(builder, grid, subgraph, sizes) as at, ExitStack() as loops:
-            for axis in grid.loop_order(range(len(at))):
-                at[axis] = loops.enter_context(pieces(builder, at[axis], grid.tile[axis])).piece
-            valid = valid_in(self._buffers[-1], (at[-2].size, at[-1].size))
-            tiles = [*self._row(drain.scales, at[-1], Space.FIXBUF)]
-            tiles.insert(0, self._product(at, valid, depth))
-            place = [piece.offset for piece in at]
-            if drain.transposes:
-                place[-2:] = place[-1], place[-2]
-            builder.op(
-                drain.store,
-                [*tiles, drain.home.memref],
-                attributes=drain.attributes,
-                offsets=[*[()] * len(tiles), drain.home.at(tuple(place), builder)],
-                valid=valid,
-            )
-
-    def _row(self, home: Home | None, columns: Piece, space: Space) -> list[SSAValue]:
-        if home is None:
-            return []
-        width = self._plan.tile.n
-        return [load_row(self._builder, home, (0, columns.offset), columns.size, width, space)]
-
-    def _product(self, at: Sequence[Piece], valid: Indices, depth: Index) -> SSAValue:
-        builder, tile = self._builder, self._plan.tile
-        once = not isinstance(depth, int)  # with a K of 0, one empty matmul writes the zeros
-        bias = self._row(self._homes.addend, at[-1], Space.BIAS)
-        sides = range(len(self._homes.scales))
-        # The first matmul overwrites this. Choosing it inside the loop, and not peeling a trip,
-        # keeps one load for each operand, which then runs ahead into the next tile.
-        start: Sequence[SSAValue] = ()
-        if self._plan.depth > tile.k0:
-            start = builder.op(
-                L0cAllocOp, [], self._buffers[-1], valid=valid, name=self._name
-            ).results
-        with pieces(builder, Piece.whole(depth), tile.k, start, "k", at_least_once=once) as outer:
-            loaded = [self._load(side, at, outer.piece) for side in (0, 1)]
-            scales = [self._load_scales(side, at, outer.piece) for side in sides]
-            in_l1 = outer.piece._replace(offset=0)
-            with pieces(builder, in_l1, tile.k0, outer.carried, "k0", at_least_once=once) as inner:
-                moved = [self._move(side, loaded[side], at, inner.piece) for side in (0, 1)]
-                moved += [self._move_scales(side, scales[side], at, inner.piece) for side in sides]
-                done = builder.add(outer.piece.offset, inner.piece.offset)
-                inner.carried = [self._multiply(moved, bias, inner.carried, done)]
-            outer.carried = inner.carried
-        return outer.carried[0]
-
-    def _stored_order(self, side: int, own: Piece, k: Piece) -> tuple[Piece, Piece]:
-        """An operand's two axes, as they lie in global memory and in l1."""
-        return (own, k) if self._plan.tile.transposes[side] == bool(side) else (k, own)
-
-    def _load(self, side: int, at: Sequence[Piece], k: Piece) -> SSAValue:
-        home = self._homes.b if side else self._homes.a
-        offsets = _batch_offsets(at, self._node.sig.inputs[side].shape[:-2])
-        rows, columns = self._stored_order(side, at[side - 2], k)
-        return self._builder.op(
-            CopyInOp,
-            [home.memref],
-            self._buffers[side],
-            offsets=[home.at((*offsets, rows.offset, columns.offset), self._builder)],
-            valid=valid_in(self._buffers[side], (rows.size, columns.size)),
-            name=self._node.inputs[side].name_hint,
-        ).result
-
-    def _move(self, side: int, loaded: SSAValue, at: Sequence[Piece], k: Piece) -> SSAValue:
-        target, own = self._buffers[2 + side], at[side - 2]
-        opcode = move_between(
-            Space.L1, (Space.L0A, Space.L0B)[side], self._plan.tile.transposes[side]
-        )
-        assert opcode is not None
-        return self._builder.op(
-            opcode,
-            [loaded],
-            target,
-            offsets=[
-                [piece.offset for piece in self._stored_order(side, own._replace(offset=0), k)]
-            ],
-            valid=(k.size, own.size) if side else (own.size, k.size),
-            name=loaded.name_hint,
-        ).result
-
-    def _scale_window(self, side: int, own: Piece, k: Piece) -> tuple[Indices, Indices]:
-        """The offsets and the sizes of the scales for a window of an operand."""
-        start, size = (self._builder.div(index, MX_DEPTH) for index in k[:2])
-        if side:
-            return (start, own.offset, 0), (size, own.size, 2)
-        return (own.offset, start, 0), (own.size, size, 2)
-
-    def _load_scales(self, side: int, at: Sequence[Piece], k: Piece) -> SSAValue:
-        sig, home = self._node.sig, self._homes.scales[side]
-        tile, swapped = self._plan.tile.scale_buffers[side], self._op.swapped_scales(sig)[side]
-        (first, second, _), sizes = self._scale_window(side, at[side - 2], k)
-        batch = _batch_offsets(at, self._op.factors(sig.inputs).scales[side].shape[:-3])
-        place = (second, first) if swapped else (first, second)
-        return self._builder.op(
-            (L1CopyInAScaleOp, L1CopyInBScaleOp)[side],
-            [home.memref],
-            tile,
-            attributes={"mode": "dn2nz"} if swapped else None,
-            offsets=[home.at((*batch, *place, 0), self._builder)],
-            valid=valid_in(tile, sizes),
-            name=home.memref.name_hint,
-        ).result
-
-    def _move_scales(self, side: int, loaded: SSAValue, at: Sequence[Piece], k: Piece) -> SSAValue:
-        offsets, sizes = self._scale_window(side, at[side - 2]._replace(offset=0), k)
-        return self._builder.op(
-            (L1ToL0aScaleOp, L1ToL0bScaleOp)[side],
-            [loaded],
-            self._plan.tile.scale_buffers[2 + side],
-            offsets=[offsets],
-            valid=sizes,
-            name=loaded.name_hint,
-        ).result
-
-    def _multiply(
-        self,
-        operands: Sequence[SSAValue],
-        bias: Sequence[SSAValue],
-        carried: Sequence[SSAValue],
-        done: Index,
-    ) -> SSAValue:
-        builder, (a, b, *scales) = self._builder, operands
-        kept = {k: v for k, v in self._op.option_attributes().items() if k == TF32_MODE.name}
-
-        def product(opcode: type[MatmulOp], *rest: SSAValue) -> SSAValue:
-            total = self._buffers[-1]
-            return builder.op(opcode, [a, b, *rest], total, attributes=kept, name=self._name).result
-
-        if not carried:
-            return product(AMulBOp, *scales, *bias)
-        return first_or_later(
-            builder,
-            done,
-            carried[0],
-            lambda: product(AMulBOp, *scales, *bias),
-            lambda: product(AMulAccBOp, *carried, *scales),
-        )
+    for side, pitch in enumerate(plan.new_pitches):
+        if pitch is not None:
+            shape, dtype, _ = sig.inputs[side]
+            aligned = new_box(emission, (*shape[:-1], pitch), dtype, "aligned").home
+            copy(emission, Box(homes[side], shape), aligned)
+            homes[side] = aligned
+    if plan.splits == 1:
+        emitter = CubeKernelEmitter(builder, op, sig, plan, homes, drain)
+        emitter.emit(emission.new_subgraph(), sizes, depth)
+        return
+    wide = accumulator_type(sig.inputs[0].dtype)
+    parts = new_box(emission, (plan.splits, *sig.results[0].shape), wide, "parts").home
+    emitter = CubeKernelEmitter(builder, op, sig, plan, homes, Drain(parts))
+    emitter.emit(emission.new_subgraph(), sizes, depth)
+    add_up(emission, parts.memref, drain.home.memref, relu=sig.options[RELU.name])
 
 
-def first_or_later(
-    builder: TileBuilder,
-    done: Index,
-    total: SSAValue,
-    first: Callable[[], SSAValue],
-    later: Callable[[], SSAValue],
-) -> SSAValue:
-    """The accumulator after one more step of a loop along K, of which `done` lies behind."""
-    branch = builder.branch(builder.compare("eq", done, 0), [total.type])
-    for region, arm in zip(branch.regions, (first, later)):
-        with builder.inside(region.block):
-            builder.yield_(arm())
-    branch.results[0].name_hint = total.name_hint
-    return branch.results[0]
+def _plan(emission: Emission, node: Node, sig: Signature, matmul: Matmul) -> CubePlan:
+    """With the user's tile, else with a tuned one if that fits, else with the model's."""
+    if emission.cube_tile:
+        return plan_matmul(node, sig, matmul, emission.cube_tile)
+    cores = share_of_cores(node, emission.graph, emission.chip)
+    matmul = replace(matmul, cores=cores, runs_alone=_runs_alone(emission, node))
+    extents = (*sig.results[0].shape, matmul.k if matmul.has_static_depth else UNBOUNDED)
+    tuned = emission.choices.tile("cube", extents, lambda: candidate_tiles(matmul))
+    if len(tuned) == 3:
+        with suppress(CompileError):
+            return plan_matmul(node, sig, matmul, tuned)
+    return plan_matmul(node, sig, matmul, ())
 
 
-def load_row(
-    builder: TileBuilder, home: Home, place: Indices, size: Index, width: int, space: Space
-) -> SSAValue:
-    """Brings a bias, or the fixpipe's scales, through l1 into their table."""
-    staged, table = row_buffers(width, Shaped.of(home.memref).dtype, space)
-    name = home.memref.name_hint
-    loaded = builder.op(
-        CopyInOp,
-        [home.memref],
-        staged,
-        offsets=[home.at(place, builder)],
-        valid=valid_in(staged, (1, size)),
-        name=name,
-    )
-    move = L1ToBtOp if space is Space.BIAS else L1ToFixQuantPreOp
-    return builder.op(move, loaded.results, table, name=name).result
+def _is_one_tall_matrix(node: Node, a: Home) -> bool:
+    """Whether the batch of a lies row after row in memory, and all of it meets the same b."""
+    op, sig = node.op, node.sig
+    assert isinstance(op, MatmulOp)
+    shaped, b, scales, _ = op.factors(sig.inputs)
+    if node.is_dynamic or scales or op.transposes(sig)[0] or shaped.rank == 2 or b.rank > 2:
+        return False
+    return a.memref.type == in_gm(node.inputs[0]).memref() and not _is_window(a.memref)
 
 
-def _batch_offsets(at: Sequence[Piece], batch: Sequence[int]) -> list[Index]:
-    """Where the batch axes of an operand stand, for those of the result."""
-    own = at[len(at) - 2 - len(batch) : -2]
-    return [piece.offset if size > 1 else 0 for piece, size in zip(own, batch)]
+def _is_window(memref: SSAValue) -> bool:
+    return isinstance(memref.owner, Opcode) and not isinstance(memref.owner, ReinterpretOp)
 
 
-def _emit_matmul(emission: Emission, node: Node, drain: Drain) -> None:
-    if 0 not in node.sig.results[0].shape:
-        scale_type = drain.scales and Shaped.of(drain.scales.memref).dtype
-        plan = plan_matmul(node, emission.chip, emission.cube_tile, scale_type)
-        operands = [emission.home(value) for value in node.inputs]
-        emitter = CubeKernelEmitter(emission.builder, node, plan, operands, drain)
-        assert isinstance(node.op, MatmulOp)
-        depth = emission.sizes.of(node.inputs[0])[-2 if node.op.transposes(node.sig)[0] else -1]
-        emitter.emit(emission.new_subgraph(), emission.sizes.of(node.op.result), depth)
+def _without_batch(sig: Signature) -> Signature:
+    def flat(x: Shaped) -> Shaped:
+        return x._replace(shape=(prod(x.shape[:-1]), x.shape[-1]))
+
+    a, *rest = sig.inputs
+    return sig._replace(inputs=(flat(a), *rest), results=(flat(sig.results[0]),))
+
+
+def _runs_alone(emission: Emission, node: Node) -> bool:
+    alone = len(emission.graph.nodes) == 1 and emission.subgraph_count == 0
+    return alone and not node.is_dynamic and isinstance(node.op.parent_op(), func.FuncOp)
 
 
 def _tile_matmul(emission: Emission, node: Node) -> None:
-    users = [use.operation for use in node.op.result.uses]
+    op, users = node.op, [use.operation for use in node.op.result.uses]
+    assert isinstance(op, MatmulOp)
     if not all(isinstance(user, L0cCopyOutOp) and user in emission.graph.nodes for user in users):
-        _emit_matmul(emission, node, Drain(emission.new_home(node.op.result)))
+        drain = Drain(emission.new_home(op.result), attributes=op.fixpipe_attributes())
+        _emit_matmul(emission, node, drain, is_own=True)
 
 
 def _tile_fixpipe_store(emission: Emission, node: Node) -> None:
@@ -284,8 +140,11 @@ def _tile_fixpipe_store(emission: Emission, node: Node) -> None:
         table = emission.home(scales[0])
         table = Home(table.memref, table.at(node.offsets[1], builder))
     home, transposes = Home(destination, node.offsets[-1]), op.swapped_axes(node.sig) is not None
-    drain = Drain(home, L0cCopyOutOp, op.option_attributes(), table, transposes)
-    _emit_matmul(emission, product, drain)
+    # A product's own scale is positive, so it does not matter which of the two asks for `relu`.
+    asked = {name: x for name, x in op.option_attributes().items() if node.sig.options[name]}
+    attributes = {**product.op.fixpipe_attributes(), **asked}
+    drain = Drain(home, L0cCopyOutOp, attributes, table, transposes)
+    _emit_matmul(emission, product, drain, is_own=False)
 
 
 TILERS: Tilers = {MatmulOp: _tile_matmul, L0cCopyOutOp: _tile_fixpipe_store}

@@ -1,27 +1,29 @@
-"""Chooses the blocks and the tiles of a matmul, by capacity and by a model of its time."""
+"""The tile of a matmul, and the room that it takes in the cube's memories."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cache
+from typing import NamedTuple
 
 from ...tile_dialect.chips import Chip
 from ...tile_dialect.diagnostics import CompileError
 from ...tile_dialect.dtypes import DType
-from ...tile_dialect.hardware import FRACTAL_ROWS, Core, Space
-from ...tile_dialect.ops.matmul import MX_DEPTH, AMulBOp, MatmulOp, accumulator_type
-from ...tile_dialect.ops.opcode import Signature
-from ...tile_dialect.ops.transfer import TransferOp
-from ...tile_dialect.shaped import Shape, Shaped, ceil_div, round_up
+from ...tile_dialect.hardware import FRACTAL_ROWS, Space
+from ...tile_dialect.ops.matmul import MX_DEPTH, accumulator_type
+from ...tile_dialect.shaped import Shaped, ceil_div, round_up
 from ..addresses import overflow_error
 from .graph import Node
-from .grid import Grid, balanced, blocks
 
-_SIDES = (64, 128, 256, 512)
 _L0_STEP_BYTES = 256
-_L1_STEP_BYTES = 512
-"""Along K. A shorter row would take more cycles to issue than to move."""
-_L0_OPERANDS = (Space.L0A, Space.L0B, Space.L0SCALEA, Space.L0SCALEB)
+"""Along K. A longer step would save little, and leave more to do after the last load."""
+
+
+class Panel(NamedTuple):
+    """An operand that stays in l1, with all of its K, while the other one streams past."""
+
+    side: int
+    """0 for a, 1 for b."""
+    depth: int
 
 
 @dataclass(frozen=True)
@@ -37,11 +39,15 @@ class CubeTile:
     has_mx_scales: bool = False
     rows: tuple[tuple[DType, Space], ...] = ()
     """The operands with one element for each column: their type in gm, and where they go."""
+    panel: Panel | None = None
+
+    def depth_in_l1(self, side: int) -> int:
+        return self.panel.depth if self.panel and self.panel.side == side else self.k
 
     @property
     def buffers(self) -> tuple[Shaped, Shaped, Shaped, Shaped, Shaped]:
         """a and b in l1, as they lie in global memory; a and b in l0; and the accumulator."""
-        a, b = (self.m, self.k), (self.k, self.n)
+        a, b = (self.m, self.depth_in_l1(0)), (self.depth_in_l1(1), self.n)
         return (
             Shaped(a[::-1] if self.transposes[0] else a, self.dtypes[0], Space.L1),
             Shaped(b[::-1] if self.transposes[1] else b, self.dtypes[1], Space.L1),
@@ -62,11 +68,6 @@ class CubeTile:
             Shaped((self.m, pairs0, 2), DType.E8M0, Space.L0SCALEA),
             Shaped((pairs0, self.n, 2), DType.E8M0, Space.L0SCALEB),
         )
-
-    @property
-    def least_depth(self) -> int:
-        """What `k0` is a multiple of, unless it is all of `k`."""
-        return MX_DEPTH if self.has_mx_scales else max(FRACTAL_ROWS, self.dtypes[0].c0)
 
     def bytes_in(self, space: Space) -> int:
         rows = (buffer for row in self.rows for buffer in row_buffers(self.n, *row))
@@ -90,78 +91,17 @@ def most_columns(chip: Chip, dtype: DType, space: Space) -> int:
     return chip.memories[space].free // row_buffers(1, dtype, space)[1].dtype.size
 
 
-@dataclass(frozen=True)
-class CubePlan:
-    grid: Grid
-    """Over the result's axes."""
-    tile: CubeTile
-    depth: int
-    """K."""
+def l0_depth(longer_side: int, dtype: DType, has_mx_scales: bool, chip: Chip) -> int:
+    """The longest step along K that leaves l0a and l0b two buffers each. The scales then fit."""
+    least = MX_DEPTH if has_mx_scales else max(FRACTAL_ROWS, dtype.c0)
+    room = min(chip.memories[Space.L0A].free, chip.memories[Space.L0B].free) // 2
+    depth = _L0_STEP_BYTES * 8 // dtype.bits
+    while depth > least and dtype.bytes_of(round_up(longer_side, FRACTAL_ROWS) * depth) > room:
+        depth //= 2
+    return depth
 
 
-def plan_matmul(node: Node, chip: Chip, given: Shape, scale_type: DType | None) -> CubePlan:
-    """`given` is the user's (M, N, K), or empty. `scale_type` is that of the fixpipe's operand."""
-    assert isinstance(node.op, MatmulOp)
-    (a, b, scales, bias), extents = node.op.factors(node.sig.inputs), node.sig.results[0].shape
-    transposes = node.op.transposes(node.sig)
-    depth = a.shape[-2 if transposes[0] else -1]
-    if depth == 0:
-        raise CompileError.at(node.op, f"{node.op.name}: K is 0, so there is nothing to multiply")
-    batch, cores = (1,) * (len(extents) - 2), chip.cores[Core.AIC]
-    tables = ((bias and bias.dtype, Space.BIAS), (scale_type, Space.FIXBUF))
-    rows = tuple((dtype, space) for dtype, space in tables if dtype is not None)
-    widest = min((most_columns(chip, *row) for row in rows), default=extents[-1])
-
-    @cache
-    def tile_of(m: int, n: int, k: int | None = None) -> CubeTile:
-        dtypes = (a.dtype, b.dtype)
-        tile = CubeTile(m, min(n, widest), k or depth, 1, dtypes, transposes, bool(scales), rows)
-        return _with_depths(tile, chip, k is None)
-
-    def plan(block: Shape, tile: CubeTile) -> CubePlan:
-        return CubePlan(Grid(extents, block, (*batch, tile.m, tile.n)), tile, depth)
-
-    if given:
-        units = (a.dtype.packing, a.dtype.packing, MX_DEPTH if scales else a.dtype.packing)
-        m, n, k = map(min, map(round_up, given, units), (extents[-2], extents[-1], depth))
-        n = min(n, widest)
-        if (space := tile_of(m, n, k).overflows(chip)) is not None:
-            raise _capacity_error(node, chip, tile_of(m, n, k), space)
-        plans = [plan(block, tile_of(m, n, k)) for block in blocks(extents, (*batch, m, n), cores)]
-    else:
-        room = chip.memories[Space.L0C].free // accumulator_type(a.dtype).size
-        limits = [(m, min(n, widest)) for m in _SIDES for n in _SIDES if room // 2 <= m * n <= room]
-        plans = [
-            plan(block, tile)
-            for block in blocks(extents, (*batch, FRACTAL_ROWS, FRACTAL_ROWS), cores)
-            for sides in limits
-            for tile in [tile_of(*map(balanced, block[-2:], sides, (FRACTAL_ROWS,) * 2))]
-            if tile.overflows(chip) is None
-        ]
-    return min(plans, key=lambda candidate: (_cycles(candidate, chip), candidate.grid.tasks))
-
-
-def _with_depths(tile: CubeTile, chip: Chip, choose_k: bool) -> CubeTile:
-    """Sets k0, and k unless the user gave it, as large as pays with double buffers."""
-    bits, least = tile.dtypes[0].bits, tile.least_depth
-    k = min(tile.k, _L1_STEP_BYTES * 8 // bits) if choose_k else tile.k
-    k0 = _L0_STEP_BYTES * 8 // bits
-    l0 = [space for space in _L0_OPERANDS if space in chip.memories]
-
-    def sized() -> CubeTile:
-        return replace(tile, k=k, k0=min(k0, k))
-
-    def too_large(*spaces: Space) -> bool:
-        return any(2 * sized().bytes_in(space) > chip.memories[space].free for space in spaces)
-
-    while k0 > least and too_large(*l0):
-        k0 //= 2
-    while choose_k and k > k0 and too_large(Space.L1):
-        k = max(k0, k // 2 // k0 * k0)
-    return sized()
-
-
-def _capacity_error(node: Node, chip: Chip, tile: CubeTile, space: Space) -> CompileError:
+def capacity_error(node: Node, chip: Chip, tile: CubeTile, space: Space) -> CompileError:
     values = (*node.inputs[:2], *node.inputs[:2], node.op.result)
     live = [
         (value.name_hint, buffer.storage_bytes)
@@ -174,37 +114,8 @@ def _capacity_error(node: Node, chip: Chip, tile: CubeTile, space: Space) -> Com
         unit = MX_DEPTH if tile.has_mx_scales else 1
         largest = sizes.index(max(sizes if full is Space.L1 and sizes[2] > unit else sizes[:2]))
         sizes[largest] = ceil_div(sizes[largest], 2)
-        m, n, k = sizes
-        smaller = _with_depths(replace(tile, m=m, n=n, k=round_up(k, unit)), chip, False)
+        m, n, k = *sizes[:2], round_up(sizes[2], unit)
+        k0 = min(k, l0_depth(max(m, n), tile.dtypes[0], tile.has_mx_scales, chip))
+        smaller = replace(tile, m=m, n=n, k=k, k0=k0)
     advice = f"--cube-tile {smaller.m},{smaller.n},{smaller.k} would fit"
     return overflow_error(node.op, chip, space, tile.bytes_in(space), live, advice)
-
-
-def _cycles(plan: CubePlan, chip: Chip) -> float:
-    """The time of a task: the busiest pipe over all tiles, and what nothing overlaps."""
-    tile, grid = plan.tile, plan.grid
-    first_load, move, multiply, drain = _step_cycles(tile, chip)
-    shared = tile.dtypes[0].bytes_of((tile.m + tile.n) * tile.k) / (chip.l2_rate / grid.tasks)
-    load = max(first_load, shared) * plan.depth / tile.k
-    steps = ceil_div(plan.depth, tile.k0)
-    takes_turns = 2 * tile.bytes_in(Space.L0C) > chip.memories[Space.L0C].free
-    period = max(load, move * steps, multiply * steps + drain * takes_turns, drain)
-    tail = drain if not takes_turns or period > multiply * steps + drain else 0
-    return first_load + grid.tiles_per_task * period + tail
-
-
-@cache
-def _step_cycles(tile: CubeTile, chip: Chip) -> tuple[float, float, float, float]:
-    """One load into l1, one move into l0, one matmul, and one store of the result."""
-    a1, b1, a0, b0, c = tile.buffers
-
-    def copy(source: Shaped, target: Shaped, shape: Shape) -> float:
-        busy = TransferOp.cycles(Signature((source,), (target,), {}), chip, [shape], shape)
-        return max(busy, shape[0] * chip.gm_row_cycles) if source.space is Space.GM else busy
-
-    return (
-        sum(copy(x._replace(space=Space.GM), x, x.shape) for x in (a1, b1)),
-        copy(a1, a0, a0.shape) + copy(b1, b0, b0.shape),
-        AMulBOp.cycles(Signature((a0, b0), (c,), {}), chip, [a0.shape, b0.shape], c.shape),
-        copy(c, c._replace(space=Space.GM), c.shape),
-    )

@@ -1,0 +1,293 @@
+"""Emits the loops and tile ops of a matmul: gm > l1 > l0a and l0b > l0c > gm.
+
+MX scales travel beside their operands, and a bias enters with the first matmul of each tile. The
+fixpipe does the rest on the way out, so that the product never lies in gm as it is.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from xdsl.ir import Attribute, SSAValue
+
+from ...tile_dialect.builder import TileBuilder
+from ...tile_dialect.hardware import Space
+from ...tile_dialect.indices import Index, Indices
+from ...tile_dialect.ops.alloc import L0cAllocOp
+from ...tile_dialect.ops.copy import (
+    CopyInOp,
+    CopyOutOp,
+    L0cCopyOutOp,
+    L1ToBtOp,
+    move_between,
+)
+from ...tile_dialect.ops.copy_special import (
+    L1CopyInAScaleOp,
+    L1CopyInBScaleOp,
+    L1ToFixQuantPreOp,
+    L1ToL0aScaleOp,
+    L1ToL0bScaleOp,
+)
+from ...tile_dialect.ops.matmul import MX_DEPTH, TF32_MODE, AMulAccBOp, AMulBOp, MatmulOp
+from ...tile_dialect.ops.opcode import Signature
+from ...tile_dialect.shaped import Shaped
+from .cube_plan import CubePlan
+from .cube_sizes import row_buffers
+from .graph import Home
+from .grid import UNBOUNDED, Piece, pieces, tasks
+from .layout_boxes import valid_in
+
+
+class Drain(NamedTuple):
+    """Where the product goes, and what the fixpipe does to it on the way."""
+
+    home: Home
+    store: type[CopyOutOp | L0cCopyOutOp] = CopyOutOp
+    attributes: Mapping[str, Attribute] | None = None
+    scales: Home | None = None
+    transposes: bool = False
+
+
+class CubeKernelEmitter:
+    def __init__(
+        self,
+        builder: TileBuilder,
+        op: MatmulOp,
+        sig: Signature,
+        plan: CubePlan,
+        operands: Sequence[Home],
+        drain: Drain,
+    ) -> None:
+        """Where the plan splits K, the drain's home has one more axis in front, for the parts."""
+        self._builder, self._op, self._sig, self._plan = builder, op, sig, plan
+        self._homes, self._drain = op.factors(operands), drain
+        self._buffers = plan.tile.buffers
+        self._name = op.result.name_hint
+        self._panels: dict[int, SSAValue] = {}
+
+    def emit(self, subgraph: int, sizes: Indices, depth: Index) -> None:
+        """The result's sizes and K are those at run time."""
+        builder, plan, drain = self._builder, self._plan, self._drain
+        builder.location = self._op.location
+        with (
+            pieces(builder, Piece.whole(plan.splits), 1, name="part") as split,
+            tasks(builder, plan.grid, subgraph, sizes) as at,
+            ExitStack() as loops,
+        ):
+            part = split.piece.offset
+            k = self._part_of_depth(part, depth)
+            for axis in self._loop_order():
+                if axis is not None:
+                    trips = pieces(builder, at[axis], plan.grid.tile[axis])
+                    at[axis] = loops.enter_context(trips).piece
+                elif plan.tile.panel is not None:
+                    self._panels[plan.tile.panel.side] = self._load(plan.tile.panel.side, at, k)
+            valid = valid_in(self._buffers[-1], (at[-2].size, at[-1].size))
+            tiles = [*self._row(drain.scales, at[-1], Space.FIXBUF)]
+            tiles.insert(0, self._product(at, valid, k))
+            place = [*[part] * (plan.splits > 1), *(piece.offset for piece in at)]
+            if drain.transposes:
+                place[-2:] = place[-1], place[-2]
+            builder.op(
+                drain.store,
+                [*tiles, drain.home.memref],
+                attributes=drain.attributes,
+                offsets=[*[()] * len(tiles), drain.home.at(tuple(place), builder)],
+                valid=valid,
+            )
+
+    def _part_of_depth(self, part: Index, depth: Index) -> Piece:
+        builder, plan = self._builder, self._plan
+        if plan.splits == 1:
+            return Piece.whole(depth)
+        size, start = plan.split_depth, builder.mul(part, plan.split_depth)
+        rest = plan.depth % size
+        length = builder.min(builder.sub(depth, start), size) if rest else size
+        return Piece(start, length, frozenset({size, rest or size}))
+
+    def _loop_order(self) -> list[int | None]:
+        """The result's axes, outermost first. None is where a panel is loaded."""
+        plan, rank = self._plan, len(self._plan.grid.extents)
+        batch, outer, inner = range(rank - 2), rank - 1 - plan.inner, rank - 2 + plan.inner
+        if plan.tile.panel is None:
+            return [*batch, outer, inner]
+        own = ((1,) * rank + self._sig.inputs[plan.tile.panel.side].shape)[-rank:]
+        moving = [axis for axis in batch if own[axis] > 1]
+        return [*moving, outer, None, *(axis for axis in batch if own[axis] == 1), inner]
+
+    def _row(self, home: Home | None, columns: Piece, space: Space) -> list[SSAValue]:
+        if home is None:
+            return []
+        width = self._plan.tile.n
+        return [load_row(self._builder, home, (0, columns.offset), columns.size, width, space)]
+
+    def _product(self, at: Sequence[Piece], valid: Indices, k: Piece) -> SSAValue:
+        builder, tile = self._builder, self._plan.tile
+        once = self._plan.depth == UNBOUNDED  # with a K of 0, one empty matmul writes the zeros
+        bias = self._row(self._homes.addend, at[-1], Space.BIAS)
+        sides = range(len(self._homes.scales))
+        # The first matmul overwrites this. Choosing it inside the loop, and not peeling a trip,
+        # keeps one load for each operand, which then runs ahead into the next tile.
+        start: Sequence[SSAValue] = ()
+        if self._plan.split_depth > tile.k0:
+            start = builder.op(
+                L0cAllocOp, [], self._buffers[-1], valid=valid, name=self._name
+            ).results
+        from_zero = k._replace(offset=0)
+        with pieces(builder, from_zero, tile.k, start, "k", at_least_once=once) as outer:
+            in_gm = outer.piece._replace(offset=builder.add(k.offset, outer.piece.offset))
+            loaded = [self._panels.get(side) or self._load(side, at, in_gm) for side in (0, 1)]
+            scales = [self._load_scales(side, at, in_gm) for side in sides]
+            in_l1 = outer.piece._replace(offset=0)
+            with pieces(builder, in_l1, tile.k0, outer.carried, "k0", at_least_once=once) as inner:
+                done = builder.add(outer.piece.offset, inner.piece.offset)
+                in_panel = inner.piece._replace(offset=done)
+                moved = [
+                    self._move(side, x, at, in_panel if side in self._panels else inner.piece)
+                    for side, x in enumerate(loaded)
+                ]
+                moved += [self._move_scales(side, scales[side], at, inner.piece) for side in sides]
+                inner.carried = [self._multiply(moved, bias, inner.carried, done, k.offset)]
+            outer.carried = inner.carried
+        return outer.carried[0]
+
+    def _stored_order(self, side: int, own: Piece, k: Piece) -> tuple[Piece, Piece]:
+        """An operand's two axes, as they lie in global memory and in l1."""
+        return (own, k) if self._plan.tile.transposes[side] == bool(side) else (k, own)
+
+    def _load(self, side: int, at: Sequence[Piece], k: Piece) -> SSAValue:
+        home = self._homes.b if side else self._homes.a
+        offsets = _batch_offsets(at, self._sig.inputs[side].shape[:-2])
+        rows, columns = self._stored_order(side, at[side - 2], k)
+        return self._builder.op(
+            CopyInOp,
+            [home.memref],
+            self._buffers[side],
+            offsets=[home.at((*offsets, rows.offset, columns.offset), self._builder)],
+            valid=valid_in(self._buffers[side], (rows.size, columns.size)),
+            name=self._op.inputs[side].name_hint,
+        ).result
+
+    def _move(self, side: int, loaded: SSAValue, at: Sequence[Piece], k: Piece) -> SSAValue:
+        target, own = self._buffers[2 + side], at[side - 2]
+        opcode = move_between(
+            Space.L1, (Space.L0A, Space.L0B)[side], self._plan.tile.transposes[side]
+        )
+        assert opcode is not None
+        return self._builder.op(
+            opcode,
+            [loaded],
+            target,
+            offsets=[
+                [piece.offset for piece in self._stored_order(side, own._replace(offset=0), k)]
+            ],
+            valid=(k.size, own.size) if side else (own.size, k.size),
+            name=loaded.name_hint,
+        ).result
+
+    def _scale_window(self, side: int, own: Piece, k: Piece) -> tuple[Indices, Indices]:
+        """The offsets and the sizes of the scales for a window of an operand."""
+        start, size = (self._builder.div(index, MX_DEPTH) for index in k[:2])
+        if side:
+            return (start, own.offset, 0), (size, own.size, 2)
+        return (own.offset, start, 0), (own.size, size, 2)
+
+    def _load_scales(self, side: int, at: Sequence[Piece], k: Piece) -> SSAValue:
+        sig, home = self._sig, self._homes.scales[side]
+        tile, swapped = self._plan.tile.scale_buffers[side], self._op.swapped_scales(sig)[side]
+        (first, second, _), sizes = self._scale_window(side, at[side - 2], k)
+        batch = _batch_offsets(at, self._op.factors(sig.inputs).scales[side].shape[:-3])
+        place = (second, first) if swapped else (first, second)
+        return self._builder.op(
+            (L1CopyInAScaleOp, L1CopyInBScaleOp)[side],
+            [home.memref],
+            tile,
+            attributes={"mode": "dn2nz"} if swapped else None,
+            offsets=[home.at((*batch, *place, 0), self._builder)],
+            valid=valid_in(tile, sizes),
+            name=home.memref.name_hint,
+        ).result
+
+    def _move_scales(self, side: int, loaded: SSAValue, at: Sequence[Piece], k: Piece) -> SSAValue:
+        offsets, sizes = self._scale_window(side, at[side - 2]._replace(offset=0), k)
+        return self._builder.op(
+            (L1ToL0aScaleOp, L1ToL0bScaleOp)[side],
+            [loaded],
+            self._plan.tile.scale_buffers[2 + side],
+            offsets=[offsets],
+            valid=sizes,
+            name=loaded.name_hint,
+        ).result
+
+    def _multiply(
+        self,
+        operands: Sequence[SSAValue],
+        bias: Sequence[SSAValue],
+        carried: Sequence[SSAValue],
+        done: Index,
+        part_start: Index,
+    ) -> SSAValue:
+        """`done` counts from the start of the task's part of K. The first part takes the bias."""
+        builder, (a, b, *scales), total = self._builder, operands, self._buffers[-1]
+        kept = {k: v for k, v in self._op.option_attributes().items() if k == TF32_MODE.name}
+
+        def product(opcode: type[MatmulOp], *rest: SSAValue) -> SSAValue:
+            return builder.op(opcode, [a, b, *rest], total, attributes=kept, name=self._name).result
+
+        def biased() -> SSAValue:
+            return product(AMulBOp, *scales, *bias)
+
+        def first() -> SSAValue:
+            if not bias or self._plan.splits == 1:
+                return biased()
+            return first_or_later(
+                builder, part_start, total, biased, lambda: product(AMulBOp, *scales)
+            )
+
+        if not carried:
+            return first()
+        return first_or_later(
+            builder, done, total, first, lambda: product(AMulAccBOp, *carried, *scales)
+        )
+
+
+def first_or_later(
+    builder: TileBuilder,
+    done: Index,
+    total: Shaped,
+    first: Callable[[], SSAValue],
+    later: Callable[[], SSAValue],
+) -> SSAValue:
+    """The accumulator after one more step of a loop along K, of which `done` lies behind."""
+    branch = builder.branch(builder.compare("eq", done, 0), [total.tensor()])
+    for region, arm in zip(branch.regions, (first, later)):
+        with builder.inside(region.block):
+            builder.yield_(value := arm())
+        branch.results[0].name_hint = value.name_hint
+    return branch.results[0]
+
+
+def load_row(
+    builder: TileBuilder, home: Home, place: Indices, size: Index, width: int, space: Space
+) -> SSAValue:
+    """Brings a bias, or the fixpipe's scales, through l1 into their table."""
+    staged, table = row_buffers(width, Shaped.of(home.memref).dtype, space)
+    name = home.memref.name_hint
+    loaded = builder.op(
+        CopyInOp,
+        [home.memref],
+        staged,
+        offsets=[home.at(place, builder)],
+        valid=valid_in(staged, (1, size)),
+        name=name,
+    )
+    move = L1ToBtOp if space is Space.BIAS else L1ToFixQuantPreOp
+    return builder.op(move, loaded.results, table, name=name).result
+
+
+def _batch_offsets(at: Sequence[Piece], batch: Sequence[int]) -> list[Index]:
+    """Where the batch axes of an operand stand, for those of the result."""
+    own = at[len(at) - 2 - len(batch) : -2]
+    return [piece.offset if size > 1 else 0 for piece, size in zip(own, batch)]
