@@ -11,6 +11,7 @@ from xdsl.passes import ModulePass
 _LOCATIONS = {
     "inline-calls": ("..transforms.inline_calls", "InlineCalls"),
     "lower-control-ops": ("..transforms.lower_control_ops", "LowerControlOps"),
+    "fold-into-matmuls": ("..transforms.fold_into_matmuls", "FoldIntoMatmuls"),
     "auto-cast": ("..transforms.auto_cast", "AutoCast"),
     "expand-to-tiles": ("..transforms.expand_to_tiles", "ExpandToTiles"),
     "expand-composites": ("..transforms.expand_composites", "ExpandComposites"),

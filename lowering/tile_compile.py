@@ -14,6 +14,7 @@ from ..transforms.auto_cast import AutoCast
 from ..transforms.check_aic_aiv_split import CheckAicAivSplit
 from ..transforms.expand_composites import ExpandComposites
 from ..transforms.expand_to_tiles import ExpandToTiles
+from ..transforms.fold_into_matmuls import FoldIntoMatmuls
 from ..transforms.generate_moves import GenerateMoves
 from ..transforms.inline_calls import InlineCalls
 from ..transforms.lower_control_ops import LowerControlOps
@@ -47,6 +48,7 @@ class TileCompile(CompositePass):
         on_tiles = [
             InlineCalls(),
             LowerControlOps(),
+            FoldIntoMatmuls(),
             AutoCast(),
             ExpandToTiles(self.vec_tile, self.cube_tile, self.mix_cores),
             AssignMemorySpaces(),
