@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from ...tile_dialect.dtypes import DType
 from ...tile_dialect.ops.cast import CastOp
 from ...tile_dialect.ops.generate import RangeOp
+from ...tile_dialect.shaped import spliced
 from .graph import Graph
-from .layout import laid_out
+from .layout import broadcast_to, joined, laid_out
 from .narrow import Element, bounds_in, filled, wrapped
 from .sizes import I32_BOUNDS, I64_BOUNDS, Bounds, Dynamic, Size, Sizes, bounds_of
 from .storage import held, holds, mapped
@@ -182,6 +183,19 @@ def in_one_storage(graph: Graph, operands: Sequence[Operand], dtype: NumpyType) 
         narrows = known is not None and dtype != BOOL and known.within(I32_BOUNDS)
         stored = DType.I32 if narrows else stored_type(dtype)
     return [held(graph, x, stored).typed(dtype, known) for x in arrays]
+
+
+def bordered(
+    graph: Graph, x: Tensor, axis: int, before: Size, after: Size, fill: Operand
+) -> Tensor:
+    """`x` with that many more elements at the two ends of an axis, all of one value."""
+    first, last = (
+        full(graph, shape, x.dtype, fill)
+        if isinstance(fill, Number | Dynamic)
+        else broadcast_to(graph, as_tensor(graph, fill, x.dtype), shape)
+        for shape in (spliced(x.shape, axis, width) for width in (before, after))
+    )
+    return joined(graph, in_one_storage(graph, [first, x, last], x.dtype), axis)
 
 
 def plain(graph: Graph, x: Tensor) -> Tensor:

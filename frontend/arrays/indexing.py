@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ...tile_dialect.dtypes import DType
 from ...tile_dialect.ops.binary import AddOp, MulOp
-from ...tile_dialect.ops.index import GatherElementOp, GatherMaskOp
+from ...tile_dialect.ops.index import GatherElementOp, GatherMaskOp, ScatterOp
 from ...tile_dialect.ops.index_global import GatherOp
 from ...tile_dialect.shaped import spliced
 from . import narrow, wide
@@ -27,9 +27,9 @@ from .layout import (
     window,
     with_window,
 )
-from .sizes import I32_BOUNDS, Bounds, Dynamic, Size, bounds_of, product
+from .sizes import I32_BOUNDS, Bounds, Dynamic, Size, Sizes, bounds_of, product
 from .storage import held, working_type
-from .tensor import BOOL, INT32, Operand, Refusal, Tensor, is_float, shape_of
+from .tensor import BOOL, INT32, Operand, Refusal, Tensor, is_float, range_of, shape_of
 from .ufuncs import apply, where
 
 
@@ -101,7 +101,18 @@ def sliced(graph: Graph, x: Tensor, axis: int, span: Span) -> Tensor:
         layout, pattern = spliced(flat.shape, last, count), {"pattern": step - 1 + first % step}
         y = x.moved(graph.op(GatherMaskOp, [flat.value], layout, x.stored, pattern), layout)
         return y.shaped(spliced(x.shape, axis, count))
-    return _gathered(graph, x, positions(graph, span), axis)
+    return gathered(graph, x, positions(graph, span), axis)
+
+
+def diagonal(graph: Graph, x: Tensor, offset: int, first: int, second: int) -> Tensor:
+    """That of two axes, as the last axis. The second must have a fixed size."""
+    others = (axis for axis in range(x.rank) if axis not in (first, second))
+    x = transpose(graph, x, (*others, first, second))
+    *outer, rows, columns = x.shape
+    assert isinstance(columns, int)
+    count = graph.maximum(graph.minimum(rows + min(offset, 0), columns - max(offset, 0)), 0)
+    span = Span(offset if offset >= 0 else columns * -offset, count, columns + 1)
+    return sliced(graph, x.shaped((*outer, rows * columns)), x.rank - 2, span)
 
 
 def _checked(graph: Graph, given: Operand, length: Size) -> Tensor:
@@ -122,7 +133,8 @@ def _checked(graph: Graph, given: Operand, length: Size) -> Tensor:
     return where(graph, apply(graph, np.less, indices, 0), wrapped, indices)
 
 
-def _gathered(graph: Graph, x: Tensor, indices: Tensor, axis: int) -> Tensor:
+def gathered(graph: Graph, x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """As `take`, for indices that fit i32. A negative one is out of bounds."""
     flat, middle = folded(graph, x, axis)
     picks = laid_out(graph, held(graph, indices, DType.I32), (indices.size,))
     layout = spliced(flat.shape, middle, indices.size)
@@ -131,7 +143,7 @@ def _gathered(graph: Graph, x: Tensor, indices: Tensor, axis: int) -> Tensor:
 
 
 def take(graph: Graph, x: Tensor, indices: Operand, axis: int) -> Tensor:
-    return _gathered(graph, x, _checked(graph, indices, x.shape[axis]), axis)
+    return gathered(graph, x, _checked(graph, indices, x.shape[axis]), axis)
 
 
 def take_along_axis(graph: Graph, x: Tensor, indices: Operand, axis: int) -> Tensor:
@@ -148,6 +160,35 @@ def take_along_axis(graph: Graph, x: Tensor, indices: Operand, axis: int) -> Ten
     inputs = [source.value, flat.value]
     value = graph.op(GatherElementOp, inputs, flat.shape, x.stored, {"axis": middle})
     return x.moved(value, flat.shape).shaped(picks.shape)
+
+
+def put_along_axis(
+    graph: Graph, x: Tensor, indices: Tensor, new: Tensor, axis: int, *, adds: bool = False
+) -> Tensor:
+    """The reverse of `take_along_axis`. Of equal indices the last wins, unless it `adds`.
+
+    `indices` fit i32 and have the shape of `new`, which differs from that of `x` only on the axis.
+    """
+    if indices.size == 0:
+        return x
+    known = None
+    if not is_float(x.dtype):
+        known = Bounds.around(*x.bounds, *new.bounds)
+        if adds:
+            known = x.bounds.plus(new.bounds.times(Bounds(0, bounds_of(new.shape[axis]).high)))
+        if adds and not (x.dtype == INT32 or known.within(range_of(x.dtype).clamped(I32_BOUNDS))):
+            raise Refusal(f"sums that are scattered in {x.dtype.name} may overflow", "use int32")
+        if not adds and wide.is_wide(x, new):
+            pairs = zip(wide.halves(graph, x), wide.halves(graph, new))
+            halves = (put_along_axis(graph, a, indices, b, axis) for a, b in pairs)
+            return wide.whole(graph, *halves).typed(x.dtype, known)
+    stored = working_type(graph, ScatterOp, x.dtype)
+    parts = held(graph, x, stored), held(graph, indices, DType.I32), held(graph, new, stored)
+    (flat, middle), *others = (folded(graph, part, axis) for part in parts)
+    inputs = [flat.value, *(part.value for part, _ in others)]
+    attributes = {"axis": middle, "reduce": "add" if adds else "none"}
+    value = graph.op(ScatterOp, inputs, flat.shape, stored, attributes)
+    return Tensor.of(value, flat.shape, x.shape).typed(x.dtype, known)
 
 
 def _is_mask(key: Subscript) -> bool:
@@ -220,6 +261,12 @@ def subscript(graph: Graph, x: Tensor, keys: Sequence[Subscript]) -> Tensor:
 def _take_jointly(graph: Graph, x: Tensor, keys: Sequence[Operand], start: int) -> Tensor:
     """Indexes adjacent axes, which are merged into one."""
     lengths = x.shape[start : start + len(keys)]
+    merged = (*x.shape[:start], product(lengths), *x.shape[start + len(keys) :])
+    return gathered(graph, x.shaped(merged), merged_index(graph, keys, lengths), start)
+
+
+def merged_index(graph: Graph, keys: Sequence[Operand], lengths: Sizes) -> Tensor:
+    """The row-major positions that index arrays name together, on axes of these lengths."""
     flat = _checked(graph, keys[0], lengths[0])
     if len(keys) > 1:
         inside, flat = None, as_tensor(graph, 0, INT32)
@@ -233,8 +280,7 @@ def _take_jointly(graph: Graph, x: Tensor, keys: Sequence[Operand], start: int) 
             flat = narrow.in_i32(graph, AddOp, rows, index)
         assert inside is not None
         flat = where(graph, inside, flat, I32_BOUNDS.high)
-    merged = (*x.shape[:start], product(lengths), *x.shape[start + len(keys) :])
-    return _gathered(graph, x.shaped(merged), flat, start)
+    return flat
 
 
 def assign(graph: Graph, x: Tensor, keys: Sequence[Subscript], new: Operand) -> Tensor:
@@ -283,5 +329,5 @@ def _replaced(graph: Graph, x: Tensor, axis: int, span: Span, part: Tensor) -> T
     number = apply(graph, np.floor_divide, offsets, span.step)
     nearest = apply(graph, np.minimum, apply(graph, np.maximum, number, 0), span.size - 1)
     hit = apply(graph, np.equal, apply(graph, np.multiply, nearest, span.step), offsets)
-    spread = _gathered(graph, part, nearest.typed(INT32, Bounds(0, I32_BOUNDS.high)), axis)
+    spread = gathered(graph, part, nearest.typed(INT32, Bounds(0, I32_BOUNDS.high)), axis)
     return where(graph, hit.shaped((length, *[1] * (x.rank - 1 - axis))), spread, x)

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import groupby, pairwise
+from itertools import accumulate, groupby, pairwise
+from operator import mul
 
 from ...tile_dialect.ops import layout as layout_ops
 from ...tile_dialect.ops.broadcast import ExpandOp
+from ...tile_dialect.ops.vector import VectorOp
 from ...tile_dialect.ops.view import AssembleSsaOp, ReshapeOp, ViewOp
 from ...tile_dialect.shaped import spliced
 from .graph import Graph
-from .sizes import Size, Sizes, bounds_of, exact_quotient, product
+from .sizes import Size, Sizes, bounds_of, exact_quotient, product, static_shape
 from .tensor import MAX_RANK, Refusal, Tensor
 
 
@@ -93,6 +95,14 @@ def _expanded(graph: Graph, x: Tensor, shape: Sizes) -> Tensor:
     )
 
 
+def repeated(graph: Graph, x: Tensor, axis: int, count: Size, *, inner: bool) -> Tensor:
+    """Each element along an axis `count` times if `inner`, and else the whole axis."""
+    length, order = x.shape[axis], 1 if inner else -1
+    single = x.shaped(spliced(x.shape, axis, *(length, 1)[::order]))
+    grown = broadcast_to(graph, single, spliced(x.shape, axis, *(length, count)[::order]))
+    return grown.shaped(spliced(x.shape, axis, length * count))
+
+
 def folded(graph: Graph, x: Tensor, axis: int) -> tuple[Tensor, int]:
     """`x` laid out for an op along one axis, and where that axis then is."""
     if x.rank > MAX_RANK:
@@ -100,6 +110,40 @@ def folded(graph: Graph, x: Tensor, axis: int) -> tuple[Tensor, int]:
         x = x.shaped((product(x.shape[:axis]), x.shape[axis], *([product(after)] if after else [])))
         axis = 1
     return laid_out(graph, x), axis
+
+
+def along_lines(graph: Graph, x: Tensor, axis: int) -> tuple[Tensor, int]:
+    """As `folded`, but a value that has the axis among its own stays as it is."""
+    if is_fusable(x) and x.layout != x.shape and refolded(x.shape, x) is not None:
+        span, spans = _spans(x.shape)[axis], _spans(x.layout)
+        if span in spans:
+            return x.shaped(x.layout), spans.index(span)
+    return folded(graph, x, axis)
+
+
+def is_fusable(x: Tensor) -> bool:
+    """Whether its value may stay in ub. A reshape would send it through memory."""
+    return isinstance(x.value.owner, VectorOp)
+
+
+def refolded(part: Sizes, x: Tensor) -> Sizes | None:
+    """The layout in which a shape that broadcasts to that of `x` meets the value of `x`, if any."""
+    if not isinstance(x.size, int) or x.size == 0 or len(x.layout) > MAX_RANK:
+        return None
+    own = [(span, size != 1) for span, size in zip(_spans(x.shape), part)]
+    layout: list[Size] = []
+    for size, (low, high) in zip(x.layout, _spans(x.layout)):
+        moves = {moving for (a, b), moving in own if max(a, low) < min(b, high)}
+        if len(moves) > 1:
+            return None
+        layout.append(size if True in moves else 1)
+    return tuple(layout)
+
+
+def _spans(shape: Sizes) -> list[tuple[int, int]]:
+    """For each axis, how many elements one step along it passes, and how many all steps do."""
+    counts = accumulate(reversed(static_shape(shape)), mul, initial=1)
+    return list(pairwise(counts))[::-1]
 
 
 def transpose(graph: Graph, x: Tensor, order: Sequence[int]) -> Tensor:

@@ -59,16 +59,35 @@ def _product(graph: Graph, a: Tensor, b: Tensor, dtype: NumpyType, depth: Size) 
     return total(graph, terms, (terms.rank - 2,), dtype)
 
 
-def _on_cube(graph: Graph, a: Tensor, b: Tensor, stored: DType, result: DType) -> Tensor:
+def linear(graph: Graph, a: Tensor, b: Tensor, bias: Tensor) -> Tensor:
+    """`a @ b + bias`, rounded once, of two float matrices and a row that have one type."""
+    stored = stored_type(a.dtype)
+    row = laid_out(graph, held(graph, bias, stored), (1, b.shape[1]))
+    return _on_cube(graph, a, b, stored, stored, row).typed(a.dtype)
+
+
+def _unswapped(graph: Graph, x: Tensor) -> Tensor | None:
+    """The array of which `x` is the transpose, if it is one."""
+    source = graph.transposed.get(x.value)
+    if source is None or x.layout[-2:] != x.shape[-2:]:
+        return None
+    return source.shaped((*x.shape[:-2], *source.shape[-2:]))
+
+
+def _on_cube(
+    graph: Graph, a: Tensor, b: Tensor, stored: DType, result: DType, *bias: Tensor
+) -> Tensor:
     layout = (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
     # The move into l0 transposes at no cost, so a transposed operand is read where it was.
-    sources = [graph.transposed.get(x.value) if x.layout == x.shape else None for x in (a, b)]
+    sources = [_unswapped(graph, x) for x in (a, b)]
     values = [
         laid_out(graph, held(graph, (source or x).typed(x.dtype, x.known), stored)).value
         for x, source in zip((a, b), sources)
     ]
     opcode = OPCODES[f"a{'t' * bool(sources[0])}_mul_b{'t' * bool(sources[1])}"]
-    return Tensor.of(graph.op(opcode, values, layout, result), layout)
+    return Tensor.of(
+        graph.op(opcode, [*values, *(row.value for row in bias)], layout, result), layout
+    )
 
 
 def contract(graph: Graph, operands: Sequence[tuple[Tensor, Labels]], result: Labels) -> Tensor:

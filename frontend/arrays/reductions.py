@@ -7,14 +7,14 @@ import numpy as np
 from ...tile_dialect.dtypes import DType
 from ...tile_dialect.ops import reduce as ops
 from ...tile_dialect.ops.binary import DivOp, FloorDivOp, RemOp
-from ...tile_dialect.ops.sort import SortUbOp
+from ...tile_dialect.ops.sort import SortUbOp, TopkOp
 from ...tile_dialect.ops.vector import VectorOp
 from ...tile_dialect.shaped import spliced
 from . import narrow, wide
 from .conversion import as_element, astype, full, in_one_storage, permit_rounding
 from .graph import Graph
 from .indexing import take_along_axis
-from .layout import folded, joined, window
+from .layout import along_lines, joined, window
 from .sizes import I32_BOUNDS, Bounds, Dynamic, Size, Sizes, bounds_of, product
 from .storage import held, rounded, working_type
 from .tensor import (
@@ -37,12 +37,18 @@ Axes = tuple[int, ...]
 
 
 def _along(
-    graph: Graph, opcode: type[VectorOp], x: Tensor, axis: int, size: Size, *results: DType
+    graph: Graph,
+    opcode: type[VectorOp],
+    x: Tensor,
+    axis: int,
+    size: Size,
+    *results: DType,
+    **options: int,
 ) -> list[Tensor]:
     """One op along an axis, which has `size` in the results."""
-    flat, middle = folded(graph, x, axis)
+    flat, middle = along_lines(graph, x, axis)
     layout = spliced(flat.shape, middle, size)
-    values = graph.op_results(opcode, [flat.value], layout, results, {"axis": middle})
+    values = graph.op_results(opcode, [flat.value], layout, results, {"axis": middle, **options})
     return [Tensor.of(value, layout, spliced(x.shape, axis, size)) for value in values]
 
 
@@ -228,6 +234,20 @@ def arg_extreme(graph: Graph, x: Tensor, axis: int, *, greatest: bool) -> Tensor
         marks = apply(graph, np.equal, x, extreme(graph, x, (axis,), greatest=greatest))
         return arg_extreme(graph, marks, axis, greatest=True)
     return _positions(_along(graph, opcode, keys, axis, 1, DType.I32)[0], x.shape[axis])
+
+
+def top(graph: Graph, x: Tensor, axis: int, count: int, *, greatest: bool) -> tuple[Tensor, Tensor]:
+    """The `count` greatest or least values of each line, in order, and their positions."""
+    if (keys := narrow.as_floats(graph, x, SortUbOp)) is None or count == 0:
+        # The complement reverses the order of integers and never overflows.
+        order = sort(graph, apply(graph, np.invert, x) if greatest and count else x, axis)[1]
+        order = window(graph, order, axis, 0, count)
+        return take_along_axis(graph, x, order, axis), order
+    opcode, options = (SortUbOp, {}) if count == x.shape[axis] else (TopkOp, {"k": count})
+    values, order = _along(
+        graph, opcode, keys, axis, count, keys.stored, DType.I32, descending=greatest, **options
+    )
+    return values.typed(x.dtype, x.known), _positions(order, x.shape[axis])
 
 
 def sort(graph: Graph, x: Tensor, axis: int) -> tuple[Tensor, Tensor]:

@@ -14,7 +14,16 @@ from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.vector import VectorOp
 from ...tile_dialect.ops.view import ViewTypeOp
 from .graph import Attributes, Graph
-from .layout import broadcast_shapes, broadcast_to, joined, laid_out, padded, squeezed
+from .layout import (
+    broadcast_shapes,
+    broadcast_to,
+    is_fusable,
+    joined,
+    laid_out,
+    padded,
+    refolded,
+    squeezed,
+)
 from .sizes import Bounds, Sizes, product
 from .tensor import MAX_RANK, NumpyType, Refusal, Tensor, is_float, range_of, stored_type
 
@@ -48,6 +57,17 @@ def _layouts(operands: Sequence[Tensor], shape: Sizes) -> list[Sizes]:
         # A reshape goes through memory and ends a kernel, so what need not move stays.
         return [layout if x.size != 1 else (1,) * len(layout) for x in operands]
     shapes = [padded(x.shape, len(shape) or 1) for x in operands]
+    fusable = [n for n, x in enumerate(operands) if is_fusable(x) and x.size != 1]
+    for n in fusable:
+        x = operands[n].shaped(shapes[n])
+        if x.shape == shape != x.layout:
+            layouts = [refolded(own, x) for own in shapes]
+            saved = (
+                (layouts[k] == operands[k].layout) - (shapes[k] == operands[k].layout)
+                for k in fusable
+            )
+            if None not in layouts and sum(saved) > 0:
+                return list(filter(None, layouts))
     if len(shape) <= MAX_RANK:
         return shapes
     axes = [axis for axis, size in enumerate(shape) if size != 1]

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...tile_dialect.shaped import spliced
 from ..arrays import indexing, layout
-from ..arrays.conversion import as_size, as_tensor, astype, full, progression
+from ..arrays.conversion import as_size, as_tensor, astype, bordered, full, progression
 from ..arrays.graph import Graph
 from ..arrays.indexing import Slice, Span
 from ..arrays.sizes import Dynamic, Size, Sizes
@@ -149,25 +149,18 @@ def _vstack(graph: Graph, tup: object) -> Tensor:
     return concatenated(graph, [_at_least(2, graph, x) for x in _parts(graph, tup)], 0)
 
 
-def _repeated(graph: Graph, x: Tensor, axis: int, count: Size, *, inner: bool) -> Tensor:
-    length, order = x.shape[axis], 1 if inner else -1
-    single = x.shaped(spliced(x.shape, axis, *(length, 1)[::order]))
-    grown = layout.broadcast_to(graph, single, spliced(x.shape, axis, *(length, count)[::order]))
-    return grown.shaped(spliced(x.shape, axis, length * count))
-
-
 def _repeat(graph: Graph, a: Tensor, repeats: object, axis: object = None) -> Tensor:
     (count, *others), (x, n) = shape_from(graph, repeats), along(graph, a, axis)
     if others:
         raise Refusal("only one count for all elements is supported")
-    return _repeated(graph, x, n, count, inner=True)
+    return layout.repeated(graph, x, n, count, inner=True)
 
 
 def _tile(graph: Graph, A: object, reps: object) -> Tensor:
     counts = shape_from(graph, reps)
     x = _at_least(len(counts), graph, A)
     for axis, count in enumerate(layout.padded(counts, x.rank)):
-        x = _repeated(graph, x, axis, count, inner=False)
+        x = layout.repeated(graph, x, axis, count, inner=False)
     return x
 
 
@@ -195,9 +188,8 @@ def _pad(
         raise Refusal("expected one width, one pair of widths, or a pair for each axis")
     pairs = np.broadcast_to(np.asarray(pad_width), (array.rank, 2))
     for axis, widths in enumerate(pairs):
-        shapes = [spliced(array.shape, axis, width) for width in shape_from(graph, widths)]
-        before, after = (_full(graph, shape, constant_values, array.dtype) for shape in shapes)
-        array = concatenated(graph, [before, array, after], axis)
+        before, after = shape_from(graph, widths)
+        array = bordered(graph, array, axis, before, after, operand(graph, constant_values))
     return array
 
 
@@ -214,11 +206,9 @@ def _take_along_axis(graph: Graph, arr: object, indices: object, axis: object = 
 def _diagonal(
     graph: Graph, a: Tensor, offset: object = 0, axis1: object = 0, axis2: object = 1
 ) -> Tensor:
-    x, k = _moveaxis(graph, a, (axis1, axis2), (-2, -1)), integer(offset)
-    *outer, rows, columns = x.shape
-    count = graph.maximum(graph.minimum(rows + min(k, 0), columns - max(k, 0)), 0)
-    span = Span(k if k >= 0 else columns * -k, count, integer(columns) + 1)
-    return indexing.sliced(graph, x.shaped((*outer, rows * columns)), x.rank - 2, span)
+    first, second = axes_of((axis1, axis2), a.rank)
+    integer(a.shape[second])
+    return indexing.diagonal(graph, a, integer(offset), first, second)
 
 
 def _triangle(keeps: np.ufunc, graph: Graph, m: Tensor, k: object = 0) -> Tensor:

@@ -1,0 +1,1 @@
+"""PyTorch models as tensor graphs. Only `entry` imports without PyTorch."""

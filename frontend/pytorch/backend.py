@@ -1,0 +1,166 @@
+"""What `torch.compile` calls in place of a graph that it has captured."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch._functorch.aot_autograd import aot_module_simplified, make_boxed_func
+from torch.fx import Graph, GraphModule, Node
+
+from ...tile_dialect.diagnostics import CompileError, Diagnostic, Note, Position
+from ..executable import Profile, compile
+from .importer import Signature, example, import_graph
+from .operators import decompositions
+from .origins import position_among
+from .tensors import to_array, to_tensor
+
+_ATEN_OP = re.compile(r"\baten\.\w+")
+
+
+@dataclass(frozen=True)
+class Options:
+    arch: int = 2201
+    on_profile: Callable[[Profile], object] | None = None
+
+
+class CompiledGraph:
+    """Compiles at the first call with each signature.
+
+    So sizes that Dynamo has made symbolic are static again, and our errors reach the caller as they
+    are. At capture Dynamo would wrap them, or be told to suppress them and use PyTorch instead.
+    """
+
+    def __init__(self, source: GraphModule, options: Options) -> None:
+        self._source, self._options = source, options
+        self._break = _graph_break(source)
+        self._functions: dict[Hashable, Callable[..., Any]] = {}
+        self._nodes = list(source.graph.find_nodes(op="placeholder"))
+
+    def run(self, *inputs: Any) -> Sequence[Any]:
+        given = {node: _unwrapped(node, x) for node, x in zip(self._nodes, inputs, strict=True)}
+        numbers = {node: x for node, x in given.items() if not isinstance(x, torch.Tensor)}
+        tensors = [x for x in given.values() if isinstance(x, torch.Tensor)]
+        detached = [x.detach() for x in tensors]
+        key = repr(list(numbers.values())), *_layouts(tensors)
+        if key not in self._functions:
+            self._functions[key] = self._traced(numbers, detached)
+        outputs = self._functions[key](*detached)
+        needs = [x for x in tensors if x.requires_grad]
+        due = self._source.graph.output_node().args[0]
+        return [
+            _WithoutGradient.apply(y, *needs) if _requires_grad(node) else y
+            for node, y in zip(due, outputs, strict=True)
+        ]
+
+    def _traced(self, numbers: dict[Node, Any], tensors: Sequence[torch.Tensor]) -> Any:
+        faults = list[Diagnostic]()
+        if self._break is not None:
+            faults += self._break.reported()
+        try:
+            function = aot_module_simplified(
+                _specialised(self._source, numbers),
+                tensors,
+                self._lowered,
+                decompositions=decompositions(),
+            )
+        except CompileError as error:
+            faults += error.diagnostics
+        else:
+            if not faults:
+                return function
+        raise CompileError(*faults) from None
+
+    def _lowered(self, source: GraphModule, _: object) -> Any:
+        nodes = source.graph.find_nodes(op="placeholder")
+        outputs = source.graph.output_node().args[0]
+        results = [y for y in outputs if isinstance(y, Node)]
+        signature = Signature("forward", {node: node.name for node in nodes}, results)
+        executable = compile(import_graph(source, signature, self._options.arch))
+
+        def run(*inputs: torch.Tensor) -> list[Any]:
+            found, profile = executable.simulate(*map(to_array, inputs))
+            if self._options.on_profile is not None:
+                self._options.on_profile(profile)
+            arrays = iter(found)
+            return [
+                to_tensor(next(arrays), example(y)) if isinstance(y, Node) else y for y in outputs
+            ]
+
+        return make_boxed_func(run)
+
+
+def _unwrapped(node: Node, x: Any) -> Any:
+    """Dynamo passes a Python float that has changed between calls as a tensor."""
+    is_wrapped = getattr(node.meta.get("grapharg"), "pass_arg_as_tensor", False)
+    only_read = all(user.target == "item" for user in node.users)
+    return x.item() if is_wrapped and only_read and isinstance(x, torch.Tensor) else x
+
+
+def _layouts(tensors: Sequence[torch.Tensor]) -> list[Hashable]:
+    """All that a trace depends on, down to which tensors share their memory."""
+    first: dict[int, int] = {}
+    return [
+        (x.shape, x.dtype, x.stride(), x.storage_offset(), first.setdefault(memory, number))
+        for number, x in enumerate(tensors)
+        for memory in [x.untyped_storage().data_ptr()]
+    ]
+
+
+def _specialised(source: GraphModule, numbers: dict[Node, Any]) -> GraphModule:
+    """A copy in which those parameters are constants."""
+    graph, copies = Graph(), dict(numbers)
+    for node in source.graph.nodes:
+        if node.target == "item" and node.args[0] in numbers:
+            copies[node] = numbers[node.args[0]]
+        elif node not in numbers:
+            copies[node] = graph.node_copy(node, copies.__getitem__)
+    return GraphModule(source, graph)
+
+
+def _requires_grad(node: object) -> bool:
+    value = node.meta.get("example_value") if isinstance(node, Node) else None
+    return isinstance(value, torch.Tensor) and value.requires_grad
+
+
+class _WithoutGradient(torch.autograd.Function):
+    """Makes a backward pass fail here. A detached result would silently add nothing to it."""
+
+    @staticmethod
+    def forward(ctx: Any, *tensors: torch.Tensor) -> torch.Tensor:
+        return tensors[0].detach()
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: torch.Tensor) -> Any:
+        raise CompileError(Diagnostic("tl.torch_backend is for inference, and has no gradients"))
+
+
+@dataclass(frozen=True)
+class _GraphBreak:
+    reason: str
+    position: Position | None
+
+    def reported(self) -> list[Diagnostic]:
+        """An error if it is for an op, which PyTorch would then run. Otherwise it warns."""
+        if op := _ATEN_OP.search(self.reason):
+            note = Note(f"torch.compile cannot capture it: {self.reason.splitlines()[0]}")
+            return [Diagnostic(f"{op[0]}: this op is not supported", self.position, (note,))]
+        message = (
+            f"torch.compile breaks the graph here ({self.reason.splitlines()[0]}), and what it "
+            "leaves out runs on the host, not on the simulator; fullgraph=True forbids that"
+        )
+        at = self.position or Position("<unknown>", 0, 0)
+        warnings.warn_explicit(message, RuntimeWarning, at.file, at.line)
+        return []
+
+
+def _graph_break(source: GraphModule) -> _GraphBreak | None:
+    ending: Any = getattr(source, "compile_subgraph_reason", None)
+    if ending is None or not ending.graph_break:
+        return None
+    frames = ((frame.filename, frame.lineno) for frame in ending.user_stack)
+    return _GraphBreak(ending.reason, position_among(frames))

@@ -1,0 +1,84 @@
+"""One use of an ATen op, as the rule that lowers it sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from torch.fx import Node
+
+from ...tile_dialect.shaped import Shape
+from ..arrays.conversion import as_tensor, astype
+from ..arrays.graph import Graph
+from ..arrays.sizes import static_shape
+from ..arrays.tensor import FLOAT32, Number, NumpyType, Operand, Tensor, axis_number, is_float
+from ..arrays.ufuncs import apply
+
+Rule = Callable[..., Tensor | Sequence[Tensor | None]]
+"""Takes the `Call`, then the op's arguments in the order of its schema, with defaults filled in.
+
+A result may come in a wider type than is due, and in any shape with as many elements. One of
+several results is None if it cannot be computed.
+"""
+Rules = dict[str, Rule]
+"""By the name of an op, as `add`, or of one overload, as `max.dim`."""
+
+
+@dataclass(frozen=True)
+class Call:
+    graph: Graph
+    node: Node
+    dtype: NumpyType
+    """PyTorch has inferred it, and the shape, for the first result."""
+    shape: Shape
+
+    def __call__(self, ufunc: Any, *operands: Operand) -> Tensor:
+        return apply(self.graph, ufunc, *operands)
+
+    def typed(self, x: Operand) -> Tensor:
+        """An array of the result's type."""
+        return as_tensor(self.graph, x, self.dtype)
+
+    def wide(self, x: Tensor) -> Tensor:
+        """In f32, in which PyTorch computes formulas and rounds only their result."""
+        return astype(self.graph, x, FLOAT32)
+
+    def promoted(self, *operands: Tensor | Number) -> list[Tensor | Number]:
+        """In the type of the result, or in f32 where rounding to that would change one of them."""
+        dtype = self.dtype
+        if is_float(dtype) and not all(_survives(x, dtype) for x in operands):
+            dtype = FLOAT32
+        return [
+            astype(self.graph, x, dtype) if isinstance(x, Tensor) else _number(x, dtype)
+            for x in operands
+        ]
+
+
+def _number(x: Number, dtype: NumpyType) -> Number:
+    """PyTorch wraps an integer that a type cannot hold, where NumPy objects."""
+    return float(x) if is_float(dtype) else np.asarray(x).astype(dtype).item()
+
+
+def _survives(x: Tensor | Number, dtype: NumpyType) -> bool:
+    if isinstance(x, Tensor):
+        return dtype.itemsize <= 4 and (x.dtype == dtype or not is_float(x.dtype))
+    with np.errstate(all="ignore"):
+        return float(np.asarray(float(x), dtype)) == x
+
+
+def sizes(x: Tensor) -> Shape:
+    return static_shape(x.shape)
+
+
+def along(x: Tensor, dim: int) -> tuple[Tensor, int]:
+    """PyTorch lets an array without axes count as having one."""
+    return x if x.rank else x.shaped((1,)), axis_number(dim, x.rank or 1)
+
+
+def axes_of(x: Tensor, dims: Sequence[int] | int | None) -> tuple[int, ...]:
+    """To name no axis is to name all."""
+    if not x.rank or dims is None or (not isinstance(dims, int) and not dims):
+        return tuple(range(x.rank))
+    return tuple(axis_number(dim, x.rank) for dim in ([dims] if isinstance(dims, int) else dims))

@@ -1,0 +1,58 @@
+"""The two ways in from PyTorch. This module imports PyTorch only when one is called."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+from ...tile_dialect.diagnostics import CompileError, Diagnostic, Note, suggestion
+from ..executable import require_arch
+
+if TYPE_CHECKING:
+    from torch.export import ExportedProgram
+    from torch.fx import GraphModule
+
+    from .model import TorchModel
+
+
+def torch_backend(
+    graph: GraphModule, inputs: Sequence[Any], *, options: Mapping[str, Any] | None = None
+) -> Callable[..., Sequence[Any]]:
+    """A backend for `torch.compile` that runs inference on the simulator.
+
+    Its `options` are `arch`, and `on_profile`: a function that gets the `Profile` of each run.
+    """
+    _require_torch("torch_backend")
+    from .backend import CompiledGraph, Options
+
+    known = [field.name for field in fields(Options)]
+    for name in options or ():
+        if name not in known:
+            message = f"tl.torch_backend has no option '{name}'{suggestion(name, known)}"
+            raise CompileError(Diagnostic(message))
+    chosen = Options(**options or {})
+    require_arch(chosen.arch)
+    return CompiledGraph(graph, chosen).run
+
+
+def from_torch(program: ExportedProgram, *, arch: int = 2201) -> TorchModel:
+    """The tensor graph and the weights of what `torch.export.export` gave."""
+    _require_torch("from_torch")
+    from torch.export import ExportedProgram
+
+    from .model import TorchModel
+
+    require_arch(arch)
+    if type(program) is not ExportedProgram:
+        message = f"tl.from_torch takes an exported program, not a {type(program).__name__}"
+        note = Note("make one with torch.export.export(model, inputs)")
+        raise CompileError(Diagnostic(message, notes=(note,)))
+    return TorchModel(program, arch)
+
+
+def _require_torch(name: str) -> None:
+    if find_spec("torch") is None:
+        message = f"tl.{name} needs PyTorch, which is not installed: pip install 'tilec[torch]'"
+        raise ModuleNotFoundError(message, name="torch")

@@ -1,0 +1,95 @@
+"""The ops of `torch.nn`'s fast path for inference, which PyTorch has no decompositions for."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+_PADDING_MASK = 1
+"""Of `mask_type`. Such a mask is `[batch, keys]`, and the others broadcast against the scores."""
+
+
+def _multi_head_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    width: int,
+    heads: int,
+    in_weight: Tensor,
+    in_bias: Tensor,
+    out_weight: Tensor,
+    out_bias: Tensor,
+    mask: Tensor | None = None,
+    need_weights: bool = True,
+    average_weights: bool = True,
+    mask_type: int | None = None,
+) -> tuple[Tensor, Tensor | None]:
+    q, k, v = (
+        functional.linear(x, weight, bias).reshape(*x.shape[:2], heads, -1).transpose(1, 2)
+        for x, weight, bias in zip((query, key, value), in_weight.chunk(3), in_bias.chunk(3))
+    )
+    scores = q * (width // heads) ** -0.5 @ k.mT
+    if mask is not None:
+        mask = mask[:, None, None] if mask_type == _PADDING_MASK else mask
+        # The fast path takes any number but zero to hide a key.
+        scores = scores.masked_fill(mask.to(torch.bool), -math.inf)
+    weights = scores.softmax(-1)
+    y = functional.linear((weights @ v).transpose(1, 2).flatten(2), out_weight, out_bias)
+    if not need_weights:
+        return y, None
+    return y, weights.mean(1) if average_weights else weights
+
+
+def _encoder_layer(
+    x: Tensor,
+    width: int,
+    heads: int,
+    in_weight: Tensor,
+    in_bias: Tensor,
+    out_weight: Tensor,
+    out_bias: Tensor,
+    use_gelu: bool,
+    norm_first: bool,
+    eps: float,
+    first_scale: Tensor,
+    first_shift: Tensor,
+    second_scale: Tensor,
+    second_shift: Tensor,
+    up_weight: Tensor,
+    up_bias: Tensor,
+    down_weight: Tensor,
+    down_bias: Tensor,
+    mask: Tensor | None = None,
+    mask_type: int | None = None,
+) -> Tensor:
+    def attend(y: Tensor) -> Tensor:
+        projections = in_weight, in_bias, out_weight, out_bias
+        options = mask, False, False, mask_type
+        return _multi_head_attention(y, y, y, width, heads, *projections, *options)[0]
+
+    def feed_forward(y: Tensor) -> Tensor:
+        y = functional.linear(y, up_weight, up_bias)
+        y = functional.gelu(y) if use_gelu else y.relu()
+        return functional.linear(y, down_weight, down_bias)
+
+    for block, scale, shift in (
+        (attend, first_scale, first_shift),
+        (feed_forward, second_scale, second_shift),
+    ):
+        if norm_first:
+            x = x + block(functional.layer_norm(x, (width,), scale, shift, eps))
+        else:
+            x = functional.layer_norm(x + block(x), (width,), scale, shift, eps)
+    return x
+
+
+_aten: Any = torch.ops.aten
+DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
+    _aten._native_multi_head_attention.default: _multi_head_attention,
+    _aten._transformer_encoder_layer_fwd.default: _encoder_layer,
+}

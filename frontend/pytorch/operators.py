@@ -1,0 +1,50 @@
+"""Which ATen ops have a rule of their own, and which PyTorch breaks into those."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+import torch
+
+from . import elementwise, layers, lines, shapes
+from .call import Rule, Rules
+from .fused_layers import DECOMPOSITIONS
+
+RULES: Rules = {**elementwise.RULES, **layers.RULES, **lines.RULES, **shapes.RULES}
+
+_BEYOND_CORE = """
+    _addmm_activation _batch_norm_with_update_functional _native_batch_norm_legit
+    _native_batch_norm_legit_functional _upsample_nearest_exact1d _upsample_nearest_exact2d
+    bucketize diagonal_scatter dist linalg_vector_norm narrow_copy native_batch_norm permute_copy
+    tril_indices triu_indices unbind_copy upsample_bicubic2d upsample_bilinear2d upsample_linear1d
+    upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_trilinear3d view_copy
+    grid_sampler_2d
+"""
+
+
+def rule_for(op: Any) -> Rule | None:
+    schema = getattr(op, "_schema", None)
+    if schema is None or schema.is_mutable or op.namespace != "aten":
+        return None
+    name = op.overloadpacket.__name__
+    return RULES.get(f"{name}.{schema.overload_name or 'default'}") or RULES.get(name)
+
+
+@cache
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    """PyTorch's own into core ATen and a few more, but for the ops that have a rule."""
+    beyond = [getattr(torch.ops.aten, name) for name in _BEYOND_CORE.split()]
+    table: dict[Any, Callable[..., Any]] = {
+        **torch.export.default_decompositions().materialize(),
+        **import_module("torch._decomp").get_decompositions(beyond),
+        **DECOMPOSITIONS,
+    }
+    return {op: parts for op, parts in table.items() if not rule_for(op) or _is_composite(op)}
+
+
+def _is_composite(op: Any) -> bool:
+    """Whether PyTorch defines it by other ops. Then its arguments need not be those of a rule."""
+    return op.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd)

@@ -1,0 +1,273 @@
+"""ATen's ops that make, rearrange, pick from and write into tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import accumulate
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from ...tile_dialect.ops.layout import inverse
+from ...tile_dialect.shaped import spliced
+from ..arrays import indexing, layout
+from ..arrays.conversion import full, in_one_storage, progression, saturated
+from ..arrays.indexing import Slice, Span
+from ..arrays.sizes import I32_BOUNDS, Bounds, product
+from ..arrays.tensor import BOOL, Number, Refusal, Tensor, axis_number, is_float
+from ..arrays.ufuncs import where
+from ..arrays.windows import with_margins
+from .call import Call, Rules, along, axes_of, sizes
+
+
+def _same(call: Call, x: Tensor, *_: object) -> Tensor:
+    """The importer gives each result its shape and type."""
+    return x
+
+
+def _filled(call: Call, fill: Tensor | Number) -> Tensor:
+    if isinstance(fill, Tensor):
+        return _expand(call, call.typed(fill))
+    return full(call.graph, call.shape, call.dtype, fill)
+
+
+def _full(call: Call, _: object, fill: Tensor | Number, dtype: object = None) -> Tensor:
+    return _filled(call, fill)
+
+
+def _scalar_tensor(call: Call, fill: Number, dtype: object) -> Tensor:
+    return _filled(call, fill)
+
+
+def _empty(call: Call, *_: object) -> Tensor:
+    return _filled(call, 0)
+
+
+def _arange(call: Call, start: Number, end: Number, step: Number, dtype: object) -> Tensor:
+    (count,) = call.shape
+    if isinstance(start, int) and isinstance(step, int) and abs(start) + abs(step) * count < 2**31:
+        return progression(call.graph, start, step, count)
+    steps = progression(call.graph, 0, 1, count)
+    if not is_float(call.dtype):
+        return call(np.add, call(np.multiply, call.typed(steps), int(step)), int(start))
+    return call(np.add, call(np.multiply, call.wide(steps), float(step)), float(start))
+
+
+def _expand(call: Call, x: Tensor, *_: object) -> Tensor:
+    return layout.broadcast_to(call.graph, x, call.shape)
+
+
+def _copy(call: Call, target: Tensor, source: Tensor) -> Tensor:
+    return _expand(call, call.typed(source))
+
+
+def _permute(call: Call, x: Tensor, dims: Sequence[int]) -> Tensor:
+    return layout.transpose(call.graph, x, axes_of(x, dims))
+
+
+def _repeat(call: Call, x: Tensor, counts: Sequence[int]) -> Tensor:
+    x = x.shaped(layout.padded(x.shape, len(counts)))
+    for axis, count in enumerate(counts):
+        x = layout.repeated(call.graph, x, axis, count, inner=False)
+    return x
+
+
+def _flip(call: Call, x: Tensor, dims: Sequence[int]) -> Tensor:
+    for axis in axes_of(x, dims) if dims else ():
+        x = indexing.sliced(call.graph, x, axis, Span(x.shape[axis] - 1, x.shape[axis], -1))
+    return x
+
+
+def _on_axis(x: Tensor, dim: int, key: indexing.Subscript) -> list[indexing.Subscript]:
+    return [*[Slice()] * axis_number(dim, x.rank), key]
+
+
+def _slice(
+    call: Call, x: Tensor, dim: int, start: int | None, end: int | None, step: int
+) -> Tensor:
+    return indexing.subscript(call.graph, x, _on_axis(x, dim, Slice(start, end, step)))
+
+
+def _select(call: Call, x: Tensor, dim: int, index: int) -> Tensor:
+    return indexing.subscript(call.graph, x, _on_axis(x, dim, index))
+
+
+def _slice_scatter(
+    call: Call, x: Tensor, part: Tensor, dim: int, start: int | None, end: int | None, step: int
+) -> Tensor:
+    return indexing.assign(call.graph, x, _on_axis(x, dim, Slice(start, end, step)), part)
+
+
+def _select_scatter(call: Call, x: Tensor, part: Tensor, dim: int, index: int) -> Tensor:
+    return indexing.assign(call.graph, x, _on_axis(x, dim, index), part)
+
+
+def _split(call: Call, x: Tensor, lengths: Sequence[int], dim: int) -> list[Tensor]:
+    axis, starts = axis_number(dim, x.rank), accumulate(lengths, initial=0)
+    return [layout.window(call.graph, x, axis, *span) for span in zip(starts, lengths)]
+
+
+def _cat(call: Call, parts: Sequence[Tensor], dim: int) -> Tensor:
+    # An empty vector may stand beside tensors of any shape.
+    alike = in_one_storage(call.graph, [x for x in parts if x.size], call.dtype)
+    return layout.joined(call.graph, alike, axis_number(dim, len(call.shape)))
+
+
+def _pad(call: Call, x: Tensor, widths: Sequence[int], fill: Number) -> Tensor:
+    for axis, before, after in zip(reversed(range(x.rank)), widths[::2], widths[1::2]):
+        x = with_margins(call.graph, x, axis, before, after, fill)
+    return x
+
+
+def _picked(call: Call, x: Tensor, axis: int, positions: Any) -> Tensor:
+    return indexing.take(call.graph, x, np.asarray(positions), axis)
+
+
+def _mirror_pad(mode: Any, call: Call, x: Tensor, widths: Sequence[int]) -> Tensor:
+    for axis, *ends in zip(reversed(range(x.rank)), widths[::2], widths[1::2]):
+        positions = np.pad(np.arange(sizes(x)[axis]), [max(end, 0) for end in ends], mode)
+        x = _picked(call, x, axis, positions[max(-ends[0], 0) :][: call.shape[axis]])
+    return x
+
+
+def _unfold(call: Call, x: Tensor, dim: int, size: int, step: int) -> Tensor:
+    x, axis = along(x, dim)
+    starts = np.arange(0, sizes(x)[axis] - size + 1, step)
+    y = _picked(call, x, axis, starts[:, None] + np.arange(size))
+    return layout.transpose(call.graph, y, (*spliced(tuple(range(y.rank)), axis + 1), axis + 1))
+
+
+def _diagonal(call: Call, x: Tensor, offset: int, dim1: int, dim2: int) -> Tensor:
+    return indexing.diagonal(call.graph, x, offset, *axes_of(x, (dim1, dim2)))
+
+
+def _as_strided(
+    call: Call, x: Tensor, shape: Sequence[int], strides: Sequence[int], offset: int | None
+) -> Tensor:
+    source = call.node.all_input_nodes[0].meta["val"]
+    positions = np.asarray(0 if offset is None else offset - source.storage_offset())
+    for size, stride in zip(shape, strides):
+        positions = positions[..., None] + stride * np.arange(size)
+    order = sorted(range(x.rank), key=lambda axis: -source.stride(axis))
+    shape_in_memory = [source.shape[axis] for axis in order]
+    dense = [prod(shape_in_memory[n + 1 :]) for n in range(x.rank)]
+    has_gaps = any(source.stride(a) != due and x.shape[a] != 1 for a, due in zip(order, dense))
+    if has_gaps or positions.min() < 0 or positions.max() >= source.numel():
+        raise Refusal("it may read memory that is no part of its operand", "make that contiguous")
+    flat = layout.transpose(call.graph, x, order).shaped((x.size,))
+    is_all = np.array_equal(positions.ravel(), np.arange(source.numel()))
+    return flat if is_all else _picked(call, flat, 0, positions)
+
+
+def _index_select(call: Call, x: Tensor, dim: int, indices: Tensor) -> Tensor:
+    x, axis = along(x, dim)
+    return indexing.gathered(call.graph, x, saturated(call.graph, indices), axis)
+
+
+def _embedding(call: Call, table: Tensor, indices: Tensor, *_: object) -> Tensor:
+    return _index_select(call, table, 0, indices)
+
+
+def _leading(call: Call, x: Tensor, shape: Sequence[Any]) -> Tensor:
+    """The corner of that shape."""
+    return indexing.subscript(call.graph, x, [Slice(0, size) for size in shape])
+
+
+def _unwrapped(call: Call, indices: Tensor) -> Tensor:
+    """Indices of which a negative one stays out of bounds, and does not count from the end."""
+    indices = saturated(call.graph, indices)
+    return indices.typed(indices.dtype, indices.bounds.clamped(Bounds(0, I32_BOUNDS.high)))
+
+
+def _gather(call: Call, x: Tensor, dim: int, indices: Tensor, sparse_grad: bool) -> Tensor:
+    (x, axis), (indices, _) = along(x, dim), along(indices, dim)
+    x = _leading(call, x, spliced(indices.shape, axis, x.shape[axis]))
+    return indexing.take_along_axis(call.graph, x, _unwrapped(call, indices), axis)
+
+
+def _scatter(
+    adds: bool, call: Call, x: Tensor, dim: int, indices: Tensor, new: Tensor | Number
+) -> Tensor:
+    (x, axis), (indices, _), graph = along(x, dim), along(indices, dim), call.graph
+    if isinstance(new, Tensor):
+        new = _leading(call, along(new, dim)[0], indices.shape)
+    else:
+        new = full(graph, indices.shape, x.dtype, new)
+    corner = [Slice(0, size) for size in spliced(indices.shape, axis, x.shape[axis])]
+    part = indexing.subscript(graph, x, corner)
+    part = indexing.put_along_axis(graph, part, saturated(graph, indices), new, axis, adds=adds)
+    return indexing.assign(graph, x, corner, part)
+
+
+def _index(call: Call, x: Tensor, keys: Sequence[Tensor | None]) -> Tensor:
+    return indexing.subscript(call.graph, x, [Slice() if key is None else key for key in keys])
+
+
+def _index_put(
+    call: Call, x: Tensor, keys: Sequence[Tensor | None], new: Tensor, accumulate: bool
+) -> Tensor:
+    graph, new = call.graph, call.typed(new)
+    given = {axis: key for axis, key in enumerate(keys) if key is not None}
+    first, arrays = min(given), list(given.values())
+    if any(key.dtype in (BOOL, np.uint8) for key in arrays):
+        if len(arrays) > 1 or new.size != 1:
+            raise Refusal("a mask can be assigned only one value", "use torch.where")
+        mask = arrays[0].shaped((*arrays[0].shape, *[1] * (x.rank - first - arrays[0].rank)))
+        new = new.shaped(())
+        return where(graph, mask, call(np.add, x, new) if accumulate else new, x)
+    # The indexed axes are merged into one: where they are if they are adjacent, else in front.
+    start = first if max(given) - first < len(given) else 0
+    others = [axis for axis in range(x.rank) if axis not in given]
+    order = (*others[:start], *given, *others[start:])
+    moved = layout.transpose(graph, x, order)
+    before, after = moved.shape[:start], moved.shape[start + len(given) :]
+    lengths = [x.shape[axis] for axis in given]
+    indices = indexing.merged_index(graph, arrays, tuple(lengths))
+    shape = (*before, *indices.shape, *after)
+    new = new.shaped(new.shape[max(new.rank - len(shape), 0) :])
+    lines = (product(before), indices.size, product(after))
+    new = layout.broadcast_to(graph, new, shape).shaped(lines)
+    indices = layout.broadcast_to(graph, indices.shaped((indices.size, 1)), lines)
+    flat = moved.shaped(spliced(lines, 1, product(lengths)))
+    flat = indexing.put_along_axis(graph, flat, indices, new, 1, adds=accumulate)
+    return layout.transpose(graph, flat.shaped(moved.shape), inverse(order))
+
+
+_UNCHANGED = """
+    _reshape_alias _to_copy _unsafe_view alias clone detach lift_fresh lift_fresh_copy squeeze
+    unsqueeze view.default
+"""
+
+RULES: Rules = {
+    **dict.fromkeys(_UNCHANGED.split(), _same),
+    **dict.fromkeys(("empty", "empty_like", "empty_permuted", "empty_strided"), _empty),
+    **dict.fromkeys(("full", "full_like", "fill"), _full),
+    "scalar_tensor": _scalar_tensor,
+    "arange.start_step": _arange,
+    "expand": _expand,
+    "copy": _copy,
+    "permute": _permute,
+    "repeat": _repeat,
+    "flip": _flip,
+    "slice": _slice,
+    "select": _select,
+    "slice_scatter": _slice_scatter,
+    "select_scatter": _select_scatter,
+    "split_with_sizes": _split,
+    "cat": _cat,
+    "constant_pad_nd": _pad,
+    **{f"reflection_pad{rank}d": partial(_mirror_pad, "reflect") for rank in (1, 2, 3)},
+    **{f"replication_pad{rank}d": partial(_mirror_pad, "edge") for rank in (1, 2, 3)},
+    "unfold": _unfold,
+    "diagonal": _diagonal,
+    "as_strided": _as_strided,
+    "index_select": _index_select,
+    "embedding": _embedding,
+    "gather": _gather,
+    **dict.fromkeys(("scatter.src", "scatter.value"), partial(_scatter, False)),
+    "scatter_add": partial(_scatter, True),
+    **dict.fromkeys(("index", "_unsafe_index"), _index),
+    **dict.fromkeys(("index_put", "_unsafe_index_put"), _index_put),
+}
