@@ -16,7 +16,7 @@ from ..simulator.report import Report
 from ..tile_dialect.chips import CHIPS
 from ..tile_dialect.diagnostics import CompileError, Diagnostic
 from ..tile_dialect.lazy import Array
-from .constants import constants_of
+from .constants import constant_count
 from .inputs import Input, bind_inputs
 from .runnable import Runnable
 
@@ -52,12 +52,13 @@ class Executable:
         return self._program.module
 
     def __call__(self, *inputs: ArrayLike) -> Any:
-        return _packed(self._simulate(inputs)[0], inputs)
+        return _packed(self.simulate(*inputs)[0], inputs)
 
     def profile(self, *inputs: ArrayLike) -> Profile:
-        return self._simulate(inputs)[1]
+        return self.simulate(*inputs)[1]
 
-    def _simulate(self, inputs: Sequence[ArrayLike]) -> tuple[list[Array], Profile]:
+    def simulate(self, *inputs: ArrayLike) -> tuple[list[Array], Profile]:
+        """The outputs and the figures of one run. An output may share memory with an input."""
         bound, start = _bound(self._program, inputs), perf_counter()
         simulation, outputs = self._program.simulate(bound)
         if simulation.hazards:
@@ -107,7 +108,7 @@ def _runnable(module: ModuleOp, entry: str | None, arch: int | None) -> Runnable
 
 def _bound(program: Runnable, inputs: Sequence[ArrayLike]) -> list[Input]:
     count = len(program.function.args)
-    if len(inputs) < count - len(constants_of(program.function)):
+    if len(inputs) < count - constant_count(program.function):
         message = f"@{program.name} has {count} argument(s), but {len(inputs)} inputs are given"
         raise CompileError.at(program.function, message)
     return bind_inputs(program.function, [np.asarray(x) for x in inputs])

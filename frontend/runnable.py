@@ -21,8 +21,10 @@ from ..tile_dialect.lazy import Array
 from ..tile_dialect.ops.call import CallOp
 from ..tile_dialect.program import callee_of, entry_function, written_arguments
 from ..tile_dialect.verifier import verify, verify_runnable
+from ..transforms.authoring.pipeline import CompositePass
 from .inputs import Input
 from .parameters import Parameter, parameters_of, results_of
+from .progress import progress
 from .target import select_chip
 
 
@@ -61,7 +63,12 @@ class Runnable:
     def compiled(self, pipeline: ModulePass) -> Runnable:
         """A copy that has been through `pipeline`."""
         module = self.module.clone()
-        pipeline.apply(new_context(), module)
+        steps = pipeline.passes(module) if isinstance(pipeline, CompositePass) else [pipeline]
+        context = new_context()
+        with progress("compiling", len(steps)) as advance:
+            for step in steps:
+                step.apply(context, module)
+                advance()
         return replace(self, module=module, function=entry_function(module, self.name))
 
     def interpret(

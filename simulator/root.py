@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from xdsl.dialects import func
@@ -20,6 +20,7 @@ from ..tile_dialect.program import Effects, functions
 from .leaf import Leaf
 from .machine import Machine
 from .memory import READ, WRITE, Mode, Storage, View, Window
+from .mixed_leaf import decode_leaf
 from .routine import Action, Registers, Routine
 from .steps import Access, GlobalAccess, Work
 from .task_graph import Node, TaskGraph
@@ -29,8 +30,9 @@ from .traffic import Traffic
 class Program:
     """A module's decoded functions, and the tasks that they have made."""
 
-    def __init__(self, module: ModuleOp, machine: Machine) -> None:
+    def __init__(self, module: ModuleOp, machine: Machine, on_task: Callable[[], object]) -> None:
         self.machine = machine
+        self._on_task = on_task
         self.graph = TaskGraph()
         self.traffic = Traffic(machine.log)
         self.tasks: Counter[Leaf] = Counter()
@@ -56,7 +58,7 @@ class Program:
 
     def leaf(self, name: str) -> Leaf:
         if name not in self._leaves:
-            self._leaves[name] = Leaf(self.function(name), self.machine)
+            self._leaves[name] = decode_leaf(self.function(name), self.machine)
         return self._leaves[name]
 
     def windows(self, call: CallOp) -> list[DeclaredWindow]:
@@ -80,10 +82,12 @@ class Program:
             if x.region is not None
         ]
         node = self.graph.add(declared, [*tokens, self._last_read])
-        node.op, node.core, node.trace, node.accesses = op, leaf.core, course.trace, accesses
+        node.op, node.core = op, leaf.core
+        (node.trace, node.accesses), *node.partners = course.parts(accesses)
         self.tasks[leaf] += 1
-        if leaf.core is not None:
-            self.arithmetic[leaf.core] += course.arithmetic
+        for core, cycles in course.work.items():
+            self.arithmetic[core] += cycles
+        self._on_task()
         return node
 
     def read_in_root(self, op: GetDataOp, window: Window) -> None:

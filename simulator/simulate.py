@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from math import ceil, floor
 from typing import Any, cast
@@ -48,6 +48,7 @@ def simulate(
     *,
     values: bool = True,
     record: bool = False,
+    on_task: Callable[[], object] = lambda: None,
 ) -> Simulation:
     """Runs a function of a verified module. Hazards are returned, not raised.
 
@@ -60,7 +61,7 @@ def simulate(
         message = f"takes {len(function.args)} argument(s), not {len(arguments)}"
         raise CompileError.at(function, f"@{function.sym_name.data} {message}")
     machine = Machine(chip, values)
-    program = Program(module, machine)
+    program = Program(module, machine, on_task)
     bound = [_bind(function, *pair, values) for pair in zip(function.args, arguments)]
     with single_threaded():
         results = program.call(function, bound)

@@ -45,6 +45,10 @@ class Node:
     def parts(self) -> tuple[Part, ...]:
         return Part(self.trace, self.accesses), *self.partners
 
+    @property
+    def all_accesses(self) -> list[GlobalAccess]:
+        return [access for part in self.parts for access in part.accesses]
+
 
 @dataclass(eq=False, slots=True)
 class _Users:

@@ -21,14 +21,14 @@ _Use = tuple[Node, GlobalAccess]
 
 
 def check_tasks(nodes: Sequence[Node], log: HazardLog) -> None:
-    strays = [(node, x) for node in nodes for x in node.accesses if not _is_declared(node, x)]
+    strays = [(node, x) for node in nodes for x in node.all_accesses if not _is_declared(node, x)]
     if not strays:
         return
     suspects = {access.storage for _, access in strays}
     uses: dict[Storage, dict[Mode, RegionIndex[list[_Use]]]]
     uses = defaultdict(lambda: defaultdict(RegionIndex))
     for node in nodes:
-        for access in node.accesses:
+        for access in node.all_accesses:
             if access.storage in suspects:
                 index = uses[access.storage][access.mode]
                 index.setdefault(access.region, []).append((node, access))
