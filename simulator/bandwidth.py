@@ -39,7 +39,8 @@ class Bandwidth(Generic[T]):
         """When `advance` is due, unless another copy starts before."""
 
     def start(self, now: float, owner: T, rate: float, hit: float, miss: float) -> None:
-        self._flow(now)
+        if now > self._now:
+            self._flow(now)
         self._in_flight += 1
         if hit:
             self._enter(rate, self._l2, hit, miss, owner)
@@ -51,7 +52,8 @@ class Bandwidth(Generic[T]):
         """Moves on to `next_change`. Gives the owner of the copy that ends then, if one does."""
         lane = self._first
         assert lane is not None
-        self._flow(self.next_change)
+        if self.next_change > self._now:
+            self._flow(self.next_change)
         _, _, miss, owner = heappop(lane.copies)
         if miss:
             self._enter(lane.rate, self._hbm, miss, 0, owner)
@@ -66,17 +68,18 @@ class Bandwidth(Generic[T]):
         heappush(lane.copies, (lane.moved + size, next(self._turns), then, owner))
 
     def _flow(self, now: float) -> None:
-        if now > self._now:
-            for lane in self._lanes.values():
-                if lane.copies:
-                    lane.moved += lane.speed * (now - self._now)
-            self._now = now
+        for lane in self._lanes.values():
+            if lane.copies:
+                lane.moved += lane.speed * (now - self._now)
+        self._now = now
 
     def _share(self) -> None:
+        # This runs twice for every copy, and `min` and `max` would double its time.
         soonest = inf
         for lane in self._lanes.values():
             if lane.copies:
-                lane.speed = min(lane.rate, lane.shared / self._in_flight)
-                if (left := (lane.copies[0][0] - lane.moved) / lane.speed) < soonest:
+                share = lane.shared / self._in_flight
+                speed = lane.speed = share if share < lane.rate else lane.rate
+                if (left := (lane.copies[0][0] - lane.moved) / speed) < soonest:
                     soonest, self._first = left, lane
-        self.next_change = self._now + max(soonest, 0)
+        self.next_change = self._now + soonest if soonest > 0 else self._now

@@ -6,7 +6,9 @@ read is a miss and a later one a hit. The granules that one copy touched last le
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import lru_cache
 from math import gcd
 
@@ -15,38 +17,81 @@ from ..tile_dialect.dtypes import BLOCK_BYTES
 from ..tile_dialect.lazy import Array, np
 from ..tile_dialect.shaped import ceil_div
 from .memory import READ, Storage
-from .regions import Strides, run_offsets
+from .regions import Region, Strides, run_offsets
 from .steps import GlobalAccess
 
 _MAX_GRANULES = 1 << 22
 """For one tensor. A larger one gets larger granules, up to a line."""
 
+_Runs = tuple[int, int, Strides]
+"""The start, run and strides of a region."""
+
+
+@dataclass(eq=False, slots=True)
+class _Group:
+    """The clean or the dirty granules of one copy, less those that others have touched since."""
+
+    size: int
+    dirty: bool
+    is_whole: bool
+    """Whether it is still all of that copy. The same copy can then skip the granules."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Tensor:
+    granule: int
+    groups: Array
+    """The number of each granule's group."""
+    copies: dict[_Runs, _Group]
+
 
 class L2Cache:
-    """Each granule holds the number of its group: the clean or the dirty part of one copy.
-
-    Groups are numbered as they are made, dirty ones odd, so those below `_oldest` have left.
-    """
-
     def __init__(self, chip: Chip, accesses: Iterable[GlobalAccess]) -> None:
         self._room = chip.l2_size
-        self._group_bytes = [0, 0]
-        self._oldest = 2
+        self._groups = [_Group(0, dirty=False, is_whole=False)]
+        """By number. Granules that nothing has touched are in the first."""
+        self._present: OrderedDict[_Group, None] = OrderedDict()
+        """The least recently used first."""
         granules: dict[Storage, int] = {}
+        layouts: set[tuple[Storage, Strides]] = set()
         for storage, region, _, _ in accesses:
-            steps = [stride for _, stride in region.strides]
-            run = region.run if steps or region.end < storage.size else 0
-            granules[storage] = gcd(granules.get(storage, chip.l2_line), region.start, run, *steps)
-        self._tables: dict[Storage, tuple[int, Array]] = {}
+            run = region.run if region.strides or region.end < storage.size else 0
+            granules[storage] = gcd(granules.get(storage, chip.l2_line), region.start, run)
+            layouts.add((storage, region.strides))
+        for storage, strides in layouts:
+            granules[storage] = gcd(granules[storage], *(stride for _, stride in strides))
+        self._tensors: dict[Storage, _Tensor] = {}
         for storage, granule in granules.items():
             while granule < min(max(BLOCK_BYTES, storage.size // _MAX_GRANULES), chip.l2_line):
                 granule *= 2
-            self._tables[storage] = granule, np.zeros(ceil_div(storage.size, granule), np.int32)
+            groups = np.zeros(ceil_div(storage.size, granule), np.int32)
+            self._tensors[storage] = _Tensor(granule, groups, {})
 
     def touch(self, access: GlobalAccess) -> tuple[int, int]:
         """The bytes that hit, and the bytes that go to or come from HBM."""
         storage, region, mode, _ = access
-        granule, table = self._tables[storage]
+        tensor, present, writes = self._tensors[storage], self._present, mode != READ
+        group = tensor.copies.get((region.start, region.run, region.strides))
+        if group is None or not group.is_whole:
+            absent = self._regroup(tensor, region, writes)
+        elif group in present:
+            present.move_to_end(group)
+            group.dirty |= writes
+            return region.size, 0
+        else:
+            present[group] = None
+            absent, group.dirty = group.size, writes
+        self._room -= absent
+        moved = fetched = 0 if writes else absent
+        while self._room < 0:
+            oldest, _ = present.popitem(last=False)
+            self._room += oldest.size
+            moved += oldest.size * oldest.dirty
+        return max(region.size - fetched, 0), moved
+
+    def _regroup(self, tensor: _Tensor, region: Region, writes: bool) -> int:
+        """Moves the granules under a region into new groups. Gives the bytes that were absent."""
+        granule, table = tensor.granule, tensor.groups
         first, phase = divmod(region.start, granule)
         if region.strides:
             where = first + _granules(granule, phase, region.run, region.strides)
@@ -54,32 +99,31 @@ class L2Cache:
             where = slice(first, ceil_div(region.end, granule))
         old = table[where]
         total, absent, dirty = old.size * granule, 0, 0
-        for group, count in _tally(old):
-            if group < self._oldest:
+        dirty_groups: list[int] = []
+        for number, count in _tally(old):
+            group = self._groups[number]
+            group.size -= count * granule
+            group.is_whole = False
+            if group not in self._present:
                 absent += count * granule
-            else:
-                self._group_bytes[group] -= count * granule
-                dirty += count * granule * (group & 1)
-        if mode != READ:
-            dirty = total
-        clean_group = len(self._group_bytes)
-        self._group_bytes += total - dirty, dirty
-        if 0 < dirty < total:
-            table[where] = clean_group + (old & 1) * (old >= self._oldest)
+            elif group.dirty:
+                dirty += count * granule
+                dirty_groups.append(number)
+        number = len(self._groups)
+        if writes or dirty in (0, total):
+            table[where] = number
+            group = _Group(total, writes or dirty > 0, is_whole=True)
+            tensor.copies[region.start, region.run, region.strides] = self._add(group)
         else:
-            table[where] = clean_group + bool(dirty)
-        self._room -= absent
-        fetched = absent if mode == READ else 0
-        return max(region.size - fetched, 0), fetched + self._evict()
+            table[where] = number + np.isin(old, dirty_groups)
+            self._add(_Group(total - dirty, dirty=False, is_whole=False))
+            self._add(_Group(dirty, dirty=True, is_whole=False))
+        return absent
 
-    def _evict(self) -> int:
-        written_back = 0
-        while self._room < 0:
-            size = self._group_bytes[self._oldest]
-            self._room += size
-            written_back += size * (self._oldest & 1)
-            self._oldest += 1
-        return written_back
+    def _add(self, group: _Group) -> _Group:
+        self._groups.append(group)
+        self._present[group] = None
+        return group
 
 
 def _tally(groups: Array) -> Iterable[tuple[int, int]]:

@@ -36,21 +36,19 @@ class Region(NamedTuple):
     end: int
     run: int
     strides: Strides
+    size: int
 
     @staticmethod
     def box(frame: Frame, low: Shape, sizes: Shape) -> Region:
-        pitches, span, run, strides = _layout(frame.shape, sizes)
+        pitches, span, run, strides, size = _layout(frame.shape, sizes)
         start = frame.origin + sum(map(mul, low, pitches))
-        return Region(frame, low, tuple(map(add, low, sizes)), start, start + span, run, strides)
+        high = tuple(map(add, low, sizes))
+        return Region(frame, low, high, start, start + span, run, strides, size)
 
     @property
     def rows(self) -> int:
         """How many runs there are."""
-        return prod([count for count, _ in self.strides]) if self.strides else 1
-
-    @property
-    def size(self) -> int:
-        return self.rows * self.run
+        return self.size // self.run
 
     def same_bytes(self, other: Region) -> bool:
         return (self.start, self.run, self.strides) == (other.start, other.run, other.strides)
@@ -78,8 +76,8 @@ class Region(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def _layout(shape: Shape, sizes: Shape) -> tuple[Shape, int, int, Strides]:
-    """The pitch of each axis of a frame, and the span, run and strides of a box in it."""
+def _layout(shape: Shape, sizes: Shape) -> tuple[Shape, int, int, Strides, int]:
+    """The pitch of each axis of a frame, and the span, run, strides and size of a box in it."""
     pitches = tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
     run, strides = 1, list[tuple[int, int]]()
     for size, pitch in zip(sizes[::-1], pitches[::-1]):
@@ -89,7 +87,8 @@ def _layout(shape: Shape, sizes: Shape) -> tuple[Shape, int, int, Strides]:
             strides[-1] = strides[-1][0] * size, strides[-1][1]
         elif size > 1:
             strides.append((size, pitch))
-    return pitches, run + sum((count - 1) * pitch for count, pitch in strides), run, tuple(strides)
+    span = run + sum((count - 1) * pitch for count, pitch in strides)
+    return pitches, span, run, tuple(strides), prod(sizes)
 
 
 @lru_cache(maxsize=256)

@@ -104,7 +104,10 @@ class Routine:
         slots = [self.slot(value) for value in values]
         if len(slots) > 1:
             return itemgetter(*slots)
-        return (lambda registers: (registers[slots[0]],)) if slots else (lambda registers: ())
+        if slots:
+            (only,) = slots
+            return lambda registers: (registers[only],)
+        return lambda registers: ()
 
     def writer(self, values: Iterable[SSAValue]) -> Callable[[Registers, Iterable[Any]], None]:
         slots = [self.slot(value) for value in values]
@@ -127,7 +130,18 @@ class Routine:
             except OpError as error:
                 raise located(op, error) from None
 
-        return run
+        if len(operands) != 2:
+            return run
+        # Most of what a loop runs is index arithmetic, and this halves its cost.
+        left, right = map(self.slot, operands)
+
+        def run_binary(registers: Registers) -> None:
+            try:
+                registers[target] = function(registers[left], registers[right])
+            except OpError as error:
+                raise located(op, error) from None
+
+        return run_binary
 
     # Control flow
 
@@ -159,15 +173,24 @@ class Routine:
 
     def _decode_for(self, op: scf.ForOp) -> Action:
         read, write = self.reader(op.operands), self.writer(op.results)
-        body = self._decode_block(op.body.block)
+        block = op.body.block
+        counter, bind = self.slot(block.args[0]), self.writer(block.args[1:])
+        actions = self._decode_actions(block)
+        yielded = self.reader(block.last_op.operands if block.last_op else ())
 
         def run(registers: Registers) -> None:
             start, end, step, *carried = read(registers)
             if step <= 0:
                 raise CompileError.at(op, f"scf.for: the step must be positive, not {step}")
-            for index in range(start, end, step):
-                carried = body(registers, (index, *carried))
-            write(registers, carried)
+            for registers[counter] in range(start, end, step):
+                if carried:
+                    bind(registers, carried)
+                for action in actions:
+                    action(registers)
+                if carried:
+                    carried = yielded(registers)
+            if carried:
+                write(registers, carried)
 
         return run
 

@@ -8,21 +8,19 @@ from dataclasses import dataclass
 from heapq import heappop, heappush
 from itertools import count
 from math import inf
-from operator import attrgetter
 from typing import Any
 
 from ..tile_dialect.chips import Chip
 from ..tile_dialect.hardware import Pipe
 from .bandwidth import Bandwidth
 from .core_pool import CorePool
-from .core_timing import Copy, CrossFlags, TaskTiming
+from .core_timing import Copy, CrossFlags, Dependences, TaskTiming
 from .l2 import L2Cache
 from .steps import GlobalAccess
 from .task_graph import Node
 from .timeline import CoreId, CoreSpan, TaskSpan, Timeline
 
 _Flows = Bandwidth[tuple[Copy, float]]
-_NEXT_CHANGE = attrgetter("next_change")
 
 
 @dataclass(frozen=True)
@@ -80,6 +78,8 @@ class _Scheduler:
         self._ranks = {rank: _Rank(rank, own, chip) for rank, own in by_rank.items()}
         self._flowing: dict[_Flows, None] = {}
         self._running: dict[TaskTiming, tuple[_Running, CoreId]] = {}
+        self._dependences: dict[int, Dependences] = {}
+        """By the `id` of a trace: tasks that are alike share one, and it is slow to hash."""
         self._last_on: dict[CoreId, TaskSpan] = {}
         self._busy: dict[CoreId, dict[Pipe, float]] = defaultdict(lambda: dict.fromkeys(Pipe, 0.0))
 
@@ -87,7 +87,10 @@ class _Scheduler:
         events, flowing = self._events, self._flowing
         self._make_ready([span for span in self._spans if not span.node.after])
         while events or flowing:
-            flows = min(flowing, key=_NEXT_CHANGE, default=None)
+            flows = None
+            for other in flowing:
+                if flows is None or other.next_change < flows.next_change:
+                    flows = other
             if flows is None or (events and events[0][0] < flows.next_change):
                 self._now, _, handle, subject = heappop(events)
                 handle(subject)
@@ -146,9 +149,9 @@ class _Scheduler:
             span.cores.append(CoreSpan(core, self._last_on.get(core)))
             self._last_on[core] = span
             log = span.cores[-1].steps if self._record else None
-            task = TaskTiming(
-                trace, accesses, span.start, chip.queue_depth, self._queue_copy, flags, log
-            )
+            if (dependences := self._dependences.get(id(trace))) is None:
+                dependences = self._dependences[id(trace)] = Dependences(trace, chip.queue_depth)
+            task = TaskTiming(dependences, accesses, span.start, self._queue_copy, flags, log)
             running.unfinished.append(task)
             self._running[task] = running, core
         self._advance(running)
@@ -160,9 +163,9 @@ class _Scheduler:
             moved = False
             for task in tuple(running.unfinished):
                 moved |= task.advance() and len(running.span.cores) > 1
-                if (end := task.end()) is not None:
+                if task.end is not None:
                     running.unfinished.remove(task)
-                    self._at(end, self._end_part, task)
+                    self._at(task.end, self._end_part, task)
 
     def _end_part(self, task: TaskTiming) -> None:
         running, core = self._running.pop(task)
@@ -175,7 +178,7 @@ class _Scheduler:
     # Global copies
 
     def _queue_copy(self, copy: Copy) -> None:
-        self._at(copy.start, self._start_copy, copy)
+        heappush(self._events, (copy.start, next(self._turns), self._start_copy, copy))
 
     def _start_copy(self, copy: Copy) -> None:
         chip, region, rank = self._chip, copy.access.region, self._running[copy.task][0].rank
@@ -194,5 +197,5 @@ class _Scheduler:
         self._flowing[flows] = None
 
     def _end_copy(self, copy: Copy) -> None:
-        copy.task.end_copy(copy, self._now)
+        copy.end = self._now
         self._advance(self._running[copy.task][0])

@@ -23,11 +23,12 @@ class Traffic:
     def record(self, accesses: Iterable[GlobalAccess]) -> None:
         for access in accesses:
             storage, region, mode, _ = access
-            if mode != WRITE:
+            if mode != WRITE and not storage.is_argument:
                 self.check_written(access)
             if mode == READ:
                 self.read_bytes += region.size
-                if storage.is_argument and not self._written[storage].touches(region):
+                written = self._written.get(storage)
+                if storage.is_argument and not (written and written.touches(region)):
                     self._inputs[storage].add(region)
             else:
                 self.written_bytes += region.size
