@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from .pytorch.entry import from_torch, torch_backend
     from .tracing.control_flow import asarray, cond, fori_loop, while_loop
     from .tracing.jitted import Jitted, jit
+    from .tuning.api import tune
+    from .tuning.result import Tuning
 
 __all__ = [
     "CompileError",
@@ -18,6 +20,7 @@ __all__ = [
     "HazardError",
     "Jitted",
     "Profile",
+    "Tuning",
     "asarray",
     "compile",
     "cond",
@@ -27,6 +30,7 @@ __all__ = [
     "jit",
     "run",
     "torch_backend",
+    "tune",
     "while_loop",
 ]
 
@@ -36,6 +40,8 @@ _EXPORTS = {
     ".pytorch.entry": ("from_torch", "torch_backend"),
     ".tracing.control_flow": ("asarray", "cond", "fori_loop", "while_loop"),
     ".tracing.jitted": ("Jitted", "jit"),
+    ".tuning.api": ("tune",),
+    ".tuning.result": ("Tuning",),
 }
 
 if not TYPE_CHECKING:

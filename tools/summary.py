@@ -22,7 +22,7 @@ _GOOD, _BAD = "green", "bold red"
 _BAR_WIDTH = 24
 
 
-def run_summary(program: Runnable, run: Run) -> str:
+def run_summary(program: Runnable, run: Run, tuned: str | None = None) -> str:
     report, chip = run.report, program.chip
     rows: list[tuple[str, RenderableType]] = [
         ("values", _values(run)),
@@ -30,6 +30,8 @@ def run_summary(program: Runnable, run: Run) -> str:
         ("time", _time(report)),
         ("work", _work(report, chip)),
     ]
+    if tuned:
+        rows.append(("tuned", tuned))
     if report.pipes:
         rows.append(("busy", _pipes(report)))
     if any(report.peak_bytes.values()):

@@ -26,6 +26,7 @@ from ..frontend.formats import FORMATS
 from ..frontend.output_files import OutputFile, check_writable, write_files
 from ..frontend.source import STDIN, Source
 from ..frontend.target import select_chip
+from ..frontend.tuning.result import parse_tuning
 from ..lowering.context import new_context
 from ..lowering.passes import PASSES
 from ..tile_dialect.diagnostics import CompileError, Diagnostic, Position, suggestion
@@ -85,6 +86,7 @@ class TileOpt(xDSLOptMain):
     def register_all_arguments(self, arg_parser: argparse.ArgumentParser) -> None:
         super().register_all_arguments(arg_parser)
         add_arch_flag(arg_parser)
+        arg_parser.add_argument("--tuning", metavar="TILES", help="Use the tiles in this file.")
         arg_parser.add_argument("--list-ops", action="store_true", help="List the opcodes.")
         arg_parser.add_argument("--describe", metavar="OP", help="Say what one opcode is.")
         arg_parser.add_argument("--list-passes", action="store_true", help="List our passes.")
@@ -190,6 +192,9 @@ class TileOpt(xDSLOptMain):
         module = None
         try:
             module = self._parse(chunk)
+            if self.args.tuning is not None:
+                select_chip(module, self.args.arch)
+                parse_tuning(sources.read(self.args.tuning)).record_in(module)
             self.apply_passes(module)
             return self.output_resulting_program(module)
         except WrongPassError:

@@ -76,9 +76,9 @@ class Fusion:
             grid = vector_sizes.given_grid(kernel, self._chip, self._tile)
             if vector_sizes.fits(kernel, grid, self._chip):
                 return Plan(kernel, grid)
-        elif grids := {x.grid.tile: x.grid for x in self._estimates(kernel, self._cores)}:
-            tuned = self._choices.tile("vector", kernel.extents, lambda: list(grids))
-            best = next(iter(grids.values()))
+        elif estimates := self._estimates(kernel, self._cores):
+            best, *others = (estimate.grid for estimate in estimates)
+            tuned = self._choices.tile("vector", kernel.extents, lambda: [x.tile for x in others])
             return Plan(kernel, vector_sizes.retiled(kernel, best, self._chip, tuned))
         raise self._error(kernel)
 

@@ -1,0 +1,1 @@
+"""Searches for each kernel's tile on the simulator, and stores what it finds."""

@@ -1,0 +1,40 @@
+"""`tune`: the search from Python."""
+
+from __future__ import annotations
+
+from concurrent.futures import Executor
+
+import numpy as np
+from numpy.typing import ArrayLike
+from xdsl.dialects.builtin import ModuleOp
+
+from ...lowering.tile_compile import TileCompile
+from ..constants import constants_of
+from ..executable import require_arch
+from ..inputs import bind_inputs
+from ..runnable import Runnable
+from .result import Tuning
+from .search import TRIALS, Search
+
+
+def tune(
+    module: ModuleOp,
+    *inputs: ArrayLike,
+    entry: str | None = None,
+    arch: int | None = None,
+    executor: Executor | None = None,
+    trials: int = TRIALS,
+) -> Tuning:
+    """Simulates up to `trials` other tiles for the kernels of a tensor graph, and gives the best.
+
+    Inputs are needed only for the sizes of `?` axes, or where their values steer the program.
+    Trials run on `executor` if there is one; the result does not depend on it.
+    """
+    require_arch(arch)
+    if trials < 0:
+        raise ValueError(f"trials must be 0 or more, not {trials}")
+    program = Runnable.of(module.clone(), entry, arch)
+    arrays = [np.asarray(x) for x in inputs]
+    complete = len(arrays) + len(constants_of(program.function)) >= len(program.parameters)
+    bound = bind_inputs(program.function, arrays, values=complete)
+    return Search(program, bound, TileCompile()).run(executor, trials)

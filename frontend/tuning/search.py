@@ -1,0 +1,98 @@
+"""Tries other tiles for one kernel at a time, and then all the winners together."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor
+from functools import partial
+from itertools import islice, zip_longest
+from math import prod
+
+import numpy as np
+
+from ...lowering.context import new_context
+from ...lowering.tile_compile import TileCompile
+from ...tile_dialect.diagnostics import CompileError
+from ...tile_dialect.shaped import Shape
+from ...transforms.expand_to_tiles import ExpandToTiles
+from ...transforms.tiling.choices import Site
+from ..execution import Mode
+from ..inputs import Input
+from ..progress import progress
+from ..runnable import Runnable
+from .result import Tuning
+from .trial import Problem, measure, with_tiles
+
+TRIALS = 32
+_Tiles = Mapping[str, Shape]
+
+
+class Search:
+    def __init__(self, program: Runnable, inputs: Sequence[Input], pipeline: TileCompile) -> None:
+        self._program, self._inputs = with_tiles(program, {}), inputs
+        # Offsets and trip counts may be read from integers. Other tensors need only their shapes.
+        light = [
+            given if parameter.is_scalar or not parameter.dtype.is_float else _shape(given)
+            for parameter, given in zip(program.parameters, inputs)
+        ]
+        self._problem = Problem.of(program, pipeline, light, Mode.TIMING_ONLY)
+        self.fingerprint = self._problem.fingerprint
+
+    def run(self, executor: Executor | None = None, trials: int = TRIALS) -> Tuning:
+        """Raises `CompileError` if the program does not run with the compiler's own tiles."""
+        singles = list(islice(self._candidates(), trials))
+        with progress("tuning", len(singles) + 2, after_s=0) as advance:
+            default = self._default_cycles()
+            advance()
+            timed = self._measure(singles, executor, advance)
+            gains = sorted((x for x in timed if x[0] < default), key=lambda x: x[0])
+            together = {name: tile for _, tiles in gains[::-1] for name, tile in tiles.items()}
+            last = [together] * (len(together) > 1)
+            results = [(default, {}), *gains, *self._measure(last, executor, advance)]
+        cycles, tiles = min(results, key=lambda result: result[0])
+        count, arch = len(singles) + len(last), self._program.chip.arch
+        return Tuning(arch, dict(sorted(tiles.items())), cycles, default, count, self.fingerprint)
+
+    def _default_cycles(self) -> int:
+        try:
+            return self._problem.run(self._program).report.cycles
+        except CompileError:
+            if any(isinstance(given, tuple) for given in self._inputs):
+                raise
+        # Its course depends on values that it computes.
+        pipeline = self._problem.pipeline
+        self._problem = Problem.of(self._program, pipeline, self._inputs, Mode.VALUES)
+        return self._problem.run(self._program).report.cycles
+
+    def _candidates(self) -> Iterator[_Tiles]:
+        """Every kernel's first, the largest kernel leading, then every kernel's second."""
+        sites = sorted(self._sites().items(), key=lambda named: -prod(named[1].extents))
+        columns = [[{name: tile} for tile in site.candidates()] for name, site in sites]
+        return (tiles for row in zip_longest(*columns) for tiles in row if tiles)
+
+    def _sites(self) -> Mapping[str, Site]:
+        module = self._program.module.clone()
+        for step in self._problem.pipeline.passes(module):
+            if isinstance(step, ExpandToTiles):
+                return step.expand(module).sites
+            step.apply(new_context(), module)
+        return {}
+
+    def _measure(
+        self, points: Sequence[_Tiles], executor: Executor | None, advance: Callable[[], None]
+    ) -> list[tuple[int, _Tiles]]:
+        run, timed = partial(measure, self._problem), list[tuple[int, _Tiles]]()
+        futures = [executor.submit(run, tiles) for tiles in points] if executor else []
+        try:
+            for number, tiles in enumerate(points):
+                if (cycles := futures[number].result() if futures else run(tiles)) is not None:
+                    timed.append((cycles, tiles))
+                advance()
+        finally:
+            for future in futures:
+                future.cancel()
+        return timed
+
+
+def _shape(given: Input) -> Shape:
+    return given if isinstance(given, tuple) else np.shape(given)

@@ -1,0 +1,73 @@
+"""One point of a search. It is plain data, so that it can go to another process or machine."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from hashlib import sha256
+from importlib.metadata import version
+from io import StringIO
+
+import numpy as np
+from xdsl.printer import Printer
+
+from ...lowering.context import new_context
+from ...lowering.tile_compile import TileCompile
+from ...tile_dialect.diagnostics import CompileError
+from ...tile_dialect.parser import parse_module
+from ...tile_dialect.shaped import Shape
+from ...transforms.authoring.pipeline import Pipeline
+from ...transforms.tiling.choices import record_tiles
+from ..constants import CONSTANTS
+from ..execution import Mode, Run, compile_and_run
+from ..inputs import Input
+from ..runnable import Runnable
+
+
+@dataclass(frozen=True)
+class Problem:
+    text: str
+    """The module, which records its chip."""
+    entry: str
+    pipeline: TileCompile
+    inputs: Sequence[Input]
+    mode: Mode
+
+    @staticmethod
+    def of(
+        program: Runnable, pipeline: TileCompile, inputs: Sequence[Input], mode: Mode
+    ) -> Problem:
+        text = StringIO()
+        bare = with_tiles(program, {})
+        bare.function.attributes.pop(CONSTANTS, None)
+        Printer(text).print_op(bare.module)
+        return Problem(text.getvalue(), program.name, pipeline, inputs, mode)
+
+    @property
+    def fingerprint(self) -> str:
+        options = version("tilec"), self.entry, self.pipeline.vec_tile, self.pipeline.cube_tile
+        digest = sha256(repr((self.text, options)).encode())
+        for given in self.inputs:
+            is_array = isinstance(given, np.ndarray)
+            digest.update(repr(np.shape(given) if is_array else given).encode())
+        return digest.hexdigest()
+
+    def run(self, program: Runnable) -> Run:
+        return compile_and_run(program, self.inputs, self.pipeline, self.mode)
+
+
+def with_tiles(program: Runnable, tiles: Mapping[str, Shape]) -> Runnable:
+    copy = program.compiled(Pipeline([]))
+    record_tiles(copy.module, tiles)
+    return copy
+
+
+def measure(problem: Problem, tiles: Mapping[str, Shape]) -> int | None:
+    """The simulated cycles. None if these tiles do not compile, or have a hazard."""
+    module = parse_module(new_context(), problem.text)
+    record_tiles(module, tiles)
+    try:
+        run = problem.run(Runnable.of(module, problem.entry))
+    except CompileError:
+        return None
+    return None if run.hazards else run.report.cycles

@@ -1,0 +1,66 @@
+"""Where `--tune` keeps its results: in the file of `--tuning`, else in the user's cache."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from ..frontend.inputs import Input
+from ..frontend.output_files import check_writable
+from ..frontend.runnable import Runnable
+from ..frontend.tuning.result import Tuning, parse_tuning
+from ..frontend.tuning.search import Search
+from ..lowering.tile_compile import TileCompile
+from ..tile_dialect.diagnostics import CompileError
+from .command import Sources
+
+
+def tune(
+    program: Runnable,
+    inputs: Sequence[Input],
+    pipeline: TileCompile,
+    path: str | None,
+    sources: Sources,
+) -> str:
+    """Gives `program` its best tiles, searching if none are saved. Says what it did."""
+    search, saved = Search(program, inputs, pipeline), None
+    if path is not None:
+        check_writable(path)
+        # A file of the user's is replaced only if it is a tuning file.
+        if os.path.isfile(path) and os.path.getsize(path):
+            saved = parse_tuning(sources.read(path))
+    place = path or str(_cache() / f"{search.fingerprint[:32]}.json")
+    if path is None:
+        with suppress(CompileError):
+            saved = Tuning.load(place)
+    if saved is not None and saved.fingerprint == search.fingerprint:
+        tuning, how = saved, f"reused from {place}"
+    else:
+        tuning = search.run()
+        how = f"{tuning.trials} trials"
+        if path is not None:
+            tuning.save(path)
+        if path is not None or _save_in_cache(tuning, place):
+            how += f", saved in {place}"
+    tuning.record_in(program.module)
+    return f"{tuning.default_cycles:,} to {tuning.cycles:,} simulated cycles; {how}"
+
+
+def _cache() -> Path:
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(home, "tilec", "tuning")
+
+
+def _save_in_cache(tuning: Tuning, place: str) -> bool:
+    """A cache that cannot be written costs the next run its time, and must not fail this one."""
+    with suppress(OSError):
+        Path(place).parent.mkdir(parents=True, exist_ok=True)
+    try:
+        tuning.save(place)
+    except CompileError as error:
+        print(f"warning: {error.diagnostics[0].message}", file=sys.stderr)
+        return False
+    return True
