@@ -4,8 +4,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 DEV_INSTALLED := .venv/installed-dev
+INTEROP_INSTALLED := .venv/installed-interop
 
-.PHONY: demo test lint bench docs clean
+.PHONY: demo test lint test-interop bench peers docs clean
 
 demo: $(INSTALLED)
 	$(BIN)/tile-run examples/attention.mlir --check
@@ -20,16 +21,26 @@ lint: $(DEV_INSTALLED)
 	$(BIN)/ruff format --check
 	$(BIN)/basedpyright
 
+# PyTorch, real models and the vendor's verifier. The types of frontend/pytorch need PyTorch too.
+test-interop: $(INTEROP_INSTALLED)
+	$(BIN)/basedpyright --project frontend/pytorch/pyrightconfig.json
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 test/interop
+
 bench: $(INSTALLED)
-	@set -e; for script in $(sort $(wildcard benchmarks/*.py)); do \
-		echo "$$script"; $(BIN)/python "$$script"; \
-	done
+	@missed=; for script in $(sort $(wildcard benchmarks/*.py)); do \
+		echo; echo "$$script"; $(BIN)/python "$$script" || missed="$$missed $$script"; \
+	done; [ -z "$$missed" ] || { echo "failed or missed a target:$$missed"; exit 1; }
+
+# What the benchmarks compare with. PyPTO has a licence and an environment of its own.
+peers: $(INTEROP_INSTALLED)
+	$(PYTHON) -m venv .venv-pypto
+	.venv-pypto/bin/pip install --quiet --disable-pip-version-check torch==2.13.0 numpy pypto==0.2.0
 
 docs: $(INSTALLED)
 	$(BIN)/python -m tilec.tools.catalog > docs/ops.md
 
 clean:
-	rm -rf .venv build *.egg-info
+	rm -rf .venv .venv-pypto build *.egg-info
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
@@ -43,3 +54,7 @@ $(INSTALLED): pyproject.toml | $(BIN)/pip
 $(DEV_INSTALLED): pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	@touch $@ $(INSTALLED)
+
+$(INTEROP_INSTALLED): pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev,interop]'
+	@touch $@ $(DEV_INSTALLED) $(INSTALLED)
