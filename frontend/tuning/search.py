@@ -48,7 +48,11 @@ class Search:
             gains = sorted((x for x in timed if x[0] < default), key=lambda x: x[0])
             together = {name: tile for _, tiles in gains[::-1] for name, tile in tiles.items()}
             last = [together] * (len(together) > 1)
-            results = [(default, {}), *gains, *self._measure(last, executor, advance)]
+            results = [
+                (default, dict[str, Shape]()),
+                *gains,
+                *self._measure(last, executor, advance),
+            ]
         cycles, tiles = min(results, key=lambda result: result[0])
         count, arch = len(singles) + len(last), self._program.chip.arch
         return Tuning(arch, dict(sorted(tiles.items())), cycles, default, count, self.fingerprint)

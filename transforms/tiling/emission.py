@@ -23,7 +23,9 @@ from .fusion import Fusion, Plan
 from .graph import Home, Node, TensorGraph
 from .grid import UNBOUNDED
 from .sizes import Sizes
+from .split_lines import emit_split
 from .vector_kernel import Target, VectorKernelEmitter
+from .vector_model import splits_lines
 
 
 class Emission:
@@ -103,8 +105,12 @@ class Emission:
         """Emits the vector kernel that puts `values` at `targets`. See `Fusion.plan`."""
         if 0 not in Shaped.of(values[0]).shape:
             plan = self.fusion.plan(op, values, anew=anew)
-            emitter = VectorKernelEmitter(self.builder, plan, self.homes, targets)
-            emitter.emit(self.new_subgraph(), self.sizes.of(plan.kernel.domain))
+            if splits_lines(plan.kernel, plan.grid):
+                subgraphs = self.new_subgraph(), self.new_subgraph()
+                emit_split(self.builder, plan, self.homes, targets[0], subgraphs)
+            else:
+                emitter = VectorKernelEmitter(self.builder, plan, self.homes, targets)
+                emitter.emit(self.new_subgraph(), self.sizes.of(plan.kernel.domain))
             self._count_work(plan)
 
     def copy(self, value: SSAValue, user: Operation) -> Home:

@@ -37,7 +37,7 @@ def merge_tasks(
         needs = any(storage_of(access.memref) in written for access in accesses)
         fits = single and length + len(ops) <= _MOST_OPS
         if not (previous and fits and (needs or all_of_them) and _adjoin(previous, subgraph)):
-            count, written, length = count + 1, set(), 0
+            count, written, length = count + 1, set[SSAValue](), 0
         previous, length = subgraph if single else None, length + len(ops)
         written.update(storage_of(access.memref) for access in accesses if access.writes)
         if subgraph.id != count - 1:

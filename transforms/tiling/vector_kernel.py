@@ -13,11 +13,12 @@ from ...tile_dialect.indices import Index, Indices
 from ...tile_dialect.ops.copy import CopyOutOp
 from ...tile_dialect.ops.index_lists import INDEX
 from ...tile_dialect.ops.opcode import Opcode
-from ...tile_dialect.shaped import Shape
+from ...tile_dialect.shaped import Shape, spliced
 from .fusion import Plan
 from .graph import Home
 from .grid import Piece, pieces, tasks
 from .steps import Position, Step, Tile
+from .vector_model import splits_lines
 from .vector_sizes import depths, loop_axes
 
 
@@ -75,8 +76,16 @@ class VectorKernelEmitter:
         block[axis] = outer
         if folding and not folding.results_in_loop:
             values.update(zip(carried, trip.carried))
-            self._steps.emit(folding.finish)
-            self._store()
+            if splits_lines(self._kernel, self._grid):
+                self._store_partial(folding.carried[0], axis)
+            else:
+                self._steps.emit(folding.finish)
+                self._store()
+
+    def _store_partial(self, tile: Tile, axis: int) -> None:
+        home = self._targets[0].home
+        stretch = self._builder.div(self._steps.pieces[axis].offset, self._grid.block[axis])
+        self._steps.store(tile, Target(home._replace(origin=spliced(home.origin, axis, stretch))))
 
     def _store(self) -> None:
         for tile, target in zip(self._body.results, self._targets, strict=True):

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from math import prod
 from typing import NamedTuple
 
 from ...tile_dialect.chips import Chip
 from ...tile_dialect.hardware import Space
-from ...tile_dialect.shaped import Shape, ceil_div
-from .grid import Grid, balanced
+from ...tile_dialect.ops.reduce import ReduceOp
+from ...tile_dialect.shaped import Shape, Shaped, ceil_div, spliced
+from .grid import UNBOUNDED, Grid, balanced
 from .kernel import Kernel
 from .steps import Tile
 from .vector_sizes import ROW_UNIT, best_block, depths, fits, loop_axes, overlaps, signature
@@ -29,11 +30,43 @@ class Estimate(NamedTuple):
 
 def ranked_grids(kernel: Kernel, chip: Chip, cores: int) -> list[Estimate]:
     """The grids whose tiles fit, the fastest first."""
+    found = _grids(kernel, chip, cores, {*kernel.undivided_axes, kernel.fold_axis})
+    if found and found[0].grid.tasks * 2 <= cores and _may_split(kernel):
+        latencies = chip.paths[Space.GM, Space.UB].latency + chip.paths[Space.UB, Space.GM].latency
+        joining = chip.cycles(chip.task_pickup_us) + 2 * latencies
+        split = [
+            Estimate(cycles + joining, grid)
+            for cycles, grid in _grids(kernel, chip, cores, kernel.undivided_axes)
+            if splits_lines(kernel, grid)
+            and partial_results(kernel, grid).storage_bytes * 3 <= chip.memories[Space.UB].free
+        ]
+        if split and split[0].cycles < found[0].cycles:
+            return split
+    return found
+
+
+def splits_lines(kernel: Kernel, grid: Grid) -> bool:
+    """Whether several tasks share a line of the kernel's reduction."""
+    axis = kernel.fold_axis
+    return axis is not None and grid.block[axis] < grid.extents[axis]
+
+
+def partial_results(kernel: Kernel, grid: Grid) -> Shaped:
+    """What those tasks give together, as a tile."""
+    axis, fold = kernel.fold_axis, kernel.body(grid.tile).fold
+    assert axis is not None and fold is not None
+    shape = spliced(grid.extents, axis, ceil_div(grid.extents[axis], grid.block[axis]))
+    return Shaped(shape, fold.carried[0].dtype, Space.UB)
+
+
+def _may_split(kernel: Kernel) -> bool:
+    is_reduction = kernel.fold_axis is not None and isinstance(kernel.nodes[-1].op, ReduceOp)
+    return is_reduction and UNBOUNDED not in kernel.extents
+
+
+def _grids(kernel: Kernel, chip: Chip, cores: int, uncut: Container[int | None]) -> list[Estimate]:
     whole = kernel.undivided_axes
-    units = tuple(
-        extent if axis in whole or axis == kernel.fold_axis else 1
-        for axis, extent in enumerate(kernel.extents)
-    )
+    units = tuple(extent if axis in uncut else 1 for axis, extent in enumerate(kernel.extents))
     units = (*units[:-1], max(units[-1], ROW_UNIT))
     cores = min(cores, ceil_div(prod(kernel.extents), LEAST_TASK_ELEMENTS))
     block = best_block(kernel.extents, units, cores)

@@ -89,7 +89,9 @@ def loop_axes(kernel: Kernel, grid: Grid) -> list[int]:
     axes = range(len(grid.extents))
     ordered = grid.loop_order([axis for axis in axes if axis != kernel.fold_axis])
     ordered += [axis for axis in axes if axis == kernel.fold_axis]
-    return [axis for axis in ordered if grid.trips(axis) > 1]
+    # A fold needs its loop even where one tile is all of a task's stretch.
+    folded = [n for n in axes if n == kernel.fold_axis and grid.tile[n] < grid.extents[n]]
+    return [axis for axis in ordered if grid.trips(axis) > 1 or axis in folded]
 
 
 def depths(steps: Sequence[Step], loops: Sequence[int]) -> dict[Step, int]:
