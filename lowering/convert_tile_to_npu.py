@@ -10,8 +10,9 @@ becomes
     %e = npu.buffer : !ub_buffer
     npu.vector exp ins(%t size [%h, 64]) outs(%e size [%h, 64]) : ...
 
-It needs a block graph whose tiles all have spaces. It guarantees that each leaf runs on one kind
-of core, that loops and branches pass on only scalars, and that scratch is explicit.
+It needs a block graph whose tiles all have spaces. It guarantees that loops and branches pass
+on only scalars, and that scratch is explicit. A leaf with both cube and vector work is split into a
+program for each core, with flags between them.
 """
 
 from __future__ import annotations
@@ -21,15 +22,15 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import ModuleOp
 
 from ..tile_dialect.chips import Chip
-from ..tile_dialect.diagnostics import CompileError, Note
-from ..tile_dialect.hardware import Core
+from ..tile_dialect.diagnostics import CompileError
 from ..tile_dialect.ops.control import NopOp
 from ..tile_dialect.ops.opcode import Opcode
 from ..tile_dialect.program import roots
 from ..tile_dialect.verifier import verify_runnable
-from . import npu
 from .leaf_conversion import LeafConversion
 from .leaves import Leaf, LeafPass, erase_unused_scalars
+from .mixed.preparation import prepare_if_mixed
+from .mixed.splitting import split_into_programs
 from .stages import Stage
 from .while_rotation import rotate_while_loops
 
@@ -52,19 +53,8 @@ class ConvertTileToNpu(LeafPass):
 
     def lower(self, leaf: Leaf) -> None:
         rotate_while_loops(leaf.function)
+        is_mixed = prepare_if_mixed(leaf.function, leaf.chip)
         LeafConversion(leaf.function).run()
         erase_unused_scalars(leaf.function)
-        _require_one_core(leaf)
-
-
-def _require_one_core(leaf: Leaf) -> None:
-    first: dict[Core | None, npu.Instruction] = {}
-    for op in leaf.function.walk():
-        if isinstance(op, npu.Instruction):
-            first.setdefault(op.core, op)
-    if Core.AIC in first and Core.AIV in first:
-        raise CompileError.at(
-            first[Core.AIV],
-            "a subgraph with both cube and vector work cannot be lowered; give each its own id",
-            Note.at(first[Core.AIC], "this runs on a cube core"),
-        )
+        if is_mixed:
+            split_into_programs(leaf)

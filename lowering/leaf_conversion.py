@@ -29,7 +29,7 @@ from .coalescing import Coalescing, reused_input
 from .loops import Loop, body_of, carried_values, initial_values
 from .while_rotation import forwarding_loop
 
-_COPIED = (*SCALAR_OPS, memref.DimOp, memref.CastOp, cf.AssertOp, func.ReturnOp)
+_COPIED = (*SCALAR_OPS, memref.DimOp, memref.CastOp, cf.AssertOp, func.ReturnOp, npu.CrossFlagOp)
 
 
 class _Slot(NamedTuple):

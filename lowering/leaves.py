@@ -17,6 +17,8 @@ from ..tile_dialect.diagnostics import CompileError
 from ..tile_dialect.ops.call import CallOp
 from ..tile_dialect.program import calls_by_leaf, functions
 from ..tile_dialect.scalars import SCALAR_OPS
+from . import npu
+from .mixed.programs import SharedBuffers, as_function
 from .stages import Stage, is_past, record_stage, stages_of
 
 
@@ -43,9 +45,20 @@ class LeafPass(ModulePass):
         chip, table = chip_of(op), functions(op)
         self.check(op, chip)
         for name, calls in calls_by_leaf(op).items():
-            self.lower(Leaf(table[name], calls, chip))
+            self._lower_programs(Leaf(table[name], calls, chip))
         record_chip(op, chip)
         record_stage(op, self.stage)
+
+    def _lower_programs(self, leaf: Leaf) -> None:
+        if not (programs := npu.programs_of(leaf.function)):
+            self.lower(leaf)
+            return
+        shared = SharedBuffers(leaf.function, leaf.chip)
+        for program in programs:
+            with as_function(program, leaf.function) as function:
+                self.lower(Leaf(function, leaf.calls, shared.rest_of_chip()))
+        if self.stage is Stage.PLANNED:
+            shared.place()
 
     def check(self, module: ModuleOp, chip: Chip) -> None:
         """Raises `CompileError` if the module is not ready for this stage."""

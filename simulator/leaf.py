@@ -42,14 +42,6 @@ class Course:
     work: Mapping[Core, float]
     """The cycles of arithmetic on each kind of core."""
 
-    @property
-    def trace(self) -> Trace:
-        return self.traces[0]
-
-    @property
-    def arithmetic(self) -> float:
-        return sum(self.work.values())
-
     def parts(self, accesses: Sequence[GlobalAccess]) -> list[Part]:
         """What each core does in a task that made these accesses."""
         if len(self.traces) == 1:

@@ -10,13 +10,13 @@ becomes
 
     %sum = tile.add %a, %b {subgraph = 0} : (!x, !x) -> !x
 
-Handshakes between cores are checked to pair up, and become `tile.nop`. It guarantees that each
-flag and barrier that is left belongs to a subgraph or a leaf.
+Handshakes between cores are checked to pair up. One whose halves are not in one subgraph or leaf
+becomes `tile.nop`. It guarantees that each flag and barrier that is left belongs to one of those.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -24,27 +24,34 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
+from ..tile_dialect.builder import TileBuilder
 from ..tile_dialect.building import Builder
 from ..tile_dialect.diagnostics import CompileError
+from ..tile_dialect.ops.control import NopOp
 from ..tile_dialect.ops.fused import FusedOp
 from ..tile_dialect.ops.options import ANNOTATIONS
 from ..tile_dialect.ops.sync import CrossCoreOp, PipeSyncOp
-from ..tile_dialect.program import roots, subgraph_of
+from ..tile_dialect.program import calls_by_leaf, functions, roots, subgraph_of
 from .authoring.rewriting import Replacement, RewritePass
+from .graph.editing import replace
 
 
 @dataclass(frozen=True)
 class LowerControlOps(RewritePass):
-    """Inlines fused ops, and drops the handshakes between cores."""
+    """Inlines fused ops, and drops the handshakes between tasks."""
 
     name = "lower-control-ops"
-    selects = (FusedOp, CrossCoreOp)
+    selects = (FusedOp,)
 
-    def rewrite(self, op: FusedOp | CrossCoreOp, b: Builder) -> Replacement:
-        return _inline(op) if isinstance(op, FusedOp) else []
+    def rewrite(self, op: FusedOp, b: Builder) -> Replacement:
+        return _inline(op)
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        _require_pairs(nested for nested in op.walk() if isinstance(nested, CrossCoreOp))
+        tasks = _handshake_tasks(op)
+        for pair in _pairs(tasks):
+            if tasks[pair[0]] is None or tasks[pair[0]] != tasks[pair[1]]:
+                for half in pair:
+                    drop_handshake(half)
         super().apply(ctx, op)
         for root in roots(op):
             for nested in root.walk():
@@ -68,14 +75,34 @@ def _inline(op: FusedOp) -> SSAValue:
     return values.get(value, value)
 
 
-def _require_pairs(ops: Iterable[CrossCoreOp]) -> None:
+def drop_handshake(half: CrossCoreOp) -> None:
+    """Its token, if it gives one, comes from a `tile.nop`."""
+    nop = NopOp.get([], half.result_types, after=half.parts.after)
+    replace(half, TileBuilder.before(half).insert_in_subgraph(nop).results if half.results else [])
+
+
+def _handshake_tasks(module: ModuleOp) -> dict[CrossCoreOp, Hashable]:
+    """The leaf or the subgraph of each half, or None."""
+    tasks: dict[CrossCoreOp, Hashable] = {}
+    leaves = calls_by_leaf(module)
+    for name, function in functions(module).items():
+        for op in function.walk():
+            if isinstance(op, CrossCoreOp):
+                number = 0 if name in leaves else subgraph_of(op)
+                tasks[op] = None if number is None else (name, number)
+    return tasks
+
+
+def _pairs(ops: Iterable[CrossCoreOp]) -> list[tuple[CrossCoreOp, CrossCoreOp]]:
+    pairs: list[tuple[CrossCoreOp, CrossCoreOp]] = []
     unmatched: dict[tuple[object, ...], list[CrossCoreOp]] = {}
     for op in ops:
-        waiting = unmatched.setdefault(tuple(op.signature.options.values()), [])
+        waiting = unmatched.setdefault(op.handshake, [])
         if waiting and waiting[0].raises != op.raises:
-            waiting.pop(0)
+            pairs.append((waiting.pop(0), op))
         else:
             waiting.append(op)
     for op in (op for waiting in unmatched.values() for op in waiting):
         lacking = "tile.cv_sync_dst waits for it" if op.raises else "tile.cv_sync_src sets it"
         raise CompileError.at(op, f"this flag between cores is unbalanced: no {lacking}")
+    return pairs

@@ -1,4 +1,7 @@
-"""`split-mixed-subgraphs`: parts cube work from vector work, on a chip that lets them mix.
+"""`split-mixed-subgraphs`: takes apart the mixed subgraphs that cannot run as one task.
+
+On 3510 a subgraph with both cube and vector work runs on a cube core and its two vector cores, and
+this pass leaves it alone. docs/mixed.md lists what rules that out. Then, and between subgraphs,
 
     %t = tile.l0c_copy_ub %c {subgraph = 0} : (!l0c) -> !ub
 
@@ -8,63 +11,102 @@ becomes, for `partition-subgraphs` to number anew,
     tile.l0c_copy_out %c, %through[0, 0] : (!l0c, !gm) -> ()
     %t = tile.copy_in %through[0, 0] : (!gm) -> !ub
 
-A task runs on one core, so what 3510 could pass directly between two goes through global memory.
-The values are the same, and the simulated time is that of the longer way. It needs spaces, and
-leaves 2201 alone, where `check-aic-aiv-split` refuses such a subgraph.
+It needs spaces, and leaves 2201 alone, where `check-aic-aiv-split` refuses a mixed subgraph.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ..tile_dialect.builder import TileBuilder
-from ..tile_dialect.chips import chip_of
+from ..tile_dialect.chips import Chip, chip_of
 from ..tile_dialect.hardware import Core, Space
 from ..tile_dialect.ops.base import TOKEN
 from ..tile_dialect.ops.control import NopOp
 from ..tile_dialect.ops.copy import ConvertOp, CopyInOp, CopyOutOp, L0cCopyOutOp
 from ..tile_dialect.ops.opcode import Placement
+from ..tile_dialect.ops.sync import CrossCoreOp
 from ..tile_dialect.ops.transfer import TransferOp
-from ..tile_dialect.program import roots
+from ..tile_dialect.program import roots, subgraph_of
 from ..tile_dialect.shaped import Shaped, is_tensor
+from .graph.capacity import Capacity
 from .graph.editing import SubgraphIds, attributes_for, new_workspace, replace, set_subgraph
+from .graph.mixing import obstacle_in
 from .graph.valid_shapes import ValidShapes
-from .subgraphs import subgraphs_of
+from .graph.vector_cores import core_holding, flows_of, homes_of, is_mixed
+from .lower_control_ops import drop_handshake
+from .subgraphs import Subgraph, defined_by, subgraphs_of
 
 
 @dataclass(frozen=True)
 class SplitMixedSubgraphs(ModulePass):
-    """On 3510, takes apart the subgraphs that need both kinds of core."""
+    """On 3510, parts cube work from vector work where the two cannot be one task."""
 
     name = "split-mixed-subgraphs"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if (Space.L0C, Space.UB) not in chip_of(op).paths:
+        chip = chip_of(op)
+        if not chip.has_path(Space.L0C, Space.UB):
             return
         for function in roots(op):
-            _forget_mixed_ids(function)
-            moves = [x for x in function.walk() if isinstance(x, TransferOp) and _changes_core(x)]
-            if moves:
+            kept = _keep_or_forget_ids(function, chip)
+            transfers = (x for x in function.walk() if isinstance(x, TransferOp) and x not in kept)
+            if moves := list(filter(_changes_core, transfers)):
                 valid = ValidShapes(function)
                 rerouted = [(move, _through_memory(move, valid)) for move in moves]
                 for move, results in rerouted:
                     replace(move, results)
 
 
-def _forget_mixed_ids(function: func.FuncOp) -> None:
-    ids = SubgraphIds(function)
+def _keep_or_forget_ids(function: func.FuncOp, chip: Chip) -> set[Operation]:
+    """Gives the ops of the mixed subgraphs that stay."""
+    ids, kept = SubgraphIds(function), set[Operation]()
     for subgraph in subgraphs_of(function):
-        tiles = (Shaped.of(value).space for value in subgraph.values() if is_tensor(value))
-        if {space.core for space in tiles if space} >= set(Core):
-            for op in subgraph.walk():
-                set_subgraph(op, None)
+        ops = list(subgraph.walk())
+        if not is_mixed(ops):
+            continue
+        if obstacle_in(ops, chip) is None and _stands_apart(ops) and _fits(subgraph, ops, chip):
+            kept.update(ops)
+            continue
+        for op in ops:
+            set_subgraph(op, None)
+            if isinstance(op, CrossCoreOp):
+                drop_handshake(op)
     ids.close_gaps()
+    return kept
+
+
+def _stands_apart(ops: Sequence[Operation]) -> bool:
+    """Whether the only tiles that enter or leave are in ub, and pass between given subgraphs."""
+    inside, own = set(ops), defined_by(ops)
+    crossings = [(x, x.owner) for op in ops for x in op.operands if x not in own]
+    crossings += [(x, use.operation) for x in own for use in x.uses if use.operation not in inside]
+    return all(
+        core_holding(tile) is Core.AIV
+        and isinstance(other, Operation)
+        and subgraph_of(other) is not None
+        for tile, other in crossings
+        if is_tensor(tile)
+    )
+
+
+def _fits(subgraph: Subgraph, ops: Sequence[Operation], chip: Chip) -> bool:
+    moves = [
+        op
+        for op in ops
+        if isinstance(op, TransferOp)
+        and {core_holding(x) for x in (op.operands[0], *op.outputs)} == set(Core)
+    ]
+    shared = [*moves, *(tile for move in moves for tile in move.outputs)]
+    homes = homes_of(list(flows_of(ops)))
+    return Capacity(chip, mixed=True).fits_mixed(subgraph.ops, shared, homes)
 
 
 def _changes_core(op: TransferOp) -> bool:

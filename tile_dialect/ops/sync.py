@@ -47,10 +47,10 @@ def check_cross_flag(
 
 
 def sub_blocks_of(sig: Signature) -> tuple[int, ...]:
-    """Which vector core gets each result of a copy from a cube core. Empty if either will do."""
+    """Which vector core gets each result of a copy from a cube core."""
     if len(sig.results) == 2:
         return 0, 1
-    return (sig.options["sub_block"],) if "sub_block" in sig.options else ()
+    return (sig.options.get("sub_block", 0),)
 
 
 def _core_with(*pipes: str) -> Core | None:
@@ -148,6 +148,11 @@ class CrossCoreOp(SyncOp):
     )
     is_fence = True
     raises: ClassVar[bool]
+
+    @property
+    def handshake(self) -> tuple[object, ...]:
+        """What its two halves have in common."""
+        return tuple(self.signature.options.values())
 
     @classmethod
     def check(cls, sig: Signature) -> None:

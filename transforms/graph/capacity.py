@@ -1,9 +1,10 @@
-"""Whether a run of ops fits into the memories of one core."""
+"""Whether a run of ops fits into the memories of one core, or of a mixed task's three."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
+from sys import maxsize
 from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
@@ -36,8 +37,8 @@ class Capacity:
     their first use and stored as soon as they are made.
     """
 
-    def __init__(self, chip: Chip) -> None:
-        self._chip = chip
+    def __init__(self, chip: Chip, *, mixed: bool = False) -> None:
+        self._chip, self._mixed = chip, mixed
         self._steps: dict[Operation, list[_Step]] = {}
         self._shares: dict[Hashable, Hashable] = {}
         """Leads from a tile toward the one whose buffer it has."""
@@ -45,6 +46,26 @@ class Capacity:
     def fits(self, ops: Iterable[Operation]) -> bool:
         spans = self.lifetimes(ops).items()
         return all(self._holds(space, list(found.values())) for space, found in spans)
+
+    def fits_mixed(
+        self, ops: Iterable[Operation], shared: Iterable[Hashable], homes: Mapping[SSAValue, int]
+    ) -> bool:
+        """`shared` tiles stay for the whole task. One in ub without a home may be on both cores."""
+        spans = self.lifetimes(ops)
+        pinned = set(map(self._owner, shared))
+        places = {self._owner(tile): home for tile, home in homes.items()}
+        return all(
+            self._holds(
+                space,
+                [
+                    life._replace(first=0, last=maxsize) if buffer in pinned else life
+                    for buffer, life in found.items()
+                    if places.get(buffer, sub_block) == sub_block
+                ],
+            )
+            for space, found in spans.items()
+            for sub_block in range(2 if space.core is Core.AIV else 1)
+        )
 
     def lifetimes(self, ops: Iterable[Operation]) -> dict[Space, dict[Hashable, Lifetime]]:
         spans: dict[Space, dict[Hashable, Lifetime]] = defaultdict(dict)
@@ -68,7 +89,7 @@ class Capacity:
         return self._steps[op]
 
     def _step(self, op: Operation) -> _Step:
-        step = _touches((*op.operands, *op.results), core_of(op))
+        step = _touches((*op.operands, *op.results), self._core_of(op))
         if not isinstance(op, Opcode):
             return step
         sig = op.signature
@@ -96,8 +117,11 @@ class Capacity:
                 throughout.append(target)
         ends = _touches(throughout, None)
         for user, value in outer_operands(op):
-            ends += _touches([value], core_of(user)) if user is not op else ()
+            ends += _touches([value], self._core_of(user)) if user is not op else ()
         return [ends + _touches(op.operands, None), *inside, ends]
+
+    def _core_of(self, op: Operation) -> Core | None:
+        return None if self._mixed else core_of(op)
 
     def _share(self, a: SSAValue, b: SSAValue) -> None:
         if (first := self._owner(a)) != (second := self._owner(b)):

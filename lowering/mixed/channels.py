@@ -1,0 +1,135 @@
+"""Finds the memory that the cores of a mixed leaf must take turns at."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import NamedTuple
+
+from xdsl.ir import BlockArgument, SSAValue
+
+from ...tile_dialect.hardware import Core, Pipe
+from ...tile_dialect.ops.sync import sub_blocks_of
+from ...tile_dialect.program import storage_of
+from ...transforms.graph.vector_cores import core_holding
+from .. import npu
+from ..leaves import Leaf
+from ..npu import Unit
+from ..ranges import Ranges
+from ..sync.global_overlap import GlobalAccess, overlap_across_trips, overlap_within_trip
+from .placement import Units
+
+_RINGS = (
+    (Unit.AIC, Unit.AIV0),
+    (Unit.AIC, Unit.AIV1),
+    (Unit.AIV0, Unit.AIC, Unit.AIV1, Unit.AIC),
+)
+"""No flag joins the two vector cores, so between them the cube core passes the turn on."""
+_MOST_PAIRS = 4096
+"""More pairs of windows than this are not compared, and taken to overlap."""
+
+
+@dataclass(frozen=True)
+class Channel:
+    """Instructions of two cores, of which only those of the core whose turn it is may run."""
+
+    ring: tuple[Unit, ...]
+    """The cores in the order in which the turn goes round."""
+    sites: Units
+
+    def pipes(self, unit: Unit) -> frozenset[Pipe]:
+        return frozenset(op.pipe for op, own in self.sites.items() if own is unit)
+
+
+class _Touch(NamedTuple):
+    op: npu.Instruction
+    operand: npu.Operand
+    writes: bool
+
+
+def shared_buffers(units: Units) -> dict[SSAValue, Unit]:
+    """The buffers that both kinds of core touch, each with the core that has it."""
+    users: dict[SSAValue, set[Unit]] = defaultdict(set)
+    for op, unit in units.items():
+        for buffer in filter(core_holding, op.operands):
+            users[buffer].add(unit)
+            if unit is Unit.AIC and core_holding(buffer) is Core.AIV:
+                users[buffer].add(_arrival(op, buffer))
+            elif core_holding(buffer) is Core.AIC:
+                users[buffer].add(Unit.AIC)
+    return {
+        buffer: Unit.AIC if core_holding(buffer) is Core.AIC else max(own)
+        for buffer, own in users.items()
+        if Unit.AIC in own and len(own) > 1
+    }
+
+
+def _arrival(op: npu.Instruction, buffer: SSAValue) -> Unit:
+    targets = [operand.memref for operand in op.parts.outs]
+    return Unit.vector(sub_blocks_of(op.signature)[targets.index(buffer)])
+
+
+def find_channels(leaf: Leaf, units: Units, most: int) -> list[Channel]:
+    """At most `most`, which is 2 or more, pass through each vector core."""
+    ranges = Ranges(leaf)
+    channels: list[Channel] = []
+    for touches in _touches(leaf, units):
+        for ring in _RINGS:
+            ours, theirs = (touches.get(unit, []) for unit in (ring[0], ring[len(ring) // 2]))
+            if _conflict(ours, theirs, ranges):
+                channels.append(Channel(ring, {x.op: units[x.op] for x in (*ours, *theirs)}))
+    # One channel for two memories costs overlap; more of it if their pipes differ.
+    for key in (lambda x: (x.ring, *map(x.pipes, x.ring)), lambda x: x.ring):
+        through = Counter(unit for x in channels for unit in x.ring if unit is not Unit.AIC)
+        if max(through.values(), default=0) > most:
+            channels = _merged(channels, key)
+    return channels
+
+
+def _merged(channels: Sequence[Channel], key: Callable[[Channel], Hashable]) -> list[Channel]:
+    merged: dict[Hashable, Channel] = {}
+    for channel in channels:
+        merged.setdefault(key(channel), Channel(channel.ring, {})).sites.update(channel.sites)
+    return list(merged.values())
+
+
+def _touches(leaf: Leaf, units: Units) -> Iterator[dict[Unit, list[_Touch]]]:
+    """For each shared buffer and each tensor in gm, what each core does to it."""
+    shared, same = shared_buffers(units), _same_storage(leaf)
+    found: dict[SSAValue, dict[Unit, list[_Touch]]] = defaultdict(dict)
+    for op, unit in units.items():
+        ins, outs, _, _ = op.parts
+        for operand, writes in (*product(ins, [False]), *product(outs, [True])):
+            if operand.memref in shared or core_holding(operand.memref) is None:
+                storage = storage_of(operand.memref)
+                touches = found[same.get(storage, storage)].setdefault(unit, [])
+                touches.append(_Touch(op, operand, writes))
+    return iter(found.values())
+
+
+def _same_storage(leaf: Leaf) -> dict[SSAValue, SSAValue]:
+    """For each parameter, the first of those that some call may give the same storage."""
+    first: dict[SSAValue, SSAValue] = {x: x for x in leaf.function.args}
+    for call in leaf.calls:
+        seen: dict[SSAValue, BlockArgument] = {}
+        for parameter, argument in zip(leaf.function.args, call.arguments):
+            kept, lost = first[seen.setdefault(storage_of(argument), parameter)], first[parameter]
+            if kept is not lost:
+                first = {x: kept if group is lost else group for x, group in first.items()}
+    return first
+
+
+def _conflict(ours: Sequence[_Touch], theirs: Sequence[_Touch], ranges: Ranges) -> bool:
+    if not (ours and theirs and any(touch.writes for touch in (*ours, *theirs))):
+        return False
+    if len(ours) * len(theirs) > _MOST_PAIRS:
+        return True
+    sides = (
+        [(x.writes, GlobalAccess(x.op, x.operand, ranges)) for x in xs] for xs in (ours, theirs)
+    )
+    return any(
+        (first or second) and (overlap_within_trip(a, b) or overlap_across_trips(a, b, ranges))
+        for (first, a), (second, b) in product(*sides)
+    )

@@ -1,0 +1,83 @@
+"""Readies the tiles of a mixed leaf for conversion to buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from xdsl.dialects import func
+from xdsl.ir import Operation, SSAValue, Use
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from ...tile_dialect.builder import TileBuilder
+from ...tile_dialect.chips import Chip
+from ...tile_dialect.diagnostics import CompileError
+from ...tile_dialect.hardware import Core, Pipe, Space
+from ...tile_dialect.ops.copy import CopyUbToUbOp
+from ...tile_dialect.ops.opcode import Opcode
+from ...tile_dialect.ops.sync import CrossCoreOp
+from ...tile_dialect.shaped import Shaped, is_tensor
+from ...transforms.graph.carries import carries
+from ...transforms.graph.mixing import obstacle_in
+from ...transforms.graph.vector_cores import flows_of, homes_of, is_mixed
+from .. import npu
+from ..coalescing import reused_input
+from ..npu import Unit
+
+
+def prepare_if_mixed(leaf: func.FuncOp, chip: Chip) -> bool:
+    """Says whether the leaf is mixed. Raises `CompileError` if it cannot be one task."""
+    ops = list(leaf.body.walk())
+    if not is_mixed(ops):
+        return False
+    if (obstacle := obstacle_in(ops, chip)) is not None:
+        raise CompileError.at(
+            obstacle.op,
+            f"a subgraph with both cube and vector work cannot be one task: {obstacle.reason}",
+            "give each kind of work its own id",
+        )
+    _part_common_tiles(ops)
+    _lower_handshakes([op for op in ops if isinstance(op, CrossCoreOp)])
+    return True
+
+
+def _takeovers(op: Operation) -> Iterator[tuple[Use, SSAValue]]:
+    """The operands whose buffer may pass on to another value, each with that value."""
+    for carry in carries(op):
+        yield from ((use, carry.targets[0]) for use in carry.sources)
+    if isinstance(op, Opcode) and (number := reused_input(op)) is not None:
+        yield Use(op, number), op.result
+
+
+def _part_common_tiles(ops: Sequence[Operation]) -> None:
+    """A tile that both vector cores may need must not lend its buffer to a tile of only one."""
+    homes = homes_of(list(flows_of(ops)))
+    for use, heir in [takeover for op in ops for takeover in _takeovers(op)]:
+        user = use.operation
+        tile = user.operands[use.index]
+        if not is_tensor(tile) or Shaped.of(tile).space is not Space.UB or tile in homes:
+            continue
+        maker = tile.owner
+        fresh = isinstance(maker, Opcode) and reused_input(maker) is None
+        if fresh and len(maker.results) == 1 and tile.has_one_use():
+            continue
+        if isinstance(maker, Opcode) and not maker.inputs:
+            Rewriter.insert_op(again := maker.clone(), InsertPoint.before(user))
+            user.operands[use.index] = again.result
+        elif heir in homes:
+            copy = TileBuilder.before(user).op(CopyUbToUbOp, [tile], Shaped.of(tile))
+            user.operands[use.index] = copy.result
+
+
+def _lower_handshakes(ops: Sequence[CrossCoreOp]) -> None:
+    """Each joins the cube core to both vector cores. Ids are given anew, as fewer are usable."""
+    events: dict[tuple[object, ...], int] = {}
+    for op in ops:
+        given, event = op.signature.options, events.setdefault(op.handshake, len(events))
+        kind = npu.SetCrossFlagOp if op.raises else npu.WaitCrossFlagOp
+        for vector in (Unit.AIV0, Unit.AIV1):
+            source, target = (
+                Unit.AIC if given[end] == Core.AIC else vector for end in ("src_core", "dst_core")
+            )
+            pipes = Pipe(given["src_pipe"]), Pipe(given["dst_pipe"])
+            flag = npu.CrossFlag(source, pipes[0], target, pipes[1], event)
+            TileBuilder.before(op).insert(kind.get(flag))

@@ -1,0 +1,84 @@
+"""Which of its two vector cores a mixed subgraph's tiles lie on.
+
+A copy from the cube core says where its tile arrives, and what is computed from a tile stays there.
+The other tiles in ub have no home: each vector core that needs one makes its own.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from xdsl.ir import Operation, SSAValue
+
+from ...tile_dialect.hardware import Core
+from ...tile_dialect.ops.opcode import Opcode
+from ...tile_dialect.ops.sync import sub_blocks_of
+from ...tile_dialect.shaped import Shaped, is_shaped
+from .carries import carries
+
+
+class Flow(NamedTuple):
+    """One op makes the `targets` from the `sources`, on one vector core."""
+
+    op: Operation
+    sources: Sequence[SSAValue]
+    targets: Sequence[SSAValue]
+    sub_block: int | None = None
+    """That core, if the op says so."""
+
+
+class TwoHomesError(Exception):
+    """An op needs tiles of both vector cores, and no path joins the two."""
+
+    def __init__(self, op: Operation) -> None:
+        self.op = op
+
+
+def core_holding(value: SSAValue) -> Core | None:
+    space = Shaped.of(value).space if is_shaped(value.type) else None
+    return space and space.core
+
+
+def on_vector_core(values: Iterable[SSAValue]) -> list[SSAValue]:
+    return [value for value in values if core_holding(value) is Core.AIV]
+
+
+def is_mixed(ops: Iterable[Operation]) -> bool:
+    """Whether these ops make tiles on both kinds of core."""
+    return {core_holding(value) for op in ops for value in op.results} >= set(Core)
+
+
+def flows_of(ops: Iterable[Operation]) -> Iterator[Flow]:
+    """Those of `tile` ops, and of the loops and branches among them."""
+    for op in ops:
+        for carry in carries(op):
+            yield Flow(op, on_vector_core(carry.values), on_vector_core(carry.targets))
+        if isinstance(op, Opcode) and op.inputs:
+            sources, targets = on_vector_core(op.inputs), on_vector_core(op.results)
+            if core_holding(op.inputs[0]) is Core.AIC:
+                for target, sub_block in zip(targets, sub_blocks_of(op.signature)):
+                    yield Flow(op, sources, [target], sub_block)
+            elif op.outputs:
+                yield Flow(op, sources, targets)
+
+
+def homes_of(flows: Sequence[Flow]) -> dict[SSAValue, int]:
+    """The sub-block of each value that has a home. Raises `TwoHomesError`."""
+    touching: dict[SSAValue, list[Flow]] = defaultdict(list)
+    for flow in flows:
+        for value in (*flow.sources, *flow.targets):
+            touching[value].append(flow)
+    homes: dict[SSAValue, int] = {}
+    pending = [(flow, flow.sub_block) for flow in flows if flow.sub_block is not None]
+    while pending:
+        flow, home = pending.pop()
+        known = (homes.get(value) for value in (*flow.sources, *flow.targets))
+        if {flow.sub_block, *known} - {None, home}:
+            raise TwoHomesError(flow.op)
+        for value in flow.targets:
+            if value not in homes:
+                homes[value] = home
+                pending += ((other, home) for other in touching[value])
+    return homes
