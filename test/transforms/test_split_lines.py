@@ -9,7 +9,7 @@ import tilec.frontend as tl
     [
         (lambda x: x.sum(), (100_003,), np.float32),
         (lambda x: (x * x).sum(0), (3001, 70), np.float32),
-        (lambda x: x.sum(-1), (3, 40_001), np.float16),
+        (lambda x: x.sum(-1), (3, 200_001), np.float16),
         (lambda x: x.min(1), (2, 2001, 33), np.int32),
     ],
 )
