@@ -31,7 +31,7 @@ class Lifetime:
     buffer: Buffer
     core: CoreId
     """The core that writes it."""
-    writer: Work
+    writer: Executed
     start: float
     written: float
     """When its first instruction, and any that go on to fill it, have taken effect."""
@@ -47,7 +47,8 @@ def lifetimes(executed: Iterable[Executed]) -> list[Lifetime]:
     """Takes the instructions of one task, in the order in which they start."""
     buffers = _Buffers()
     lives: dict[tuple[Buffer, object], list[Lifetime]] = defaultdict(list)
-    for core, work, span, _, _ in executed:
+    for instruction in executed:
+        core, work, span, _, _ = instruction
         read: set[Buffer] = set()
         for access in (*work.accesses, *work.scratch):
             if (buffer := buffers.find(work.op, access)) is None:
@@ -60,7 +61,7 @@ def lifetimes(executed: Iterable[Executed]) -> list[Lifetime]:
                 _extend(own[-1], low, high, span.visible)
             else:
                 times = span.start, span.visible, inf, span.visible
-                own.append(Lifetime(buffer, core, work, *times, low, high))
+                own.append(Lifetime(buffer, core, instruction, *times, low, high))
     return sorted((life for own in lives.values() for life in own), key=lambda life: life.start)
 
 

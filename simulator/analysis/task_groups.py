@@ -13,7 +13,7 @@ from ..timeline import TaskSpan, Timeline
 class TaskGroup:
     tasks: list[TaskSpan] = field(default_factory=list[TaskSpan])
     after: list[int] = field(default_factory=list[int])
-    """The groups with a task that one of these directly follows."""
+    """The groups with a task that one of these follows, less those that the others imply."""
     column: int = 0
     """Further right than those of them that come earlier in the list of groups."""
 
@@ -52,9 +52,12 @@ def task_groups(timeline: Timeline, key: Callable[[TaskSpan], Hashable]) -> list
             after[number] |= mask
             mask = 1 << number
         stands_for[task.node.number] = mask
+    ancestors = [0] * len(groups)
     for number, (group, mask) in enumerate(zip(groups, after)):
         while mask:
-            group.after.insert(0, mask.bit_length() - 1)
-            mask ^= 1 << group.after[0]
+            group.after.insert(0, other := mask.bit_length() - 1)
+            if other < number:
+                ancestors[number] |= ancestors[other] | 1 << other
+            mask &= ~(ancestors[number] | 1 << other)
         group.column = max((groups[x].column + 1 for x in group.after if x < number), default=0)
     return groups

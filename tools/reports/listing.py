@@ -12,8 +12,9 @@ from ...tile_dialect.diagnostics import Position
 MAX_LINES = 2_000
 """Of a longer file, only the lines around places are quoted."""
 _CONTEXT_LINES = 2
-_MAX_COLUMNS = 400
+MAX_COLUMNS = 1_000
 """A longer line, such as all of a PyPTO dump, is quoted in a piece for each place."""
+_PIECE_COLUMNS = 200
 
 NOWHERE = -1
 
@@ -33,7 +34,7 @@ class Listing:
         """A number that all positions in one quoted row share."""
         if position is None:
             return NOWHERE
-        is_long = len(self._text(position.file, position.line)) > _MAX_COLUMNS
+        is_long = len(self._text(position.file, position.line)) > MAX_COLUMNS
         key = Position(position.file, position.line, position.column if is_long else 0)
         return self._places.setdefault(key, len(self._places))
 
@@ -61,7 +62,7 @@ class Listing:
 
     def _excerpt(self, file: str, line: int, column: int) -> str:
         text, start = self._text(file, line), max(column - 1, 0)
-        end = start + _MAX_COLUMNS
+        end = start + (_PIECE_COLUMNS if column else MAX_COLUMNS)
         return "…" * (start > 0) + text[start:end] + "…" * (end < len(text))
 
     def _text(self, file: str, line: int) -> str:

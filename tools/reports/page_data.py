@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from functools import cache
 from math import inf
 
 from ...simulator.analysis.critical_path import Segment
@@ -45,6 +44,7 @@ class _PageData:
         self._cores = {core: number for number, core in enumerate(cores)}
         self._leaves = {name: number for number, name in enumerate(digest.leaves)}
         self._kinds: dict[tuple[object, ...], int] = {}
+        self._kind_of: dict[object, int] = {}
         self._omissions = list(digest.omissions)
 
     def whole(self) -> dict[str, object]:
@@ -117,21 +117,25 @@ class _PageData:
         ]
 
     def _instructions(self, task: TaskSpan, executed: Sequence[Executed]) -> list[float]:
-        """Six numbers each: kind, part, start in the task, length, stall, and whom it waited for."""
+        """Six numbers each: kind, part, start in the task, length, stall, and producer."""
         parts = {part.core: number for number, part in enumerate(task.cores)}
         numbers = {id(x.span): number for number, x in enumerate(executed)}
         flat: list[float] = []
-        written = cache(_written)
         for x in executed:
-            work, span = x.work, x.span
-            latency = round(span.visible - span.end)
-            key = work.name, work.pipe, self._place(work.op), transfer_of(x), latency, written(work)
-            size = span.access.region.size if span.access else 0
-            kind = self._kinds.setdefault((*key, size), len(self._kinds))
+            span = x.span
             times = map(_short, (span.start - task.start, span.end - span.start, x.stalled))
             producer = numbers.get(id(x.producer.span), -1) if x.producer else -1
-            flat += kind, parts[x.core], *times, producer
+            flat += self._kind(x), parts[x.core], *times, producer
         return flat
+
+    def _kind(self, executed: Executed) -> int:
+        work, span = executed.work, executed.span
+        key = work, span.access and span.access.storage, span.access and span.access.region.size
+        if key not in self._kind_of:
+            about = transfer_of(executed), round(span.visible - span.end), _written(work), key[2]
+            row = work.name, work.pipe, self._place(work.op), *about
+            self._kind_of[key] = self._kinds.setdefault(row, len(self._kinds))
+        return self._kind_of[key]
 
     def _leaf(self, name: str, tasks: Sequence[TaskSpan]) -> dict[str, object]:
         sample = self._digest.samples[name]
@@ -140,8 +144,7 @@ class _PageData:
             [
                 buffers.setdefault(life.buffer, len(buffers)),
                 self._cores[life.core],
-                life.writer.pipe,
-                self._place(life.writer.op),
+                self._kind(life.writer),
                 *map(self._time, (life.start, life.written, life.end)),
                 None if life.first_read == inf else self._time(life.first_read),
             ]
@@ -156,9 +159,7 @@ class _PageData:
             "bytes": gm_bytes(tasks),
             "points": list(map(asdict, roofline(tasks, self._digest.chip))),
             "sample": sample.node.number,
-            "buffers": [
-                [*_described(x), x.space, x.address, x.size, self._place(x.op)] for x in buffers
-            ],
+            "buffers": [[*_described(x), x.space, x.address, x.size] for x in buffers],
             "lifetimes": lives,
         }
 
@@ -218,9 +219,10 @@ class _PageData:
     def _graph(self) -> dict[str, object]:
         timeline = self._digest.run.timeline
         depth = depths(timeline)
-        groups = task_groups(timeline, lambda task: (leaf_of(task), depth[task.node.number]))
-        if len(groups) > MAX_GROUPS:
-            groups = task_groups(timeline, leaf_of)
+        keys = {task: (leaf_of(task), depth[task.node.number]) for task in timeline if task.cores}
+        by_depth = len(set(keys.values())) <= MAX_GROUPS
+        groups = task_groups(timeline, keys.__getitem__ if by_depth else leaf_of)
+        if not by_depth:
             self._omissions.append("The task graph has one box for each leaf, at all its depths.")
         if len(groups) > MAX_GROUPS:
             note = f"The task graph shows the first {MAX_GROUPS} of {len(groups):,} leaves."

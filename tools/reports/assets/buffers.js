@@ -1,5 +1,8 @@
 // One task of a leaf: its pipes, and below them its buffers by address, a panel for each memory.
 
+/** A task with more starts zoomed in, since they would run together. */
+const FIRST_LIFETIMES = 200;
+
 class Buffers {
   constructor() {
     this.canvas = byId("buffer-chart");
@@ -23,21 +26,24 @@ class Buffers {
     const cut = task.cut === null ? "" : ", cut short";
     byId("buffer-task").replaceChildren(link(`task ${task.number} on ${task.parts[0].core.name}${cut}`, () => timeline.reveal(task)));
 
-    const buffers = leaf.buffers.map(([name, type, space, address, size, place]) => ({ name, type, space, address, size, place }));
-    const lives = leaf.lifetimes.map(([buffer, core, pipe, place, start, written, end, firstRead]) =>
-      ({ buffer: buffers[buffer], core: cores[core], pipe, place, start, written, end, firstRead }));
+    const buffers = leaf.buffers.map(([name, type, space, address, size]) => ({ name, type, space, address, size }));
+    const lives = leaf.lifetimes.map(([buffer, core, writer, start, written, end, firstRead]) =>
+      ({ buffer: buffers[buffer], core: cores[core], writer: kinds[writer], start, written, end, firstRead }));
     for (const { core } of task.parts) {
       const prefix = task.parts.length > 1 ? `${core.kind} ${core.name.split(" ").pop()} ` : "";
-      const byPipe = Map.groupBy(instructionsOf(task).filter(each => each.core === core), each => each.kind.pipe);
+      const byPipe = groupBy(instructionsOf(task).filter(each => each.core === core), each => each.kind.pipe);
       for (const pipe of inPipeOrder(core.kind, byPipe.keys())) {
         this.rows.push({ core, pipe, name: prefix + pipe, bars: byPipe.get(pipe), y: this.height });
         this.height += ROW_HEIGHT;
       }
-      const bySpace = Map.groupBy(lives.filter(life => life.core === core), life => life.buffer.space);
+      const bySpace = groupBy(lives.filter(life => life.core === core), life => life.buffer.space);
       for (const [space, own] of bySpace) this.addPanel(space, own, bySpace.size);
       this.height += 14;
     }
     this.axis.limit(task.start, task.cut ?? task.end);
+    const last = lives[FIRST_LIFETIMES];
+    if (last) this.axis.show(task.start, last.start);
+    byId("buffer-task").append(last ? "zoomed to its start" : "");
   }
 
   addPanel(space, lives, count) {
@@ -82,15 +88,16 @@ class Buffers {
       if (!width || left + width < (painted.get(buffer) ?? 0) + 1) continue;
       painted.set(buffer, left + width);
       const [top, full] = Buffers.band(panel, buffer);
-      const [colour, band] = [PIPE_COLOURS[life.pipe], full > 3 ? full - 1 : full];
-      const alpha = selection.isLine && life.place !== selection.place ? 0.15 : 1;
+      const [colour, band] = [PIPE_COLOURS[life.writer.pipe], full > 3 ? full - 1 : full];
+      const alpha = selection.isLine && life.writer.place !== selection.place ? 0.15 : 1;
       if (width < 2) painter.fill(colour, left, top, 1, band, 0.6 * alpha);
       else {
         painter.span(colour, start, written, top, band, 0.85 * alpha);
         painter.span(colour, written, firstRead ?? end, top, band, 0.2 * alpha);
         painter.span(colour, Math.max(firstRead ?? end, written), end, top, band, 0.45 * alpha);
       }
-      if (band > 10) painter.label(buffer.name, start, end, top + band / 2, ink);
+      if (width > 4 && this.axis.x(start) > GUTTER) painter.fill(themed("card"), left - 0.5, top, 1, band);
+      if (band > 10) painter.label(buffer.name || life.writer.name, start, end, top + band / 2, ink);
       if (selection.life === life) painter.outline(start, end, top, band);
     }
   }
@@ -105,11 +112,11 @@ class Buffers {
       return top - 1 <= y && y <= top + height + 1 && this.axis.x(start) - 1 <= x && x <= this.axis.x(end) + 1;
     });
     if (!life) return null;
-    const { buffer, pipe, place, start, written, end, firstRead } = life;
+    const { buffer, writer: { name, pipe, place }, start, written, end, firstRead } = life;
     const facts = {
       "type": buffer.type,
       "bytes": `${whole(buffer.address)} to ${whole(buffer.address + buffer.size)} of ${buffer.space}, ${bytes(buffer.size)}`,
-      "written by": pipe,
+      "written by": `${name} on ${pipe}`,
       "lives for": duration(end - start),
       "until first read": firstRead === null ? "never read" : duration(Math.max(firstRead - written, 0)),
       "source": placeLabel(place),

@@ -9,4 +9,7 @@ showGraph();
 select({});
 
 addEventListener("keydown", event => event.key === "Escape" && select({}));
-matchMedia("(prefers-color-scheme: dark)").onchange = () => select(selection);
+matchMedia("(prefers-color-scheme: dark)").onchange = () => {
+  theme.clear();
+  select(selection);
+};

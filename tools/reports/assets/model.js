@@ -63,6 +63,16 @@ function instructionsOf(task) {
   return task.instructions;
 }
 
+function groupBy(items, keyOf) {
+  const groups = new Map();
+  for (const item of items) {
+    const key = keyOf(item);
+    if (!groups.has(key)) groups.set(key, []);
+    groups.get(key).push(item);
+  }
+  return groups;
+}
+
 function inPipeOrder(kind, pipes) {
   const present = new Set(pipes);
   return [...new Set([...chip.pipes[kind], ...present])].filter(pipe => present.has(pipe));
@@ -93,8 +103,13 @@ function bytes(count) {
   return `${rounded(count / 1024 ** power)} ${["B", "KiB", "MiB", "GiB"][power]}`;
 }
 
-const rootStyle = getComputedStyle(document.documentElement);
-const themed = name => rootStyle.getPropertyValue(`--${name}`);
+const theme = new Map();
+
+/** A variable of the style sheet. Reading one makes the browser lay out the page, so it is kept. */
+function themed(name) {
+  if (!theme.has(name)) theme.set(name, getComputedStyle(document.documentElement).getPropertyValue(`--${name}`));
+  return theme.get(name);
+}
 
 /** The colour of a cause or state, such as "MTE2 busy". Waiting is a paler form of the pipe. */
 function causeColour(cause) {

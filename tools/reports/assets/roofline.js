@@ -16,30 +16,29 @@ function showRoofline() {
   for (const { core, peak } of points) peaks.set(core, Math.max(peaks.get(core) ?? 0, peak));
   const highest = Math.max(...peaks.values());
 
-  const decades = values => [Math.floor(Math.log10(Math.min(...values) / 1.3)), Math.ceil(Math.log10(Math.max(...values) * 1.3))];
+  const decades = values => [Math.log10(Math.min(...values) / 1.8), Math.log10(Math.max(...values) * 1.8)];
   const ridges = [...peaks.values()].flatMap(peak => [peak / chip.l2 / 2, 2 * peak / chip.hbm]);
   const [x0, x1] = decades([...points.map(point => point.intensity), ...ridges]);
-  const [y0, y1] = decades([...points.map(point => point.rate), highest, highest / 10].map(teraOperations));
+  const [y0, y1] = decades([...points.map(point => point.rate), highest, highest / 5].map(teraOperations));
   const x = intensity => left + (right - left) * (Math.log10(intensity) - x0) / (x1 - x0);
   const y = rate => bottom - (bottom - top) * (Math.log10(teraOperations(rate)) - y0) / (y1 - y0);
-  const rateAt = power => 10 ** power / teraOperations(1);
 
-  for (let power = x0; power <= x1; power++) {
-    const at = x(10 ** power);
-    shape(chart, "line", { class: "grid", x1: at, x2: at, y1: top, y2: bottom });
-    shape(chart, "text", { x: at, y: bottom + 14, "text-anchor": power === x1 ? "end" : "middle" }, rounded(10 ** power));
+  for (const value of logTicks(x0, x1)) {
+    shape(chart, "line", { class: "grid", x1: x(value), x2: x(value), y1: top, y2: bottom });
+    shape(chart, "text", { x: x(value), y: bottom + 14, "text-anchor": "middle" }, rounded(value));
   }
-  for (let power = y0; power <= y1; power++) {
-    const at = y(rateAt(power));
+  for (const value of logTicks(y0, y1)) {
+    const at = y(value / teraOperations(1));
     shape(chart, "line", { class: "grid", x1: left, x2: right, y1: at, y2: at });
-    shape(chart, "text", { x: left - 5, y: at + 4, "text-anchor": "end" }, rounded(10 ** power));
+    shape(chart, "text", { x: left - 5, y: at + 4, "text-anchor": "end" }, rounded(value));
   }
+  shape(chart, "rect", { class: "grid", fill: "none", x: left, y: top, width: right - left, height: bottom - top });
   shape(chart, "text", { x: (left + right) / 2, y: 314, "text-anchor": "middle" }, "operations per byte of global traffic");
   shape(chart, "text", { transform: `translate(9 ${(top + bottom) / 2}) rotate(-90)`, "text-anchor": "middle" }, "Top/s");
 
   const slope = Math.atan2(y(10) - y(1), x(10) - x(1)) * 180 / Math.PI;
   for (const [name, rate] of [["HBM", chip.hbm], ["L2", chip.l2]]) {
-    const from = Math.max(10 ** x0, rateAt(y0) / rate);
+    const from = Math.max(10 ** x0, 10 ** y0 / teraOperations(1) / rate);
     const d = `M${x(from)},${y(from * rate)} L${x(highest / rate)},${y(highest)}`;
     shape(chart, "path", { d, class: name === "L2" ? "roof dashed" : "roof", stroke: PIPE_COLOURS.MTE2 });
     const at = Math.sqrt(from * highest / rate);
@@ -61,6 +60,15 @@ function showRoofline() {
   selectionListeners.push(({ leaf }) => {
     for (const point of points) point.circle.classList.toggle("chosen", point.leaf === leaf);
   });
+}
+
+/** Round values between two powers of ten. */
+function logTicks(low, high) {
+  const ticks = [];
+  for (let power = Math.floor(low); power <= high; power++) {
+    ticks.push(...(high - low < 3 ? [1, 2, 5] : [1]).map(factor => factor * 10 ** power));
+  }
+  return ticks.filter(value => 10 ** low <= value && value <= 10 ** high);
 }
 
 function showLeafTable() {

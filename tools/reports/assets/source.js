@@ -3,6 +3,10 @@
 function showSource() {
   const pane = byId("source");
   const rows = [];
+  if ([...tasks.values()].some(task => task.place !== task.leaf.place)) {
+    const note = "Where several parts of the program share a leaf, its instructions count for the lines of the first.";
+    pane.append(element("p", { className: "hint" }, note));
+  }
   for (const file of data.files) {
     pane.append(element("h2", {}, file.name));
     if (!file.is_quoted) pane.append(element("p", { className: "hint" }, "The program names this file, but its text is not included."));
@@ -16,7 +20,7 @@ function showSource() {
         { className: line > previous + 1 ? "row apart" : "row" },
         element("span", { className: "heat", style, title: "Share of the critical path" }, isHot ? percent(share) : ""),
         element("span", { className: "line" }, column ? `${line}:${column}` : line),
-        element("code", {}, text),
+        element("code", {}, ...highlighted(text, file.name)),
       );
       if (place !== NOWHERE) {
         row.classList.add("placed");
@@ -36,6 +40,12 @@ function showSource() {
     marked?.scrollIntoView({ block: "nearest" });
     showDetails(chosen);
   });
+}
+
+/** Greys out a comment, and in MLIR the types at the end of an op. */
+function highlighted(text, file) {
+  const at = text.search(file.endsWith(".py") ? /(^|\s)#/ : /(^|\s)\/\/| : \(/);
+  return at < 0 ? [text] : [text.slice(0, at), element("span", { className: "soft" }, text.slice(at))];
 }
 
 function showDetails({ card: describe, task }) {

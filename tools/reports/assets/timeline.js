@@ -14,6 +14,8 @@ class Timeline {
       this.drawRows();
     });
     this.axis.limit(0, report.cycles);
+    // Nothing happens during the launch, so only its end is in view at first.
+    this.axis.show(Math.max(0, report.launch_cycles - (report.cycles - report.launch_cycles) / 16), report.cycles);
     this.axis.attach(byId("timeline-head"), (x, y) => this.headSubject(x, y));
     this.axis.attach(byId("timeline-body"), (x, y) => this.rowSubject(x, y + this.scroller.scrollTop));
     this.scroller.onscroll = () => this.axis.redraw();
@@ -21,6 +23,9 @@ class Timeline {
     // The first core of each kind that the critical path visits starts open.
     const visited = path.map(segment => segment.core).filter(Boolean);
     this.open = new Set(Object.keys(chip.cores).map(kind => visited.find(core => core.kind === kind)));
+    for (const [core, own] of groupBy(path.filter(segment => segment.core), segment => segment.core)) {
+      core.critical = groupBy(own, segment => segment.site.cause.split(" ")[0]);
+    }
     this.layOut();
     const pipes = Object.keys(PIPE_COLOURS).filter(pipe => cores.some(core => core.pipes.has(pipe)));
     byId("timeline-legend").append(...pipes.map(pipe => swatch(PIPE_COLOURS[pipe], pipe)));
@@ -56,7 +61,7 @@ class Timeline {
   }
 
   static instructionsOn(core, pipe) {
-    core.byPipe ??= Map.groupBy(
+    core.byPipe ??= groupBy(
       core.bars.flatMap(part => instructionsOf(part.task)).filter(each => each.core === core),
       each => each.kind.pipe,
     );
@@ -155,6 +160,8 @@ class Timeline {
       painter.label(`folded, ${percent(share)} busy`, from, end, y + height / 2, themed("ink"));
     });
     painter.instructions(Timeline.instructionsOn(core, pipe), pipe, y + 1, height - 2);
+    const ink = themed("ink");
+    painter.visible(core.critical?.get(pipe) ?? [], ({ start, end }) => painter.span(ink, start, end, y + height - 2, 1.5));
   }
 
   headSubject(x, y) {

@@ -113,6 +113,7 @@ function instructionSubject(instruction) {
     "latency": kind.latency && counted(kind.latency, "cycle"),
     "writes": kind.written,
     "source": placeLabel(kind.place),
+    "its task's source": task.place !== kind.place && placeLabel(task.place),
   };
   return { instruction, task, leaf: task.leaf, place: kind.place, start, end, card: () => card(kind.name, facts) };
 }
