@@ -1,0 +1,1 @@
+"""Writes the leaves of a compiled module in the languages of the vendor's tools."""

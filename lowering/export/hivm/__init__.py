@@ -1,0 +1,1 @@
+"""HIVM, the MLIR dialect of AscendNPU-IR."""

@@ -1,0 +1,74 @@
+"""What is known of the sizes and offsets of a leaf, over all of its calls."""
+
+from __future__ import annotations
+
+from xdsl.dialects import arith, scf
+from xdsl.ir import BlockArgument, SSAValue
+
+from ...tile_dialect.indices import Index, Indices, fold
+from ..leaves import Leaf
+from ..ranges import Ranges
+
+_KEEP_MULTIPLES = (arith.AddiOp, arith.SubiOp, arith.MinSIOp, arith.MaxSIOp, arith.RemSIOp)
+_DEPTH = 24
+"""How far back the making of an index is followed."""
+
+
+class IndexFacts:
+    def __init__(self, leaf: Leaf) -> None:
+        self._leaf = leaf
+        self._ranges = Ranges(leaf)
+        self._multiples: dict[tuple[SSAValue, int], bool] = {}
+
+    def is_positive(self, index: Index, depth: int = _DEPTH) -> bool:
+        index = fold(index)
+        if isinstance(index, int):
+            return index > 0
+        if self._ranges.of(index).low > 0:
+            return True
+        match op := index.owner:
+            case arith.MinSIOp() if depth:
+                return all(self.is_positive(x, depth // 2) for x in op.operands)
+            case arith.SubiOp():
+                return _runs_only_if_less(op, op.rhs, op.lhs)
+            case _:
+                return False
+
+    def is_multiple(self, index: Index, unit: int, depth: int = _DEPTH) -> bool:
+        index = fold(index)
+        if isinstance(index, int):
+            return index % unit == 0
+        if depth and (index, unit) not in self._multiples:
+            owner, sources = index.owner, self._sources(index)
+            if isinstance(owner, arith.MuliOp):
+                known = any(self.is_multiple(x, unit, depth - 1) for x in owner.operands)
+            else:
+                known = bool(sources) and all(self.is_multiple(x, unit, depth - 1) for x in sources)
+            self._multiples[index, unit] = known
+        return self._multiples.get((index, unit), False)
+
+    def _sources(self, value: SSAValue) -> Indices:
+        """Values whose common divisors all divide this one."""
+        if isinstance(value.owner, _KEEP_MULTIPLES):
+            return tuple(value.owner.operands)
+        if isinstance(value.owner, arith.SelectOp):
+            return value.owner.lhs, value.owner.rhs
+        if isinstance(value, BlockArgument):
+            parent = value.block.parent_op()
+            if parent is self._leaf.function:
+                return tuple(call.arguments[value.index] for call in self._leaf.calls)
+            if isinstance(parent, scf.ForOp) and value.index == 0:
+                return parent.lb, parent.step
+        return ()
+
+
+def _runs_only_if_less(op: arith.SubiOp, a: SSAValue, b: SSAValue) -> bool:
+    """Whether a branch around `op` has tested `a < b`, as in an unrolled loop."""
+    region = op.parent_region()
+    while region is not None and (parent := region.parent) is not None:
+        if isinstance(parent, scf.IfOp) and region is parent.true_region:
+            test = parent.cond.owner
+            if isinstance(test, arith.CmpiOp) and (test.lhs, test.rhs) == (a, b):
+                return arith.CMPI_COMPARISON_OPERATIONS[test.predicate.value.data] == "slt"
+        region = parent.parent_region()
+    return False

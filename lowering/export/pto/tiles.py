@@ -1,0 +1,258 @@
+"""Windows as the library's tiles, which have two axes. Any further axes become loops."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from math import prod
+
+from ....tile_dialect.dtypes import BLOCK_BYTES, DType
+from ....tile_dialect.hardware import FRACTAL_ROWS, Space
+from ....tile_dialect.indices import Index
+from ....tile_dialect.shaped import round_up
+from ..refusals import UnsupportedError
+from ..uses import Window
+from .expressions import Term, element_type, product, total
+from .kernel import KernelWriter
+
+PRELUDE = """\
+// R x C is the room that a tile takes, and VR x VC its valid part. A valid size of -1 is given to
+// the constructor: that is how an edge tile shares its code with the full ones.
+template <typename T, int R, int C, int VR = R, int VC = C>
+using UbTile = Tile<TileType::Vec, T, R, C, BLayout::RowMajor, VR, VC>;
+template <typename T, int R, int C, int VR = R, int VC = C>
+using L1Tile = Tile<TileType::Mat, T, R, C, BLayout::ColMajor, VR, VC, SLayout::RowMajor>;
+// The bytes of an L1Tile<T, C, R>, read as its transpose.
+template <typename T, int R, int C, int VR = R, int VC = C>
+using L1Transposed = Tile<TileType::Mat, T, R, C, BLayout::RowMajor, VR, VC, SLayout::ColMajor>;
+template <TileType Space, typename T, int R, int C, int VR = R, int VC = C>
+using PlainTile = Tile<Space, T, R, C, BLayout::RowMajor, VR, VC>;
+// R x C elements of global memory. The distance between rows is given to the constructor.
+template <typename T, int R, int C>
+using GmWindow = GlobalTensor<T, Shape<1, 1, 1, R, C>, Stride<1, 1, 1, -1, 1>>;
+"""
+
+_L0_TILES = {Space.L0A: "TileLeft", Space.L0B: "TileRight", Space.L0C: "TileAcc"}
+
+
+@dataclass(frozen=True)
+class Plane:
+    """Rows and columns that lie row-major in ub or in global memory."""
+
+    hint: str | None
+    space: Space
+    dtype: DType
+    start: Term
+    """In ub its address, and in global memory a pointer."""
+    pitch: Term
+    """Elements from one row to the next."""
+    room: int
+    """The most rows that it can have."""
+    rows: Term
+    columns: Term
+
+    def row_range(self, first: Term, rows: Term, room: int) -> Plane:
+        unit = self.dtype.size if self.space is Space.UB else 1
+        start = total(self.start, product(first, product(self.pitch, unit)))
+        return replace(self, start=start, rows=rows, room=room)
+
+
+def _strides(writer: KernelWriter, window: Window) -> Sequence[Term]:
+    if window.space is Space.GM:
+        return writer.tensor(window.memref).strides
+    shape = window.shaped.padded_shape
+    return [prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+def require_multiple(writer: KernelWriter, offset: Index, unit: int, space: Space) -> None:
+    if not writer.facts.is_multiple(offset, unit):
+        raise UnsupportedError(f"an offset in {space} may not be a multiple of {unit}")
+
+
+def plane(
+    writer: KernelWriter, window: Window, row_axis: int | None, moved: Sequence[Term] = ()
+) -> Plane:
+    """The last axis of a window and at most one other. `moved` adds to its offsets."""
+    strides, size = _strides(writer, window), window.dtype.size
+    offsets = map(total, map(writer.term, window.offsets), moved or [0] * len(strides))
+    if window.space is Space.GM:
+        start = total(writer.tensor(window.memref).pointer, *map(product, offsets, strides))
+        pitch = writer.term(window.sizes[-1]) if row_axis is None else strides[row_axis]
+    else:
+        require_multiple(writer, window.offsets[-1], window.dtype.c0, window.space)
+        steps = (product(stride, size) for stride in strides)
+        start = total(window.address, *map(product, offsets, steps))
+        pitch = window.shaped.padded_shape[-1] if row_axis is None else strides[row_axis]
+    rows = 1 if row_axis is None else writer.term(window.sizes[row_axis])
+    room = rows if isinstance(rows, int) else _room(window, row_axis or 0)
+    columns = writer.term(window.sizes[-1])
+    return Plane(
+        window.memref.name_hint, window.space, window.dtype, start, pitch, room, rows, columns
+    )
+
+
+def _room(window: Window, axis: int) -> int:
+    offset = window.offsets[axis]
+    return window.shaped.shape[axis] - (offset if isinstance(offset, int) else 0)
+
+
+@contextmanager
+def counting(writer: KernelWriter, end: Term, step: int = 1) -> Generator[str]:
+    i = writer.names.of_value("i")
+    with writer.braces(f"for (int64_t {i} = 0; {i} < {end}; {i} += {step})"):
+        yield i
+
+
+@contextmanager
+def planes(
+    writer: KernelWriter,
+    windows: Sequence[Window],
+    axes: Sequence[Sequence[int | None]],
+    rows: Sequence[int | None] | None = None,
+) -> Generator[list[Plane]]:
+    """Each window as a plane, inside as many loops as that takes.
+
+    An entry of `axes` names the axis of each window that move together, with None for a window
+    that stays. The last entry gives the rows, unless `rows` does.
+    """
+    if rows is None:
+        *axes, rows = axes or [[None] * len(windows)]
+    moved: list[list[Term]] = [[0] * window.shaped.rank for window in windows]
+    with ExitStack() as loops:
+        for together in axes:
+            size = next(x.sizes[axis] for x, axis in zip(windows, together) if axis is not None)
+            index = loops.enter_context(counting(writer, writer.term(size)))
+            for offsets, axis in zip(moved, together):
+                if axis is not None:
+                    offsets[axis] = index
+        yield [plane(writer, *given) for given in zip(windows, rows, moved)]
+
+
+@contextmanager
+def bands(writer: KernelWriter, given: Sequence[Plane], most: int) -> Generator[Sequence[Plane]]:
+    """The planes in bands of at most so many rows. One with a single row is the same in each."""
+    whole = max(given, key=lambda x: x.room)
+    if whole.room <= most:
+        yield given
+        return
+    with counting(writer, whole.rows, most) as first:
+        rows = 1 if most == 1 else least(writer, f"{whole.rows} - {first}", most)
+        yield [x if x.rows == 1 else x.row_range(first, rows, most) for x in given]
+
+
+def least(writer: KernelWriter, a: Term, b: int) -> str:
+    name = writer.names.of_value("count")
+    writer.line(f"const int64_t {name} = {a} < {b} ? {a} : {b};")
+    return name
+
+
+def reserved(writer: KernelWriter, dtype: DType, pitch: int) -> Plane:
+    """The end of ub, which the planner leaves free for routines of the library."""
+    memory = writer.leaf.chip.memories[Space.UB]
+    return _spare(memory.free, memory.reserved, dtype, pitch)
+
+
+def scratch(writer: KernelWriter, own: Sequence[Window], dtype: DType, pitch: int) -> Plane:
+    """The instruction's scratch or the reserved bytes, whichever holds more rows of this pitch."""
+    planned = [_spare(x.address, x.shaped.storage_bytes, dtype, pitch) for x in own]
+    return max([*planned, reserved(writer, dtype, pitch)], key=lambda x: x.room)
+
+
+def _spare(address: int, size: int, dtype: DType, pitch: int) -> Plane:
+    rows = size // (pitch * dtype.size)
+    return Plane("scratch", Space.UB, dtype, address, pitch, rows, rows, pitch)
+
+
+def declared(writer: KernelWriter, x: Plane) -> str:
+    """The name of a tile, or of a window of global memory, that stands for a plane."""
+    if x.space is not Space.GM:
+        assert isinstance(x.pitch, int)
+        return tile(writer, x.hint, "ub", "UbTile<", x.dtype, (x.room, x.pitch), x, x.start)
+    sizes = (x.rows, x.columns)
+    kind = f"GmWindow<{element_type(x.dtype)}, {', '.join(_static(sizes))}>"
+    arguments = f"({x.start}, {{{', '.join(_dynamic(sizes))}}}, {{{x.pitch}}})"
+
+    def declare() -> str:
+        name = writer.names.of_value(x.hint, "gm")
+        writer.line(f"{kind} {name}{arguments};")
+        return name
+
+    return writer.once((kind, arguments), declare)
+
+
+def tile(
+    writer: KernelWriter,
+    hint: str | None,
+    role: str,
+    opening: str,
+    dtype: DType,
+    room: Sequence[int],
+    valid: Plane | Sequence[Term],
+    address: Term,
+) -> str:
+    """Declares a tile and places it, unless this scope has the same one."""
+    sizes = (valid.rows, valid.columns) if isinstance(valid, Plane) else tuple(valid)
+    stated = [*map(str, room), *(_static(sizes) if sizes != tuple(room) else ())]
+    kind = f"{opening}{element_type(dtype)}, {', '.join(stated)}>"
+    arguments = f"({given})" if (given := ", ".join(_dynamic(sizes))) else ""
+
+    def declare() -> str:
+        name = writer.names.of_value(hint, role)
+        writer.line(f"{kind} {name}{arguments};")
+        writer.line(f"TASSIGN({name}, {address});")
+        return name
+
+    return writer.once((hint, kind, arguments, address), declare)
+
+
+def _static(sizes: Sequence[Term]) -> Iterator[str]:
+    return (str(size) if isinstance(size, int) else "-1" for size in sizes)
+
+
+def _dynamic(sizes: Sequence[Term]) -> Iterator[str]:
+    return (size for size in sizes if isinstance(size, str))
+
+
+def l0_tile(writer: KernelWriter, window: Window) -> str:
+    """The cube packs the fractals of an edge tile, which the library calls compact."""
+    if any(window.offsets) or window.shaped.rank != 2:
+        raise UnsupportedError(f"it takes only the corner of a matrix in {window.space}")
+    room, valid = window.shaped.padded_shape, (*map(writer.term, window.sizes),)
+    opening = _L0_TILES[window.space] + ("<" if valid == room else "Compact<")
+    hint, dtype = window.memref.name_hint, window.dtype
+    return tile(writer, hint, window.space, opening, dtype, room, valid, window.address)
+
+
+def matrix_start(writer: KernelWriter, window: Window) -> Term:
+    """The address of the one matrix of an l1 buffer that a window lies in."""
+    if window.shaped.rank < 2 or any(size != 1 for size in window.sizes[:-2]):
+        raise UnsupportedError("it takes one matrix of l1 at a time")
+    steps = (product(stride, window.dtype.size) for stride in _strides(writer, window))
+    return total(window.address, *map(product, map(writer.term, window.offsets[:-2]), steps))
+
+
+def l1_matrix(writer: KernelWriter, window: Window, *, transposed: bool = False) -> str:
+    """All of the matrix that a window lies in, for the calls that take offsets."""
+    start, (*_, row, column) = matrix_start(writer, window), window.offsets
+    require_multiple(writer, row, FRACTAL_ROWS, Space.L1)
+    require_multiple(writer, column, window.dtype.c0, Space.L1)
+    room = window.shaped.padded_shape[-2:][:: -1 if transposed else 1]
+    opening = "L1Transposed<" if transposed else "L1Tile<"
+    return tile(writer, window.memref.name_hint, "l1", opening, window.dtype, room, room, start)
+
+
+def l1_part(writer: KernelWriter, window: Window) -> str:
+    """A window of l1 as a tile. A matrix lies there as columns of blocks, one after another."""
+    start, c0 = matrix_start(writer, window), window.dtype.c0
+    (row, column), (rows, width) = window.offsets[-2:], window.shaped.padded_shape[-2:]
+    require_multiple(writer, column, c0, Space.L1)
+    down = product(writer.term(row), BLOCK_BYTES)
+    across = product(writer.term(column), rows * window.dtype.size)
+    valid = (*map(writer.term, window.sizes[-2:]),)
+    if isinstance(valid[1], int):
+        width = round_up(valid[1], c0)
+    elif isinstance(column, int):
+        width -= column
+    hint, address = window.memref.name_hint, total(start, down, across)
+    return tile(writer, hint, "l1", "L1Tile<", window.dtype, (rows, width), valid, address)

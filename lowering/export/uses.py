@@ -1,0 +1,149 @@
+"""An instruction as the targets read it, with what is constant in its windows folded."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+from xdsl.ir import SSAValue
+
+from ...tile_dialect.dtypes import DType
+from ...tile_dialect.hardware import Space
+from ...tile_dialect.indices import Index, Indices, fold
+from ...tile_dialect.ops.layout import PermutingLoadOp, TransposeMoveoutOp
+from ...tile_dialect.ops.opcode import Opcode, Signature
+from ...tile_dialect.ops.transfer import TransferOp
+from ...tile_dialect.ops.vector import VectorOp
+from ...tile_dialect.shaped import Shaped
+from .. import npu
+from .refusals import UnsupportedError
+
+
+class Window(NamedTuple):
+    memref: SSAValue
+    shaped: Shaped
+    offsets: Indices
+    sizes: Indices
+
+    @staticmethod
+    def of(operand: npu.Operand) -> Window:
+        memref, offsets, sizes = operand
+        return Window(memref, Shaped.of(memref), (*map(fold, offsets),), (*map(fold, sizes),))
+
+    @property
+    def dtype(self) -> DType:
+        return self.shaped.dtype
+
+    @property
+    def space(self) -> Space:
+        return self.shaped.space or Space.GM
+
+    @property
+    def address(self) -> int:
+        owner = self.memref.owner
+        if not isinstance(owner, npu.BufferOp) or owner.address is None:
+            raise UnsupportedError("an operand is no buffer with an address")
+        return owner.address
+
+    def overlaps(self, other: Window) -> bool:
+        """Whether two buffers of one memory share bytes."""
+        return all(
+            a.address < b.address + b.shaped.storage_bytes
+            for a, b in ((self, other), (other, self))
+        )
+
+    def is_in_place_of(self, other: Window) -> bool:
+        places = [(x.address, x.shaped, x.offsets) for x in (self, other)]
+        return places[0] == places[1]
+
+
+class AxisPair(NamedTuple):
+    """An axis of the source of a copy, and the axis of the target that it becomes."""
+
+    source: int
+    target: int
+
+
+@dataclass(frozen=True)
+class Use:
+    opcode: type[Opcode]
+    sig: Signature
+    ins: tuple[Window, ...]
+    outs: tuple[Window, ...]
+    scratch: tuple[Window, ...]
+    scalar: SSAValue | float | None
+    """The value of the opcode's `runtime_option`."""
+
+    @staticmethod
+    def of(op: npu.Instruction) -> Use:
+        sig, (*groups, scalars) = op.signature, op.parts
+        ins, outs, scratch = (tuple(map(Window.of, group)) for group in groups)
+        scalar = scalars[0] if scalars else sig.options.get(op.opcode.runtime_option)
+        return Use(op.opcode, sig, ins, outs, scratch, scalar)
+
+    @property
+    def out(self) -> Window:
+        return self.outs[0]
+
+    @property
+    def dtype(self) -> DType:
+        """The type that it computes in."""
+        if issubclass(self.opcode, VectorOp):
+            return self.opcode.data_type(self.sig)
+        return self.ins[0].dtype
+
+    def option(self, name: str) -> Any:
+        """None where the opcode has no such option."""
+        return self.sig.options.get(name)
+
+    def with_options(self, **options: Any) -> Self:
+        return replace(self, sig=self.sig._replace(options={**self.sig.options, **options}))
+
+    def when_not_empty(self) -> Self:
+        """With 1 for each size that can only be 0 or 1, so that broadcasts show."""
+        ones = {
+            size
+            for window in (*self.ins, *self.outs)
+            for size, extent in zip(window.sizes, window.shaped.shape)
+            if extent == 1 and size in self.out.sizes
+        }
+
+        def narrowed(window: Window) -> Window:
+            return window._replace(sizes=tuple(1 if n in ones else n for n in window.sizes))
+
+        return replace(self, ins=(*map(narrowed, self.ins),), outs=(*map(narrowed, self.outs),))
+
+    def stretched_axes(self, operand: Window) -> list[int]:
+        """The axes along which an elementwise op broadcasts an operand."""
+        sizes = zip(operand.sizes, self.out.sizes)
+        return [axis for axis, (own, full) in enumerate(sizes) if own == 1 and full != 1]
+
+    def copied_axes(self) -> list[AxisPair]:
+        """In the target's order. Axes of size 1 are left out, but for the last of each window."""
+        source, target = self.ins[0], self.out
+        order = self._source_order()
+        if order[-1] != len(order) - 1:
+            raise UnsupportedError("it transposes the last axis on this path")
+        pairs = _long_axes(source, order), _long_axes(target, range(target.shaped.rank))
+        if len(pairs[0]) != len(pairs[1]) or any(
+            _differ(source.sizes[a], target.sizes[b]) for a, b in zip(*pairs)
+        ):
+            raise UnsupportedError("it changes the shape of the window")
+        return list(map(AxisPair, *pairs))
+
+    def _source_order(self) -> Sequence[int]:
+        axes = range(self.ins[0].shaped.rank)
+        if issubclass(self.opcode, PermutingLoadOp | TransposeMoveoutOp):
+            order = self.opcode.order(self.sig)
+            extra = len(axes) - len(order)
+            return [*range(extra), *(extra + axis for axis in order)]
+        return self.opcode.crossed(self.sig, axes) if issubclass(self.opcode, TransferOp) else axes
+
+
+def _long_axes(window: Window, order: Sequence[int]) -> list[int]:
+    return [*(axis for axis in order[:-1] if window.sizes[axis] != 1), order[-1]]
+
+
+def _differ(a: Index, b: Index) -> bool:
+    return isinstance(a, int) and isinstance(b, int) and a != b

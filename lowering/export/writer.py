@@ -1,0 +1,144 @@
+"""The walk over a leaf that both targets share, and the form of their tables of opcodes."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import ChainMap
+from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
+
+from ...tile_dialect.chips import chip_of
+from ...tile_dialect.diagnostics import CompileError
+from ...tile_dialect.dtypes import DType, list_types
+from ...tile_dialect.hardware import Core, Pipe
+from ...tile_dialect.program import calls_by_leaf, functions
+from .. import npu
+from ..leaves import Leaf
+from .index_facts import IndexFacts
+from .names import Names
+from .refusals import Refusals, UnsupportedError
+from .uses import Use
+
+Writer = TypeVar("Writer", bound="LeafWriter", contravariant=True)
+
+
+@dataclass(frozen=True)
+class Rule(Generic[Writer]):
+    """How a target writes one opcode."""
+
+    instructions: str
+    """The target's names for it, for the docs."""
+    write: Callable[[Writer, Use], None]
+    types: frozenset[DType]
+    types_3510: frozenset[DType] = frozenset()
+    """What 3510 adds to `types`."""
+
+
+def leaves_of(module: ModuleOp) -> list[Leaf]:
+    chip, table = chip_of(module), functions(module)
+    calls = calls_by_leaf(module)
+    for name in calls.keys() - table.keys():
+        raise CompileError.at(calls[name][0], f"the leaf '{name}' has no body to export")
+    return [Leaf(function, calls[name], chip) for name, function in table.items() if name in calls]
+
+
+def core_of(leaf: Leaf) -> Core | None:
+    """None for a mixed leaf. One with no instruction is given to a vector core."""
+    if npu.programs_of(leaf.function):
+        return None
+    cores = {op.core for op in leaf.function.walk() if isinstance(op, npu.Instruction)} - {None}
+    if len(cores) > 1:
+        raise CompileError.at(leaf.function, "this leaf needs both kinds of core")
+    return Core.AIC if Core.AIC in cores else Core.AIV
+
+
+class LeafWriter(ABC):
+    """Writes one leaf as lines of text. What it cannot write goes to `refusals`."""
+
+    def __init__(self, leaf: Leaf, rules: Mapping[str, Rule[Any]], refusals: Refusals) -> None:
+        self.leaf = leaf
+        self.facts = IndexFacts(leaf)
+        self.names = Names()
+        self.lines: list[str] = []
+        self.rules = rules
+        self._refusals = refusals
+        self._declared = ChainMap[Hashable, str]()
+
+    @abstractmethod
+    def write_op(self, op: Operation) -> None:
+        """Any op but an instruction or a terminator. Raises `UnsupportedError`."""
+
+    @abstractmethod
+    def write_barrier(self, pipe: Pipe | None) -> None: ...
+
+    @abstractmethod
+    def write_if_positive(self, sizes: Sequence[SSAValue], write: Callable[[], None]) -> None:
+        """Calls `write`, whose instructions are to run only if all of `sizes` are above zero."""
+
+    def line(self, text: str) -> None:
+        self.lines.append("  " * len(self._declared.maps) + text)
+
+    @contextmanager
+    def indented(self) -> Generator[None]:
+        """A scope: what is declared inside is forgotten after it."""
+        self._declared = self._declared.new_child()
+        try:
+            yield
+        finally:
+            self._declared = self._declared.parents
+
+    @contextmanager
+    def braces(self, opening: str, closing: str = "}") -> Generator[None]:
+        self.line(f"{opening} {{".lstrip())
+        with self.indented():
+            yield
+        self.line(closing)
+
+    def once(self, key: Hashable, declare: Callable[[], str]) -> str:
+        """The name that `declare` gives, which is called unless this scope has seen `key`."""
+        if key not in self._declared:
+            self._declared[key] = declare()
+        return self._declared[key]
+
+    def write_block(self, block: Block) -> Sequence[SSAValue]:
+        """Writes all but the terminator, and gives its operands."""
+        *ops, last = block.ops
+        for op in ops:
+            with self.refusing(op):
+                if isinstance(op, npu.Instruction):
+                    self.write_instruction(op)
+                elif isinstance(op, npu.BarrierOp):
+                    self.write_barrier(op.pipe)
+                else:
+                    self.write_op(op)
+        return last.operands
+
+    @contextmanager
+    def refusing(self, op: Operation) -> Generator[None]:
+        try:
+            yield
+        except UnsupportedError as error:
+            self._refusals.add(op, error)
+
+    def write_instruction(self, op: npu.Instruction) -> None:
+        self.carry_out(op.opcode.opcode, Use.of(op))
+
+    def carry_out(self, opcode: str, use: Use) -> None:
+        """Writes an opcode on the operands of `use`, by its rule."""
+        if (rule := self.rules.get(opcode)) is None:
+            raise UnsupportedError
+        chip = self.leaf.chip
+        types = rule.types | rule.types_3510 if chip.arch == 3510 else rule.types
+        if use.dtype not in types:
+            only = f"only {list_types(types)}" if types else "no such instruction"
+            raise UnsupportedError(f"on {chip} it has {only}" + f", not {use.dtype}" * bool(types))
+        # An empty window does nothing here, but is an error in both targets.
+        doubtful = [size for size in use.out.sizes if not self.facts.is_positive(size)]
+        sizes = [size for size in dict.fromkeys(doubtful) if not isinstance(size, int)]
+        if not any(isinstance(size, int) for size in doubtful):
+            self.write_if_positive(sizes, lambda: rule.write(self, use.when_not_empty()))
