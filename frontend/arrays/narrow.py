@@ -13,12 +13,13 @@ from ...tile_dialect.ops.generate import VecDupOp
 from ...tile_dialect.ops.unary import LogicalNotOp
 from ...tile_dialect.ops.vector import VectorOp
 from .graph import Graph
-from .sizes import I32_BOUNDS, Bounds, Size, Sizes
+from .sizes import I32_BOUNDS, Bounds, Size, Sizes, product
 from .storage import held, holds, mapped, rounded, supports, working_type
 from .tensor import (
     BOOL,
     FLOAT32,
     INT32,
+    MAX_RANK,
     UINT32,
     Number,
     NumpyType,
@@ -49,7 +50,7 @@ _ROUNDS_IN_ORDER = 2**23
 
 
 def filled(graph: Graph, shape: Sizes, stored: DType, number: Number | Size) -> Tensor:
-    layout = shape or (1,)
+    layout = (product(shape),) if len(shape) > MAX_RANK else shape or (1,)
     if isinstance(number, Number):
         attributes = {"scalar": float(number) if stored.is_float else int(number)}
         value = graph.op(VecDupOp, [], layout, stored, attributes, sized=True)

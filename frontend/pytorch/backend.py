@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-import warnings
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,14 +10,12 @@ import torch
 from torch._functorch.aot_autograd import aot_module_simplified, make_boxed_func
 from torch.fx import Graph, GraphModule, Node
 
-from ...tile_dialect.diagnostics import CompileError, Diagnostic, Note, Position
+from ...tile_dialect.diagnostics import CompileError, Diagnostic
 from ..executable import Profile, compile
+from .graph_breaks import breaks_around
 from .importer import Signature, example, import_graph
 from .operators import decompositions
-from .origins import position_among
 from .tensors import to_array, to_tensor
-
-_ATEN_OP = re.compile(r"\baten\.\w+")
 
 
 @dataclass(frozen=True)
@@ -37,12 +33,16 @@ class CompiledGraph:
 
     def __init__(self, source: GraphModule, options: Options) -> None:
         self._source, self._options = source, options
-        self._break = _graph_break(source)
+        self._breaks = breaks_around(source)
         self._functions: dict[Hashable, Callable[..., Any]] = {}
         self._nodes = list(source.graph.find_nodes(op="placeholder"))
+        self._wrapped = set(filter(_is_wrapped_number, self._nodes))
 
     def run(self, *inputs: Any) -> Sequence[Any]:
-        given = {node: _unwrapped(node, x) for node, x in zip(self._nodes, inputs, strict=True)}
+        given = {
+            node: x.item() if node in self._wrapped else x
+            for node, x in zip(self._nodes, inputs, strict=True)
+        }
         numbers = {node: x for node, x in given.items() if not isinstance(x, torch.Tensor)}
         tensors = [x for x in given.values() if isinstance(x, torch.Tensor)]
         detached = [x.detach() for x in tensors]
@@ -58,9 +58,7 @@ class CompiledGraph:
         ]
 
     def _traced(self, numbers: dict[Node, Any], tensors: Sequence[torch.Tensor]) -> Any:
-        faults = list[Diagnostic]()
-        if self._break is not None:
-            faults += self._break.reported()
+        faults = [fault for place in self._breaks for fault in place.report()]
         try:
             function = aot_module_simplified(
                 _specialised(self._source, numbers),
@@ -94,11 +92,10 @@ class CompiledGraph:
         return make_boxed_func(run)
 
 
-def _unwrapped(node: Node, x: Any) -> Any:
+def _is_wrapped_number(node: Node) -> bool:
     """Dynamo passes a Python float that has changed between calls as a tensor."""
     is_wrapped = getattr(node.meta.get("grapharg"), "pass_arg_as_tensor", False)
-    only_read = all(user.target == "item" for user in node.users)
-    return x.item() if is_wrapped and only_read and isinstance(x, torch.Tensor) else x
+    return is_wrapped and all(user.target == "item" for user in node.users)
 
 
 def _layouts(tensors: Sequence[torch.Tensor]) -> list[Hashable]:
@@ -137,30 +134,3 @@ class _WithoutGradient(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor) -> Any:
         raise CompileError(Diagnostic("tl.torch_backend is for inference, and has no gradients"))
-
-
-@dataclass(frozen=True)
-class _GraphBreak:
-    reason: str
-    position: Position | None
-
-    def reported(self) -> list[Diagnostic]:
-        """An error if it is for an op, which PyTorch would then run. Otherwise it warns."""
-        if op := _ATEN_OP.search(self.reason):
-            note = Note(f"torch.compile cannot capture it: {self.reason.splitlines()[0]}")
-            return [Diagnostic(f"{op[0]}: this op is not supported", self.position, (note,))]
-        message = (
-            f"torch.compile breaks the graph here ({self.reason.splitlines()[0]}), and what it "
-            "leaves out runs on the host, not on the simulator; fullgraph=True forbids that"
-        )
-        at = self.position or Position("<unknown>", 0, 0)
-        warnings.warn_explicit(message, RuntimeWarning, at.file, at.line)
-        return []
-
-
-def _graph_break(source: GraphModule) -> _GraphBreak | None:
-    ending: Any = getattr(source, "compile_subgraph_reason", None)
-    if ending is None or not ending.graph_break:
-        return None
-    frames = ((frame.filename, frame.lineno) for frame in ending.user_stack)
-    return _GraphBreak(ending.reason, position_among(frames))

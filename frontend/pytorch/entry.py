@@ -54,5 +54,7 @@ def from_torch(program: ExportedProgram, *, arch: int = 2201) -> TorchModel:
 
 def _require_torch(name: str) -> None:
     if find_spec("torch") is None:
-        message = f"tl.{name} needs PyTorch, which is not installed: pip install 'tilec[torch]'"
+        message = (
+            f"tl.{name} needs PyTorch, which is not installed: pip install '.[torch]' in a checkout"
+        )
         raise ModuleNotFoundError(message, name="torch")

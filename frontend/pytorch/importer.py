@@ -19,7 +19,7 @@ from ..arrays.graph import Graph
 from ..arrays.tensor import FLOAT64, Refusal, Tensor, stored_type
 from .call import Call
 from .operators import rule_for
-from .origins import name_of, position_of
+from .origins import caller_position, name_of, position_of
 from .tensors import numpy_type, to_array
 
 _PLACEMENT = frozenset({"layout", "device", "pin_memory", "memory_format", "non_blocking"})
@@ -55,7 +55,7 @@ def import_graph(source: GraphModule, signature: Signature, arch: int) -> Module
     """Raises a `CompileError` that has one diagnostic for each kind of fault."""
     needed = needed_nodes(signature.results)
     steps = [node for node in source.graph.nodes if node in needed and node.op not in _NO_STEP]
-    start = next(filter(None, map(position_of, steps)), Position(signature.name, 1, 1))
+    start = next(filter(None, map(position_of, steps)), None) or caller_position()
     # Only tensors without axes may be float64, as NumPy's scalars are.
     graph = Graph(CHIPS[arch], on_float64=lambda: None)
     importer = _Importer(graph, source)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import linecache
 import os
 import re
 from collections.abc import Iterable
+from traceback import extract_stack
 
 import torch
 from torch.fx import Node
@@ -13,17 +15,32 @@ from torch.fx import Node
 from ...tile_dialect.diagnostics import Position
 
 _FRAME = re.compile(r'^\s*File "(.*)", line (\d+), in ', re.MULTILINE)
-_PLUMBING = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(__file__) + os.sep, "<eval")
+_PLUMBING = (
+    os.path.dirname(torch.__file__) + os.sep,
+    os.path.dirname(__file__) + os.sep,
+    contextlib.__file__,
+    "<eval_with_key>",
+)
+
+
+def is_users(file: str) -> bool:
+    return not file.startswith(_PLUMBING)
 
 
 def position_among(frames: Iterable[tuple[str, int]]) -> Position | None:
     """The innermost file and line that is not PyTorch's, else the innermost."""
-    ordered = sorted(frames, key=lambda frame: not frame[0].startswith(_PLUMBING))
+    ordered = sorted(frames, key=lambda frame: is_users(frame[0]))
     if not ordered:
         return None
     file, line = ordered[-1]
     text = linecache.getline(file, line)
     return Position(file, line, len(text) - len(text.lstrip()) + 1)
+
+
+def caller_position() -> Position:
+    position = position_among((frame.filename, frame.lineno or 1) for frame in extract_stack())
+    assert position is not None
+    return position
 
 
 def position_of(node: Node) -> Position | None:

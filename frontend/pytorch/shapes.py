@@ -9,11 +9,12 @@ from math import prod
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...tile_dialect.ops.layout import inverse
-from ...tile_dialect.shaped import spliced
+from ...tile_dialect.shaped import Shape, spliced
 from ..arrays import indexing, layout
-from ..arrays.conversion import full, in_one_storage, progression, saturated
+from ..arrays.conversion import as_tensor, full, in_one_storage, progression, saturated
 from ..arrays.indexing import Slice, Span
 from ..arrays.sizes import I32_BOUNDS, Bounds, product
 from ..arrays.tensor import BOOL, Number, Refusal, Tensor, axis_number, is_float
@@ -143,22 +144,36 @@ def _diagonal(call: Call, x: Tensor, offset: int, dim1: int, dim2: int) -> Tenso
     return indexing.diagonal(call.graph, x, offset, *axes_of(x, (dim1, dim2)))
 
 
-def _as_strided(
+def _in_memory(
     call: Call, x: Tensor, shape: Sequence[int], strides: Sequence[int], offset: int | None
-) -> Tensor:
+) -> tuple[Shape, NDArray[Any]]:
+    """The axes of `x` as PyTorch lays them out, and the places among those that strides reach."""
     source = call.node.all_input_nodes[0].meta["val"]
-    positions = np.asarray(0 if offset is None else offset - source.storage_offset())
+    places = np.asarray(0 if offset is None else offset - source.storage_offset())
     for size, stride in zip(shape, strides):
-        positions = positions[..., None] + stride * np.arange(size)
-    order = sorted(range(x.rank), key=lambda axis: -source.stride(axis))
-    shape_in_memory = [source.shape[axis] for axis in order]
-    dense = [prod(shape_in_memory[n + 1 :]) for n in range(x.rank)]
+        places = places[..., None] + stride * np.arange(size)
+    order = tuple(sorted(range(x.rank), key=lambda axis: -source.stride(axis)))
+    dense = (prod(source.shape[axis] for axis in order[n + 1 :]) for n in range(x.rank))
     has_gaps = any(source.stride(a) != due and x.shape[a] != 1 for a, due in zip(order, dense))
-    if has_gaps or positions.min() < 0 or positions.max() >= source.numel():
-        raise Refusal("it may read memory that is no part of its operand", "make that contiguous")
+    if has_gaps or (places < 0).any() or (places >= source.numel()).any():
+        raise Refusal("it may reach memory that is no part of its operand", "clone that first")
+    return order, places.ravel()
+
+
+def _as_strided(call: Call, x: Tensor, *view: Any) -> Tensor:
+    order, places = _in_memory(call, x, *view)
     flat = layout.transpose(call.graph, x, order).shaped((x.size,))
-    is_all = np.array_equal(positions.ravel(), np.arange(source.numel()))
-    return flat if is_all else _picked(call, flat, 0, positions)
+    if (np.diff(places) == 1).all():
+        return layout.window(call.graph, flat, 0, int(places[0]), places.size)
+    return _picked(call, flat, 0, places)
+
+
+def _as_strided_scatter(call: Call, x: Tensor, part: Tensor, *view: Any) -> Tensor:
+    order, places = _in_memory(call, x, *view)
+    moved = layout.transpose(call.graph, x, order)
+    flat, part = (y.shaped((y.size,)) for y in (moved, call.typed(part)))
+    flat = indexing.put_along_axis(call.graph, flat, as_tensor(call.graph, places), part, 0)
+    return layout.transpose(call.graph, flat.shaped(moved.shape), inverse(order))
 
 
 def _index_select(call: Call, x: Tensor, dim: int, indices: Tensor) -> Tensor:
@@ -263,6 +278,7 @@ RULES: Rules = {
     "unfold": _unfold,
     "diagonal": _diagonal,
     "as_strided": _as_strided,
+    "as_strided_scatter": _as_strided_scatter,
     "index_select": _index_select,
     "embedding": _embedding,
     "gather": _gather,

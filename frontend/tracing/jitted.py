@@ -122,7 +122,9 @@ class Jitted(Generic[_P, _R]):
         self, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> tuple[_Program, list[Array]]:
         bound = self._signature.bind(*args, **kwargs)
-        bound.apply_defaults()
+        # The defaults of NumPy's own functions stand for arguments that are left out.
+        if type(self.__wrapped__).__module__ != np.__name__:
+            bound.apply_defaults()
         structure, _ = flatten(dict(bound.arguments))
         leaves, inputs = list[object](), list[Array]()
         for name, argument in bound.arguments.items():

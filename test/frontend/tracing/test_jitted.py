@@ -276,3 +276,8 @@ def test_the_package_imports_nothing_until_it_is_used():
 def test_examples_check_themselves(name, capsys):
     runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
     assert "simulated cycles" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("function", [np.exp, np.sum])
+def test_a_function_of_numpy_itself(function):
+    check(function, X)
