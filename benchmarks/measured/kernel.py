@@ -1,0 +1,152 @@
+"""Writes a hand-scheduled kernel: a leaf with its own addresses and flags, and a task per core."""
+
+from collections import Counter
+from contextlib import contextmanager
+
+from xdsl.dialects import func, scf
+from xdsl.dialects.builtin import ModuleOp, UnknownLoc
+from xdsl.ir import Block, Region
+from xdsl.rewriter import InsertPoint
+
+from tilec.lowering import npu
+from tilec.tile_dialect.builder import TileBuilder
+from tilec.tile_dialect.chips import record_chip
+from tilec.tile_dialect.ops.call import CallOp
+from tilec.tile_dialect.ops.index_lists import INDEX
+from tilec.tile_dialect.ops.opcode import OPCODES
+from tilec.tile_dialect.ops.options import to_attribute
+from tilec.tile_dialect.shaped import Shaped, round_up
+
+
+class CannotRebuildError(Exception):
+    """A row describes something that no program here can be."""
+
+
+class Ring:
+    """One or two slots that a producing pipe fills and a consuming pipe empties, in turn.
+
+    A turn is `claim`, the producer's work, `filled`, `wait`, the consumer's work, and `emptied`.
+    """
+
+    def __init__(self, kernel, producer, consumer, number, slots):
+        self._kernel, self.slots = kernel, slots
+        self._full = npu.Flag(producer, consumer, number)
+        self.empty = [npu.Flag(consumer, producer, 2 * number + slot) for slot in range(slots)]
+        self.slot = 0
+        for flag in self.empty:
+            kernel.insert(npu.SetFlagOp.get(flag))
+
+    def buffer(self, space, shape, dtype):
+        """A buffer with one slot below the other. Gives a function for windows of the turn's."""
+        kernel, height = self._kernel, Shaped(shape, dtype, space).padded_shape[0]
+        buffer = kernel.buffer(Shaped((self.slots * height, *shape[1:]), dtype, space))
+
+        def window(sizes, offsets=None):
+            row, *rest = offsets or [0] * len(sizes)
+            row = kernel.add(kernel.mul(self.slot, height), row)
+            return npu.Operand(buffer, (row, *rest), tuple(sizes))
+
+        return window
+
+    def cases(self):
+        """Each slot that the turn may have, with the builder inside a branch for it."""
+        if self.slots == 1:
+            yield 0
+            return
+        for is_first in self._kernel.zero_or_not(self.slot):
+            yield 0 if is_first else 1
+
+    def claim(self):
+        for slot in self.cases():
+            self._kernel.insert(npu.WaitFlagOp.get(self.empty[slot]))
+
+    def filled(self):
+        self._kernel.insert(npu.SetFlagOp.get(self._full))
+
+    def wait(self):
+        self._kernel.insert(npu.WaitFlagOp.get(self._full))
+
+    def hand_over(self):
+        self.filled()
+        self.wait()
+
+    def emptied(self):
+        for slot in self.cases():
+            self._kernel.insert(npu.SetFlagOp.get(self.empty[slot]))
+        self.slot = self._kernel.sub(1, self.slot) if self.slots == 2 else 0
+
+
+class Kernel(TileBuilder):
+    """Builds a leaf that takes some tensors, and then `indices` numbers that tell its share."""
+
+    def __init__(self, chip, tensors, indices):
+        self._chip, self._types = chip, [tensor.memref() for tensor in tensors]
+        signature = [*self._types, *[INDEX] * indices], []
+        self._leaf = func.FuncOp("leaf", signature, visibility="private")
+        super().__init__(InsertPoint.at_end(self._leaf.body.block), UnknownLoc())
+        self.arguments = self._leaf.args
+        self._used = Counter()
+        self._events = Counter()
+        self._rings = []
+
+    def buffer(self, shaped):
+        space, memory = shaped.space, self._chip.memories[shaped.space]
+        address = round_up(self._used[space], memory.alignment)
+        self._used[space] = address + shaped.storage_bytes
+        if self._used[space] > memory.free:
+            raise CannotRebuildError(f"its tiles do not fit in {space}")
+        return self.insert(npu.BufferOp.get(shaped, address)).result
+
+    def ring(self, producer, consumer, slots):
+        pair = frozenset((producer, consumer))
+        self._rings.append(Ring(self, producer, consumer, self._events[pair], slots))
+        self._events[pair] += 1
+        return self._rings[-1]
+
+    def run(self, opcode, ins, out, **options):
+        attributes = {name: to_attribute(value) for name, value in options.items()}
+        kind = npu.instruction_for(OPCODES[opcode])
+        self.insert(kind.get(opcode, npu.InstructionParts(ins, [out]), attributes))
+
+    @contextmanager
+    def each(self, start, end, step, rings):
+        """A loop in which these rings turn."""
+        rings = [ring for ring in rings if ring.slots == 2]
+        loop = self.loop(start, end, step, [self.value(ring.slot) for ring in rings])
+        index, *slots = loop.body.block.args
+        with self.inside(loop.body.block):
+            for ring, slot in zip(rings, slots):
+                ring.slot = slot
+            yield index
+            self.yield_(*(self.value(ring.slot) for ring in rings))
+        for ring, slot in zip(rings, loop.results):
+            ring.slot = slot
+
+    def zero_or_not(self, index):
+        """True and then False, with the builder inside a branch for whether `index` is 0."""
+        arms = Region(Block()), Region(Block())
+        self.insert(scf.IfOp(self.compare("eq", index, 0), [], *arms))
+        for arm, is_zero in zip(arms, (True, False)):
+            with self.inside(arm.block):
+                yield is_zero
+                self.yield_()
+
+    def extent(self, at, end, size):
+        """Of the tile at `at`, in a loop up to `end` that starts at a multiple of `size`."""
+        whole = isinstance(end, int) and end % size == 0
+        return size if whole else self.min(size, self.sub(end, at))
+
+    def module(self, tasks):
+        """Ends the leaf, and calls it for each pair of indices and declared windows."""
+        for ring in self._rings:
+            for flag in ring.empty:
+                self.insert(npu.WaitFlagOp.get(flag))
+        self.insert(func.ReturnOp())
+        main = func.FuncOp("main", (self._types, []))
+        root = TileBuilder(InsertPoint.at_end(main.body.block), self.location)
+        for indices, windows in tasks:
+            root.insert(CallOp.get("leaf", [*main.args, *map(root.value, indices)], windows))
+        root.insert(func.ReturnOp())
+        module = ModuleOp([self._leaf, main])
+        record_chip(module, self._chip)
+        return module

@@ -1,0 +1,135 @@
+"""The calibration programs compute the right values, and the benchmark reads rows as stated."""
+
+import json
+from importlib import import_module
+from math import inf
+
+import numpy as np
+import pytest
+
+from support import ROOT
+from tilec.simulator.simulate import simulate
+from tilec.tile_dialect.chips import CHIPS
+from tilec.tile_dialect.program import entry_function
+from tilec.tile_dialect.shaped import Shaped
+from tilec.tile_dialect.verifier import verify
+
+FILES = sorted((ROOT / "benchmarks" / "measured").glob("*.json"))
+ROWS = {row["id"]: row for file in FILES for row in json.loads(file.read_bytes())}
+
+
+@pytest.fixture
+def calibration(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    return import_module("calibration")
+
+
+def changed(name, cores, tiling=(), **shape):
+    row = ROWS[name]
+    return {
+        **row,
+        "cores": cores,
+        "shape": {**row["shape"], **shape},
+        "tiling": {**row["tiling"], **dict(tiling)},
+    }
+
+
+def run(calibration, row):
+    """The arguments after a run, and the simulation. Small powers of two keep every sum exact."""
+    chip, random = CHIPS[row["arch"]], np.random.default_rng(0)
+    module = calibration.kernel_of(row, chip).build(chip)
+    verify(module)
+    function = entry_function(module)
+    arrays = [
+        random.choice([0.5, 1] if x.rank == 3 else [-1, 0, 1], x.shape).astype(x.dtype.numpy)
+        for x in map(Shaped.of, function.args)
+    ]
+    simulation = simulate(module, function, arrays, chip)
+    assert not simulation.hazards
+    assert sum(simulation.report.cores_used.values()) == row["cores"]
+    assert simulation.report.bound_cycles <= simulation.report.cycles
+    return arrays, simulation
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        changed("2201-gemm-1", 2, m=256, k=576, n=512),
+        changed("2201-gemm-6", 2, {"core_mn": [128, 300]}, m=200, k=600, n=500),
+        changed("2201-gemm-7", 1, m=70, k=130, n=128),
+        changed("2201-gemm-16", 4, k=256, padded_mn=[384, 512]),
+        changed("3510-gemm-1", 1, {"core_mn": None}, m=300, k=640, n=256),
+        changed("3510-mx_gemm-2", 2, {"scale_factor": 2}, m=130, k=1216, n=300),
+        changed("3510-mx_gemm-11", 1, m=260, k=768, n=64),
+    ],
+    ids=lambda row: row["id"],
+)
+def test_a_matmul_gives_the_product(calibration, row):
+    (*factors, c), _ = run(calibration, row)
+    a, b, *scales = (x.astype(np.float32) for x in factors)
+    for x, scale in zip((a, b), scales):
+        x *= np.repeat(scale.reshape(len(x), -1), 32, axis=1)
+    np.testing.assert_array_equal(c.astype(np.float32), (a @ b.T).astype(c.dtype))
+
+
+@pytest.mark.parametrize("name", ["2201-add-3", "2201-add-5", "3510-add-5"])
+def test_an_add_gives_the_sum(calibration, name):
+    (x, y, z), _ = run(calibration, changed(name, 3, rows=301, cols=701))
+    np.testing.assert_array_equal(z, x + y)
+
+
+@pytest.mark.parametrize(
+    ("name", "reads"),
+    [("2201-copy_gm_to_ub-4", 1), ("2201-copy_gm_to_l1-3", 1), ("3510-copy_gm_to_l1-5", 4)],
+)
+def test_a_load_reads_every_byte_once_a_pass(calibration, name, reads):
+    (x,), simulation = run(calibration, changed(name, 2, rows=150, cols=4607))
+    counts = np.zeros((len(x), x[0].nbytes), int)
+    for task in simulation.timeline:
+        for access in task.node.accesses:
+            counts[tuple(map(slice, access.region.low, access.region.high))] += 1
+    assert (counts == reads).all()
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        changed("3510-copy_gm_to_ub-1", 2, rows=24, cols=4096),
+        changed("2201-gemm-7", 1, m=640, k=256, n=256),
+    ],
+    ids=lambda row: row["id"],
+)
+def test_an_extended_time_is_that_of_the_whole_run(calibration, monkeypatch, row):
+    monkeypatch.setattr(calibration, "SHORT_COPIES", 100)
+    whole, _ = calibration.predict(row, inf)
+    assert calibration.predict(row, 0) == (pytest.approx(whole, rel=1e-3), True)
+
+
+def test_what_a_row_leaves_out_is_filled_in(calibration):
+    def kernel(name):
+        return calibration.kernel_of(ROWS[name], CHIPS[ROWS[name]["arch"]])
+
+    assert kernel("2201-gemm-2").block == (768, 512)
+    assert kernel("2201-gemm-13") == kernel("2201-gemm-6")
+    assert (kernel("3510-gemm-1").steps, kernel("3510-gemm-1").l1_slots) == ((4, 4), 2)
+    assert (kernel("3510-gemm-6").steps, kernel("3510-gemm-6").l1_slots) == ((1, 1), 1)
+    assert kernel("3510-mx_gemm-3").steps == (4, 4, 32, 32)
+
+
+def test_the_table_names_what_it_skips_and_fails_on_a_miss(calibration, tmp_path, capsys):
+    good = ROWS["2201-gemm-1"]
+    bad = [
+        ROWS["3510-add-1"],
+        {"id": "conv", "arch": 2201, "kernel": "conv2d"},
+        {**good, "id": "no-shape", "shape": None},
+        {**good, "id": "short", "tiling": {"base_mnk": [1]}},
+        {**good, "id": "large", "tiling": {"base_mnk": [512, 512, 64]}},
+    ]
+    file = tmp_path / "rows.json"
+    file.write_text(json.dumps([good, *bad]))
+    assert calibration.main([str(file)]) == 0
+    output = capsys.readouterr().out
+    assert "| 2201-gemm-1 | 38.8 |" in output
+    assert all(f"Skipped {row['id']}: " in output for row in bad)
+    file.write_text(json.dumps([{**good, "time_us": 50}]))
+    assert calibration.main([str(file)]) == 1
