@@ -54,8 +54,10 @@ class Digest:
         self._choose_instructions(wanted)
         self.omissions = self._omissions(len(tasks))
 
-    def core_name(self, core: CoreId) -> str:
-        return f"rank {core.rank} " * (self.ranks > 1) + f"{core.kind} {core.number}"
+    def core_name(self, core: CoreId, *, padded: bool = False) -> str:
+        """Padded names sort as their numbers do."""
+        rank = f"rank {core.rank:0{len(str(self.ranks - 1)) * padded}} " * (self.ranks > 1)
+        return f"{rank}{core.kind} {core.number:0{2 * padded}}"
 
     def _interest(self, task: TaskSpan) -> tuple[bool, float]:
         return task in self.critical, round(task.end - task.start, 3)

@@ -48,7 +48,8 @@ class _Tracer:
         yield from _named("thread", _RUN, "run")
         yield from _named("thread", _CRITICAL_PATH, "critical path")
         for core in self._processes:
-            yield from _named("process", self._track(core), self._digest.core_name(core))
+            name = self._digest.core_name(core, padded=True)
+            yield from _named("process", self._track(core), name)
         for (_, pipe), track in sorted(self._threads.items(), key=lambda item: item[1]):
             yield from _named("thread", track, pipe or "tasks")
         yield from self._run()
@@ -60,9 +61,11 @@ class _Tracer:
         end, omitted = digest.run.report.cycles - launch, " ".join(digest.omissions)
         yield self._slice(_RUN, "run", digest.run.compiled.name, 0, end, omitted=omitted)
         for x in digest.segments:
+            if self._nanoseconds(x.start) == self._nanoseconds(x.end):
+                continue
             name = cause_name(x) + (f": {x.step.name}" if isinstance(x.step, Work) else "")
             source = self._source(x.step.op if x.step else x.task.node.op)
-            core = x.core and digest.core_name(x.core)
+            core = x.core and digest.core_name(x.core, padded=True)
             yield self._slice(
                 _CRITICAL_PATH, "critical path", name, x.start, x.end, core=core, source=source
             )

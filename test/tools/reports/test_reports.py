@@ -1,0 +1,245 @@
+"""`tile-run --trace` and `--html`."""
+
+import gzip
+import json
+import os
+import re
+import shutil
+import subprocess
+from base64 import b64encode
+from collections import Counter, defaultdict
+from hashlib import sha256
+from html.parser import HTMLParser
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tilec.frontend as tl
+from support import EXAMPLES, ROOT
+from support.timelines import CHAIN, EXP, EXP_CYCLES, LOAD, PICKUP, program
+from tilec.tools.reports import digest, listing, page_data, write_reports
+
+BOTH = "--trace", "trace.json", "--html", "page.html", "--json", "report.json"
+
+
+class Page(HTMLParser):
+    def __init__(self):
+        super().__init__()
+        self.tags, self.texts = [], defaultdict(str)
+        self.feed(Path("page.html").read_text(encoding="utf-8"))
+        self.data = json.loads(self.texts["data"])
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, text):
+        if self.cdata_elem:
+            self.texts[self.tags[-1][1].get("id", self.cdata_elem)] += text
+
+    def rows(self):
+        return [row for file in self.data["files"] for row in file["rows"]]
+
+
+def tracks():
+    """The slices of the trace, by the names of their process and thread."""
+    events = json.loads(Path("trace.json").read_text())["traceEvents"]
+    names = {(x["name"], x["pid"], x["tid"]): x["args"].get("name") for x in events}
+    processes = {pid: name for (what, pid, _), name in names.items() if what == "process_name"}
+    found = defaultdict(list)
+    for x in events:
+        if x["ph"] == "X":
+            found[processes[x["pid"]], names["thread_name", x["pid"], x["tid"]]].append(x)
+    for slices in found.values():
+        assert all(a["ts"] + a["dur"] <= b["ts"] + 1e-9 for a, b in pairwise(slices))
+    return found
+
+
+def reported(run, text, *flags, code=0):
+    Path("in.mlir").write_text(text, encoding="utf-8")
+    assert run("in.mlir", *BOTH, *flags).code == code
+    return tracks(), Page()
+
+
+def finished(text):
+    stages = '["converted", "scheduled", "planned", "synchronised"]'
+    return f"builtin.module attributes {{npu.stages = {stages}}} {{\n{text}}}"
+
+
+def assert_they_agree_with_the_report(trace, page):
+    report = json.loads(Path("report.json").read_text())
+    tasks = {x["args"]["task"] for xs in trace.values() for x in xs if x["cat"] == "task"}
+    assert len(tasks) == len(page.data["tasks"]) == report["tasks"]
+    end = max(x["ts"] + x["dur"] for xs in trace.values() for x in xs)
+    assert end == pytest.approx(report["time_us"], abs=1e-3)
+    assert sum(x for _, x in page.data["path"]["causes"]) == pytest.approx(report["cycles"], abs=2)
+    for core, pipe, states in page.data["stalls"]["pipes"]:
+        if pipe != "S" and pipe in report["pipes"][core]:
+            busy = report["pipes"][core][pipe]["mean_cycles"]
+            assert states.get("busy", 0) == pytest.approx(busy, abs=0.1)
+    moved = sum(leaf["bytes"] for leaf in page.data["leaves"])
+    assert moved == report["gm_read_bytes"] + report["gm_write_bytes"]
+
+
+def test_the_trace_has_a_track_for_each_core_and_pipe(run):
+    text = finished(program(*CHAIN, calls=["ab", "cd"]))
+    trace, page = reported(run, text)
+    pipes = "tasks", "MTE2", "V", "MTE3"
+    assert {key for key in trace if key[0].startswith("AI")} == {
+        (core, pipe) for core in ("AIV 00", "AIV 01") for pipe in pipes
+    }
+    pickup, task = trace["AIV 01", "tasks"]
+    assert (pickup["ts"], pickup["dur"], task["name"]) == (6, PICKUP / 1850, "leaf")
+    (exp,) = trace["AIV 01", "V"]
+    assert exp["dur"] == pytest.approx(EXP_CYCLES / 1850, abs=1e-3)
+    assert exp["args"]["stalled_on"] == "MTE2"
+    line = int(exp["args"]["source"].split(":")[1])
+    assert text.splitlines()[line - 1].startswith(EXP)
+    (place,) = (kind[2] for kind in page.data["kinds"] if kind[0] == "exp")
+    assert [row[0] for row in page.rows() if row[3] == place] == [line]
+
+
+@pytest.mark.parametrize("passes", [[], ["--expand-to-tiles"], ["--tile-compile"]])
+def test_every_level_with_timing_only(run, opt, passes):
+    text = opt(EXAMPLES / "linear_relu.mlir", *passes).out
+    trace, page = reported(run, text, "--timing-only")
+    assert_they_agree_with_the_report(trace, page)
+    assert all(leaf["lifetimes"] and leaf["points"] for leaf in page.data["leaves"])
+    assert page.data["omissions"] == []
+
+
+def test_a_pypto_dump_is_quoted_in_pieces(run):
+    text = gzip.decompress((ROOT / "test/frontend/data/softmax.graph.json.gz").read_bytes())
+    trace, page = reported(run, text.decode(), "-f", "pypto")
+    assert_they_agree_with_the_report(trace, page)
+    assert any(piece.startswith('…"opcode":"EXP"') for _, _, piece, _ in page.rows())
+    assert max(len(piece) for _, _, piece, _ in page.rows()) < 300
+
+
+@pytest.mark.parametrize(
+    ("body", "kind"),
+    [
+        ((LOAD, EXP), "race"),
+        ((LOAD, "npu.wait_flag <MTE2, V, 0>", EXP), "deadlock"),
+        ((LOAD, "npu.barrier <M>"), "missing pipe"),
+    ],
+)
+def test_hazards_are_listed_with_their_lines(run, body, kind):
+    trace, page = reported(run, finished(program(*body)), code=3)
+    assert_they_agree_with_the_report(trace, page)
+    (place,) = (messages[0][1] for found, messages in page.data["faults"] if found == kind)
+    assert [row[2].startswith(body[1]) for row in page.rows() if row[3] == place] == [True]
+
+
+def test_a_program_with_no_tasks(run):
+    assert_they_agree_with_the_report(*reported(run, "func.func @f() {\n func.return\n}"))
+
+
+def test_names_stay_text(run):
+    name = "</script></title><!--<img src=x onerror=alert(1)>&amp;'${data}\u2028名"
+    plain = finished(program(*CHAIN))
+    tags = Counter(tag for tag, _ in reported(run, plain)[1].tags)
+    text = plain.replace("@main", f'@"{name}"').replace("@leaf", f'@"{name[:-2]}2"')
+    text = text.replace("<V, MTE3, 0>", f'<V, MTE3, 0> loc("{name[:-2]}":1:1)') + f" // {name}"
+    trace, page = reported(run, text)
+    assert Counter(tag for tag, _ in page.tags) == tags
+    assert not re.search("[<>&]", page.texts["data"])
+    assert page.data["name"] == name
+    assert any(row[2].endswith(name) for row in page.rows())
+    assert trace["AIV 00", "tasks"][1]["name"] == f"{name[:-2]}2"
+    assert not re.search(r"innerHTML|outerHTML|insertAdjacentHTML|eval\(", page.texts["script"])
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+def test_a_browser_draws_the_page_and_keeps_names_as_text(run):
+    name = "<img src=x onerror=alert(1)>"
+    reported(run, finished(program(*CHAIN)).replace("@leaf", f'@"{name}"'))
+    flags = "--headless --disable-gpu --no-first-run --disable-background-networking "
+    flags += "--disable-component-update --disable-sync --user-data-dir=profile "
+    flags += "--enable-logging=stderr --virtual-time-budget=2000 --dump-dom"
+    flags += " --no-sandbox" * (os.geteuid() == 0)
+    command = ["chromium", *flags.split(), Path("page.html").resolve().as_uri()]
+    done = subprocess.run(command, capture_output=True, encoding="utf-8", check=True, timeout=120)
+    assert ":CONSOLE" not in done.stderr
+    assert "<img" not in done.stdout
+    assert "<option>&lt;img src=x onerror=alert(1)&gt;</option>" in done.stdout
+    for drawn in ('class="point"', 'class="task critical"', "waits for MTE2</span>"):
+        assert drawn in done.stdout
+
+
+def test_the_page_loads_nothing_and_says_that_times_are_simulated(run):
+    _, page = reported(run, finished(program(*CHAIN)))
+    text = Path("page.html").read_text(encoding="utf-8")
+    assert "all times are simulated" in text
+    assert not re.search(r"https?:|url\(|@import|\bsrc=", text)
+    (policy,) = (x["content"] for _, x in page.tags if "http-equiv" in x)
+    assert policy.startswith("default-src 'none'")
+    for part in ("style", "script"):
+        assert b64encode(sha256(page.texts[part].encode()).digest()).decode() in policy
+
+
+def test_a_location_does_not_pull_a_file_into_the_page(run):
+    Path("private.py").write_text("password\n")
+    text = finished(program(*CHAIN)).replace("func.return", 'func.return loc("private.py":1:1)')
+    _, page = reported(run, text.replace("-> ()", '-> () loc("private.py":1:1)'))
+    assert "private.py" in page.texts["data"]
+    assert "password" not in page.texts["data"]
+
+
+def test_a_large_run_is_folded_and_says_so(run, monkeypatch):
+    limits = {"MAX_INSTRUCTIONS": 7, "MAX_TASKS": 3, "MAX_SEGMENTS": 4}
+    for name, limit in limits.items():
+        monkeypatch.setattr(digest, name, limit)
+    monkeypatch.setattr(page_data, "MAX_GROUPS", 1)
+    monkeypatch.setattr(page_data, "MAX_EDGES", 1)
+    monkeypatch.setattr(listing, "MAX_LINES", 12)
+    text = finished(program(*CHAIN, calls=["ab", "cd", "ef", "bg"])) + "\n// far below" * 50
+    trace, page = reported(run, text)
+    categories = Counter(x["cat"] for slices in trace.values() for x in slices)
+    assert (categories["task"], categories["instruction"], categories["folded"]) == (3, 6, 3)
+    assert categories["critical path"] <= 4
+    notes = " ".join(page.data["omissions"])
+    for said in ("3 of the 4 tasks", "2 of the 4 tasks", "segments", "each leaf, at", "no edges"):
+        assert said in notes
+    assert "2 of the 4 tasks" in Path("trace.json").read_text()
+    assert len(page.rows()) < 25
+    assert page.data["leaves"][0]["bytes"] == 8 * 32 * 128 * 4
+
+
+def test_one_long_task_is_cut(run, monkeypatch):
+    monkeypatch.setattr(digest, "MAX_INSTRUCTIONS", 2)
+    trace, page = reported(run, finished(program(*CHAIN)))
+    assert [x["name"] for xs in trace.values() for x in xs if x["cat"] == "instruction"] == [
+        "copy_in",
+        "exp",
+    ]
+    assert "first instructions" in page.data["omissions"][0]
+
+
+@pytest.mark.parametrize(
+    ("flags", "code"),
+    [
+        (["--reference", "--html", "old"], 2),
+        (["--reference", "--trace", "old"], 2),
+        (["--trace", "old", "--html", "./old"], 2),
+        (["--trace", "old", "--html", "missing/page.html"], 1),
+    ],
+)
+def test_refusals_leave_files_alone(run, flags, code):
+    Path("old").write_text("before")
+    assert run(EXAMPLES / "add.mlir", *flags).code == code
+    assert Path("old").read_text() == "before"
+
+
+def test_from_python():
+    @tl.jit
+    def grow(x):
+        return np.exp(x)
+
+    x = np.ones((8, 64), np.float32)
+    write_reports(grow.lower(x), x, trace="trace.json", html=Path("page.html"))
+    page = Page()
+    assert [x["name"] for x in tracks()["AIV 00", "V"]] == ["exp"]
+    (place,) = (kind[2] for kind in page.data["kinds"] if kind[0] == "exp")
+    assert [row[2].strip() for row in page.rows() if row[3] == place] == ["return np.exp(x)"]
