@@ -41,6 +41,7 @@ from .plugins import Plugins
 
 Configurable = TypeVar("Configurable", bound=ArgSpecConvertible)
 
+_EXPORT_TARGETS = ("pto-cpp", "pto-manifest", "hivm")
 _SEPARATOR = "// -----"
 _SEPARATOR_LINE = re.compile(rf"^[ \t]*{_SEPARATOR}[ \t]*$", re.MULTILINE)
 
@@ -81,6 +82,7 @@ class TileOpt(xDSLOptMain):
 
     def register_all_targets(self) -> None:
         self._targets = {"mlir": get_all_targets()["mlir"], "dot": _dot_target}
+        self._targets |= {name: _export_target(name) for name in _EXPORT_TARGETS}
         self.available_targets = dict(self._targets)
 
     def register_all_arguments(self, arg_parser: argparse.ArgumentParser) -> None:
@@ -294,6 +296,15 @@ def _dot_target() -> type[Target]:
     from .dot_target import DotTarget
 
     return DotTarget
+
+
+def _export_target(name: str) -> Callable[[], type[Target]]:
+    def load() -> type[Target]:
+        from .export_targets import TARGETS
+
+        return TARGETS[name]
+
+    return load
 
 
 def _gather_pipeline(argv: Sequence[str], passes: Container[str]) -> list[str]:
