@@ -19,10 +19,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
+from typing import cast
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.ir import Attribute, Block, Operation
 
 from ..tile_dialect.chips import Chip
 from ..tile_dialect.diagnostics import CompileError
@@ -33,7 +34,7 @@ from .stages import Stage
 from .sync.event_ids import assign_event_ids
 from .sync.placement import place
 from .sync.reading import LeafReader
-from .sync.schedule import Handoff, Lock
+from .sync.schedule import Handoff, Lock, Node
 
 USABLE_EVENT_IDS = 7
 """Of the 8 that exist. The vendor's library keeps the last for itself on some pairs."""
@@ -55,50 +56,55 @@ class NpuInsertSync(LeafPass):
             raise CompileError.at(None, f"event-ids must be from 1 to {USABLE_EVENT_IDS}")
 
     def lower(self, leaf: Leaf) -> None:
-        taken = {op.flag for op in leaf.function.walk() if isinstance(op, npu.FlagOp)}
+        reader = LeafReader(leaf)
 
         def events(source: Pipe, target: Pipe) -> list[int]:
             """Flags that were written by hand keep their ids to themselves."""
-            free = [n for n in range(USABLE_EVENT_IDS) if (source, target, n) not in taken]
+            free = [n for n in range(USABLE_EVENT_IDS) if (source, target, n) not in reader.flags]
             if not free:
                 message = f"this leaf's own flags leave no id free from {source} to {target}"
                 raise CompileError.at(leaf.function, message)
             return free[: self.event_ids]
 
-        reader = LeafReader(leaf)
         locks = place(reader.schedule, events)
         assign_event_ids(reader.schedule, locks, events)
         _emit(leaf, reader, locks)
 
 
-def _flag(flag: Lock | Handoff) -> npu.Flag:
-    return npu.Flag(flag.source, flag.target, flag.event)
-
-
 def _emit(leaf: Leaf, reader: LeafReader, locks: Sequence[Lock]) -> None:
-    def insert(op: Operation, point: InsertPoint, beside: Operation) -> None:
-        op.location = beside.location
-        Rewriter.insert_op(op, point)
+    @cache  # building attributes costs more than all else here
+    def attributes(subject: npu.Flag | Pipe) -> dict[str, Attribute]:
+        op = npu.BarrierOp.get(subject) if isinstance(subject, Pipe) else npu.SetFlagOp.get(subject)
+        return op.attributes
+
+    def make(kind: type[npu.SyncOp], what: Lock | Handoff | Pipe, beside: Node) -> Operation:
+        subject = what if isinstance(what, Pipe) else npu.Flag(what.source, what.target, what.event)
+        op = kind.create(attributes=dict(attributes(subject)))
+        op.location = reader.ops[beside].location
+        return op
+
+    def before(node: Node, op: Operation) -> None:
+        cast(Block, reader.ops[node].parent).insert_op_before(op, reader.ops[node])
+
+    def after(node: Node, op: Operation) -> None:
+        cast(Block, reader.ops[node].parent).insert_op_after(op, reader.ops[node])
 
     for lock in locks:
-        holder, first = reader.ops[lock.spans[0][0]], reader.ops[reader.schedule.top.nodes[0]]
-        insert(npu.SetFlagOp.get(_flag(lock)), InsertPoint.before(first), holder)
+        before(reader.schedule.top.nodes[0], make(npu.SetFlagOp, lock, lock.spans[0][0]))
     for node in reader.schedule.nodes():
-        op = reader.ops[node]
-        before = InsertPoint.before(op)
         for lock in node.acquires:
-            insert(npu.WaitFlagOp.get(_flag(lock)), before, op)
+            before(node, make(npu.WaitFlagOp, lock, node))
         for handoff in node.waits.values():
-            setter = op if handoff.after is None else reader.ops[handoff.after]
-            point = before if handoff.after is None else InsertPoint.after(setter)
-            insert(npu.SetFlagOp.get(_flag(handoff)), point, setter)
-            insert(npu.WaitFlagOp.get(_flag(handoff)), before, op)
+            if handoff.after is None:
+                before(node, make(npu.SetFlagOp, handoff, node))
+            else:
+                after(handoff.after, make(npu.SetFlagOp, handoff, handoff.after))
+            before(node, make(npu.WaitFlagOp, handoff, node))
         for pipe in node.barriers:
-            insert(npu.BarrierOp.get(pipe), before, op)
+            before(node, make(npu.BarrierOp, pipe, node))
         for lock in node.releases:
-            insert(npu.SetFlagOp.get(_flag(lock)), InsertPoint.after(op), op)
+            after(node, make(npu.SetFlagOp, lock, node))
     block = leaf.function.body.block
     assert block.last_op is not None
     for lock in locks:
-        holder = reader.ops[lock.spans[0][0]]
-        insert(npu.WaitFlagOp.get(_flag(lock)), InsertPoint.before(block.last_op), holder)
+        block.insert_op_before(make(npu.WaitFlagOp, lock, lock.spans[0][0]), block.last_op)

@@ -8,27 +8,17 @@ it fails with the buffers that are live where the memory is fullest.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..tile_dialect.diagnostics import CompileError
 from ..tile_dialect.hardware import Space
-from ..transforms.addresses import (
-    Lifetime,
-    assign_addresses,
-    extent,
-    fullest_step,
-    overflow_error,
-)
+from ..transforms.addresses import fullest_step, overflow_error, packed_size
+from .in_place import Reach, find_hosts, run_in_place
 from .leaves import Leaf, LeafPass
-from .lifetimes import Buffer, Lifetimes
+from .lifetimes import Lifetimes
+from .resting import rested_addresses
+from .sites import Sites
 from .stages import Stage
-
-_RESTS = (96, 24, 6, 0)
-"""How many ops a buffer's memory rests after its last use, by preference.
-
-Reusing at once what another pipe has just read costs a flag, and makes the two take turns.
-"""
 
 
 @dataclass(frozen=True)
@@ -40,38 +30,30 @@ class NpuPlanMemory(LeafPass):
     requires = (Stage.CONVERTED, "convert-tile-to-npu")
 
     def lower(self, leaf: Leaf) -> None:
-        lifetimes = Lifetimes(leaf.function)
-        for space, buffers in lifetimes.by_space.items():
-            for buffer, address in zip(buffers, _addresses(leaf, lifetimes, space)):
-                buffer.op.set_address(address)
+        sites = Sites(leaf)
+        lifetimes = Lifetimes(leaf.function, sites)
+        for space in list(lifetimes.by_space):
+            if not _assign(leaf, lifetimes, space):
+                hosts = find_hosts(lifetimes.by_space[space], lifetimes, sites, Reach.ALL)
+                run_in_place(hosts, sites)
+                lifetimes = Lifetimes(leaf.function, sites)
+                if not _assign(leaf, lifetimes, space):
+                    raise _overflow(leaf, lifetimes, space)
 
 
-def _addresses(leaf: Leaf, lifetimes: Lifetimes, space: Space) -> list[int]:
-    buffers, memory = lifetimes.by_space[space], leaf.chip.memories[space]
-    needed = 0
-    for rest in _RESTS:
-        rested = _rested(buffers, rest)
-        if rest == 0 or fullest_step(rested)[1] <= memory.free:
-            addresses = assign_addresses(rested, memory.alignment)
-            if (needed := extent(rested, addresses)) <= memory.free:
-                return addresses
-    raise _overflow(leaf, lifetimes, space, needed)
+def _assign(leaf: Leaf, lifetimes: Lifetimes, space: Space) -> bool:
+    buffers, free = lifetimes.by_space[space], leaf.chip.memories[space].free
+    addresses = rested_addresses(buffers, lifetimes.live_bytes(space), free)
+    for buffer, address in zip(buffers, addresses or ()):
+        buffer.op.set_address(address)
+    return addresses is not None
 
 
-def _rested(buffers: Sequence[Buffer], rest: int) -> list[Lifetime]:
-    return [
-        lifetime._replace(last=lifetime.last + rest) if crosses and not spans_loop else lifetime
-        for _, lifetime, crosses, spans_loop in buffers
-    ]
-
-
-def _overflow(leaf: Leaf, lifetimes: Lifetimes, space: Space, needed: int) -> CompileError:
+def _overflow(leaf: Leaf, lifetimes: Lifetimes, space: Space) -> CompileError:
     buffers = lifetimes.by_space[space]
-    step, _ = fullest_step([buffer.lifetime for buffer in buffers])
-    live = [
-        (op.result.name_hint, lifetime.size)
-        for op, lifetime, _, _ in buffers
-        if lifetime.first <= step <= lifetime.last
-    ]
+    spans = [buffer.lifetime for buffer in buffers]
+    step, _ = fullest_step(spans)
+    live = [(b.op.result.name_hint, b.size) for b in buffers if b.first <= step <= b.last]
     advice = "use smaller tiles, or split the subgraph"
-    return overflow_error(lifetimes.positions.ops[step], leaf.chip, space, needed, live, advice)
+    needed = packed_size(spans, 1)
+    return overflow_error(lifetimes.ops[step], leaf.chip, space, needed, live, advice)

@@ -1,4 +1,4 @@
-"""`npu-schedule`: double-buffers loops, so that loads, compute and stores overlap.
+"""`npu-schedule`: pipelines loops and orders instructions, so that the pipes work side by side.
 
     scf.for %i = %c0 to %n step %c1 {         %t0 = npu.buffer
       %t = npu.buffer                         %t1 = npu.buffer
@@ -7,156 +7,74 @@
                                                 scf.if %i + 1 < %n { load %t1; use %t1 }
                                               }
 
-No instruction moves. Each pipe has its own queue, so once two trips use different buffers the next
-load runs ahead by itself. Unrolling keeps every address and every flag a constant.
+Each pipe has its own queue, so once two trips use different buffers the next load runs ahead by
+itself. Unrolling keeps every address and every flag a constant.
 
-It needs converted leaves. A loop gets more than two sets of buffers where memory latency calls for
-them, and none that would keep the leaf's memory from being planned.
+It needs converted leaves. It also runs instructions in place, and takes only memory that is free.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from xdsl.dialects import arith, scf
-from xdsl.dialects.builtin import IndexType
-from xdsl.ir import Operation, SSAValue
-from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.dialects import scf
+from xdsl.rewriter import InsertPoint
 
 from ..tile_dialect.builder import TileBuilder
 from ..tile_dialect.hardware import Space
-from ..transforms.addresses import Lifetime, packed_size
-from . import npu
+from .costs import Costs
+from .in_place import Reach, find_hosts, run_in_place
 from .leaves import Leaf, LeafPass, erase_unused_scalars
-from .lifetimes import Buffer, Lifetimes
+from .lifetimes import Lifetimes
 from .loops import Loop
 from .positions import loops_around
-from .ranges import Ranges
-from .slot_count import slots_that_pay
+from .rotation import choose_rotation
+from .sites import Sites
 from .stages import Stage
-
-_LARGEST_OUTER_BODY = 160
-"""In ops. Each unrolled loop of a nest doubles the code, and the outer ones gain the least."""
+from .unrolling import hoist_slots, unroll
 
 
 @dataclass(frozen=True)
 class NpuSchedule(LeafPass):
-    """Double-buffers the loops of each leaf."""
+    """Pipelines the loops of each leaf, and orders its instructions."""
 
     name = "npu-schedule"
     stage = Stage.SCHEDULED
     requires = (Stage.CONVERTED, "convert-tile-to-npu")
 
     def lower(self, leaf: Leaf) -> None:
-        ranges, function = Ranges(leaf), leaf.function
-        builder = TileBuilder(InsertPoint.at_start(function.body.block), function.location)
-        for loop in [op for op in function.walk(region_first=True) if isinstance(op, scf.ForOp)]:
-            trips = ranges.trips(loop)
-            if trips.high > 1 and _may_unroll(loop):
-                buffers, slots = _Rotation(leaf, loop).choose(ranges)
-                if buffers:
-                    even = trips.is_constant and trips.high % slots == 0
-                    _unroll(builder, loop, buffers, slots, guarded=not even)
-        erase_unused_scalars(function)
+        _Scheduler(leaf).run()
 
 
-def _may_unroll(loop: scf.ForOp) -> bool:
-    body = list(loop.body.walk())
-    is_outer = any(isinstance(op, Loop) for op in body)
-    return isinstance(loop.lb.type, IndexType) and not (
-        is_outer and len(body) > _LARGEST_OUTER_BODY
-    )
+class _Scheduler:
+    def __init__(self, leaf: Leaf) -> None:
+        self._function, self._memories = leaf.function, leaf.chip.memories
+        self._sites = Sites(leaf)
+        self._costs, self._trips = Costs(self._sites), self._sites.ranges.trips
+        start = InsertPoint.at_start(leaf.function.body.block)
+        self._builder = TileBuilder(start, leaf.function.location)
 
+    def run(self) -> None:
+        lifetimes = Lifetimes(self._function, self._sites)
+        loops = [op for op in lifetimes.ops if isinstance(op, Loop) and self._trips(op).high > 1]
+        repeating = set(loops)
+        once = [b for b in lifetimes.buffers.values() if repeating.isdisjoint(b.loops)]
+        run_in_place(find_hosts(once, lifetimes, self._sites, Reach.LOAD_TO_STORE), self._sites)
+        if loops:
+            live = {space: lifetimes.live_bytes(space) for space in lifetimes.by_space}
+            # Inner loops come first, since they gain the most from the memory that is free.
+            for loop in sorted(loops, key=lambda loop: -len(loops_around(loop))):
+                step = lifetimes.steps[loop]
+                self._pipeline(loop, {s: self._memories[s].free - live[s][step] for s in live})
+            erase_unused_scalars(self._function)
 
-class _Rotation:
-    """The buffers that the trips of a loop could take in turn."""
-
-    def __init__(self, leaf: Leaf, loop: scf.ForOp) -> None:
-        self._leaf, self._loop = leaf, loop
-        self._lifetimes = Lifetimes(leaf.function)
-        self._wanted = {
-            space: [buffer for buffer in buffers if self._is_wanted(buffer)]
-            for space, buffers in self._lifetimes.by_space.items()
-        }
-
-    def choose(self, ranges: Ranges) -> tuple[list[npu.BufferOp], int]:
-        """The buffers to rotate, and how many of each there will be."""
-        slots = slots_that_pay(self._leaf, ranges, self._loop, self._ops())
-        while slots > 2 and not all(self._fits(space, slots) for space in self._wanted):
-            slots -= 1
-        for space, wanted in self._wanted.items():
-            # What is loaded first gains the most, so the last ones are given up first.
-            while not self._fits(space, slots):
-                del wanted[len(wanted) * 3 // 4 :]
-        return self._ops(), slots
-
-    def _ops(self) -> list[npu.BufferOp]:
-        return [buffer.op for wanted in self._wanted.values() for buffer in wanted]
-
-    def _is_wanted(self, buffer: Buffer) -> bool:
-        own = loops_around(buffer.op)[-1:] == [self._loop] and not buffer.op.is_slot
-        return own and buffer.crosses_pipes
-
-    def _fits(self, space: Space, slots: int) -> bool:
-        wanted = {buffer.op: buffer.lifetime.size for buffer in self._wanted[space]}
-        if not wanted:
-            return True
-        positions, memory = self._lifetimes.positions, self._leaf.chip.memories[space]
-        span = positions.first[self._loop], positions.last[self._loop]
-        lifetimes = [Lifetime(*span, size) for size in wanted.values() for _ in range(slots)]
-        lifetimes += [b.lifetime for b in self._lifetimes.by_space[space] if b.op not in wanted]
-        return packed_size(lifetimes, memory.alignment) <= memory.free
-
-
-def _unroll(
-    builder: TileBuilder,
-    loop: scf.ForOp,
-    buffers: Sequence[npu.BufferOp],
-    slots: int,
-    *,
-    guarded: bool,
-) -> None:
-    block, step = loop.body.block, loop.step
-    copies: list[dict[SSAValue, SSAValue]] = [{} for _ in range(1, slots)]
-    for buffer in buffers:
-        buffer.detach()
-        for slot, op in enumerate([buffer, *(buffer.clone(mapping) for mapping in copies)]):
-            op.set_slot(slot)
-            Rewriter.insert_op(op, InsertPoint.before(loop))
-    builder.move_before(loop)
-    loop.operands[2] = builder.value(builder.mul(step, slots))
-
-    *ops, terminator = block.ops
-    builder.move_before(terminator)
-    builder.location = loop.location
-    position, carried = block.args[0], list(terminator.operands)
-    for mapping in copies:
-        position = builder.insert(arith.AddiOp(position, step), position.name_hint).result
-        mapping.update(zip(block.args, (position, *carried)))
-        trip = [op.clone(mapping) for op in ops]
-        after = [mapping.get(value, value) for value in terminator.operands]
-        if guarded:
-            carried = _guard(
-                builder, builder.compare("slt", position, loop.ub), trip, after, carried
-            )
-        else:
-            Rewriter.insert_op(trip, InsertPoint.before(terminator))
-            carried = after
-    terminator.operands = carried
-
-
-def _guard(
-    builder: TileBuilder,
-    condition: SSAValue,
-    ops: Sequence[Operation],
-    results: Sequence[SSAValue],
-    otherwise: Sequence[SSAValue],
-) -> list[SSAValue]:
-    branch = builder.branch(condition, [value.type for value in results])
-    branch.true_region.block.add_ops(ops)
-    for region, values in zip(branch.regions, (results, otherwise)):
-        if region.blocks:
-            with builder.inside(region.block):
-                builder.yield_(*values)
-    return list(branch.results)
+    def _pipeline(self, loop: Loop, room: Mapping[Space, int]) -> None:
+        rotation = choose_rotation(loop, room, self._sites, self._costs)
+        run_in_place(rotation.hosts, self._sites)
+        slots = hoist_slots(loop, {buffer.op: n for buffer, n in rotation.slots.items()})
+        if (count := rotation.unrolled) > 1:
+            assert isinstance(loop, scf.ForOp)
+            trips = self._trips(loop)
+            even = trips.is_constant and trips.high % count == 0
+            unroll(self._builder, loop, slots, count, even=even)

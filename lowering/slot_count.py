@@ -1,72 +1,97 @@
-"""How many sets of buffers a loop needs to keep its busiest pipe busy.
+"""How many of each buffer a loop needs to keep its busiest pipe busy. All of it is plain data.
 
-A buffer is taken from the start of its first instruction to the end of its last. Two sets cover
-that unless the latency of global memory is long beside the work of one trip.
+A buffer is held from the start of its first instruction to the end of its last, so with n slots a
+trip takes at least 1/n of that time. That says where one more slot helps the most. A short run of
+the loop on in-order pipes then says which choice is the fastest.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
-from math import ceil, prod
-
-from xdsl.dialects import scf
+from collections.abc import Hashable, Mapping, Sequence
+from itertools import pairwise
+from typing import Generic, NamedTuple, TypeVar
 
 from ..tile_dialect.hardware import Pipe, Space
-from ..tile_dialect.ops.transfer import TransferOp
-from ..tile_dialect.shaped import Shape, Shaped
-from . import npu
-from .leaves import Leaf
-from .loops import Loop
-from .positions import loops_around
-from .ranges import Ranges
 
-_MOST_SLOTS = 6
-"""Each takes an event id for good, and one of the seven must stay free."""
-_MOST_OPS = 200
-_LEAST_ROUNDS = 3
-_TOLERATED_IDLING = 1.1
+B = TypeVar("B", bound=Hashable)
+
+_SLACK = 0.9
+"""A buffer gets further slots until it would allow a trip in this share of the least time."""
 
 
-def slots_that_pay(
-    leaf: Leaf, ranges: Ranges, loop: scf.ForOp, buffers: Sequence[npu.BufferOp]
-) -> int:
-    body = list(loop.body.walk())
-    most = min(_MOST_SLOTS, _MOST_OPS // len(body), ranges.trips(loop).high / _LEAST_ROUNDS)
-    if most < 3 or any(isinstance(op, Loop) for op in body):
-        return 2
-    instructions = [op for op in body if isinstance(op, npu.Instruction) and op.parts.outs]
-    tasks = sum(prod(ranges.trips(outer).high for outer in loops_around(c)) for c in leaf.calls)
-    costs = [_cost(leaf, ranges, op, tasks) for op in instructions]
-    busy: dict[Pipe, float] = defaultdict(float)
-    for op, (cycles, _) in zip(instructions, costs):
-        busy[op.pipe] += cycles
-    longest = 0.0
-    for buffer in buffers:
-        uses = [n for n, op in enumerate(instructions) if buffer.result in op.operands]
-        span = costs[uses[0] : uses[-1] + 1] if uses else []
-        latency = sum(costs[n][1] for n in uses)
-        longest = max(longest, sum(cycles for cycles, _ in span) + latency)
-    period = max(busy.values(), default=0) * _TOLERATED_IDLING
-    return max(2, min(int(most), ceil(longest / period))) if period else 2
+class Work(NamedTuple):
+    """One instruction of a trip."""
+
+    pipe: Pipe
+    cycles: float
+    latency: float
+    reads: Sequence[Hashable]
+    writes: Sequence[Hashable]
 
 
-def _cost(leaf: Leaf, ranges: Ranges, op: npu.Instruction, tasks: float) -> tuple[float, float]:
-    """How long it holds its pipe at its largest, and how much later its result arrives."""
-    chip, sig, parts = leaf.chip, op.signature, op.parts
-    tile = next(x for x in (*sig.results, *sig.inputs) if x.on_chip)
+class Trip(Generic[B]):
+    """`sizes` has the buffers that may get slots, and `room` the bytes for further ones."""
 
-    def largest(operand: npu.Operand) -> Shape:
-        shaped = Shaped.of(operand.memref)
-        limits = (
-            shaped.shape if shaped.on_chip else ((1,) * shaped.rank + tile.shape)[-shaped.rank :]
-        )
-        return tuple(int(min(ranges.of(size).high, n)) for size, n in zip(operand.sizes, limits))
+    def __init__(
+        self, works: Sequence[Work], sizes: Mapping[B, tuple[Space, int]], room: Mapping[Space, int]
+    ) -> None:
+        self._works, self._sizes, self._room = works, sizes, room
+        busy: dict[Pipe, float] = defaultdict(float)
+        for work in works:
+            busy[work.pipe] += work.cycles
+        self.period = max(busy.values(), default=0)
+        """The time of its busiest pipe."""
+        taken: dict[Hashable, float] = {}
+        self._holds: dict[Hashable, float] = {}
+        for work, end in zip(works, self._ends({}, [0])):
+            for buffer in (*work.reads, *work.writes):
+                start = taken.setdefault(buffer, end - work.latency - work.cycles)
+                self._holds[buffer] = max(self._holds.get(buffer, 0), end - start)
 
-    write = largest(parts.outs[0])
-    cycles = op.opcode.cycles(sig, chip, [largest(operand) for operand in parts.ins], write)
-    if not issubclass(op.opcode, TransferOp) or Space.GM not in (ends := op.opcode.path(sig)):
-        return cycles, 0
-    sharers = min(tasks, chip.cores[op.core]) if op.core else 1
-    rate = chip.hbm_rate if ends[0] is Space.GM else chip.l2_rate
-    return max(cycles, tile.dtype.bytes_of(prod(write)) * sharers / rate), chip.paths[ends].latency
+    def slots(self, unrolled: int) -> dict[B, int]:
+        """For a body of that many trips. Each count divides it."""
+        counts = [n for n in range(1, unrolled + 1) if unrolled % n == 0]
+        slots, room = dict.fromkeys(self._sizes, 1), dict(self._room)
+        wishes = [
+            (self._holds.get(buffer, 0) / count, buffer, count, more)
+            for count, more in pairwise(counts)
+            for buffer in self._sizes
+        ]
+        for period, buffer, count, more in sorted(wishes, key=lambda wish: -wish[0]):
+            space, size = self._sizes[buffer]
+            pays = count == 1 or period > _SLACK * self.period
+            if pays and slots[buffer] == count and (more - count) * size <= room[space]:
+                room[space] -= (more - count) * size
+                slots[buffer] = more
+        return slots
+
+    def time(self, slots: Mapping[B, int], trips: Sequence[int]) -> float:
+        """Of the trips with these numbers, one after another."""
+        return max(self._ends(slots, trips), default=0)
+
+    def least_time(self, trips: int) -> float:
+        """With no limit on memory."""
+        return self.time(dict.fromkeys(self._sizes, trips), range(trips))
+
+    def _ends(self, slots: Mapping[B, int], trips: Sequence[int]) -> list[float]:
+        free: dict[Pipe, float] = defaultdict(float)
+        written: dict[Hashable, float] = {}
+        read: dict[Hashable, float] = {}
+        ends: list[float] = []
+        for trip in trips:
+            slot: dict[Hashable, Hashable] = {b: (b, trip % n) for b, n in slots.items()}
+            for pipe, cycles, latency, reads, writes in self._works:
+                start = free[pipe]
+                for buffer in reads:
+                    start = max(start, written.get(slot.get(buffer, buffer), 0))
+                for buffer in writes:
+                    start = max(start, read.get(slot.get(buffer, buffer), 0))
+                free[pipe] = start + cycles
+                end = start + cycles + latency
+                for times, buffers in ((read, reads), (written, writes)):
+                    for buffer in buffers:
+                        key = slot.get(buffer, buffer)
+                        times[key] = max(times.get(key, 0), end)
+                ends.append(end)
+        return ends

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from bisect import bisect
+from collections.abc import Callable, Iterator, Sequence
 from heapq import heappop, heappush
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ SCRATCH = "scratch"
 """The name of scratch buffers."""
 
 _LISTED_BUFFERS = 12
+_MANY_BUFFERS = 256
 
 
 class Lifetime(NamedTuple):
@@ -30,7 +32,6 @@ class Lifetime(NamedTuple):
 _ORDERS: tuple[Callable[[Lifetime], tuple[int, int]], ...] = (
     lambda buffer: (-buffer.size, buffer.first),
     lambda buffer: (buffer.first - buffer.last, -buffer.size),
-    lambda buffer: (buffer.first, -buffer.size),
 )
 
 
@@ -40,16 +41,19 @@ def assign_addresses(lifetimes: Sequence[Lifetime], alignment: int) -> list[int]
     Each buffer takes the lowest gap that holds it. No one order of placing is always tight, so a
     few are tried until one wastes nothing.
     """
-    buffers = [buffer._replace(size=round_up(buffer.size, alignment)) for buffer in lifetimes]
-    neighbours = _neighbours(buffers)
+    buffers = [Lifetime(first, last, round_up(size, alignment)) for first, last, size in lifetimes]
     least = fullest_step(buffers)[1]
     attempts: list[list[int]] = []
-    for key in _ORDERS:
-        order = sorted(range(len(buffers)), key=lambda n, key=key: key(buffers[n]))
-        attempts.append(_first_fit(buffers, neighbours, order))
-        if extent(buffers, attempts[-1]) == least:
-            break
+    for addresses in _attempts(buffers):
+        if extent(buffers, addresses) == least:
+            return addresses
+        attempts.append(addresses)
     return min(attempts, key=lambda addresses: extent(buffers, addresses))
+
+
+def addresses_within(buffers: Sequence[Lifetime], free: int) -> list[int] | None:
+    """The first assignment that fits, for sizes that are aligned already."""
+    return next((found for found in _attempts(buffers) if extent(buffers, found) <= free), None)
 
 
 def extent(lifetimes: Sequence[Lifetime], addresses: Sequence[int]) -> int:
@@ -72,6 +76,42 @@ def fullest_step(lifetimes: Sequence[Lifetime]) -> tuple[int, int]:
         if live > best[1]:
             best = step, live
     return best
+
+
+def _attempts(buffers: Sequence[Lifetime]) -> Iterator[list[int]]:
+    """The sweep is the least tight, but its time does not grow with how many are live at once."""
+    if many := len(buffers) > _MANY_BUFFERS:
+        yield _sweep(buffers)
+    neighbours = _neighbours(buffers)
+    for key in _ORDERS:
+        order = sorted(range(len(buffers)), key=lambda n, key=key: key(buffers[n]))
+        yield _first_fit(buffers, neighbours, order)
+    if not many:
+        yield _sweep(buffers)
+
+
+def _sweep(buffers: Sequence[Lifetime]) -> list[int]:
+    """Places the buffers in the order in which they become live."""
+    addresses = [0] * len(buffers)
+    gaps = [(0, sum(buffer.size for buffer in buffers))]
+    live: list[tuple[int, int, int]] = []
+    for n in sorted(range(len(buffers)), key=lambda n: (buffers[n].first, -buffers[n].size)):
+        first, last, size = buffers[n]
+        while live and live[0][0] < first:
+            _, start, end = heappop(live)
+            at = bisect(gaps, (start, end))
+            if at < len(gaps) and gaps[at][0] == end:
+                end = gaps.pop(at)[1]
+            if at and gaps[at - 1][1] == start:
+                gaps[at - 1] = gaps[at - 1][0], end
+            else:
+                gaps.insert(at, (start, end))
+        if size:
+            at, (start, end) = next(x for x in enumerate(gaps) if x[1][1] - x[1][0] >= size)
+            gaps[at : at + 1] = [(start + size, end)] if start + size < end else []
+            addresses[n] = start
+            heappush(live, (last, start, start + size))
+    return addresses
 
 
 def _neighbours(buffers: Sequence[Lifetime]) -> list[list[int]]:

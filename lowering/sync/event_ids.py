@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
@@ -33,14 +34,9 @@ def assign_event_ids(schedule: Schedule, locks: Sequence[Lock], events: EventIds
         for handoff in node.waits.values():
             chosen = _choose(pool(handoff), handoff)
             if not _is_free(chosen, handoff):
-                handoff.after = next(
-                    (
-                        n
-                        for n in node.body.nodes
-                        if n.first <= chosen.free_from < n.end <= node.first
-                    ),
-                    None,
-                )
+                nodes = node.body.nodes
+                holder = nodes[bisect(nodes, chosen.free_from, key=lambda n: n.first) - 1]
+                handoff.after = holder if holder.end <= node.first else None
             handoff.event = chosen.event
             chosen.free_from, chosen.guarded = node.first, handoff.guards
 

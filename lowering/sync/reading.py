@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
-from itertools import pairwise
-from math import inf
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from xdsl.dialects import scf
-from xdsl.ir import Block, BlockArgument, Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from ...tile_dialect.diagnostics import CompileError
 from ...tile_dialect.hardware import Pipe, Space
-from ...tile_dialect.ops.control import GetDataOp
 from ...tile_dialect.ops.matmul import result_fractals
-from ...tile_dialect.program import storage_of
-from ...tile_dialect.shaped import Shaped
 from .. import npu
 from ..leaves import Leaf
 from ..loops import Loop
-from ..ranges import Range, Ranges
-from .global_overlap import GlobalAccess, overlap_across_trips, overlap_within_trip
-from .schedule import Body, Lock, Node, Schedule, Sites, siblings
+from ..sites import Site, Sites
+from .locks import Touch, offer_locks
+from .schedule import Body, Node, Schedule, SiteSet, between
+from .windows import Access, Window, advances, nearby_pairs, overlap_across_trips, overlap_in_trip
 
 
 class _Bytes(NamedTuple):
@@ -38,88 +34,100 @@ class _Touch(NamedTuple):
 
 class LeafReader:
     def __init__(self, leaf: Leaf) -> None:
-        self._leaf, self._ranges = leaf, Ranges(leaf)
+        self._chip, self._sites = leaf.chip, Sites(leaf)
+        self._ranges = self._sites.ranges
         self.ops: dict[Node, Operation] = {}
-        self.schedule = Schedule(Body(None), [], [], 0, [], [])
+        self.flags: set[npu.Flag] = set()
+        """Those that were written by hand."""
+        self.schedule = Schedule(Body(None))
+        self._nodes: dict[Operation, Node] = {}
+        self._loops: list[tuple[Loop, ...]] = []
+        """Around each site."""
         self._bytes: dict[SSAValue, _Bytes] = {}
         self._touches: dict[SSAValue, list[_Touch]] = {}
-        self._read_block(leaf.function.body.block, self.schedule.top)
+        self._read_block(leaf.function.body.block, self.schedule.top, ())
         self._find_buffer_conflicts()
-        for touches in self._global_touches():
-            self._find_global_conflicts(touches)
-        self._offer_locks()
+        self._find_global_conflicts()
+        if any(self._loops):
+            sites = self.schedule.sites
+            self.schedule.offers = offer_locks(
+                (self._bytes[buffer], [Touch(sites[x.site], x.writes) for x in touches])
+                for buffer, touches in self._touches.items()
+                if buffer in self._bytes
+            )
 
-    def _read_block(self, block: Block, body: Body) -> None:
+    def _read_block(self, block: Block, body: Body, loops: tuple[Loop, ...]) -> None:
         sites = self.schedule.sites
         for op in block.ops:
-            node = Node(body, len(sites), len(sites))
             if isinstance(op, npu.BufferOp):
-                self._bytes[op.result] = _bytes_of(op)
-            elif isinstance(op, npu.Instruction | GetDataOp):
-                self._read_site(op, node)
-            elif op.regions:
-                self._read_arms(op, node)
-            node.end = len(sites)
-            if node.end > node.first:
-                body.nodes.append(node)
-                self.ops[node] = op
+                self._read_buffer(op)
+            elif isinstance(op, npu.FlagOp):
+                self.flags.add(op.flag)
+            elif (site := self._sites.of(op)) is not None or op.regions:
+                node = Node(body, len(sites), len(sites))
+                if site is None:
+                    self._read_arms(op, node, loops)
+                else:
+                    self._read_site(site, node, loops)
+                node.end = len(sites)
+                if node.end > node.first:
+                    body.nodes.append(node)
+                    self.ops[node] = op
 
-    def _read_arms(self, op: Operation, node: Node) -> None:
+    def _read_buffer(self, op: npu.BufferOp) -> None:
+        shaped, address = self._sites.shaped(op.result), op.address
+        if address is None or shaped.space is None:
+            raise CompileError.at(op, "this buffer has no address")
+        self._bytes[op.result] = _Bytes(shaped.space, address, address + shaped.storage_bytes)
+
+    def _read_arms(self, op: Operation, node: Node, loops: tuple[Loop, ...]) -> None:
         if isinstance(op, Loop):
             trips = self._ranges.trips(op)
             node.repeats, node.skippable = trips.high > 1, trips.low < 1
+            self._nodes[op], loops = node, (*loops, op)
         elif isinstance(op, scf.IfOp):
             node.skippable = not op.false_region.blocks
         else:
             raise CompileError.at(op, f"{op.name} cannot be synchronised inside a leaf")
         blocks = [block for region in op.regions for block in region.blocks]
-        if isinstance(op, scf.WhileOp):
-            test = blocks.pop(0)
-            if any(isinstance(inner, npu.Instruction | GetDataOp) for inner in test.walk()):
-                raise CompileError.at(op, "the test of this loop may hold only scalar arithmetic")
+        if isinstance(op, scf.WhileOp) and any(map(self._sites.of, blocks.pop(0).walk())):
+            raise CompileError.at(op, "the test of this loop may hold only scalar arithmetic")
         for block in blocks:
             node.arms.append(Body(node))
-            self._read_block(block, node.arms[-1])
+            self._read_block(block, node.arms[-1], loops)
 
-    def _read_site(self, op: npu.Instruction | GetDataOp, node: Node) -> None:
-        if isinstance(op, GetDataOp):
-            offsets = op.parts.offsets[0]
-            node.pipe, writes = Pipe.S, []
-            reads: Sequence[npu.Operand] = [
-                npu.Operand(op.operands[0], offsets, (1,) * len(offsets))
-            ]
-        else:
-            parts = op.parts
-            node.pipe, reads, writes = op.pipe, parts.ins, [*parts.outs, *parts.scratch]
-        for operands, written in ((reads, False), (writes, True)):
+    def _read_site(self, site: Site, node: Node, loops: tuple[Loop, ...]) -> None:
+        node.pipe, writes = site.pipe, site.writes
+        for operands, written in ((site.ins, False), (writes, True)):
             for operand in operands:
                 touch = _Touch(node.first, operand, written)
                 self._touches.setdefault(operand.memref, []).append(touch)
         schedule = self.schedule
+        self._loops.append(loops)
         schedule.sites.append(node)
-        schedule.conflicts.append(0)
-        schedule.memories.append(next((self._bytes.get(x.memref) for x in (*writes, *reads)), None))
-        if self._may_overlap_next(node.pipe, writes):
+        schedule.conflicts.append([])
+        memories = (self._bytes.get(operand.memref) for operand in (*writes, *site.ins))
+        schedule.memories.append(next(memories, None))
+        schedule.sites_on[site.pipe] = schedule.sites_on.get(site.pipe, 0) | 1 << node.first
+        if self._may_overlap_next(site):
             schedule.overlapping |= 1 << node.first
 
-    def _may_overlap_next(self, pipe: Pipe, writes: Sequence[npu.Operand]) -> bool:
-        chip = self._leaf.chip
-        if pipe is Pipe.M:
-            least = tuple(int(max(self._ranges.of(size).low, 1)) for size in writes[0].sizes)
-            return result_fractals(least) < chip.overlapping_matmul_fractals
-        return pipe not in chip.ordered_pipes
+    def _may_overlap_next(self, site: Site) -> bool:
+        if site.pipe is Pipe.M:
+            least = tuple(int(max(self._ranges.of(size).low, 1)) for size in site.outs[0].sizes)
+            return result_fractals(least) < self._chip.overlapping_matmul_fractals
+        return site.pipe not in self._chip.ordered_pipes
 
     def _find_buffer_conflicts(self) -> None:
         """Two sites conflict if their buffers overlap anywhere and one of them writes."""
-        writers: dict[_Bytes, Sites] = {}
-        users: dict[_Bytes, Sites] = {}
+        writers: dict[_Bytes, SiteSet] = {}
+        users: dict[_Bytes, SiteSet] = {}
         on_chip = [
             (self._bytes[m], touches) for m, touches in self._touches.items() if m in self._bytes
         ]
         for stretch, touches in on_chip:
-            for site, _, writes in touches:
-                users[stretch] = users.get(stretch, 0) | 1 << site
-                writers[stretch] = writers.get(stretch, 0) | writes << site
+            users[stretch] = users.get(stretch, 0) | _set_of(touches)
+            writers[stretch] = writers.get(stretch, 0) | _set_of([x for x in touches if x.writes])
         near_users, near_writers = dict(users), dict(writers)
         ordered = sorted(users)
         for n, a in enumerate(ordered):
@@ -130,69 +138,87 @@ class LeafReader:
                     near[a] |= own[b]
                     near[b] |= own[a]
         for stretch, touches in on_chip:
+            near = near_writers[stretch], near_users[stretch]
+            by_windows = self._compared_by_windows(touches)
+            if pieces := [touch for touch in touches if touch.site in by_windows]:
+                self._find_piece_conflicts(pieces)
+            others = [sites & ~_set_of(pieces) for sites in near] if pieces else near
             for site, _, writes in touches:
-                self.schedule.conflicts[site] |= (near_users if writes else near_writers)[stretch]
+                self.schedule.conflicts[site].append(
+                    (others if site in by_windows else near)[writes]
+                )
 
-    def _global_touches(self) -> Iterator[list[_Touch]]:
-        """The touches of each group of memrefs that some call may give the same storage."""
-        group = {argument: [argument] for argument in self._leaf.function.args}
-        for call in self._leaf.calls:
-            seen: dict[SSAValue, BlockArgument] = {}
-            for parameter, argument in zip(self._leaf.function.args, call.arguments):
-                other = seen.setdefault(storage_of(argument), parameter)
-                if group[other] is not group[parameter]:
-                    merged = group[other] + group[parameter]
-                    group.update(dict.fromkeys(merged, merged))
-        found: dict[SSAValue, list[_Touch]] = {}
+    def _compared_by_windows(self, touches: Sequence[_Touch]) -> set[int]:
+        """The sites that fill a buffer piece by piece, and those that read it in the same loop."""
+        placed = [x.site for x in touches if x.writes and any(x.operand.offsets)]
+        if not placed:
+            return set()
+        nests = {loop for site in placed for loop in self._loops[site][:1]}
+        return {x.site for x in touches if x.writes or nests.intersection(self._loops[x.site][:1])}
+
+    def _find_piece_conflicts(self, pieces: Sequence[_Touch]) -> None:
+        sites, block = self.schedule.sites, self._sites.shaped(pieces[0].operand.memref).dtype.c0
+        for a, b in nearby_pairs(self._accesses(pieces, block)):
+            shared = [x for x, y in zip(a.loops, b.loops) if x is y and self._nodes[x].repeats]
+            if not (shared and advances(a, b, shared[-1])):
+                self._relate(a, b, always=overlap_across_trips(a, b))
+                continue
+            # Those of different trips meet only when the loop is entered anew.
+            self._relate(a, b, always=False)
+            on_entry = self._nodes[shared[-1]].on_entry
+            for ours, theirs in ((a, b), (b, a)):
+                for site in _members(ours.sites):
+                    on_entry.append((sites[site], theirs.sites))
+
+    def _find_global_conflicts(self) -> None:
+        storages: dict[SSAValue, list[list[_Touch]]] = {}
         for memref, touches in self._touches.items():
             if memref not in self._bytes:
-                storage = storage_of(memref)
-                key = group[storage][0] if isinstance(storage, BlockArgument) else storage
-                found.setdefault(key, []).extend(touches)
-        return (touches for touches in found.values() if any(touch.writes for touch in touches))
+                storages.setdefault(self._sites.storage(memref), []).append(touches)
+        for names in storages.values():
+            writers = [_set_of([x for x in touches if x.writes]) for touches in names]
+            if len(names) > 1:
+                self._relate_names(names, writers)
+            for touches in (touches for touches, written in zip(names, writers) if written):
+                packing = self._sites.shaped(touches[0].operand.memref).dtype.packing
+                for a, b in nearby_pairs(self._accesses(touches, packing)):
+                    self._relate(a, b, always=overlap_across_trips(a, b))
 
-    def _find_global_conflicts(self, touches: Sequence[_Touch]) -> None:
-        sites, conflicts = self.schedule.sites, self.schedule.conflicts
-        comparable = len({touch.operand.memref for touch in touches}) == 1
-        entries: list[tuple[Range, _Touch, GlobalAccess]] = []
+    def _relate_names(self, names: Sequence[Sequence[_Touch]], writers: Sequence[SiteSet]) -> None:
+        """Windows under different names for one storage cannot be compared."""
+        all_users = _set_of([touch for touches in names for touch in touches])
+        all_writers = _set_of([touch for touches in names for touch in touches if touch.writes])
+        for touches, written in zip(names, writers):
+            other_users, other_writers = all_users & ~_set_of(touches), all_writers & ~written
+            for site, _, writes in touches:
+                self.schedule.conflicts[site].append(other_users if writes else other_writers)
+
+    def _accesses(self, touches: Sequence[_Touch], unit: int) -> list[Access]:
+        alike: dict[tuple[Window, tuple[Loop, ...], bool], list[_Touch]] = {}
         for touch in touches:
-            access = GlobalAccess(self.ops[sites[touch.site]], touch.operand, self._ranges)
-            entries.append((access.hull() if comparable else Range(-inf, inf), touch, access))
-        entries.sort(key=lambda entry: entry[0].low)
-        for n, (hull, ours, a) in enumerate(entries):
-            for next_hull, theirs, b in (entries[m] for m in range(n, len(entries))):
-                if next_hull.low >= hull.high:
-                    break
-                if not (ours.writes or theirs.writes):
-                    continue
-                earlier, later = sorted((ours.site, theirs.site))
-                if overlap_across_trips(a, b, self._ranges):
-                    conflicts[earlier] |= 1 << later
-                    conflicts[later] |= 1 << earlier
-                elif earlier < later and overlap_within_trip(a, b):
-                    conflicts[later] |= 1 << earlier
+            window = Window.of(touch.operand, unit, self._ranges)
+            alike.setdefault((window, self._loops[touch.site], touch.writes), []).append(touch)
+        return [Access(*key, _set_of(group), self._ranges) for key, group in alike.items()]
 
-    def _offer_locks(self) -> None:
-        """One lock for the buffers that lie on the same bytes and pass between the same pipes."""
-        sites = self.schedule.sites
-        offers: dict[Hashable, Lock] = {}
-        for buffer, touches in self._touches.items():
-            first, last = sites[touches[0].site], sites[touches[-1].site]
-            if buffer in self._bytes and first.pipe and last.pipe and first.pipe is not last.pipe:
-                key = self._bytes[buffer], last.pipe, first.pipe
-                lock = offers.setdefault(key, Lock(last.pipe, first.pipe, []))
-                lock.spans.append(siblings(first, last))
-                for touch in touches:
-                    lock.sites |= 1 << touch.site
-        for lock in offers.values():
-            lock.spans.sort(key=lambda span: span[0].first)
-            apart = all(a[1].end <= b[0].first for a, b in pairwise(lock.spans))
-            if apart and any(first.in_loop for first, _ in lock.spans):
-                self.schedule.offers.append(lock)
+    def _relate(self, a: Access, b: Access, *, always: bool) -> None:
+        """Unless they `always` conflict, the later one follows the earlier where they overlap."""
+        if always or (a is b and a.sites.bit_count() > 1) or (a is not b and overlap_in_trip(a, b)):
+            for ours, theirs in ((a, b), (b, a)):
+                for site in _members(ours.sites):
+                    earlier = theirs.sites
+                    if ours.loops and not always:
+                        earlier &= between(0, site)
+                    self.schedule.conflicts[site].append(earlier)
 
 
-def _bytes_of(buffer: npu.BufferOp) -> _Bytes:
-    shaped, address = Shaped.of(buffer.result), buffer.address
-    if address is None or shaped.space is None:
-        raise CompileError.at(buffer, "this buffer has no address")
-    return _Bytes(shaped.space, address, address + shaped.storage_bytes)
+def _set_of(touches: Sequence[_Touch]) -> SiteSet:
+    low, found = min((touch.site for touch in touches), default=0), 0
+    for touch in touches:
+        found |= 1 << touch.site - low
+    return found << low
+
+
+def _members(sites: SiteSet) -> Iterator[int]:
+    while sites:
+        yield (site := sites.bit_length() - 1)
+        sites ^= 1 << site

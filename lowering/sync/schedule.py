@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from ...tile_dialect.hardware import Pipe
 
-Sites = int
+SiteSet = int
 EventIds = Callable[[Pipe, Pipe], Sequence[int]]
 """The ids that flags from one pipe to another may use."""
 
@@ -22,7 +22,7 @@ class Body:
     nodes: list[Node] = field(default_factory=list["Node"])
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Node:
     """A site, or a loop or branch with the sites from `first` up to `end` inside it."""
 
@@ -35,6 +35,8 @@ class Node:
     repeats: bool = False
     skippable: bool = False
     """Whether control may pass without entering any arm."""
+    on_entry: list[tuple[Node, SiteSet]] = field(default_factory=list[tuple["Node", SiteSet]])
+    """Of a loop: sites inside it, each with those that it conflicts with only in an earlier run."""
 
     waits: dict[tuple[Pipe, Pipe], Handoff] = field(
         default_factory=dict[tuple[Pipe, Pipe], "Handoff"]
@@ -55,14 +57,20 @@ class Node:
         return any(node.repeats for node in self.path())
 
 
-def siblings(a: Node, b: Node) -> tuple[Node, Node]:
+Span = tuple[Node, Node]
+"""A run of nodes of one body, by its first and its last."""
+
+
+def siblings(a: Node, b: Node) -> Span:
     """The nodes that hold `a` and `b` in the innermost body that holds both."""
+    if a.body is b.body:
+        return a, b
     holders = {node.body: node for node in a.path()}
     second = next(node for node in b.path() if node.body in holders)
     return holders[second.body], second
 
 
-def between(first: int, end: int) -> Sites:
+def between(first: int, end: int) -> SiteSet:
     return (1 << end) - (1 << first)
 
 
@@ -90,24 +98,23 @@ class Lock:
 
     source: Pipe
     target: Pipe
-    spans: list[tuple[Node, Node]]
-    sites: Sites = 0
-    """Those that touch its memory."""
+    spans: list[Span]
     event: int = 0
 
 
 @dataclass
 class Schedule:
     top: Body
-    sites: list[Node]
-    conflicts: list[Sites]
-    """For each site, those that must be finished before it starts, if they have run."""
-    overlapping: Sites
+    sites: list[Node] = field(default_factory=list[Node])
+    conflicts: list[list[SiteSet]] = field(default_factory=list[list[SiteSet]])
+    """For each site, sets of those that must be finished before it starts, if they have run."""
+    overlapping: SiteSet = 0
     """The sites that may still be running when the next on their own pipe starts."""
-    memories: list[Hashable]
+    memories: list[Hashable] = field(default_factory=list[Hashable])
     """For each site, what it writes."""
-    offers: list[Lock]
-    """A lock for each stretch of memory that passes from pipe to pipe, to be used where needed."""
+    offers: dict[Node, list[Lock]] = field(default_factory=dict[Node, list[Lock]])
+    """For each site, the locks of the memory that it touches, to be used where needed."""
+    sites_on: dict[Pipe, SiteSet] = field(default_factory=dict[Pipe, SiteSet])
 
     def nodes(self, body: Body | None = None) -> Iterator[Node]:
         for node in (body or self.top).nodes:

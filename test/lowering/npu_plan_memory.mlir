@@ -38,7 +38,8 @@ builtin.module attributes {npu.stages = ["converted"]} {
       npu.vector exp ins(%a) outs(%b) : (!ub, !ub)
       %c = npu.buffer : !ub
       // CHECK: npu_plan_memory.mlir:[[# @LINE + 1]]:7: error: these tiles need 192 KiB of ub, and 2201 has 184 KiB free
-      npu.vector exp ins(%b) outs(%c) : (!ub, !ub)
+      npu.vector add ins(%a, %b) outs(%c) : (!ub, !ub, !ub)
+      npu.vector add ins(%b, %c) outs(%c) : (!ub, !ub, !ub)
       // CHECK: note: live here: %a (64 KiB), %b (64 KiB), %c (64 KiB)
     }
     func.return

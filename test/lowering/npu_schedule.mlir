@@ -76,7 +76,7 @@ builtin.module attributes {npu.stages = ["converted"]} {
 
 // -----
 
-// Five tiles of 40 KiB do not fit, so only the load is doubled.
+// Five tiles of 40 KiB do not fit, so one buffer serves from the load to the store.
 !gm = memref<?x1024xf32>
 !ub = memref<10x1024xf32, #tile.space<ub>>
 builtin.module attributes {npu.stages = ["converted"]} {
@@ -106,4 +106,6 @@ builtin.module attributes {npu.stages = ["converted"]} {
 }
 // CHECK-LABEL: func.func @tight
 // CHECK:      %t_1 = npu.buffer {slot = 1
-// CHECK-NEXT: scf.for
+// CHECK:      scf.for
+// CHECK-NEXT:   npu.copy copy_in ins(%x[%i, 0] size [10, 1024]) outs(%t)
+// CHECK-NEXT:   npu.vector exp ins(%t) outs(%t)

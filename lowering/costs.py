@@ -1,0 +1,72 @@
+"""Estimates how long instructions take, for the choices that scheduling makes."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import NamedTuple
+
+from ..tile_dialect.hardware import Pipe, Space
+from ..tile_dialect.ops.transfer import TransferOp
+from ..tile_dialect.shaped import Shape, Shaped
+from . import npu
+from .positions import loops_around
+from .sites import Site, Sites
+
+_MISSING_SHARE = 0.5
+
+
+class Cost(NamedTuple):
+    cycles: float
+    """How long it holds its pipe, with its windows at their largest."""
+    latency: float = 0
+    """How much later its result arrives."""
+
+
+class Costs:
+    def __init__(self, sites: Sites) -> None:
+        self._sites, self._chip = sites, sites.leaf.chip
+        self._known: dict[object, Cost] = {}
+        trips = sites.ranges.trips
+        self._tasks = sum(
+            prod(max(trips(loop).high, 1) for loop in loops_around(call))
+            for call in sites.leaf.calls
+        )
+
+    def of(self, site: Site) -> Cost:
+        op = site.op
+        operands = (*site.ins, *site.outs)
+        shapes = tuple(self._sites.shaped(operand.memref) for operand in operands)
+        tile = next((shaped for shaped in reversed(shapes) if shaped.on_chip), None)
+        if not isinstance(op, npu.Instruction) or site.pipe is Pipe.S or tile is None:
+            return Cost(1)
+        # Options are left out, since they seldom change the time and are slow to read.
+        key = op.opcode, shapes, tuple(operand.sizes for operand in operands)
+        if key not in self._known:
+            sizes = [self._largest(x, shaped, tile) for x, shaped in zip(operands, shapes)]
+            self._known[key] = self._cost(op, tile, sizes[: len(site.ins)], sizes[len(site.ins)])
+        return self._known[key]
+
+    def _largest(self, operand: npu.Operand, shaped: Shaped, tile: Shaped) -> Shape:
+        limits = shaped.shape
+        if not shaped.on_chip:
+            limits = ((1,) * shaped.rank + tile.shape)[-shaped.rank :]
+        highs = (self._sites.ranges.of(size).high for size in operand.sizes)
+        return tuple(int(max(min(high, limit), 1)) for high, limit in zip(highs, limits))
+
+    def _cost(self, op: npu.Instruction, tile: Shaped, reads: list[Shape], write: Shape) -> Cost:
+        chip, sig, opcode = self._chip, op.signature, op.opcode
+        cycles = opcode.cycles(sig, chip, reads, write)
+        if not issubclass(opcode, TransferOp) or Space.GM not in (ends := opcode.path(sig)):
+            return Cost(cycles)
+        core = opcode.core(sig)
+        sharers = min(self._tasks, chip.cores[core]) if core else 1
+        moved = tile.dtype.bytes_of(prod(write)) * sharers
+        latency = chip.paths[ends].latency if ends in chip.paths else 0
+        hit, miss = (max(cycles, moved / rate) for rate in (chip.l2_rate, chip.hbm_rate))
+        if ends[0] is not Space.GM:
+            return Cost(hit, latency)
+        if ends[1] is Space.UB:
+            return Cost(miss, latency)
+        # What a cube core loads, others load too. Only some copies miss L2, and those come late.
+        hit = max(hit, prod(write[:-1]) * chip.gm_row_cycles)
+        return Cost(hit, latency + max(miss - hit, 0) * _MISSING_SHARE)
