@@ -16,6 +16,7 @@ from ..simulator.report import Report
 from ..tile_dialect.chips import CHIPS
 from ..tile_dialect.diagnostics import CompileError, Diagnostic
 from ..tile_dialect.lazy import Array
+from ..tile_dialect.ranks.lockstep import DeadlockError
 from .constants import constant_count
 from .inputs import Input, bind_inputs
 from .runnable import Runnable
@@ -38,7 +39,7 @@ class Executable:
 
     It gives the results, then the memref arguments that the function writes: one array by itself,
     and several as a tuple. The inputs are left as they are. Those that `tile.constants` has a value
-    for may be left out.
+    for may be left out. With `ranks`, each input and output has a leading axis of that size.
     """
 
     def __init__(self, program: Runnable, pipeline: TileCompile) -> None:
@@ -74,25 +75,37 @@ def compile(
     arch: int | None = None,
     vec_tile: Sequence[int] = (),
     cube_tile: Sequence[int] = (),
+    ranks: int | None = None,
 ) -> Executable:
     """Compiles a copy of a module of any level. The options are those of `tile-run`."""
     pipeline = TileCompile(tuple(vec_tile), tuple(cube_tile))
-    return Executable(_runnable(module, entry, arch), pipeline)
+    return Executable(_runnable(module, entry, arch, ranks), pipeline)
 
 
 def run(
-    module: ModuleOp, *inputs: ArrayLike, entry: str | None = None, arch: int | None = None
+    module: ModuleOp,
+    *inputs: ArrayLike,
+    entry: str | None = None,
+    arch: int | None = None,
+    ranks: int | None = None,
 ) -> Any:
     """Compiles a module and simulates it once."""
-    return compile(module, entry=entry, arch=arch)(*inputs)
+    return compile(module, entry=entry, arch=arch, ranks=ranks)(*inputs)
 
 
 def interpret(
-    module: ModuleOp, *inputs: ArrayLike, entry: str | None = None, arch: int | None = None
+    module: ModuleOp,
+    *inputs: ArrayLike,
+    entry: str | None = None,
+    arch: int | None = None,
+    ranks: int | None = None,
 ) -> Any:
     """As `run`, but the reference interpreter runs the module as it stands."""
-    program = _runnable(module, entry, arch)
-    return _packed(program.interpret(_bound(program, inputs)), inputs)
+    program = _runnable(module, entry, arch, ranks)
+    try:
+        return _packed(program.interpret(_bound(program, inputs)), inputs)
+    except DeadlockError as error:
+        raise HazardError(*error.diagnostics) from None
 
 
 def require_arch(arch: int | None) -> None:
@@ -101,9 +114,9 @@ def require_arch(arch: int | None) -> None:
         raise CompileError(Diagnostic(f"there is no architecture {arch!r}; there are {known}"))
 
 
-def _runnable(module: ModuleOp, entry: str | None, arch: int | None) -> Runnable:
+def _runnable(module: ModuleOp, entry: str | None, arch: int | None, ranks: int | None) -> Runnable:
     require_arch(arch)
-    return Runnable.of(module.clone(), entry, arch)
+    return Runnable.of(module.clone(), entry, arch, ranks)
 
 
 def _bound(program: Runnable, inputs: Sequence[ArrayLike]) -> list[Input]:
@@ -111,7 +124,7 @@ def _bound(program: Runnable, inputs: Sequence[ArrayLike]) -> list[Input]:
     if len(inputs) < count - constant_count(program.function):
         message = f"@{program.name} has {count} argument(s), but {len(inputs)} inputs are given"
         raise CompileError.at(program.function, message)
-    return bind_inputs(program.function, [np.asarray(x) for x in inputs])
+    return bind_inputs(program.function, [np.asarray(x) for x in inputs], ranks=program.ranks)
 
 
 def _packed(outputs: Sequence[Array], inputs: Sequence[ArrayLike]) -> Any:

@@ -29,7 +29,7 @@ class Run:
     report: Report
     hazards: Sequence[Hazard]
     outputs: Sequence[Array]
-    """Empty if values were skipped."""
+    """Empty if values were skipped, or a deadlock between ranks stopped the run."""
     comparison: Comparison | None
     compile_s: float
     simulate_s: float
@@ -72,7 +72,7 @@ def compile_and_run(
         simulation, outputs = compiled.simulate(inputs, record=record)
     end = perf_counter()
     comparison = None
-    if mode is Mode.CHECK:
+    if mode is Mode.CHECK and simulation.is_complete:
         try:
             comparison = compare_with_reference(program, inputs, outputs)
         except CompileError:

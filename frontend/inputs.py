@@ -10,7 +10,7 @@ from xdsl.dialects import func
 from ..tile_dialect.diagnostics import CompileError
 from ..tile_dialect.dtypes import DType
 from ..tile_dialect.lazy import Array
-from ..tile_dialect.shaped import Shape
+from ..tile_dialect.shaped import Shape, is_shaped
 from .constants import constants_of
 from .npy import is_extension, portable
 from .parameters import Parameter, describe_shape, parameters_of
@@ -23,19 +23,29 @@ DEFAULT_EXTENT = 100
 
 
 def bind_inputs(
-    function: func.FuncOp, given: Sequence[Array], seed: int = 0, *, values: bool = True
+    function: func.FuncOp,
+    given: Sequence[Array],
+    seed: int = 0,
+    *,
+    values: bool = True,
+    ranks: int | None = None,
 ) -> list[Input]:
     """An input for each argument: those given, in order, then its constant or a seeded one.
 
     Without `values` a tensor is bound to its shape, unless it is known and holds integers: offsets
-    and trip counts may be read from those. Raises `CompileError`.
+    and trip counts may be read from those. With `ranks` each input, a scalar too, has a leading
+    axis of that size. Raises `CompileError`.
     """
     parameters = parameters_of(function)
     if len(given) > len(parameters):
         name = function.sym_name.data
         message = f"@{name} has {len(parameters)} argument(s), but {len(given)} inputs are given"
         raise CompileError.at(function, message)
-    known = constants_of(function) | dict(enumerate(given))
+    known = constants_of(function)
+    if ranks is not None:
+        parameters = [parameter.with_ranks(ranks) for parameter in parameters]
+        known = {number: np.broadcast_to(x, (ranks, *x.shape)) for number, x in known.items()}
+    known |= dict(enumerate(given))
     inputs: list[Input] = []
     for number, parameter in enumerate(parameters):
         if number in known:
@@ -43,16 +53,28 @@ def bind_inputs(
             _check_shape(function, parameter, shape)
         else:
             shape = _settled_shape(parameter, parameters, given)
-        may_steer = parameter.is_scalar or (number in known and not parameter.dtype.is_float)
+        is_scalar = not is_shaped(function.args[number].type)
+        may_steer = is_scalar or (number in known and not parameter.dtype.is_float)
         if not (values or may_steer):
             inputs.append(shape)
             continue
         # Each argument has a stream of its own, so giving one input leaves the others the same.
         array = known[number] if number in known else _seeded(parameter, shape, (seed, number))
         array = _converted(function, parameter, array)
-        number_type = float if parameter.dtype.is_float else int
-        inputs.append(number_type(array) if parameter.is_scalar else array)
+        inputs.append(_as_input(parameter, array))
     return inputs
+
+
+def of_rank(parameter: Parameter, given: Input, rank: int) -> Input:
+    """One rank's part of an input that has a leading axis of ranks."""
+    if isinstance(given, tuple):
+        return given[1:]
+    return _as_input(parameter, np.asarray(given)[rank, ...])
+
+
+def _as_input(parameter: Parameter, array: Array) -> Input:
+    number_type = float if parameter.dtype.is_float else int
+    return number_type(array) if parameter.is_scalar else array
 
 
 def _check_shape(function: func.FuncOp, parameter: Parameter, shape: Shape) -> None:

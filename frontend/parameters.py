@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from xdsl.dialects import func
@@ -26,6 +26,11 @@ class Parameter:
     def as_array(self, value: Any) -> Array:
         """A value as the interpreter and the simulator give it, where scalars are numbers."""
         return self.dtype.scalar(value) if self.is_scalar else value
+
+    def with_ranks(self, ranks: int) -> Parameter:
+        """The tensor that holds one such value for each rank."""
+        label = f"{self.label}, with its leading axis of ranks,"
+        return replace(self, label=label, shape=(ranks, *self.shape), is_scalar=False)
 
 
 def parameters_of(function: func.FuncOp) -> list[Parameter]:

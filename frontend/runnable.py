@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -14,16 +15,20 @@ from xdsl.passes import ModulePass
 
 from ..lowering.context import new_context
 from ..lowering.npu_interpreter import NpuFunctions
-from ..simulator.simulate import Simulation, simulate
+from ..simulator.simulate import Simulation, simulate_ranks
 from ..tile_dialect.chips import Chip
+from ..tile_dialect.diagnostics import CompileError
 from ..tile_dialect.interpreter import interpret
 from ..tile_dialect.lazy import Array
 from ..tile_dialect.ops.call import CallOp
+from ..tile_dialect.ops.distributed import uses_ranks
 from ..tile_dialect.program import callee_of, entry_function, written_arguments
+from ..tile_dialect.ranks.interpreter import interpret_ranks
+from ..tile_dialect.ranks.lockstep import MAX_RANKS
 from ..tile_dialect.verifier import verify, verify_runnable
 from ..transforms.authoring.pipeline import CompositePass
-from .inputs import Input
-from .parameters import Parameter, parameters_of, results_of
+from .inputs import Input, of_rank
+from .parameters import Parameter, describe_shape, parameters_of, results_of
 from .progress import progress
 from .target import select_chip
 
@@ -35,16 +40,25 @@ class Runnable:
     chip: Chip
     written: tuple[int, ...]
     """The arguments that are outputs too."""
+    ranks: int | None = None
+    """With a number, each input and output has a leading axis of that size."""
 
     @staticmethod
-    def of(module: ModuleOp, entry: str | None = None, arch: int | None = None) -> Runnable:
+    def of(
+        module: ModuleOp,
+        entry: str | None = None,
+        arch: int | None = None,
+        ranks: int | None = None,
+    ) -> Runnable:
         """Takes the module over, and drops the functions that the entry does not call."""
+        if ranks is not None and not (isinstance(ranks, Integral) and 1 <= ranks <= MAX_RANKS):
+            raise CompileError.at(None, f"ranks must be from 1 to {MAX_RANKS}, not {ranks!r}")
         chip = select_chip(module, arch)
         verify(module)
         function = entry_function(module, entry)
         _drop_uncalled(module, function)
         verify_runnable(module, chip)
-        return Runnable(module, function, chip, tuple(written_arguments(module, function)))
+        return Runnable(module, function, chip, tuple(written_arguments(module, function)), ranks)
 
     @property
     def name(self) -> str:
@@ -75,28 +89,65 @@ class Runnable:
         self, inputs: Sequence[Input], listeners: Sequence[Interpreter.Listener] = ()
     ) -> list[Array]:
         """The outputs, by the reference interpreter. `inputs` are left as they are."""
-        arguments = self._arguments(inputs)
-        results = interpret(self.module, self.function, arguments, [NpuFunctions()], listeners)
+        arguments, context = self._arguments(inputs), ([NpuFunctions()], listeners)
+        if self.ranks is None and not uses_ranks(self.module):
+            results = [interpret(self.module, self.function, arguments[0], *context)]
+        else:
+            results = interpret_ranks(self.module, self.function, arguments, *context)
         return self._outputs(results, arguments)
 
     def simulate(
-        self, inputs: Sequence[Input], *, record: bool = False
+        self, inputs: Sequence[Input], *, record: bool = False, shuffle: int | None = None
     ) -> tuple[Simulation, list[Array]]:
-        """Runs compiled code, and gives its outputs too. `inputs` are left as they are."""
+        """Runs compiled code, and gives its outputs too, or none after a deadlock between ranks.
+
+        `inputs` are left as they are.
+        """
         arguments = self._arguments(inputs)
-        simulation = simulate(self.module, self.function, arguments, self.chip, record=record)
-        return simulation, self._outputs(simulation.results, arguments)
+        run = self._simulate(arguments, True, record, shuffle)
+        return run, self._outputs(run.results, arguments) if run.is_complete else []
 
     def time(self, shapes: Sequence[Input], *, record: bool = False) -> Simulation:
         """Runs compiled code for its time and hazards, with a shape in place of each tensor."""
-        return simulate(self.module, self.function, shapes, self.chip, values=False, record=record)
+        return self._simulate(self._by_rank(shapes), False, record, None)
 
-    def _arguments(self, inputs: Sequence[Input]) -> list[Any]:
-        return [np.array(x) if n in self.written else x for n, x in enumerate(inputs)]
+    def _simulate(
+        self, arguments: Sequence[Sequence[Any]], values: bool, record: bool, shuffle: int | None
+    ) -> Simulation:
+        subject = self.module, self.function, arguments, self.chip
+        with progress("simulating tasks") as advance:
+            return simulate_ranks(
+                *subject, values=values, record=record, on_task=advance, shuffle=shuffle
+            )
 
-    def _outputs(self, results: Sequence[Any], arguments: Sequence[Any]) -> list[Array]:
-        values = [*results, *(arguments[number] for number in self.written)]
-        return [output.as_array(value) for output, value in zip(self.outputs, values, strict=True)]
+    def _by_rank(self, inputs: Sequence[Input]) -> list[Sequence[Input]]:
+        if self.ranks is None:
+            return [inputs]
+        pairs = list(zip(self.parameters, inputs, strict=True))
+        return [[of_rank(*pair, rank) for pair in pairs] for rank in range(self.ranks)]
+
+    def _arguments(self, inputs: Sequence[Input]) -> list[list[Any]]:
+        return [
+            [np.array(x) if n in self.written else x for n, x in enumerate(own)]
+            for own in self._by_rank(inputs)
+        ]
+
+    def _outputs(
+        self, results: Sequence[Sequence[Any]], arguments: Sequence[Sequence[Any]]
+    ) -> list[Array]:
+        rows = ([*own, *(given[n] for n in self.written)] for own, given in zip(results, arguments))
+        return [
+            self._joined(output, list(map(output.as_array, values)))
+            for output, *values in zip(self.outputs, *rows, strict=True)
+        ]
+
+    def _joined(self, output: Parameter, values: Sequence[Array]) -> Array:
+        if self.ranks is None:
+            return values[0]
+        if len(shapes := dict.fromkeys(describe_shape(value.shape) for value in values)) > 1:
+            message = f"{output.label} must have one shape on all ranks, not {' and '.join(shapes)}"
+            raise CompileError.at(self.function, message)
+        return np.stack(values)
 
 
 def _drop_uncalled(module: ModuleOp, entry: func.FuncOp) -> None:

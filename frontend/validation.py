@@ -16,6 +16,7 @@ from ..lowering.stages import Stage, stages_of
 from ..tile_dialect.diagnostics import CompileError, Diagnostic
 from ..tile_dialect.dtypes import DType
 from ..tile_dialect.lazy import Array
+from ..tile_dialect.ops.distributed import uses_ranks
 from ..tile_dialect.ops.printing import muted
 from ..tile_dialect.program import called_names, is_public, roots
 from ..tile_dialect.verifier import verify
@@ -29,6 +30,7 @@ _LARGER_INTEGERS = (2, 8)
 """Seeded integers are 0 or 1, on which `x * x` is `x` and a loop never takes a second trip."""
 _LARGER_EXTENT = 1024
 """For each `?`, where the program reaches beyond the usual made-up size."""
+_GROUP_SIZES = (2, 4, 8, 1)
 
 
 @dataclass
@@ -73,7 +75,9 @@ class Validator:
     """Remembers what the entry functions of a module compute."""
 
     @muted()
-    def __init__(self, module: ModuleOp, given: Sequence[Array] = (), seed: int = 0) -> None:
+    def __init__(
+        self, module: ModuleOp, given: Sequence[Array] = (), seed: int = 0, ranks: int | None = None
+    ) -> None:
         """Raises `CompileError` if `module` cannot run, and `WrongPassError` if it has a hazard."""
         verify(module)
         self._was_simulated = _is_synchronised(module)
@@ -81,7 +85,7 @@ class Validator:
         self._trials: dict[str, list[_Trial]] = {}
         for name in _entries(module):
             try:
-                self._trials[name] = _trials(_runnable(module, name), given, seed)
+                self._trials[name] = _first_trials(_runnable(module, name, ranks), given, seed)
             except CompileError as error:
                 cause = f"@{name} must run before any pass, for the passes to be validated"
                 raise CompileError(*error.diagnostics, Diagnostic(cause, severity="note")) from None
@@ -107,7 +111,7 @@ class Validator:
             if name not in remaining and not is_public(trials[0].original.function):
                 continue
             try:
-                self._check_entry(_runnable(module, name), trials, after)
+                self._check_entry(_runnable(module, name, trials[0].original.ranks), trials, after)
             except WrongPassError:
                 raise
             except CompileError as error:
@@ -154,15 +158,29 @@ def _is_synchronised(module: ModuleOp) -> bool:
     return Stage.SYNCHRONISED in stages_of(module)
 
 
-def _runnable(module: ModuleOp, name: str) -> Runnable:
+def _runnable(module: ModuleOp, name: str, ranks: int | None) -> Runnable:
     """Every tensor argument counts as an output, since a wrong pass may write to any."""
-    program = Runnable.of(module.clone(), name)
+    program = Runnable.of(module.clone(), name, ranks=ranks)
     tensors = (n for n, parameter in enumerate(program.parameters) if not parameter.is_scalar)
     return replace(program, written=tuple(tensors))
 
 
 def _interface(program: Runnable) -> list[list[tuple[DType, int]]]:
     return [[(x.dtype, len(x.shape)) for x in xs] for xs in (program.parameters, program.outputs)]
+
+
+def _first_trials(program: Runnable, given: Sequence[Array], seed: int) -> list[_Trial]:
+    """A program that uses ranks, if their number is not given, gets the first on which it runs."""
+    if program.ranks is not None or not uses_ranks(program.module):
+        return _trials(program, given, seed)
+    failures: list[CompileError] = []
+    for size in given[0].shape[:1] or (1,) if given else _GROUP_SIZES:
+        try:
+            return _trials(replace(program, ranks=size), given, seed)
+        except CompileError as error:
+            failures.append(error)
+    note = Diagnostic("--ranks gives the number of ranks to validate on", severity="note")
+    raise CompileError(*failures[0].diagnostics, note)
 
 
 def _trials(program: Runnable, given: Sequence[Array], seed: int) -> list[_Trial]:
@@ -188,19 +206,20 @@ def _enlarged(program: Runnable, inputs: Sequence[Input], given: int) -> list[In
     for number, parameter in list(enumerate(program.parameters))[given:]:
         if not parameter.is_scalar:
             shape = [size if size >= 0 else _LARGER_EXTENT for size in parameter.shape]
-            larger[number] = np.resize(inputs[number], shape)
+            ranks = [] if program.ranks is None else [program.ranks]
+            larger[number] = np.resize(inputs[number], ranks + shape)
     return larger
 
 
 def _input_sets(program: Runnable, given: Sequence[Array], seed: int) -> Iterator[list[Input]]:
-    inputs = bind_inputs(program.function, given, seed)
+    inputs = bind_inputs(program.function, given, seed, ranks=program.ranks)
     yield inputs
     larger, random = list(inputs), np.random.default_rng(seed)
     constants = constants_of(program.function)
     for number, parameter in list(enumerate(program.parameters))[len(given) :]:
         if not parameter.dtype.is_float and parameter.dtype.bits > 1 and number not in constants:
             drawn = np.asarray(random.integers(*_LARGER_INTEGERS, np.shape(inputs[number])))
-            larger[number] = int(drawn) if parameter.is_scalar else parameter.dtype.nearest(drawn)
+            larger[number] = parameter.dtype.nearest(drawn) if drawn.ndim else int(drawn)
     if any(new is not old for new, old in zip(larger, inputs)):
         yield larger
 

@@ -16,7 +16,9 @@ MAX_HAZARDS = 50
 class HazardKind(StrEnum):
     RACE = "race"
     TASK_RACE = "race between tasks"
+    RANK_RACE = "race between ranks"
     DEADLOCK = "deadlock"
+    OVERSHOOT = "overshoot"
     FLAG_SET_TWICE = "flag set twice"
     FLAG_LEFT_SET = "flag left set"
     COUNTER_OVERFLOW = "flag set too often"
@@ -48,6 +50,10 @@ class HazardLog:
         """Records a hazard between some ops, placed at the first of them."""
         if self.wants(kind, ops):
             self._found[kind, frozenset(ops)] = Hazard(kind, Diagnostic.at(ops[0], message, *notes))
+
+    def include(self, kind: HazardKind, diagnostic: Diagnostic) -> None:
+        """Records a hazard of the whole run, however many others there are."""
+        self._found[kind, frozenset()] = Hazard(kind, diagnostic)
 
     @property
     def hazards(self) -> list[Hazard]:

@@ -10,6 +10,7 @@ from ..tile_dialect.diagnostics import OpError, format_shape
 from ..tile_dialect.dtypes import DType
 from ..tile_dialect.hardware import Space
 from ..tile_dialect.lazy import Array, np
+from ..tile_dialect.ranks.windows import NOT_SHARED, Windows
 from ..tile_dialect.recast import Memory, reinterpreted
 from ..tile_dialect.shaped import Shape, Shaped
 from .regions import Frame, Region
@@ -46,6 +47,15 @@ class Storage:
     """False once its contents depend on values that the run skips."""
     rank: int | None = None
     """The chip that holds it, if other chips can reach it."""
+    copies: Copies | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Copies:
+    """The storages of one shared tensor, by rank."""
+
+    windows: Windows
+    storages: list[Storage]
 
 
 @dataclass(eq=False, slots=True)
@@ -68,6 +78,7 @@ class View:
     dtype: DType
     array: Memory | None
     _windows: dict[Shape, Window] = field(default_factory=dict[Shape, Window])
+    _peers: dict[int, View] = field(default_factory=dict[int, "View"])
 
     @staticmethod
     def at(storage: Storage, address: int, shaped: Shaped, array: Memory | None) -> View:
@@ -116,6 +127,17 @@ class View:
             raise OpError(f"{old} cannot become {new}")
         array = None if self.array is None else reinterpreted(self.array, self.dtype, dtype, shape)
         return View.at(self.storage, region.start if region else 0, new, array)
+
+    def on_rank(self, rank: int) -> View:
+        """The same part of a shared tensor, in the copy of `rank`."""
+        if (copies := self.storage.copies) is None:
+            raise OpError(NOT_SHARED)
+        copies.windows.require_rank(rank)
+        if rank not in self._peers:
+            array = None if self.array is None else copies.windows.on_rank(self.array, rank)
+            place = self.frame, self.corner, self.shape
+            self._peers[rank] = View(copies.storages[rank], *place, self.dtype, array)
+        return self._peers[rank]
 
     def _corner_of(self, offsets: Shape) -> Shape:
         return tuple(map(add, self.corner, self._in_frame(offsets, 0)))

@@ -35,3 +35,8 @@ class Report:
     """By kind of core."""
     pipes: dict[str, dict[str, PipeUse]]
     """By kind of core, then by pipe. A kind that ran no task is left out."""
+    ranks: int
+    """Tasks and bytes are summed over them, and `cores_used` is the most of any."""
+    messages: int
+    """The copies and signals that go from one rank to another."""
+    link_bytes: int

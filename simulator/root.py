@@ -17,7 +17,7 @@ from ..tile_dialect.ops.base import TileOp
 from ..tile_dialect.ops.call import CallOp, DeclaredWindow
 from ..tile_dialect.ops.control import GetDataOp, NopOp
 from ..tile_dialect.program import Effects, functions
-from .leaf import Leaf
+from .leaf import Course, Leaf
 from .machine import Machine
 from .memory import READ, WRITE, Mode, Storage, View, Window
 from .mixed_leaf import decode_leaf
@@ -40,16 +40,22 @@ class Program:
         self._functions = functions(module)
         self._effects = Effects(self._functions)
         self._leaves: dict[str, Leaf] = {}
-        self._roots: dict[func.FuncOp, _Root] = {}
+        self._roots: dict[func.FuncOp, Root] = {}
         self._last_read: Node | None = None
 
     def call(self, function: func.FuncOp, arguments: Sequence[Any]) -> tuple[Any, ...]:
         if function not in self._roots:
-            self._roots[function] = _Root(function, self)
+            self._roots[function] = self.new_root(function)
         try:
             return self._roots[function].call(arguments)
         except RecursionError:
             raise CompileError.at(function, "calls nest too deeply") from None
+
+    def new_root(self, function: func.FuncOp) -> Root:
+        return Root(function, self)
+
+    def new_leaf(self, function: func.FuncOp) -> Leaf:
+        return decode_leaf(function, self.machine)
 
     def function(self, name: str) -> func.FuncOp:
         if name not in self._functions:
@@ -58,7 +64,7 @@ class Program:
 
     def leaf(self, name: str) -> Leaf:
         if name not in self._leaves:
-            self._leaves[name] = decode_leaf(self.function(name), self.machine)
+            self._leaves[name] = self.new_leaf(self.function(name))
         return self._leaves[name]
 
     def windows(self, call: CallOp) -> list[DeclaredWindow]:
@@ -74,30 +80,52 @@ class Program:
         tokens: Iterable[Node | None],
     ) -> Node:
         course, accesses = leaf.run(arguments)
-        self.traffic.record(accesses)
         stores = _store_modes(accesses)
         declared = [
             Access(x.storage, x.region, stores.get(x.storage, WRITE) if writes else READ)
             for x, writes in windows
             if x.region is not None
         ]
+        node = self.add_task(op, leaf, declared, tokens)
+        self.record(node, leaf, course, accesses)
+        return node
+
+    def add_task(
+        self, op: CallOp, leaf: Leaf, declared: Sequence[Access], tokens: Iterable[Node | None]
+    ) -> Node:
         node = self.graph.add(declared, [*tokens, self._last_read])
         node.op, node.core = op, leaf.core
+        return node
+
+    def record(
+        self, node: Node, leaf: Leaf, course: Course, accesses: Sequence[GlobalAccess]
+    ) -> None:
+        """Notes what a task has done."""
+        self.count(accesses)
         (node.trace, node.accesses), *node.partners = course.parts(accesses)
         self.tasks[leaf] += 1
         for core, cycles in course.work.items():
             self.arithmetic[core] += cycles
         self._on_task()
-        return node
+
+    def count(self, accesses: Sequence[GlobalAccess]) -> None:
+        self.traffic.record(accesses)
+
+    def stop_for(self, tokens: Iterable[Node | None]) -> None:
+        self._last_read = next(iter(self.graph.join([self._last_read, *tokens])), None)
 
     def read_in_root(self, op: GetDataOp, window: Window) -> None:
         """The root stops until the element is written, and so do the tasks it has yet to make."""
-        if window.region is not None:
-            access = Access(window.storage, window.region, READ)
-            work = Work(op, "get_data", Pipe.S, 0, (), in_order=True)
-            node = self._last_read = self.graph.add([access], [self._last_read])
-            node.op, node.accesses = op, [GlobalAccess(*access, work)]
-            self.traffic.check_written(node.accesses[0])
+        node = self.add_read(op, window)
+        self.traffic.check_written(node.accesses[0])
+
+    def add_read(self, op: GetDataOp, window: Window) -> Node:
+        assert window.region is not None
+        access = Access(window.storage, window.region, READ)
+        work = Work(op, "get_data", Pipe.S, 0, (), in_order=True)
+        node = self._last_read = self.graph.add([access], [self._last_read])
+        node.op, node.accesses = op, [GlobalAccess(*access, work)]
+        return node
 
 
 def _store_modes(accesses: Iterable[GlobalAccess]) -> dict[Storage, Mode]:
@@ -109,7 +137,7 @@ def _store_modes(accesses: Iterable[GlobalAccess]) -> dict[Storage, Mode]:
     return modes
 
 
-class _Root(Routine):
+class Root(Routine):
     """Here the value of a token is the node that it comes after, or None."""
 
     def __init__(self, function: func.FuncOp, program: Program) -> None:
@@ -131,9 +159,22 @@ class _Root(Routine):
             case npu.BufferOp() | npu.Instruction() | npu.SyncOp():
                 raise OpError("runs only in a leaf, which a tile.call starts")
             case TileOp() if len(op.results) > len(op.outputs):
-                return self._with_token(op, super().decode(op))
+                return self._with_token(op, self.decode_own(op))
             case _:
-                return super().decode(op)
+                return self.decode_own(op)
+
+    def decode_own(self, op: Operation) -> Action | None:
+        """What the root itself does for an op, less giving its token."""
+        action = super().decode(op)
+        if action is None or not isinstance(op, GetDataOp) or not op.parts.after:
+            return action
+        tokens = self.reader(op.parts.after)
+
+        def run(registers: Registers) -> None:
+            self._program.stop_for(tokens(registers))
+            action(registers)
+
+        return run
 
     def read_element(self, op: GetDataOp, window: Window) -> None:
         self._program.read_in_root(op, window)

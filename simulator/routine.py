@@ -19,6 +19,7 @@ from ..tile_dialect.lazy import np
 from ..tile_dialect.ops.base import TileOp
 from ..tile_dialect.ops.control import GetDataOp, NopOp
 from ..tile_dialect.ops.opcode import Opcode, Placement
+from ..tile_dialect.ops.shmem import ShmemGetOp
 from ..tile_dialect.ops.view import ReinterpretOp
 from ..tile_dialect.scalars import SCALAR_OPS, scalar_function
 from ..tile_dialect.shaped import Shape, Shaped, is_memref, is_tensor
@@ -76,6 +77,9 @@ class Routine:
                 return self._decode_get_data(op)
             case NopOp():
                 return None
+            case ShmemGetOp() if op.is_alias:
+                rank = op.scalar or op.runtime_value(op.signature)
+                return self.assign(op.result, [op.operands[0], rank], View.on_rank)
             case Opcode() if op.is_alias:
                 return self._decode_alias(op)
             case _ if type(op) in _SCALAR_OPS:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil, floor
 from typing import Any, cast
 
@@ -18,12 +18,15 @@ from ..tile_dialect.chips import Chip
 from ..tile_dialect.diagnostics import CompileError, format_shape
 from ..tile_dialect.hardware import CORE_PIPES, Core, Space
 from ..tile_dialect.lazy import Array, np
+from ..tile_dialect.ops.distributed import uses_ranks
 from ..tile_dialect.program import VECTOR_WORK
 from ..tile_dialect.shaped import Shape, Shaped, is_memref
 from .bound import lower_bound
 from .hazard import Hazard
+from .leaf import Leaf
 from .machine import Machine
-from .memory import Storage, View
+from .memory import READ, Storage, View
+from .ranks.running import Execution, run_ranks
 from .report import PipeUse, Report
 from .root import Program
 from .schedule import Schedule, schedule
@@ -38,6 +41,8 @@ class Simulation:
     hazards: list[Hazard]
     report: Report
     timeline: Timeline
+    is_complete: bool
+    """False if a hazard, such as a deadlock between ranks, stopped it before any result."""
 
 
 def simulate(
@@ -57,26 +62,55 @@ def simulate(
     timeline has every step. Raises `CompileError` if the program is not fully lowered, or does
     something undefined.
     """
+    run = simulate_ranks(
+        module, function, [arguments], chip, values=values, record=record, on_task=on_task
+    )
+    return replace(run, results=run.results[0] if run.results else [])
+
+
+def simulate_ranks(
+    module: ModuleOp,
+    function: func.FuncOp,
+    arguments: Sequence[Sequence[Any]],
+    chip: Chip,
+    *,
+    values: bool = True,
+    record: bool = False,
+    on_task: Callable[[], object] = lambda: None,
+    shuffle: int | None = None,
+) -> Simulation:
+    """As `simulate`, with arguments and results for each rank.
+
+    A seed in `shuffle` steps the ranks in other orders, which must change nothing.
+    """
+    machine = Machine(chip, values)
+    bound = [_bind_all(function, own, values) for own in arguments]
+    with single_threaded():
+        if len(bound) > 1 or uses_ranks(module):
+            run = run_ranks(module, function, bound, machine, on_task, shuffle)
+        else:
+            program = Program(module, machine, on_task)
+            run = Execution([program], [program.call(function, bound[0])], program.graph.nodes)
+            check_tasks(run.nodes, machine.log)
+    timed = schedule(run.nodes, chip, record=record)
+
+    def result(x: Any) -> Any:
+        return (np.asarray(x.array) if values else x.shape) if isinstance(x, View) else x
+
+    return Simulation(
+        [list(map(result, own)) for own in run.results],
+        machine.log.hazards,
+        _report(run, function, timed),
+        timed.timeline,
+        run.is_complete,
+    )
+
+
+def _bind_all(function: func.FuncOp, arguments: Sequence[Any], values: bool) -> list[Any]:
     if len(arguments) != len(function.args):
         message = f"takes {len(function.args)} argument(s), not {len(arguments)}"
         raise CompileError.at(function, f"@{function.sym_name.data} {message}")
-    machine = Machine(chip, values)
-    program = Program(module, machine, on_task)
-    bound = [_bind(function, *pair, values) for pair in zip(function.args, arguments)]
-    with single_threaded():
-        results = program.call(function, bound)
-    check_tasks(program.graph.nodes, machine.log)
-    returned = {result.storage for result in results if isinstance(result, View)}
-    timed = schedule(program.graph.nodes, chip, record=record)
-    return Simulation(
-        [
-            (np.asarray(x.array) if values else x.shape) if isinstance(x, View) else x
-            for x in results
-        ],
-        machine.log.hazards,
-        _report(program, function, timed, returned),
-        timed.timeline,
-    )
+    return [_bind(function, *pair, values) for pair in zip(function.args, arguments)]
 
 
 def _bind(function: func.FuncOp, parameter: BlockArgument, given: Any, values: bool) -> Any:
@@ -95,35 +129,50 @@ def _bind(function: func.FuncOp, parameter: BlockArgument, given: Any, values: b
     return View.of_tensor(name, shaped._replace(shape=shape), array, is_argument=True)
 
 
-def _report(
-    program: Program, function: func.FuncOp, timed: Schedule, returned: Collection[Storage]
-) -> Report:
-    chip, traffic = program.machine.chip, program.traffic
-    launch = chip.cycles(chip.launch_us if len(timed.busy) > 1 else chip.single_core_launch_us)
+def _report(run: Execution, function: func.FuncOp, timed: Schedule) -> Report:
+    machine = run.programs[0].machine
+    chip, busy = machine.chip, Counter(core.rank for core in timed.busy)
+    is_spread = max(busy.values(), default=0) > 1
+    launch = chip.cycles(chip.launch_us if is_spread else chip.single_core_launch_us)
     # Rounding first keeps the last bit of a float sum from adding a cycle.
     cycles = ceil(round(launch + timed.cycles, 6))
-    arithmetic = dict(program.arithmetic)
-    if isa(needed := function.attributes.get(VECTOR_WORK), FloatAttr):
-        arithmetic[Core.AIV] = min(arithmetic[Core.AIV], needed.value.data)
-    bound = lower_bound(chip, arithmetic, traffic.input_bytes(), traffic.output_bytes(returned))
+    returned = {x.storage for own in run.results for x in own if isinstance(x, View)}
+    tasks = sum((program.tasks for program in run.programs), Counter[Leaf]())
     peaks: Counter[Space] = Counter()
-    for leaf in program.tasks:
+    for leaf in tasks:
         peaks |= leaf.peak_bytes
+    shared = run.shared_accesses()
+    remote = [x.region.size for node, x in shared if x.storage.rank != node.rank]
+    copied = [x for _, x in shared if x.work.path]
+    kinds = Counter((core.kind, core.rank) for core in timed.busy)
     return Report(
         arch=chip.arch,
         cycles=cycles,
         time_us=cycles / chip.mhz,
-        bound_cycles=floor(bound),
+        bound_cycles=floor(max(_bound(program, function, returned) for program in run.programs)),
         launch_cycles=round(launch),
-        tasks=program.tasks.total(),
-        leaves=len(program.tasks),
-        gm_read_bytes=traffic.read_bytes,
-        gm_write_bytes=traffic.written_bytes,
-        workspace_bytes=sum(x.size for x in program.machine.allocations if x not in returned),
+        tasks=tasks.total(),
+        leaves=len(tasks),
+        gm_read_bytes=sum(program.traffic.read_bytes for program in run.programs)
+        + sum(x.region.size for x in copied if x.mode == READ),
+        gm_write_bytes=sum(program.traffic.written_bytes for program in run.programs)
+        + sum(x.region.size for x in copied if x.mode != READ),
+        workspace_bytes=sum(x.size for x in machine.allocations if x not in returned),
         peak_bytes={str(space): peaks[space] for space in Space if space in peaks},
-        cores_used={str(core): sum(x.kind is core for x in timed.busy) for core in Core},
+        cores_used={str(x): max((kinds[x, rank] for rank in busy), default=0) for x in Core},
         pipes={str(core): use for core in Core if (use := _pipe_use(timed, core))},
+        ranks=len(run.programs),
+        messages=len(remote),
+        link_bytes=sum(remote),
     )
+
+
+def _bound(program: Program, function: func.FuncOp, returned: Collection[Storage]) -> float:
+    arithmetic, traffic = dict(program.arithmetic), program.traffic
+    if isa(needed := function.attributes.get(VECTOR_WORK), FloatAttr):
+        arithmetic[Core.AIV] = min(arithmetic[Core.AIV], needed.value.data)
+    moved = traffic.input_bytes(), traffic.output_bytes(returned)
+    return lower_bound(program.machine.chip, arithmetic, *moved)
 
 
 def _pipe_use(timed: Schedule, core: Core) -> dict[str, PipeUse]:

@@ -47,6 +47,8 @@ def check_tasks(nodes: Sequence[Node], log: HazardLog) -> None:
 
 
 def _is_declared(node: Node, access: GlobalAccess) -> bool:
+    if access.storage.copies is not None:
+        return True  # signals may order it too, so it is checked along with them
     for storage, region, mode in node.declared:
         allows = storage is access.storage and mode in (WRITE, access.mode)
         if allows and region.contains(access.region):

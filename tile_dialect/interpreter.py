@@ -28,6 +28,7 @@ from .indices import IndexMath, Indices, Window
 from .lazy import Array, np
 from .ops.call import BlockCallOp, CallOp
 from .ops.control import GetDataOp, NopOp
+from .ops.distributed import DistributedOp, GroupSizeOp, RankOp
 from .ops.fused import FusedOp
 from .ops.opcode import OPCODES, Opcode, Placement, Signature
 from .ops.view import ReinterpretOp
@@ -58,18 +59,33 @@ def interpret(
     `extensions` give the meaning of other dialects' ops. Raises `CompileError` at the op that
     does something undefined.
     """
+    interpreter = new_interpreter(module, extensions, listeners)
+    with single_threaded():
+        return results_from(interpreter.call_op(function, arguments_for(function, arguments)))
+
+
+def new_interpreter(
+    module: ModuleOp,
+    extensions: Iterable[InterpreterFunctions],
+    listeners: Iterable[Interpreter.Listener],
+) -> Interpreter:
     interpreter = Interpreter(module, listeners=tuple(listeners))
     for base in (FuncFunctions(), ScfFunctions()):
         interpreter.register_implementations(base)
     for own in (_TileFunctions(), *extensions):
         interpreter.register_implementations(own, override=True)
-    values = tuple(
+    return interpreter
+
+
+def arguments_for(function: func.FuncOp, arguments: Sequence[Any]) -> PythonValues:
+    return tuple(
         Tile(value, value.shape) if is_tensor(parameter) else value
         for parameter, value in zip(function.args, arguments, strict=True)
     )
-    with single_threaded():
-        results = map(_array, interpreter.call_op(function, values))
-    return [np.asarray(result) if isinstance(result, Recast) else result for result in results]
+
+
+def results_from(values: Iterable[Any]) -> list[Any]:
+    return [np.asarray(x) if isinstance(x, Recast) else x for x in map(array_of, values)]
 
 
 def meanings(table: dict[type[Operation], Meaning]) -> type[InterpreterFunctions]:
@@ -113,7 +129,7 @@ def _window(array: Array, window: Window) -> Array:
     return window_of(array, cast(Shape, window.offsets), cast(Shape, window.sizes))
 
 
-def _array(value: Any) -> Any:
+def array_of(value: Any) -> Any:
     return value.data if isinstance(value, Tile) else value
 
 
@@ -135,7 +151,7 @@ def _run_opcode(interpreter: Interpreter, op: Opcode, args: PythonValues) -> Pyt
     inputs = args[: len(sig.inputs)]
     if len(parts.inputs) > len(inputs):
         sig = sig.with_scalar(args[len(inputs)])
-    sig, arrays = op.addressed(sig, [_array(value) for value in inputs])
+    sig, arrays = op.addressed(sig, [array_of(value) for value in inputs])
     placement = Placement(
         tuple(
             x.valid if isinstance(x, Tile) and x.data is array else array.shape
@@ -179,7 +195,7 @@ def _alias(op: Opcode, sig: Signature, source: Array, shape: Shape) -> Memory:
 
 def _run_get_data(interpreter: Interpreter, op: GetDataOp, args: PythonValues) -> PythonValues:
     offsets = resolve(interpreter, op.parts.offsets[0])
-    element = np.asarray(window_of(_array(args[0]), offsets, (1,) * len(offsets))).reshape(())
+    element = np.asarray(window_of(array_of(args[0]), offsets, (1,) * len(offsets))).reshape(())
     is_float = Shaped.of(op.operands[0]).dtype.is_float
     return _with_token(op, [float(element) if is_float else int(element)])
 
@@ -224,7 +240,7 @@ def _run_alloc(interpreter: Interpreter, op: memref.AllocOp, args: PythonValues)
 
 
 def _run_dim(interpreter: Interpreter, op: Operation, args: PythonValues) -> PythonValues:
-    array, axis = _array(args[0]), args[1]
+    array, axis = array_of(args[0]), args[1]
     if not 0 <= axis < array.ndim:
         raise OpError(f"there is no axis {axis}")
     return (array.shape[axis],)
@@ -236,6 +252,10 @@ def _run_assert(interpreter: Interpreter, op: cf.AssertOp, args: PythonValues) -
     return ()
 
 
+def _refuse(interpreter: Interpreter, op: Operation, args: PythonValues) -> PythonValues:
+    raise OpError("runs only in a group of ranks")
+
+
 def do_nothing(interpreter: Interpreter, op: Operation, args: PythonValues) -> PythonValues:
     return _with_token(op, [])
 
@@ -245,6 +265,8 @@ _TileFunctions = meanings(
         **dict.fromkeys(OPCODES.values(), _run_opcode),
         **dict.fromkeys(SCALAR_OPS, _run_scalar),
         **{opcode: do_nothing for opcode in OPCODES.values() if issubclass(opcode, NopOp)},
+        **{opcode: _refuse for opcode in OPCODES.values() if issubclass(opcode, DistributedOp)},
+        **dict.fromkeys((RankOp, GroupSizeOp), _refuse),
         FusedOp: _run_fused,
         GetDataOp: _run_get_data,
         CallOp: _run_call,

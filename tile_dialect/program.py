@@ -16,6 +16,7 @@ from .diagnostics import CompileError, suggestion
 from .ops.call import CallOp
 from .ops.opcode import Opcode
 from .ops.options import SUBGRAPH
+from .ops.shmem import BindTensorOp, ShmemGetOp
 from .shaped import is_memref
 
 VECTOR_WORK = "tile.vector_work"
@@ -96,10 +97,15 @@ def subgraph_of(op: Operation | None) -> int | None:
     return None
 
 
-def storage_of(value: SSAValue) -> SSAValue:
-    """The argument or allocation that a memref names a part of."""
+def storage_of(value: SSAValue, *, on_any_rank: bool = True) -> SSAValue:
+    """The argument or allocation that a memref names a part of.
+
+    A peer may be this very rank, so its copy of a shared tensor counts as the same storage.
+    """
     while True:
         owner = value.owner
+        if isinstance(owner, ShmemGetOp) and not on_any_rank:
+            return value
         if not (isinstance(owner, memref.CastOp) or (isinstance(owner, Opcode) and owner.is_alias)):
             return value
         value = owner.operands[0]
@@ -124,12 +130,18 @@ class Effects:
             if name in self._table:
                 for number, writes in self.of_function(self._table[name]):
                     yield Access(op.operands[number], writes)
+        elif isinstance(op, BindTensorOp):
+            yield Access(op.result, True)  # other ranks write it
         elif not op.regions and (trait := op.get_trait(MemoryEffect)) is not None:
             touched = {(effect.value, effect.kind) for effect in trait.get_effects(op) or ()}
             for value in dict.fromkeys(filter(is_memref, op.operands)):
                 for kind in (MemoryEffectKind.READ, MemoryEffectKind.WRITE):
                     if (value, kind) in touched:
                         yield Access(value, kind is MemoryEffectKind.WRITE)
+
+    def body_of(self, op: Operation) -> Operation:
+        """The function that a call runs. Any other op is its own body."""
+        return self._table.get(callee_of(op), op) if isinstance(op, CallOp | func.CallOp) else op
 
     def of_function(self, function: func.FuncOp) -> list[tuple[int, bool]]:
         """The sorted (argument number, whether written) pairs; one of each for read and written."""

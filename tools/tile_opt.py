@@ -99,6 +99,9 @@ class TileOpt(xDSLOptMain):
             help="Run the module after each pass, and name the first that changes a result.",
         )
         arg_parser.add_argument(
+            "--ranks", metavar="N", type=int, help="The number of ranks for --validate-passes."
+        )
+        arg_parser.add_argument(
             "--print-after-all",
             action="store_true",
             help="Print the module to standard error after each pass.",
@@ -217,7 +220,7 @@ class TileOpt(xDSLOptMain):
         if not self.args.disable_verify:
             verify(prog)
         self._dumps.of_input(prog)
-        validator = _validator(prog) if self.args.validate_passes else None
+        validator = _validator(prog, self.args.ranks) if self.args.validate_passes else None
         previous = None
         for step in self._steps(prog):
             if previous is not None and self.args.print_between_passes:
@@ -264,10 +267,10 @@ class TileOpt(xDSLOptMain):
             raise CompileError(*error.diagnostics, blame) from error
 
 
-def _validator(module: ModuleOp) -> Validator:
+def _validator(module: ModuleOp, ranks: int | None) -> Validator:
     from ..frontend import validation  # it brings NumPy and the simulator
 
-    return validation.Validator(module)
+    return validation.Validator(module, ranks=ranks)
 
 
 def _describe_offered(offered: ModulePass | type[ModulePass]) -> str:

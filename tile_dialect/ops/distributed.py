@@ -1,7 +1,7 @@
-"""What the shmem and moe families share. They are declared and verified, and do not run yet.
+"""What the shmem and moe families share, and the ops that ask which rank this is.
 
 The vendor's `pred` operands and `tok` results are our tokens: `after [...]`, and an optional last
-result of type `!tile.token`. A shared tensor is a memref; each rank of `group` has its own.
+result of type `!tile.token`. A shared tensor is a memref, of which each rank has its own copy.
 """
 
 from __future__ import annotations
@@ -10,17 +10,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from ..chips import Chip
+from xdsl.ir import Operation, OpTraits
+from xdsl.traits import EffectInstance, MemoryEffect, MemoryEffectKind, NoMemoryEffect
+
 from ..diagnostics import OpError
 from ..dtypes import ANY_TYPE, DType, list_types
 from ..hardware import Core, Space
-from ..shaped import Shaped
+from ..indices import IndexMath
+from ..shaped import Shaped, is_memref
+from .base import TileOp
 from .facts import Calc
-from .opcode import Opcode, Signature
-from .options import Kind, Option
+from .index_lists import INDEX
+from .opcode import Footprint, Opcode, Placement, Signature
+from .options import Kind, Option, check_names
 
 GROUP = Option("group", Kind.TEXT, default="world")
 I32 = frozenset({DType.I32})
+
+_SIGNED_OPTIONS = ("value", "expected")
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,8 @@ class Role:
     types: frozenset[DType] = ANY_TYPE
     rank: int | None = None
     space: Space = Space.GM
+    is_shared: bool = False
+    is_written: bool = False
 
     def check(self, shaped: Shaped) -> None:
         if shaped.dtype not in self.types:
@@ -39,9 +48,29 @@ class Role:
             raise OpError(f"{self.name} must have rank {self.rank}, not {shaped.rank}")
         if shaped.space not in (None, self.space):
             raise OpError(f"{self.name} must be in {self.space}, not {shaped.space}")
+        if shaped.space is None and (self.is_shared or self.is_written):
+            raise OpError(f"{self.name} is written in place, so it must be a memref")
+
+
+class _Effects(MemoryEffect):
+    """An op here may write several operands, and it acts on other ranks besides."""
+
+    @classmethod
+    def get_effects(cls, op: Operation) -> set[EffectInstance]:
+        assert isinstance(op, DistributedOp)
+        if op.is_alias:
+            return set()
+        kinds = MemoryEffectKind.READ, MemoryEffectKind.WRITE
+        return {EffectInstance(MemoryEffectKind.WRITE)} | {
+            EffectInstance(kinds[role.is_written], value)
+            for role, value in zip(op.takes, op.inputs)
+            if is_memref(value)
+        }
 
 
 class DistributedOp(Opcode):
+    traits = OpTraits(lambda: (_Effects(),))
+
     calc = Calc.DISTRIBUTED
     shares_memory = True
     usual_core = Core.AIV
@@ -59,23 +88,38 @@ class DistributedOp(Opcode):
         return len(cls.gives)
 
     @classmethod
+    def named(cls, sig: Signature) -> dict[str, Shaped]:
+        """The operands and results, by the names of their roles."""
+        pairs = (*zip(cls.takes, sig.inputs), *zip(cls.gives, sig.results))
+        return {role.name: shaped for role, shaped in pairs}
+
+    @classmethod
     def check(cls, sig: Signature) -> None:
-        named: dict[str, Shaped] = {}
-        for role, shaped in zip((*cls.takes, *cls.gives), (*sig.inputs, *sig.results)):
+        for role, shaped in (*zip(cls.takes, sig.inputs), *zip(cls.gives, sig.results)):
             role.check(shaped)
-            named[role.name] = shaped
         for name, value in sig.options.items():
-            if name != "value" and type(value) is int and value < 0:
+            if name not in _SIGNED_OPTIONS and type(value) is int and value < 0:
                 raise OpError(f"'{name}' cannot be negative")
-        cls.check_sizes(named)
+        cls.check_sizes(cls.named(sig))
 
     @classmethod
     def check_sizes(cls, named: dict[str, Shaped]) -> None:
         """Checks the operands and results against one another."""
 
+    def verify_(self) -> None:
+        super().verify_()
+        scalar = self.scalar
+        if scalar is not None and scalar.type != INDEX and DType.of(scalar.type) is not DType.I32:
+            raise OpError(f"'{self.runtime_option}' must be an index or an i32, not {scalar.type}")
+
     @classmethod
-    def check_chip(cls, sig: Signature, chip: Chip) -> None:
-        raise OpError("ops that communicate between ranks cannot be compiled or run yet")
+    def runtime_value(cls, sig: Signature) -> int:
+        """The `runtime_option`, whether an attribute or an operand gave it."""
+        return sig.options.get("scalar", sig.options[cls.runtime_option])
+
+    @classmethod
+    def footprint(cls, sig: Signature, at: Placement, math: IndexMath) -> Footprint:
+        raise OpError("which elements it touches is known only once it is expanded")
 
     @classmethod
     def input_space(cls, number: int) -> Space:
@@ -88,6 +132,34 @@ class DistributedOp(Opcode):
     @property
     def is_alias(self) -> bool:
         return False
+
+
+class GroupQueryOp(TileOp):
+    """A fact about the ranks, as an index. It is no opcode: the root knows the answer."""
+
+    traits = OpTraits(lambda: (NoMemoryEffect(),))
+
+    def verify_(self) -> None:
+        super().verify_()
+        check_names((GROUP,), self.attributes, self.internal_attributes)
+        if self.operands or self.parts.valid or self.result_types != (INDEX,):
+            raise OpError("takes nothing, and gives one index")
+
+
+class RankOp(GroupQueryOp):
+    """The number of the rank that runs it, from 0."""
+
+    name = "tile.rank"
+
+
+class GroupSizeOp(GroupQueryOp):
+    """How many ranks there are."""
+
+    name = "tile.group_size"
+
+
+def uses_ranks(program: Operation) -> bool:
+    return any(isinstance(op, DistributedOp | GroupQueryOp) for op in program.walk())
 
 
 def require_equal(what: str, **sizes: object) -> None:

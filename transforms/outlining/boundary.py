@@ -12,6 +12,8 @@ from xdsl.ir import Operation, SSAValue
 from ...tile_dialect.attributes import TokenType
 from ...tile_dialect.ops.control import GetDataOp, NopOp
 from ...tile_dialect.ops.opcode import Opcode
+from ...tile_dialect.ops.shmem import ShmemGetOp
+from ...tile_dialect.program import storage_of
 from ...tile_dialect.shaped import is_memref, is_tensor
 from ..subgraphs import Subgraph
 from .footprints import Access, Footprints
@@ -78,9 +80,17 @@ class Boundary:
                 else:
                     scalars[value] = None
             for access in footprints.accesses(op):
+                if _is_on_a_peer(access.memref, inner):
+                    continue
                 hull = footprints.hull(access, inner)
                 tensors[hull.memref].accesses.append((op, hull))
         return Boundary(subgraph, footprints, inner, tensors, list(scalars), list(awaited))
+
+
+def _is_on_a_peer(tensor: SSAValue, inner: set[SSAValue]) -> bool:
+    """Where a task picks the rank itself, no window can be declared, and only tokens order it."""
+    storage = storage_of(tensor, on_any_rank=False)
+    return storage in inner and isinstance(storage.owner, ShmemGetOp)
 
 
 def needs_static_type(tensor: SSAValue, users: list[Operation]) -> bool:

@@ -8,6 +8,7 @@ unless the program passes a tile across.
 from __future__ import annotations
 
 from collections import Counter
+from typing import cast
 
 from xdsl.dialects import func, memref
 from xdsl.ir import Operation, SSAValue
@@ -135,7 +136,7 @@ def _sink_rival_aliases(subgraph: Subgraph) -> None:
     for op in subgraph.walk():
         for value in op.operands:
             if is_memref(value) and _home(value) is None:
-                names.setdefault(storage_of(value), {})[value] = None
+                names.setdefault(_local_storage(value), {})[value] = None
     rivals = {storage for storage, found in names.items() if len(found) > 1}
     if not rivals:
         return
@@ -144,14 +145,19 @@ def _sink_rival_aliases(subgraph: Subgraph) -> None:
     for top in subgraph.ops:
         for op in list(top.walk()):
             for number, value in enumerate(op.operands):
-                storage = storage_of(value)
+                storage = _local_storage(value)
                 if storage in rivals and storage in written and value in names[storage]:
                     op.operands[number] = _copy_aliases(value, top, copies)
 
 
+def _local_storage(value: SSAValue) -> SSAValue:
+    """A peer's copy stays a parameter of its own, so that the call can declare windows of it."""
+    return storage_of(value, on_any_rank=False)
+
+
 def _written_storage(op: Operation) -> SSAValue | None:
     if isinstance(op, Opcode) and (number := op.written_input) is not None:
-        return storage_of(op.operands[number])
+        return _local_storage(op.operands[number])
     return None
 
 
@@ -159,7 +165,8 @@ def _copy_aliases(value: SSAValue, before: Operation, copies: dict[SSAValue, SSA
     """`value`, made again from its storage by ops of the subgraph of `before`."""
     chain: list[Operation] = []
     source = value
-    while source not in copies and isinstance(alias := source.owner, Operation) and is_alias(alias):
+    while source not in copies and source is not _local_storage(source):
+        alias = cast(Operation, source.owner)
         chain.append(alias)
         source = alias.operands[0]
     subgraph = own_subgraph(before)

@@ -1,0 +1,1 @@
+"""Several chips: their tasks, the signals between them, and the hazards across them."""

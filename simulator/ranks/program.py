@@ -1,0 +1,193 @@
+"""Runs the root on each rank. A task computes once those that it follows have, and no sooner."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
+from typing import Any
+
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import BlockArgument, Operation
+
+from ...lowering import npu
+from ...tile_dialect.dtypes import DType
+from ...tile_dialect.hardware import Pipe, Space
+from ...tile_dialect.ops.call import CallOp
+from ...tile_dialect.ops.control import GetDataOp
+from ...tile_dialect.ops.distributed import GroupSizeOp, RankOp
+from ...tile_dialect.ops.shmem import (
+    BindTensorOp,
+    ShmemSetOp,
+    ShmemSignalOp,
+    ShmemWaitUntilOp,
+    has_counter_ops,
+)
+from ...tile_dialect.program import storage_of
+from ...tile_dialect.ranks.lockstep import Job, Lockstep, Wait
+from ...tile_dialect.ranks.windows import SharedTensor
+from ..leaf import Leaf
+from ..machine import Machine
+from ..memory import READ, WRITE, Copies, Mode, Storage, View, Window
+from ..root import Program, Root
+from ..routine import Action
+from ..steps import Access, GlobalAccess, Work
+from ..task_graph import Node
+from .counters import CounterLeaf, Request, SignalLog
+
+
+class Group:
+    """What the ranks have in common. One machine serves them all, as tasks compute one by one."""
+
+    def __init__(self, size: int, machine: Machine, shuffle: int | None) -> None:
+        self.machine, self.lockstep, self.signals = machine, Lockstep(size, shuffle), SignalLog()
+        self.leaves: dict[str, Leaf] = {}
+        self.finished: list[tuple[int, Node]] = []
+        """Each node that has run, with the round in which it did."""
+        self.copies = cache(self._copies)
+
+    def _copies(self, tensor: SharedTensor) -> list[View]:
+        """Counters have their values in any run."""
+        windows, shaped = self.lockstep.windows, tensor.shaped
+        has_values = self.machine.values or shaped.dtype is DType.I32
+        copies, views = Copies(windows, []), list[View]()
+        for rank in range(windows.size):
+            storage = Storage(tensor.name, Space.GM, shaped.storage_bytes, False, has_values, rank)
+            storage.copies = copies
+            copies.storages.append(storage)
+            views.append(View.at(storage, 0, shaped, tensor.on(rank) if has_values else None))
+        return views
+
+
+class RankProgram(Program):
+    def __init__(
+        self, module: ModuleOp, group: Group, rank: int, on_task: Callable[[], object]
+    ) -> None:
+        super().__init__(module, group.machine, on_task)
+        self.group, self.rank = group, rank
+        self._leaves = group.leaves
+        self._jobs: list[Job] = []
+        """By node number."""
+        self._modes: dict[Leaf, dict[int, Mode]] = {}
+
+    def new_root(self, function: func.FuncOp) -> Root:
+        return _RankRoot(function, self)
+
+    def new_leaf(self, function: func.FuncOp) -> Leaf:
+        if has_counter_ops(function):
+            return CounterLeaf(function, self.machine)
+        return super().new_leaf(function)
+
+    def bind(self, op: BindTensorOp) -> View:
+        view = self.group.copies(self.group.lockstep.windows.bind(op, self.rank))[self.rank]
+        self.machine.allocations.append(view.storage)
+        return view
+
+    def run_task(
+        self,
+        op: CallOp,
+        leaf: Leaf,
+        arguments: Sequence[Any],
+        windows: Iterable[tuple[Window, bool]],
+        tokens: Iterable[Node | None],
+    ) -> Node:
+        if leaf not in self._modes:
+            self._modes[leaf] = _store_modes(self.function(op.callee))
+        stores: dict[Storage, Mode] = {}
+        for number, mode in self._modes[leaf].items():
+            storage = arguments[number].storage
+            stores[storage] = mode if stores.setdefault(storage, mode) == mode else WRITE
+        # A signal lands on any rank, so the window that its call declares means nothing.
+        signals = isinstance(leaf, CounterLeaf) and leaf.kind is ShmemSignalOp
+        declared = [
+            Access(x.storage, x.region, stores.get(x.storage, WRITE) if writes else READ)
+            for x, writes in windows
+            if x.region is not None and not (writes and signals)
+        ]
+        node = self.add_task(op, leaf, declared, tokens)
+        # The order of atomic stores shows in the last bits of a sum.
+        is_atomic = any(x.copies is not None and mode != WRITE for x, mode in stores.items())
+        self._submit(node, self._task(node, leaf, arguments), in_rank_order=is_atomic)
+        return node
+
+    def read_in_root(self, op: GetDataOp, window: Window) -> None:
+        node = self.add_read(op, window)
+        self.group.lockstep.finish(self._submit(node, self._finish(node)))
+        if window.storage.copies is None:
+            self.traffic.check_written(node.accesses[0])
+
+    def count(self, accesses: Sequence[GlobalAccess]) -> None:
+        """Shared tensors start as zeros, and other ranks write them."""
+        super().count([access for access in accesses if access.storage.copies is None])
+
+    def _submit(self, node: Node, steps: Iterator[Wait], *, in_rank_order: bool = False) -> Job:
+        """Makes the job of a node, and of the meeting points that the graph has got since."""
+        lockstep, jobs = self.group.lockstep, self._jobs
+        for new in self.graph.nodes[len(jobs) :]:
+            new.rank, after = self.rank, [jobs[earlier.number] for earlier in new.after]
+            if new is node:
+                jobs.append(lockstep.submit(self.rank, steps, after, in_rank_order=in_rank_order))
+            else:
+                jobs.append(lockstep.submit(self.rank, self._finish(new), after))
+        return jobs[node.number]
+
+    def _finish(self, node: Node) -> Iterator[Wait]:
+        self.group.finished.append((self.group.lockstep.round, node))
+        yield from ()
+
+    def _task(self, node: Node, leaf: Leaf, arguments: Sequence[Any]) -> Iterator[Wait]:
+        self.record(node, leaf, *leaf.run(arguments))
+        if isinstance(leaf, CounterLeaf):
+            requests, leaf.requests = leaf.requests, []
+            for request in requests:
+                if isinstance(request.op, ShmemSignalOp):
+                    self.group.signals.signal(node, request)
+                elif isinstance(request.op, ShmemSetOp):
+                    request.values[...] = 0
+                else:
+                    yield from self._wait(node, request)
+            if leaf.core is None:
+                node.delay = self.machine.chip.cycles(self.machine.chip.task_pickup_us)
+        yield from self._finish(node)
+
+    def _wait(self, task: Node, request: Request) -> Iterator[Wait]:
+        """Each wait of a task is a node of its own, between the task and what that followed."""
+        op, sig, window = request
+        yield Wait(op, request.values, ShmemWaitUntilOp.runtime_value(sig))
+        node = Node(task.number, task.after, op, rank=self.rank)
+        task.after = [node]
+        assert window.region is not None
+        work = Work(op, op.opcode, Pipe.S, 0, (), in_order=True)
+        mode = WRITE if sig.options["reset"] else READ
+        node.accesses = [GlobalAccess(window.storage, window.region, mode, work)]
+        self.group.signals.meet(node, request, self.group.lockstep.windows.describe(request.values))
+        yield from self._finish(node)
+
+
+def _store_modes(leaf: func.FuncOp) -> dict[int, Mode]:
+    """For each argument that instructions write: the kind of their stores, if all are of one."""
+    modes: dict[int, Mode] = {}
+    for op in leaf.walk():
+        for operand in op.parts.outs if isinstance(op, npu.Instruction) else ():
+            assert isinstance(op, npu.Instruction)
+            if isinstance(storage := storage_of(operand.memref), BlockArgument):
+                mode = op.opcode.merge(op.signature) or WRITE
+                modes[storage.index] = mode if modes.get(storage.index, mode) == mode else WRITE
+    return modes
+
+
+class _RankRoot(Root):
+    def __init__(self, function: func.FuncOp, program: RankProgram) -> None:
+        self._rank = program
+        super().__init__(function, program)
+
+    def decode_own(self, op: Operation) -> Action | None:
+        match op:
+            case BindTensorOp():
+                return self.assign(op.result, (), lambda: self._rank.bind(op))
+            case RankOp():
+                return self.preset(op.result, self._rank.rank)
+            case GroupSizeOp():
+                return self.preset(op.result, self._rank.group.lockstep.windows.size)
+            case _:
+                return super().decode_own(op)

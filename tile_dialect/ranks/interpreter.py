@@ -1,0 +1,257 @@
+"""The reference interpreter for a group of ranks.
+
+A rank's ops run in program order, but for those that follow a wait which is not met yet: by a
+token, by a value, or by using the same memory. Those are put off until it is. The root stops only
+where it needs a scalar from one of them.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from xdsl.dialects import func, memref, tensor
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.interpreter import Interpreter, InterpreterFunctions, PythonValues
+from xdsl.ir import Operation
+from xdsl.traits import IsTerminator
+
+from ..blas import single_threaded
+from ..diagnostics import CompileError, OpError
+from ..interpreter import (
+    Meaning,
+    arguments_for,
+    decoded,
+    meanings,
+    new_interpreter,
+    resolve,
+    results_from,
+)
+from ..ops import moe, shmem
+from ..ops.base import TOKEN
+from ..ops.call import BlockCallOp, CallOp
+from ..ops.control import GetDataOp, NopOp
+from ..ops.distributed import DistributedOp, GroupSizeOp, RankOp
+from ..ops.opcode import OPCODES, Opcode
+from ..program import Effects, functions, subgraph_of
+from ..shaped import is_memref, is_tensor
+from .lockstep import Job, Lockstep, Wait
+from .meanings import Use, act, waits
+from .windows import shared_arguments
+
+_DISTRIBUTED = [kind for kind in OPCODES.values() if issubclass(kind, DistributedOp)]
+_DEFERRABLE = (*OPCODES.values(), CallOp, BlockCallOp, GetDataOp, memref.DimOp, tensor.DimOp)
+
+_READ, _WRITE, _POLL = "read", "write", "poll"
+
+
+def interpret_ranks(
+    module: ModuleOp,
+    function: func.FuncOp,
+    arguments: Sequence[Sequence[Any]],
+    extensions: Sequence[InterpreterFunctions] = (),
+    listeners: Sequence[Interpreter.Listener] = (),
+) -> list[list[Any]]:
+    """As `interpret`, with arguments and results for each rank. Also raises `DeadlockError`."""
+    lockstep, table = Lockstep(len(arguments)), functions(module)
+    shared = {
+        number: lockstep.windows.share(function, number, [own[number] for own in arguments])
+        for number in shared_arguments(function, table)
+    }
+    worker, effects = _Worker(module, lockstep, extensions, listeners), Effects(table)
+    results: list[PythonValues] = [() for _ in arguments]
+
+    def run_root(rank: int) -> None:
+        own = [shared[n].on(rank) if n in shared else x for n, x in enumerate(arguments[rank])]
+        submit = _Rank(rank, lockstep, worker, effects).submit
+        submitting = meanings(dict.fromkeys(_DEFERRABLE, submit))()
+        root = new_interpreter(module, [submitting], map(_OnTerminators, listeners))
+        results[rank] = root.call_op(function, arguments_for(function, own))
+
+    with single_threaded():
+        lockstep.run([partial(run_root, rank) for rank in range(len(arguments))])
+    for number, written in effects.of_function(function):
+        for rank, own in enumerate(arguments if written and number in shared else ()):
+            own[number][...] = shared[number].on(rank)
+    return [results_from(map(_settled, own)) for own in results]
+
+
+@dataclass(frozen=True)
+class _OnTerminators(Interpreter.Listener):
+    """The roots show a listener their control flow, and the worker shows it the rest."""
+
+    listener: Interpreter.Listener
+
+    def will_interpret_op(self, op: Operation, args: PythonValues) -> None:
+        if op.has_trait(IsTerminator):
+            self.listener.will_interpret_op(op, args)
+
+
+@dataclass(eq=False, slots=True)
+class _Promise:
+    """A result of an op that has been put off."""
+
+    job: Job
+    results: list[Any]
+    number: int
+
+
+def _settled(value: Any) -> Any:
+    return value.results[value.number] if isinstance(value, _Promise) else value
+
+
+class _Worker:
+    """Carries out one op at a time, for any rank."""
+
+    def __init__(
+        self,
+        module: ModuleOp,
+        lockstep: Lockstep,
+        extensions: Sequence[InterpreterFunctions],
+        listeners: Sequence[Interpreter.Listener],
+    ) -> None:
+        self._windows = lockstep.windows
+        self._rank = 0
+        self._waits: list[Iterator[Wait]] = []
+        table: dict[type[Operation], Meaning] = {
+            **dict.fromkeys(_DISTRIBUTED, self._run_distributed),
+            shmem.BindTensorOp: self._bind,
+            RankOp: lambda interpreter, op, args: (self._rank,),
+            GroupSizeOp: lambda interpreter, op, args: (self._windows.size,),
+        }
+        self._interpreter = new_interpreter(module, [*extensions, meanings(table)()], listeners)
+
+    def steps(
+        self, rank: int, op: Operation, args: PythonValues, results: list[Any]
+    ) -> Iterator[Wait]:
+        """An op waits before it acts. The waits inside a task come when it has run."""
+        args = tuple(map(_settled, args))
+        try:
+            if isinstance(op, moe.MoeOp):
+                self._enter(rank, op, args)
+                use = self._use(op, args)
+                self._interpreter.pop_scope()
+                yield from waits(use)
+            self._enter(rank, op, args)
+            results += self._interpreter.run_op(op, args)
+            self._interpreter.pop_scope()
+            pending, self._waits = self._waits, []
+            for inner in pending:
+                yield from inner
+        except OpError as error:
+            raise CompileError.at(op, f"{op.name}: {error}") from None
+
+    def _enter(self, rank: int, op: Operation, args: PythonValues) -> None:
+        self._rank = rank
+        self._interpreter.push_scope()
+        self._interpreter.set_values(dict(zip(op.operands, args)).items())
+
+    def _use(self, op: DistributedOp, args: PythonValues) -> Use:
+        interpreter = self._interpreter
+        sig, parts = decoded(interpreter, op, lambda: (op.signature, op.parts))
+        count = len(sig.inputs)
+        if len(parts.inputs) > count:
+            sig = sig.with_scalar(args[count])
+        offsets = [resolve(interpreter, given) for given in parts.offsets[:count]]
+        valid = resolve(interpreter, parts.valid)
+        return Use(op, sig, args[:count], offsets, valid, self._rank, self._windows)
+
+    def _run_distributed(self, _: Interpreter, op: DistributedOp, args: PythonValues) -> Any:
+        use = self._use(op, args)
+        if isinstance(op, shmem.ShmemWaitUntilOp):
+            self._waits.append(waits(use))
+        results = act(use)
+        return (*results, *[None] * (len(op.results) - len(results)))
+
+    def _bind(self, _: Interpreter, op: shmem.BindTensorOp, args: PythonValues) -> PythonValues:
+        return (self._windows.bind(op, self._rank).on(self._rank), *[None] * len(op.results[1:]))
+
+
+@dataclass(eq=False, slots=True)
+class _Users:
+    """The latest jobs that use a storage in one way, and those that they all follow."""
+
+    mode: str = _WRITE
+    latest: list[Job] = field(default_factory=list[Job])
+    earlier: list[Job] = field(default_factory=list[Job])
+
+
+class _Rank:
+    def __init__(self, rank: int, lockstep: Lockstep, worker: _Worker, effects: Effects) -> None:
+        self._rank, self._lockstep, self._worker, self._effects = rank, lockstep, worker, effects
+        self._users: dict[object, _Users] = defaultdict(_Users)
+        self._subgraphs: dict[int | None, list[Job]] = defaultdict(list)
+        self._modes: dict[Operation, list[tuple[int, str]]] = {}
+
+    def submit(self, interpreter: Interpreter, op: Operation, args: PythonValues) -> PythonValues:
+        after = [x.job for x in args if isinstance(x, _Promise)]
+        for value, given in zip(op.operands, args):
+            if is_memref(value) and isinstance(given, _Promise):
+                self._lockstep.finish(given.job)
+        args = tuple(_settled(x) if is_memref(value) else x for value, x in zip(op.operands, args))
+        used = self._storages(op, args)
+        for users, mode in used:
+            if mode != users.mode or mode == _WRITE:
+                users.earlier, users.latest = self._join([*users.latest, *users.earlier]), []
+            users.mode = mode
+            after += users.earlier
+        members = self._subgraphs[subgraph := subgraph_of(op)]
+        if isinstance(op, NopOp):
+            # Its task's token will stand for its own.
+            members[:] = self._join(members)
+            after += members
+        results: list[Any] = []
+        steps = self._worker.steps(self._rank, op, args, results)
+        job = self._lockstep.submit(self._rank, steps, after)
+        if not all(is_tensor(x) or x.type == TOKEN or _is_filled(op) for x in op.results):
+            self._lockstep.finish(job)
+        if job.is_done:
+            return tuple(results)
+        for users, _ in used:
+            users.latest.append(job)
+        if subgraph is not None:
+            members.append(job)
+        return tuple(_Promise(job, results, n) for n in range(len(op.results)))
+
+    def _join(self, jobs: Iterable[Job]) -> list[Job]:
+        """At most one job, which follows all of these."""
+        unfinished = [job for job in jobs if not job.is_done]
+        if len(unfinished) < 2:
+            return unfinished
+        return [self._lockstep.submit(self._rank, iter(()), unfinished)]
+
+    def _storages(self, op: Operation, args: PythonValues) -> list[tuple[_Users, str]]:
+        windows = self._lockstep.windows
+        if op not in self._modes:
+            self._modes[op] = self._modes_of(op)
+        memories = list(args)
+        if isinstance(op, shmem.ShmemTransferOp) and not op.is_alias:
+            sig = op.signature
+            last = len(sig.inputs) - 1
+            peer = args[last + 1] if op.scalar else op.runtime_value(sig)
+            memories[last] = windows.on_rank(args[last], peer)
+        modes: dict[object, str] = {}
+        for number, mode in self._modes[op]:
+            key = windows.storage(memories[number])
+            modes[key] = mode if modes.setdefault(key, mode) == mode else _WRITE
+        return [(self._users[key], mode) for key, mode in modes.items()]
+
+    def _modes_of(self, op: Operation) -> list[tuple[int, str]]:
+        """Only tokens order a signal, and waits do not hold one another back."""
+        body = self._effects.body_of(op)
+        kinds = {type(inner) for inner in body.walk()}
+        write = _POLL if shmem.ShmemWaitUntilOp in kinds else _WRITE
+        return [
+            (number, write if writes else _READ)
+            for value, writes in self._effects.of_op(op)
+            for number, operand in enumerate(op.operands)
+            if operand is value and not (writes and shmem.ShmemSignalOp in kinds)
+        ]
+
+
+def _is_filled(op: Operation) -> bool:
+    """Whether a memref that it gives is new, and has values that it computes."""
+    return isinstance(op, Opcode) and not op.is_alias and not isinstance(op, shmem.BindTensorOp)
