@@ -13,6 +13,7 @@ from ..transforms.authoring.pipeline import CompositePass, Pipeline
 from ..transforms.auto_cast import AutoCast
 from ..transforms.check_aic_aiv_split import CheckAicAivSplit
 from ..transforms.expand_composites import ExpandComposites
+from ..transforms.expand_rank_ops import ExpandRankOps
 from ..transforms.expand_to_tiles import ExpandToTiles
 from ..transforms.fold_into_matmuls import FoldIntoMatmuls
 from ..transforms.generate_moves import GenerateMoves
@@ -48,6 +49,7 @@ class TileCompile(CompositePass):
         on_tiles = [
             InlineCalls(),
             LowerControlOps(),
+            ExpandRankOps(),
             FoldIntoMatmuls(),
             AutoCast(),
             ExpandToTiles(self.vec_tile, self.cube_tile, self.mix_cores),

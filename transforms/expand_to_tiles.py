@@ -21,6 +21,7 @@ one kind of core, and fits on the chip. Tiles that the user wrote are left as th
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 from xdsl.context import Context
 from xdsl.dialects import func
@@ -29,9 +30,11 @@ from xdsl.passes import ModulePass
 
 from ..tile_dialect.chips import chip_of
 from ..tile_dialect.diagnostics import CompileError
+from ..tile_dialect.ops.distributed import uses_ranks
 from ..tile_dialect.ops.options import to_attribute
 from ..tile_dialect.program import Effects, functions, roots, subgraph_of
 from ..tile_dialect.verifier import verify_runnable
+from .ranks.tokens import keeping_tokens
 from .subgraphs import SUBGRAPH_COUNT, blocks_of
 from .tiling.choices import Choices
 from .tiling.emission import Emission
@@ -68,16 +71,19 @@ class ExpandToTiles(ModulePass):
         verify_runnable(op, chip)
         table, choices = functions(op), Choices(op)
         for function in roots(op):
-            graph = TensorGraph(function, table, lambda op: tiler_of(op) is not None)
-            emission = Emission(function, graph, chip, self.vec_tile, self.cube_tile, choices)
-            self._tile(function, emission, Effects(table))
+            read = partial(TensorGraph, function, table, lambda op: tiler_of(op) is not None)
+            nodes = read(decompose=False).nodes.values() if uses_ranks(function) else ()
+            with keeping_tokens(node.op for node in nodes):
+                emission = Emission(function, read(), chip, self.vec_tile, self.cube_tile, choices)
+                self._tile(function, emission, Effects(table))
         return choices
 
     def _tile(self, function: func.FuncOp, emission: Emission, effects: Effects) -> None:
         given, first_id = dict.fromkeys(function.walk()), emission.subgraph_count
         blocks = [block for op in given if subgraph_of(op) is None for block in blocks_of(op)]
         tile_function(function, emission, mix_cores=self.mix_cores)
-        if emission.subgraph_count > first_id + 1:
+        # Both add order between tasks, which could put a signal behind a wait.
+        if emission.subgraph_count > first_id + 1 and not uses_ranks(function):
             alone = emission.fusion.on_one_core
             count = merge_tasks(function, set(blocks), first_id, all_of_them=alone)
             if SUBGRAPH_COUNT in function.attributes:

@@ -12,6 +12,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from ..tile_dialect.ops.call import CallOp
 from ..tile_dialect.ops.control import NopOp
 from ..tile_dialect.ops.opcode import Opcode, Signature
+from ..tile_dialect.ops.shmem import BindTensorOp
 from ..tile_dialect.program import own_subgraph
 
 SUBGRAPH_COUNT = "tile.subgraph_count"
@@ -61,7 +62,7 @@ def outermost_ops(parent: Operation) -> Iterator[tuple[Operation, int | None]]:
 
 def needs_subgraph(op: Operation) -> bool:
     """Whether the root cannot run `op` itself, because it computes or moves a tile."""
-    return isinstance(op, Opcode) and not isinstance(op, NopOp) and not op.is_alias
+    return isinstance(op, Opcode) and not isinstance(op, NopOp | BindTensorOp) and not op.is_alias
 
 
 def blocks_of(op: Operation) -> list[Block]:

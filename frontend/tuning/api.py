@@ -22,6 +22,7 @@ def tune(
     *inputs: ArrayLike,
     entry: str | None = None,
     arch: int | None = None,
+    ranks: int | None = None,
     executor: Executor | None = None,
     trials: int = TRIALS,
 ) -> Tuning:
@@ -33,8 +34,8 @@ def tune(
     require_arch(arch)
     if trials < 0:
         raise ValueError(f"trials must be 0 or more, not {trials}")
-    program = Runnable.of(module.clone(), entry, arch)
+    program = Runnable.of(module.clone(), entry, arch, ranks)
     arrays = [np.asarray(x) for x in inputs]
     complete = len(arrays) + len(constants_of(program.function)) >= len(program.parameters)
-    bound = bind_inputs(program.function, arrays, values=complete)
+    bound = bind_inputs(program.function, arrays, values=complete, ranks=ranks)
     return Search(program, bound, TileCompile()).run(executor, trials)

@@ -32,6 +32,7 @@ class Problem:
     pipeline: TileCompile
     inputs: Sequence[Input]
     mode: Mode
+    ranks: int | None
 
     @staticmethod
     def of(
@@ -41,11 +42,12 @@ class Problem:
         bare = with_tiles(program, {})
         bare.function.attributes.pop(CONSTANTS, None)
         Printer(text).print_op(bare.module)
-        return Problem(text.getvalue(), program.name, pipeline, inputs, mode)
+        return Problem(text.getvalue(), program.name, pipeline, inputs, mode, program.ranks)
 
     @property
     def fingerprint(self) -> str:
         options = version("tilec"), self.entry, self.pipeline.vec_tile, self.pipeline.cube_tile
+        options += (self.ranks,) * (self.ranks is not None)
         digest = sha256(repr((self.text, options)).encode())
         for given in self.inputs:
             is_array = isinstance(given, np.ndarray)
@@ -67,7 +69,7 @@ def measure(problem: Problem, tiles: Mapping[str, Shape]) -> int | None:
     module = parse_module(new_context(), problem.text)
     record_tiles(module, tiles)
     try:
-        run = problem.run(Runnable.of(module, problem.entry))
+        run = problem.run(Runnable.of(module, problem.entry, ranks=problem.ranks))
     except CompileError:
         return None
     return None if run.hazards else run.report.cycles

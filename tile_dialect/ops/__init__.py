@@ -8,6 +8,7 @@ from xdsl.ir import Dialect
 from ..attributes import Float4E1M2Type, HiFloat8Type, SpaceAttr, TokenType
 from .call import BlockCallOp, CallOp
 from .control import GetDataOp
+from .distributed import GroupSizeOp, RankOp
 from .fused import YieldOp
 from .opcode import OPCODES
 
@@ -16,6 +17,6 @@ for _module in iter_modules(__path__):
 
 Tile = Dialect(
     "tile",
-    [*OPCODES.values(), CallOp, BlockCallOp, GetDataOp, YieldOp],
+    [*OPCODES.values(), CallOp, BlockCallOp, GetDataOp, RankOp, GroupSizeOp, YieldOp],
     [SpaceAttr, TokenType, HiFloat8Type, Float4E1M2Type],
 )
