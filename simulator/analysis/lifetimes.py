@@ -30,7 +30,7 @@ class Buffer:
 class Lifetime:
     buffer: Buffer
     core: CoreId
-    """The core that writes it."""
+    """The core that holds it. In a mixed task another may write it."""
     writer: Executed
     start: float
     written: float
@@ -46,17 +46,17 @@ class Lifetime:
 def lifetimes(executed: Iterable[Executed]) -> list[Lifetime]:
     """Takes the instructions of one task, in the order in which they start."""
     buffers = _Buffers()
-    lives: dict[tuple[Buffer, object], list[Lifetime]] = defaultdict(list)
+    lives: dict[Buffer, list[Lifetime]] = defaultdict(list)
     for instruction in executed:
         core, work, span, _, _ = instruction
         read: set[Buffer] = set()
-        for access in (*work.accesses, *work.scratch):
-            if (buffer := buffers.find(work.op, access)) is None:
-                continue
-            own, low, high = lives[buffer, access.storage], access.region.start, access.region.end
+        for access, buffer in buffers.touched_by(work):
+            own, low, high = lives[buffer], access.region.start, access.region.end
             if access.mode == READ:
                 read.add(buffer)
                 _read(own, low, high, span.start, span.end)
+                if own and core.kind is buffer.space.core:
+                    own[-1].core = core
             elif own and (buffer in read or _adds_to(own[-1], access, work)):
                 _extend(own[-1], low, high, span.visible)
             else:
@@ -92,17 +92,22 @@ class _Buffers:
 
     def __init__(self) -> None:
         self._known: dict[npu.BufferOp, Buffer] = {}
-        self._operands: dict[Operation, list[Buffer]] = {}
+        self._touched: dict[Work, list[tuple[Access, Buffer]]] = {}
 
-    def find(self, op: Operation, access: Access) -> Buffer | None:
-        if op not in self._operands:
-            self._operands[op] = [self._of(x) for value in op.operands for x in _origins(value)]
-        space, start = access.storage.space, access.region.start
-        found = [
-            x for x in self._operands[op] if x.space is space and 0 <= start - x.address < x.size
-        ]
-        # In place, an input and the output have one address. Inputs come first.
-        return (found[0] if access.mode == READ else found[-1]) if found else None
+    def touched_by(self, work: Work) -> list[tuple[Access, Buffer]]:
+        """The reads come first."""
+        if work not in self._touched:
+            operands = [self._of(x) for value in work.op.operands for x in _origins(value)]
+            accesses = *work.accesses, *work.scratch
+            reads = [(x, _holder(x, operands)) for x in accesses if x.mode == READ]
+            # An output may have the address of an input, or of an output in another core.
+            writes: list[tuple[Access, Buffer | None]] = []
+            for access in reversed([x for x in accesses if x.mode != READ]):
+                taken = [buffer for _, buffer in writes]
+                holder = _holder(access, (x for x in reversed(operands) if x not in taken))
+                writes.insert(0, (access, holder))
+            self._touched[work] = [(x, buffer) for x, buffer in (*reads, *writes) if buffer]
+        return self._touched[work]
 
     def _of(self, op: npu.BufferOp) -> Buffer:
         if op not in self._known:
@@ -110,6 +115,11 @@ class _Buffers:
             space = shaped.space or Space.GM
             self._known[op] = Buffer(op, space, op.address or 0, shaped.storage_bytes)
         return self._known[op]
+
+
+def _holder(access: Access, buffers: Iterable[Buffer]) -> Buffer | None:
+    space, start = access.storage.space, access.region.start
+    return next((x for x in buffers if x.space is space and 0 <= start - x.address < x.size), None)
 
 
 def _origins(value: SSAValue) -> list[npu.BufferOp]:

@@ -89,7 +89,7 @@ class Buffers {
       painted.set(buffer, left + width);
       const [top, full] = Buffers.band(panel, buffer);
       const [colour, band] = [PIPE_COLOURS[life.writer.pipe], full > 3 ? full - 1 : full];
-      const alpha = selection.isLine && life.writer.place !== selection.place ? 0.15 : 1;
+      const alpha = emphasis(life.writer.place, tasks.get(this.leaf.sample));
       if (width < 2) painter.fill(colour, left, top, 1, band, 0.6 * alpha);
       else {
         painter.span(colour, start, written, top, band, 0.85 * alpha);

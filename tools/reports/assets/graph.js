@@ -32,9 +32,11 @@ function showGraph() {
   const neighbours = neighbourFinder();
   const showEdges = task => {
     const own = centres.get(task);
-    const others = own ? neighbours(task).map(other => centres.get(other)).filter(Boolean) : [];
+    const others = own ? neighbours(task).filter(other => centres.has(other)) : [];
+    const follows = (a, b) => groupOf.get(a).after.includes(groupOf.get(b).number);
+    const line = other => (follows(task, other) || follows(other, task) ? `M${own} L${centres.get(other)}` : "");
     const ring = ([x, y]) => `M${x - 5},${y - 5} h10 v10 h-10 z`;
-    overlay.setAttribute("d", own ? ring(own) + others.map(other => `M${own} L${other} ${ring(other)}`).join("") : "");
+    overlay.setAttribute("d", own ? ring(own) + others.map(other => line(other) + ring(centres.get(other))).join("") : "");
   };
   chart.onpointerover = event => showEdges(event.target.task ?? selection.task);
   selectionListeners.push(({ leaf, task }) => {

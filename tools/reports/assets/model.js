@@ -88,6 +88,14 @@ function select(chosen) {
   for (const listener of selectionListeners) listener(chosen);
 }
 
+const placesWithInstructions = new Set(kinds.map(kind => kind.place));
+
+/** How opaque to draw something. A selected line that only calls a leaf stands for all that its tasks do. */
+function emphasis(place, task) {
+  const own = placesWithInstructions.has(selection.place) || place === selection.place ? place : task?.place;
+  return selection.isLine && own !== selection.place ? 0.15 : 1;
+}
+
 // Numbers and colours
 
 const whole = value => Math.round(value).toLocaleString("en-US");

@@ -224,7 +224,7 @@ class Painter {
     const cover = new Float32Array(Math.ceil(this.axis.width) + 3);
     this.visible(bars, bar => {
       const [left, width] = this.extent(bar.start, bar.end);
-      const alpha = selection.isLine && bar.kind.place !== selection.place ? 0.15 : 1;
+      const alpha = emphasis(bar.kind.place, bar.task);
       if (width >= 2) {
         this.fill(colour, left, y, width - (width > 4 ? 0.6 : 0), height, alpha);
         this.label(bar.kind.name, bar.start, bar.end, y + height / 2, "#fff");
@@ -257,15 +257,11 @@ class Painter {
     context.beginPath();
     context.rect(GUTTER, 0, this.axis.width, this.height);
     context.clip();
-    Object.assign(context, { strokeStyle: themed("ink"), lineWidth: 1.3 });
-    context.beginPath();
-    context.moveTo(x0, y0);
-    context.bezierCurveTo(x0 + 24, y0, x1 - 24, y1, x1, y1);
-    for (const side of [-4, 4]) {
-      context.moveTo(x1, y1);
-      context.lineTo(x1 - 6, y1 + side);
-    }
-    context.stroke();
+    context.translate(x1, y1);
+    context.rotate(Math.atan2(y0 - y1, x0 - x1));
+    const length = Math.hypot(x0 - x1, y0 - y1);
+    context.fillStyle = themed("ink");
+    context.fill(new Path2D(`M0,0 L7,-3.5 V-0.7 H${length} V0.7 H7 V3.5 Z`));
     context.restore();
   }
 }

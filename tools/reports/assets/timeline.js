@@ -74,11 +74,11 @@ class Timeline {
     painter.text("critical path", 0, PATH_TOP + PATH_HEIGHT / 2, themed("ink"));
     const colours = new Map(data.path.causes.map(([cause]) => [cause, causeColour(cause)]));
     // Where segments are thinner than a pixel, the one under the pixel's middle is drawn.
-    painter.visible(path, ({ site, start, end }) => {
+    painter.visible(path, ({ site, start, end, task }) => {
       const [left, width] = painter.extent(start, end);
       const [first, last] = [Math.round(left), Math.round(left + width)];
       if (first === last) return;
-      const alpha = selection.isLine && site.place !== selection.place ? 0.15 : 1;
+      const alpha = emphasis(site.place, task);
       painter.fill(colours.get(site.cause), first, PATH_TOP, last - first, PATH_HEIGHT, alpha);
       const isWork = site.cause.endsWith("busy");
       painter.label(isWork ? site.name : site.cause, start, end, PATH_TOP + PATH_HEIGHT / 2, isWork ? "#fff" : themed("ink"));
