@@ -7,6 +7,7 @@ import os
 from collections.abc import Sequence
 
 from ..frontend.formats import FORMATS
+from ..tile_dialect.ranks.lockstep import MAX_RANKS
 from .command import add_arch_flag
 
 _EXIT_CODES = (
@@ -51,6 +52,7 @@ def _parser() -> argparse.ArgumentParser:
     add("-f", "--frontend", choices=list(FORMATS), default="mlir", help="the format of FILE")
     add_arch_flag(parser)
     add("--entry", metavar="NAME", help="the function to run, if there are several")
+    add("--ranks", metavar="N", type=_ranks, help="run on N chips, along a leading axis of values")
 
     add = parser.add_argument_group("values").add_argument
     add("--input", metavar="X.npy", action="append", default=[], help="the next argument")
@@ -84,6 +86,12 @@ def _parser() -> argparse.ArgumentParser:
 def _seed(text: str) -> int:
     if not text.isdecimal():
         raise argparse.ArgumentTypeError(f"expected a whole number from 0 up, not '{text}'")
+    return int(text)
+
+
+def _ranks(text: str) -> int:
+    if not text.isdecimal() or not 1 <= int(text) <= MAX_RANKS:
+        raise argparse.ArgumentTypeError(f"expected a number from 1 to {MAX_RANKS}, not '{text}'")
     return int(text)
 
 

@@ -30,6 +30,9 @@ def run_summary(program: Runnable, run: Run, tuned: str | None = None) -> str:
         ("time", _time(report)),
         ("work", _work(report, chip)),
     ]
+    if report.ranks > 1:
+        sent = f"{_counted(report.messages, 'message')} of {format_bytes(report.link_bytes)} in all"
+        rows.append(("ranks", f"{report.ranks}, which exchange {sent}"))
     if tuned:
         rows.append(("tuned", tuned))
     if report.pipes:

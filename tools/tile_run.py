@@ -20,6 +20,7 @@ from ..lowering.context import new_context
 from ..lowering.tile_compile import TileCompile
 from ..tile_dialect.diagnostics import CompileError
 from ..tile_dialect.lazy import Array
+from ..tile_dialect.ranks.lockstep import DeadlockError
 from .command import Exit, Sources, run_command
 from .reports.files import report_files
 from .run_flags import output_paths, parse_flags
@@ -36,13 +37,19 @@ def _run(flags: argparse.Namespace, sources: Sources) -> Exit:
     if flags.tuning is not None and not flags.tune:
         select_chip(module, flags.arch)
         parse_tuning(sources.read(flags.tuning)).record_in(module)
-    program = Runnable.of(module, flags.entry, flags.arch)
+    program = Runnable.of(module, flags.entry, flags.arch, flags.ranks)
     _check_outputs(program, flags)
     given = list(map(load_array, flags.input))
-    inputs = bind_inputs(program.function, given, flags.seed, values=not flags.timing_only)
+    inputs = bind_inputs(
+        program.function, given, flags.seed, values=not flags.timing_only, ranks=flags.ranks
+    )
 
     if flags.reference:
-        outputs = program.interpret(inputs)
+        try:
+            outputs = program.interpret(inputs)
+        except DeadlockError as error:
+            print(error.render(sources), file=sys.stderr)
+            return Exit.WRONG
         write_files(_array_files(flags.output, outputs))
         sys.stdout.write(reference_summary(program, outputs))
         return Exit.SUCCESS

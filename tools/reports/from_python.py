@@ -29,6 +29,7 @@ def write_reports(
     html: str | os.PathLike[str] | None = None,
     entry: str | None = None,
     arch: int | None = None,
+    ranks: int | None = None,
 ) -> None:
     """Compiles a copy of a module of any level, simulates it, and writes the files asked for.
 
@@ -36,8 +37,8 @@ def write_reports(
     `.py` and `.mlir` files that the module's locations name.
     """
     require_arch(arch)
-    program = Runnable.of(module.clone(), entry, arch)
-    bound = bind_inputs(program.function, [np.asarray(x) for x in inputs])
+    program = Runnable.of(module.clone(), entry, arch, ranks)
+    bound = bind_inputs(program.function, [np.asarray(x) for x in inputs], ranks=ranks)
     run = compile_and_run(program, bound, TileCompile(), record=True)
     paths = (None if path is None else os.fspath(path) for path in (trace, html))
     write_files(report_files(run, _sources(program.module), *paths))
