@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import NamedTuple
 
 from xdsl.ir import BlockArgument, SSAValue
 
-from ...tile_dialect.hardware import Core, Pipe
-from ...tile_dialect.ops.sync import sub_blocks_of
+from ...tile_dialect.hardware import Pipe
 from ...tile_dialect.program import storage_of
 from ...transforms.graph.vector_cores import core_holding
 from .. import npu
@@ -19,6 +18,7 @@ from ..leaves import Leaf
 from ..npu import Unit
 from ..ranges import Ranges
 from ..sync.global_overlap import GlobalAccess, overlap_across_trips, overlap_within_trip
+from .halves import are_halves
 from .placement import Units
 
 _RINGS = (
@@ -49,33 +49,13 @@ class _Touch(NamedTuple):
     writes: bool
 
 
-def shared_buffers(units: Units) -> dict[SSAValue, Unit]:
-    """The buffers that both kinds of core touch, each with the core that has it."""
-    users: dict[SSAValue, set[Unit]] = defaultdict(set)
-    for op, unit in units.items():
-        for buffer in filter(core_holding, op.operands):
-            users[buffer].add(unit)
-            if unit is Unit.AIC and core_holding(buffer) is Core.AIV:
-                users[buffer].add(_arrival(op, buffer))
-            elif core_holding(buffer) is Core.AIC:
-                users[buffer].add(Unit.AIC)
-    return {
-        buffer: Unit.AIC if core_holding(buffer) is Core.AIC else max(own)
-        for buffer, own in users.items()
-        if Unit.AIC in own and len(own) > 1
-    }
-
-
-def _arrival(op: npu.Instruction, buffer: SSAValue) -> Unit:
-    targets = [operand.memref for operand in op.parts.outs]
-    return Unit.vector(sub_blocks_of(op.signature)[targets.index(buffer)])
-
-
-def find_channels(leaf: Leaf, units: Units, most: int) -> list[Channel]:
+def find_channels(
+    leaf: Leaf, units: Units, shared: Container[SSAValue], most: int
+) -> list[Channel]:
     """At most `most`, which is 2 or more, pass through each vector core."""
     ranges = Ranges(leaf)
     channels: list[Channel] = []
-    for touches in _touches(leaf, units):
+    for touches in _touches(leaf, units, shared):
         for ring in _RINGS:
             ours, theirs = (touches.get(unit, []) for unit in (ring[0], ring[len(ring) // 2]))
             if _conflict(ours, theirs, ranges):
@@ -95,9 +75,11 @@ def _merged(channels: Sequence[Channel], key: Callable[[Channel], Hashable]) -> 
     return list(merged.values())
 
 
-def _touches(leaf: Leaf, units: Units) -> Iterator[dict[Unit, list[_Touch]]]:
+def _touches(
+    leaf: Leaf, units: Units, shared: Container[SSAValue]
+) -> Iterator[dict[Unit, list[_Touch]]]:
     """For each shared buffer and each tensor in gm, what each core does to it."""
-    shared, same = shared_buffers(units), _same_storage(leaf)
+    same = _same_storage(leaf)
     found: dict[SSAValue, dict[Unit, list[_Touch]]] = defaultdict(dict)
     for op, unit in units.items():
         ins, outs, _, _ = op.parts
@@ -126,10 +108,11 @@ def _conflict(ours: Sequence[_Touch], theirs: Sequence[_Touch], ranges: Ranges) 
         return False
     if len(ours) * len(theirs) > _MOST_PAIRS:
         return True
-    sides = (
-        [(x.writes, GlobalAccess(x.op, x.operand, ranges)) for x in xs] for xs in (ours, theirs)
-    )
-    return any(
-        (first or second) and (overlap_within_trip(a, b) or overlap_across_trips(a, b, ranges))
-        for (first, a), (second, b) in product(*sides)
-    )
+    accesses = {x: GlobalAccess(x.op, x.operand, ranges) for x in (*ours, *theirs)}
+
+    def overlap(a: _Touch, b: _Touch) -> bool:
+        x, y = accesses[a], accesses[b]
+        may = overlap_within_trip(x, y) or overlap_across_trips(x, y, ranges)
+        return may and not are_halves(a[:2], b[:2], ranges)
+
+    return any((a.writes or b.writes) and overlap(a, b) for a, b in product(ours, theirs))

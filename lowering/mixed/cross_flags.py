@@ -16,10 +16,10 @@ A loop or branch leaves the turn where it found it, so flags balance on every pa
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from itertools import count
 
-from xdsl.ir import Block, Operation
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...tile_dialect.hardware import Pipe
@@ -38,14 +38,16 @@ _Place = int
 """Where a turn is: 2n with the n-th core of the ring, and 2n + 1 on its way to the next."""
 
 
-def insert_cross_flags(leaf: Leaf, units: Units) -> dict[Operation, Unit]:
+def insert_cross_flags(
+    leaf: Leaf, units: Units, shared: Container[SSAValue]
+) -> dict[Operation, Unit]:
     """Gives the core of each barrier that it adds."""
     by_hand = (op.flag.event for op in leaf.function.walk() if isinstance(op, npu.CrossFlagOp))
     taken = max(by_hand, default=-1) + 1
     events = {unit: count(taken) for unit in (Unit.AIV0, Unit.AIV1)}
     order = {op: number for number, op in enumerate(leaf.function.walk())}
     barriers: dict[Operation, Unit] = {}
-    for channel in find_channels(leaf, units, (CROSS_FLAG_IDS - taken) // 2):
+    for channel in find_channels(leaf, units, shared, (CROSS_FLAG_IDS - taken) // 2):
         _Turn(channel, order, events, barriers).pass_through_leaf(leaf.function.body.block)
     return barriers
 

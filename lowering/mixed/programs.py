@@ -29,9 +29,9 @@ class SharedBuffers:
         self._sizes: Counter[Space] = Counter()
         ends: Counter[tuple[Space, int]] = Counter()
         buffers = [op for op in leaf.body.ops if isinstance(op, npu.BufferOp)]
-        for buffer in sorted(buffers, key=lambda op: -len(_halves(op))):
+        for buffer in sorted(buffers, key=lambda op: -len(halves_of(op))):
             if buffer not in self._offsets:
-                space, halves = _space(buffer), _halves(buffer)
+                space, halves = _space(buffer), halves_of(buffer)
                 memory, size = chip.memories[space], Shaped.of(buffer.result).storage_bytes
                 start = max(ends[space, half.sub_block] for half in halves)
                 end = start + round_up(size, memory.alignment)
@@ -70,7 +70,7 @@ def _space(buffer: npu.BufferOp) -> Space:
     return space
 
 
-def _halves(buffer: npu.BufferOp) -> Sequence[npu.BufferOp]:
+def halves_of(buffer: npu.BufferOp) -> Sequence[npu.BufferOp]:
     """One copy to both vector cores names one address, so the two that it fills share theirs."""
     for use in buffer.result.uses:
         if isinstance(user := use.operation, npu.CopyOp) and len(outs := user.parts.outs) > 1:

@@ -17,30 +17,25 @@ from ...transforms.subgraphs import blocks_of
 from .. import npu
 from ..leaves import Leaf
 from ..npu import Unit
-from .channels import shared_buffers
 from .cross_flags import insert_cross_flags
 from .placement import place_instructions
+from .sharing import take_out_shared_buffers
 
 
 def split_into_programs(leaf: Leaf) -> None:
     block = leaf.function.body.block
     units = place_instructions(leaf.function)
-    shared = shared_buffers(units)
-    busy = {Unit.AIC, *units.values()}
-    owners = {**units, **insert_cross_flags(leaf, units)}
-    buffers: list[Operation] = []
+    shared = take_out_shared_buffers(leaf.function, units)
     for buffer, holder in shared.items():
-        op = buffer.owner
-        assert isinstance(op, npu.BufferOp)
-        op.detach()
-        buffers.append(op)
         if holder is not Unit.AIC:
-            op.set_sub_block(holder.sub_block)
+            buffer.set_sub_block(holder.sub_block)
+    busy = {Unit.AIC, *units.values()}
+    owners = {**units, **insert_cross_flags(leaf, units, {op.result for op in shared})}
     *body, end = block.ops
     programs = [_program(unit, body, owners, busy, end) for unit in Unit if unit in busy]
     for op in reversed(body):
         Rewriter.erase_op(op)
-    block.insert_ops_before([*buffers, *programs], end)
+    block.insert_ops_before([*shared, *programs], end)
 
 
 def _program(

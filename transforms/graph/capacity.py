@@ -14,7 +14,7 @@ from ...tile_dialect.hardware import Core, Space
 from ...tile_dialect.ops.copy import ConvertOp
 from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.shaped import Shaped, is_tensor, round_up
-from ..addresses import Lifetime, packed_size
+from ..addresses import Lifetime, fullest_step, packed_size
 from ..subgraphs import blocks_of
 from .carries import carries
 from .roles import core_of, outer_operands
@@ -50,22 +50,24 @@ class Capacity:
     def fits_mixed(
         self, ops: Iterable[Operation], shared: Iterable[Hashable], homes: Mapping[SSAValue, int]
     ) -> bool:
-        """`shared` tiles stay for the whole task. One in ub without a home may be on both cores."""
+        """A tile in ub that has no home may be on both vector cores.
+
+        The buffers of the `shared` tiles last for the whole task, and tiles of one type take turns.
+        """
         spans = self.lifetimes(ops)
-        pinned = set(map(self._owner, shared))
+        kinds = {self._owner(x): x.type if isinstance(x, SSAValue) else x for x in shared}
         places = {self._owner(tile): home for tile, home in homes.items()}
-        return all(
-            self._holds(
-                space,
-                [
-                    life._replace(first=0, last=maxsize) if buffer in pinned else life
-                    for buffer, life in found.items()
-                    if places.get(buffer, sub_block) == sub_block
-                ],
-            )
-            for space, found in spans.items()
-            for sub_block in range(2 if space.core is Core.AIV else 1)
-        )
+        for space, found in spans.items():
+            for sub_block in range(2 if space.core is Core.AIV else 1):
+                pools: dict[Hashable, list[Lifetime]] = defaultdict(list)
+                for buffer, lifetime in found.items():
+                    if places.get(buffer, sub_block) == sub_block:
+                        pools[kinds.get(buffer)].append(lifetime)
+                own = pools.pop(None, [])
+                pinned = [Lifetime(0, maxsize, fullest_step(pool)[1]) for pool in pools.values()]
+                if not self._holds(space, own + pinned):
+                    return False
+        return True
 
     def lifetimes(self, ops: Iterable[Operation]) -> dict[Space, dict[Hashable, Lifetime]]:
         spans: dict[Space, dict[Hashable, Lifetime]] = defaultdict(dict)

@@ -6,8 +6,8 @@ fixpipe does the rest on the way out, so that the product never lies in gm as it
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from xdsl.ir import Attribute, SSAValue
@@ -15,7 +15,7 @@ from xdsl.ir import Attribute, SSAValue
 from ...tile_dialect.builder import TileBuilder
 from ...tile_dialect.hardware import Space
 from ...tile_dialect.indices import Index, Indices
-from ...tile_dialect.ops.alloc import L0cAllocOp
+from ...tile_dialect.ops.alloc import L0cAllocOp, L1AllocOp
 from ...tile_dialect.ops.copy import (
     CopyInOp,
     CopyOutOp,
@@ -32,7 +32,7 @@ from ...tile_dialect.ops.copy_special import (
 )
 from ...tile_dialect.ops.matmul import MX_DEPTH, TF32_MODE, AMulAccBOp, AMulBOp, MatmulOp
 from ...tile_dialect.ops.opcode import Signature
-from ...tile_dialect.shaped import Shaped
+from ...tile_dialect.shaped import Shaped, spliced
 from .cube_plan import CubePlan
 from .cube_sizes import row_buffers
 from .graph import Home
@@ -65,11 +65,12 @@ class CubeKernelEmitter:
         self._homes, self._drain = op.factors(operands), drain
         self._buffers = plan.tile.buffers
         self._name = op.result.name_hint
-        self._panels: dict[int, SSAValue] = {}
+        self._panel: SSAValue | None = None
+        """Once it is all in l1."""
 
     def emit(self, subgraph: int, sizes: Indices, depth: Index) -> None:
         """The result's sizes and K are those at run time."""
-        builder, plan, drain = self._builder, self._plan, self._drain
+        builder, plan = self._builder, self._plan
         builder.location = self._op.location
         with (
             pieces(builder, Piece.whole(plan.splits), 1, name="part") as split,
@@ -78,25 +79,55 @@ class CubeKernelEmitter:
         ):
             part = split.piece.offset
             k = self._part_of_depth(part, depth)
-            for axis in self._loop_order():
+            panel, (*outer, inner) = plan.tile.panel, self._loop_order()
+            assert inner is not None
+            for axis in outer:
                 if axis is not None:
                     trips = pieces(builder, at[axis], plan.grid.tile[axis])
                     at[axis] = loops.enter_context(trips).piece
-                elif plan.tile.panel is not None:
-                    self._panels[plan.tile.panel.side] = self._load(plan.tile.panel.side, at, k)
-            valid = valid_in(self._buffers[-1], (at[-2].size, at[-1].size))
-            tiles = [*self._row(drain.scales, at[-1], Space.FIXBUF)]
-            tiles.insert(0, self._product(at, valid, k))
-            place = [*[part] * (plan.splits > 1), *(piece.offset for piece in at)]
-            if drain.transposes:
-                place[-2:] = place[-1], place[-2]
-            builder.op(
-                drain.store,
-                [*tiles, drain.home.memref],
-                attributes=drain.attributes,
-                offsets=[*[()] * len(tiles), drain.home.at(tuple(place), builder)],
-                valid=valid,
-            )
+                elif panel is not None and not panel.is_gradual:
+                    self._panel = self._load(panel.side, at, k)
+            if panel is not None and panel.is_gradual:
+                first, rest = self._first_and_rest(at[inner], plan.grid.tile[inner])
+                self._tile(spliced(at, inner, first), k, part)
+                if min(at[inner].possible_sizes) <= plan.grid.tile[inner]:
+                    loops.enter_context(self._unless_empty(rest))
+                at[inner] = rest
+            with pieces(builder, at[inner], plan.grid.tile[inner]) as trip:
+                self._tile(spliced(at, inner, trip.piece), k, part)
+
+    def _first_and_rest(self, of: Piece, size: int) -> tuple[Piece, Piece]:
+        builder, sizes = self._builder, of.possible_sizes
+        length = size if min(sizes) >= size else builder.min(of.size, size)
+        left = frozenset(total - size for total in sizes if total > size)
+        return (
+            Piece(of.offset, length, frozenset(min(total, size) for total in sizes)),
+            Piece(builder.add(of.offset, size), builder.sub(of.size, size), left),
+        )
+
+    @contextmanager
+    def _unless_empty(self, piece: Piece) -> Generator[None]:
+        builder = self._builder
+        branch = builder.branch(builder.compare("sgt", piece.size, 0))
+        with builder.inside(branch.true_region.block):
+            yield
+            builder.yield_()
+
+    def _tile(self, at: Sequence[Piece], k: Piece, part: Index) -> None:
+        builder, drain = self._builder, self._drain
+        valid = valid_in(self._buffers[-1], (at[-2].size, at[-1].size))
+        tiles = [*self._row(drain.scales, at[-1], Space.FIXBUF)]
+        tiles.insert(0, self._product(at, valid, k))
+        place = [*[part] * (self._plan.splits > 1), *(piece.offset for piece in at)]
+        if drain.transposes:
+            place[-2:] = place[-1], place[-2]
+        builder.op(
+            drain.store,
+            [*tiles, drain.home.memref],
+            attributes=drain.attributes,
+            offsets=[*[()] * len(tiles), drain.home.at(tuple(place), builder)],
+            valid=valid,
+        )
 
     def _part_of_depth(self, part: Index, depth: Index) -> Piece:
         builder, plan = self._builder, self._plan
@@ -130,44 +161,63 @@ class CubeKernelEmitter:
         sides = range(len(self._homes.scales))
         # The first matmul overwrites this. Choosing it inside the loop, and not peeling a trip,
         # keeps one load for each operand, which then runs ahead into the next tile.
-        start: Sequence[SSAValue] = ()
+        start: list[SSAValue] = []
         if self._plan.split_depth > tile.k0:
-            start = builder.op(
+            start += builder.op(
                 L0cAllocOp, [], self._buffers[-1], valid=valid, name=self._name
             ).results
+        kept = None if tile.panel is None else tile.panel.side
+        fills = kept is not None and self._panel is None
+        if kept is not None and fills:
+            start += builder.op(L1AllocOp, [], self._buffers[kept], name="panel").results
         from_zero = k._replace(offset=0)
         with pieces(builder, from_zero, tile.k, start, "k", at_least_once=once) as outer:
-            in_gm = outer.piece._replace(offset=builder.add(k.offset, outer.piece.offset))
-            loaded = [self._panels.get(side) or self._load(side, at, in_gm) for side in (0, 1)]
+            total, chunk = outer.carried[: len(start) - fills], outer.piece
+            in_gm = chunk._replace(offset=builder.add(k.offset, chunk.offset))
+            panel = self._panel
+            if kept is not None and fills:
+                panel = self._load(kept, at, in_gm, (outer.carried[-1], chunk.offset))
+            loaded = [
+                panel if panel and side == kept else self._load(side, at, in_gm) for side in (0, 1)
+            ]
             scales = [self._load_scales(side, at, in_gm) for side in sides]
-            in_l1 = outer.piece._replace(offset=0)
-            with pieces(builder, in_l1, tile.k0, outer.carried, "k0", at_least_once=once) as inner:
-                done = builder.add(outer.piece.offset, inner.piece.offset)
+            in_l1 = chunk._replace(offset=0)
+            with pieces(builder, in_l1, tile.k0, total, "k0", at_least_once=once) as inner:
+                done = builder.add(chunk.offset, inner.piece.offset)
                 in_panel = inner.piece._replace(offset=done)
                 moved = [
-                    self._move(side, x, at, in_panel if side in self._panels else inner.piece)
+                    self._move(side, x, at, in_panel if side == kept else inner.piece)
                     for side, x in enumerate(loaded)
                 ]
                 moved += [self._move_scales(side, scales[side], at, inner.piece) for side in sides]
                 inner.carried = [self._multiply(moved, bias, inner.carried, done, k.offset)]
-            outer.carried = inner.carried
+            outer.carried = [*inner.carried, *([panel] if panel and fills else [])]
+        if fills:
+            self._panel = outer.carried[-1]
         return outer.carried[0]
 
     def _stored_order(self, side: int, own: Piece, k: Piece) -> tuple[Piece, Piece]:
         """An operand's two axes, as they lie in global memory and in l1."""
         return (own, k) if self._plan.tile.transposes[side] == bool(side) else (k, own)
 
-    def _load(self, side: int, at: Sequence[Piece], k: Piece) -> SSAValue:
-        home = self._homes.b if side else self._homes.a
-        offsets = _batch_offsets(at, self._sig.inputs[side].shape[:-2])
-        rows, columns = self._stored_order(side, at[side - 2], k)
+    def _load(
+        self, side: int, at: Sequence[Piece], k: Piece, into: tuple[SSAValue, Index] | None = None
+    ) -> SSAValue:
+        """`into` is a panel, and the place along its K."""
+        home, own = self._homes.b if side else self._homes.a, at[side - 2]
+        batch = batch_offsets(at, self._sig.inputs[side].shape[:-2])
+        rows, columns = self._stored_order(side, own, k)
+        inputs = [home.memref]
+        offsets = [home.at((*batch, rows.offset, columns.offset), self._builder)]
+        valid = valid_in(self._buffers[side], (rows.size, columns.size))
+        if into is not None:
+            place = self._stored_order(side, own._replace(offset=0), k._replace(offset=into[1]))
+            inputs.append(into[0])
+            offsets.append(tuple(piece.offset for piece in place))
+            valid = (*[1] * (len(offsets[0]) - 2), rows.size, columns.size)
+        name = self._op.inputs[side].name_hint
         return self._builder.op(
-            CopyInOp,
-            [home.memref],
-            self._buffers[side],
-            offsets=[home.at((*offsets, rows.offset, columns.offset), self._builder)],
-            valid=valid_in(self._buffers[side], (rows.size, columns.size)),
-            name=self._op.inputs[side].name_hint,
+            CopyInOp, inputs, self._buffers[side], offsets=offsets, valid=valid, name=name
         ).result
 
     def _move(self, side: int, loaded: SSAValue, at: Sequence[Piece], k: Piece) -> SSAValue:
@@ -198,7 +248,7 @@ class CubeKernelEmitter:
         sig, home = self._sig, self._homes.scales[side]
         tile, swapped = self._plan.tile.scale_buffers[side], self._op.swapped_scales(sig)[side]
         (first, second, _), sizes = self._scale_window(side, at[side - 2], k)
-        batch = _batch_offsets(at, self._op.factors(sig.inputs).scales[side].shape[:-3])
+        batch = batch_offsets(at, self._op.factors(sig.inputs).scales[side].shape[:-3])
         place = (second, first) if swapped else (first, second)
         return self._builder.op(
             (L1CopyInAScaleOp, L1CopyInBScaleOp)[side],
@@ -287,7 +337,7 @@ def load_row(
     return builder.op(move, loaded.results, table, name=name).result
 
 
-def _batch_offsets(at: Sequence[Piece], batch: Sequence[int]) -> list[Index]:
+def batch_offsets(at: Sequence[Piece], batch: Sequence[int]) -> list[Index]:
     """Where the batch axes of an operand stand, for those of the result."""
     own = at[len(at) - 2 - len(batch) : -2]
     return [piece.offset if size > 1 else 0 for piece, size in zip(own, batch)]

@@ -19,11 +19,12 @@ from ...tile_dialect.ops.view import ReinterpretOp, ViewOp
 from ...tile_dialect.program import own_subgraph
 from ...tile_dialect.shaped import Shape, Shaped, is_memref
 from .choices import Choices
-from .fusion import Fusion, Plan
+from .fusion import Fusion
 from .graph import Home, Node, TensorGraph
 from .grid import UNBOUNDED
 from .sizes import Sizes
 from .split_lines import emit_split
+from .steps import Step
 from .vector_kernel import Target, VectorKernelEmitter
 from .vector_model import splits_lines
 
@@ -111,7 +112,8 @@ class Emission:
             else:
                 emitter = VectorKernelEmitter(self.builder, plan, self.homes, targets)
                 emitter.emit(self.new_subgraph(), self.sizes.of(plan.kernel.domain))
-            self._count_work(plan)
+            if UNBOUNDED not in plan.kernel.extents:
+                self.count_work(plan.kernel.body(plan.kernel.extents).steps)
 
     def copy(self, value: SSAValue, user: Operation) -> Home:
         """A memref of its own with the values that lie at the home of `value`."""
@@ -162,9 +164,10 @@ class Emission:
             CopyInOp, [home.memref], Shaped.of(value), offsets=[home.origin], name=value.name_hint
         ).result
 
-    def _count_work(self, plan: Plan) -> None:
-        for step in plan.kernel.body(plan.kernel.extents).steps:
-            if issubclass(step.opcode, VectorOp) and UNBOUNDED not in plan.kernel.extents:
+    def count_work(self, steps: Sequence[Step]) -> None:
+        """Records the vector work of steps that divide no line."""
+        for step in steps:
+            if issubclass(step.opcode, VectorOp):
                 sig = self.graph.nodes[step.source].sig
                 reads = [tile.covered for tile in step.inputs]
                 work = step.opcode.work(sig, self.chip, reads, step.results[0].covered)

@@ -23,6 +23,8 @@ from ..subgraphs import SUBGRAPH_COUNT
 from .carried import CarriedTensors
 from .emission import Emission, in_gm
 from .graph import Home, Node
+from .mixed_choice import choose_mixed_kernels
+from .mixed_kernel import emit_mixed
 from .tilers import TILED_WITH_ANY_SIZE, tiler_of
 from .vector_kernel import Target
 from .view_kernels import name_window
@@ -38,11 +40,16 @@ def tile_function(function: func.FuncOp, emission: Emission, *, mix_cores: bool 
         emission.adopt(argument, Home.of(memref))
         emission.sizes.set(argument, emission.sizes.of(memref))
     live, carried = set(emission.fusion.live), CarriedTensors(emission)
+    mixed = choose_mixed_kernels(emission) if mix_cores else {}
     for op in ops:
         node = graph.nodes.get(op)
         if node is None and not isinstance(op, tensor.DimOp):
             carried.send(op)
             _rewrite_user(emission, op, carried)
+        elif node is not None and node in mixed:
+            if node is mixed[node].group.end:
+                emission.builder.move_before(op)
+                emit_mixed(emission, mixed[node])
         elif node is not None and node in live:
             _emit(emission, node)
     # Nodes that were decoded already name the results of these, so they go only now.
