@@ -23,10 +23,9 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ..tile_dialect.chips import Chip
 from ..tile_dialect.diagnostics import CompileError
-from ..tile_dialect.ops.control import NopOp
-from ..tile_dialect.ops.opcode import Opcode
 from ..tile_dialect.program import roots
 from ..tile_dialect.verifier import verify_runnable
+from ..transforms.subgraphs import needs_subgraph
 from .leaf_conversion import LeafConversion
 from .leaves import Leaf, LeafPass, erase_unused_scalars
 from .mixed.preparation import prepare_if_mixed
@@ -46,7 +45,7 @@ class ConvertTileToNpu(LeafPass):
         verify_runnable(module, chip)
         for root in roots(module):
             for op in root.walk():
-                if isinstance(op, Opcode) and not op.is_alias and not isinstance(op, NopOp):
+                if needs_subgraph(op):
                     raise CompileError.at(
                         op, f"{op.name} is in no leaf", "tile-compile tiles and outlines it first"
                     )
