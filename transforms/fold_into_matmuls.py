@@ -188,11 +188,16 @@ class _Folding:
         due = tuple(size if n == axis else 1 for n, size in enumerate(shape))
         if Shaped.of(row).shape != due or Shaped.of(add.op.result).shape != shape:
             return None
-        while (node := self._producer(row)) and isinstance(node.op, ReshapeOp) and min(due) > 0:
-            if not Shaped.of(node.inputs[0]).is_static:
+        return self._as_given(row) if min(due) > 0 else self._before_widening(row)
+
+    def _as_given(self, row: SSAValue) -> SSAValue:
+        """A bias before its reshapes and its widening, which the load into the table does."""
+        while node := self._producer(row):
+            is_reshape = isinstance(node.op, ReshapeOp) and not node.is_dynamic
+            if not is_reshape and self._before_widening(row) is row:
                 break
             row = node.inputs[0]
-        return self._before_widening(row)
+        return row
 
     def commit(self) -> None:
         op, last = self._op, self._last

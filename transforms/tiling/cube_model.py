@@ -6,6 +6,7 @@ has a start and an end that nothing overlaps. Ragged tiles count as tiles of the
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
@@ -55,14 +56,13 @@ class Matmul:
     rows: tuple[tuple[DType, Space], ...] = ()
     """As in `CubeTile`."""
     has_static_depth: bool = True
-    may_repack: bool = True
-    """Whether an operand may first be copied to longer rows."""
+    is_static: bool = True
     may_split: bool = True
     """Whether tasks may take parts of K."""
     runs_alone: bool = False
     """Whether it is the whole program, which one core would launch sooner."""
 
-    @property
+    @cached_property
     def extents(self) -> Shape:
         return (*self.c.batch, self.m, self.n)
 
@@ -74,6 +74,10 @@ class Matmul:
     def operand_bytes(self) -> tuple[float, float]:
         line = self.k * self.element_bytes
         return prod(self.a.batch) * self.m * line, prod(self.b.batch) * self.n * line
+
+    @cached_property
+    def cold_bytes(self) -> float:
+        return sum(size for size, x in zip(self.operand_bytes, (self.a, self.b)) if not x.cached)
 
     def has_k_in_rows(self, side: int) -> bool:
         return self.b.transposed if side else not self.a.transposed
@@ -100,6 +104,8 @@ class Choice(NamedTuple):
     """The operand that stays in l1."""
     inner: int
     """The operand that the innermost loop over tiles moves along."""
+    gradual: bool = False
+    """Whether the panel, of which a task then has only one, arrives during the first tile."""
 
 
 class Cost(NamedTuple):
@@ -114,20 +120,25 @@ class Cost(NamedTuple):
         return self.cycles + _TRAFFIC_WEIGHT * self.traffic / chip.l2_rate
 
 
-def least_score(matmul: Matmul, block: Shape, depth: int) -> float:
-    """A quick figure that no choice of tiles for this block is expected to beat."""
+def least_score(matmul: Matmul, block: Shape, depth: int, passes: Shape = (1, 1)) -> float:
+    """A quick figure that no choice with this block is expected to beat.
+
+    `passes` says how often a task loads its part of a, and of b.
+    """
     chip, (*batch, m, n) = matmul.chip, block
-    rows = prod(map(min, batch, matmul.a.batch)) * m + prod(map(min, batch, matmul.b.batch)) * n
-    loaded = rows * depth * matmul.element_bytes
+    rows = prod(map(min, batch, matmul.a.batch)) * m * passes[0]
+    rows += prod(map(min, batch, matmul.b.batch)) * n * passes[1]
+    loaded, stored = rows * depth * matmul.element_bytes, prod(block) * matmul.c.dtype.size
     fractals = prod(batch) * ceil_div(m, FRACTAL_ROWS) * ceil_div(n, FRACTAL_ROWS)
-    stored = prod(block) * matmul.c.dtype.size
+    tasks = prod(matmul.extents) * matmul.k / (prod(block) * depth)
+    rate, cold = chip.paths[Space.GM, Space.L1].rate, matmul.cold_bytes
+    fetching = cold * chip.cores[Core.AIC] / matmul.cores / chip.hbm_rate
     cycles = max(
-        loaded / chip.paths[Space.GM, Space.L1].rate,
+        loaded / rate + max(0, fetching - cold / tasks / rate),
         fractals * depth / chip.matmul_depth[matmul.a.dtype],
         stored / chip.paths[Space.L0C, Space.GM].rate,
     )
-    shares = prod(matmul.extents) * matmul.k / (prod(block) * depth)
-    return Cost(cycles, shares * (loaded + stored)).plus(_around(matmul, block, depth)).score(chip)
+    return Cost(cycles, tasks * (loaded + stored)).plus(_around(matmul, block, depth)).score(chip)
 
 
 def copy_cost(chip: Chip, size: float) -> Cost:
@@ -158,12 +169,26 @@ def estimate(matmul: Matmul, choice: Choice) -> Cost:
     return _Task(matmul, choice).cost().plus(_around(matmul, choice.block, choice.depth))
 
 
+class _Tile(NamedTuple):
+    """In cycles. K is cut into chunks, each of which is one load for each operand."""
+
+    load: float
+    work: float
+    """The matmuls for a chunk, or their moves if those take longer."""
+    paced: float
+    """From one load to the next, if nothing else holds them up."""
+    lead: float
+    """From the start of the work on a chunk to its first matmul."""
+    drain: float
+
+
 class _Task:
     """A task with a full block."""
 
     def __init__(self, matmul: Matmul, choice: Choice) -> None:
         self._matmul, self._choice, self._chip = matmul, choice, matmul.chip
         self._splits = ceil_div(matmul.k, choice.depth)
+        self._chunks = ceil_div(choice.depth, choice.k)
         self._counts = tuple(map(ceil_div, matmul.extents, choice.block))
         self._trips = ceil_div(choice.block[-2], choice.m), ceil_div(choice.block[-1], choice.n)
         self._sides = choice.block[-2] / self._trips[0], choice.block[-1] / self._trips[1]
@@ -172,37 +197,72 @@ class _Task:
         self._sharers = self._tasks * self._chip.cores[Core.AIC] / matmul.cores
         self._stored = matmul.c.dtype if self._splits == 1 else accumulator_type(matmul.a.dtype)
         self._written = prod(matmul.extents) * self._splits * self._stored.size
+        self._read = [self._read_bytes(side, resident=side == choice.panel) for side in (0, 1)]
+        self._missing = [min(1.0, self._missed_bytes(n) / self._read[n]) for n in (0, 1)]
+        self._latency = self._chip.paths[Space.GM, Space.L1].latency
 
     def cost(self) -> Cost:
-        chip, choice, tiles = self._chip, self._choice, self._tiles
-        chunks, latency = ceil_div(choice.depth, choice.k), chip.paths[Space.GM, Space.L1].latency
-        chunk, panel, panels, read = 0.0, 0.0, 0, 0.0
-        for side in (0, 1):
-            if side == choice.panel:
-                panels, loaded = self._panels(side), self._read_bytes(side, resident=True)
-                panel = self._load_cycles(side, choice.depth, loaded)
-            else:
-                loaded = self._read_bytes(side, resident=False)
-                chunk += self._load_cycles(side, choice.depth / chunks, loaded)
-            read += loaded
-        move, multiply = self._step_cycles()
-        steps = choice.depth // choice.k * ceil_div(choice.k, choice.k0)
-        steps += ceil_div(choice.depth % choice.k, choice.k0)
-        work = max(move, multiply) * steps / chunks
-        drain = self._drain_cycles()
-        turn = 0.0 if self._has_two_accumulators() else drain + self._store_latency()
+        cycles = self._with_gradual_panel() if self._choice.gradual else self._with_like_tiles()
+        return Cost(cycles, sum(self._read) + self._written)
 
-        # Two buffers in l1: each is busy from the start of its load until it has been moved on.
-        paced = max(chunk, (chunk + latency + max(work - multiply, move)) / 2)
-        loads = panels * panel + tiles * chunks * paced + self._write_back_cycles(read)
-        loads += (tiles - 1) * max(0.0, turn + work - 2 * paced)
-        waits = 0 if not panels or self._has_two_panels() else panels - 1
-        computes = tiles * chunks * work + (tiles - 1) * turn + waits * (panel + latency)
-        first = panel + chunk
-        longest = max(
-            loads + work + drain, first + computes + drain, first + chunks * work + tiles * drain
+    def _with_like_tiles(self) -> float:
+        side, tiles, chunks = self._choice.panel, self._tiles, self._chunks
+        tile = self._tile(self._sides, [n for n in (0, 1) if n != side])
+        panel, late, panels, waits = 0.0, 0.0, 0, 0
+        if side is not None:
+            panel = self._load_cycles(side, self._sides[side], self._choice.depth)
+            panels = self._panels(side)
+            waits = 0 if self._has_two_panels() else panels - 1
+            # The first task to ask for a panel fetches all of it, and the others do not help.
+            late = self._load_cycles(side, self._sides[side], self._choice.depth, cold=True) - panel
+        turn, first = self._turn(tile), late + panel + tile.load + tile.lead
+        loads = late + panels * panel + tiles * chunks * tile.paced + self._write_back_cycles()
+        loads += (tiles - 1) * max(0.0, turn + tile.work - 2 * tile.paced)
+        works = tiles * chunks * tile.work + (tiles - 1) * turn + waits * (panel + self._latency)
+        return max(
+            loads + tile.lead + self._last_work(tile) + tile.drain,
+            first + works + tile.drain,
+            first + chunks * tile.work + tiles * tile.drain,
         )
-        return Cost(longest + min(move, multiply), read + self._written)
+
+    def _with_gradual_panel(self) -> float:
+        choice, chunks, others = self._choice, self._chunks, self._tiles - 1
+        sides: list[float] = [choice.m, choice.n]
+        first = self._tile(sides, (0, 1))
+        sides[choice.inner] = (choice.block[choice.inner - 2] - sides[choice.inner]) / others
+        tile = self._tile(sides, (choice.inner,))
+        loaded = chunks * first.paced
+        summed = first.lead + max(loaded + self._last_work(first), first.load + chunks * first.work)
+        resumed = summed + max(self._turn(first), tile.load + self._latency - first.work)
+        return max(
+            loaded + others * chunks * tile.paced + self._last_work(tile) + tile.drain,
+            resumed + others * chunks * tile.work + (others - 1) * self._turn(tile) + tile.drain,
+            resumed + (others * chunks - 2) * tile.paced + tile.drain,
+            summed + first.drain + others * tile.drain,
+        )
+
+    def _tile(self, sides: Sequence[float], loaded: Sequence[int]) -> _Tile:
+        choice, chunks = self._choice, self._chunks
+        load = sum(self._load_cycles(side, sides[side], choice.depth / chunks) for side in loaded)
+        full, rest = divmod(choice.depth, choice.k)
+        steps = full * ceil_div(choice.k, choice.k0) + ceil_div(rest, choice.k0)
+        move, multiply = self._step_cycles(sides, choice.depth / steps)
+        work = max(move, multiply) * steps / chunks
+        # There are two buffers in l1, each held from the start of its load to its last move.
+        held = load + self._latency + max(work - multiply, move)
+        paced = max(load, held / 2) if chunks * self._tiles > 2 else load
+        return _Tile(load, work, paced, min(move, multiply), self._drain_cycles(sides))
+
+    def _last_work(self, tile: _Tile) -> float:
+        """What is left to do when the last load of a tile arrives, however short that is."""
+        share = (self._choice.depth - 1) % self._choice.k + 1
+        full, last = (self._chunks * size / self._choice.depth for size in (self._choice.k, share))
+        return last * tile.work + max(0.0, full * tile.work - last * tile.load) * (last < full)
+
+    def _turn(self, tile: _Tile) -> float:
+        """How long the cube waits between two tiles."""
+        latency = self._chip.paths[Space.L0C, Space.GM].latency
+        return 0.0 if self._has_two_accumulators() else tile.drain + latency
 
     def _panels(self, side: int) -> int:
         own = (self._matmul.a, self._matmul.b)[side].batch
@@ -237,14 +297,14 @@ class _Task:
             between = spans[outer] * line + (spans[inner] * line + stored) * self._trips[inner]
         return size * (1 if between <= room else self._trips[1 - side])
 
-    def _write_back_cycles(self, read: float) -> float:
-        chip = self._chip
+    def _write_back_cycles(self) -> float:
+        chip, read = self._chip, sum(self._read)
         excess = sum(self._matmul.operand_bytes) + self._written - chip.l2_size
         evicted = min(max(excess, 0), self._written)
         return evicted * read / (read + self._written) / chip.hbm_rate
 
-    def _load_cycles(self, side: int, depth: float, read: float) -> float:
-        matmul, chip, length = self._matmul, self._chip, self._sides[side]
+    def _load_cycles(self, side: int, length: float, depth: float, *, cold: bool = False) -> float:
+        matmul, chip = self._matmul, self._chip
         operand, path = (matmul.a, matmul.b)[side], chip.paths[Space.GM, Space.L1]
         rows, columns = (length, depth) if matmul.has_k_in_rows(side) else (depth, length)
         size, least, penalty = length * depth * matmul.element_bytes, float(chip.gm_issue), 1.0
@@ -254,35 +314,30 @@ class _Task:
                 penalty = path.unaligned_penalty
         hit = max(least, size / min(path.rate, chip.l2_rate / self._sharers))
         miss = max(least, size / min(path.rate, chip.hbm_rate / self._sharers))
-        cycles = penalty * (hit + (miss - hit) * min(1.0, self._missed_bytes(side) / read))
+        cycles = penalty * (hit + (miss - hit) * (1 if cold else self._missing[side]))
         if matmul.has_mx_scales:
             cycles += max(length * depth / MX_GROUP / path.rate, rows * chip.gm_row_cycles / 2)
         return cycles
 
-    def _step_cycles(self) -> tuple[float, float]:
+    def _step_cycles(self, sides: Sequence[float], depth: float) -> tuple[float, float]:
         """The moves into l0, and the matmul, for one step along K."""
-        matmul, chip, choice = self._matmul, self._chip, self._choice
-        depth, move = choice.depth / ceil_div(choice.depth, choice.k0), float(_FLAG_CYCLES)
+        matmul, chip, move = self._matmul, self._chip, float(_FLAG_CYCLES)
         ends = [(Space.L0A, 0, matmul.element_bytes), (Space.L0B, 1, matmul.element_bytes)]
         if matmul.has_mx_scales:
             ends += (Space.L0SCALEA, 0, 1 / MX_GROUP), (Space.L0SCALEB, 1, 1 / MX_GROUP)
         for space, side, size in ends:
             path = chip.paths[Space.L1, space]
-            move += path.latency + self._sides[side] * depth * size / path.rate
-        rows, columns = (ceil_div(length, FRACTAL_ROWS) for length in choice.block[-2:])
+            move += path.latency + sides[side] * depth * size / path.rate
+        rows, columns = (max(1.0, length / FRACTAL_ROWS) for length in sides)
         layers = max(1.0, depth / chip.matmul_depth[matmul.a.dtype])
-        multiply = rows * columns / (self._trips[0] * self._trips[1]) * layers
-        return move, chip.matmul_fixed + _FLAG_CYCLES + multiply
+        return move, chip.matmul_fixed + _FLAG_CYCLES + rows * columns * layers
 
-    def _drain_cycles(self) -> float:
-        chip, (rows, columns) = self._chip, self._sides
+    def _drain_cycles(self, sides: Sequence[float]) -> float:
+        chip, (rows, columns) = self._chip, sides
         rate = min(chip.paths[Space.L0C, Space.GM].rate, chip.l2_rate / self._sharers)
         cycles = rows * columns * max(self._stored.size / rate, 1 / FIXPIPE_ELEMENTS_PER_CYCLE)
         strided = rows if columns < self._matmul.c.pitch else 0
         return max(cycles, strided * chip.gm_row_cycles, chip.gm_issue)
-
-    def _store_latency(self) -> int:
-        return self._chip.paths[Space.L0C, Space.GM].latency
 
     def _has_two_accumulators(self) -> bool:
         m, n = (round_up(size, FRACTAL_ROWS) for size in (self._choice.m, self._choice.n))

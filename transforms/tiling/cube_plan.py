@@ -26,6 +26,7 @@ _TYPICAL_BATCH = 4
 _TYPICAL_DEPTH = 1024
 _TYPICAL_SIDE_UNIT = 256
 _CANDIDATES = 8
+_CANDIDATE_SLACK = 1.25
 _MOST_SIBLINGS = 4
 _MOST_USES = 16
 _LONGEST_PREPARATION = 4
@@ -54,7 +55,7 @@ def candidate_tiles(matmul: Matmul) -> list[Shape]:
     """The values of `cube-tile` that the model rates best, with at most two for each M and N."""
     depths: dict[Shape, list[int]] = {}
     tiles: list[Shape] = []
-    for choice in (rated.choice for rated in ranked(matmul)):
+    for choice in (rated.choice for rated in ranked(matmul, (), _CANDIDATE_SLACK)):
         known = depths.setdefault((choice.m, choice.n), [])
         if len(known) < 2 and choice.k not in known:
             known.append(choice.k)
@@ -95,7 +96,7 @@ def describe(
         has_mx_scales=bool(scales),
         rows=tuple((dtype, space) for dtype, space in tables if dtype is not None),
         has_static_depth=depth != UNBOUNDED,
-        may_repack=is_static,
+        is_static=is_static,
         may_split=is_static,
     )
 
@@ -127,12 +128,12 @@ def plan_matmul(node: Node, sig: Signature, matmul: Matmul, given: Shape) -> Cub
         m, n, k = map(min, map(round_up, given, units), (*extents[-2:], depth))
         matmul = replace(matmul, m=max(matmul.m, m), n=max(matmul.n, n), k=max(matmul.k, k))
         given = m, n, k = m, min(n, widest_tile(matmul)), k
-        k0 = min(k, l0_depth(max(m, n), dtype, tile.has_mx_scales, chip))
+        k0 = l0_depth(max(m, n), k, dtype, tile.has_mx_scales, chip)
         tile = replace(tile, m=m, n=n, k=k, k0=k0)
         if (space := tile.overflows(chip)) is not None:
             raise capacity_error(node, chip, tile, space)
     _, _, choice, pitches = ranked(matmul, given)[0]
-    panel = None if choice.panel is None else Panel(choice.panel, choice.depth)
+    panel = None if choice.panel is None else Panel(choice.panel, choice.depth, choice.gradual)
     tile = replace(tile, m=choice.m, n=choice.n, k=choice.k, k0=choice.k0, panel=panel)
     block = tuple(
         size if extent != UNBOUNDED else ceil_div(extent, ceil_div(typical, size))

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
-from itertools import product
+from itertools import islice, product
 from math import inf, isqrt, prod
 from typing import NamedTuple
 
@@ -22,13 +22,23 @@ from .grid import balanced, blocks
 
 _WIDTHS = (64, 128, 192, 256, 512)
 _LONGEST_SIDE = 512
-_LOAD_BYTES = 512
-"""Along K, to begin with. A shorter row would take more cycles to issue than to move."""
-_OTHER_LOAD_BYTES = (128, 256, 1024, 2048)
+_FIRST_LOAD_BYTES = (512, 384, 256, 128, 64)
+"""Along K. The first that fits is rated; a shorter row takes more cycles to issue than to move."""
+_LOAD_BYTES = (128, 256, 384, 512, 768, 1024)
+"""Those that the best few are rated with."""
+_SPLIT_UNIT_BYTES = 256
+_ISSUES_PER_STEP = 4
+"""Two moves, a wait and a set."""
 _SPLITS = (2, 3, 4, 6, 8, 12, 16, 24, 32)
-_BLOCKS_TRIED = 10
+_BLOCKS_TRIED = 8
 _SPLIT_BLOCKS_TRIED = 6
 _REFINED = 4
+_REFINABLE = 1.06
+"""The most that other loads are expected to gain."""
+_OTHER_LOAD_MARGIN = 1.004
+"""Long loads ride out a run of misses better, which the model does not see."""
+_GRADUAL_MARGIN = 1.01
+"""A first tile of its own doubles the code."""
 _WORKSPACE_MARGIN = 1.1
 """A way that needs a second kernel and a workspace must win by more than the model can err."""
 
@@ -42,20 +52,58 @@ class Rated(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def ranked(matmul: Matmul, given: Shape = ()) -> tuple[Rated, ...]:
-    """Best first. With `given`, all have that M, N and K, which must fit."""
-    found = _search(matmul, given, Cost(0, 0), inf)
-    chip = matmul.chip
+def ranked(matmul: Matmul, given: Shape = (), slack: float = 1.0) -> tuple[Rated, ...]:
+    """Best first. With `given`, all have that M, N and K, which must fit.
+
+    A choice is left out if its lower bound is `slack` times the best score so far.
+    """
+    search = _Search(given, slack)
+    search.visit(matmul, Cost(0, 0))
     for packed, size in _repacked(matmul):
-        best = min(rated.score for rated in found)
-        found += _search(packed, given, copy_cost(chip, size), best)
-    return tuple(sorted(found, key=lambda rated: rated.score))
+        search.visit(packed, copy_cost(matmul.chip, size))
+    return tuple(sorted(search.found, key=lambda rated: rated.score))
+
+
+class _Search:
+    def __init__(self, given: Shape, slack: float) -> None:
+        self._given, self._slack, self._best = given, slack, inf
+        self.found: list[Rated] = []
+
+    def visit(self, matmul: Matmul, before: Cost) -> None:
+        """`before` is what must run first."""
+        chip, first = matmul.chip, len(self.found)
+
+        def margin(depth: int) -> float:
+            return _WORKSPACE_MARGIN if before.cycles or depth < matmul.k else 1
+
+        def may_win(least: float, depth: int) -> bool:
+            return (least + before.score(chip)) * margin(depth) < self._best * self._slack
+
+        def rate(choice: Choice, handicap: float = 1) -> None:
+            cost = estimate(matmul, choice).plus(before)
+            handicap *= _GRADUAL_MARGIN if choice.gradual else 1
+            score = cost.score(chip) * margin(choice.depth) * handicap
+            self.found.append(Rated(score, cost, choice, (matmul.a.pitch, matmul.b.pitch)))
+            self._best = min(self._best, score)
+
+        for least, block, depth in _promising_blocks(matmul, self._given):
+            ways = _ways(matmul, block, depth, self._given) if may_win(least, depth) else ()
+            for bound, way in sorted(ways, key=lambda pair: pair[0]):
+                for choice in _completed(matmul, way, self._given) if may_win(bound, depth) else ():
+                    rate(choice)
+        if not self._given:
+            known = {rated.choice for rated in self.found[first:]}
+            leaders = sorted(self.found[first:], key=lambda rated: rated.score)[:_REFINED]
+            close = (x.choice for x in leaders if x.score < self._best * self._slack * _REFINABLE)
+            others = dict.fromkeys(x for y in close for x in _loads(matmul, y, _LOAD_BYTES))
+            for choice in (other for other in others if other not in known):
+                rate(choice, _OTHER_LOAD_MARGIN)
 
 
 def _repacked(matmul: Matmul) -> Iterator[tuple[Matmul, float]]:
     """The same with rows that start on a burst, and the bytes to copy for it."""
     chip = matmul.chip
-    if not matmul.may_repack or chip.paths[Space.GM, Space.L1].unaligned_penalty <= 1:
+    if not matmul.is_static or chip.paths[Space.GM, Space.L1].unaligned_penalty <= 1:
         return
     unit = chip.gm_burst * 8 // matmul.a.dtype.bits
     options: list[list[tuple[Matrix, float]]] = []
@@ -65,31 +113,9 @@ def _repacked(matmul: Matmul) -> Iterator[tuple[Matmul, float]]:
         if x.pitch % unit and row > unit and x.dtype.packing == 1:
             padded = x._replace(pitch=round_up(row, unit), cached=True)
             options[side].append((padded, matmul.operand_bytes[side]))
-    for (a, a_bytes), (b, b_bytes) in product(*options):
+    for (a, a_bytes), (b, b_bytes) in reversed(list(product(*options))):
         if a_bytes or b_bytes:
             yield replace(matmul, a=a, b=b), a_bytes + b_bytes
-
-
-def _search(matmul: Matmul, given: Shape, before: Cost, best: float) -> list[Rated]:
-    """`before` is what must run first. Blocks that cannot beat the score `best` are left out."""
-    chip, pitches = matmul.chip, (matmul.a.pitch, matmul.b.pitch)
-
-    def margin(depth: int) -> float:
-        return _WORKSPACE_MARGIN if before.cycles or depth < matmul.k else 1
-
-    def rate(choice: Choice) -> Rated:
-        cost = estimate(matmul, choice).plus(before)
-        return Rated(cost.score(chip) * margin(choice.depth), cost, choice, pitches)
-
-    found: list[Rated] = []
-    for least, block, depth in _promising_blocks(matmul, given):
-        if (least + before.score(chip)) * margin(depth) < best:
-            found += map(rate, _choices(matmul, block, depth, given))
-            best = min(best, *(rated.score for rated in found))
-    if not given:
-        leaders = sorted(found, key=lambda rated: rated.score)[:_REFINED]
-        found += (rate(other) for x in leaders for other in _other_loads(matmul, x.choice))
-    return found
 
 
 def _promising_blocks(matmul: Matmul, given: Shape) -> list[tuple[float, Shape, int]]:
@@ -108,7 +134,7 @@ def _promising_blocks(matmul: Matmul, given: Shape) -> list[tuple[float, Shape, 
 
     depths: list[int] = []
     if matmul.may_split and prod(extents) < matmul.cores * _accumulator_room(matmul):
-        unit = given[2] if given else _LOAD_BYTES * 4 // matmul.a.dtype.bits
+        unit = given[2] if given else _SPLIT_UNIT_BYTES * 8 // matmul.a.dtype.bits
         depths = [round_up(ceil_div(matmul.k, n), unit) for n in _SPLITS if n <= matmul.cores]
     split = (cut for depth in dict.fromkeys(depths) if depth < matmul.k for cut in cuts(depth))
     return sorted(cuts(matmul.k))[:_BLOCKS_TRIED] + sorted(split)[:_SPLIT_BLOCKS_TRIED]
@@ -124,7 +150,7 @@ def widest_tile(matmul: Matmul) -> int:
 
 
 def _tiles(matmul: Matmul, block: Shape) -> list[tuple[int, int]]:
-    """Those that fill l0c, or half of it, and cut the block evenly."""
+    """Those that fill l0c, or half of it, and cut the block evenly or into two."""
     room, widest = _accumulator_room(matmul), widest_tile(matmul)
     tiles: dict[tuple[int, int], None] = {}
     for width in (*_WIDTHS, isqrt(room) // FRACTAL_ROWS * FRACTAL_ROWS):
@@ -133,26 +159,69 @@ def _tiles(matmul: Matmul, block: Shape) -> list[tuple[int, int]]:
             height = elements // round_up(n, FRACTAL_ROWS) // FRACTAL_ROWS * FRACTAL_ROWS
             if height:
                 tiles[balanced(block[-2], min(height, _LONGEST_SIDE), FRACTAL_ROWS), n] = None
+    # A first tile that waits for the panel as well should do as much of the work as it can.
+    for axis, length in enumerate(block[-2:]):
+        other = room // round_up(length, FRACTAL_ROWS) // FRACTAL_ROWS * FRACTAL_ROWS
+        m, n = (other, length) if axis else (length, other)
+        if 0 < other < block[-1 - axis] < 2 * other and max(m, n) <= _LONGEST_SIDE and n <= widest:
+            tiles[m, n] = None
     return list(tiles)
 
 
-def _choices(matmul: Matmul, block: Shape, depth: int, given: Shape) -> Iterator[Choice]:
-    dtype, chip = matmul.a.dtype, matmul.chip
-    spills = sum(matmul.operand_bytes) + prod(matmul.extents) * matmul.c.dtype.size > chip.l2_size
+def _ways(matmul: Matmul, block: Shape, depth: int, given: Shape) -> Iterator[tuple[float, Choice]]:
+    """The choices for a block that lack only their steps along K, each with a lower bound."""
+    result = prod(matmul.extents) * matmul.c.dtype.size
+    spills = sum(matmul.operand_bytes) + result > matmul.chip.l2_size
+    room = matmul.chip.memories[Space.L1].free
     for m, n in [given[:2]] if given else _tiles(matmul, block):
-        k = min(depth, given[2] if given else _LOAD_BYTES * 8 // dtype.bits)
-        k0 = min(k, l0_depth(max(m, n), dtype, matmul.has_mx_scales, chip))
-        trips = ceil_div(block[-2], m), ceil_div(block[-1], n)
+        down, across = trips = ceil_div(block[-2], m), ceil_div(block[-1], n)
         # Double buffers rotate best in a long innermost loop, but L2 may prefer the other order.
-        longer = int(trips[1] >= trips[0])
-        ways = [(None, inner) for inner in (longer, 1 - longer)[: 1 + (spills and min(trips) > 1)]]
-        kept = [(side, 1 - side) for side in (0, 1) if _is_reused(matmul, block, trips, side)]
-        for panel, inner in (*ways, *kept):
-            choice = Choice(block, depth, m, n, k, k0, panel, inner)
-            while not given and choice.k > k0 and not _fits(matmul, choice):
-                choice = choice._replace(k=round_up(ceil_div(choice.k, 2), k0))
-            if (given and panel is None) or _fits(matmul, choice):
-                yield choice
+        least, longer = least_score(matmul, block, depth, (across, down)), int(across >= down)
+        for inner in (longer, 1 - longer)[: 1 + (spills and min(trips) > 1)]:
+            yield least, Choice(block, depth, m, n, 0, 0, None, inner)
+        for side, length, passes in ((0, m, (1, down)), (1, n, (across, 1))):
+            if matmul.l1_bytes(side, length, depth) < room and _is_reused(
+                matmul, block, trips, side
+            ):
+                least = least_score(matmul, block, depth, passes)
+                yield least, Choice(block, depth, m, n, 0, 0, side, 1 - side)
+
+
+def _completed(matmul: Matmul, way: Choice, given: Shape) -> list[Choice]:
+    if not given:
+        choices = list(islice(_loads(matmul, way, _FIRST_LOAD_BYTES), 1))
+    else:
+        choice = _with_load(matmul, way, given[2])
+        choices = [choice] if way.panel is None or _fits(matmul, choice) else []
+    return choices + [x._replace(gradual=True) for x in choices if _may_fill(matmul, x)]
+
+
+def _with_load(matmul: Matmul, choice: Choice, k: int) -> Choice:
+    k, side = min(k, choice.depth), max(choice.m, choice.n)
+    k0 = l0_depth(side, k, matmul.a.dtype, matmul.has_mx_scales, matmul.chip)
+    return choice._replace(k=k, k0=k0)
+
+
+def _loads(matmul: Matmul, choice: Choice, row_bytes: Shape) -> Iterator[Choice]:
+    """The same with each of these loads along K that fits."""
+    for size in row_bytes:
+        other = _with_load(matmul, choice, size * 8 // matmul.a.dtype.bits)
+        # The scalar unit issues the next load only after the moves of this one.
+        in_queue = ceil_div(other.k, other.k0) * _ISSUES_PER_STEP <= matmul.chip.queue_depth
+        if in_queue and _fits(matmul, other) and (not other.gradual or _may_fill(matmul, other)):
+            yield other
+
+
+def _may_fill(matmul: Matmul, choice: Choice) -> bool:
+    """Whether its panel could arrive during the first tile.
+
+    Its loads run ahead of its moves only if `npu-insert-sync` can see that their windows differ.
+    """
+    block, side = choice.block, choice.panel
+    if side is None or not matmul.is_static or choice.k >= choice.depth:
+        return False
+    is_single = prod(block[:-2]) == 1 and block[side - 2] <= (choice.m, choice.n)[side]
+    return is_single and (choice.k == choice.k0 or choice.k % (2 * choice.k0) == 0)
 
 
 def _is_reused(matmul: Matmul, block: Shape, trips: Shape, side: int) -> bool:
@@ -160,14 +229,6 @@ def _is_reused(matmul: Matmul, block: Shape, trips: Shape, side: int) -> bool:
     own = (matmul.a, matmul.b)[side].batch
     shared = any(count > 1 and size == 1 for count, size in zip(block, own))
     return matmul.has_static_depth and (shared or trips[1 - side] > 1)
-
-
-def _other_loads(matmul: Matmul, choice: Choice) -> Iterator[Choice]:
-    depths = (min(choice.depth, size * 8 // matmul.a.dtype.bits) for size in _OTHER_LOAD_BYTES)
-    for k in dict.fromkeys(depths):
-        other = choice._replace(k=k, k0=min(k, choice.k0))
-        if k != choice.k and _fits(matmul, other):
-            yield other
 
 
 def _fits(matmul: Matmul, choice: Choice) -> bool:

@@ -24,6 +24,8 @@ class Panel(NamedTuple):
     side: int
     """0 for a, 1 for b."""
     depth: int
+    is_gradual: bool
+    """Whether it arrives `k` at a time during the first tile, and not all before it."""
 
 
 @dataclass(frozen=True)
@@ -91,14 +93,16 @@ def most_columns(chip: Chip, dtype: DType, space: Space) -> int:
     return chip.memories[space].free // row_buffers(1, dtype, space)[1].dtype.size
 
 
-def l0_depth(longer_side: int, dtype: DType, has_mx_scales: bool, chip: Chip) -> int:
-    """The longest step along K that leaves l0a and l0b two buffers each. The scales then fit."""
-    least = MX_DEPTH if has_mx_scales else max(FRACTAL_ROWS, dtype.c0)
+def l0_depth(longer_side: int, k: int, dtype: DType, has_mx_scales: bool, chip: Chip) -> int:
+    """The step along a load of `k` that leaves l0a and l0b two buffers each. The scales then fit.
+
+    Where it can, it makes one step or an even number, so that the buffers always alternate.
+    """
+    unit = MX_DEPTH if has_mx_scales else max(FRACTAL_ROWS, dtype.c0)
     room = min(chip.memories[Space.L0A].free, chip.memories[Space.L0B].free) // 2
-    depth = _L0_STEP_BYTES * 8 // dtype.bits
-    while depth > least and dtype.bytes_of(round_up(longer_side, FRACTAL_ROWS) * depth) > room:
-        depth //= 2
-    return depth
+    row_bytes = min(_L0_STEP_BYTES, room // round_up(longer_side, FRACTAL_ROWS))
+    most = max(unit, row_bytes * 8 // dtype.bits // unit * unit)
+    return k if k <= most else round_up(ceil_div(k, round_up(ceil_div(k, most), 2)), unit)
 
 
 def capacity_error(node: Node, chip: Chip, tile: CubeTile, space: Space) -> CompileError:
@@ -115,7 +119,7 @@ def capacity_error(node: Node, chip: Chip, tile: CubeTile, space: Space) -> Comp
         largest = sizes.index(max(sizes if full is Space.L1 and sizes[2] > unit else sizes[:2]))
         sizes[largest] = ceil_div(sizes[largest], 2)
         m, n, k = *sizes[:2], round_up(sizes[2], unit)
-        k0 = min(k, l0_depth(max(m, n), tile.dtypes[0], tile.has_mx_scales, chip))
+        k0 = l0_depth(max(m, n), k, tile.dtypes[0], tile.has_mx_scales, chip)
         smaller = replace(tile, m=m, n=n, k=k, k0=k0)
     advice = f"--cube-tile {smaller.m},{smaller.n},{smaller.k} would fit"
     return overflow_error(node.op, chip, space, tile.bytes_in(space), live, advice)

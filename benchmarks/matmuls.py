@@ -1,0 +1,129 @@
+"""Our f16 GEMMs in simulated time, against the best hand-tuned times measured on a chip.
+
+Exits with 1 if one takes over 1.1 times as long, has a hazard, or if its tiles give wrong values on
+a smaller, ragged problem. With --all it also runs every layout of b with every result type, and
+shapes for which no time is published.
+"""
+
+import argparse
+import gc
+import sys
+from typing import NamedTuple
+
+import numpy as np
+
+from tilec.lowering.context import new_context
+from tilec.lowering.tile_compile import TileCompile
+from tilec.simulator.simulate import simulate
+from tilec.tile_dialect.chips import CHIPS, record_chip
+from tilec.tile_dialect.ops.matmul import MatmulOp
+from tilec.tile_dialect.parser import parse_module
+from tilec.tile_dialect.program import entry_function
+from tilec.tile_dialect.shaped import Shaped
+from tilec.transforms.tiling.cube_plan import candidate_tiles, describe
+
+LIMIT = 1.1
+SMALL = {"m": 1100, "k": 1600, "n": 1400}
+"""Each core still has several tiles, and K is too long to stay in l1."""
+
+
+class Gemm(NamedTuple):
+    arch: int
+    m: int
+    k: int
+    n: int
+    result: str = "f16"
+    b_stored: str = "n x k"
+    measured_us: float | None = None
+
+    def module(self):
+        transposed = self.b_stored == "n x k"
+        a = f"tensor<{self.m}x{self.k}xf16>"
+        b = f"tensor<{self.n}x{self.k}xf16>" if transposed else f"tensor<{self.k}x{self.n}xf16>"
+        c = f"tensor<{self.m}x{self.n}x{self.result}>"
+        text = f"""
+            func.func @gemm(%a: {a}, %b: {b}) -> {c} {{
+              %c = tile.a_mul_b{"t" * transposed} %a, %b : ({a}, {b}) -> {c}
+              func.return %c : {c}
+            }}"""
+        module = parse_module(new_context(), text)
+        record_chip(module, CHIPS[self.arch])
+        return module
+
+
+# The first three are from hw-native-sys/pto-isa (kernels/manual/a2a3/gemm_performance and gemm_ar),
+# and the last from hicann/asc-devkit (matmul_basic_api_high_performance).
+MEASURED = [
+    Gemm(2201, 3072, 3072, 3072, "f32", measured_us=206.7),
+    Gemm(2201, 6144, 6144, 6144, "f32", measured_us=1506.0),
+    Gemm(2201, 5416, 6144, 1408, measured_us=368.1),
+    Gemm(3510, 8192, 8192, 8192, measured_us=2572.0),
+]
+
+OTHERS = [
+    Gemm(2201, 4096, 4096, 4096),
+    Gemm(2201, 8192, 1024, 4096),
+    Gemm(2201, 3000, 3000, 3000),
+    Gemm(2201, 16, 4096, 11008),
+    Gemm(2201, 128, 32768, 128),
+    Gemm(3510, 3072, 3072, 3072),
+    Gemm(3510, 5416, 6144, 1408),
+]
+
+
+def run(gemm: Gemm, inputs=None, tile=()):
+    module = gemm.module()
+    TileCompile(cube_tile=tile).apply(new_context(), module)
+    function = entry_function(module)
+    arguments = inputs or [Shaped.of(argument).shape for argument in function.args]
+    result = simulate(module, function, arguments, CHIPS[gemm.arch], values=bool(inputs))
+    if result.hazards:
+        sys.exit(result.hazards[0].diagnostic.render())
+    return result
+
+
+def has_right_values(gemm: Gemm) -> bool:
+    """Small whole numbers make each sum exact in any order."""
+    op = next(op for op in gemm.module().walk() if isinstance(op, MatmulOp))
+    tile = candidate_tiles(describe(op, op.signature, CHIPS[gemm.arch]))[0]
+    small, rng = gemm._replace(**SMALL), np.random.default_rng(0)
+    a, b = (rng.integers(-3, 4, (size, small.k)).astype(np.float32) for size in (small.m, small.n))
+    stored = b if gemm.b_stored == "n x k" else b.T
+    (c,) = run(small, [np.ascontiguousarray(x, np.float16) for x in (a, stored)], tile).results
+    return np.array_equal(c, (a @ b.T).astype(c.dtype))
+
+
+def meets_target(gemm: Gemm) -> bool:
+    """Prints its row."""
+    report, chip = run(gemm).report, CHIPS[gemm.arch]
+    time, measured = report.time_us, gemm.measured_us
+    right = measured is None or has_right_values(gemm)
+    against = f"{measured:,.1f} | {time / measured:.3f}" if measured else " | "
+    print(
+        f"| {gemm.arch} | {gemm.m}, {gemm.k}, {gemm.n} | {gemm.b_stored} | {gemm.result} "
+        f"| {time:,.1f} | {report.bound_cycles / chip.mhz:,.1f} | {against} |"
+        + ("" if right else " WRONG VALUES"),
+        flush=True,
+    )
+    return right and (measured is None or time <= LIMIT * measured)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--all", action="store_true", help="more layouts, types and shapes")
+    gemms = MEASURED
+    if parser.parse_args().all:
+        forms = [(result, stored) for stored in ("n x k", "k x n") for result in ("f32", "f16")]
+        gemms = [x._replace(result=c, b_stored=b) for x in MEASURED for c, b in forms] + OTHERS
+    gc.disable()
+    print("| Chip | m, k, n | b | Result | Simulated µs | Lower bound µs | Hand-tuned µs | Ratio |")
+    print("|---|---|---|---|---:|---:|---:|---:|")
+    met = []
+    for gemm in gemms:
+        met.append(meets_target(gemm))
+        gc.collect()
+    return 0 if all(met) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

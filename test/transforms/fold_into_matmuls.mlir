@@ -1,0 +1,128 @@
+// RUN: tile-opt %s --split-input-file -p fold-into-matmuls,fold-into-matmuls --validate-passes | filecheck %s
+
+// A linear layer as array code writes it: widened operands, transposed weights, a bias of rank 1.
+func.func @linear(%x: tensor<6x16xf16>, %w: tensor<8x16xf16>, %b: tensor<8xf16>) -> tensor<2x3x8xf16> {
+  %wide_x = tile.cast %x : (tensor<6x16xf16>) -> tensor<6x16xf32>
+  %t = tile.transpose_vnchwconv %w : (tensor<8x16xf16>) -> tensor<16x8xf16>
+  %wide_w = tile.cast %t : (tensor<16x8xf16>) -> tensor<16x8xf32>
+  %p = tile.a_mul_b %wide_x, %wide_w : (tensor<6x16xf32>, tensor<16x8xf32>) -> tensor<6x8xf32>
+  %split = tile.reshape %p : (tensor<6x8xf32>) -> tensor<2x3x8xf32>
+  %wide_b = tile.cast %b : (tensor<8xf16>) -> tensor<8xf32>
+  %row = tile.reshape %wide_b : (tensor<8xf32>) -> tensor<1x1x8xf32>
+  %s = tile.add %row, %split : (tensor<1x1x8xf32>, tensor<2x3x8xf32>) -> tensor<2x3x8xf32>
+  %narrow = tile.cast %s : (tensor<2x3x8xf32>) -> tensor<2x3x8xf16>
+  %y = tile.relu %narrow : (tensor<2x3x8xf16>) -> tensor<2x3x8xf16>
+  func.return %y : tensor<2x3x8xf16>
+}
+// CHECK-LABEL: func.func @linear
+// CHECK-NEXT: %[[ROW:.*]] = tile.reshape %b : (tensor<8xf16>) -> tensor<1x8xf16>
+// CHECK-NEXT: %p = tile.a_mul_bt %x, %w, %[[ROW]] {relu = true} : {{.*}} -> tensor<6x8xf16>
+// CHECK-NEXT: %y = tile.reshape %p : (tensor<6x8xf16>) -> tensor<2x3x8xf16>
+// CHECK-NEXT: func.return %y
+
+// -----
+
+!a = tensor<4x32xi8>
+!b = tensor<32x8xi8>
+!real = tensor<4x8xf32>
+func.func @quantise(%a: !a, %b: !b) -> tensor<4x8xi8> {
+  %p = tile.a_mul_b %a, %b : (!a, !b) -> tensor<4x8xi32>
+  %real = tile.cast %p : (tensor<4x8xi32>) -> !real
+  %scaled = tile.muls %real {scalar = 12.5} : (!real) -> !real
+  %whole = tile.round %scaled : (!real) -> !real
+  %low = tile.maxs %whole {scalar = -128.0} : (!real) -> !real
+  %high = tile.mins %low {scalar = 127.0} : (!real) -> !real
+  %half = tile.cast %high : (!real) -> tensor<4x8xf16>
+  %y = tile.cast %half : (tensor<4x8xf16>) -> tensor<4x8xi8>
+  func.return %y : tensor<4x8xi8>
+}
+// CHECK-LABEL: func.func @quantise
+// CHECK-NEXT: %y = tile.a_mul_b %a, %b {scale = 1.250000e+01 : f64} : {{.*}} -> tensor<4x8xi8>
+// CHECK-NEXT: func.return %y
+
+// The fixpipe keeps 11 bits of a scale, so 0.1 stays with the vector unit.
+func.func @inexact_scale(%a: !a, %b: !b) -> tensor<4x8xf16> {
+  %p = tile.a_mul_b %a, %b : (!a, !b) -> tensor<4x8xi32>
+  %real = tile.cast %p : (tensor<4x8xi32>) -> !real
+  %scaled = tile.muls %real {scalar = 0.1} : (!real) -> !real
+  %y = tile.cast %scaled : (!real) -> tensor<4x8xf16>
+  func.return %y : tensor<4x8xf16>
+}
+// CHECK-LABEL: func.func @inexact_scale
+// CHECK-NEXT: tile.a_mul_b %a, %b : {{.*}} -> tensor<4x8xi32>
+// CHECK-NEXT: tile.cast
+// CHECK-NEXT: tile.muls
+
+// Rounding to f16 and then to i8 is not the same as rounding once.
+func.func @rounds_twice(%a: !a, %b: !b) -> tensor<4x8xi8> {
+  %p = tile.a_mul_b %a, %b : (!a, !b) -> tensor<4x8xi32>
+  %real = tile.cast %p : (tensor<4x8xi32>) -> !real
+  %scaled = tile.divs %real {scalar = 64.0} : (!real) -> !real
+  %half = tile.cast %scaled : (!real) -> tensor<4x8xf16>
+  %y = tile.cast %half {mode = "rint", saturate} : (tensor<4x8xf16>) -> tensor<4x8xi8>
+  func.return %y : tensor<4x8xi8>
+}
+// CHECK-LABEL: func.func @rounds_twice
+// CHECK-NEXT: %half = tile.a_mul_b %a, %b {scale = 1.562500e-02 : f64}
+// CHECK-NEXT: %y = tile.cast %half
+
+// -----
+
+!h = tensor<8x8xf16>
+!f = tensor<8x8xf32>
+func.func @kept(%a: !h, %b: !h, %row: tensor<1x8xf32>, %half_row: tensor<1x8xf16>, %column: tensor<8x1xf32>) -> (!h, !f, !f, !h, !f, !f) {
+  %rounded = tile.a_mul_b %a, %b : (!h, !h) -> !h
+  %after_rounding = tile.add %rounded, %half_row : (!h, tensor<1x8xf16>) -> !h
+  %p = tile.a_mul_b %a, %b : (!h, !h) -> !f
+  %relu = tile.relu %p : (!f) -> !f
+  %after_relu = tile.add %relu, %row : (!f, tensor<1x8xf32>) -> !f
+  %q = tile.a_mul_b %a, %b : (!h, !h) -> !f
+  %by_rows = tile.add %q, %column : (!f, tensor<8x1xf32>) -> !f
+  %r = tile.a_mul_b %a, %b : (!h, !h) -> !f
+  %floor = tile.cast %r {mode = "floor"} : (!f) -> !h
+  %twice = tile.a_mul_b %a, %b : (!h, !h) -> !f
+  %one_use = tile.relu %twice : (!f) -> !f
+  func.return %after_rounding, %after_relu, %by_rows, %floor, %twice, %one_use : !h, !f, !f, !h, !f, !f
+}
+// CHECK-LABEL: func.func @kept
+// CHECK:      %after_rounding = tile.add %rounded
+// CHECK-NEXT: %relu = tile.a_mul_b %a, %b {relu = true}
+// CHECK-NEXT: %after_relu = tile.add %relu
+// CHECK:      %by_rows = tile.add %q
+// CHECK:      %floor = tile.cast %r
+// CHECK:      %one_use = tile.relu %twice
+
+func.func @transposed_result(%a: tensor<4x8xf16>, %b: !h) -> tensor<8x4xf32> {
+  %p = tile.a_mul_bt %a, %b : (tensor<4x8xf16>, !h) -> tensor<4x8xf32>
+  %y = tile.permute_element %p {perm = [1, 0]} : (tensor<4x8xf32>) -> tensor<8x4xf32>
+  func.return %y : tensor<8x4xf32>
+}
+// CHECK-LABEL: func.func @transposed_result
+// CHECK-NEXT: %y = tile.a_mul_bt %b, %a
+
+// What a load gives is a tile, and is left as it was written.
+func.func @tiles(%gm: memref<8x8xf16>) -> !f {
+  %t = tile.copy_in %gm[0, 0] : (memref<8x8xf16>) -> !h
+  %p = tile.a_mul_b %t, %t : (!h, !h) -> !f
+  %y = tile.relu %p : (!f) -> !f
+  func.return %y : !f
+}
+// CHECK-LABEL: func.func @tiles
+// CHECK: %y = tile.relu %p
+
+// -----
+
+!x = tensor<1x4x5x5xf16>
+!w = tensor<3x4x3x3xf16>
+!y = tensor<1x3x3x3xf32>
+func.func @convolution(%x: !x, %w: !w, %bias: tensor<1x3x1x1xf32>) -> tensor<1x3x3x3xf16> {
+  %p = tile.conv2d %x, %w : (!x, !w) -> !y
+  %s = tile.add %p, %bias : (!y, tensor<1x3x1x1xf32>) -> !y
+  %r = tile.relu %s : (!y) -> !y
+  %y = tile.cast %r : (!y) -> tensor<1x3x3x3xf16>
+  func.return %y : tensor<1x3x3x3xf16>
+}
+// CHECK-LABEL: func.func @convolution
+// CHECK-NEXT: %[[ROW:.*]] = tile.reshape %bias
+// CHECK-NEXT: %y = tile.conv2d %x, %w, %[[ROW]] {relu = true}
+// CHECK-NEXT: func.return %y
