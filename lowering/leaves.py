@@ -15,6 +15,7 @@ from xdsl.rewriter import Rewriter
 from ..tile_dialect.chips import Chip, chip_of, record_chip
 from ..tile_dialect.diagnostics import CompileError
 from ..tile_dialect.ops.call import CallOp
+from ..tile_dialect.ops.shmem import has_counter_ops
 from ..tile_dialect.program import calls_by_leaf, functions
 from ..tile_dialect.scalars import SCALAR_OPS
 from . import npu
@@ -45,7 +46,9 @@ class LeafPass(ModulePass):
         chip, table = chip_of(op), functions(op)
         self.check(op, chip)
         for name, calls in calls_by_leaf(op).items():
-            self._lower_programs(Leaf(table[name], calls, chip))
+            # Signals and waits use no buffer and no pipe but S, so they run as they are.
+            if not has_counter_ops(table[name]):
+                self._lower_programs(Leaf(table[name], calls, chip))
         record_chip(op, chip)
         record_stage(op, self.stage)
 

@@ -13,6 +13,7 @@ from ...tile_dialect.ops.base import TileOp
 from ...tile_dialect.ops.call import CallOp
 from ...tile_dialect.ops.control import GetDataOp, NopOp
 from ...tile_dialect.ops.opcode import Opcode
+from ...tile_dialect.ops.shmem import BindTensorOp
 from ...tile_dialect.ops.transfer import TransferOp
 from ...tile_dialect.program import own_subgraph
 from ...tile_dialect.shaped import Shaped, is_memref, is_shaped, is_tensor
@@ -40,7 +41,7 @@ def cube_subgraphs(function: func.FuncOp) -> set[int]:
 
 
 def only_root_can_run(op: Operation) -> bool:
-    return isinstance(op, CallOp | func.CallOp | memref.AllocOp | memref.DeallocOp)
+    return isinstance(op, CallOp | func.CallOp | memref.AllocOp | memref.DeallocOp | BindTensorOp)
 
 
 def core_of(op: Operation) -> Core | None:
