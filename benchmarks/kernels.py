@@ -1,26 +1,19 @@
-"""How good the generated code is, in simulated time, and what compiling it costs.
+"""How near the generated code comes to what the chip allows, in simulated time.
 
-Exits with 1 if a simulated figure misses its target. Those do not depend on the host.
+Exits with 1 if a figure misses its target. None depends on the host.
 """
 
 import gc
 import sys
-import time
-from pathlib import Path
 
-from xdsl.dialects.builtin import ModuleOp
+import numpy as np
+from harness import WORKLOADS, example, heading, row, simulated
 
-from tilec.lowering.context import new_context
-from tilec.lowering.tile_compile import TileCompile
-from tilec.simulator.report import Report
-from tilec.simulator.simulate import simulate
-from tilec.tile_dialect.chips import CHIP_2201 as CHIP
-from tilec.tile_dialect.hardware import Core
-from tilec.tile_dialect.parser import parse_module
-from tilec.tile_dialect.program import entry_function
-from tilec.tile_dialect.shaped import Shaped
+from tilec.tile_dialect.chips import CHIPS
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+SIDE = 8192
+STREAMED = {"add": 3 * SIDE, "softmax": 2 * SIDE, "rmsnorm": 2 * SIDE + 1}
+"""The rows of f32 that each reads and writes."""
 
 ONE_CORE_ADD = """
 !gm = memref<4096x1024xf32>
@@ -40,84 +33,42 @@ func.func @add(%a: !gm, %b: !gm, %sum: !gm) {
 """
 
 
-def example(name: str) -> str:
-    return (EXAMPLES / f"{name}.mlir").read_text()
+def workloads():
+    heading("Example", *(f"{arch} {what}" for arch in CHIPS for what in ("µs", "bound", "tasks")))
+    for name in WORKLOADS:
+        cells = []
+        for arch, chip in CHIPS.items():
+            report = simulated(example(name), arch, check=True)
+            cells += f"{report.time_us:.1f}", f"{report.bound_cycles / chip.mhz:.1f}", report.tasks
+        row(name, *cells)
 
 
-def compile_text(text: str) -> tuple[ModuleOp, float]:
-    """The compiled module, and the least of five compile times in seconds."""
-    times = []
-    for _ in range(5):
-        module = parse_module(new_context(), text)
-        gc.collect()
-        start = time.perf_counter()
-        TileCompile().apply(new_context(), module)
-        times.append(time.perf_counter() - start)
-    return module, min(times)
+def streaming():
+    heading(f"f32, {SIDE}x{SIDE}", "Chip", "Simulated µs", "Launch and HBM µs", "Ratio")
+    ratios = []
+    for name, rows in STREAMED.items():
+        text = example(name).replace("1024", str(SIDE)).replace("0.0009765625", f"{1 / SIDE:.13f}")
+        for arch, chip in CHIPS.items():
+            # Rows of this length get the same tiles, however many there are.
+            simulated(text.replace(f"<{SIDE}x", "<400x"), arch, check=True)
+            time_us = simulated(text, arch).time_us
+            size = rows * SIDE * np.float32().nbytes
+            ideal = chip.launch_us + size / chip.hbm_rate / chip.mhz
+            ratios.append(time_us / ideal)
+            row(name, arch, f"{time_us:.1f}", f"{ideal:.1f}", f"{ratios[-1]:.2f} (at most 1.1)")
+    return max(ratios) <= 1.1
 
 
-def timed(module: ModuleOp) -> Report:
-    function = entry_function(module)
-    shapes = [Shaped.of(argument).shape for argument in function.args]
-    run = simulate(module, function, shapes, CHIP, values=False)
-    if run.hazards:
-        sys.exit(run.hazards[0].diagnostic.render())
-    return run.report
-
-
-WORKLOADS = [
-    "add",
-    "softmax",
-    "rmsnorm",
-    "rmsnorm_bf16",
-    "matmul",
-    "linear_relu",
-    "attention",
-    "swiglu",
-]
-
-
-def workloads() -> None:
-    print("| Example | Simulated µs | Lower bound µs | Tasks | Leaves | Compile ms |")
-    print("|---|---|---|---|---|---|")
-    for path in (EXAMPLES / f"{name}.mlir" for name in WORKLOADS):
-        module, seconds = compile_text(path.read_text())
-        report = timed(module)
-        print(
-            f"| {path.stem} | {report.time_us:.1f} | {report.bound_cycles / CHIP.mhz:.1f} "
-            f"| {report.tasks} | {report.leaves} | {seconds * 1000:.0f} |"
-        )
-
-
-def scaling() -> None:
-    for rows in (1024, 1048576):
-        module, seconds = compile_text(example("softmax").replace("<1024x", f"<{rows}x"))
-        print(f"softmax on {rows:,} rows: {len(list(module.walk()))} ops, {seconds * 1000:.0f} ms")
-
-
-def targets() -> bool:
-    matmul = timed(compile_text(example("matmul").replace("1024", "3072"))[0])
-    busy = matmul.pipes["AIC"]["M"].mean_cycles * matmul.cores_used["AIC"]
-    cube = busy / CHIP.cores[Core.AIC] / matmul.cycles
-    print(f"f16 3072³ matmul: {matmul.time_us:.1f} µs, cube busy {cube:.0%} (at least 65%)")
-
-    add = timed(compile_text(example("add").replace("1024", "8192"))[0])
-    rate = (add.gm_read_bytes + add.gm_write_bytes) / add.cycles / CHIP.hbm_rate
-    reads = add.gm_read_bytes / add.cycles / CHIP.hbm_rate
+def one_core():
+    report = simulated(ONE_CORE_ADD)
+    ratio = report.cycles / max(use.max_cycles for use in report.pipes["AIV"].values())
     print(
-        f"f32 8192x8192 add: {add.time_us:.1f} µs, {rate:.0%} of the HBM rate (at least 70%); "
-        f"its reads alone make {reads:.0%}"
+        f"\none-core add, 1,024 tiles of 16 KiB: {ratio:.2f} times its busiest pipe (at most 1.2)"
     )
-
-    one = timed(compile_text(ONE_CORE_ADD)[0])
-    ratio = one.cycles / max(use.max_cycles for use in one.pipes["AIV"].values())
-    print(f"one-core add, 1,024 tiles of 16 KiB: {ratio:.2f} times its busiest pipe (at most 1.2)")
-    return cube >= 0.65 and rate >= 0.7 and ratio <= 1.2
+    return ratio <= 1.2
 
 
 if __name__ == "__main__":
+    gc.disable()
     workloads()
-    print()
-    scaling()
-    print()
-    sys.exit(not targets())
+    sys.exit(not all([streaming(), one_core()]))

@@ -9,21 +9,14 @@ import resource
 import subprocess
 import sys
 import time
-from pathlib import Path
 from statistics import geometric_mean
 from typing import NamedTuple
 
+from harness import example, heading, program_of, row, simulated
 from peers import pypto_jobs
 
-from tilec.frontend.execution import Mode, compile_and_run
-from tilec.frontend.formats import FORMATS
-from tilec.frontend.inputs import bind_inputs
-from tilec.frontend.runnable import Runnable
-from tilec.frontend.source import Source
-from tilec.lowering.context import new_context
 from tilec.lowering.tile_compile import TileCompile
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
 SCALING = {"10,000-op softmax": (9216, 20), "50,000-op softmax": (45056, 100)}
 """Rows of 128 columns, in tiles of 8; and how many times as fast as PyPTO we must compile them."""
 MOST_MEGABYTES = 200
@@ -34,17 +27,8 @@ class Cost(NamedTuple):
     mebibytes: float
 
 
-def example(name):
-    return (EXAMPLES / f"{name}.mlir").read_text()
-
-
-def simulated(form, text, mode):
-    program = Runnable.of(FORMATS[form](new_context(), Source(form, text)))
-    inputs = bind_inputs(program.function, [], values=mode is Mode.CHECK)
-    run = compile_and_run(program, inputs, TileCompile(), mode)
-    if not run.is_clean:
-        sys.exit(f"@{program.name} has a hazard or a wrong value")
-    report = run.report
+def cost_of(text, **options):
+    report = simulated(text, **options)
     traffic = report.gm_read_bytes + report.gm_write_bytes
     return Cost(report.cycles - report.launch_cycles, traffic / 2**20)
 
@@ -58,39 +42,33 @@ def our_compile(text, *tile):
 
 def compile_here(tile):
     text, start = sys.stdin.read(), time.perf_counter()
-    Runnable.of(FORMATS["mlir"](new_context(), Source("", text))).compiled(TileCompile(tile))
+    program_of(text).compiled(TileCompile(tile))
     seconds = time.perf_counter() - start
     print(json.dumps([seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024]))
 
 
-def row(*cells):
-    print("| " + " | ".join(cells) + " |", flush=True)
-
-
 def ours_alone():
-    print(pypto_jobs.MISSING, end="\n\n")
-    row("Workload", "Simulated cycles", "Traffic MiB", "Compile ms")
-    row(*["---"] * 4)
+    print(pypto_jobs.MISSING)
+    heading("Workload", "Simulated cycles", "Traffic MiB", "Compile ms")
     for name in pypto_jobs.JOBS:
         cost, (seconds, _) = (
-            simulated("mlir", example(name), Mode.CHECK),
+            cost_of(example(name), check=True),
             our_compile(example(name)),
         )
         row(name, f"{cost.cycles:,}", f"{cost.mebibytes:.1f}", f"{seconds * 1000:.0f}")
 
 
 def workloads():
-    row(
+    heading(
         "Workload", "Simulated cycles", "PyPTO's", "Traffic MiB", "PyPTO's", "Compile ms", "PyPTO's"
     )
-    row(*["---"] * 7)
     speedups, traffics, compiles = [], [], []
     for name, job in pypto_jobs.JOBS.items():
         changes = [{}, *pypto_jobs.OTHER_SETTINGS.get(name, [])]
         compiled = [pypto_jobs.compile_job(name, job | change) for change in changes]
-        costs = [simulated("pypto", each.program, Mode.TIMING_ONLY) for each in compiled]
+        costs = [cost_of(each.program, form="pypto") for each in compiled]
         theirs, their_s = Cost(*map(min, zip(*costs))), min(each.seconds for each in compiled)
-        ours = simulated("mlir", example(name), Mode.CHECK)
+        ours = cost_of(example(name), check=True)
         our_s = min(our_compile(example(name))[0] for _ in changes)
         speedups.append(theirs.cycles / ours.cycles)
         traffics.append(ours.mebibytes / theirs.mebibytes)
@@ -112,8 +90,7 @@ def workloads():
 
 
 def scaling():
-    row("Program", "Compile s", "PyPTO's", "Times as fast", "Peak MB", "PyPTO's")
-    row(*["---"] * 6)
+    heading("Program", "Compile s", "PyPTO's", "Times as fast", "Peak MB", "PyPTO's")
     met = True
     for name, (rows, due) in SCALING.items():
         text = example("softmax").replace("1024x1024", "1024x128").replace("<1024x", f"<{rows}x")
@@ -124,7 +101,6 @@ def scaling():
         times = f"{seconds:.3f}", f"{theirs.seconds:.1f}", f"{ratio:.0f} (at least {due})"
         row(name, *times, f"{megabytes:.0f} (under {MOST_MEGABYTES})", f"{theirs.megabytes:.0f}")
         met &= ratio >= due and megabytes < MOST_MEGABYTES
-    print()
     return met
 
 

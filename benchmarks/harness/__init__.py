@@ -1,0 +1,53 @@
+"""Runs a program for a benchmark, and prints Markdown tables."""
+
+import sys
+from pathlib import Path
+
+from tilec.frontend.execution import Mode, compile_and_run
+from tilec.frontend.formats import FORMATS
+from tilec.frontend.inputs import bind_inputs
+from tilec.frontend.runnable import Runnable
+from tilec.frontend.source import Source
+from tilec.lowering.context import new_context
+from tilec.lowering.tile_compile import TileCompile
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+WORKLOADS = [
+    "add",
+    "softmax",
+    "rmsnorm",
+    "rmsnorm_bf16",
+    "matmul",
+    "linear_relu",
+    "attention",
+    "swiglu",
+]
+
+
+def example(name):
+    return (EXAMPLES / f"{name}.mlir").read_text()
+
+
+def program_of(text, arch=None, form="mlir"):
+    return Runnable.of(FORMATS[form](new_context(), Source(form, text)), arch=arch)
+
+
+def simulated(text, arch=None, *, form="mlir", check=False, **options):
+    """The report. Exits on a hazard and, with `check`, on values that are not the reference's."""
+    program = program_of(text, arch, form)
+    inputs = bind_inputs(program.function, [], values=check)
+    mode = Mode.CHECK if check else Mode.TIMING_ONLY
+    run = compile_and_run(program, inputs, TileCompile(**options), mode)
+    if not run.is_clean:
+        sys.exit(f"@{program.name} has a hazard or a wrong value")
+    return run.report
+
+
+def row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def heading(*cells):
+    print()
+    row(*cells)
+    print("|---" * len(cells) + "|")
