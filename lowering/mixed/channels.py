@@ -8,16 +8,16 @@ from dataclasses import dataclass
 from itertools import product
 from typing import NamedTuple
 
-from xdsl.ir import BlockArgument, SSAValue
+from xdsl.ir import SSAValue
 
 from ...tile_dialect.hardware import Pipe
-from ...tile_dialect.program import storage_of
 from ...transforms.graph.vector_cores import core_holding
 from .. import npu
 from ..leaves import Leaf
 from ..npu import Unit
 from ..ranges import Ranges
-from ..sync.global_overlap import GlobalAccess, overlap_across_trips, overlap_within_trip
+from ..sites import Sites
+from ..sync.windows import Access, may_overlap
 from .halves import are_halves
 from .placement import Units
 
@@ -53,12 +53,12 @@ def find_channels(
     leaf: Leaf, units: Units, shared: Container[SSAValue], most: int
 ) -> list[Channel]:
     """At most `most`, which is 2 or more, pass through each vector core."""
-    ranges = Ranges(leaf)
+    sites = Sites(leaf)
     channels: list[Channel] = []
-    for touches in _touches(leaf, units, shared):
+    for touches in _touches(sites, units, shared):
         for ring in _RINGS:
             ours, theirs = (touches.get(unit, []) for unit in (ring[0], ring[len(ring) // 2]))
-            if _conflict(ours, theirs, ranges):
+            if _conflict(ours, theirs, sites.ranges):
                 channels.append(Channel(ring, {x.op: units[x.op] for x in (*ours, *theirs)}))
     # One channel for two memories costs overlap; more of it if their pipes differ.
     for key in (lambda x: (x.ring, *map(x.pipes, x.ring)), lambda x: x.ring):
@@ -76,31 +76,17 @@ def _merged(channels: Sequence[Channel], key: Callable[[Channel], Hashable]) -> 
 
 
 def _touches(
-    leaf: Leaf, units: Units, shared: Container[SSAValue]
+    sites: Sites, units: Units, shared: Container[SSAValue]
 ) -> Iterator[dict[Unit, list[_Touch]]]:
     """For each shared buffer and each tensor in gm, what each core does to it."""
-    same = _same_storage(leaf)
     found: dict[SSAValue, dict[Unit, list[_Touch]]] = defaultdict(dict)
     for op, unit in units.items():
         ins, outs, _, _ = op.parts
         for operand, writes in (*product(ins, [False]), *product(outs, [True])):
             if operand.memref in shared or core_holding(operand.memref) is None:
-                storage = storage_of(operand.memref)
-                touches = found[same.get(storage, storage)].setdefault(unit, [])
+                touches = found[sites.storage(operand.memref)].setdefault(unit, [])
                 touches.append(_Touch(op, operand, writes))
     return iter(found.values())
-
-
-def _same_storage(leaf: Leaf) -> dict[SSAValue, SSAValue]:
-    """For each parameter, the first of those that some call may give the same storage."""
-    first: dict[SSAValue, SSAValue] = {x: x for x in leaf.function.args}
-    for call in leaf.calls:
-        seen: dict[SSAValue, BlockArgument] = {}
-        for parameter, argument in zip(leaf.function.args, call.arguments):
-            kept, lost = first[seen.setdefault(storage_of(argument), parameter)], first[parameter]
-            if kept is not lost:
-                first = {x: kept if group is lost else group for x, group in first.items()}
-    return first
 
 
 def _conflict(ours: Sequence[_Touch], theirs: Sequence[_Touch], ranges: Ranges) -> bool:
@@ -108,11 +94,11 @@ def _conflict(ours: Sequence[_Touch], theirs: Sequence[_Touch], ranges: Ranges) 
         return False
     if len(ours) * len(theirs) > _MOST_PAIRS:
         return True
-    accesses = {x: GlobalAccess(x.op, x.operand, ranges) for x in (*ours, *theirs)}
+    accesses = {x: Access.of(*x, ranges) for x in (*ours, *theirs)}
 
     def overlap(a: _Touch, b: _Touch) -> bool:
-        x, y = accesses[a], accesses[b]
-        may = overlap_within_trip(x, y) or overlap_across_trips(x, y, ranges)
-        return may and not are_halves(a[:2], b[:2], ranges)
+        if a.operand.memref is not b.operand.memref:
+            return True
+        return may_overlap(accesses[a], accesses[b]) and not are_halves(a[:2], b[:2], ranges)
 
     return any((a.writes or b.writes) and overlap(a, b) for a, b in product(ours, theirs))
