@@ -6,6 +6,7 @@ It needs the extra `torch` and transformers, and loads the weights from Hugging 
 import gc
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 import transformers
@@ -20,7 +21,7 @@ SENTENCES = [
     "The compiler cuts tensors into tiles",
     "Rain is due before the ferry leaves.",
 ]
-PROMPT = "The capital of France is the city of"
+PROMPT = "In the morning she poured herself a cup of"
 LEAST_COSINE = 0.9999
 MOST_LEAVES = 1.2
 """Of an encoder with six layers, for each leaf of one with two."""
@@ -155,4 +156,6 @@ def main(names):
 
 
 if __name__ == "__main__":
+    # transformers would take the kernels.py in this folder for a package that it can use.
+    sys.path.remove(str(Path(__file__).resolve().parent))
     sys.exit(main(sys.argv[1:]))

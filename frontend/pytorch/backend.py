@@ -14,7 +14,7 @@ from ...tile_dialect.diagnostics import CompileError, Diagnostic
 from ..executable import Profile, compile
 from .graph_breaks import breaks_around
 from .importer import Signature, example, import_graph
-from .operators import decompositions
+from .operators import decomposition_table
 from .tensors import to_array, to_tensor
 
 
@@ -64,7 +64,7 @@ class CompiledGraph:
                 _specialised(self._source, numbers),
                 tensors,
                 self._lowered,
-                decompositions=decompositions(),
+                decompositions=decomposition_table(),
             )
         except CompileError as error:
             faults += error.diagnostics

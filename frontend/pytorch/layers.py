@@ -33,6 +33,8 @@ def _addmm(call: Call, term: Tensor, a: Tensor, b: Tensor, beta: Number, alpha: 
         if is_row and a.size and alpha == beta == 1:
             return linear(call.graph, a, b, term)
         term, a, b = map(call.wide, (term, a, b))
+    else:
+        alpha, beta = int(alpha), int(beta)
     y = matmul(call.graph, a, b)
     y, term = (x if by == 1 else call(np.multiply, x, by) for x, by in ((y, alpha), (term, beta)))
     return y if beta == 0 else call(np.add, y, term)

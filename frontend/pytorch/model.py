@@ -25,7 +25,7 @@ from ..constants import record_weights, write_weights
 from ..executable import Executable, Profile, compile
 from ..output_files import OutputFile, write_files
 from .importer import Signature, example, import_graph, needed_nodes
-from .operators import decompositions
+from .operators import decomposition_table
 from .tensors import to_array, to_tensor
 
 _MUTATIONS = ("BUFFER_MUTATION", "PARAMETER_MUTATION", "USER_INPUT_MUTATION")
@@ -43,7 +43,7 @@ class TorchModel:
     def __init__(self, program: ExportedProgram, arch: int) -> None:
         with warnings.catch_warnings(action="ignore", category=FutureWarning):
             # PyTorch trips over its own deprecations as it copies a program.
-            program = program.run_decompositions(decompositions())
+            program = program.run_decompositions(decomposition_table())
         nodes: dict[str, Node] = {node.name: node for node in program.graph.nodes}
         inputs, outputs = program.graph_signature.input_specs, program.graph_signature.output_specs
         returned = list(zip(outputs, program.graph.output_node().args[0], strict=True))

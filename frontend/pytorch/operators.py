@@ -11,7 +11,7 @@ import torch
 
 from . import elementwise, layers, lines, shapes
 from .call import Rule, Rules
-from .fused_layers import DECOMPOSITIONS
+from .decompositions import DECOMPOSITIONS
 
 RULES: Rules = {**elementwise.RULES, **layers.RULES, **lines.RULES, **shapes.RULES}
 
@@ -34,7 +34,7 @@ def rule_for(op: Any) -> Rule | None:
 
 
 @cache
-def decompositions() -> dict[Any, Callable[..., Any]]:
+def decomposition_table() -> dict[Any, Callable[..., Any]]:
     """PyTorch's own into core ATen and a few more, but for the ops that have a rule."""
     beyond = [getattr(torch.ops.aten, name) for name in _BEYOND_CORE.split()]
     table: dict[Any, Callable[..., Any]] = {

@@ -86,6 +86,7 @@ def test_reductions():
             *((x > 1).any(1), (x > -1).all(-1), (x > 0).sum(-1), n.sum(0), n.cumsum(-1), n.max()),
             *(*x.topk(2), *x.topk(2, 1, largest=False), *x.sort(descending=True), x.argsort(0)),
             *n.sort(stable=True, descending=True),
+            torch.cdist(x, x[:, 1:], p=1),
         ]
 
     check(reductions, normal(3, 4, 6), indices(5, 2, 9), simulate=False)
@@ -125,6 +126,8 @@ def test_indexing_and_writing():
             *(F.embedding(picks, x[0]), x.index_select(1, rows), x.gather(2, picks)),
             *(x.scatter(1, picks, 9), x.scatter_add(2, picks, x), x.index_add(1, rows, x[:, 2:])),
             *(x.index_copy(1, rows, x[:, 2:]), F.one_hot(picks, 4), rows[rows // 2]),
+            x.masked_scatter(x[0] > 0, -x),
+            x.scatter_reduce(2, picks, x, "mean", include_self=False),
         ]
 
     check(indexing, normal(3, 4, 6), torch.tensor([3, 1]), indices(4, 2, 3, 2))

@@ -1,4 +1,4 @@
-"""The ops of `torch.nn`'s fast path for inference, which PyTorch has no decompositions for."""
+"""Ops as simpler ones, where PyTorch has no such form: above all, the fast path of `torch.nn`."""
 
 from __future__ import annotations
 
@@ -88,8 +88,35 @@ def _encoder_layer(
     return x
 
 
+def _distances(a: Tensor, b: Tensor, p: float, mode: int | None = None) -> Tensor:
+    return _aten.linalg_vector_norm(a.unsqueeze(-2) - b.unsqueeze(-3), p, [-1])
+
+
+def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    if not source.numel():
+        return x.clone()
+    mask = mask.expand_as(x)
+    places = (mask.flatten().cumsum(0) - 1).clamp(min=0)
+    return torch.where(mask, source.flatten()[places].reshape(x.shape), x)
+
+
+def _scatter_reduce(
+    x: Tensor, dim: int, indices: Tensor, source: Tensor, merge: str, *, include_self: bool = True
+) -> Any:
+    if merge not in ("sum", "mean") or not x.is_floating_point():
+        return NotImplemented
+    sums = (x if include_self else x.scatter(dim, indices, 0)).scatter_add(dim, indices, source)
+    if merge == "sum":
+        return sums
+    counts = torch.full_like(x, include_self).scatter_add(dim, indices, torch.ones_like(source))
+    return sums / counts.clamp(min=1)
+
+
 _aten: Any = torch.ops.aten
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
+    _aten._cdist_forward.default: _distances,
+    _aten.masked_scatter.default: _masked_scatter,
+    _aten.scatter_reduce.two: _scatter_reduce,
     _aten._native_multi_head_attention.default: _multi_head_attention,
     _aten._transformer_encoder_layer_fwd.default: _encoder_layer,
 }
