@@ -5,14 +5,20 @@ from __future__ import annotations
 import re
 from bisect import bisect_right
 from collections.abc import Sequence
+from functools import cached_property
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import (
     FileLineColLoc,
+    FusedLoc,
     IntAttr,
+    LocationAttr,
+    MemRefType,
     ModuleOp,
+    NoneAttr,
     StringAttr,
     UnknownLoc,
+    UnrankedMemRefType,
 )
 from xdsl.ir import Operation, Region
 from xdsl.parser import Parser
@@ -20,11 +26,13 @@ from xdsl.utils.exceptions import DiagnosticException, ParseError
 from xdsl.utils.mlir_lexer import MLIRTokenKind, StringLiteral
 
 from .diagnostics import CompileError, Diagnostic, Position, suggestion
+from .portable_types import from_portable
 
 MAX_NESTING = 48
 """Regions inside regions. Parsing and most walks recurse, and Python's stack is small."""
 
 _RESULTS = re.compile(r"%[^=]*=\s*")
+_LOCATION_ALIAS = re.compile(r"^[ \t]*(#[\w$.-]+)\s*=\s*(?=loc\b)", re.MULTILINE)
 
 
 def parse_module(
@@ -71,6 +79,7 @@ class _LocatingParser(Parser):
         self._lines = lines
         self._depth = 0
         self._name_offset = 0
+        self._later_locations: dict[str, LocationAttr | None] = {}
 
     def parse_operation(self) -> Operation:
         start = self._current_token.span.start
@@ -91,6 +100,43 @@ class _LocatingParser(Parser):
         # xDSL prints the location of an `scf.while` twice, the first time before its region.
         self.parse_optional_location()
         return super().parse_region(arguments)
+
+    def _parse_memref_attrs(self) -> MemRefType | UnrankedMemRefType:
+        parsed = super()._parse_memref_attrs()
+        return from_portable(parsed) if isinstance(parsed, MemRefType) else parsed
+
+    def _parse_location(self) -> LocationAttr:
+        """Also what `mlir-opt` prints and xDSL lacks: later aliases, ranges, notes on fusions."""
+        token = self._current_token
+        if token.kind is MLIRTokenKind.HASH_IDENT and token.text not in self.attribute_aliases:
+            return self._parse_later_location()
+        if self.parse_optional_keyword("fused"):
+            if self.parse_optional_punctuation("<"):
+                self.parse_attribute()
+                self.parse_punctuation(">")
+            parts = self.parse_comma_separated_list(self.Delimiter.SQUARE, self._parse_location)
+            return FusedLoc(tuple(parts), NoneAttr())
+        location = super()._parse_location()
+        if isinstance(location, FileLineColLoc) and self.parse_optional_keyword("to"):
+            self.parse_optional_integer()
+            self.parse_punctuation(":")
+            self.parse_integer()
+        return location
+
+    @cached_property
+    def _location_aliases(self) -> dict[str, int]:
+        return {match[1]: match.end() for match in _LOCATION_ALIAS.finditer(self._text)}
+
+    def _parse_later_location(self) -> LocationAttr:
+        use = self._current_token.span
+        if use.text not in self._later_locations and use.text in self._location_aliases:
+            self._later_locations[use.text] = None  # so that a cycle ends
+            self._resume_from(self._location_aliases[use.text])
+            self._later_locations[use.text] = self.parse_optional_location()
+        if (location := self._later_locations.get(use.text)) is None:
+            self.raise_error(f"the location {use.text} is not defined", use)
+        self._resume_from(use.end)
+        return location
 
     def _report_undefined(self, start: int) -> None:
         name = "%" + next(iter(self.forward_ssa_references))

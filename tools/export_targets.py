@@ -44,7 +44,7 @@ class HivmTarget(Target):
     name = "hivm"
 
     def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
-        TileCompile(mix_cores=False).apply(ctx, module)
+        TileCompile().apply(ctx, module)
         output.write(hivm.source_text(module))
 
 

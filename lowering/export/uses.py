@@ -119,6 +119,12 @@ class Use:
         sizes = zip(operand.sizes, self.out.sizes)
         return [axis for axis, (own, full) in enumerate(sizes) if own == 1 and full != 1]
 
+    def halved_axis(self) -> int:
+        """For a move to both vector cores: the axis along which each gets its half."""
+        if (split := self.option("split")) is not None:
+            return "mn".index(split)
+        return int(2 * self.out.shaped.shape[0] > self.ins[0].shaped.shape[0])
+
     def copied_axes(self) -> list[AxisPair]:
         """In the target's order. Axes of size 1 are left out, but for the last of each window."""
         source, target = self.ins[0], self.out

@@ -14,8 +14,10 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ...tile_dialect.chips import chip_of
 from ...tile_dialect.diagnostics import CompileError
-from ...tile_dialect.dtypes import DType, list_types
+from ...tile_dialect.dtypes import DType
 from ...tile_dialect.hardware import Core, Pipe
+from ...tile_dialect.indices import Indices
+from ...tile_dialect.ops.distributed import uses_ranks
 from ...tile_dialect.program import calls_by_leaf, functions
 from .. import npu
 from ..leaves import Leaf
@@ -40,6 +42,8 @@ class Rule(Generic[Writer]):
 
 
 def leaves_of(module: ModuleOp) -> list[Leaf]:
+    if uses_ranks(module):
+        raise CompileError.at(module, "a program of several ranks cannot be exported")
     chip, table = chip_of(module), functions(module)
     calls = calls_by_leaf(module)
     for name in calls.keys() - table.keys():
@@ -135,10 +139,12 @@ class LeafWriter(ABC):
         chip = self.leaf.chip
         types = rule.types | rule.types_3510 if chip.arch == 3510 else rule.types
         if use.dtype not in types:
-            only = f"only {list_types(types)}" if types else "no such instruction"
-            raise UnsupportedError(f"on {chip} it has {only}" + f", not {use.dtype}" * bool(types))
-        # An empty window does nothing here, but is an error in both targets.
-        doubtful = [size for size in use.out.sizes if not self.facts.is_positive(size)]
-        sizes = [size for size in dict.fromkeys(doubtful) if not isinstance(size, int)]
-        if not any(isinstance(size, int) for size in doubtful):
-            self.write_if_positive(sizes, lambda: rule.write(self, use.when_not_empty()))
+            raise UnsupportedError(f"it has no form for {use.dtype} on {chip}")
+        self.unless_empty(use.out.sizes, lambda: rule.write(self, use.when_not_empty()))
+
+    def unless_empty(self, sizes: Indices, write: Callable[[], None]) -> None:
+        """An empty window does nothing in `npu`, but is an error in both targets."""
+        doubtful = dict.fromkeys(size for size in sizes if not self.facts.is_positive(size))
+        values = [size for size in doubtful if not isinstance(size, int)]
+        if len(values) == len(doubtful):
+            self.write_if_positive(values, write)

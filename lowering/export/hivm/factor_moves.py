@@ -7,13 +7,13 @@ again, by the same passes, once the moves stand where `mmadL1` makes them.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
 from xdsl.dialects import scf
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ....tile_dialect.hardware import Space
+from ....tile_dialect.hardware import Pipe, Space
 from ....tile_dialect.ops.copy import MoveOp
 from ....tile_dialect.shaped import Shaped
 from ... import npu
@@ -23,7 +23,10 @@ from ...npu_plan_memory import NpuPlanMemory
 
 HIDDEN_SPACES = (Space.L0A, Space.L0B, Space.BIAS)
 
-Moves = dict[SSAValue, npu.CopyOp]
+FactorMoves = Mapping[npu.CubeOp, Sequence[npu.CopyOp | None]]
+"""For each operand of each matmul: its move, or None if it has no single one."""
+
+_Filled = dict[SSAValue, npu.CopyOp]
 """For a hidden buffer, the move that filled it, if its source is still unchanged."""
 
 
@@ -35,23 +38,40 @@ def is_factor_move(op: Operation) -> bool:
     return from_l1 and Shaped.of(out.memref).space in HIDDEN_SPACES and not any(out.offsets)
 
 
-def sink_factor_moves(leaf: Leaf) -> dict[npu.CubeOp, list[npu.CopyOp | None]]:
-    """For each operand of each matmul: its move, or None if it has no single one."""
-    found = dict(_reaching(leaf.function.body.block, {}))
+def sink_factor_moves(leaf: Leaf) -> FactorMoves:
+    body = leaf.function.body.block
+    found = dict(_reaching(body, {}))
     if not found:
         return found
-    old = [op for op in leaf.function.walk() if isinstance(op, npu.SyncOp) or is_factor_move(op)]
+    ops = list(leaf.function.walk())
+    _hold_back_releases(ops, found)
     for matmul, moves in found.items():
-        moves[:] = [move and move.clone() for move in moves]
-        Rewriter.insert_op([*filter(None, moves)], InsertPoint.before(matmul))
-    for op in old:
-        Rewriter.erase_op(op)
-    NpuPlanMemory().lower(leaf)
-    NpuInsertSync().lower(leaf)
-    return found
+        Rewriter.insert_op([x.clone() for x in moves if x], InsertPoint.before(matmul))
+    for op in ops:
+        if isinstance(op, npu.FlagOp | npu.BarrierOp) or is_factor_move(op):
+            Rewriter.erase_op(op)
+    for stage in (NpuPlanMemory(), NpuInsertSync()):
+        stage._lower_programs(leaf)  # pyright: ignore[reportPrivateUsage]
+    return dict(_reaching(body, {}))
 
 
-def _reaching(block: Block, moves: Moves) -> Iterator[tuple[npu.CubeOp, list[npu.CopyOp | None]]]:
+def _hold_back_releases(ops: Sequence[Operation], found: FactorMoves) -> None:
+    """A vector core may refill l1 only after the matmuls whose moves have read it."""
+    order = {op: number for number, op in enumerate(ops)}
+    for release in ops:
+        if not isinstance(release, npu.SetCrossFlagOp) or release.place[1] is not Pipe.MTE1:
+            continue
+        op = last = release
+        while (op := op.next_op) is not None and not isinstance(op, npu.WaitCrossFlagOp):
+            matmuls = (inner for inner in op.walk() if isinstance(inner, npu.CubeOp))
+            if any(x and order[x] < order[release] for inner in matmuls for x in found[inner]):
+                last = op
+        if last is not release:
+            release.detach()
+            Rewriter.insert_op(release, InsertPoint.after(last))
+
+
+def _reaching(block: Block, moves: _Filled) -> Iterator[tuple[npu.CubeOp, list[npu.CopyOp | None]]]:
     for op in block.ops:
         if isinstance(op, npu.CubeOp):
             yield op, [moves.get(x.memref) for x in op.parts.ins]

@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import FloatAttr, IndexType, IntegerAttr, i64
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from ....tile_dialect.dtypes import DType
-from ....tile_dialect.hardware import FRACTAL_ROWS, Pipe, Space
+from ....tile_dialect.hardware import FRACTAL_ROWS, Core, Pipe, Space
 from ....tile_dialect.indices import Index, fold
 from ....tile_dialect.ops.control import GetDataOp
 from ....tile_dialect.ops.view import ViewOp
@@ -23,8 +23,9 @@ from ..refusals import Refusals, UnsupportedError
 from ..tables import feeds_table
 from ..uses import Use, Window
 from ..writer import LeafWriter, Rule
-from .factor_moves import is_factor_move, sink_factor_moves
-from .memrefs import ADDRESS_SPACES, Memref, Term, Value, element_type, typed_list
+from .factor_moves import FactorMoves, is_factor_move
+from .memrefs import Memref, Term, Value, element_type, typed_list
+from .mixed import cross_flag_text
 
 INDEX = IndexType()
 
@@ -33,9 +34,16 @@ _INSIDE_MATMUL = {Pipe.MTE1, Pipe.M}
 
 
 class FunctionWriter(LeafWriter):
-    def __init__(self, leaf: Leaf, rules: Mapping[str, Rule[Any]], refusals: Refusals) -> None:
-        self._moves = {} if npu.programs_of(leaf.function) else sink_factor_moves(leaf)
+    def __init__(
+        self,
+        leaf: Leaf,
+        rules: Mapping[str, Rule[Any]],
+        refusals: Refusals,
+        core: Core,
+        moves: FactorMoves,
+    ) -> None:
         super().__init__(leaf, rules, refusals)
+        self._core, self._moves = core, moves
         self.parameters: list[Value] = []
         self.factor_moves: Sequence[Use | None] = ()
         """For each operand of the matmul at hand, the move that it stands in for."""
@@ -45,8 +53,9 @@ class FunctionWriter(LeafWriter):
         self._held: list[str] | None = None
 
     def write_function(self) -> None:
-        with self.refusing(self.leaf.function):
-            self.parameters += map(self._parameter, self.leaf.function.args)
+        for argument in self.leaf.function.args:
+            with self.refusing(self.leaf.function):
+                self.parameters.append(self._parameter(argument))
         self.write_block(self.leaf.function.body.block)
         self.write_barrier(None)
         self.line("return")
@@ -122,13 +131,13 @@ class FunctionWriter(LeafWriter):
 
     def subview(
         self,
-        value: SSAValue,
+        whole: Memref,
         offsets: Sequence[Term],
         sizes: Sequence[Term],
         axes: Sequence[int] | None = None,
     ) -> Memref:
         """A box of a memref. With `axes`, only those are kept, and in that order."""
-        whole, hint = self.whole(value), value.name_hint
+        hint = whole.name.partition("_")[0]
         axes = range(len(sizes)) if axes is None else axes
         part = whole.part(offsets, sizes).with_axes(sorted(axes))
         if part != whole or None in part.shape or any(offsets):
@@ -148,7 +157,7 @@ class FunctionWriter(LeafWriter):
 
     def window(self, window: Window, axes: Sequence[int] | None = None) -> Value:
         offsets, sizes = ([*map(self.term, given)] for given in (window.offsets, window.sizes))
-        return self.subview(window.memref, offsets, sizes, axes).value
+        return self.subview(self.whole(window.memref), offsets, sizes, axes).value
 
     def emit(self, op: str, ins: Sequence[Value], outs: Sequence[Value], *clauses: str) -> None:
         operands = f"ins({typed_list(ins)}) outs({typed_list(outs)})"
@@ -185,11 +194,11 @@ class FunctionWriter(LeafWriter):
                 self._write_buffer(op)
             case npu.FlagOp():
                 self._write_flag(op)
+            case npu.CrossFlagOp():
+                if (text := cross_flag_text(op)) is not None:
+                    self.line(text)
             case npu.CoreOp():
-                raise UnsupportedError(
-                    "its flags and its fixpipe cannot name one vector core of a mixed leaf; "
-                    "compile with --tile-compile=mix-cores=false"
-                )
+                self._write_program(op)
             case arith.ConstantOp():
                 self._names[op.result] = self.constant(scalar_function(op)(), op.result.type).name
             case _ if isinstance(op, SCALAR_OPS):
@@ -232,13 +241,14 @@ class FunctionWriter(LeafWriter):
         # The vendor's compiler adds the scratch that its routines need.
         parts = [user.parts for user in users if isinstance(user, npu.Instruction)]
         is_operand = any(x.memref is op.result for p in parts for x in (*p.ins, *p.outs))
-        if window.space not in ADDRESS_SPACES or not is_operand:
+        # The layout of a product in l0c follows its valid shape, so each use has its own.
+        if window.space not in (Space.UB, Space.L1) or not is_operand:
             return
         shape = window.shaped.padded_shape
         if feeds_table(window):
             shape = (*window.shaped.shape[:-1], shape[-1])
-        elif window.space is not Space.UB and len(shape) >= 2:
-            width = FRACTAL_ROWS if window.space is Space.L0C else window.dtype.c0
+        elif window.space is Space.L1 and len(shape) >= 2:
+            width = window.dtype.c0
             *outer, rows, columns = shape
             shape = (*outer, columns // width, -(-rows // FRACTAL_ROWS), FRACTAL_ROWS, width)
         name = f"%{self.names.of_value(op.result.name_hint, window.space)}"
@@ -257,6 +267,18 @@ class FunctionWriter(LeafWriter):
             self._held.append(text)  # l1 is free only after the `mmadL1` that is about to come
         else:
             self.line(text)
+
+    def _write_program(self, op: npu.CoreOp) -> None:
+        """Each kind of core has a function of its own, and the two vector cores share theirs."""
+        if op.unit.core is not self._core:
+            return
+        if self._core is Core.AIC:
+            self.write_block(op.body)
+            return
+        number = self.define("sub_block", "hivm.hir.get_sub_block_idx -> i64")
+        test = f"arith.cmpi eq, {number}, {self.constant(op.unit.sub_block, i64).name} : i64"
+        with self.braces(f"scf.if {self.define('own', test)}"):
+            self.write_block(op.body)
 
     def _scalar_operands(self, op: Operation) -> str:
         names = ", ".join(map(self._name, op.operands))
@@ -301,7 +323,7 @@ class FunctionWriter(LeafWriter):
         sizes = [*[1] * (rank - len(shape)), *map(self.term, valid or shape)]
         start = [*map(self.term, offsets or (0,) * rank)]
         self._memrefs[op.result] = self.subview(
-            source, start, sizes, range(rank - len(shape), rank)
+            self.whole(source), start, sizes, range(rank - len(shape), rank)
         )
 
     # Control flow

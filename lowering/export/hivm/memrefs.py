@@ -46,8 +46,9 @@ class Memref:
     offset: int | None
 
     @staticmethod
-    def dense(name: str, space: Space, dtype: DType, shape: Sequence[int]) -> Memref:
-        strides = tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    def dense(name: str, space: Space, dtype: DType, shape: Sequence[int | None]) -> Memref:
+        inner = (shape[axis + 1 :] for axis in range(len(shape)))
+        strides = tuple(None if None in sizes else prod(filter(None, sizes)) for sizes in inner)
         return Memref(name, space, dtype, tuple(shape), strides, 0)
 
     @property
@@ -55,8 +56,7 @@ class Memref:
         def show(sizes: Sequence[int | None]) -> list[str]:
             return ["?" if size is None else str(size) for size in sizes]
 
-        known = [size for size in self.shape if size is not None]
-        is_dense = self == Memref.dense(self.name, self.space, self.dtype, known)
+        is_dense = self == Memref.dense(self.name, self.space, self.dtype, self.shape)
         layout = f"strided<[{', '.join(show(self.strides))}], offset: {show([self.offset])[0]}>, "
         shape = "x".join([*show(self.shape), element_type(self.dtype)])
         return f"memref<{shape}, {'' if is_dense else layout}#{ADDRESS_SPACES[self.space]}>"

@@ -14,6 +14,7 @@ _REAL = _F32 | {DType.F16}
 _NUMBERS = _REAL | INTS
 _BITS = BYTES | INTS | UINTS
 _ANY = ELEMENT_TYPES - {DType.I4}
+_SUMS = _F32 | {DType.I32}
 _FACTORS = FLOATS | {DType.I8}
 
 _Rule = Rule[FunctionWriter]
@@ -36,14 +37,20 @@ def _select(*arms: str | None) -> _Rule:
 
 
 _ROWS: dict[str, _Rule] = {
-    "copy_in ub_copy_in l1_copy_in permute transpose_movein": Rule("load, nd2nz", moves.move, _ANY),
+    "copy_in ub_copy_in l1_copy_in l1_copy_in_dma permute transpose_movein": Rule(
+        "load, nd2nz", moves.move, _ANY
+    ),
     "copy_out ub_copy_out l0c_copy_out transpose_moveout assemble atomic_rmw": Rule(
         "store, fixpipe", moves.move, _ANY
     ),
-    "copy_ub_to_ub register_copy view assemble_ssa reshape": Rule("copy", moves.move, _ANY),
+    "copy_ub_to_ub register_copy view assemble_ssa reshape ub_copy_nd2nz": Rule(
+        "copy", moves.move, _ANY
+    ),
     "l1_to_l0a l1_to_l0b l1_to_l0_at l1_to_l0_bt": Rule("mmadL1", moves.within_matmul, _FACTORS),
     "l1_to_bt": Rule("mmadL1", moves.within_matmul, FLOATS | {DType.I32}),
-    "l0c_to_l1": Rule("fixpipe", moves.move, _F32 | {DType.I32}),
+    "l0c_to_l1": Rule("fixpipe", moves.move, _SUMS),
+    "l0c_copy_ub_dual_dst": Rule("fixpipe", moves.halve, frozenset(), _SUMS),
+    "ub_copy_l1 ub_copy_l1_nd": Rule("copy", moves.move, frozenset(), _FACTORS),
     "a_mul_b a_mul_bt at_mul_b at_mul_bt a_mulacc_b a_mulacc_bt": Rule(
         "mmadL1", moves.multiply, _FACTORS
     ),

@@ -13,9 +13,11 @@ from __future__ import annotations
 from xdsl.dialects.builtin import ModuleOp
 
 from ....tile_dialect.chips import chip_of
+from ....tile_dialect.hardware import Core
 from ..names import Names
 from ..refusals import Refusals
 from ..writer import core_of, leaves_of
+from .factor_moves import sink_factor_moves
 from .function import FunctionWriter
 from .memrefs import ADDRESS_SPACES
 from .rules import RULES
@@ -32,16 +34,20 @@ def source_text(module: ModuleOp) -> str:
         f'module attributes {{hacc.target = #hacc.target<"{_DEVICES[arch]}">}} {{',
     ]
     for leaf in leaves_of(module.clone()):
-        writer = FunctionWriter(leaf, RULES, refusals)
-        with writer.indented():
-            writer.write_function()
-        parameters = ",".join(f"\n      {name}: {type_}" for name, type_ in writer.parameters)
-        lines += [
-            f"  func.func @{names.of_kernel(leaf.function.sym_name.data)}({parameters})",
-            "      attributes {hacc.entry, hacc.function_kind = #hacc.function_kind<DEVICE>, "
-            f"hivm.func_core_type = #hivm.func_core_type<{core_of(leaf)}>}} {{",
-            *writer.lines,
-            "  }",
-        ]
+        name, core = names.of_kernel(leaf.function.sym_name.data), core_of(leaf)
+        moves = sink_factor_moves(leaf)
+        for part in [core] if core else Core:
+            writer = FunctionWriter(leaf, RULES, refusals, part, moves)
+            with writer.indented():
+                writer.write_function()
+            parameters = ",".join(f"\n      {x.name}: {x.type}" for x in writer.parameters)
+            suffix, mark = ("", "") if core else (f"_mix_{part.lower()}", ", hivm.part_of_mix")
+            lines += [
+                f"  func.func @{name}{suffix}({parameters})",
+                "      attributes {hacc.entry, hacc.function_kind = #hacc.function_kind<DEVICE>,",
+                f"          hivm.func_core_type = #hivm.func_core_type<{part}>{mark}}} {{",
+                *writer.lines,
+                "  }",
+            ]
     refusals.raise_any()
     return "\n".join([*lines, "}\n"])

@@ -61,8 +61,8 @@ class KernelWriter(LeafWriter):
         self._conditions: list[str] = []
 
     def write_function(self) -> None:
-        with self.refusing(self.leaf.function):
-            for argument in self.leaf.function.args:
+        for argument in self.leaf.function.args:
+            with self.refusing(self.leaf.function):
                 self.parameters += self._parameters(argument, argument.index)
         self.write_block(self.leaf.function.body.block)
         # The end of a task orders everything, and the end of a kernel does not.

@@ -49,7 +49,10 @@ def compare(writer: KernelWriter, use: Use) -> None:
         if others:
             apply(writer, "TCMP", _bits(mask), a, others[0], mode)
         else:
-            apply(writer, "TCMPS", _bits(mask), a, scalar_of(writer, use, use.ins[0]), mode)
+            # The CPU backend finds the rows of this mask only if it spans those of the tile.
+            assert isinstance(a.pitch, int) and isinstance(mask.pitch, int)
+            wide = replace(mask, columns=min(a.pitch // FLAGS_PER_BYTE, mask.pitch))
+            apply(writer, "TCMPS", wide, a, scalar_of(writer, use, use.ins[0]), mode)
 
 
 def _select(writer: KernelWriter, out: Plane, mask: Plane, arms: tuple[Plane, Plane | str]) -> None:

@@ -4,19 +4,33 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable
+from dataclasses import replace
 
 from ....tile_dialect.dtypes import DType
 from ....tile_dialect.hardware import Space
+from ....tile_dialect.indices import Indices
 from ....tile_dialect.ops.matmul import MatmulOp
 from ....tile_dialect.ops.transfer import TransferOp
-from ....tile_dialect.shaped import round_up
+from ....tile_dialect.shaped import round_up, spliced
 from ... import npu
 from ..refusals import UnsupportedError
 from ..tables import TABLE_SPACES, feeds_table
 from ..uses import Use, Window
 from .expressions import product, total
 from .kernel import KernelWriter
-from .tiles import declared, l0_tile, l1_matrix, l1_part, plane, planes, require_multiple, tile
+from .tiles import (
+    Plane,
+    counting,
+    declared,
+    l0_tile,
+    l1_column,
+    l1_matrix,
+    l1_part,
+    plane,
+    planes,
+    require_multiple,
+    tile,
+)
 from .vector import apply, move_in_ub
 
 _TILE_TYPES = {Space.L1: "Mat", Space.BIAS: "Bias", Space.FIXBUF: "Scaling"}
@@ -30,8 +44,6 @@ def move(writer: KernelWriter, use: Use) -> None:
     path = use.ins[0].space, use.out.space
     if path not in _PATHS:
         raise UnsupportedError(f"it has no move from {path[0]} to {path[1]}")
-    if use.option("mode") not in (None, "nd2nz", "nz2nd") and Space.UB not in path:
-        raise UnsupportedError(f"it has no mode {use.option('mode')}")
     _PATHS[path](writer, use)
 
 
@@ -60,15 +72,12 @@ def _specialised(function: str, tiles: tuple[str, ...], modes: list[str]) -> str
     return f"{function}<{', '.join([*types, *modes])}>" if modes else function
 
 
-def _global_matrix(writer: KernelWriter, use: Use) -> str:
-    """The end of a copy that lies in global memory, when the other end is one matrix."""
+def _matrix(writer: KernelWriter, use: Use, end: int) -> Plane:
+    """The source (0) or the target (1) of a copy whose other end is one matrix of fractals."""
     *rows, _ = use.copied_axes()
     if len(rows) > 1:
         raise UnsupportedError("it moves one matrix at a time")
-    end = int(use.out.space is Space.GM)
-    return declared(
-        writer, plane(writer, (use.ins[0], use.out)[end], rows[0][end] if rows else None)
-    )
+    return plane(writer, (use.ins[0], use.out)[end], rows[0][end] if rows else None)
 
 
 def _row(writer: KernelWriter, window: Window, room: int) -> str:
@@ -88,7 +97,7 @@ def _columns(window: Window) -> int:
 
 
 def _load_l1(writer: KernelWriter, use: Use) -> None:
-    source, out = _global_matrix(writer, use), use.out
+    source, out = declared(writer, _matrix(writer, use, 0)), use.out
     target = _row(writer, out, _columns(out)) if feeds_table(out) else l1_part(writer, out)
     writer.call("TLOAD", target, source)
 
@@ -141,7 +150,7 @@ def _scale(use: Use) -> list[str]:
 
 
 def _store_l0c(writer: KernelWriter, use: Use) -> None:
-    target, source = _global_matrix(writer, use), l0_tile(writer, use.ins[0])
+    target, source = declared(writer, _matrix(writer, use, 1)), l0_tile(writer, use.ins[0])
     atomic = "AtomicType::Atomic" + ("Add" if _is_atomic(use) else "None")
     modes = [atomic, *_relu(use)] if _is_atomic(use) or _relu(use) else []
     if len(use.ins) == 1:
@@ -163,6 +172,45 @@ def _l0c_to_l1(writer: KernelWriter, use: Use) -> None:
     writer.call(_specialised("TINSERT", tiles, _relu(use)), *tiles, *_scale(use), *offsets)
 
 
+def _l0c_to_ub(writer: KernelWriter, use: Use) -> None:
+    _extract_to_ub(writer, use, use.out, use.option("sub_block"), use.ins[0].offsets)
+
+
+def halve(writer: KernelWriter, use: Use) -> None:
+    """One move for each half, since the dual mode cannot split an edge tile unevenly."""
+    axis, offsets = use.halved_axis(), use.ins[0].offsets
+    if any(offsets):
+        raise UnsupportedError("it takes only the corner of a matrix in l0c")
+    _extract_to_ub(writer, use, use.out, 0, offsets)
+    second, start = use.outs[1], spliced(offsets, axis, use.out.shaped.shape[axis])
+    writer.unless_empty(second.sizes, lambda: _extract_to_ub(writer, use, second, 1, start))
+
+
+def _extract_to_ub(
+    writer: KernelWriter, use: Use, out: Window, sub_block: int, offsets: Indices
+) -> None:
+    if len(use.ins) > 1 or any(use.ins[0].offsets):
+        raise UnsupportedError("it takes only the corner of l0c, with at most one scale")
+    tiles = declared(writer, plane(writer, out, 0)), l0_tile(writer, use.ins[0])
+    function = _specialised(
+        "TEXTRACT", tiles, [f"AccToVecMode::SingleModeVec{sub_block}", *_relu(use)]
+    )
+    writer.call(function, *tiles, *_scale(use), *map(writer.term, offsets))
+
+
+def _ub_to_l1(writer: KernelWriter, use: Use) -> None:
+    """A matrix lies in l1 as columns of blocks, and one call copies one such column."""
+    out, c0 = use.out, use.dtype.c0
+    source, room = _matrix(writer, use, 0), out.shaped.padded_shape[-2]
+    with counting(writer, source.columns, c0) as column:
+        start = total(source.start, product(column, use.dtype.size))
+        blocks = declared(writer, replace(source, start=start, columns=c0))
+        address = l1_column(writer, out, column)
+        opening, shape = "PlainTile<TileType::Mat, ", (room, c0)
+        target = tile(writer, out.memref.name_hint, "l1", opening, use.dtype, shape, shape, address)
+        writer.call("TINSERT", target, blocks, writer.term(out.offsets[-2]), 0)
+
+
 _PATHS: dict[tuple[Space, Space], Callable[[KernelWriter, Use], None]] = {
     (Space.GM, Space.UB): _with_ub,
     (Space.UB, Space.GM): _with_ub,
@@ -173,6 +221,8 @@ _PATHS: dict[tuple[Space, Space], Callable[[KernelWriter, Use], None]] = {
     **{(Space.L1, table): _to_table for table in TABLE_SPACES},
     (Space.L0C, Space.GM): _store_l0c,
     (Space.L0C, Space.L1): _l0c_to_l1,
+    (Space.L0C, Space.UB): _l0c_to_ub,
+    (Space.UB, Space.L1): _ub_to_l1,
 }
 
 
@@ -187,7 +237,5 @@ def multiply(writer: KernelWriter, use: Use) -> None:
     elif addend.space is Space.BIAS:
         writer.call("TMATMUL_BIAS", out, *factors, _row(writer, addend, _columns(addend)))
     else:
-        depth = a.sizes[-1]
-        sizes = [] if isinstance(depth, int) or writer.facts.is_positive(depth) else [depth]
         summed = l0_tile(writer, addend)
-        writer.write_if_positive(sizes, lambda: writer.call("TMATMUL_ACC", out, summed, *factors))
+        writer.unless_empty(a.sizes[-1:], lambda: writer.call("TMATMUL_ACC", out, summed, *factors))

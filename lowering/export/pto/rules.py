@@ -19,6 +19,7 @@ _WIDEST = _WIDER | BYTES
 _BITS = BYTES | INTS | UINTS
 _ANY = frozenset(ELEMENT_TYPES) - FP8
 _NARROW = _ANY - {DType.I64, DType.U64}
+_SUMS = _F32 | {DType.I32}
 _FACTORS = FLOATS | {DType.I8}
 
 _Rule = Rule[KernelWriter]
@@ -50,12 +51,15 @@ def _move(functions: str, types: frozenset[DType] = _ANY) -> _Rule:
 
 
 _ROWS: dict[str, _Rule] = {
-    "copy_in ub_copy_in l1_copy_in permute transpose_movein": _move("TLOAD"),
+    "copy_in ub_copy_in l1_copy_in l1_copy_in_dma permute transpose_movein": _move("TLOAD"),
     "copy_out ub_copy_out l0c_copy_out transpose_moveout assemble atomic_rmw": _move("TSTORE"),
-    "copy_ub_to_ub register_copy view assemble_ssa reshape": _move("TMOV, TOR"),
+    "copy_ub_to_ub register_copy view assemble_ssa reshape ub_copy_nd2nz": _move("TMOV, TOR"),
     "l1_to_l0a l1_to_l0b l1_to_l0_at l1_to_l0_bt": _move("TEXTRACT", _FACTORS),
     "l1_to_bt l1_to_fix_quant_pre": Rule("TMOV", moves.move, _ANY),
-    "l0c_to_l1": Rule("TINSERT", moves.move, _F32 | {DType.I32}),
+    "l0c_to_l1": Rule("TINSERT", moves.move, _SUMS),
+    "l0c_copy_ub": Rule("TEXTRACT", moves.move, _NONE, _SUMS),
+    "l0c_copy_ub_dual_dst": Rule("TEXTRACT", moves.halve, _NONE, _SUMS),
+    "ub_copy_l1 ub_copy_l1_nd": Rule("TINSERT", moves.move, _NONE, _FACTORS | FP8),
     "a_mul_b a_mul_bt at_mul_b at_mul_bt": Rule(
         "TMATMUL, TMATMUL_BIAS", moves.multiply, _FACTORS, FP8
     ),

@@ -224,7 +224,7 @@ def l0_tile(writer: KernelWriter, window: Window) -> str:
     return tile(writer, hint, window.space, opening, dtype, room, valid, window.address)
 
 
-def matrix_start(writer: KernelWriter, window: Window) -> Term:
+def _matrix_start(writer: KernelWriter, window: Window) -> Term:
     """The address of the one matrix of an l1 buffer that a window lies in."""
     if window.shaped.rank < 2 or any(size != 1 for size in window.sizes[:-2]):
         raise UnsupportedError("it takes one matrix of l1 at a time")
@@ -234,7 +234,7 @@ def matrix_start(writer: KernelWriter, window: Window) -> Term:
 
 def l1_matrix(writer: KernelWriter, window: Window, *, transposed: bool = False) -> str:
     """All of the matrix that a window lies in, for the calls that take offsets."""
-    start, (*_, row, column) = matrix_start(writer, window), window.offsets
+    start, (*_, row, column) = _matrix_start(writer, window), window.offsets
     require_multiple(writer, row, FRACTAL_ROWS, Space.L1)
     require_multiple(writer, column, window.dtype.c0, Space.L1)
     room = window.shaped.padded_shape[-2:][:: -1 if transposed else 1]
@@ -242,17 +242,22 @@ def l1_matrix(writer: KernelWriter, window: Window, *, transposed: bool = False)
     return tile(writer, window.memref.name_hint, "l1", opening, window.dtype, room, room, start)
 
 
+def l1_column(writer: KernelWriter, window: Window, moved: Term = 0) -> Term:
+    """The address of the column of blocks in which a window starts, or of one further on."""
+    start, column = _matrix_start(writer, window), window.offsets[-1]
+    require_multiple(writer, column, window.dtype.c0, Space.L1)
+    step = window.shaped.padded_shape[-2] * window.dtype.size
+    return total(start, product(total(writer.term(column), moved), step))
+
+
 def l1_part(writer: KernelWriter, window: Window) -> str:
     """A window of l1 as a tile. A matrix lies there as columns of blocks, one after another."""
-    start, c0 = matrix_start(writer, window), window.dtype.c0
+    start = l1_column(writer, window)
     (row, column), (rows, width) = window.offsets[-2:], window.shaped.padded_shape[-2:]
-    require_multiple(writer, column, c0, Space.L1)
-    down = product(writer.term(row), BLOCK_BYTES)
-    across = product(writer.term(column), rows * window.dtype.size)
     valid = (*map(writer.term, window.sizes[-2:]),)
     if isinstance(valid[1], int):
-        width = round_up(valid[1], c0)
+        width = round_up(valid[1], window.dtype.c0)
     elif isinstance(column, int):
         width -= column
-    hint, address = window.memref.name_hint, total(start, down, across)
+    hint, address = window.memref.name_hint, total(start, product(writer.term(row), BLOCK_BYTES))
     return tile(writer, hint, "l1", "L1Tile<", window.dtype, (rows, width), valid, address)

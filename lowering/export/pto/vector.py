@@ -49,11 +49,6 @@ def scalar_of(writer: KernelWriter, use: Use, like: Window | None = None) -> str
     return writer.scalar(use.scalar, like or use.out)
 
 
-def _unused(writer: KernelWriter, like: Plane) -> Plane:
-    """For a scratch operand that 3510 ignores."""
-    return replace(reserved(writer, like.dtype, like.dtype.c0), room=1, rows=1)
-
-
 def unary(function: str) -> Write:
     def write(writer: KernelWriter, use: Use) -> None:
         with elementwise(writer, use) as operands:
@@ -120,6 +115,7 @@ class Binary:
     """Whether there are `TROWEXPAND` and `TCOLEXPAND` forms of it."""
     commutes: bool = False
     takes_scratch: bool = False
+    """Whether it has an operand that 3510 ignores, for which the result stands in."""
 
     def __call__(self, writer: KernelWriter, use: Use) -> None:
         combines = self.combines and use.dtype in _COMBINED_TYPES
@@ -138,7 +134,7 @@ class Binary:
                 return apply(writer, f"TCOLEXPAND{self.stem}", out, a, b)
             by_rows = out.rows != 1 and 1 in (a.rows, b.rows)
             with bands(writer, (out, a, b), 1 if by_rows else out.room) as operands:
-                spare = [_unused(writer, out)] if self.takes_scratch else []
+                spare = operands[: self.takes_scratch]
                 return apply(writer, f"T{self.stem}", *operands, *spare)
 
     def _with_column(
@@ -187,6 +183,7 @@ class WithScalar:
     function: str
     commutes: bool = True
     takes_scratch: bool = False
+    """Whether it has an operand that 3510 ignores, for which the result stands in."""
     spoils_result: bool = False
     """Whether 2201 spreads the scalar over the result first, and so cannot work in place."""
 
@@ -196,7 +193,7 @@ class WithScalar:
         if self.spoils_result and _is_in_place_on_2201(writer, use):
             raise UnsupportedError("on 2201 it cannot work in place")
         with elementwise(writer, use) as (out, x):
-            spare = [_unused(writer, out)] if self.takes_scratch else []
+            spare = [out] * self.takes_scratch
             apply(writer, self.function, out, x, scalar_of(writer, use), *spare)
 
 
@@ -271,7 +268,7 @@ def find_with(stem: str) -> Write:
         windows = (*use.outs, *use.ins)
         axes = [[n] * len(windows) for n, size in enumerate(use.out.sizes[:-1]) if size != 1]
         with planes(writer, windows, axes) as operands:
-            apply(writer, f"TROWARG{stem}", *operands, _unused(writer, operands[-1]))
+            apply(writer, f"TROWARG{stem}", *operands, operands[-1])  # 3510 ignores the scratch
 
     return write
 
