@@ -10,10 +10,10 @@ from itertools import count
 from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.printer import Printer
 
 from ..frontend.output_files import OutputFile, write_files
 from ..frontend.source import file_error
+from ..tile_dialect.portable_types import PortablePrinter
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class PassDumps:
 
     def _printed(self, module: ModuleOp, is_generic: bool) -> str:
         stream = StringIO()
-        printer = Printer(
+        printer = PortablePrinter(
             stream, print_generic_format=is_generic, print_debuginfo=self.with_locations
         )
         printer.print_op(module)
