@@ -36,7 +36,7 @@ from ..tile_dialect.program import calls_by_leaf, functions, own_subgraph, subgr
 from ..tile_dialect.verifier import verify_runnable
 from .graph.editing import SubgraphIds, replace, set_subgraph
 from .ranks.emitter import Emitter, Function
-from .ranks.experts import Experts
+from .ranks.experts import expand_moe
 from .ranks.transfers import Transfer
 from .subgraphs import needs_subgraph
 
@@ -84,7 +84,7 @@ class _Expansion:
         if isinstance(op, BindTensorOp):
             set_subgraph(op, None)
         elif isinstance(op, MoeOp):
-            replace(op, Experts(emitter).expand())
+            replace(op, expand_moe(emitter))
         elif isinstance(op, ShmemSetOp) and emitter.sig.options["is_data"]:
             replace(op, Transfer(emitter, in_task).clear())
         elif not isinstance(op, CounterOp):

@@ -10,6 +10,7 @@
 
 from ..diagnostics import CompileError, Position
 from .builder import Builder
+from .collective_builder import Dispatched
 from .op_builder import Built
 from .regions import Branch, CountedLoop, Function, Loop
 from .values import NO_VALUE, NoValue, RawTensor, Scalar, Tensor, Token, Value
@@ -21,6 +22,7 @@ __all__ = [
     "Built",
     "CompileError",
     "CountedLoop",
+    "Dispatched",
     "Function",
     "Loop",
     "NoValue",

@@ -18,7 +18,7 @@ from ..ops.base import TOKEN
 from ..ops.opcode import OPCODES, Opcode
 from ..ops.options import OptionValue
 from ..registry import UnknownNameError, lookup
-from ..shaped import Shape, Shaped
+from ..shaped import Shape, Shaped, is_shaped
 from .inference import Wanted
 from .locations import Location
 from .site import Request, Site
@@ -130,7 +130,7 @@ class OpBuilder:
                 request = Request(
                     {key: _attribute(key, x) for key, x in given.items() if x is not None},
                     wanted if types is None else list(map(_type, types)),
-                    self._offsets(offsets, kind.destination(len(terms)) or 0),
+                    self._offsets(offsets, kind.destination(sum(map(_is_array, terms))) or 0),
                     self._indices(valid) or sizes,
                     tokens_of(site, after),
                     token,
@@ -223,6 +223,10 @@ class OpBuilder:
         if isinstance(offsets, list | tuple) and all(isinstance(x, list | tuple) for x in offsets):
             return [self._indices(given) for given in cast(Sequence[Sequence[Size]], offsets)]
         return [*[list[Index]()] * target, self._indices(cast(Sequence[Size], offsets))]
+
+
+def _is_array(term: object) -> bool:
+    return isinstance(term, SSAValue) and is_shaped(term.type)
 
 
 def _type(given: Attribute | Shaped) -> Attribute:

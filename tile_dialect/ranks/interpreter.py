@@ -43,7 +43,8 @@ from .meanings import Use, act, waits
 from .windows import shared_arguments
 
 _DISTRIBUTED = [kind for kind in OPCODES.values() if issubclass(kind, DistributedOp)]
-_DEFERRABLE = (*OPCODES.values(), CallOp, BlockCallOp, GetDataOp, memref.DimOp, tensor.DimOp)
+_QUERIES = (GetDataOp, RankOp, GroupSizeOp, memref.DimOp, tensor.DimOp)
+_SUBMITTED = (*OPCODES.values(), CallOp, BlockCallOp, *_QUERIES)
 
 _READ, _WRITE, _POLL = "read", "write", "poll"
 
@@ -67,7 +68,7 @@ def interpret_ranks(
     def run_root(rank: int) -> None:
         own = [shared[n].on(rank) if n in shared else x for n, x in enumerate(arguments[rank])]
         submit = _Rank(rank, lockstep, worker, effects).submit
-        submitting = meanings(dict.fromkeys(_DEFERRABLE, submit))()
+        submitting = meanings(dict.fromkeys(_SUBMITTED, submit))()
         root = new_interpreter(module, [submitting], map(_OnTerminators, listeners))
         results[rank] = root.call_op(function, arguments_for(function, own))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -15,18 +15,23 @@ from ...tile_dialect.chips import Chip
 from ...tile_dialect.dtypes import DType
 from ...tile_dialect.hardware import Core, Space
 from ...tile_dialect.indices import Index, Indices, fold
+from ...tile_dialect.ops.base import TOKEN
 from ...tile_dialect.ops.cast import CastOp
-from ...tile_dialect.ops.control import GetDataOp
+from ...tile_dialect.ops.control import GetDataOp, NopOp
 from ...tile_dialect.ops.copy import CopyInOp, CopyOutOp
 from ...tile_dialect.ops.distributed import DistributedOp, GroupQueryOp
 from ...tile_dialect.ops.generate import VecDupOp
 from ...tile_dialect.ops.index_lists import INDEX
-from ...tile_dialect.ops.shmem import ShmemGetOp
-from ...tile_dialect.ops.view import ViewOp
+from ...tile_dialect.ops.opcode import OPCODES
+from ...tile_dialect.ops.options import OptionValue
+from ...tile_dialect.ops.shmem import ShmemGetOp, ShmemSignalOp, ShmemWaitUntilOp
+from ...tile_dialect.ops.view import ViewOp, ViewTypeOp
 from ...tile_dialect.shaped import Shape, Shaped, ceil_div, is_memref, round_up
 from ..graph.editing import SubgraphIds
 from ..tiling.grid import Piece, pieces
 from .tokens import Stretch
+
+Tokens = Sequence[SSAValue]
 
 _TILE_BYTES = 16 * 1024
 """Of the widest type on the way. A few such tiles, each with two slots, fit in any ub."""
@@ -60,6 +65,7 @@ class Emitter:
 
     def __init__(self, op: DistributedOp, function: Function) -> None:
         self.op, self.sig, self.builder = op, op.signature, TileBuilder.before(op)
+        self.inputs, _, _, self.after = op.parts
         self.cores = function.chip.cores[Core.AIV]
         self._function = function
 
@@ -93,8 +99,7 @@ class Emitter:
 
     def as_tensor(self, memory: SSAValue) -> SSAValue:
         """All of a memref that the expansion has filled."""
-        type_ = Shaped.of(memory)._replace(space=None).tensor()
-        view = self.builder.insert(ViewOp.get([memory], [type_])).result
+        view = self.part(Place(memory), Shaped.of(memory).shape)
         self._function.results[view] = memory
         return view
 
@@ -111,15 +116,16 @@ class Emitter:
     # Control
 
     @contextmanager
-    def task(self) -> Generator[None]:
+    def task(self, after: Sequence[SSAValue] = (), *, token: bool = False) -> Generator[Ordered]:
         """What is built inside is one task."""
-        self.builder.subgraph = self._function.ids.new()
-        yield
-        self.builder.subgraph = None
+        with self.ordered(after, token=token) as ordered:
+            self.builder.subgraph = self._function.ids.new()
+            yield ordered
+            self.builder.subgraph = None
 
     @contextmanager
-    def each(self, start: Index, stop: Index, step: Index = 1) -> Generator[Index]:
-        if isinstance(start, int) and isinstance(stop, int) and stop == start + 1:
+    def each(self, start: Index, stop: Index, step: int = 1) -> Generator[Index]:
+        if isinstance(start, int) and isinstance(stop, int) and 0 < stop - start <= step:
             yield start
             return
         body = self.builder.loop(start, stop, step).body.block
@@ -133,6 +139,56 @@ class Emitter:
         stretch, ordered = Stretch(self.builder.point, self.op, after), Ordered()
         yield ordered
         ordered.tokens = stretch.close(self.builder.point, token=token)
+
+    def total(
+        self, start: Index, stop: Index, term: Callable[[Index, Index], Index], first: Index = 0
+    ) -> Index:
+        """Adds terms to `first` in a loop. `term` is given its number and the sum so far."""
+        builder = self.builder
+        loop = builder.loop(start, stop, 1, [builder.value(first)])
+        number, total = loop.body.block.args
+        with builder.inside(loop.body.block):
+            builder.yield_(builder.value(builder.add(total, term(number, total))))
+        return loop.results[0]
+
+    def join(self, tokens: Sequence[SSAValue], *written: SSAValue) -> SSAValue:
+        """A token after these, and after the tasks that have written some tensors."""
+        return self.builder.insert(NopOp.get(written, [TOKEN], after=tokens)).result
+
+    # Counters
+
+    def signal(self, counter: Place, rank: Index, atomic: str) -> None:
+        inputs, offsets = [counter.value, self.builder.value(rank)], [self._padded(*counter)]
+        self.builder.op(ShmemSignalOp, inputs, attributes={"atomic": atomic}, offsets=offsets)
+
+    def wait(self, counter: Place, expected: int) -> None:
+        attributes, offsets = {"expected": expected}, [self._padded(*counter)]
+        self.builder.op(ShmemWaitUntilOp, [counter.value], attributes=attributes, offsets=offsets)
+
+    # Whole tensors
+
+    def whole(
+        self,
+        opcode: str,
+        inputs: Sequence[SSAValue],
+        shape: Shape,
+        dtype: DType = DType.F32,
+        **options: OptionValue,
+    ) -> SSAValue:
+        shaped = Shaped(shape, dtype)
+        return self.builder.op(OPCODES[opcode], inputs, shaped, attributes=options).result
+
+    def part(self, place: Place, shape: Shape, after: Sequence[SSAValue] = ()) -> SSAValue:
+        """A box as a tensor."""
+        type_, offsets = Shaped(shape, Shaped.of(place.value).dtype).tensor(), self._padded(*place)
+        view = ViewOp.get([place.value], [type_], offsets=[offsets], after=after)
+        return self.builder.insert(view).result
+
+    def as_words(self, memory: SSAValue) -> SSAValue:
+        """The same bytes as i32."""
+        (*outer, width), dtype, _ = Shaped.of(memory)
+        words = Shaped((*outer, dtype.bytes_of(width) // DType.I32.size), DType.I32)
+        return self.builder.insert(ViewTypeOp.get([memory], [words.memref()])).result
 
     # Copies
 
