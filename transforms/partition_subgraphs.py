@@ -41,6 +41,7 @@ from .graph.dag import quotient, topological_order
 from .graph.editing import SubgraphIds, require_spaces, set_subgraph
 from .graph.memory_order import MemoryOrder
 from .graph.roles import core_of, given_subgraph, only_root_can_run, outer_operands
+from .ranks.phases import Phases
 from .subgraphs import blocks_of, needs_subgraph, outermost_ops
 
 
@@ -113,11 +114,13 @@ class _Partitioner:
 
         clusters = cluster(graph.nodes, graph.successors)
         starts = [min(graph.groups[node][0] for node in members) for members in clusters]
+        phases = Phases(([graph.ops[n] for n in group] for group in graph.groups), graph.successors)
         tasks: list[Sequence[int]] = []
         for number in topological_order(quotient(graph.successors, clusters), starts):
             members = clusters[number]
             is_given = any(graph.nodes[node].is_given for node in members)
-            tasks += [members] if is_given else cut(members, graph.nodes, fits)
+            for phase in [members] if is_given else phases.split(members):
+                tasks += [phase] if is_given else cut(phase, graph.nodes, fits)
         return tasks
 
     def _core_for(self, op: Operation) -> Core | None:
