@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from math import prod
 from typing import NamedTuple
+
+from xdsl.ir import Operation
 
 from ..tile_dialect.hardware import Pipe, Space
 from ..tile_dialect.ops.transfer import TransferOp
 from ..tile_dialect.shaped import Shape, Shaped
 from . import npu
+from .loops import Loop
 from .positions import loops_around
 from .sites import Site, Sites
 
 _MISSING_SHARE = 0.5
+_MOST_TRIPS = 64
 
 
 class Cost(NamedTuple):
@@ -45,6 +50,17 @@ class Costs:
             sizes = [self._largest(x, shaped, tile) for x, shaped in zip(operands, shapes)]
             self._known[key] = self._cost(op, tile, sizes[: len(site.ins)], sizes[len(site.ins)])
         return self._known[key]
+
+    def per_trip(self, owner: Operation, times: float = 1) -> Iterator[tuple[Site, float]]:
+        """The sites in a loop, and how often a trip runs each. Two arms count half each."""
+        for op in [op for region in owner.regions for block in region.blocks for op in block.ops]:
+            if (site := self._sites.of(op)) is not None:
+                yield site, times
+            elif isinstance(op, Loop):
+                trips = min(self._sites.ranges.trips(op).high, _MOST_TRIPS)
+                yield from self.per_trip(op, times * trips)
+            elif op.regions:
+                yield from self.per_trip(op, times / sum(bool(r.blocks) for r in op.regions))
 
     def _largest(self, operand: npu.Operand, shaped: Shaped, tile: Shaped) -> Shape:
         limits = shaped.shape

@@ -2,8 +2,9 @@
 
     %t = npu.buffer : !ub_buffer    becomes    %t = npu.buffer {address = 4096} : !ub_buffer
 
-It needs converted leaves. It guarantees that buffers which are live together do not overlap, or
-it fails with the buffers that are live where the memory is fullest.
+It needs converted leaves. It guarantees that buffers which are live together do not overlap.
+Where they do not fit it runs more in place, and then spills. It fails, with the buffers that are
+live there, only where what one instruction needs, and what cannot be spilled, is too much.
 """
 
 from __future__ import annotations
@@ -13,11 +14,13 @@ from dataclasses import dataclass
 from ..tile_dialect.diagnostics import CompileError
 from ..tile_dialect.hardware import Space
 from ..transforms.addresses import fullest_step, overflow_error, packed_size
+from . import npu
 from .in_place import Reach, find_hosts, run_in_place
 from .leaves import Leaf, LeafPass
 from .lifetimes import Lifetimes
 from .resting import rested_addresses
 from .sites import Sites
+from .spilling import spill
 from .stages import Stage
 
 
@@ -32,28 +35,43 @@ class NpuPlanMemory(LeafPass):
     def lower(self, leaf: Leaf) -> None:
         sites = Sites(leaf)
         lifetimes = Lifetimes(leaf.function, sites)
-        for space in list(lifetimes.by_space):
+        # Repeating a copy from l1 keeps its source live for longer, so l1 comes last.
+        for space in sorted(lifetimes.by_space, key=lambda space: space is Space.L1):
             if not _assign(leaf, lifetimes, space):
-                hosts = find_hosts(lifetimes.by_space[space], lifetimes, sites, Reach.ALL)
-                run_in_place(hosts, sites)
-                lifetimes = Lifetimes(leaf.function, sites)
-                if not _assign(leaf, lifetimes, space):
-                    raise _overflow(leaf, lifetimes, space)
+                lifetimes = _squeeze(sites, lifetimes, space)
 
 
 def _assign(leaf: Leaf, lifetimes: Lifetimes, space: Space) -> bool:
-    buffers, free = lifetimes.by_space[space], leaf.chip.memories[space].free
+    buffers, free = lifetimes.by_space.get(space, ()), leaf.chip.memories[space].free
     addresses = rested_addresses(buffers, lifetimes.live_bytes(space), free)
     for buffer, address in zip(buffers, addresses or ()):
         buffer.op.set_address(address)
     return addresses is not None
 
 
+def _squeeze(sites: Sites, lifetimes: Lifetimes, space: Space) -> Lifetimes:
+    """Takes ever dearer measures until the buffers have addresses, and gives their lifetimes."""
+    leaf = sites.leaf
+    for room in (None, leaf.chip.memories[space].free, 0):
+        if room is not None:
+            spill(space, lifetimes, sites, room)
+            lifetimes = Lifetimes(leaf.function, sites)
+        if not room:
+            buffers = lifetimes.by_space.get(space, ())
+            run_in_place(find_hosts(buffers, lifetimes, sites, Reach.ALL), sites)
+            lifetimes = Lifetimes(leaf.function, sites)
+        if _assign(leaf, lifetimes, space):
+            return lifetimes
+    raise _overflow(leaf, lifetimes, space)
+
+
 def _overflow(leaf: Leaf, lifetimes: Lifetimes, space: Space) -> CompileError:
     buffers = lifetimes.by_space[space]
     spans = [buffer.lifetime for buffer in buffers]
     step, _ = fullest_step(spans)
-    live = [(b.op.result.name_hint, b.size) for b in buffers if b.first <= step <= b.last]
-    advice = "use smaller tiles, or split the subgraph"
-    needed = packed_size(spans, 1)
-    return overflow_error(lifetimes.ops[step], leaf.chip, space, needed, live, advice)
+    live = [buffer for buffer in buffers if buffer.first <= step <= buffer.last]
+    if isinstance(lifetimes.ops[step], npu.CopyOp):  # blame what it loads for
+        step = min(buffer.last for buffer in live)
+    listed = [(buffer.op.result.name_hint, buffer.size) for buffer in live]
+    needed, advice = packed_size(spans, 1), "use smaller tiles"
+    return overflow_error(lifetimes.ops[step], leaf.chip, space, needed, listed, advice)

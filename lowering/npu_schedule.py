@@ -10,7 +10,8 @@
 Each pipe has its own queue, so once two trips use different buffers the next load runs ahead by
 itself. Unrolling keeps every address and every flag a constant.
 
-It needs converted leaves. It also runs instructions in place, and takes only memory that is free.
+It needs converted leaves. It also runs instructions in place, and orders those of each block by
+when they can start. It takes only memory that is free, and moves nothing across a flag.
 """
 
 from __future__ import annotations
@@ -29,6 +30,8 @@ from .leaves import Leaf, LeafPass, erase_unused_scalars
 from .lifetimes import Lifetimes
 from .loops import Loop
 from .positions import loops_around
+from .prefetch import prefetch
+from .reordering import reorder
 from .rotation import choose_rotation
 from .sites import Sites
 from .stages import Stage
@@ -68,13 +71,20 @@ class _Scheduler:
                 step = lifetimes.steps[loop]
                 self._pipeline(loop, {s: self._memories[s].free - live[s][step] for s in live})
             erase_unused_scalars(self._function)
+        free = {space: memory.free for space, memory in self._memories.items()}
+        reorder(self._function, free, self._sites, self._costs)
 
     def _pipeline(self, loop: Loop, room: Mapping[Space, int]) -> None:
         rotation = choose_rotation(loop, room, self._sites, self._costs)
         run_in_place(rotation.hosts, self._sites)
         slots = hoist_slots(loop, {buffer.op: n for buffer, n in rotation.slots.items()})
+        left = dict(room)
+        for buffer, count in rotation.slots.items():
+            left[buffer.space] -= count * buffer.size
+        reorder(loop, left, self._sites, self._costs)
         if (count := rotation.unrolled) > 1:
             assert isinstance(loop, scf.ForOp)
+            prefetch(self._builder, loop, slots, self._sites, self._costs)
             trips = self._trips(loop)
             even = trips.is_constant and trips.high % count == 0
             unroll(self._builder, loop, slots, count, even=even)

@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 from xdsl.dialects import scf
 from xdsl.dialects.builtin import IndexType
-from xdsl.ir import Operation
 
 from ..tile_dialect.hardware import Space
 from ..transforms.addresses import Lifetime, packed_size
@@ -64,7 +63,7 @@ class _Choice:
         ]
 
     def best(self) -> Rotation:
-        works, run = list(self._works(self._loop, 1)), self._modelled_trips()
+        works, run = list(self._works()), self._modelled_trips()
         trips = [(hosts, self._trip(works, hosts)) for hosts in self._ways_in_place()]
         fitting = [(hosts, trip) for hosts, trip in trips if trip is not None]
         if not fitting:
@@ -110,20 +109,15 @@ class _Choice:
                 ways.append(hosts)
         return ways
 
-    def _works(self, owner: Operation, weight: float) -> Iterator[Work]:
-        """An inner loop counts as one long trip, and both arms of a branch count half."""
-        for op in [op for region in owner.regions for block in region.blocks for op in block.ops]:
-            if (site := self._sites.of(op)) is not None:
-                cycles, latency = self._costs.of(site)
-                reads, writes = (
-                    [x.memref for x in group if self._sites.shaped(x.memref).on_chip]
-                    for group in (site.ins, site.writes)
-                )
-                yield Work(site.pipe, cycles * weight, latency, reads, writes)
-            elif isinstance(op, Loop):
-                yield from self._works(op, weight * min(self._trips(op).high, _MODELLED_TRIPS))
-            elif op.regions:
-                yield from self._works(op, weight / sum(bool(r.blocks) for r in op.regions))
+    def _works(self) -> Iterator[Work]:
+        """An inner loop counts as one long trip."""
+        for site, times in self._costs.per_trip(self._loop):
+            cycles, latency = self._costs.of(site)
+            reads, writes = (
+                [x.memref for x in group if self._sites.shaped(x.memref).on_chip]
+                for group in (site.ins, site.writes)
+            )
+            yield Work(site.pipe, cycles * times, latency, reads, writes)
 
     def _trip(self, works: Sequence[Work], hosts: Hosts) -> Trip[Buffer] | None:
         """None if the buffers do not fit even once."""

@@ -38,7 +38,11 @@ def unroll(builder: TileBuilder, loop: scf.ForOp, slots: Slots, count: int, *, e
     builder.location = loop.location
     position, carried = block.args[0], list(terminator.operands)
     for number in range(1, count):
-        mapping = {buffer: turns[number % len(turns)] for buffer, turns in slots.items()}
+        mapping = {
+            buffer: turns[(n + number) % len(turns)]
+            for turns in slots.values()
+            for n, buffer in enumerate(turns)
+        }
         position = builder.insert(arith.AddiOp(position, step), position.name_hint).result
         mapping.update(zip(block.args, (position, *carried)))
         trip = [op.clone(mapping) for op in ops]

@@ -1,10 +1,13 @@
 """Random hand-tiled leaves with nested loops of both kinds, branches and carried tiles.
 
 Loads and stores go to overlapping windows of the same tensors, so that the leaf needs flags and
-barriers for global memory as well as for its buffers.
+barriers for global memory as well as for its buffers. Some leaves keep their few rows in tiles so
+large that they must be spilled, and some are compiled for a chip whose queues are so short that
+their loops must prefetch.
 """
 
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,22 +18,23 @@ from tilec.lowering.context import new_context
 from tilec.lowering.npu_insert_sync import NpuInsertSync
 from tilec.lowering.tile_compile import TileCompile
 from tilec.simulator.simulate import simulate
-from tilec.tile_dialect.chips import CHIP_2201
+from tilec.tile_dialect.chips import CHIP_2201, CHIPS
 from tilec.tile_dialect.program import entry_function
 from tilec.tile_dialect.verifier import verify
 
 ROWS, HEIGHT, WIDTH = 64, 4, 16
-HEADER = f"""
-!gm = memref<{ROWS}x{WIDTH}xi32>
-!ub = tensor<{HEIGHT}x{WIDTH}xi32, #tile.space<ub>>
-func.func @f(%a: !gm, %b: !gm, %n: index) {{
+HEADER = """
+!gm = memref<64x16xi32>
+!ub = tensor<{}x16xi32, #tile.space<ub>>
+func.func @f(%a: !gm, %b: !gm, %fixed: !gm, %n: index) {{
 """
 
 
 class RandomLeaf:
     """Writes each statement twice: as MLIR, and as Python on NumPy arrays."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, tile_rows=HEIGHT, sources=("a", "b", "fixed")):
+        self.tile_rows, self.sources = tile_rows, sources
         self.rng, self.count = random.Random(seed), 0
         self.mlir = [f"%c{n} = arith.constant {n} : index" for n in range(ROWS)]
         self.python, self.depth = [], 0
@@ -43,10 +47,11 @@ class RandomLeaf:
 
     @property
     def text(self):
-        return HEADER + "\n".join(self.mlir) + "\nfunc.return\n}"
+        return HEADER.format(self.tile_rows) + "\n".join(self.mlir) + "\nfunc.return\n}"
 
-    def expected(self, a, b, n):
-        names = {"a": a.copy(), "b": b.copy(), "n": n, **{f"c{k}": k for k in range(ROWS)}}
+    def expected(self, a, b, fixed, n):
+        names = {"a": a.copy(), "b": b.copy(), "fixed": fixed, "n": n}
+        names.update({f"c{k}": k for k in range(ROWS)})
         exec("\n".join(self.python), names)
         return names["a"], names["b"]
 
@@ -72,12 +77,39 @@ class RandomLeaf:
         return row
 
     def load(self, positions):
-        tile, tensor, row = self.name(), self.rng.choice("ab"), self.row(positions[-2:])
+        tile, tensor, row = self.name(), self.rng.choice(self.sources), self.row(positions[-2:])
         self.line(
-            f"%{tile} = tile.copy_in %{tensor}[%{row}, 0] : (!gm) -> !ub",
+            f"%{tile} = tile.copy_in %{tensor}[%{row}, 0] valid [{HEIGHT}, {WIDTH}] : (!gm) -> !ub",
             f"{tile} = {tensor}[{row} : {row} + {HEIGHT}].copy()",
         )
         return tile
+
+    def gather(self, tiles, positions):
+        """Replaces the first rows of a tile one by one; in some, each trip also reads them all."""
+        start, tensor = self.rng.choice(tiles[-3:]), self.rng.choice(self.sources)
+        result, position, carried, filled = (self.name() for _ in range(4))
+        end = self.rng.choice(["c2", "c3", "c4"])
+        self.line("", f"{result} = {filled} = {start}.copy()")
+        self.line(
+            f"%{result} = scf.for %{position} = %c0 to %{end} step %c1"
+            f" iter_args(%{carried} = %{start}) -> (!ub) {{",
+            f"for {position} in range({end}):",
+        )
+        self.depth += 1
+        row, target = (
+            self.row([*positions[-1:], position]),
+            self.rng.choice([position] * 3 + ["c1"]),
+        )
+        self.line(
+            f"%{filled} = tile.copy_in %{tensor}[%{row}, 0], %{carried}[%{target}, 0]"
+            f" valid [1, {WIDTH}] : (!gm, !ub) -> !ub",
+            f"{filled}[{target}] = {tensor}[{row}]",
+        )
+        if self.rng.random() < 0.3:
+            self.store(filled, [position])
+        self.line(f"scf.yield %{filled} : !ub }}", "")
+        self.depth -= 1
+        return result
 
     def store(self, tile, positions):
         tensor, row = self.rng.choice("abb"), self.row(positions[-2:])
@@ -98,7 +130,9 @@ class RandomLeaf:
         tiles = list(tiles)
         for _ in range(self.rng.randint(1, length)):
             choice = self.rng.random() * (1 if self.depth < 4 else 0.75)
-            if choice < 0.25:
+            if choice < 0.03:
+                tiles.append(self.gather(tiles, positions))
+            elif choice < 0.25:
                 tiles.append(self.load(positions))
             elif choice < 0.55:
                 tiles.append(self.compute(tiles))
@@ -185,17 +219,32 @@ class RandomLeaf:
         return names
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_values_and_flags_hold_on_every_path(seed):
-    leaf, event_ids = RandomLeaf(seed), (7, 7, 2, 1)[seed % 4]
+def check(leaf, seed, event_ids=7):
     module = parse(leaf.text)
     for stage in [*TileCompile().passes(module)[:-1], NpuInsertSync(event_ids)]:
         stage.apply(new_context(), module)
     verify(module)
     assert all(op.flag.event < event_ids for op in module.walk() if isinstance(op, npu.FlagOp))
-    a, b = np.random.default_rng(seed).integers(-999, 999, (2, ROWS, WIDTH), np.int32)
+    a, b, fixed = np.random.default_rng(seed).integers(-999, 999, (3, ROWS, WIDTH), np.int32)
     for trips in (0, 1, 2, 5):
         arrays = [a.copy(), b.copy()]
-        run = simulate(module, entry_function(module), [*arrays, trips], CHIP_2201)
+        run = simulate(module, entry_function(module), [*arrays, fixed, trips], CHIP_2201)
         assert [hazard.diagnostic.render() for hazard in run.hazards] == []
-        np.testing.assert_array_equal(arrays, leaf.expected(a, b, trips), err_msg=leaf.text)
+        np.testing.assert_array_equal(arrays, leaf.expected(a, b, fixed, trips), err_msg=leaf.text)
+    return module
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_values_and_flags_hold_on_every_path(seed):
+    check(RandomLeaf(seed), seed, event_ids=(7, 7, 2, 1)[seed % 4])
+
+
+@pytest.mark.parametrize("seed", range(100, 116))
+def test_with_room_for_three_or_four_tiles(seed):
+    check(RandomLeaf(seed, tile_rows=(960, 720)[seed % 2]), seed)
+
+
+@pytest.mark.parametrize("seed", range(200, 212))
+def test_with_queues_so_short_that_loops_prefetch(seed, monkeypatch):
+    monkeypatch.setitem(CHIPS, 2201, replace(CHIP_2201, queue_depth=1))
+    check(RandomLeaf(seed, sources=["fixed"]), seed, event_ids=(7, 3)[seed % 2])

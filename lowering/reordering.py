@@ -1,0 +1,127 @@
+"""Reorders the instructions between loops, branches and flags, within the memory that is free."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from xdsl.dialects import memref
+from xdsl.ir import Block, Operation, SSAValue
+
+from ..tile_dialect.hardware import Pipe, Space
+from ..tile_dialect.ops.opcode import Opcode
+from ..tile_dialect.scalars import SCALAR_OPS
+from ..transforms.addresses import addresses_within
+from . import npu
+from .costs import Costs
+from .lifetimes import Lifetimes
+from .list_scheduling import Job, schedule
+from .loops import Loop
+from .sites import Site, Sites
+
+_SHARE = 0.75
+"""Of the memory, that early instructions may fill. The planner needs the rest to save flags."""
+
+
+def reorder(root: Operation, room: Mapping[Space, int], sites: Sites, costs: Costs) -> None:
+    """Works on a leaf or a loop, but not on the loops in it. Its own buffers may take `room`."""
+    runs = [run for run in _runs(root, sites) if len(_instructions(run, sites)) > 2]
+    if not runs:
+        return
+    lifetimes = Lifetimes(root, sites)
+    live = {space: lifetimes.live_bytes(space) for space in lifetimes.by_space}
+    changed: list[Sequence[Operation]] = []
+    for run in runs:
+        instructions = _instructions(run, sites)
+        steps = [lifetimes.steps[site.op] for site in instructions]
+        spare = {s: [int(room[s] * _SHARE) - live[s][step] for step in steps] for s in live}
+        jobs = list(_jobs(instructions, lifetimes, sites, costs))
+        order = schedule(jobs, spare, sites.leaf.chip.ordered_pipes)
+        if order != sorted(order):
+            _rearrange(run, _with_definitions([instructions[n].op for n in order], run))
+            changed.append(run)
+    if changed and not _fits(Lifetimes(root, sites), room):
+        for run in changed:
+            _rearrange(run, run)
+
+
+def is_pure(op: Operation) -> bool:
+    """Whether it only computes an index, a scalar or a name for part of a memref."""
+    if isinstance(op, Opcode):
+        return op.is_alias
+    return isinstance(op, (*SCALAR_OPS, memref.DimOp, memref.CastOp))
+
+
+def _runs(owner: Operation, sites: Sites) -> Iterator[list[Operation]]:
+    """Each is followed by an op that stays where it is, if only by the terminator."""
+    for block in [block for region in owner.regions for block in region.blocks]:
+        run: list[Operation] = []
+        for op in block.ops:
+            if _may_move(op, sites):
+                run.append(op)
+                continue
+            yield run
+            run = []
+            if op.regions and not (isinstance(op, Loop) and sites.ranges.trips(op).high > 1):
+                yield from _runs(op, sites)
+
+
+def _may_move(op: Operation, sites: Sites) -> bool:
+    if isinstance(op, npu.Instruction) and (site := sites.of(op)) is not None:
+        return site.pipe is not Pipe.S and not (op.opcode.is_fence or op.opcode.shares_memory)
+    return isinstance(op, npu.BufferOp) or is_pure(op)
+
+
+def _instructions(run: Sequence[Operation], sites: Sites) -> list[Site]:
+    return list(filter(None, map(sites.of, run)))
+
+
+def _jobs(run: Sequence[Site], lifetimes: Lifetimes, sites: Sites, costs: Costs) -> Iterator[Job]:
+    writer: dict[SSAValue, int] = {}
+    readers: dict[SSAValue, list[int]] = {}
+    for n, site in enumerate(run):
+        reads, writes = ({sites.storage(x.memref) for x in xs} for xs in (site.ins, site.writes))
+        after = {writer[memory] for memory in reads | writes if memory in writer}
+        takes: dict[Space, int] = {}
+        for memory in writes:
+            after.update(readers.pop(memory, ()))
+            writer[memory] = n
+            buffer = lifetimes.buffers.get(memory)
+            if buffer is not None and buffer.first == lifetimes.steps[site.op]:
+                takes[buffer.space] = takes.get(buffer.space, 0) + buffer.size
+        for memory in reads - writes:
+            readers.setdefault(memory, []).append(n)
+        # Stores to one tensor keep their order, but are seldom to the same bytes.
+        cycles, latency = costs.of(site)
+        is_store = not all(sites.shaped(x.memref).on_chip for x in site.outs)
+        yield Job(site.pipe, cycles, 0 if is_store else latency, sorted(after), takes)
+
+
+def _with_definitions(order: Sequence[Operation], run: Sequence[Operation]) -> list[Operation]:
+    """The scalars come first, and each buffer just before its first use."""
+    ops = [op for op in run if not isinstance(op, npu.Instruction | npu.BufferOp)]
+    buffers = {op.results[0]: op for op in run if isinstance(op, npu.BufferOp)}
+    for op in ops:  # a scalar may ask for the size of a buffer
+        if not buffers.keys().isdisjoint(op.operands):
+            return [*buffers.values(), *ops, *order]
+    for op in order:
+        ops += [*(buffers.pop(value) for value in op.operands if value in buffers), op]
+    return [*ops, *buffers.values()]
+
+
+def _rearrange(run: Sequence[Operation], order: Sequence[Operation]) -> None:
+    members, end = set(run), run[-1]
+    while end in members:
+        end = end.next_op
+    assert end is not None
+    block = end.parent
+    assert isinstance(block, Block)
+    for op in order:
+        block.insert_op_before(block.detach_op(op), end)
+
+
+def _fits(lifetimes: Lifetimes, room: Mapping[Space, int]) -> bool:
+    return all(
+        max(lifetimes.live_bytes(space)) <= room[space]
+        and addresses_within([buffer.lifetime for buffer in buffers], room[space]) is not None
+        for space, buffers in lifetimes.by_space.items()
+    )
