@@ -15,7 +15,6 @@ from typing import TypeVar
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass, PassPipeline
 from xdsl.printer import Printer
-from xdsl.targets import get_all_targets
 from xdsl.transforms import get_all_passes
 from xdsl.utils.arg_spec import ArgSpec, ArgSpecConvertible, parse_pipeline, parse_spec
 from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException, ShrinkException
@@ -36,6 +35,7 @@ from ..tile_dialect.verifier import verify
 from ..transforms.authoring.checking import Validator, WrongPassError
 from ..transforms.authoring.pipeline import steps
 from .command import Exit, Sources, add_arch_flag, run_command
+from .mlir_target import MlirTarget
 from .pass_dumps import PassDumps
 from .plugins import Plugins
 
@@ -81,7 +81,7 @@ class TileOpt(xDSLOptMain):
         self.available_passes = self._passes
 
     def register_all_targets(self) -> None:
-        self._targets = {"mlir": get_all_targets()["mlir"], "dot": _dot_target}
+        self._targets = {"mlir": lambda: MlirTarget, "dot": _dot_target}
         self._targets |= {name: _export_target(name) for name in _EXPORT_TARGETS}
         self.available_targets = dict(self._targets)
 
