@@ -11,6 +11,7 @@ from math import inf
 from pathlib import Path
 from statistics import median
 
+import harness
 from measured.kernel import CannotRebuildError
 from measured.rows import kernel_of
 
@@ -64,7 +65,7 @@ def predict(row, most_copies):
 
 def table(rows, most_copies):
     """Prints each row as it is done. Says whether the targets are met."""
-    print("| Row | Measured µs | Simulated µs | Error | Source |\n|---|--:|--:|--:|---|")
+    harness.heading("Row", "Measured µs", "Simulated µs", "Error", "Source")
     errors, skipped, sources, sound = [], [], {}, True
     for number, row in enumerate(rows, 1):
         name = row.get("id", f"row {number}")
@@ -79,8 +80,8 @@ def table(rows, most_copies):
             errors.append(abs(error))
         marks = " (extended)" * extended + " (suspect, not counted)" * bool(row.get("suspect"))
         source = sources.setdefault(_source(row), len(sources) + 1)
-        cells = f"{name}{marks} | {row['time_us']:,.1f} | {time:,.1f} | {error:+.1%} | {source}"
-        print(f"| {cells} |", flush=True)
+        times = (f"{x:,.1f}" for x in (row["time_us"], time))
+        harness.row(f"{name}{marks}", *times, f"{error:+.1%}", source)
         gc.collect()
     print("", *(f"{number}. {source}" for source, number in sources.items()), "", sep="\n")
     for line in skipped:
