@@ -85,7 +85,7 @@ class _Tracer:
     def through(self, task: TaskSpan, core: CoreId | None) -> None:
         self._task = task
         if not task.cores:
-            self._back_to(task.start, Cause.SIGNAL)
+            self._back_to(task.start, Cause.PICKUP if task.node.op else Cause.SIGNAL)
             return
         steps = linked_steps(task)
         own = (x for x in steps if core in (None, x.core))

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from ...frontend.execution import Run
 from ...simulator.analysis.critical_path import Cause, Segment, critical_path, folded
 from ...simulator.analysis.links import Executed, instructions
+from ...simulator.analysis.signal_waits import signal_waits
 from ...simulator.analysis.stalls import stalls
 from ...simulator.analysis.task_groups import leaf_of
 from ...simulator.analysis.throughput import throughput
@@ -34,7 +35,7 @@ class Digest:
         self.traffic = throughput(run.timeline, _TRAFFIC_INTERVALS)
 
         tasks = [task for task in run.timeline if task.cores]
-        self.ranks = 1 + max((task.node.rank for task in tasks), default=0)
+        self.ranks = run.report.ranks
         self.critical = dict.fromkeys(x.task for x in self.path if x.task.cores)
         self.leaves: dict[str, list[TaskSpan]] = defaultdict(list)
         for task in tasks:
@@ -46,36 +47,43 @@ class Digest:
         by_core = sorted(tasks, key=lambda task: (task.cores[0].core.number, task.cores[0].core))
         wanted = list(dict.fromkeys([*self.samples.values(), *self.critical, *by_core]))[:MAX_TASKS]
         self.tasks = sorted(wanted, key=lambda task: (task.picked, task.node.number))
+        waits = signal_waits(run.timeline)
+        self.waits = waits[:MAX_TASKS]
         self.segments = folded(self.path, MAX_SEGMENTS)
         self.instructions: dict[TaskSpan, list[Executed]] = {}
         """A task that is not here is folded: only the busy share of each pipe is shown."""
         self.cut_at: dict[TaskSpan, float] = {}
         """When the first instruction starts that is left out of a task."""
         self._choose_instructions(wanted)
-        self.omissions = self._omissions(len(tasks))
+        self.omissions = self._omissions(len(tasks), len(waits))
 
     def core_name(self, core: CoreId, *, padded: bool = False) -> str:
         """Padded names sort as their numbers do."""
-        rank = f"rank {core.rank:0{len(str(self.ranks - 1)) * padded}} " * (self.ranks > 1)
-        return f"{rank}{core.kind} {core.number:0{2 * padded}}"
+        return self.in_rank(core.rank, f"{core.kind} {core.number:0{2 * padded}}", padded=padded)
+
+    def in_rank(self, rank: int, name: str, *, padded: bool = False) -> str:
+        return f"rank {rank:0{len(str(self.ranks - 1)) * padded}} " * (self.ranks > 1) + name
 
     def _interest(self, task: TaskSpan) -> tuple[bool, float]:
         return task in self.critical, round(task.end - task.start, 3)
 
     def _choose_instructions(self, wanted: Sequence[TaskSpan]) -> None:
         room = MAX_INSTRUCTIONS
-        for number, task in enumerate(wanted):
-            samples_left, found = len(self.samples) - number, instructions(task)
-            if len(found) > room and samples_left <= 0:
-                break
-            # A sample may take half of the room, if that leaves some for the other samples.
-            share = room if samples_left <= 1 else room // 2
+        # Short samples go first, so that the long ones share whatever is left.
+        samples = [(task, instructions(task)) for task in wanted[: len(self.samples)]]
+        for number, (task, found) in enumerate(sorted(samples, key=lambda pair: len(pair[1]))):
+            share = room // (len(samples) - number)
             if len(found) > share:
                 self.cut_at[task] = found[share].span.start
             self.instructions[task] = found[:share]
-            room -= len(self.instructions[task])
+            room -= min(len(found), share)
+        for task in wanted[len(samples) :]:
+            if len(found := instructions(task)) > room:
+                break
+            self.instructions[task] = found
+            room -= len(found)
 
-    def _omissions(self, tasks: int) -> list[str]:
+    def _omissions(self, tasks: int, waits: int) -> list[str]:
         notes: list[str] = []
         if len(self.tasks) < tasks:
             notes.append(
@@ -88,6 +96,8 @@ class Digest:
                 "one of each leaf, those on the critical path, then those of the lowest cores. "
                 "The others are folded to the busy share of each pipe."
             )
+        if len(self.waits) < waits:
+            notes.append(f"Only the first {len(self.waits):,} of {waits:,} waits are drawn.")
         if self.cut_at:
             notes.append(f"{len(self.cut_at):,} long task(s) show only their first instructions.")
         if len(self.segments) < len(self.path):

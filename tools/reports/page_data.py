@@ -15,6 +15,7 @@ from ...simulator.analysis.critical_path import Segment
 from ...simulator.analysis.lifetimes import Buffer, lifetimes
 from ...simulator.analysis.links import Executed, released
 from ...simulator.analysis.roofline import active_cycles, gm_bytes, roofline
+from ...simulator.analysis.signal_waits import SignalWait
 from ...simulator.analysis.stalls import Reason
 from ...simulator.analysis.task_groups import depths, leaf_of, task_groups
 from ...simulator.memory import READ
@@ -66,6 +67,7 @@ class _PageData:
             },
             "cores": [[digest.core_name(core), core.kind, core.rank] for core in self._cores],
             "tasks": list(map(self._task, digest.tasks)),
+            "waits": list(map(self._wait, digest.waits)),
             "leaves": [self._leaf(name, tasks) for name, tasks in digest.leaves.items()],
             "path": self._path(),
             "stalls": self._stalls(),
@@ -114,6 +116,17 @@ class _PageData:
             int(task in digest.critical),
             None if executed is None else self._instructions(task, executed),
             None if cut is None else self._time(cut),
+        ]
+
+    def _wait(self, wait: SignalWait) -> _Row:
+        task, rank = wait.task, wait.task.node.rank
+        times = map(self._time, (wait.start, task.start, task.end))
+        return [
+            rank,
+            self._digest.in_rank(rank, "AICPU"),
+            wait.name,
+            self._place(task.node.op),
+            *times,
         ]
 
     def _instructions(self, task: TaskSpan, executed: Sequence[Executed]) -> list[float]:

@@ -53,6 +53,7 @@ class _Tracer:
         for (_, pipe), track in sorted(self._threads.items(), key=lambda item: item[1]):
             yield from _named("thread", track, pipe or "tasks")
         yield from self._run()
+        yield from self._waits()
         yield from slices
 
     def _run(self) -> Iterator[_Event]:
@@ -77,6 +78,19 @@ class _Tracer:
                 time, last = self._nanoseconds(number * traffic.interval) / 1000, values
                 head = {"ph": "C", "name": "gm GB/s", "pid": _RUN[0], "tid": _RUN[1]}
                 yield {**head, "ts": time, "args": values}
+
+    def _waits(self) -> Iterator[_Event]:
+        tracks: dict[int, _Track] = {}
+        for task, name, start in self._digest.waits:
+            if (rank := task.node.rank) not in tracks:
+                process = 2 + len(self._processes) + rank
+                track = tracks[rank] = process, process * _TRACKS_PER_PROCESS
+                yield from _named(
+                    "process", track, self._digest.in_rank(rank, "AICPU", padded=True)
+                )
+                yield from _named("thread", track, "waits")
+            source = self._source(task.node.op)
+            yield self._slice(tracks[rank], "wait", name, start, task.end, source=source)
 
     def _task(self, task: TaskSpan) -> Iterator[_Event]:
         digest = self._digest

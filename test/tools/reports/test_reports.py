@@ -67,10 +67,10 @@ def finished(text):
     return f"builtin.module attributes {{npu.stages = {stages}}} {{\n{text}}}"
 
 
-def assert_they_agree_with_the_report(trace, page):
+def assert_they_agree_with_the_report(trace, page, signal_bytes=0):
     report = json.loads(Path("report.json").read_text())
     tasks = {x["args"]["task"] for xs in trace.values() for x in xs if x["cat"] == "task"}
-    assert len(tasks) == len(page.data["tasks"]) == report["tasks"]
+    assert len(tasks) == len(page.data["tasks"]) == report["tasks"] - len(page.data["waits"])
     end = max(x["ts"] + x["dur"] for xs in trace.values() for x in xs)
     assert end == pytest.approx(report["time_us"], abs=1e-3)
     assert sum(x for _, x in page.data["path"]["causes"]) == pytest.approx(report["cycles"], abs=2)
@@ -79,7 +79,7 @@ def assert_they_agree_with_the_report(trace, page):
             busy = report["pipes"][core][pipe]["mean_cycles"]
             assert states.get("busy", 0) == pytest.approx(busy, abs=0.1)
     moved = sum(leaf["bytes"] for leaf in page.data["leaves"])
-    assert moved == report["gm_read_bytes"] + report["gm_write_bytes"]
+    assert moved - signal_bytes == report["gm_read_bytes"] + report["gm_write_bytes"]
 
 
 def test_the_trace_has_a_track_for_each_core_and_pipe(run):
@@ -107,6 +107,42 @@ def test_every_level_with_timing_only(run, opt, passes):
     assert_they_agree_with_the_report(trace, page)
     assert all(leaf["lifetimes"] and leaf["points"] for leaf in page.data["leaves"])
     assert page.data["omissions"] == []
+
+
+def test_mixed_tasks_span_three_cores(run):
+    text = (EXAMPLES / "attention.mlir").read_text().replace("4x512", "4x256").replace("512", "256")
+    trace, page = reported(run, text, "--timing-only", "--arch", "3510")
+    assert_they_agree_with_the_report(trace, page)
+    first = [trace[core, "tasks"][1]["args"]["task"] for core in ("AIC 00", "AIV 00", "AIV 01")]
+    assert len(set(first)) == 1
+    assert "FIX" in {x["args"].get("stalled_on") for x in trace["AIV 01", "V"]}
+    on_path = {
+        x["args"]["core"][:3]
+        for (_, thread), xs in trace.items()
+        for x in xs
+        if thread == "critical path"
+    }
+    assert on_path == {"AIC", "AIV"}
+    # What the cube core writes into ub is drawn in the vector core that holds it.
+    (leaf,), cores, kinds = (page.data[key] for key in ("leaves", "cores", "kinds"))
+    holders = {
+        (cores[x[1]][1], leaf["buffers"][x[0]][2], kinds[x[2]][1]) for x in leaf["lifetimes"]
+    }
+    assert {("AIV", "ub", "FIX"), ("AIC", "l1", "MTE3")} <= holders
+    assert not holders & {("AIC", "ub", "FIX"), ("AIV", "l1", "MTE3")}
+
+
+def test_each_rank_has_its_cores_and_its_waits(run):
+    text = (EXAMPLES / "all_reduce.mlir").read_text().replace("256x1024", "8x64")
+    trace, page = reported(run, text, "--ranks", "2")
+    assert_they_agree_with_the_report(trace, page, signal_bytes=4 * 4)
+    assert {("rank 0 AIV 00", "MTE3"), ("rank 1 AIV 00", "MTE3")} <= set(trace)
+    assert "signal between ranks" in dict(page.data["path"]["causes"])
+    # This wait follows no task, so it lasts from the launch until its rank reads the sum.
+    (wait,) = trace["rank 1 AICPU", "waits"]
+    assert wait["ts"] == 6
+    assert wait["ts"] + wait["dur"] == pytest.approx(trace["rank 1 AIV 00", "tasks"][-2]["ts"])
+    assert "shmem_wait_until" in text.splitlines()[int(wait["args"]["source"].split(":")[1]) - 1]
 
 
 def test_a_pypto_dump_is_quoted_in_pieces(run):

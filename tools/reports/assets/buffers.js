@@ -37,7 +37,7 @@ class Buffers {
         this.height += ROW_HEIGHT;
       }
       const bySpace = groupBy(lives.filter(life => life.core === core), life => life.buffer.space);
-      for (const [space, own] of bySpace) this.addPanel(space, own, bySpace.size);
+      for (const [space, own] of bySpace) this.addPanel(space, own, bySpace.size * task.parts.length);
       this.height += 14;
     }
     this.axis.limit(task.start, task.cut ?? task.end);

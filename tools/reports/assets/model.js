@@ -18,6 +18,7 @@ const PIPE_COLOURS = {
 const LEAF_COLOURS = [
   "#8fa8d8", "#e6bd72", "#8cc5b0", "#d99a94", "#b3a0d6", "#b4c478", "#7fbfd4", "#d9a3c6", "#c2a688", "#9aa7b5",
 ];
+const BETWEEN_CORES = "#d9b310";
 const GREYS = {
   "launch": 4, "task pickup": 2, "issue": 1, "flags and barriers": 1, "sets and barriers": 1,
   "nothing issued": 3, "done with its task": 4, "no task": 5,
@@ -39,6 +40,9 @@ for (const [number, leaf, place, ready, picked, start, end, parts, critical, pac
   }
   tasks.set(number, task);
 }
+
+const waits = data.waits.map(([rank, track, name, place, start, arrived, end]) =>
+  ({ rank, track, name, place, start, arrived, end }));
 
 const sites = data.path.sites.map(([cause, name, place, cycles]) => ({ cause, name, place, cycles }));
 const path = [
@@ -123,5 +127,5 @@ function themed(name) {
 function causeColour(cause) {
   const pipe = cause.split(" ").find(word => Object.hasOwn(PIPE_COLOURS, word));
   if (pipe) return PIPE_COLOURS[pipe] + (cause.endsWith("busy") ? "" : "66");
-  return Object.hasOwn(GREYS, cause) ? themed(`grey${GREYS[cause]}`) : "#d9b310";
+  return Object.hasOwn(GREYS, cause) ? themed(`grey${GREYS[cause]}`) : BETWEEN_CORES;
 }

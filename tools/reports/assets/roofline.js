@@ -1,5 +1,6 @@
 // The roofline, on logarithmic axes, and the table of leaves.
 
+const tickLabel = value => (value < 0.01 ? value.toExponential(0) : rounded(value));
 const teraOperations = perCycle => perCycle * chip.mhz / 1e6;
 
 function showRoofline() {
@@ -25,12 +26,12 @@ function showRoofline() {
 
   for (const value of logTicks(x0, x1)) {
     shape(chart, "line", { class: "grid", x1: x(value), x2: x(value), y1: top, y2: bottom });
-    shape(chart, "text", { x: x(value), y: bottom + 14, "text-anchor": "middle" }, rounded(value));
+    shape(chart, "text", { x: x(value), y: bottom + 14, "text-anchor": "middle" }, tickLabel(value));
   }
   for (const value of logTicks(y0, y1)) {
     const at = y(value / teraOperations(1));
     shape(chart, "line", { class: "grid", x1: left, x2: right, y1: at, y2: at });
-    shape(chart, "text", { x: left - 5, y: at + 4, "text-anchor": "end" }, rounded(value));
+    shape(chart, "text", { x: left - 5, y: at + 4, "text-anchor": "end" }, tickLabel(value));
   }
   shape(chart, "rect", { class: "grid", fill: "none", x: left, y: top, width: right - left, height: bottom - top });
   shape(chart, "text", { x: (left + right) / 2, y: 314, "text-anchor": "middle" }, "operations per byte of global traffic");
@@ -43,7 +44,7 @@ function showRoofline() {
     shape(chart, "path", { d, class: name === "L2" ? "roof dashed" : "roof", stroke: PIPE_COLOURS.MTE2 });
     const at = Math.sqrt(from * highest / rate);
     const transform = `translate(${x(at)} ${y(at * rate)}) rotate(${slope})`;
-    shape(chart, "text", { transform, y: -5, "text-anchor": "middle" }, `${name} ${gigabytesPerSecond(rate)}`);
+    shape(chart, "text", { transform, y: name === "L2" ? -5 : 13, "text-anchor": "middle" }, `${name} ${gigabytesPerSecond(rate)}`);
   }
   for (const [core, peak] of peaks) {
     const [name, pipe] = core === "AIC" ? ["cube", "M"] : ["vector", "V"];

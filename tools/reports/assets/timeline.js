@@ -42,6 +42,7 @@ class Timeline {
 
   layOut() {
     const closed = Math.max(3, Math.min(ROW_HEIGHT, Math.floor(260 / cores.length)));
+    const waitsByRank = groupBy(waits, wait => wait.rank);
     this.rows = [];
     let y = 2;
     const add = (row, height) => {
@@ -54,6 +55,8 @@ class Timeline {
       if (before && (isFirst || this.open.has(core) || this.open.has(before))) y += 6;
       add({ core }, this.open.has(core) ? ROW_HEIGHT : closed);
       if (this.open.has(core)) for (const pipe of inPipeOrder(core.kind, core.pipes)) add({ core, pipe }, ROW_HEIGHT);
+      const own = cores[number + 1]?.rank !== core.rank && waitsByRank.get(core.rank);
+      if (own) add({ waits: own }, ROW_HEIGHT);
     });
     this.height = y + 6;
     byId("timeline-rows").style.height = `${this.height}px`;
@@ -116,11 +119,12 @@ class Timeline {
     let labelled = -Infinity;
     shown.forEach((row, number) => {
       const [y, isOpen] = [row.y - scrollTop, this.open.has(row.core)];
+      if (row.waits) return this.drawWaits(painter, row, y);
       if (row.pipe) this.drawPipe(painter, row, y);
       else this.drawTasks(painter, row, y);
       // Thin rows have no room for a name each.
       const middle = y + row.height / 2;
-      const crowdsNext = shown.slice(number + 1, number + 4).some(next => this.open.has(next.core) && next.y - row.y < 10);
+      const crowdsNext = shown.slice(number + 1, number + 4).some(next => (next.waits || this.open.has(next.core)) && next.y - row.y < 10);
       if (!isOpen && (middle - labelled < 15 || crowdsNext || middle < 5)) return;
       labelled = middle;
       if (row.pipe) painter.text(row.pipe, GUTTER - 8, middle, themed("soft"), "right");
@@ -148,6 +152,15 @@ class Timeline {
     });
     const chosen = !selection.instruction && selection.task?.parts.find(part => part.core === core);
     if (chosen) painter.outline(chosen.start, chosen.end, y, height - 1, themed("accent"));
+  }
+
+  drawWaits(painter, { waits, height }, y) {
+    painter.text(waits[0].track, 10, y + height / 2);
+    painter.visible(waits, ({ start, arrived, end }) => {
+      painter.span(BETWEEN_CORES, start, arrived, y + 2, height - 3, 0.5);
+      painter.span(themed("grey4"), Math.max(start, arrived), end, y + 2, height - 3);
+      painter.label("waits for signals", start, arrived, y + height / 2, themed("ink"));
+    });
   }
 
   drawPipe(painter, { core, pipe, height }, y) {
@@ -182,6 +195,10 @@ class Timeline {
   rowSubject(x, y) {
     const row = this.rows.find(each => each.y <= y && y < each.y + each.height);
     if (!row) return null;
+    if (row.waits) {
+      const wait = x >= GUTTER && this.axis.barAt(row.waits, x);
+      return wait ? waitSubject(wait) : null;
+    }
     const { core, pipe } = row;
     if (x < GUTTER) {
       const activate = () => {

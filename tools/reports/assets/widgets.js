@@ -101,6 +101,16 @@ function taskSubject(task, part = task.parts[0]) {
   return { task, leaf, place, start: task.picked, end: task.end, card: () => card(leaf.name, facts) };
 }
 
+function waitSubject({ track, name, place, start, arrived, end }) {
+  const facts = {
+    "on": track,
+    "starts at": duration(start),
+    "waits for signals": duration(Math.max(arrived - start, 0)),
+    "source": placeLabel(place),
+  };
+  return { place, start, end, card: () => card(name, facts) };
+}
+
 function instructionSubject(instruction) {
   const { task, kind, core, start, end, stalled, producer } = instruction;
   const cause = producer ? `, for ${producer.kind.name} on ${producer.core === core ? "" : `${producer.core.name} `}${producer.kind.pipe}` : "";
