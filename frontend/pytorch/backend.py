@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch._functorch.aot_autograd import aot_module_simplified, make_boxed_func
+from torch._subclasses.fake_tensor import FakeTensorMode, unset_fake_temporarily
 from torch.fx import Graph, GraphModule, Node
 
 from ...tile_dialect.diagnostics import CompileError, Diagnostic
@@ -59,10 +60,12 @@ class CompiledGraph:
 
     def _traced(self, numbers: dict[Node, Any], tensors: Sequence[torch.Tensor]) -> Any:
         faults = [fault for place in self._breaks for fault in place.report()]
+        # A real tensor appears in the trace where the model calls `torch.tensor`.
+        fakes = FakeTensorMode(allow_non_fake_inputs=True, static_shapes=True)
         try:
             function = aot_module_simplified(
                 _specialised(self._source, numbers),
-                tensors,
+                [fakes.from_tensor(x) for x in tensors],
                 self._lowered,
                 decompositions=decomposition_table(),
             )
@@ -78,7 +81,8 @@ class CompiledGraph:
         outputs = source.graph.output_node().args[0]
         results = [y for y in outputs if isinstance(y, Node)]
         signature = Signature("forward", {node: node.name for node in nodes}, results)
-        executable = compile(import_graph(source, signature, self._options.arch))
+        with unset_fake_temporarily():
+            executable = compile(import_graph(source, signature, self._options.arch))
 
         def run(*inputs: torch.Tensor) -> list[Any]:
             found, profile = executable.simulate(*map(to_array, inputs))

@@ -3,6 +3,7 @@
 import copy
 import inspect
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -68,6 +69,14 @@ def test_a_view_of_an_input_stays_one():
     view, doubled = compiled(lambda x: (x.T[1:], (x.T * 2)[1:]))(x)
     assert_close([view, doubled], [x.T[1:], x.T[1:] * 2])
     assert view.data_ptr() == x.T[1:].data_ptr()
+
+
+def test_constants_that_the_model_makes():
+    def model(x):
+        return torch.cat([torch.tensor([]), x * torch.tensor([2, 7, 1]) / np.sqrt(len(x))])
+
+    with torch.inference_mode():
+        assert_close(compiled(model)(normal(3)), model(normal(3)))
 
 
 def test_a_backward_pass_is_refused():
