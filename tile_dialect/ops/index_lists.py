@@ -42,9 +42,19 @@ def pack(lists: Iterable[Sequence[Index]]) -> tuple[Attribute, list[SSAValue]]:
 
 @lru_cache(maxsize=4096)
 def _attribute(static: tuple[tuple[int, ...], ...]) -> Attribute:
-    if any(not _FROM_OPERAND <= entry < 2**63 for entries in static for entry in entries):
+    return ArrayAttr(map(_array, static))
+
+
+@lru_cache(maxsize=4096)
+def _array(entries: tuple[int, ...]) -> Attribute:
+    if any(not _FROM_OPERAND <= entry < 2**63 for entry in entries):
         raise OpError("an offset or size does not fit in 64 bits")
-    return ArrayAttr(DenseArrayBase.from_list(i64, entries) for entries in static)
+    return DenseArrayBase.from_list(i64, entries)
+
+
+@lru_cache(maxsize=4096)
+def _entries(packed: bytes) -> tuple[int, ...]:
+    return tuple(i64.iter_unpack(packed))
 
 
 def unpack(op: Operation, operands: Sequence[SSAValue]) -> tuple[list[Indices], int]:
@@ -52,10 +62,13 @@ def unpack(op: Operation, operands: Sequence[SSAValue]) -> tuple[list[Indices], 
     stored = op.attributes.get(STATIC_INDICES)
     if stored is None:
         return [], len(operands)
-    static = [array.get_values() for array in cast("ArrayAttr[DenseArrayBase[I64]]", stored).data]
+    arrays = cast("ArrayAttr[DenseArrayBase[I64]]", stored).data
+    static: list[Indices] = [_entries(array.data.data) for array in arrays]
     first = len(operands) - sum(entries.count(_FROM_OPERAND) for entries in static)
     if first < 0:
         raise OpError(f"{STATIC_INDICES} asks for more operands than there are")
+    if first == len(operands):
+        return static, first
     supplied = iter(operands[first:])
     return [
         tuple(next(supplied) if entry == _FROM_OPERAND else entry for entry in entries)

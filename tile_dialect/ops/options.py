@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
+from functools import lru_cache
 from typing import Any
 
 from xdsl.dialects.builtin import (
@@ -21,11 +22,15 @@ from xdsl.dialects.builtin import (
     i64,
 )
 from xdsl.ir import Attribute
+from xdsl.irdl import irdl_to_attr_constraint
 from xdsl.utils.hints import isa
 
 from ..diagnostics import OpError, suggestion
 
 OptionValue = bool | int | float | str | tuple[int, ...]
+
+_INTEGER_ARRAY = irdl_to_attr_constraint(DenseArrayBase[IntegerType])
+"""Built once, since `isa` would build it anew for every instruction that is read."""
 
 
 class Kind(Enum):
@@ -74,7 +79,7 @@ class Option:
                 return attribute.value.data
             case Kind.TEXT if isinstance(attribute, StringAttr):
                 return attribute.data
-            case Kind.INTEGERS if isa(attribute, DenseArrayBase[IntegerType]):
+            case Kind.INTEGERS if _INTEGER_ARRAY.verifies(attribute):
                 return attribute.get_values()
             case Kind.INTEGERS if isa(attribute, ArrayAttr[IntegerAttr]):
                 return tuple(entry.value.data for entry in attribute.data)
@@ -132,4 +137,9 @@ def to_attribute(value: OptionValue | Attribute) -> Attribute:
         case str():
             return StringAttr(value)
         case tuple():
-            return DenseArrayBase.from_list(i64, value)
+            return _integer_array(value)
+
+
+@lru_cache(maxsize=1024)
+def _integer_array(values: tuple[int, ...]) -> Attribute:
+    return DenseArrayBase.from_list(i64, values)
