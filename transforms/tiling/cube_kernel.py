@@ -49,9 +49,9 @@ def _emit_matmul(emission: Emission, node: Node, drain: Drain, *, is_own: bool) 
         homes[0] = reshaped(emission, homes[0].memref, sig.inputs[0].shape).home
         drain = drain._replace(home=reshaped(emission, drain.home.memref, sizes).home)
 
-    pitches = [Shaped.of(home.memref).shape[-1] for home in (*homes[:2], drain.home)]
+    memrefs = [home.memref for home in (*homes[:2], drain.home)]
     scale_type = drain.scales and Shaped.of(drain.scales.memref).dtype
-    matmul = describe(op, sig, emission.chip, pitches, scale_type)
+    matmul = describe(op, sig, emission.chip, memrefs, scale_type)
     if not is_own or sig.options.get(SCALE.name):
         matmul = replace(matmul, may_split=False)
     plan = _plan(emission, node, sig, matmul)

@@ -7,7 +7,7 @@ fixpipe does the rest on the way out, so that the product never lies in gm as it
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import NamedTuple
 
 from xdsl.ir import Attribute, SSAValue
@@ -36,7 +36,7 @@ from ...tile_dialect.shaped import Shaped, spliced
 from .cube_plan import CubePlan
 from .cube_sizes import row_buffers
 from .graph import Home
-from .grid import UNBOUNDED, Piece, pieces, tasks
+from .grid import UNBOUNDED, Piece, Trip, pieces, tasks
 from .layout_boxes import valid_in
 
 
@@ -48,6 +48,15 @@ class Drain(NamedTuple):
     attributes: Mapping[str, Attribute] | None = None
     scales: Home | None = None
     transposes: bool = False
+
+
+class _Place(NamedTuple):
+    """What stays the same for all steps of one tile."""
+
+    at: Sequence[Piece]
+    start: Index
+    """Of the task's part of K. Only the part that starts at 0 takes the bias."""
+    bias: Sequence[SSAValue]
 
 
 class CubeKernelEmitter:
@@ -88,30 +97,13 @@ class CubeKernelEmitter:
                 elif panel is not None and not panel.is_gradual:
                     self._panel = self._load(panel.side, at, k)
             if panel is not None and panel.is_gradual:
-                first, rest = self._first_and_rest(at[inner], plan.grid.tile[inner])
-                self._tile(spliced(at, inner, first), k, part)
-                if min(at[inner].possible_sizes) <= plan.grid.tile[inner]:
-                    loops.enter_context(self._unless_empty(rest))
-                at[inner] = rest
+                whole, size = at[inner], plan.grid.tile[inner]
+                self._tile(spliced(at, inner, _stretch(builder, whole, 0, size)), k, part)
+                at[inner] = _stretch(builder, whole, size, plan.grid.block[inner] - size)
+                if 0 in at[inner].possible_sizes:
+                    loops.enter_context(_unless_empty(builder, at[inner]))
             with pieces(builder, at[inner], plan.grid.tile[inner]) as trip:
                 self._tile(spliced(at, inner, trip.piece), k, part)
-
-    def _first_and_rest(self, of: Piece, size: int) -> tuple[Piece, Piece]:
-        builder, sizes = self._builder, of.possible_sizes
-        length = size if min(sizes) >= size else builder.min(of.size, size)
-        left = frozenset(total - size for total in sizes if total > size)
-        return (
-            Piece(of.offset, length, frozenset(min(total, size) for total in sizes)),
-            Piece(builder.add(of.offset, size), builder.sub(of.size, size), left),
-        )
-
-    @contextmanager
-    def _unless_empty(self, piece: Piece) -> Generator[None]:
-        builder = self._builder
-        branch = builder.branch(builder.compare("sgt", piece.size, 0))
-        with builder.inside(branch.true_region.block):
-            yield
-            builder.yield_()
 
     def _tile(self, at: Sequence[Piece], k: Piece, part: Index) -> None:
         builder, drain = self._builder, self._drain
@@ -156,49 +148,65 @@ class CubeKernelEmitter:
 
     def _product(self, at: Sequence[Piece], valid: Indices, k: Piece) -> SSAValue:
         builder, tile = self._builder, self._plan.tile
-        once = self._plan.depth == UNBOUNDED  # with a K of 0, one empty matmul writes the zeros
         bias = self._row(self._homes.addend, at[-1], Space.BIAS)
-        sides = range(len(self._homes.scales))
         # The first matmul overwrites this. Choosing it inside the loop, and not peeling a trip,
         # keeps one load for each operand, which then runs ahead into the next tile.
         start: list[SSAValue] = []
         if self._plan.split_depth > tile.k0:
-            start += builder.op(
-                L0cAllocOp, [], self._buffers[-1], valid=valid, name=self._name
-            ).results
-        kept = None if tile.panel is None else tile.panel.side
-        fills = kept is not None and self._panel is None
-        if kept is not None and fills:
-            start += builder.op(L1AllocOp, [], self._buffers[kept], name="panel").results
-        from_zero = k._replace(offset=0)
-        with pieces(builder, from_zero, tile.k, start, "k", at_least_once=once) as outer:
-            total, chunk = outer.carried[: len(start) - fills], outer.piece
-            in_gm = chunk._replace(offset=builder.add(k.offset, chunk.offset))
-            panel = self._panel
-            if kept is not None and fills:
-                panel = self._load(kept, at, in_gm, (outer.carried[-1], chunk.offset))
-            loaded = [
-                panel if panel and side == kept else self._load(side, at, in_gm) for side in (0, 1)
-            ]
-            scales = [self._load_scales(side, at, in_gm) for side in sides]
-            in_l1 = chunk._replace(offset=0)
-            with pieces(builder, in_l1, tile.k0, total, "k0", at_least_once=once) as inner:
-                done = builder.add(chunk.offset, inner.piece.offset)
-                in_panel = inner.piece._replace(offset=done)
-                moved = [
-                    self._move(side, x, at, in_panel if side == kept else inner.piece)
-                    for side, x in enumerate(loaded)
-                ]
-                moved += [self._move_scales(side, scales[side], at, inner.piece) for side in sides]
-                inner.carried = [self._multiply(moved, bias, inner.carried, done, k.offset)]
-            outer.carried = [*inner.carried, *([panel] if panel and fills else [])]
-        if fills:
-            self._panel = outer.carried[-1]
-        return outer.carried[0]
+            total = self._buffers[-1]
+            start += builder.op(L0cAllocOp, [], total, valid=valid, name=self._name).results
+        if tile.panel is not None and self._panel is None:
+            start += builder.op(L1AllocOp, [], self._buffers[tile.panel.side], name="panel").results
+        with self._along_k(k._replace(offset=0), tile.k, start, "k") as trip:
+            trip.carried = self._chunk(_Place(at, k.offset, bias), trip.piece, trip.carried)
+        total, *filled = trip.carried
+        self._panel = filled[0] if filled else self._panel
+        return total
+
+    def _along_k(
+        self, of: Piece, size: int, carried: Sequence[SSAValue], name: str
+    ) -> AbstractContextManager[Trip]:
+        once = self._plan.depth == UNBOUNDED  # with a K of 0, one empty matmul writes the zeros
+        return pieces(self._builder, of, size, carried, name, at_least_once=once)
+
+    def _chunk(self, place: _Place, chunk: Piece, carried: Sequence[SSAValue]) -> list[SSAValue]:
+        """One trip along K. It carries the accumulator, and after that a panel that is filling."""
+        builder, tile, at = self._builder, self._plan.tile, place.at
+        kept = tile.panel and tile.panel.side
+        total, filling = carried[:1], carried[1:]
+        arriving = [side for side in (0, 1) if side != kept or filling]
+        by_step = [side for side in arriving if tile.arrives_by_step(side)]
+        in_l1 = {side: self._panel or filling[0] for side in (0, 1) if side == kept}
+
+        def load(side: int, k: Piece) -> None:
+            into = (in_l1[side], k.offset) if side == kept else None
+            in_gm = k._replace(offset=builder.add(place.start, k.offset))
+            in_l1[side] = self._load(side, at, in_gm, into)
+
+        for side in (side for side in arriving if side not in by_step):
+            load(side, chunk)
+        in_gm = chunk._replace(offset=builder.add(place.start, chunk.offset))
+        scales = [self._load_scales(side, at, in_gm) for side in range(len(self._homes.scales))]
+        growing = [side for side in by_step if side == kept]
+        start = [*total, *(in_l1[side] for side in growing)]
+        with self._along_k(chunk._replace(offset=0), tile.k0, start, "k0") as step:
+            in_l1.update(zip(growing, step.carried[1:]))
+            in_part = step.piece._replace(offset=builder.add(chunk.offset, step.piece.offset))
+            for side in by_step:
+                load(side, in_part)
+            moved: list[SSAValue] = []
+            for side in (0, 1):
+                own = step.piece._replace(offset=0) if side in by_step else step.piece
+                moved.append(self._move(side, in_l1[side], at, in_part if side == kept else own))
+            moved += [self._move_scales(side, x, at, step.piece) for side, x in enumerate(scales)]
+            product = self._multiply(moved, place, step.carried[:1], in_part.offset)
+            step.carried = [product, *(in_l1[side] for side in growing)]
+        in_l1.update(zip(growing, step.carried[1:]))
+        return [step.carried[0], *(in_l1[side] for side in arriving if side == kept)]
 
     def _stored_order(self, side: int, own: Piece, k: Piece) -> tuple[Piece, Piece]:
         """An operand's two axes, as they lie in global memory and in l1."""
-        return (own, k) if self._plan.tile.transposes[side] == bool(side) else (k, own)
+        return (own, k) if self._plan.tile.has_k_in_rows(side) else (k, own)
 
     def _load(
         self, side: int, at: Sequence[Piece], k: Piece, into: tuple[SSAValue, Index] | None = None
@@ -274,12 +282,11 @@ class CubeKernelEmitter:
     def _multiply(
         self,
         operands: Sequence[SSAValue],
-        bias: Sequence[SSAValue],
+        place: _Place,
         carried: Sequence[SSAValue],
         done: Index,
-        part_start: Index,
     ) -> SSAValue:
-        """`done` counts from the start of the task's part of K. The first part takes the bias."""
+        """`done` is the position in the task's part of K."""
         builder, (a, b, *scales), total = self._builder, operands, self._buffers[-1]
         kept = {k: v for k, v in self._op.option_attributes().items() if k == TF32_MODE.name}
 
@@ -287,20 +294,36 @@ class CubeKernelEmitter:
             return builder.op(opcode, [a, b, *rest], total, attributes=kept, name=self._name).result
 
         def biased() -> SSAValue:
-            return product(AMulBOp, *scales, *bias)
+            return product(AMulBOp, *scales, *place.bias)
 
         def first() -> SSAValue:
-            if not bias or self._plan.splits == 1:
+            if not place.bias or self._plan.splits == 1:
                 return biased()
             return first_or_later(
-                builder, part_start, total, biased, lambda: product(AMulBOp, *scales)
+                builder, place.start, total, biased, lambda: product(AMulBOp, *scales)
             )
 
-        if not carried:
-            return first()
-        return first_or_later(
-            builder, done, total, first, lambda: product(AMulAccBOp, *carried, *scales)
-        )
+        def later() -> SSAValue:
+            return product(AMulAccBOp, *carried, *scales)
+
+        return first_or_later(builder, done, total, first, later) if carried else first()
+
+
+def _stretch(builder: TileBuilder, of: Piece, begin: int, size: int) -> Piece:
+    """Up to `size` elements of a piece, from `begin` on. Past its end the size is 0 or less."""
+    possible = frozenset(max(0, min(total - begin, size)) for total in of.possible_sizes)
+    offset = builder.add(of.offset, begin)
+    if len(possible) == 1:
+        return Piece(offset, min(possible), possible)
+    return Piece(offset, builder.min(builder.sub(of.size, begin), size), possible)
+
+
+@contextmanager
+def _unless_empty(builder: TileBuilder, piece: Piece) -> Generator[None]:
+    branch = builder.branch(builder.compare("sgt", piece.size, 0))
+    with builder.inside(branch.true_region.block):
+        yield
+        builder.yield_()
 
 
 def first_or_later(

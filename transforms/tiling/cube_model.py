@@ -106,6 +106,8 @@ class Choice(NamedTuple):
     """The operand that the innermost loop over tiles moves along."""
     gradual: bool = False
     """Whether the panel, of which a task then has only one, arrives during the first tile."""
+    stepwise: bool = False
+    """As in `CubeTile`."""
 
 
 class Cost(NamedTuple):
@@ -177,6 +179,8 @@ class _Tile(NamedTuple):
     """The matmuls for a chunk, or their moves if those take longer."""
     paced: float
     """From one load to the next, if nothing else holds them up."""
+    early: float
+    """How long before the end of a chunk's loads the work on it can start."""
     lead: float
     """From the start of the work on a chunk to its first matmul."""
     drain: float
@@ -215,7 +219,7 @@ class _Task:
             waits = 0 if self._has_two_panels() else panels - 1
             # The first task to ask for a panel fetches all of it, and the others do not help.
             late = self._load_cycles(side, self._sides[side], self._choice.depth, cold=True) - panel
-        turn, first = self._turn(tile), late + panel + tile.load + tile.lead
+        turn, first = self._turn(tile), late + panel + tile.load - tile.early + tile.lead
         loads = late + panels * panel + tiles * chunks * tile.paced + self._write_back_cycles()
         loads += (tiles - 1) * max(0.0, turn + tile.work - 2 * tile.paced)
         works = tiles * chunks * tile.work + (tiles - 1) * turn + waits * (panel + self._latency)
@@ -232,7 +236,9 @@ class _Task:
         sides[choice.inner] = (choice.block[choice.inner - 2] - sides[choice.inner]) / others
         tile = self._tile(sides, (choice.inner,))
         loaded = chunks * first.paced
-        summed = first.lead + max(loaded + self._last_work(first), first.load + chunks * first.work)
+        summed = first.lead + max(
+            loaded + self._last_work(first), first.load - first.early + chunks * first.work
+        )
         resumed = summed + max(self._turn(first), tile.load + self._latency - first.work)
         return max(
             loaded + others * chunks * tile.paced + self._last_work(tile) + tile.drain,
@@ -243,21 +249,27 @@ class _Task:
 
     def _tile(self, sides: Sequence[float], loaded: Sequence[int]) -> _Tile:
         choice, chunks = self._choice, self._chunks
-        load = sum(self._load_cycles(side, sides[side], choice.depth / chunks) for side in loaded)
+        loads = {n: self._load_cycles(n, sides[n], choice.depth / chunks) for n in loaded}
+        load = sum(loads.values())
+        across = sum(cycles for n, cycles in loads.items() if not self._matmul.has_k_in_rows(n))
         full, rest = divmod(choice.depth, choice.k)
         steps = full * ceil_div(choice.k, choice.k0) + ceil_div(rest, choice.k0)
         move, multiply = self._step_cycles(sides, choice.depth / steps)
         work = max(move, multiply) * steps / chunks
+        early = min(across, work) * (1 - choice.k0 / choice.k) if choice.stepwise else 0
         # There are two buffers in l1, each held from the start of its load to its last move.
-        held = load + self._latency + max(work - multiply, move)
+        held = load - early + self._latency + max(work - multiply, move)
         paced = max(load, held / 2) if chunks * self._tiles > 2 else load
-        return _Tile(load, work, paced, min(move, multiply), self._drain_cycles(sides))
+        if choice.stepwise and across:  # each step of a chunk has one buffer
+            paced = max(paced, across * chunks / steps + self._latency + move)
+        return _Tile(load, work, paced, early, min(move, multiply), self._drain_cycles(sides))
 
     def _last_work(self, tile: _Tile) -> float:
         """What is left to do when the last load of a tile arrives, however short that is."""
         share = (self._choice.depth - 1) % self._choice.k + 1
         full, last = (self._chunks * size / self._choice.depth for size in (self._choice.k, share))
-        return last * tile.work + max(0.0, full * tile.work - last * tile.load) * (last < full)
+        work = tile.work - tile.early
+        return last * work + max(0.0, full * work - last * tile.load) * (last < full)
 
     def _turn(self, tile: _Tile) -> float:
         """How long the cube waits between two tiles."""
@@ -314,7 +326,9 @@ class _Task:
                 penalty = path.unaligned_penalty
         hit = max(least, size / min(path.rate, chip.l2_rate / self._sharers))
         miss = max(least, size / min(path.rate, chip.hbm_rate / self._sharers))
-        cycles = penalty * (hit + (miss - hit) * (1 if cold else self._missing[side]))
+        cycles = penalty * (
+            hit + (miss - hit) * (1 if cold and not operand.cached else self._missing[side])
+        )
         if matmul.has_mx_scales:
             cycles += max(length * depth / MX_GROUP / path.rate, rows * chip.gm_row_cycles / 2)
         return cycles

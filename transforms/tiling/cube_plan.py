@@ -15,12 +15,13 @@ from ...tile_dialect.hardware import Core, Space
 from ...tile_dialect.ops.facts import Calc
 from ...tile_dialect.ops.matmul import MX_DEPTH, MatmulOp, accumulator_type
 from ...tile_dialect.ops.opcode import Signature
-from ...tile_dialect.shaped import Shape, ceil_div, round_up
+from ...tile_dialect.program import storage_of
+from ...tile_dialect.shaped import Shape, Shaped, ceil_div, round_up
 from .cube_model import Cost, Matmul, Matrix
 from .cube_search import ranked, widest_tile
 from .cube_sizes import CubeTile, Panel, capacity_error, l0_depth
 from .graph import Node, TensorGraph
-from .grid import UNBOUNDED, Grid
+from .grid import UNBOUNDED, Grid, planned
 
 _TYPICAL_BATCH = 4
 _TYPICAL_DEPTH = 1024
@@ -67,25 +68,26 @@ def describe(
     op: MatmulOp,
     sig: Signature,
     chip: Chip,
-    pitches: Sequence[int] = (),
+    memrefs: Sequence[SSAValue] = (),
     scale_type: DType | None = None,
 ) -> Matmul:
-    """`pitches` are those of a, b and the result. `scale_type` is that of the fixpipe's operand."""
+    """`memrefs` hold a, b and the result. `scale_type` is that of the fixpipe's operand."""
     (a, b, scales, bias), c = op.factors(sig.inputs), sig.results[0]
     transposes = op.transposes(sig)
     depth = a.shape[-2 if transposes[0] else -1]
     *batch, m, n = _typical(c.shape, chip, a.dtype)
     matrices = [
         Matrix(
-            x.dtype,
-            tuple(map(min, ((1,) * c.rank + x.shape)[-c.rank :], batch)),
-            transposed,
-            pitch if pitch > 0 else UNBOUNDED,
+            x.dtype, tuple(map(min, ((1,) * c.rank + x.shape)[-c.rank :], batch)), swap, x.shape[-1]
         )
-        for x, transposed, pitch in zip(
-            (a, b, c), (*transposes, False), pitches or [x.shape[-1] for x in (a, b, c)]
-        )
+        for x, swap in zip((a, b, c), (*transposes, False))
     ]
+    for number, memref in enumerate(memrefs):
+        pitch, is_argument = (
+            planned(Shaped.of(memref)).shape[-1],
+            isinstance(storage_of(memref).owner, Block),
+        )
+        matrices[number] = matrices[number]._replace(pitch=pitch, cached=not is_argument)
     is_static = UNBOUNDED not in (*c.shape, depth)
     tables = ((bias and bias.dtype, Space.BIAS), (scale_type, Space.FIXBUF))
     return Matmul(
@@ -134,7 +136,15 @@ def plan_matmul(node: Node, sig: Signature, matmul: Matmul, given: Shape) -> Cub
             raise capacity_error(node, chip, tile, space)
     _, _, choice, pitches = ranked(matmul, given)[0]
     panel = None if choice.panel is None else Panel(choice.panel, choice.depth, choice.gradual)
-    tile = replace(tile, m=choice.m, n=choice.n, k=choice.k, k0=choice.k0, panel=panel)
+    tile = replace(
+        tile,
+        m=choice.m,
+        n=choice.n,
+        k=choice.k,
+        k0=choice.k0,
+        panel=panel,
+        is_stepwise=choice.stepwise,
+    )
     block = tuple(
         size if extent != UNBOUNDED else ceil_div(extent, ceil_div(typical, size))
         for size, extent, typical in zip(choice.block, extents, matmul.extents)

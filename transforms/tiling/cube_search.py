@@ -17,7 +17,7 @@ from ...tile_dialect.hardware import FRACTAL_ROWS, Space
 from ...tile_dialect.ops.matmul import MX_GROUP, accumulator_type
 from ...tile_dialect.shaped import Shape, ceil_div, round_up
 from .cube_model import Choice, Cost, Matmul, Matrix, copy_cost, estimate, least_score
-from .cube_sizes import l0_depth, most_columns, row_buffers
+from .cube_sizes import l0_depth, most_columns, row_buffers, step_unit
 from .grid import balanced, blocks
 
 _WIDTHS = (64, 128, 192, 256, 512)
@@ -33,12 +33,14 @@ _SPLITS = (2, 3, 4, 6, 8, 12, 16, 24, 32)
 _BLOCKS_TRIED = 8
 _SPLIT_BLOCKS_TRIED = 6
 _REFINED = 4
-_REFINABLE = 1.06
+_REFINABLE = 1.08
 """The most that other loads are expected to gain."""
 _OTHER_LOAD_MARGIN = 1.004
 """Long loads ride out a run of misses better, which the model does not see."""
-_GRADUAL_MARGIN = 1.01
-"""A first tile of its own doubles the code."""
+_CODE_MARGIN = 1.008
+"""What a first tile of its own, or a load in each step, must win for doubling the code."""
+_STEPS = 4
+"""Of a stepwise chunk. Each takes a buffer and an event id."""
 _WORKSPACE_MARGIN = 1.1
 """A way that needs a second kernel and a workspace must win by more than the model can err."""
 
@@ -81,7 +83,7 @@ class _Search:
 
         def rate(choice: Choice, handicap: float = 1) -> None:
             cost = estimate(matmul, choice).plus(before)
-            handicap *= _GRADUAL_MARGIN if choice.gradual else 1
+            handicap *= _CODE_MARGIN ** (choice.gradual + choice.stepwise)
             score = cost.score(chip) * margin(choice.depth) * handicap
             self.found.append(Rated(score, cost, choice, (matmul.a.pitch, matmul.b.pitch)))
             self._best = min(self._best, score)
@@ -91,13 +93,13 @@ class _Search:
             for bound, way in sorted(ways, key=lambda pair: pair[0]):
                 for choice in _completed(matmul, way, self._given) if may_win(bound, depth) else ():
                     rate(choice)
-        if not self._given:
-            known = {rated.choice for rated in self.found[first:]}
-            leaders = sorted(self.found[first:], key=lambda rated: rated.score)[:_REFINED]
-            close = (x.choice for x in leaders if x.score < self._best * self._slack * _REFINABLE)
-            others = dict.fromkeys(x for y in close for x in _loads(matmul, y, _LOAD_BYTES))
-            for choice in (other for other in others if other not in known):
-                rate(choice, _OTHER_LOAD_MARGIN)
+        known = {rated.choice for rated in self.found[first:]}
+        leaders = sorted(self.found[first:], key=lambda rated: rated.score)[:_REFINED]
+        close = [x.choice for x in leaders if x.score < self._best * self._slack * _REFINABLE]
+        others = [] if self._given else [x for y in close for x in _loads(matmul, y, _LOAD_BYTES)]
+        others += [y for x in (*close, *others) for y in _stepwise(matmul, x)]
+        for choice in dict.fromkeys(other for other in others if other not in known):
+            rate(choice, 1 if choice.stepwise else _OTHER_LOAD_MARGIN)
 
 
 def _repacked(matmul: Matmul) -> Iterator[tuple[Matmul, float]]:
@@ -150,7 +152,7 @@ def widest_tile(matmul: Matmul) -> int:
 
 
 def _tiles(matmul: Matmul, block: Shape) -> list[tuple[int, int]]:
-    """Those that fill l0c, or half of it, and cut the block evenly or into two."""
+    """Those that fill l0c, or half of it, and cut the block evenly."""
     room, widest = _accumulator_room(matmul), widest_tile(matmul)
     tiles: dict[tuple[int, int], None] = {}
     for width in (*_WIDTHS, isqrt(room) // FRACTAL_ROWS * FRACTAL_ROWS):
@@ -159,12 +161,6 @@ def _tiles(matmul: Matmul, block: Shape) -> list[tuple[int, int]]:
             height = elements // round_up(n, FRACTAL_ROWS) // FRACTAL_ROWS * FRACTAL_ROWS
             if height:
                 tiles[balanced(block[-2], min(height, _LONGEST_SIDE), FRACTAL_ROWS), n] = None
-    # A first tile that waits for the panel as well should do as much of the work as it can.
-    for axis, length in enumerate(block[-2:]):
-        other = room // round_up(length, FRACTAL_ROWS) // FRACTAL_ROWS * FRACTAL_ROWS
-        m, n = (other, length) if axis else (length, other)
-        if 0 < other < block[-1 - axis] < 2 * other and max(m, n) <= _LONGEST_SIDE and n <= widest:
-            tiles[m, n] = None
     return list(tiles)
 
 
@@ -222,6 +218,16 @@ def _may_fill(matmul: Matmul, choice: Choice) -> bool:
         return False
     is_single = prod(block[:-2]) == 1 and block[side - 2] <= (choice.m, choice.n)[side]
     return is_single and (choice.k == choice.k0 or choice.k % (2 * choice.k0) == 0)
+
+
+def _stepwise(matmul: Matmul, choice: Choice) -> Iterator[Choice]:
+    """The same with an operand that arrives step by step, if one can."""
+    across = [side for side in (0, 1) if not matmul.has_k_in_rows(side)]
+    arrives = any(side != choice.panel or choice.gradual for side in across)
+    k0, rest = divmod(choice.k, _STEPS)
+    fits = k0 <= choice.k0 and k0 % step_unit(matmul.a.dtype, matmul.has_mx_scales) == rest == 0
+    if arrives and fits and choice.k * matmul.element_bytes <= _FIRST_LOAD_BYTES[0]:
+        yield choice._replace(k0=k0, stepwise=True)
 
 
 def _is_reused(matmul: Matmul, block: Shape, trips: Shape, side: int) -> bool:

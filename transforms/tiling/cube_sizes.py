@@ -42,9 +42,22 @@ class CubeTile:
     rows: tuple[tuple[DType, Space], ...] = ()
     """The operands with one element for each column: their type in gm, and where they go."""
     panel: Panel | None = None
+    is_stepwise: bool = False
+    """Whether an operand whose rows lie across K arrives in l1 only `k0` at a time.
+
+    Its rows are no shorter for that, and the cube has less left to do after the last load.
+    """
+
+    def has_k_in_rows(self, side: int) -> bool:
+        return self.transposes[side] == bool(side)
+
+    def arrives_by_step(self, side: int) -> bool:
+        return self.is_stepwise and not self.has_k_in_rows(side)
 
     def depth_in_l1(self, side: int) -> int:
-        return self.panel.depth if self.panel and self.panel.side == side else self.k
+        if self.panel and self.panel.side == side:
+            return self.panel.depth
+        return self.k0 if self.arrives_by_step(side) else self.k
 
     @property
     def buffers(self) -> tuple[Shaped, Shaped, Shaped, Shaped, Shaped]:
@@ -93,12 +106,17 @@ def most_columns(chip: Chip, dtype: DType, space: Space) -> int:
     return chip.memories[space].free // row_buffers(1, dtype, space)[1].dtype.size
 
 
+def step_unit(dtype: DType, has_mx_scales: bool) -> int:
+    """What `k0` is a multiple of, unless it is all of `k`."""
+    return MX_DEPTH if has_mx_scales else max(FRACTAL_ROWS, dtype.c0)
+
+
 def l0_depth(longer_side: int, k: int, dtype: DType, has_mx_scales: bool, chip: Chip) -> int:
     """The step along a load of `k` that leaves l0a and l0b two buffers each. The scales then fit.
 
     Where it can, it makes one step or an even number, so that the buffers always alternate.
     """
-    unit = MX_DEPTH if has_mx_scales else max(FRACTAL_ROWS, dtype.c0)
+    unit = step_unit(dtype, has_mx_scales)
     room = min(chip.memories[Space.L0A].free, chip.memories[Space.L0B].free) // 2
     row_bytes = min(_L0_STEP_BYTES, room // round_up(longer_side, FRACTAL_ROWS))
     most = max(unit, row_bytes * 8 // dtype.bits // unit * unit)
