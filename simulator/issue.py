@@ -6,7 +6,7 @@ held back until it is, as they would be in the pipe's queue.
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from typing import cast
 
@@ -74,6 +74,8 @@ class Issuer:
         self._raised: dict[npu.Flag | CrossFlag, list[_Set]] = defaultdict(list)
         """The sets that this core has yet to wait for."""
         self._held: dict[Pipe, tuple[_Wait, list[Issued]]] = {}
+        self._queued_waits: Counter[npu.Flag] = Counter()
+        """Those that have been issued, and stand behind a wait for something else."""
 
     @property
     def is_held(self) -> bool:
@@ -106,7 +108,8 @@ class Issuer:
             if step.execute is not None:
                 step.execute(window, scalar)
         elif type(step) is SetFlag:
-            if raised := self._raised[step.flag]:
+            raised = self._raised[step.flag]
+            if raised and len(raised) > self._queued_waits[step.flag]:
                 self._report_second_set(raised[-1], step)
             raised.append(step)
             if self._held:
@@ -139,21 +142,26 @@ class Issuer:
             self.break_deadlock(Note.at(step.op, f"issuing stops here: {pipe}'s queue is full"))
         if pipe in self._held:
             self._held[pipe][1].append((step, window, scalar))
+            if type(step) is WaitFlag:
+                self._queued_waits[step.flag] += 1
         return pipe in self._held
 
     def _release(self, flag: npu.Flag | CrossFlag) -> None:
         pipe = next((pipe for pipe, (wait, _) in self._held.items() if wait.flag == flag), None)
         if pipe is not None:
             wait, behind = self._held.pop(pipe)
-            self._resume(pipe, [(wait, None, None), *behind])
+            self._start(wait, None, None)
+            self._resume(pipe, behind)
 
     def _resume(self, pipe: Pipe, queue: Sequence[Issued]) -> None:
         """These were issued already, so only their own pipe can hold them again."""
-        for issued in queue:
+        for number, (step, window, scalar) in enumerate(queue):
             if pipe in self._held:
-                self._held[pipe][1].append(issued)
-            else:
-                self._start(*issued)
+                self._held[pipe][1].extend(queue[number:])
+                return
+            if type(step) is WaitFlag:
+                self._queued_waits[step.flag] -= 1
+            self._start(step, window, scalar)
 
     def break_deadlock(self, reason: Note | str, pipe: Pipe | None = None) -> None:
         """Reports the oldest wait, and goes on without it."""

@@ -40,7 +40,7 @@ from .graph.capacity import Capacity
 from .graph.editing import SubgraphIds, attributes_for, new_workspace, replace, set_subgraph
 from .graph.mixing import obstacle_in
 from .graph.valid_shapes import ValidShapes
-from .graph.vector_cores import core_holding, flows_of, homes_of, is_mixed
+from .graph.vector_cores import core_holding, flows_of, is_mixed, share_out
 from .lower_control_ops import drop_handshake
 from .subgraphs import Subgraph, defined_by, subgraphs_of
 
@@ -105,8 +105,10 @@ def _fits(subgraph: Subgraph, ops: Sequence[Operation], chip: Chip) -> bool:
         and {core_holding(x) for x in (op.operands[0], *op.outputs)} == set(Core)
     ]
     shared = [*moves, *(tile for move in moves for tile in move.outputs)]
-    homes = homes_of(list(flows_of(ops)))
-    return Capacity(chip, mixed=True).fits_mixed(subgraph.ops, shared, homes)
+    shares = share_out(list(flows_of(ops)))
+    return Capacity(chip, mixed=True).fits_mixed(
+        subgraph.ops, shared, {**shares.values, **shares.ops}
+    )
 
 
 def _changes_core(op: TransferOp) -> bool:

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from xdsl.dialects import func
-from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...tile_dialect.diagnostics import CompileError
@@ -15,9 +13,8 @@ from ...tile_dialect.ops.sync import sub_blocks_of
 from ...transforms.graph.vector_cores import (
     Flow,
     TwoHomesError,
-    core_holding,
-    homes_of,
     on_vector_core,
+    share_out,
 )
 from .. import npu
 from ..npu import Unit
@@ -29,7 +26,10 @@ Units = dict[npu.Instruction, Unit]
 def place_instructions(leaf: func.FuncOp) -> Units:
     """One that both vector cores need is doubled, and one that none needs is erased."""
     instructions = [op for op in leaf.walk() if isinstance(op, npu.Instruction)]
-    needed = _sub_blocks([flow for op in instructions for flow in _flows(op)])
+    try:
+        needed = share_out([flow for op in instructions for flow in _flows(op)]).ops
+    except TwoHomesError as error:
+        raise CompileError.at(error.op, "this needs buffers of both vector cores") from None
     units: Units = {}
     for op in instructions:
         if op.core is Core.AIC:
@@ -52,43 +52,3 @@ def _flows(op: npu.Instruction) -> Iterator[Flow]:
             yield Flow(op, (), [target], sub_block)
     else:
         yield Flow(op, sources, targets)
-
-
-def _sub_blocks(flows: Sequence[Flow]) -> dict[Operation, set[int]]:
-    """The vector cores that must run each op."""
-    try:
-        homes = homes_of(flows)
-    except TwoHomesError as error:
-        raise CompileError.at(error.op, "this needs buffers of both vector cores") from None
-    writers: dict[SSAValue, list[Flow]] = defaultdict(list)
-    for flow in flows:
-        for buffer in flow.targets:
-            writers[buffer].append(flow)
-    needed: dict[Operation, set[int]] = defaultdict(set)
-    present: set[tuple[SSAValue, int]] = set()
-
-    def run_on(start: Flow, sub_block: int) -> None:
-        pending = [start]
-        while pending:
-            flow = pending.pop()
-            needed[flow.op].add(sub_block)
-            for buffer in flow.sources:
-                if buffer not in homes and (buffer, sub_block) not in present:
-                    present.add((buffer, sub_block))
-                    pending += writers[buffer]
-
-    turns: Counter[SSAValue] = Counter()
-    stores: list[Flow] = []
-    for flow in flows:
-        home = next((homes[x] for x in (*flow.sources, *flow.targets) if x in homes), None)
-        if home is not None:
-            run_on(flow, home)
-        elif sent := [x for x in flow.op.operands if core_holding(x) is Core.AIC]:
-            # The two cores take turns at the parts of a tile in l1, and so share their making.
-            run_on(flow, turns[sent[0]] % 2)
-            turns[sent[0]] += 1
-        elif not flow.targets:
-            stores.append(flow)
-    for flow in stores:
-        run_on(flow, int(any((x, 1) in present and (x, 0) not in present for x in flow.sources)))
-    return needed

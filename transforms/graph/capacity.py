@@ -48,20 +48,25 @@ class Capacity:
         return all(self._holds(space, list(found.values())) for space, found in spans)
 
     def fits_mixed(
-        self, ops: Iterable[Operation], shared: Iterable[Hashable], homes: Mapping[SSAValue, int]
+        self,
+        ops: Iterable[Operation],
+        shared: Iterable[Hashable],
+        places: Mapping[SSAValue | Operation, set[int]],
     ) -> bool:
-        """A tile in ub that has no home may be on both vector cores.
+        """`places` has the vector cores that hold each tile in ub, and the scratch of each op.
 
         The buffers of the `shared` tiles last for the whole task, and tiles of one type take turns.
         """
         spans = self.lifetimes(ops)
         kinds = {self._owner(x): x.type if isinstance(x, SSAValue) else x for x in shared}
-        places = {self._owner(tile): home for tile, home in homes.items()}
+        holders: dict[Hashable, set[int]] = defaultdict(set)
+        for tile, own in places.items():
+            holders[self._owner(tile)].update(own)
         for space, found in spans.items():
             for sub_block in range(2 if space.core is Core.AIV else 1):
                 pools: dict[Hashable, list[Lifetime]] = defaultdict(list)
                 for buffer, lifetime in found.items():
-                    if places.get(buffer, sub_block) == sub_block:
+                    if sub_block in holders.get(buffer, (sub_block,)):
                         pools[kinds.get(buffer)].append(lifetime)
                 own = pools.pop(None, [])
                 pinned = [Lifetime(0, maxsize, fullest_step(pool)[1]) for pool in pools.values()]

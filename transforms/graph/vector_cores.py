@@ -8,11 +8,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import cycle
 from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
 
 from ...tile_dialect.hardware import Core
+from ...tile_dialect.ops.control import NopOp
 from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.sync import sub_blocks_of
 from ...tile_dialect.shaped import Shaped, is_shaped
@@ -55,12 +57,12 @@ def flows_of(ops: Iterable[Operation]) -> Iterator[Flow]:
     for op in ops:
         for carry in carries(op):
             yield Flow(op, on_vector_core(carry.values), on_vector_core(carry.targets))
-        if isinstance(op, Opcode) and op.inputs:
+        if isinstance(op, Opcode) and not isinstance(op, NopOp):
             sources, targets = on_vector_core(op.inputs), on_vector_core(op.results)
-            if core_holding(op.inputs[0]) is Core.AIC:
+            if op.inputs and core_holding(op.inputs[0]) is Core.AIC:
                 for target, sub_block in zip(targets, sub_blocks_of(op.signature)):
                     yield Flow(op, sources, [target], sub_block)
-            elif op.outputs:
+            else:
                 yield Flow(op, sources, targets)
 
 
@@ -82,3 +84,44 @@ def homes_of(flows: Sequence[Flow]) -> dict[SSAValue, int]:
                 homes[value] = home
                 pending += ((other, home) for other in touching[value])
     return homes
+
+
+class Shares(NamedTuple):
+    """The sub-blocks that run each op, and that hold each value. Empty where none needs it."""
+
+    ops: defaultdict[Operation, set[int]]
+    values: defaultdict[SSAValue, set[int]]
+
+
+def share_out(flows: Sequence[Flow]) -> Shares:
+    """`flows` are in program order. Raises `TwoHomesError`."""
+    homes, shares = homes_of(flows), Shares(defaultdict(set), defaultdict(set))
+    makers: dict[SSAValue, list[Flow]] = defaultdict(list)
+    for flow in flows:
+        for value in flow.targets:
+            makers[value].append(flow)
+
+    def run_on(start: Flow, sub_block: int) -> None:
+        pending = [start]
+        while pending:
+            flow = pending.pop()
+            shares.ops[flow.op].add(sub_block)
+            for value in (*flow.sources, *flow.targets):
+                if sub_block not in shares.values[value]:
+                    shares.values[value].add(sub_block)
+                    pending += () if value in homes else makers[value]
+
+    turns, stores = cycle((0, 1)), list[Flow]()
+    for flow in flows:
+        home = next((homes[x] for x in (*flow.sources, *flow.targets) if x in homes), None)
+        if home is not None:
+            run_on(flow, home)
+        elif flow.sources and not flow.targets:
+            if Core.AIC in map(core_holding, (*flow.op.operands, *flow.op.results)):
+                # The two take turns at what goes to l1, and so share its making.
+                run_on(flow, next(turns))
+            else:
+                stores.append(flow)
+    for flow in stores:
+        run_on(flow, int(any(shares.values[value] == {1} for value in flow.sources)))
+    return shares

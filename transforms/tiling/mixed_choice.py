@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import cache
+from heapq import heappop, heappush
+from itertools import takewhile
 from math import prod
 from typing import NamedTuple
 
@@ -15,15 +17,19 @@ from .graph import Node
 from .grid import Grid, balanced, blocks
 from .mixed_groups import Group, groups_ending_in
 from .mixed_model import MixedModel, separate_cycles
-from .mixed_sizes import MixedPlan, fits_ub, plan_for
+from .mixed_sizes import MixedPlan, fits_ub, plans_for
 from .mixed_sweeps import Sweep, sweeps_of
 from .vector_sizes import ROW_UNIT
 
 _HEIGHTS = (16, 32, 48, 64, 96, 128, 192, 256)
 _WIDTHS = (128, 192, 256, 512)
-_BLOCKS_TRIED = 4
+_HEIGHTS_TRIED = 3
+_TALL_ENOUGH = 64
+_BLOCKS_TRIED = 3
 _BLOCK_SLACK = 1.2
 _TUNING_CANDIDATES = 8
+_MARGIN = 1.03
+"""A mixed kernel must win by more than the two models can differ."""
 
 
 class _Rated(NamedTuple):
@@ -37,19 +43,32 @@ def choose_mixed_kernels(emission: Emission) -> dict[Node, MixedPlan]:
     if not chip.has_path(Space.L0C, Space.UB) or emission.vec_tile or emission.cube_tile:
         return {}
     order = {node: number for number, node in enumerate(graph.nodes.values())}
-    live, offers = set(fusion.live), list[tuple[float, list[_Rated]]]()
+    live, chosen = set(fusion.live), dict[Node, MixedPlan]()
+    best: list[tuple[float, int, list[_Rated], Iterator[Group]]] = []
+
+    def offer(number: int, groups: Iterator[Group]) -> None:
+        """Enters the first of these groups that pays. They come with the most matmuls first."""
+        for group in groups:
+            is_free = group.end in live and chosen.keys().isdisjoint(group.own)
+            if (whole := is_free and sweeps_of(group, divided=False)) and (
+                rated := _rated_plans(group, whole, chip)
+            ):
+                gain = separate_cycles(group, whole[0], chip) - _MARGIN * rated[0].cycles
+                if gain > 0:
+                    heappush(best, (-gain, number, rated, groups))
+                    return
+
     for tail in fusion.live:
         if tail.needs is not None and tail in fusion.stored:
-            for group in groups_ending_in(tail, graph, fusion.stored, order):
-                if group.end in live and (whole := sweeps_of(group, divided=False)):
-                    rated = _rated_plans(group, whole, chip)
-                    gain = separate_cycles(group, whole[0], chip) - rated[0].cycles if rated else 0
-                    offers += [(gain, rated)] if gain > 0 else []
-    chosen: dict[Node, MixedPlan] = {}
-    for _, rated in sorted(offers, key=lambda offer: -offer[0]):
-        group = rated[0].plan.group
-        if group.own.isdisjoint(chosen):
-            chosen.update(dict.fromkeys(group.own, _tuned(emission, rated)))
+            offer(order[tail], groups_ending_in(tail, graph, fusion.stored, order))
+    # A matmul between two chains goes to the one that gains more by it.
+    while best:
+        _, number, rated, others = heappop(best)
+        own = rated[0].plan.group.own
+        if chosen.keys().isdisjoint(own):
+            chosen.update(dict.fromkeys(own, _tuned(emission, rated)))
+        else:
+            offer(number, others)
     return chosen
 
 
@@ -63,20 +82,30 @@ def _tuned(emission: Emission, rated: Sequence[_Rated]) -> MixedPlan:
 def _rated_plans(group: Group, whole: list[Sweep], chip: Chip) -> list[_Rated]:
     """Those that fit, the fastest first."""
     extents, model = group.extents, MixedModel(chip)
-    divided = sweeps_of(group, divided=True)
-    shares_rows = divided is not None and len(divided) == 1 and group.last is None
+    divided = sweeps_of(group, divided=True) or []
+    shares_rows = len(divided) == 1 and group.last is None
 
     @cache
-    def sweeps_for(tile: Shape) -> list[Sweep] | None:
+    def sweeps_for(tile: Shape) -> list[Sweep]:
+        """Empty if the tile does not fit."""
         sweeps = whole if tile[-1] == extents[-1] else divided
-        return sweeps if sweeps and fits_ub(sweeps, tile, chip) else None
+        return sweeps if sweeps and fits_ub(sweeps, tile, chip) else []
 
     rated: list[_Rated] = []
     for block in _blocks(extents, chip, shares_rows=shares_rows):
-        for tile in _tiles(block):
-            sweeps = sweeps_for(tile)
-            if plan := sweeps and plan_for(group, Grid(extents, block, tile), sweeps, chip):
-                rated.append(_Rated(model.cycles(plan), plan))
+        *batch, rows, columns = block
+        heights = {round_up(balanced(rows, most, FRACTAL_ROWS), 2) for most in _HEIGHTS}
+        widths = {columns, *(balanced(columns, most, ROW_UNIT) for most in _WIDTHS)}
+        for width in sorted(widths, reverse=True):
+            tiles = ((*[1] * len(batch), height, width) for height in sorted(heights))
+            fitting = list(takewhile(sweeps_for, tiles))[-_HEIGHTS_TRIED:]
+            for tile in fitting:
+                plans = plans_for(group, Grid(extents, block, tile), sweeps_for(tile), chip)
+                rated += (_Rated(model.cycles(plan), plan) for plan in plans)
+            # Further sweeps repeat work, which pays only if whole rows leave the tiles flat.
+            is_tall = any(tile[-2] >= min(rows, _TALL_ENOUGH) for tile in fitting)
+            if rated and is_tall and len(divided) > 1 and width == extents[-1]:
+                break
     return sorted(rated, key=lambda entry: entry.cycles)
 
 
@@ -85,12 +114,5 @@ def _blocks(extents: Shape, chip: Chip, *, shares_rows: bool) -> list[Shape]:
     units = (*[1] * len(extents[:-2]), FRACTAL_ROWS, ROW_UNIT if shares_rows else extents[-1])
     found = list(blocks(extents, units, chip.cores[Core.AIC]))
     limit = _BLOCK_SLACK * min(map(prod, found))
-    small = [block for block in found if prod(block) <= limit]
-    return sorted(small, key=lambda x: prod(x[:-2]) * (x[-2] + x[-1]))[:_BLOCKS_TRIED]
-
-
-def _tiles(block: Shape) -> Iterator[Shape]:
-    *batch, rows, columns = block
-    heights = {round_up(balanced(rows, most, FRACTAL_ROWS), 2) for most in _HEIGHTS}
-    widths = {columns, *(balanced(columns, most, ROW_UNIT) for most in _WIDTHS)}
-    return ((*[1] * len(batch), m, n) for m in sorted(heights) for n in sorted(widths))
+    small = {(prod(x[:-2]), *x[-2:]): x for x in found if prod(x) <= limit}
+    return sorted(small.values(), key=lambda x: prod(x[:-2]) * (x[-2] + x[-1]))[:_BLOCKS_TRIED]

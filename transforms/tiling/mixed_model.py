@@ -10,6 +10,9 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from math import prod
+from operator import mul
+
+from xdsl.ir import SSAValue
 
 from ...tile_dialect.chips import Chip
 from ...tile_dialect.hardware import Core, Space
@@ -26,6 +29,8 @@ from .steps import Step
 from .vector_sizes import signature
 
 _USABLE_L2 = 0.9
+_FIRST_MISSES = 0.5
+"""The share of its first loads that the slowest task misses."""
 _VECTOR_TILE_BYTES = 32 * 1024
 """A typical tile of a vector kernel of its own."""
 
@@ -50,17 +55,23 @@ def _copy_cycles(chip: Chip, source: Space, target: Space, shaped: Shaped, share
     return max(size / min(path.rate, chip.l2_rate / sharers), rows, least, chip.gm_issue)
 
 
-def _given_bytes(group: Group, steps: Iterable[Step]) -> int:
-    """What the group reads that it does not make."""
-    values = {step.loads for step in steps if step.loads is not None}
-    values.update(value for node in group.matmuls for value in node.inputs)
-    values.difference_update(group.chain[-1].op.outputs)
+def _given_bytes(plan: MixedPlan) -> tuple[int, int]:
+    """What the cube core, and what the vector cores, read of tensors that others have made."""
+    cube = {value for node in plan.group.matmuls for value in node.inputs}
+    cube.difference_update(plan.group.chain[-1].op.outputs)
+    steps = (step for sweep in plan.sweeps for step in (*sweep.before, *sweep.steps))
+    vector = {step.loads for step in steps if step.loads is not None}
+    return _bytes(cube), _bytes(vector)
+
+
+def _bytes(values: Iterable[SSAValue]) -> int:
     return sum(Shaped.of(value).storage_bytes for value in values)
 
 
 class MixedModel:
     def __init__(self, chip: Chip) -> None:
         self._chip = chip
+        self._given: dict[Sweep, tuple[int, int]] = {}
         self._vector: dict[tuple[Sweep, Shape], tuple[float, float, float]] = {}
 
     def cycles(self, plan: MixedPlan) -> float:
@@ -68,30 +79,43 @@ class MixedModel:
         batches, rows = prod(grid.block[:-2]), grid.trips(-2)
         costs = [self._trip(plan, sweep) for sweep in plan.sweeps]
         trips = [grid.trips(-1) if sweep.in_loop else 1 for sweep in plan.sweeps]
-        once = sum(self._vector_cycles(sweep, grid.tile)[2] for sweep in plan.sweeps)
         held, per_rows = (self._held_cycles(plan, stay) for stay in (Stay.BLOCK, Stay.ROWS))
-        tile = once + sum(count * max(busy.values()) for count, (busy, _) in zip(trips, costs))
-        loads = per_rows + sum(count * busy["load"] for count, (busy, _) in zip(trips, costs))
 
+        # What comes from HBM is charged to the first sweep. A miss takes the place of a hit.
+        opening = costs[0][0]
+        if plan.sweeps[0] not in self._given:
+            self._given[plan.sweeps[0]] = _given_bytes(plan)
+        first_load = held + per_rows + sum(self._piece_cycles(x, grid.tasks) for x in plan.firsts)
+        rate = chip.paths[Space.GM, Space.L1].rate
+        slowdown = max(0.0, grid.tasks * rate / chip.hbm_rate - 1)
+        cube, vector = (size / chip.hbm_rate for size in self._given[plan.sweeps[0]])
+        count = batches * rows * trips[0]
+        opening["load"] += cube * slowdown / (slowdown + 1) / count
+        # Copies that hit take their share of the HBM rate too, and leave it unused.
+        crowding = min(vector / count, opening["store"] + opening["load"] / 2)
+        opening["hbm"] = (cube + vector) / count + crowding
+        # While the vector cores copy, the cube core has a third of its share of L2.
+        lost = max(0.0, 1 - chip.l2_rate / (3 * grid.tasks) / rate)
+        opening["load"] += lost * min(opening["load"], vector / count + crowding + opening["store"])
+        # All tasks start by asking for the same bytes, and the one that asks first gets the misses.
+        late = _FIRST_MISSES * min(first_load * slowdown, cube + vector)
+
+        periods = [max(busy.values()) for busy, _ in costs]
+        once = sum(self._vector_cycles(sweep, grid.tile)[2] for sweep in plan.sweeps)
+        tile = once + per_rows + sum(map(mul, trips, periods))
         # The way of one tile through all pipes, less the period that is counted for it anyway.
-        busy, through = costs[-1]
-        fill, lagging = max(0.0, through - max(busy.values())), plan.lagging_axis
+        fill, lagging = max(0.0, costs[-1][1] - periods[-1]), plan.lagging_axis
+        late += min(vector / count, costs[-1][1])
         fills = 1 if lagging is None else prod(map(grid.trips, range(lagging)))
-        steady = batches * (held + rows * max(tile + per_rows, loads)) + fills * fill
+        return _stage_cycles(chip) + late + batches * (held + rows * tile) + fills * fill
 
-        steps = (step for sweep in plan.sweeps for step in (*sweep.before, *sweep.steps))
-        missed = _given_bytes(plan.group, steps) / chip.hbm_rate
-        # A miss only costs what it takes longer than a hit.
-        slowed = missed * max(
-            0.0, 1 - chip.hbm_rate / grid.tasks / chip.paths[Space.GM, Space.L1].rate
+    def _piece_cycles(self, product: Product, tasks: int) -> float:
+        """Of one load of each operand that does not stay."""
+        return sum(
+            _copy_cycles(self._chip, Space.GM, Space.L1, product.in_l1(side), tasks)
+            for side in (0, 1)
+            if product.stays[side] is Stay.STEP
         )
-        first_misses = (
-            slowed * (batches * held + loads / sum(trips)) / max(batches * (held + rows * loads), 1)
-        )
-        longest = max(
-            steady + first_misses, batches * (held + rows * loads) + slowed + fill, missed
-        )
-        return _stage_cycles(chip) + longest
 
     def _held_cycles(self, plan: MixedPlan, stay: Stay) -> float:
         return sum(
@@ -156,13 +180,8 @@ class MixedModel:
         steps = count * ceil_div(product.depth, product.k0)
         move = sum(_copy_cycles(chip, Space.L1, x.space or Space.GM, x, 0) for x in (a, b))
         multiply = AMulBOp.cycles(Signature((a, b), (c,), {}), chip, [a.shape, b.shape], c.shape)
-        load = sum(
-            _copy_cycles(chip, Space.GM, Space.L1, product.in_l1(side), tasks)
-            for side in (0, 1)
-            if product.stays[side] is Stay.STEP
-        )
-        loads = count * product.depth / product.k
-        return _Busy(load=loads * load, move=steps * move, multiply=steps * multiply)
+        load = count * product.depth / product.k * self._piece_cycles(product, tasks)
+        return _Busy(load=load, move=steps * move, multiply=steps * multiply)
 
 
 def _longest_and_first(busy: _Busy, product: Product) -> float:
@@ -180,8 +199,8 @@ def separate_cycles(group: Group, whole: Sweep, chip: Chip) -> float:
     """The same ops as kernels that follow one another. `whole` is the chain on whole rows."""
     *batch, rows, columns = group.extents
     products = [node.sig.results[0].storage_bytes for node in group.firsts]
-    stored = sum(Shaped.of(value).storage_bytes for value in group.chain[-1].op.outputs)
-    loaded = sum(Shaped.of(x.loads).storage_bytes for x in whole.steps if x.loads is not None)
+    stored = _bytes(group.chain[-1].op.outputs)
+    loaded = _bytes({step.loads for step in whole.steps if step.loads is not None})
     cached = sum(products) + stored + loaded <= _USABLE_L2 * chip.l2_size
     total = 0.0
     for node in group.matmuls:

@@ -19,9 +19,10 @@ from .mixed_sweeps import Sweep
 from .steps import Tile
 from .vector_sizes import signature
 
-_PIECE_BYTES = (128 * KIB, 64 * KIB, 32 * KIB)
-"""What one load of an operand that does not stay may bring, by preference."""
-_SMALL_BLOCK_BYTES = 64 * KIB
+_PIECE_BYTES = 64 * KIB
+"""What one load of an operand that does not stay brings, where l1 has room."""
+_MOST_STEPS = 4
+"""In one such piece. More fill the queue of MTE1, and the next load is then issued late."""
 _WIDEST_RESULT = 256
 
 
@@ -46,12 +47,13 @@ class Product:
     m: int
     n: int
     depth: int
-    k: int
-    """What one load brings of an operand that does not stay."""
-    k0: int
-    stays: tuple[Stay, Stay] = (Stay.STEP, Stay.STEP)
-    spans: tuple[int, int] = (0, 0)
+    spans: tuple[int, int]
     """The rows of a, and the columns of b, in the task's block."""
+    stays: tuple[Stay, Stay] = (Stay.STEP, Stay.STEP)
+    k: int = 0
+    """What one load brings of an operand that does not stay."""
+    k0: int = 0
+    """What one matmul instruction takes."""
 
     @property
     def op(self) -> MatmulOp:
@@ -60,7 +62,7 @@ class Product:
 
     @property
     def whole_depth(self) -> int:
-        return self.node.sig.inputs[0].shape[-2 if self.is_transposed(0) else -1]
+        return _depth_of(self.node)
 
     def is_transposed(self, side: int) -> bool:
         return self.op.transposes(self.node.sig)[side]
@@ -141,51 +143,59 @@ def fits_ub(sweeps: Sequence[Sweep], tile: Shape, chip: Chip) -> bool:
     return True
 
 
-def plan_for(group: Group, grid: Grid, sweeps: Sequence[Sweep], chip: Chip) -> MixedPlan | None:
-    """Keeps in l1 what is used again and has room. None if the cube core cannot hold the tiles."""
+def plans_for(group: Group, grid: Grid, sweeps: Sequence[Sweep], chip: Chip) -> Iterator[MixedPlan]:
+    """Each keeps one more right operand in l1 than the one before. None if the tiles do not fit."""
+    products = _streaming(group, grid, chip)
+    if products is None or not _fit(products, chip):
+        return
+
+    def keeping(number: int, side: int, stay: Stay) -> list[Product]:
+        """The products with that operand staying, if there is room."""
+        stays = products[number].stays
+        changed = replace(products[number], stays=(stays[0], stay) if side else (stay, stays[1]))
+        tried = [*products[:number], changed, *products[number + 1 :]]
+        return tried if _fit(tried, chip) else products
+
+    def plan() -> MixedPlan:
+        larger = [_with_pieces(product, _PIECE_BYTES) for product in products]
+        chosen, count = larger if _fit(larger, chip) else products, len(group.firsts)
+        return MixedPlan(group, grid, sweeps, chosen[:count], chosen[-1] if group.last else None)
+
+    more_rows, more_columns = grid.trips(-2) > 1, grid.trips(-1) > 1
+    for number, product in enumerate(products[: len(group.firsts)]):
+        block = replace(product, stays=(Stay.BLOCK, Stay.STEP)).in_l1(0)
+        # Loaded before the right operands, it does not keep the first tile waiting for them.
+        if more_rows and block.storage_bytes <= _PIECE_BYTES:
+            products = keeping(number, 0, Stay.BLOCK)
+        elif more_columns:
+            products = keeping(number, 0, Stay.ROWS)
+    yield plan()
+    for number in range(len(products) if more_rows else 0):
+        if (tried := keeping(number, 1, Stay.BLOCK)) is not products:
+            products = tried
+            yield plan()
+
+
+def _streaming(group: Group, grid: Grid, chip: Chip) -> list[Product] | None:
+    """The products with the least in l1. None if l0a or l0b is too small."""
     (m, n), (rows, columns) = grid.tile[-2:], grid.block[-2:]
-    shapes = [(node, n, None, columns) for node in group.firsts]
+    products = [
+        Product(node, m, n, _depth_of(node), spans=(rows, columns)) for node in group.firsts
+    ]
     if group.last:
         # Across tiles of columns the result is being summed, so all of its row must be in l0c.
         width = group.last.sig.results[0].shape[-1]
         tile = width if n < grid.extents[-1] else balanced(width, _WIDEST_RESULT, FRACTAL_ROWS)
-        shapes.append((group.last, tile, n, width))
-    products: list[Product] = []
-    for node, tile, depth, span in shapes:
-        stays = Stay.STEP if depth is None else Stay.GIVEN, Stay.STEP
-        product = Product(node, m, tile, 0, 0, 0, stays, (rows, span))
-        if (
-            deep := _with_l0_depth(replace(product, depth=depth or product.whole_depth), chip)
-        ) is None:
-            return None
-        products.append(deep)
-    smallest = [_with_pieces(product, _PIECE_BYTES[-1]) for product in products]
-    if not _fit(smallest, chip):
-        return None
-    for number, side, stay in _wishes(smallest, grid):
-        stays = smallest[number].stays
-        changed = replace(smallest[number], stays=(stays[0], stay) if side else (stay, stays[1]))
-        if _fit(tried := [*smallest[:number], changed, *smallest[number + 1 :]], chip):
-            smallest = tried
-    sized = ([_with_pieces(product, size) for product in smallest] for size in _PIECE_BYTES)
-    products = next((tried for tried in sized if _fit(tried, chip)), smallest)
-    count = len(group.firsts)
-    return MixedPlan(group, grid, sweeps, products[:count], next(iter(products[count:]), None))
+        products.append(Product(group.last, m, tile, n, (rows, width), (Stay.GIVEN, Stay.STEP)))
+    deep = [x for product in products if (x := _with_l0_depth(product, chip))]
+    return (
+        [_with_pieces(x, _PIECE_BYTES // 2) for x in deep] if len(deep) == len(products) else None
+    )
 
 
-def _wishes(products: Sequence[Product], grid: Grid) -> Iterator[tuple[int, int, Stay]]:
-    """The operands that should stay, by the number of their product and their side."""
-    more_rows, more_columns = grid.trips(-2) > 1, grid.trips(-1) > 1
-    for number, product in enumerate(products):
-        if product.stays[0] is Stay.STEP:
-            block = replace(product, stays=(Stay.BLOCK, Stay.STEP)).in_l1(0)
-            # Loaded before the right operands, it does not keep the first tile waiting for them.
-            if more_rows and block.storage_bytes <= _SMALL_BLOCK_BYTES:
-                yield number, 0, Stay.BLOCK
-            elif more_columns:
-                yield number, 0, Stay.ROWS
-    if more_rows:
-        yield from ((number, 1, Stay.BLOCK) for number in range(len(products)))
+def _depth_of(node: Node) -> int:
+    assert isinstance(node.op, MatmulOp)
+    return node.sig.inputs[0].shape[-2 if node.op.transposes(node.sig)[0] else -1]
 
 
 def _with_l0_depth(product: Product, chip: Chip) -> Product | None:
@@ -203,7 +213,7 @@ def _with_pieces(product: Product, size: int) -> Product:
     if not loaded:
         return replace(product, k=product.depth)
     steps = ceil_div(product.depth, product.k0)
-    count = balanced(steps, max(1, size // max(loaded)))
+    count = balanced(steps, min(max(1, size // max(loaded)), _MOST_STEPS))
     return replace(product, k=min(product.depth, count * product.k0))
 
 
