@@ -104,7 +104,8 @@ class Lifetimes:
             touched += [(operand.memref, True) for operand in site.writes]
         for value, writes in touched:
             if (buffer := self.buffers.get(value)) is not None:
-                if not buffer.uses:
+                # The slots of a buffer are all live from the start, so that they never share.
+                if not (buffer.uses or buffer.op.is_slot):
                     buffer.first = step
                 buffer.last = step
                 buffer.uses.append(Use(step, op, pipe, writes))

@@ -20,6 +20,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from xdsl.dialects import scf
+from xdsl.ir import Operation
 from xdsl.rewriter import InsertPoint
 
 from ..tile_dialect.builder import TileBuilder
@@ -35,6 +36,7 @@ from .reordering import reorder
 from .rotation import choose_rotation
 from .sites import Sites
 from .stages import Stage
+from .straightening import straighten
 from .unrolling import hoist_slots, unroll
 
 
@@ -55,12 +57,18 @@ class _Scheduler:
         self._function, self._memories = leaf.function, leaf.chip.memories
         self._sites = Sites(leaf)
         self._costs, self._trips = Costs(self._sites), self._sites.ranges.trips
+        self._settled: set[Operation] = set()
+        """The ops of the loops that are pipelined already."""
         start = InsertPoint.at_start(leaf.function.body.block)
         self._builder = TileBuilder(start, leaf.function.location)
 
     def run(self) -> None:
         lifetimes = Lifetimes(self._function, self._sites)
-        loops = [op for op in lifetimes.ops if isinstance(op, Loop) and self._trips(op).high > 1]
+        has_regions = any(op.regions for op in lifetimes.ops)
+        if straighten(lifetimes.ops, self._sites):
+            lifetimes = Lifetimes(self._function, self._sites)
+        nested = (op for op in lifetimes.ops if op.regions and isinstance(op, Loop))
+        loops = [loop for loop in nested if self._trips(loop).high > 1]
         repeating = set(loops)
         once = [b for b in lifetimes.buffers.values() if repeating.isdisjoint(b.loops)]
         run_in_place(find_hosts(once, lifetimes, self._sites, Reach.LOAD_TO_STORE), self._sites)
@@ -70,9 +78,10 @@ class _Scheduler:
             for loop in sorted(loops, key=lambda loop: -len(loops_around(loop))):
                 step = lifetimes.steps[loop]
                 self._pipeline(loop, {s: self._memories[s].free - live[s][step] for s in live})
+        if has_regions:
             erase_unused_scalars(self._function)
         free = {space: memory.free for space, memory in self._memories.items()}
-        reorder(self._function, free, self._sites, self._costs)
+        reorder(self._function, free, self._settled, self._sites, self._costs)
 
     def _pipeline(self, loop: Loop, room: Mapping[Space, int]) -> None:
         rotation = choose_rotation(loop, room, self._sites, self._costs)
@@ -81,10 +90,15 @@ class _Scheduler:
         left = dict(room)
         for buffer, count in rotation.slots.items():
             left[buffer.space] -= count * buffer.size
-        reorder(loop, left, self._sites, self._costs)
+        reorder(loop, left, self._settled, self._sites, self._costs)
         if (count := rotation.unrolled) > 1:
             assert isinstance(loop, scf.ForOp)
             prefetch(self._builder, loop, slots, self._sites, self._costs)
             trips = self._trips(loop)
             even = trips.is_constant and trips.high % count == 0
             unroll(self._builder, loop, slots, count, even=even)
+            if trips.high <= count:
+                self._sites.ranges.forget()
+        ops = list(loop.walk())
+        self._settled.update(ops)
+        straighten(ops, self._sites)

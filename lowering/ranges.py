@@ -36,7 +36,12 @@ class Ranges:
             for parameter, arguments in passed
             if parameter.type == INDEX
         }
-        self._bounds = self._bounds.given(forms)
+        self._parameters = forms
+        self.forget()
+
+    def forget(self) -> None:
+        """What was worked out before a loop was unrolled stays true, but may have become loose."""
+        self._bounds, self._trips = self._bounds.given(self._parameters), {}
 
     def form(self, index: Index) -> Form:
         return self._bounds.form(index)

@@ -15,16 +15,17 @@ from . import npu
 from .costs import Costs
 from .lifetimes import Lifetimes
 from .list_scheduling import Job, schedule
-from .loops import Loop
 from .sites import Site, Sites
 
 _SHARE = 0.75
 """Of the memory, that early instructions may fill. The planner needs the rest to save flags."""
 
 
-def reorder(root: Operation, room: Mapping[Space, int], sites: Sites, costs: Costs) -> None:
-    """Works on a leaf or a loop, but not on the loops in it. Its own buffers may take `room`."""
-    runs = [run for run in _runs(root, sites) if len(_instructions(run, sites)) > 2]
+def reorder(
+    root: Operation, room: Mapping[Space, int], settled: set[Operation], sites: Sites, costs: Costs
+) -> None:
+    """Works on a leaf or a loop, but for the `settled` ops. Its own buffers may take `room`."""
+    runs = [run for run in _runs(root, settled, sites) if len(_instructions(run, sites)) > 2]
     if not runs:
         return
     lifetimes = Lifetimes(root, sites)
@@ -51,24 +52,24 @@ def is_pure(op: Operation) -> bool:
     return isinstance(op, (*SCALAR_OPS, memref.DimOp, memref.CastOp))
 
 
-def _runs(owner: Operation, sites: Sites) -> Iterator[list[Operation]]:
+def _runs(owner: Operation, settled: set[Operation], sites: Sites) -> Iterator[list[Operation]]:
     """Each is followed by an op that stays where it is, if only by the terminator."""
     for block in [block for region in owner.regions for block in region.blocks]:
         run: list[Operation] = []
         for op in block.ops:
-            if _may_move(op, sites):
+            if op not in settled and _may_move(op, sites):
                 run.append(op)
                 continue
             yield run
             run = []
-            if op.regions and not (isinstance(op, Loop) and sites.ranges.trips(op).high > 1):
-                yield from _runs(op, sites)
+            if op.regions and op not in settled:
+                yield from _runs(op, settled, sites)
 
 
 def _may_move(op: Operation, sites: Sites) -> bool:
     if isinstance(op, npu.Instruction) and (site := sites.of(op)) is not None:
         return site.pipe is not Pipe.S and not (op.opcode.is_fence or op.opcode.shares_memory)
-    return isinstance(op, npu.BufferOp) or is_pure(op)
+    return not op.is_slot if isinstance(op, npu.BufferOp) else is_pure(op)
 
 
 def _instructions(run: Sequence[Operation], sites: Sites) -> list[Site]:

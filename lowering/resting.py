@@ -42,7 +42,9 @@ def _rested(buffers: Sequence[Buffer], live: list[int], limit: int) -> list[Life
         return True
 
     lifetimes = [buffer.lifetime for buffer in buffers]
-    movable = {n: b.uses for n, b in enumerate(buffers) if b.uses and not b.spans_loop}
+    movable = {
+        n: b.uses for n, b in enumerate(buffers) if b.uses and not (b.spans_loop or b.op.is_slot)
+    }
     pipes = Counter(use.pipe for uses in movable.values() for use in uses)
     home = max(pipes, key=pipes.__getitem__, default=None)
     early = [n for n, uses in movable.items() if uses[0].pipe is not home]

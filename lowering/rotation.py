@@ -90,7 +90,9 @@ class _Choice:
         loop, ops = self._loop, self._lifetimes.ops
         if not isinstance(loop, scf.ForOp) or not isinstance(loop.lb.type, IndexType):
             return range(1, 2)
-        if len(ops) > _LARGEST_OUTER_BODY and any(isinstance(op, Loop) for op in ops):
+        if len(ops) > _LARGEST_OUTER_BODY and any(
+            op.regions and isinstance(op, Loop) for op in ops
+        ):
             return range(1, 2)
         most = min(_MOST_SLOTS, _MOST_OPS // len(ops), self._trips(loop).high)
         return range(2, max(int(most), 2) + 1)

@@ -33,7 +33,7 @@ def offer_locks(buffers: Iterable[tuple[Hashable, Sequence[Touch]]]) -> dict[Nod
     offers: dict[Node, list[Lock]] = {}
     for lock, sites in locks.values():
         lock.spans.sort(key=_start)
-        if _are_apart(lock.spans) and any(first.in_loop for first, _ in lock.spans):
+        if _are_apart(lock.spans) and any(first.is_nested for first, _ in lock.spans):
             for site in sites:
                 offers.setdefault(site, []).append(lock)
     return offers

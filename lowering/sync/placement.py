@@ -87,7 +87,7 @@ class _Flags:
         for lock in offers.get(site, ()):
             fits = lock.source is culprit.pipe and lock.target is site.pipe
             fits = fits and lock not in self._tried and lock in offers.get(culprit, ())
-            if fits and (culprit.in_loop or site.in_loop):
+            if fits and (culprit.is_nested or site.is_nested):
                 self._tried.add(lock)
                 return lock
         return None

@@ -48,7 +48,7 @@ class LeafReader:
         self._read_block(leaf.function.body.block, self.schedule.top, ())
         self._find_buffer_conflicts()
         self._find_global_conflicts()
-        if any(self._loops):
+        if any(node.arms for node in self.schedule.top.nodes):
             sites = self.schedule.sites
             self.schedule.offers = offer_locks(
                 (self._bytes[buffer], [Touch(sites[x.site], x.writes) for x in touches])

@@ -53,8 +53,8 @@ class Node:
             node = node.body.owner
 
     @property
-    def in_loop(self) -> bool:
-        return any(node.repeats for node in self.path())
+    def is_nested(self) -> bool:
+        return self.repeats or self.body.owner is not None
 
 
 Span = tuple[Node, Node]
