@@ -48,11 +48,12 @@ class LeafPass(ModulePass):
         for name, calls in calls_by_leaf(op).items():
             # Signals and waits use no buffer and no pipe but S, so they run as they are.
             if not has_counter_ops(table[name]):
-                self._lower_programs(Leaf(table[name], calls, chip))
+                self.lower_programs(Leaf(table[name], calls, chip))
         record_chip(op, chip)
         record_stage(op, self.stage)
 
-    def _lower_programs(self, leaf: Leaf) -> None:
+    def lower_programs(self, leaf: Leaf) -> None:
+        """Lowers a leaf, or each program of a mixed one."""
         if not (programs := npu.programs_of(leaf.function)):
             self.lower(leaf)
             return

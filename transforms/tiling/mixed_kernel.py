@@ -119,6 +119,7 @@ class MixedKernelEmitter:
                 values[tile] = value
             self._receive(sweep)
             self._steps(sweep.in_loop)
+            self._builder.location = self._plan.group.end.op.location
             for half in self._halves:
                 for tile, home in zip(sweep.results, self._targets):
                     half.store(tile, Target(home))
@@ -159,6 +160,7 @@ class MixedKernelEmitter:
         ]
 
     def _send(self, tile: Tile, operand: SSAValue) -> SSAValue:
+        self._builder.location = self._plan.group.chain[-1].op.location
         for sub_block, half in enumerate(self._halves):
             offsets = [(), (sub_block * self._half[-2], 0)]
             inputs, shaped = [half.values[tile], operand], Shaped.of(operand)

@@ -42,6 +42,7 @@ class ProductEmitter:
     def hold(self, side: int, stay: Stay, at: Sequence[Piece]) -> None:
         """Loads an operand for all of `at`, if it is to stay so."""
         if self._product.stays[side] is stay:
+            self._builder.location = self._product.op.location
             self.held[side] = self._load(side, at, Piece.whole(self._product.whole_depth))
 
     def accumulator(self, at: Sequence[Piece]) -> SSAValue:
@@ -51,8 +52,11 @@ class ProductEmitter:
         return self._builder.op(L0cAllocOp, [], total, valid=valid, name=self._name).result
 
     def multiply(self, at: Sequence[Piece], k: Piece, total: Sequence[SSAValue] = ()) -> SSAValue:
-        """Sums over the stretch `k`, into the accumulator `total` if one is given."""
-        builder, product, location = self._builder, self._product, self._builder.location
+        """Sums over the stretch `k`, into the accumulator `total` if one is given.
+
+        It leaves the builder with the matmul's location, for the copy out of l0c.
+        """
+        builder, product = self._builder, self._product
         builder.location = product.op.location
         bias: list[SSAValue] = []
         if (row := product.op.factors(product.node.inputs).addend) is not None:
@@ -66,7 +70,6 @@ class ProductEmitter:
                 moved = [self._move(side, loaded[side], at, inner.piece) for side in (0, 1)]
                 inner.carried = [self._step(moved, bias, inner.carried, inner.piece.offset)]
             outer.carried = inner.carried
-        builder.location = location
         return outer.carried[0]
 
     def _stored_order(self, side: int, own: Index, k: Index) -> tuple[Index, Index]:

@@ -216,7 +216,7 @@ def separate_cycles(group: Group, whole: Sweep, chip: Chip) -> float:
     sizes, trips = (*[1] * len(batch), height, columns), share / height
     compute = trips * sum(_step_cycles(step, sizes, chip) for step in whole.steps)
     from_hbm = loaded + (0 if cached else sum(products) + stored)
-    load = max(from_hbm / chip.hbm_rate, (sum(products) + loaded + stored) / chip.l2_rate)
+    load = from_hbm / chip.hbm_rate + (sum(products) + loaded + stored - from_hbm) / chip.l2_rate
     store = stored / min(cores * chip.paths[Space.UB, Space.GM].rate, chip.l2_rate)
     parts: Sequence[float] = compute, load, store
     return total + _stage_cycles(chip) + max(parts) + (sum(parts) - max(parts)) / max(trips, 1)

@@ -51,7 +51,7 @@ def sink_factor_moves(leaf: Leaf) -> FactorMoves:
         if isinstance(op, npu.FlagOp | npu.BarrierOp) or is_factor_move(op):
             Rewriter.erase_op(op)
     for stage in (NpuPlanMemory(), NpuInsertSync()):
-        stage._lower_programs(leaf)  # pyright: ignore[reportPrivateUsage]
+        stage.lower_programs(leaf)
     return dict(_reaching(body, {}))
 
 
