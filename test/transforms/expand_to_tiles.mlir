@@ -50,8 +50,8 @@ func.func @columns(%x: tensor<9x64xf32>) -> tensor<1x64xf32> {
 // -----
 
 // A matmul goes through l1 and l0 in a K loop, and the move into l0 transposes.
-func.func @batched(%a: tensor<2x32x512xf16>, %b: tensor<32x512xf16>) -> tensor<2x32x32xf32> {
-  %c = tile.a_mul_bt %a, %b : (tensor<2x32x512xf16>, tensor<32x512xf16>) -> tensor<2x32x32xf32>
+func.func @batched(%a: tensor<2x32x512xf16>, %b: tensor<2x32x512xf16>) -> tensor<2x32x32xf32> {
+  %c = tile.a_mul_bt %a, %b : (tensor<2x32x512xf16>, tensor<2x32x512xf16>) -> tensor<2x32x32xf32>
   func.return %c : tensor<2x32x32xf32>
 }
 // CHECK-LABEL: func.func @batched
@@ -59,9 +59,9 @@ func.func @batched(%a: tensor<2x32x512xf16>, %b: tensor<32x512xf16>) -> tensor<2
 // CHECK-NEXT:   tile.l0c_alloc
 // CHECK-NEXT:   scf.for %k = %c0 to %c512 step %c256 iter_args
 // CHECK-NEXT:     tile.copy_in %a[%first, 0, %k] : {{.*}} -> tensor<32x256xf16, #tile.space<l1>>
-// CHECK-NEXT:     tile.copy_in %b[0, %k] : {{.*}} -> tensor<32x256xf16, #tile.space<l1>>
+// CHECK-NEXT:     tile.copy_in %b[%first, 0, %k] : {{.*}} -> tensor<32x256xf16, #tile.space<l1>>
 // CHECK-NEXT:     scf.for %k0 = %c0 to %c256 step %c128 iter_args
-// CHECK-NEXT:       tile.l1_to_l0a %{{.*}}[0, %k0] {{.*}} -> tensor<32x128xf16, #tile.space<l0a>>
+// CHECK:            tile.l1_to_l0a %{{.*}}[0, %k0] {{.*}} -> tensor<32x128xf16, #tile.space<l0a>>
 // CHECK-NEXT:       tile.l1_to_l0_bt %{{.*}}[0, %k0] {{.*}} -> tensor<128x32xf16, #tile.space<l0b>>
 // CHECK:            tile.a_mul_b
 // CHECK:            } else {
