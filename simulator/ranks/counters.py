@@ -122,18 +122,18 @@ class SignalLog:
         self.matches: dict[Node, Match] = {}
         self._counters: dict[tuple[Storage, int], _Counter] = {}
 
-    def signal(self, node: Node, request: Request) -> None:
+    def signal(self, node: Node, request: Request, op: Operation) -> None:
         """Changes a counter."""
         before, counter = request.values.item(), self._counter(request.window)
         after = request.values[...] = ShmemSignalOp.applied(request.sig, before)
         adds = ShmemSignalOp.merge(request.sig) is not None
-        counter.signals.append(Signal(node, request.op, before, after, adds, counter.last))
+        counter.signals.append(Signal(node, op, before, after, adds, counter.last))
         self.signals.setdefault(node, []).append(counter.signals[-1])
 
-    def meet(self, node: Node, request: Request, name: str) -> None:
+    def meet(self, node: Node, request: Request, op: Operation, name: str) -> None:
         """Ends a wait."""
         counter, resets = self._counter(request.window), request.sig.options["reset"]
-        match = Match(node, request.op, name, request.values.item(), resets, counter.signals)
+        match = Match(node, op, name, request.values.item(), resets, counter.signals)
         counter.last, counter.signals, self.matches[node] = match, [], match
         if resets:
             request.values[...] = 0

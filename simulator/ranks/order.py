@@ -14,32 +14,32 @@ from itertools import pairwise
 
 from ...tile_dialect.diagnostics import Note
 from ...tile_dialect.ops.shmem import ShmemSignalOp, ShmemWaitUntilOp
-from ..hazard import HazardKind, HazardLog
+from ..hazard import HazardKind
 from ..memory import WRITE, Mode, Storage, conflict, verb
 from ..pipe_races import describe_bytes
 from ..region_index import RegionIndex
 from ..steps import GlobalAccess
 from ..task_graph import Node
-from .counters import Match, Signal, SignalLog
+from .counters import Match, Signal
+from .program import Group
 
 _Use = tuple[Node, GlobalAccess]
 
 
-def check_order(
-    nodes: Sequence[Node], signals: SignalLog, log: HazardLog
-) -> dict[Node, list[Node]]:
+def check_order(nodes: Sequence[Node], group: Group) -> dict[Node, list[Node]]:
     """Reports the hazards across ranks, and gives for each wait the tasks whose signals meet it.
 
     `nodes` are in an order in which they could have run.
     """
-    return _Sweep(nodes, signals, log).run()
+    return _Sweep(nodes, group).run()
 
 
 class _Sweep:
     """A set of nodes is an integer, with a bit for each node that touches a shared tensor."""
 
-    def __init__(self, nodes: Sequence[Node], signals: SignalLog, log: HazardLog) -> None:
-        self._nodes, self._signals, self._log = nodes, signals, log
+    def __init__(self, nodes: Sequence[Node], group: Group) -> None:
+        self._nodes, self._signals, self._log = nodes, group.signals, group.machine.log
+        self._blamed = group.blamed
         self._bits: dict[Node, int] = {}
         self._ancestors: dict[Node, int] = {}
         """With the node itself. An entry goes when the last node that needs it has been seen."""
@@ -134,9 +134,9 @@ class _Sweep:
 
     def _report_race(self, first: _Use, second: _Use) -> None:
         (node, access), (other, earlier) = first, second
-        ops = [access.work.op, earlier.work.op]
+        ops = [self._blamed(node, access.work.op), self._blamed(other, earlier.work.op)]
         # A signal and a wait are meant to meet, and have rules of their own.
-        if set(map(type, ops)) == {ShmemSignalOp, ShmemWaitUntilOp}:
+        if {access.work.name, earlier.work.name} == {ShmemSignalOp.opcode, ShmemWaitUntilOp.opcode}:
             return
         if self._log.wants(HazardKind.RANK_RACE, ops):
             missing = "no token" if node.rank == other.rank else "no signal"
@@ -146,5 +146,5 @@ class _Sweep:
                 f"race on {describe_bytes(access.storage, access.region, earlier.region)} "
                 f"of rank {access.storage.rank}: rank {node.rank} {verb(access.mode)} them, "
                 f"and {missing} orders that with another access",
-                Note.at(earlier.work.op, f"rank {other.rank} {verb(earlier.mode)} them here"),
+                Note.at(ops[1], f"rank {other.rank} {verb(earlier.mode)} them here"),
             )

@@ -23,7 +23,7 @@ from ...tile_dialect.ops.shmem import (
     ShmemWaitUntilOp,
     has_counter_ops,
 )
-from ...tile_dialect.program import storage_of
+from ...tile_dialect.program import calls_by_leaf, storage_of
 from ...tile_dialect.ranks.lockstep import Job, Lockstep, Wait
 from ...tile_dialect.ranks.windows import SharedTensor
 from ..leaf import Leaf
@@ -39,12 +39,19 @@ from .counters import CounterLeaf, Request, SignalLog
 class Group:
     """What the ranks have in common. One machine serves them all, as tasks compute one by one."""
 
-    def __init__(self, size: int, machine: Machine, shuffle: int | None) -> None:
+    def __init__(self, module: ModuleOp, size: int, machine: Machine, shuffle: int | None) -> None:
         self.machine, self.lockstep, self.signals = machine, Lockstep(size, shuffle), SignalLog()
         self.leaves: dict[str, Leaf] = {}
         self.finished: list[tuple[int, Node]] = []
         """Each node that has run, with the round in which it did."""
         self.copies = cache(self._copies)
+        self._rivals = {
+            call for calls in calls_by_leaf(module).values() if len(calls) > 1 for call in calls
+        }
+
+    def blamed(self, task: Node, op: Operation) -> Operation:
+        """What a report names for an op of a task. A leaf has the lines of just one call."""
+        return task.op if isinstance(task.op, CallOp) and task.op in self._rivals else op
 
     def _copies(self, tensor: SharedTensor) -> list[View]:
         """Counters have their values in any run."""
@@ -141,7 +148,7 @@ class RankProgram(Program):
             requests, leaf.requests = leaf.requests, []
             for request in requests:
                 if isinstance(request.op, ShmemSignalOp):
-                    self.group.signals.signal(node, request)
+                    self.group.signals.signal(node, request, self.group.blamed(node, request.op))
                 elif isinstance(request.op, ShmemSetOp):
                     request.values[...] = 0
                 else:
@@ -152,15 +159,16 @@ class RankProgram(Program):
 
     def _wait(self, task: Node, request: Request) -> Iterator[Wait]:
         """Each wait of a task is a node of its own, between the task and what that followed."""
-        op, sig, window = request
+        (_, sig, window), op = request, self.group.blamed(task, request.op)
         yield Wait(op, request.values, ShmemWaitUntilOp.runtime_value(sig))
-        node = Node(task.number, task.after, op, rank=self.rank)
+        node = Node(task.number, task.after, request.op, rank=self.rank)
         task.after = [node]
         assert window.region is not None
-        work = Work(op, op.opcode, Pipe.S, 0, (), in_order=True)
+        work = Work(op, request.op.opcode, Pipe.S, 0, (), in_order=True)
         mode = WRITE if sig.options["reset"] else READ
         node.accesses = [GlobalAccess(window.storage, window.region, mode, work)]
-        self.group.signals.meet(node, request, self.group.lockstep.windows.describe(request.values))
+        name = self.group.lockstep.windows.describe(request.values)
+        self.group.signals.meet(node, request, op, name)
         yield from self._finish(node)
 
 

@@ -53,7 +53,7 @@ def run_ranks(
     on_task: Callable[[], object],
     shuffle: int | None,
 ) -> Execution:
-    group = Group(len(arguments), machine, shuffle)
+    group = Group(module, len(arguments), machine, shuffle)
     programs = [RankProgram(module, group, rank, on_task) for rank in range(len(arguments))]
     shared = {
         number: _share(group, function, number, [own[number] for own in arguments])
@@ -97,7 +97,7 @@ def _checked_graph(group: Group, programs: Sequence[Program]) -> list[Node]:
     # Within a round no edge runs between ranks, so this order is the same however they took turns.
     ordered = sorted(group.finished, key=lambda entry: (entry[0], entry[1].number, entry[1].rank))
     nodes = [node for _, node in ordered]
-    return _linked(group, nodes, check_order(nodes, group.signals, group.machine.log))
+    return _linked(group, nodes, check_order(nodes, group))
 
 
 def _linked(group: Group, nodes: Sequence[Node], edges: Mapping[Node, list[Node]]) -> list[Node]:

@@ -10,7 +10,9 @@ import numpy as np
 import pytest
 
 from support import parse, reference, show
+from support.ranks import reference_on, simulated_on
 from support.running import simulated
+from tilec.frontend.runnable import Runnable
 from tilec.lowering.context import new_context
 from tilec.lowering.tile_compile import TileCompile
 from tilec.tile_dialect.chips import CHIPS, record_chip
@@ -42,20 +44,32 @@ def check(case, outputs):
             np.testing.assert_allclose(*wide, rtol=case.rtol, atol=case.atol)
 
 
+def interpreted(case, module):
+    if case.ranks is None:
+        return reference(module, *case.inputs)
+    return reference_on(case.ranks, module, *case.inputs)
+
+
+def run(case, module):
+    if case.ranks is None:
+        return simulated(module, *case.inputs)
+    return simulated_on(case.ranks, Runnable.of(module), *case.inputs)
+
+
 @pytest.mark.parametrize("case", collected("CASES", lambda case: case.opcode))
 def test_case(case):
     module = parse(case.text)
     assert any(op.name == f"tile.{case.opcode}" for op in module.walk())
     for generic in (False, True):
         assert show(parse(show(module, print_generic_format=generic))) == show(module)
-    check(case, reference(module, *case.inputs))
+    check(case, interpreted(case, module))
     for arch, chip in CHIPS.items():
         lowered = module.clone()
         record_chip(lowered, chip)
         if arch in case.archs:
             TileCompile(**case.tiles).apply(new_context(), lowered)
             verify(lowered)
-            check(case, simulated(lowered, *case.inputs))
+            check(case, run(case, lowered))
         else:
             with pytest.raises(CompileError, match=str(arch)):
                 TileCompile(**case.tiles).apply(new_context(), lowered)
@@ -77,10 +91,10 @@ def refused_opcode(text):
 
 def test_every_opcode_has_a_case_on_each_of_its_chips_and_a_misuse():
     cases = [case for module in MODULES.values() for case in module["CASES"]]
-    run = {(f"tile.{case.opcode}", arch) for case in cases for arch in case.archs}
+    covered = {(f"tile.{case.opcode}", arch) for case in cases for arch in case.archs}
     misuses = (misuse for module in MODULES.values() for misuse in module["MISUSES"])
     refused = {refused_opcode(text) for text, _ in misuses}
-    # test_distributed.py holds the ops between ranks, which do not run.
-    due = [info for info in opcodes() if info.family not in ("shmem", "moe")]
-    assert {(info.op.name, arch) for info in due for arch in info.archs} == run
+    due = opcodes()
+    assert len(due) == 300
+    assert {(info.op.name, arch) for info in due for arch in info.archs} == covered
     assert {info.op.name for info in due} - refused == set()

@@ -20,6 +20,8 @@ class Case:
     atol: float = 0
     tiles: dict = field(default_factory=dict)
     """Options for `TileCompile`."""
+    ranks: int | None = None
+    """With a number, the inputs and the outputs have a leading axis of that size."""
 
 
 # These divide no axis of most cases, and make a reduction or a K take several tiles.

@@ -62,7 +62,7 @@ class _Effects(MemoryEffect):
             return set()
         kinds = MemoryEffectKind.READ, MemoryEffectKind.WRITE
         return {EffectInstance(MemoryEffectKind.WRITE)} | {
-            EffectInstance(kinds[role.is_written], value)
+            EffectInstance(kinds[op.writes(role)], value)
             for role, value in zip(op.takes, op.inputs)
             if is_memref(value)
         }
@@ -105,6 +105,9 @@ class DistributedOp(Opcode):
     @classmethod
     def check_sizes(cls, named: dict[str, Shaped]) -> None:
         """Checks the operands and results against one another."""
+
+    def writes(self, role: Role) -> bool:
+        return role.is_written
 
     def verify_(self) -> None:
         super().verify_()

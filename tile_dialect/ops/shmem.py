@@ -261,3 +261,7 @@ class ShmemWaitUntilOp(CounterOp):
     options = (GROUP, Option("expected", Kind.INTEGER), Option.flag("reset"))
     runtime_option = "expected"
     takes = (_SIGNAL,)
+
+    def writes(self, role: Role) -> bool:
+        """Its window counts as written all the same, which keeps the waits on it in order."""
+        return self.signature.options["reset"]

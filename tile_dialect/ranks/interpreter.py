@@ -244,9 +244,9 @@ class _Rank:
         """Only tokens order a signal, and waits do not hold one another back."""
         body = self._effects.body_of(op)
         kinds = {type(inner) for inner in body.walk()}
-        write = _POLL if shmem.ShmemWaitUntilOp in kinds else _WRITE
+        modes = (_POLL, _POLL) if shmem.ShmemWaitUntilOp in kinds else (_READ, _WRITE)
         return [
-            (number, write if writes else _READ)
+            (number, modes[writes])
             for value, writes in self._effects.of_op(op)
             for number, operand in enumerate(op.operands)
             if operand is value and not (writes and shmem.ShmemSignalOp in kinds)

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, IndexType
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, IndexType, LocationAttr
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
@@ -17,8 +17,10 @@ from ...tile_dialect.indices import Index
 from ...tile_dialect.ops.base import TOKEN
 from ...tile_dialect.ops.call import CallOp, DeclaredWindow
 from ...tile_dialect.ops.control import NopOp
+from ...tile_dialect.ops.distributed import DistributedOp
 from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.options import LABEL, MERGE_ORDERS, SUBGRAPH, OptionValue, to_attribute
+from ...tile_dialect.program import storage_of
 from ...tile_dialect.scalars import SCALAR_OPS
 from ..bounds import Form, materialise
 from ..subgraphs import CoreKind, Subgraph, needs_subgraph
@@ -49,7 +51,7 @@ def replace_with_calls(
     tokens: dict[SSAValue, SSAValue] = {}
     for site in sites:
         subgraph = site.boundary.subgraph
-        point, location = InsertPoint.before(subgraph.ops[-1]), subgraph.ops[0].location
+        point, location = InsertPoint.before(subgraph.ops[-1]), _location(site.boundary)
         if point.block not in builders:
             builders[point.block] = TileBuilder(point, location)
         builder = builders[point.block]
@@ -70,6 +72,15 @@ def replace_with_calls(
         for op in reversed(boundary.subgraph.ops):
             Rewriter.erase_op(op)
     _erase_unused([value for boundary in boundaries for value in boundary.scalars])
+
+
+def _location(boundary: Boundary) -> LocationAttr:
+    """That of the first op. Where a leaf is shared, a hazard between ranks names the call, so
+    there it is that of the first op on a shared tensor."""
+    for tensor, parameter in boundary.tensors.items():
+        if isinstance(storage_of(tensor, on_any_rank=False).owner, DistributedOp):
+            return parameter.served[0].op.location
+    return boundary.subgraph.ops[0].location
 
 
 def _call(

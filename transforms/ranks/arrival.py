@@ -57,7 +57,7 @@ def _store_count(
 
 
 def pack(emitter: Emitter, output: SSAValue) -> Tokens:
-    """The root reads the counts, so that the tasks declare disjoint windows and run side by side."""
+    """The root reads the counts, so that the tasks declare disjoint windows and can overlap."""
     builder, (data, flag, given, *_) = emitter.builder, emitter.inputs
     counts, tiles = emitter.in_memory(given), _Tiles(emitter)
     column, width = 0, Shaped.of(output).shape[1]
