@@ -10,16 +10,10 @@ import gc
 import sys
 from typing import NamedTuple
 
-import numpy as np
+from harness import heading, program_of, row, simulated
 
-from tilec.lowering.context import new_context
-from tilec.lowering.tile_compile import TileCompile
-from tilec.simulator.simulate import simulate
-from tilec.tile_dialect.chips import CHIPS, record_chip
+from tilec.tile_dialect.chips import CHIPS
 from tilec.tile_dialect.ops.matmul import MatmulOp
-from tilec.tile_dialect.parser import parse_module
-from tilec.tile_dialect.program import entry_function
-from tilec.tile_dialect.shaped import Shaped
 from tilec.transforms.tiling.cube_plan import candidate_tiles, describe
 
 LIMIT = 1.1
@@ -36,19 +30,16 @@ class Gemm(NamedTuple):
     b_stored: str = "n x k"
     measured_us: float | None = None
 
-    def module(self):
+    def text(self) -> str:
         transposed = self.b_stored == "n x k"
         a = f"tensor<{self.m}x{self.k}xf16>"
         b = f"tensor<{self.n}x{self.k}xf16>" if transposed else f"tensor<{self.k}x{self.n}xf16>"
         c = f"tensor<{self.m}x{self.n}x{self.result}>"
-        text = f"""
+        return f"""
             func.func @gemm(%a: {a}, %b: {b}) -> {c} {{
               %c = tile.a_mul_b{"t" * transposed} %a, %b : ({a}, {b}) -> {c}
               func.return %c : {c}
             }}"""
-        module = parse_module(new_context(), text)
-        record_chip(module, CHIPS[self.arch])
-        return module
 
 
 # The first three are from hw-native-sys/pto-isa (kernels/manual/a2a3/gemm_performance and gemm_ar),
@@ -71,41 +62,22 @@ OTHERS = [
 ]
 
 
-def run(gemm: Gemm, inputs=None, tile=()):
-    module = gemm.module()
-    TileCompile(cube_tile=tile).apply(new_context(), module)
-    function = entry_function(module)
-    arguments = inputs or [Shaped.of(argument).shape for argument in function.args]
-    result = simulate(module, function, arguments, CHIPS[gemm.arch], values=bool(inputs))
-    if result.hazards:
-        sys.exit(result.hazards[0].diagnostic.render())
-    return result
-
-
-def has_right_values(gemm: Gemm) -> bool:
-    """Small whole numbers make each sum exact in any order."""
-    op = next(op for op in gemm.module().walk() if isinstance(op, MatmulOp))
+def check_values(gemm: Gemm) -> None:
+    """Exits if the tile that was chosen for it gives wrong values on a small problem."""
+    function = program_of(gemm.text(), gemm.arch).function
+    op = next(op for op in function.walk() if isinstance(op, MatmulOp))
     tile = candidate_tiles(describe(op, op.signature, CHIPS[gemm.arch]))[0]
-    small, rng = gemm._replace(**SMALL), np.random.default_rng(0)
-    a, b = (rng.integers(-3, 4, (size, small.k)).astype(np.float32) for size in (small.m, small.n))
-    stored = b if gemm.b_stored == "n x k" else b.T
-    (c,) = run(small, [np.ascontiguousarray(x, np.float16) for x in (a, stored)], tile).results
-    return np.array_equal(c, (a @ b.T).astype(c.dtype))
+    simulated(gemm._replace(**SMALL).text(), gemm.arch, check=True, cube_tile=tile)
 
 
 def meets_target(gemm: Gemm) -> bool:
     """Prints its row."""
-    report, chip = run(gemm).report, CHIPS[gemm.arch]
-    time, measured = report.time_us, gemm.measured_us
-    right = measured is None or has_right_values(gemm)
-    against = f"{measured:,.1f} | {time / measured:.3f}" if measured else " | "
-    print(
-        f"| {gemm.arch} | {gemm.m}, {gemm.k}, {gemm.n} | {gemm.b_stored} | {gemm.result} "
-        f"| {time:,.1f} | {report.bound_cycles / chip.mhz:,.1f} | {against} |"
-        + ("" if right else " WRONG VALUES"),
-        flush=True,
-    )
-    return right and (measured is None or time <= LIMIT * measured)
+    report, measured = simulated(gemm.text(), gemm.arch), gemm.measured_us
+    time, bound = report.time_us, report.bound_cycles / CHIPS[gemm.arch].mhz
+    against = (f"{measured:,.1f}", f"{time / measured:.3f}") if measured else ("", "")
+    shape = f"{gemm.m}, {gemm.k}, {gemm.n}"
+    row(gemm.arch, shape, gemm.b_stored, gemm.result, f"{time:,.1f}", f"{bound:,.1f}", *against)
+    return measured is None or time <= LIMIT * measured
 
 
 def main() -> int:
@@ -116,8 +88,9 @@ def main() -> int:
         forms = [(result, stored) for stored in ("n x k", "k x n") for result in ("f32", "f16")]
         gemms = [x._replace(result=c, b_stored=b) for x in MEASURED for c, b in forms] + OTHERS
     gc.disable()
-    print("| Chip | m, k, n | b | Result | Simulated µs | Lower bound µs | Hand-tuned µs | Ratio |")
-    print("|---|---|---|---|---:|---:|---:|---:|")
+    for gemm in MEASURED:
+        check_values(gemm)
+    heading("Chip", "m, k, n", "b", "Result", "Simulated µs", "Bound µs", "Hand-tuned µs", "Ratio")
     met = []
     for gemm in gemms:
         met.append(meets_target(gemm))

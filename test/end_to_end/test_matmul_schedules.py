@@ -6,9 +6,11 @@ import pytest
 from support import EXAMPLES, parse, show
 from support.convolution import convolve
 from support.running import compiled, simulated, simulation
+from tilec.simulator.simulate import simulate
 from tilec.tile_dialect.chips import CHIP_2201
 from tilec.tile_dialect.diagnostics import CompileError
 from tilec.tile_dialect.ops.matmul import MatmulOp
+from tilec.tile_dialect.program import entry_function
 from tilec.transforms.tiling import cube_plan
 from tilec.transforms.tiling.cube_model import Choice
 from tilec.transforms.tiling.cube_search import Rated, ranked
@@ -61,8 +63,10 @@ A_BYTES, B_BYTES, BIAS_ROW_BYTES = 2 * 100 * 300, 2 * 300 * 110, 4 * 110
         (Choice((64, 96), 300, 32, 48, 64, 32, 0, 1), 2, 4),
         (Choice((80, 48), 300, 32, 48, 64, 32, 1, 0, gradual=True), 3, 2),
         (Choice((64, 96), 128, 64, 48, 64, 32, 0, 1, gradual=True), 2, 2),
+        (Choice((64, 96), 300, 64, 48, 64, 16, None, 1, stepwise=True), 3, 2),
+        (Choice((80, 48), 300, 32, 48, 64, 16, 1, 0, gradual=True, stepwise=True), 3, 2),
     ],
-    ids=["streams", "panel of a", "gradual panel of b", "split K"],
+    ids=["streams", "panel of a", "gradual panel of b", "split K", "by steps", "panel by steps"],
 )
 def test_a_schedule_gives_the_values_and_reads_what_it_should(
     monkeypatch, choice, a_reads, b_reads
@@ -112,9 +116,10 @@ def test_only_an_operand_that_is_read_often_is_worth_aligning():
 def test_sibling_matmuls_share_the_cores():
     module = compiled((EXAMPLES / "swiglu.mlir").read_text())
     shapes = ((256, 1024), (1024, 2048), (1024, 2048), (2048, 1024))
-    _, run = simulation(module, *(np.zeros(shape, np.float16) for shape in shapes))
-    # One after the other on all cores, the first two alone would read 28 MiB.
-    assert run.report.gm_read_bytes <= 46 * 2**20
+    run = simulate(module, entry_function(module), shapes, CHIP_2201, values=False)
+    # Side by side, two of the three matmuls make one task for each core between them.
+    assert run.report.tasks <= 24 + 48 + 24
+    assert run.report.gm_read_bytes + run.report.gm_write_bytes <= 50 * 2**20
 
 
 def test_the_candidates_for_tuning_differ_and_fit():

@@ -176,9 +176,8 @@ def _ways(matmul: Matmul, block: Shape, depth: int, given: Shape) -> Iterator[tu
         for inner in (longer, 1 - longer)[: 1 + (spills and min(trips) > 1)]:
             yield least, Choice(block, depth, m, n, 0, 0, None, inner)
         for side, length, passes in ((0, m, (1, down)), (1, n, (across, 1))):
-            if matmul.l1_bytes(side, length, depth) < room and _is_reused(
-                matmul, block, trips, side
-            ):
+            has_room = matmul.l1_bytes(side, length, depth) < room
+            if has_room and _is_reused(matmul, block, trips, side):
                 least = least_score(matmul, block, depth, passes)
                 yield least, Choice(block, depth, m, n, 0, 0, side, 1 - side)
 
