@@ -30,13 +30,15 @@ class Group:
     """In program order. The last gives the chain's results."""
     last: Node | None
     """The matmul after the chain."""
+    store: Node | None
+    """What takes the last product straight from l0c into a memref."""
     own: frozenset[Node]
     """The nodes that nothing else needs. Other kernels compute the rest of the chain too."""
 
     @property
     def end(self) -> Node:
-        """The node whose results the kernel stores."""
-        return self.last or self.chain[-1]
+        """The node at whose place the kernel is emitted."""
+        return self.store or self.last or self.chain[-1]
 
     @property
     def matmuls(self) -> tuple[Node, ...]:
@@ -52,7 +54,7 @@ def groups_ending_in(
     tail: Node, graph: TensorGraph, stored: Container[Node], order: Mapping[Node, int]
 ) -> Iterator[Group]:
     """The groups whose chain ends in `tail`, a vector op that would be stored."""
-    last = _matmul_after(tail, graph)
+    last, store = _matmul_after(tail, graph) or (None, None)
     seen: list[tuple[Node, ...]] = []
     # A reduction that is stored for its long lines can join after all, as columns are divided here.
     for takes_stored in (True, False):
@@ -61,8 +63,8 @@ def groups_ending_in(
             continue
         seen.append(chain)
         for before, after in dict.fromkeys(((firsts, last), (firsts, None), ((), last))):
-            members = frozenset({*own, *before, *filter(None, [after])})
-            group = Group(before, chain, after, members)
+            ends = after, after and store
+            group = Group(before, chain, *ends, frozenset({*own, *before, *filter(None, ends)}))
             if group.matmuls and _is_aligned(group):
                 yield group
 
@@ -74,7 +76,8 @@ def _is_plain_matmul(node: Node) -> bool:
     return whole and all(map(is_tensor, node.inputs))
 
 
-def _matmul_after(tail: Node, graph: TensorGraph) -> Node | None:
+def _matmul_after(tail: Node, graph: TensorGraph) -> tuple[Node, Node | None] | None:
+    """With the store that drains its product, if one does."""
     uses = [use for value in tail.op.outputs for use in value.uses]
     if len(uses) != 1 or len(tail.op.outputs) != 1 or uses[0].index != 0:
         return None
@@ -82,9 +85,17 @@ def _matmul_after(tail: Node, graph: TensorGraph) -> Node | None:
     if node is None or node.op.parent is not tail.op.parent or not _is_plain_matmul(node):
         return None
     assert isinstance(node.op, MatmulOp)
-    # A store through the fixpipe emits the matmul itself.
-    drained = any(isinstance(use.operation, L0cCopyOutOp) for use in node.op.result.uses)
-    return None if drained or node.op.transposes(node.sig)[0] else node
+    users = [use.operation for use in node.op.result.uses]
+    if node.op.transposes(node.sig)[0]:
+        return None
+    if not any(isinstance(user, L0cCopyOutOp) for user in users):
+        return node, None
+    store = graph.nodes.get(users[0])
+    if store is None or len(users) > 1 or store.op.parent is not node.op.parent:
+        return None
+    assert isinstance(store.op, L0cCopyOutOp)
+    is_plain = len(store.inputs) == 2 and not store.op.parts.offsets[0]
+    return (node, store) if is_plain and store.op.swapped_axes(store.sig) is None else None
 
 
 def _behind(
@@ -129,5 +140,5 @@ def _is_aligned(group: Group) -> bool:
         and all(node.sig.results[0].shape == extents for node in group.firsts)
         and all(x.shape[:-1] == extents[:-1] and x.dtype.packing == 1 for x in given)
         and given[0].shape[-1] in (extents[-1], extents[-1] if group.last else 1)
-        and group.end.sig.results[0].shape[:-1] == extents[:-1]
+        and (group.last or group.chain[-1]).sig.results[0].shape[:-1] == extents[:-1]
     )

@@ -22,7 +22,7 @@ from xdsl.ir import SSAValue
 from ...tile_dialect.builder import TileBuilder
 from ...tile_dialect.indices import Index, Indices
 from ...tile_dialect.ops.alloc import L1AllocOp
-from ...tile_dialect.ops.copy import CopyOutOp, L0cCopyUbOp, UbCopyL1Op
+from ...tile_dialect.ops.copy import L0cCopyUbOp, UbCopyL1Op
 from ...tile_dialect.ops.copy_fixpipe import SCALE
 from ...tile_dialect.ops.copy_special import L0cCopyUbDualDstOp
 from ...tile_dialect.shaped import Shaped, spliced
@@ -53,7 +53,7 @@ class MixedKernelEmitter:
         builder: TileBuilder,
         plan: MixedPlan,
         homes: Mapping[SSAValue, Home],
-        targets: Sequence[Home],
+        targets: Sequence[Target],
     ) -> None:
         self._builder, self._plan, self._targets = builder, plan, targets
         self._half = half_tile(plan.grid.tile)
@@ -121,8 +121,8 @@ class MixedKernelEmitter:
             self._steps(sweep.in_loop)
             self._builder.location = self._plan.group.end.op.location
             for half in self._halves:
-                for tile, home in zip(sweep.results, self._targets):
-                    half.store(tile, Target(home))
+                for tile, target in zip(sweep.results, self._targets):
+                    half.store(tile, target)
             trip.carried = [half.values[x] for half in self._halves for x in fold.carried_on]
         self._at[-1] = block
         for (values, tile), value in zip(slots, trip.carried):
@@ -237,11 +237,11 @@ class MixedKernelEmitter:
         return ()
 
     def _store_product(self, product: Product, total: SSAValue, at: Sequence[Piece]) -> None:
-        builder, (home,) = self._builder, self._targets
+        builder, ((home, store, attributes),) = self._builder, self._targets
         builder.op(
-            CopyOutOp,
+            store,
             [total, home.memref],
-            attributes=product.op.fixpipe_attributes(),
+            attributes={**product.op.fixpipe_attributes(), **(attributes or {})},
             offsets=[(), home.at(tuple(piece.offset for piece in at), builder)],
             valid=valid_in(product.accumulator, (at[-2].size, at[-1].size)),
         )
@@ -249,7 +249,12 @@ class MixedKernelEmitter:
 
 def emit_mixed(emission: Emission, plan: MixedPlan) -> None:
     """The builder stands before the group's end, whose results get their homes."""
-    targets = [emission.new_home(value) for value in plan.group.end.op.outputs]
+    end = plan.group.end
+    targets = [Target(emission.new_home(value)) for value in end.op.outputs]
+    if end is plan.group.store:
+        emission.sizes.follow(end)
+        asked = {k: v for k, v in end.op.option_attributes().items() if end.sig.options[k]}
+        targets = [Target(Home(end.inputs[1], end.offsets[1]), type(end.op), asked)]
     MixedKernelEmitter(emission.builder, plan, emission.homes, targets).emit(
         emission.new_subgraph()
     )

@@ -1,0 +1,152 @@
+"""Matmuls and vector chains that `expand-to-tiles` fuses on 3510, against NumPy."""
+
+import numpy as np
+import pytest
+
+from support import parse, reference
+from support.mixed import attention, hazards_without, is_mixed, normal, on_3510
+from support.running import compiled, simulated, simulation
+from tilec.lowering import npu
+from tilec.lowering.context import new_context
+from tilec.simulator.hazard import HazardKind
+from tilec.transforms.expand_to_tiles import ExpandToTiles
+from tilec.transforms.tiling import mixed_choice
+from tilec.transforms.tiling.grid import Grid
+from tilec.transforms.tiling.mixed_sizes import plans_for
+from tilec.transforms.tiling.mixed_sweeps import sweeps_of
+
+
+@pytest.fixture
+def force(monkeypatch):
+    """Fuses with a given block and tile, so that small programs have the loops of large ones."""
+
+    def use(block, tile):
+        def plans(group, whole, chip):
+            sweeps = sweeps_of(group, divided=tile[-1] < group.extents[-1])
+            grid = Grid(group.extents, block, (*[1] * len(block[2:]), *tile))
+            *_, plan = plans_for(group, grid, sweeps, chip)
+            return [mixed_choice._Rated(0, plan)]
+
+        monkeypatch.setattr(mixed_choice, "_rated_plans", plans)
+
+    return use
+
+
+def check(text, inputs, expected):
+    module = compiled(text)
+    (output,), run = simulation(module, *inputs)
+    assert run.hazards == []
+    assert is_mixed(module)
+    assert (run.report.leaves, run.report.workspace_bytes) == (1, 0)
+    assert not any(task.node.after for task in run.timeline)
+    np.testing.assert_allclose(output, expected, atol=2e-3)
+    return module, run.report
+
+
+def tiled(text, **options):
+    module = parse(text)
+    ExpandToTiles(**options).apply(new_context(), module)
+    return str(module)
+
+
+def test_attention_keeps_its_scores_on_chip_and_is_faster_for_it():
+    text, inputs, expected = attention((2,), 96, 128, 32)
+    module, report = check(text, inputs, expected)
+    assert report.gm_write_bytes == expected.nbytes
+    np.testing.assert_allclose(reference(module, *inputs)[0], expected, atol=2e-3)
+    apart = compiled(text, mix_cores=False)
+    assert not is_mixed(apart)
+    assert report.cycles < simulation(apart, *inputs)[1].report.cycles
+
+
+@pytest.mark.parametrize(
+    ("batch", "block", "tile"),
+    [
+        ((), (40, 70), (16, 70)),  # the last tile of a block has no row for the second core
+        ((2, 3), (1, 3, 16, 70), (16, 70)),  # the last matmul lags along a batch axis
+        ((2,), (1, 32, 70), (32, 32)),  # a sweep for the maximum, the sum and the weights
+    ],
+)
+def test_ragged_attention(force, batch, block, tile):
+    force(block, tile)
+    check(*attention(batch, 50, 70, 24))
+
+
+def test_the_cube_core_works_ahead_and_every_flag_is_needed(force):
+    force((256, 256), (32, 256))
+    text, inputs, expected = attention((), 256, 256, 64)
+    module, report = check(text, inputs, expected)
+    cube = report.pipes["AIC"]["MTE1"].max_cycles
+    vector = report.pipes["AIV"]["V"].max_cycles
+    start = report.launch_cycles + 1320 + 2 * 600  # pickup, and loading k and v
+    assert report.cycles < start + vector + 0.75 * cube  # in turn, it would be more than the sum
+
+    ops = [op for op in module.walk() if isinstance(op, npu.CrossFlagOp)]
+    for flag in {op.flag for op in ops}:
+        lacking = [op for op in ops if op.flag == flag]
+        assert HazardKind.RACE in hazards_without(module, lacking, *inputs)
+
+
+GATED = on_3510("""
+!x = tensor<45x40xf16>
+!w = tensor<40x100xf16>
+!h = tensor<45x100xf32>
+!narrow = tensor<45x100xf16>
+func.func @f(%x: !x, %w: !w, %u: !w, %bias: tensor<1x100xf32>, %rest: !h) -> !h {
+  %a = tile.a_mul_b %x, %w, %bias {relu} : (!x, !w, tensor<1x100xf32>) -> !h
+  %b = tile.a_mul_b %x, %u : (!x, !w) -> !narrow
+  %wide = tile.cast %b : (!narrow) -> !h
+  %gated = tile.mul %a, %wide : (!h, !h) -> !h
+  %sum = tile.add %gated, %rest : (!h, !h) -> !h
+  func.return %sum : !h
+}""")
+
+
+def test_two_products_end_in_a_store_by_both_vector_cores(force):
+    force((36, 64), (16, 32))
+    inputs = [np.round(x) for x in normal((45, 40), (40, 100), (40, 100))]
+    inputs += normal((1, 100), (45, 100), dtype=np.float32)
+    x, w, u, bias, rest = (x.astype(np.float32) for x in inputs)
+    module, _ = check(GATED, inputs, np.maximum(x @ w + bias, 0) * (x @ u) + rest)
+    assert "<AIC, MTE3" not in str(module)  # the two need not take turns at the result
+
+
+def test_a_chain_feeds_a_matmul_that_is_stored_into_a_memref(force):
+    force((48, 64), (16, 64))
+    text = on_3510("""
+    !x = tensor<48x64xf16>
+    !y = tensor<48x24xf32>
+    func.func @f(%x: !x, %w: tensor<64x24xf16>, %out: memref<50x24xf32>) {
+      %a = tile.abs %x : (!x) -> !x
+      %y = tile.a_mul_b %a, %w : (!x, tensor<64x24xf16>) -> !y
+      tile.l0c_copy_out %y, %out[2, 0] {atomic_add} : (!y, memref<50x24xf32>) -> ()
+      func.return
+    }""")
+    x, w = normal((48, 64), (64, 24))
+    expected = np.ones((50, 24), np.float32)
+    expected[2:] += abs(x).astype(np.float32) @ w.astype(np.float32)
+    _, report = check(text, [x, w, np.ones((50, 24), np.float32)], expected)
+    assert report.cores_used["AIV"] == 2
+
+
+def test_a_product_that_another_op_needs_is_stored():
+    text, inputs, expected = attention((), 64, 64, 32)
+    scores = "tensor<64x64xf32>"
+    text = text.replace(") -> tensor<64x32xf32> {", f") -> (tensor<64x32xf32>, {scores}) {{")
+    text = text.replace("return %out : ", f"return %out, %scores : tensor<64x32xf32>, {scores} //")
+    out, products = simulated(compiled(text), *inputs)
+    np.testing.assert_allclose(out, expected, atol=2e-3)
+    q, k, _ = (x.astype(np.float32) for x in inputs)
+    np.testing.assert_allclose(products, q @ k.T, atol=1e-4)
+
+
+def test_what_is_left_apart():
+    text = attention((), 64, 64, 32)[0]
+    assert "l0c_copy_ub" in tiled(text)
+    assert "l0c_copy_ub" not in tiled(text, vec_tile=(16, 64))
+    assert "l0c_copy_ub" not in tiled(text.replace("3510", "2201"))
+    # Each of the few tasks would load all of k three times.
+    assert "l0c_copy_ub" not in tiled(attention((), 16, 8192, 128)[0])
+    # A reduction down the columns needs the rows of other tasks.
+    columns = text.replace("64x1x", "1x64x").replace("axis = 1", "axis = 0")
+    assert "l0c_copy_ub" not in tiled(columns.replace("axis = -1", "axis = 0"))
