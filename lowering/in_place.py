@@ -49,8 +49,10 @@ def find_hosts(
             and _needed_reach(operand, copied[host] + crosses) <= reach
         ]
         if allowed:
-            # Of two loads, the later one has held its buffer for less long.
-            host = hosts[result] = max(allowed, key=lambda b: (not copied[b], b.first))
+            # In a loop, the later of two loads has held its slot for less long. Elsewhere it is
+            # better left alone, as it can then be loaded again in place of being spilled.
+            later = 1 if result.loops else -1
+            host = hosts[result] = max(allowed, key=lambda b: (not copied[b], later * b.first))
             copied[host] |= crosses
     return hosts
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from bisect import insort
 from collections import defaultdict
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ..tile_dialect.hardware import Pipe, Space
@@ -42,8 +42,17 @@ def schedule(
     def has_room(n: int) -> bool:
         return n == head or all(min(spare[s][head:n]) >= size for s, size in jobs[n].takes.items())
 
+    def allowed() -> Iterator[int]:
+        """A job that waits for memory is not overtaken by its pipe's later wishes for any."""
+        waiting: set[Pipe] = set()
+        for n in ready:
+            if not jobs[n].takes or (jobs[n].pipe not in waiting and has_room(n)):
+                yield n
+            else:
+                waiting.add(jobs[n].pipe)
+
     while ready:
-        chosen = next(filter(has_room, sorted(ready, key=pipes.urgency)))
+        chosen = min(allowed(), key=pipes.urgency)
         for space, size in jobs[chosen].takes.items():
             spare[space][head:chosen] = [left - size for left in spare[space][head:chosen]]
         ready.remove(chosen)

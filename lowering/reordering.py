@@ -17,8 +17,8 @@ from .lifetimes import Lifetimes
 from .list_scheduling import Job, schedule
 from .sites import Site, Sites
 
-_SHARE = 0.75
-"""Of the memory, that early instructions may fill. The planner needs the rest to save flags."""
+_KEPT = 0.25
+"""The least share of a memory that instructions which go early leave free."""
 
 
 def reorder(
@@ -30,11 +30,16 @@ def reorder(
         return
     lifetimes = Lifetimes(root, sites)
     live = {space: lifetimes.live_bytes(space) for space in lifetimes.by_space}
+    # Memory that has just become free is still being read, so some is kept for pipes to take turns.
+    limits = {
+        space: room[space] - max(int(room[space] * _KEPT), *(buffer.size for buffer in buffers))
+        for space, buffers in lifetimes.by_space.items()
+    }
     changed: list[Sequence[Operation]] = []
     for run in runs:
         instructions = _instructions(run, sites)
         steps = [lifetimes.steps[site.op] for site in instructions]
-        spare = {s: [int(room[s] * _SHARE) - live[s][step] for step in steps] for s in live}
+        spare = {s: [limits[s] - live[s][step] for step in steps] for s in live}
         jobs = list(_jobs(instructions, lifetimes, sites, costs))
         order = schedule(jobs, spare, sites.leaf.chip.ordered_pipes)
         if order != sorted(order):

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from ..transforms.addresses import Lifetime, addresses_within
 from .lifetimes import Buffer
 
-_RESTS = (3, 6, 15, 24, 48)
+_RESTS = (2, 4, 6, 12, 24, 48)
 """In steps. Every buffer gets one stretch before any gets the next."""
 _SHARES = (1, 0.85, 0.7)
 """Of the memory. Resting stops there, since buffers of mixed sizes leave gaps between them."""
@@ -34,12 +34,13 @@ def rested_addresses(buffers: Sequence[Buffer], live: Sequence[int], free: int) 
 
 
 def _rested(buffers: Sequence[Buffer], live: list[int], limit: int) -> list[Lifetime]:
-    def take(first: int, end: int, size: int) -> bool:
-        stretch = live[max(first, 0) : end]
-        if not stretch or max(stretch) + size > limit:
-            return False
-        live[max(first, 0) : end] = [taken + size for taken in stretch]
-        return True
+    def take(steps: range, size: int) -> int:
+        """As many of them as have room, from the first on."""
+        for taken, step in enumerate(steps):
+            if live[step] + size > limit:
+                return taken
+            live[step] += size
+        return len(steps)
 
     lifetimes = [buffer.lifetime for buffer in buffers]
     movable = {
@@ -51,10 +52,8 @@ def _rested(buffers: Sequence[Buffer], live: list[int], limit: int) -> list[Life
     late = [n for n, uses in movable.items() if uses[-1].pipe is not home]
     firsts, lasts = [life.first for life in lifetimes], [life.last for life in lifetimes]
     for rest in _RESTS:
-        late = [n for n in late if take(lasts[n] + 1, lasts[n] + 1 + rest, buffers[n].size)]
         for n in late:
-            lasts[n] += rest
-        early = [n for n in early if take(firsts[n] - rest, firsts[n], buffers[n].size)]
+            lasts[n] += take(range(len(live))[lasts[n] + 1 :][:rest], buffers[n].size)
         for n in early:
-            firsts[n] = max(firsts[n] - rest, 0)
+            firsts[n] -= take(range(firsts[n])[::-1][:rest], buffers[n].size)
     return [Lifetime(*span, buffer.size) for *span, buffer in zip(firsts, lasts, buffers)]

@@ -132,10 +132,7 @@ class _Choice:
         room: dict[Space, int] = {}
         for space in self._lifetimes.by_space:
             inside = {buffer: span for buffer, span in spans.items() if buffer.space is space}
-            apart = [buffer for buffer in crossing if buffer.space is space]
-            while (left := self._left(space, inside, apart)) < 0 and apart:
-                # What is loaded first gains the most, so the last ones are given up first.
-                del apart[len(apart) * 3 // 4 :]
+            apart, left = self._apart(space, inside, [b for b in crossing if b.space is space])
             if left < 0 and space is Space.UB:  # running more in place may cure it
                 return None
             room[space] = left
@@ -149,8 +146,17 @@ class _Choice:
         ]
         return Trip(renamed, sizes, room)
 
-    def _left(self, space: Space, spans: Mapping[Buffer, Lifetime], apart: list[Buffer]) -> int:
-        """The bytes that stay free if the buffers in `apart` share their memory with no other."""
-        own = set(apart)
-        shared = [span for buffer, span in spans.items() if buffer not in own]
-        return self._room[space] - sum(buffer.size for buffer in apart) - packed_size(shared, 1)
+    def _apart(
+        self, space: Space, spans: Mapping[Buffer, Lifetime], crossing: list[Buffer]
+    ) -> tuple[list[Buffer], int]:
+        """Those that can share their memory with no other, and the bytes that then stay free."""
+        count = len(crossing)
+        while True:
+            apart, others = set(crossing[:count]), crossing[count:]
+            shared = [span for buffer, span in spans.items() if buffer not in apart]
+            left = self._room[space] - sum(b.size for b in apart) - packed_size(shared, 1)
+            # Several that share need room for two at once, to take turns within a trip.
+            turns = max(buffer.size for buffer in others) if count and len(others) > 1 else 0
+            if left >= turns or not count:
+                return crossing[:count], left - turns
+            count = count * 3 // 4  # what is loaded first gains the most

@@ -23,25 +23,55 @@ builtin.module attributes {npu.stages = ["converted"]} {
 
 // -----
 
-// A buffer that a loop reads is live through all of the loop.
+// A buffer that a loop reads is live through all of the loop, so here one must be spilled. The call
+// gets an area of its own.
 !ub = memref<64x256xf32, #tile.space<ub>>
 builtin.module attributes {npu.stages = ["converted"]} {
   func.func @f(%n: index) {
+    // CHECK:      %spill = memref.alloc() : memref<1x64x256xf32>
+    // CHECK-NEXT: tile.call @leaf(%n, %spill)
     tile.call @leaf(%n) : (index) -> ()
     func.return
   }
   func.func private @leaf(%n: index) {
     %a = npu.buffer : !ub
+    // CHECK:      npu.vector vec_dup outs(%a)
+    // CHECK-NEXT: npu.copy copy_out ins(%a) outs(%spill)
     npu.vector vec_dup outs(%a) {scalar = 1.0} : (!ub)
-    scf.for %i = %n to %n step %n {
+    %c0 = arith.constant 0 : index
+    %c1 = arith.constant 1 : index
+    // CHECK:      scf.for
+    scf.for %i = %c0 to %n step %c1 {
       %b = npu.buffer : !ub
+      // CHECK:      npu.copy copy_in ins(%spill) outs(%a_1)
+      // CHECK-NEXT: npu.vector exp ins(%a_1) outs(%b)
       npu.vector exp ins(%a) outs(%b) : (!ub, !ub)
       %c = npu.buffer : !ub
-      // CHECK: npu_plan_memory.mlir:[[# @LINE + 1]]:7: error: these tiles need 192 KiB of ub, and 2201 has 184 KiB free
-      npu.vector add ins(%a, %b) outs(%c) : (!ub, !ub, !ub)
+      npu.vector exp ins(%b) outs(%c) : (!ub, !ub)
       npu.vector add ins(%b, %c) outs(%c) : (!ub, !ub, !ub)
-      // CHECK: note: live here: %a (64 KiB), %b (64 KiB), %c (64 KiB)
     }
+    func.return
+  }
+}
+
+// -----
+
+// No spill helps an instruction whose own operands do not fit.
+!ub = memref<96x256xf32, #tile.space<ub>>
+builtin.module attributes {npu.stages = ["converted"]} {
+  func.func @f() {
+    tile.call @leaf() : () -> ()
+    func.return
+  }
+  func.func private @leaf() {
+    %a = npu.buffer : !ub
+    npu.vector vec_dup outs(%a) {scalar = 1.0} : (!ub)
+    %b = npu.buffer : !ub
+    npu.vector vec_dup outs(%b) {scalar = 2.0} : (!ub)
+    %c = npu.buffer : !ub
+    // CHECK: npu_plan_memory.mlir:[[# @LINE + 1]]:5: error: these tiles need 192 KiB of ub, and 2201 has 184 KiB free
+    npu.vector add ins(%a, %b) outs(%c) : (!ub, !ub, !ub)
+    // CHECK: note: live here: %a (96 KiB), %b (96 KiB)
     func.return
   }
 }
