@@ -60,19 +60,35 @@ class Region(NamedTuple):
             return all(map(lt, self.low, other.high)) and all(map(lt, other.low, self.high))
         if not self.strides and not other.strides:
             return True
-        mine, theirs = (x.start + run_offsets(x.strides) for x in (self, other))
-        ended = np.searchsorted(theirs + other.run, mine, "right")
-        begun = np.searchsorted(theirs, mine + self.run, "left")
-        return bool((begun > ended).any())
+        shift = other.start - self.start
+        return _runs_meet(self.run, self.strides, shift, other.run, other.strides)
 
     def contains(self, other: Region) -> bool:
-        if other.start < self.start or other.end > self.end:
+        if other.start < self.start or other.end > self.end or other.size > self.size:
             return False
         if not self.strides:
             return True
         if self.frame == other.frame:
             return all(map(le, self.low, other.low)) and all(map(le, other.high, self.high))
-        return first_outside(other, [self]) is None
+        shift = other.start - self.start
+        return _runs_cover(self.run, self.strides, shift, other.run, other.strides)
+
+
+# The layers of a model reuse one workspace in the same ways, so these questions recur.
+@lru_cache(maxsize=2**16)
+def _runs_meet(run: int, strides: Strides, shift: int, other_run: int, others: Strides) -> bool:
+    mine, theirs = run_offsets(strides), shift + run_offsets(others)
+    ended = (theirs + other_run).searchsorted(mine, "right")
+    return bool((theirs.searchsorted(mine + run, "left") > ended).any())
+
+
+@lru_cache(maxsize=2**14)
+def _runs_cover(run: int, strides: Strides, shift: int, other_run: int, others: Strides) -> bool:
+    """The other runs start at or after the first of these."""
+    mine, theirs = run_offsets(strides), shift + run_offsets(others)
+    gaps = mine[1:] > mine[:-1] + run
+    starts, ends = mine[np.append(True, gaps)], mine[np.append(gaps, True)] + run
+    return bool((theirs + other_run <= ends[starts.searchsorted(theirs, "right") - 1]).all())
 
 
 @lru_cache(maxsize=1024)
