@@ -10,6 +10,7 @@ from pathlib import Path
 
 import torch
 import transformers
+from harness import heading, row
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from torch import nn
@@ -136,18 +137,16 @@ def main(names):
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     gc.set_threshold(100_000)
-    print("| Model | Input | Result | Leaves | Tasks | Simulated µs | Compile s | Simulate s |")
-    print("|---|---|---|--:|--:|--:|--:|--:|")
+    heading(
+        "Model", "Input", "Result", "Leaves", "Tasks", "Simulated µs", "Compile s", "Simulate s"
+    )
     rows = {}
     for name in names or MODELS:
-        row = rows[name] = MODELS[name]()
-        run, outcome = row.profile, row.outcome + " (missed)" * (not row.is_met)
-        times = f"{run.time_us:.0f} | {run.compile_s:.1f} | {run.simulate_s:.1f}"
-        print(
-            f"| {name} | {row.given} | {outcome} | {run.leaves} | {run.tasks} | {times} |",
-            flush=True,
-        )
-    is_met = all(row.is_met for row in rows.values())
+        rows[name] = found = MODELS[name]()
+        run, outcome = found.profile, found.outcome + " (missed)" * (not found.is_met)
+        times = f"{run.time_us:.0f}", f"{run.compile_s:.1f}", f"{run.simulate_s:.1f}"
+        row(name, found.given, outcome, run.leaves, run.tasks, *times)
+    is_met = all(found.is_met for found in rows.values())
     if {"minilm", "minilm-2-layers"} <= set(rows):
         ratio = rows["minilm"].profile.leaves / rows["minilm-2-layers"].profile.leaves
         print(f"\nSix layers have {ratio:.2f} times the leaves of two; the limit is {MOST_LEAVES}.")

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
-from torch._functorch.aot_autograd import aot_module_simplified, make_boxed_func
+from torch._functorch._aot_autograd.utils import make_boxed_func
+from torch._functorch.aot_autograd import aot_module_simplified
 from torch._subclasses.fake_tensor import FakeTensorMode, unset_fake_temporarily
 from torch.fx import Graph, GraphModule, Node
 
 from ...tile_dialect.diagnostics import CompileError, Diagnostic
 from ..executable import Profile, compile
 from .graph_breaks import breaks_around
-from .importer import Signature, example, import_graph
+from .importer import Signature, example, import_graph, outputs_of
 from .operators import decomposition_table
 from .tensors import to_array, to_tensor
 
@@ -52,10 +53,9 @@ class CompiledGraph:
             self._functions[key] = self._traced(numbers, detached)
         outputs = self._functions[key](*detached)
         needs = [x for x in tensors if x.requires_grad]
-        due = self._source.graph.output_node().args[0]
         return [
-            _WithoutGradient.apply(y, *needs) if _requires_grad(node) else y
-            for node, y in zip(due, outputs, strict=True)
+            cast(Any, _WithoutGradient).apply(y, *needs) if _requires_grad(node) else y
+            for node, y in zip(outputs_of(self._source), outputs, strict=True)
         ]
 
     def _traced(self, numbers: dict[Node, Any], tensors: Sequence[torch.Tensor]) -> Any:
@@ -66,7 +66,7 @@ class CompiledGraph:
             function = aot_module_simplified(
                 _specialised(self._source, numbers),
                 [fakes.from_tensor(x) for x in tensors],
-                self._lowered,
+                cast(Any, self._lowered),
                 decompositions=decomposition_table(),
             )
         except CompileError as error:
@@ -78,7 +78,7 @@ class CompiledGraph:
 
     def _lowered(self, source: GraphModule, _: object) -> Any:
         nodes = source.graph.find_nodes(op="placeholder")
-        outputs = source.graph.output_node().args[0]
+        outputs = outputs_of(source)
         results = [y for y in outputs if isinstance(y, Node)]
         signature = Signature("forward", {node: node.name for node in nodes}, results)
         with unset_fake_temporarily():

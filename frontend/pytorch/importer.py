@@ -51,6 +51,11 @@ def example(node: Node) -> Any:
     return node.meta.get("val")
 
 
+def outputs_of(source: GraphModule) -> Sequence[Any]:
+    """Nodes, and Python values that never change."""
+    return cast(Sequence[Any], source.graph.output_node().args[0])
+
+
 def import_graph(source: GraphModule, signature: Signature, arch: int) -> ModuleOp:
     """Raises a `CompileError` that has one diagnostic for each kind of fault."""
     needed = needed_nodes(signature.results)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import cached_property, partial
 from io import StringIO
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch.export import ExportedProgram
@@ -24,7 +24,7 @@ from ...tile_dialect.program import entry_function
 from ..constants import record_weights, write_weights
 from ..executable import Executable, Profile, compile
 from ..output_files import OutputFile, write_files
-from .importer import Signature, example, import_graph, needed_nodes
+from .importer import Signature, example, import_graph, needed_nodes, outputs_of
 from .operators import decomposition_table
 from .tensors import to_array, to_tensor
 
@@ -43,16 +43,21 @@ class TorchModel:
     def __init__(self, program: ExportedProgram, arch: int) -> None:
         with warnings.catch_warnings(action="ignore", category=FutureWarning):
             # PyTorch trips over its own deprecations as it copies a program.
-            program = program.run_decompositions(decomposition_table())
+            program = cast(
+                ExportedProgram, cast(Any, program).run_decompositions(decomposition_table())
+            )
         nodes: dict[str, Node] = {node.name: node for node in program.graph.nodes}
         inputs, outputs = program.graph_signature.input_specs, program.graph_signature.output_specs
-        returned = list(zip(outputs, program.graph.output_node().args[0], strict=True))
-        self._nesting = program.call_spec
+        returned = list(zip(outputs, outputs_of(program.graph_module), strict=True))
+        self._nesting: Any = program.call_spec
         self._inputs = [nodes[x.arg.name] for x in inputs if x.kind is InputKind.USER_INPUT]
         self._outputs = [y for spec, y in returned if spec.kind is OutputKind.USER_OUTPUT]
-        self._written = {spec.target: y for spec, y in returned if spec.kind.name in _MUTATIONS}
+        self._written = {
+            str(spec.target): y for spec, y in returned if spec.kind.name in _MUTATIONS
+        }
         results = [y for y in (*self._outputs, *self._written.values()) if isinstance(y, Node)]
-        needed, state = needed_nodes(results), {**program.state_dict, **program.constants}
+        needed = needed_nodes(results)
+        state: dict[str, Any] = {**program.state_dict, **program.constants}
         names = {
             nodes[x.arg.name]: x.target
             for x in inputs

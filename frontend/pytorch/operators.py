@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -38,7 +38,7 @@ def decomposition_table() -> dict[Any, Callable[..., Any]]:
     """PyTorch's own into core ATen and a few more, but for the ops that have a rule."""
     beyond = [getattr(torch.ops.aten, name) for name in _BEYOND_CORE.split()]
     table: dict[Any, Callable[..., Any]] = {
-        **torch.export.default_decompositions().materialize(),
+        **cast(Any, torch.export.default_decompositions()).materialize(),
         **import_module("torch._decomp").get_decompositions(beyond),
         **DECOMPOSITIONS,
     }

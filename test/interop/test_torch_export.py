@@ -1,5 +1,6 @@
 """`tl.from_torch`: whole models, their leaves, and the files that they are saved as."""
 
+import re
 import subprocess
 import sys
 
@@ -10,6 +11,7 @@ import transformers
 from torch import nn
 
 import tilec.frontend as tl
+from support import ROOT
 from support.pytorch import Function, assert_close, imported, normal
 from tilec.tools import tile_opt, tile_run
 
@@ -75,6 +77,11 @@ def program():
     return torch.export.export(Counter(), (normal(2, 4, dtype=torch.bfloat16),), {"scale": 2})
 
 
+@pytest.fixture(scope="module")
+def model(program):
+    return tl.from_torch(program)
+
+
 def test_a_call_keeps_its_nesting_and_its_writes(program):
     model, eager = tl.from_torch(program), Counter()
     eager.load_state_dict(program.state_dict)
@@ -94,9 +101,9 @@ def test_a_call_keeps_its_nesting_and_its_writes(program):
         (2, {}, r"with the arguments \('x',\) and \{'scale'"),
     ],
 )
-def test_a_call_must_be_like_the_example(program, rows, options, message):
+def test_a_call_must_be_like_the_example(model, rows, options, message):
     with pytest.raises(tl.CompileError, match=message):
-        tl.from_torch(program)(normal(rows, 4, dtype=torch.bfloat16), **options)
+        model(normal(rows, 4, dtype=torch.bfloat16), **options)
 
 
 def test_a_saved_model_runs_from_any_level(program, tmp_path, capsys):
@@ -135,3 +142,10 @@ def test_pytorch_is_needed_only_for_a_call():
         [sys.executable, "-c", script], capture_output=True, text=True, check=False
     )
     assert "ModuleNotFoundError: tl.from_torch needs PyTorch" in run.stderr
+
+
+def test_the_manual_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = (ROOT / "docs/pytorch.md").read_text(encoding="utf-8")
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
+    assert tile_run.main(["model.mlir", "--check"]) == 0

@@ -79,3 +79,29 @@ def test_a_malformed_attribute_is_a_located_error(constants, tmp_path, capsys):
     first = capsys.readouterr().err.splitlines()[0]
     assert "f.mlir:1:" in first
     assert "tile.constants" in first
+
+
+def test_weights_come_from_a_file_beside_the_program(tmp_path):
+    np.savez(tmp_path / "w.npz", unused=np.zeros(3), **{"layer.0.bias": np.array([1.5, -2])})
+    assert identity_with('["layer.0.bias"], tile.weights = "w.npz"', tmp_path) == 0
+    assert_same(np.load(tmp_path / "y.npy"), np.array([1.5, -2], np.float32))
+
+
+@pytest.mark.parametrize(
+    ("constants", "message"),
+    [
+        ('["long"]', "tile.weights must name a file"),
+        ('["long"], tile.weights = "../w.npz"', "without a folder"),
+        ('["long"], tile.weights = "lost.npz"', "lost.npz': No such file"),
+        ('["long"], tile.weights = "f.mlir"', "not a zip file"),
+        ('["lost"], tile.weights = "w.npz"', "no item named 'lost.npy'"),
+        ('["objects"], tile.weights = "w.npz"', "Object arrays cannot be loaded"),
+        ('["long"], tile.weights = "w.npz"', "is 2, but its input is 3"),
+    ],
+)
+def test_bad_weights_are_refused(constants, message, tmp_path, capsys):
+    np.savez(tmp_path / "w.npz", long=np.zeros(3), objects=np.array([None, None]))
+    assert identity_with(constants, tmp_path) == 1
+    errors = capsys.readouterr().err
+    assert "f.mlir:1:" in errors
+    assert message in errors
