@@ -10,6 +10,7 @@ from itertools import pairwise
 from time import process_time
 
 import numpy as np
+from harness import heading, row
 
 import tilec.frontend as tl
 from tilec.tile_dialect.building import Builder
@@ -61,16 +62,15 @@ def measure(program, ranks):
 
 def main():
     gc.disable()
-    print("| Program | Ranks | Messages | Simulated us | Host s | Host us per message |")
-    print("|---|---|---|---|---|---|")
+    heading("Program", "Ranks", "Messages", "Simulated us", "Host s", "Host us per message")
     misses = []
     for program in (all_reduce, ring, moe):
         name, costs = program.__name__, []
         for ranks in SIZES:
             messages, simulated, seconds = measure(program, ranks)
             costs.append(seconds / messages * 1e6)
-            cells = name, ranks, f"{messages:,}", f"{simulated:.1f}", f"{seconds:.3f}"
-            print("|", " | ".join(map(str, cells)), f"| {costs[-1]:,.0f} |", flush=True)
+            figures = f"{messages:,}", f"{simulated:.1f}", f"{seconds:.3f}", f"{costs[-1]:,.0f}"
+            row(name, ranks, *figures)
         if costs[-1] > costs[0] or any(later > NOISE * cost for cost, later in pairwise(costs)):
             misses.append(name)
     if misses:

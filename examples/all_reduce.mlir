@@ -1,7 +1,7 @@
 // Every rank gets the sum of all ranks' x. It runs on any number of ranks:
 //   tile-run examples/all_reduce.mlir --ranks 4 --check
-!x = tensor<256x1024xf32>
-!win = memref<256x1024xf32>
+!x = tensor<64x512xf32>
+!win = memref<64x512xf32>
 !sig = memref<8xi32>
 
 func.func @all_reduce(%x: !x) -> !x {

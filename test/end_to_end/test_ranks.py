@@ -14,7 +14,7 @@ from tilec.tile_dialect.building import Builder
 from tilec.tools import tile_opt, tile_run
 
 SIZES = (2, 4, 8)
-ALL_REDUCE = (EXAMPLES / "all_reduce.mlir").read_text().replace("256x1024", "4x100")
+ALL_REDUCE = (EXAMPLES / "all_reduce.mlir").read_text().replace("64x512", "4x100")
 
 
 @cache

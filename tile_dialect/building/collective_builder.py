@@ -20,6 +20,7 @@ from ..ops import moe
 from ..ops.distributed import GroupQueryOp, GroupSizeOp, RankOp
 from ..ops.index_lists import INDEX
 from ..shaped import Shape, Shaped, ceil_div
+from .arithmetic import compare, typed
 from .flow_builder import FlowBuilder
 from .sources import Fixed
 from .values import NoValue, RawTensor, Scalar, Tensor, Token, array_of
@@ -135,7 +136,7 @@ class CollectiveBuilder(FlowBuilder):
         with self._site.statement(subject) as cursor:
             if not all(isinstance(cast(object, n), int) and n > 0 for n in (ranks, each)):
                 raise OpError("the numbers of ranks and experts must be positive integers")
-            holds = (self.group_size() == ranks).ssa
+            holds = cursor.ssa(compare(cursor, "eq", self.group_size().ssa, typed(ranks, INDEX)))
             cursor.insert(cf.AssertOp(holds, f"{subject} was built for {ranks} rank(s)"))
         return shaped
 

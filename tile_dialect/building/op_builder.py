@@ -19,6 +19,7 @@ from ..ops.opcode import OPCODES, Opcode
 from ..ops.options import OptionValue
 from ..registry import UnknownNameError, lookup
 from ..shaped import Shape, Shaped, is_shaped
+from .arithmetic import Term
 from .inference import Wanted
 from .locations import Location
 from .site import Request, Site
@@ -225,7 +226,7 @@ class OpBuilder:
         return [*[list[Index]()] * target, self._indices(cast(Sequence[Size], offsets))]
 
 
-def _is_array(term: object) -> bool:
+def _is_array(term: Term) -> bool:
     return isinstance(term, SSAValue) and is_shaped(term.type)
 
 

@@ -116,6 +116,12 @@ class MoeOp(DistributedOp):
         return cls.span(sig, "row", sig.inputs[0].shape[0])
 
     @classmethod
+    def most_ranks(cls, sig: Signature) -> int | None:
+        """How many ranks its shared tensors have room for, if they have an axis of ranks."""
+        named = cls.named(sig)
+        return next((named[name].shape[axis] for name, axis in _RANK_AXES if name in named), None)
+
+    @classmethod
     def check_sizes(cls, named: dict[str, Shaped]) -> None:
         def sizes(axis: int, *names: str) -> dict[str, int]:
             return {name: named[name].shape[axis] for name in names if name in named}
@@ -137,7 +143,12 @@ class MoeOp(DistributedOp):
             _check_slot(named["data"], max(sizes(-1, "x", "out").values(), default=0))
 
 
+_RANK_AXES = (("data", 0), ("flag", 1))
 _EXPERT_AXES = (("data", 1), ("flag", 0), ("valid", 0))
+
+
+def too_many_ranks(most: int) -> str:
+    return f"its shared tensors have room for only {most} rank(s)"
 
 
 def _check_slot(data: Shaped, width: int) -> None:

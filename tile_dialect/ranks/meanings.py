@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from math import inf
 from typing import Any, cast
 
 from ..diagnostics import OpError
@@ -66,6 +67,8 @@ def _value(shaped: Shaped, array: Array, valid: Shape) -> Any:
 def waits(use: Use) -> Iterator[Wait]:
     """What an op waits for before it acts. Iterating goes on once each wait is met."""
     op, sig = use.op, use.sig
+    if isinstance(op, moe.MoeOp) and use.windows.size > (most := op.most_ranks(sig) or inf):
+        raise OpError(moe.too_many_ranks(int(most)))
     match op:
         case shmem.ShmemWaitUntilOp():
             counter = use.element(use.arrays[0], use.offsets[0])

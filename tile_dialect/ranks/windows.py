@@ -107,8 +107,9 @@ class Windows:
         tensor = self._tensors.get(id(array.base))
         if tensor is None:
             raise OpError(NOT_SHARED)
-        offset = array.ctypes.data - tensor.block.ctypes.data
-        return tensor, *divmod(offset, max(tensor.block.shape[1], 1))
+        start: int = array.ctypes.data - tensor.block.ctypes.data
+        length: int = max(tensor.block.shape[1], 1)
+        return tensor, start // length, start % length
 
 
 def shared_arguments(function: func.FuncOp, table: Mapping[str, func.FuncOp]) -> list[int]:

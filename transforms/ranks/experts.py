@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import cast
 
 from xdsl.ir import SSAValue
 
 from ...tile_dialect.ops import moe
+from ...tile_dialect.ops.distributed import GroupSizeOp
 from ...tile_dialect.shaped import Shaped, is_memref
 from . import arrival, combine, dispatch
 from .emitter import Emitter, Place, Tokens
@@ -30,6 +32,11 @@ def expand_moe(emitter: Emitter) -> list[SSAValue]:
     """The values that stand for the op's results. It makes tasks of its own, whatever its id."""
     op, builder = emitter.op, emitter.builder
     builder.subgraph = None
+    if (most := cast(moe.MoeOp, op).most_ranks(emitter.sig)) is not None:
+        from xdsl.dialects import cf  # most programs need neither the dialect nor its import time
+
+        fits = builder.compare("sle", emitter.ask(GroupSizeOp), most)
+        builder.insert(cf.AssertOp(fits, f"{op.name}: {moe.too_many_ranks(most)}"))
     outputs = [builder.alloc(Shaped.of(result), result.name_hint) for result in op.outputs]
     for number, (output, result) in enumerate(zip(outputs, op.outputs)):
         if result.uses and (number or not _fills(emitter)):
