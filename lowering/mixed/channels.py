@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Hashable, Iterator, Sequence
+from collections.abc import Container, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import NamedTuple
@@ -61,17 +61,18 @@ def find_channels(
             if _conflict(ours, theirs, sites.ranges):
                 channels.append(Channel(ring, {x.op: units[x.op] for x in (*ours, *theirs)}))
     # One channel for two memories costs overlap; more of it if their pipes differ.
-    for key in (lambda x: (x.ring, *map(x.pipes, x.ring)), lambda x: x.ring):
+    for by_pipes in (True, False):
         through = Counter(unit for x in channels for unit in x.ring if unit is not Unit.AIC)
         if max(through.values(), default=0) > most:
-            channels = _merged(channels, key)
+            channels = _merged(channels, by_pipes)
     return channels
 
 
-def _merged(channels: Sequence[Channel], key: Callable[[Channel], Hashable]) -> list[Channel]:
+def _merged(channels: Sequence[Channel], by_pipes: bool) -> list[Channel]:
     merged: dict[Hashable, Channel] = {}
     for channel in channels:
-        merged.setdefault(key(channel), Channel(channel.ring, {})).sites.update(channel.sites)
+        key = channel.ring, *(channel.pipes(unit) for unit in channel.ring if by_pipes)
+        merged.setdefault(key, Channel(channel.ring, {})).sites.update(channel.sites)
     return list(merged.values())
 
 

@@ -132,7 +132,7 @@ class _Turn:
         if is_under_way:
             yield npu.WaitCrossFlagOp.get(self._flag(sender))
             return
-        if self._pipes[sender] != {self._flag(sender).source_pipe}:
+        if self._pipes[sender] - {self._flag(sender).source_pipe}:
             self._barriers[barrier := npu.BarrierOp.get(None)] = self._ring[sender]
             yield barrier
         yield npu.SetCrossFlagOp.get(self._flag(sender))

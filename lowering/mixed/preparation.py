@@ -57,8 +57,10 @@ def _part_common_tiles(ops: Sequence[Operation]) -> None:
         if not is_tensor(tile) or Shaped.of(tile).space is not Space.UB or tile in homes:
             continue
         maker = tile.owner
-        fresh = isinstance(maker, Opcode) and reused_input(maker) is None
-        if fresh and len(maker.results) == 1 and tile.has_one_use():
+        fresh = (
+            isinstance(maker, Opcode) and len(maker.results) == 1 and reused_input(maker) is None
+        )
+        if fresh and tile.has_one_use():
             continue
         if isinstance(maker, Opcode) and not maker.inputs:
             Rewriter.insert_op(again := maker.clone(), InsertPoint.before(user))

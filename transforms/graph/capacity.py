@@ -50,7 +50,7 @@ class Capacity:
     def fits_mixed(
         self,
         ops: Iterable[Operation],
-        shared: Iterable[Hashable],
+        shared: Iterable[SSAValue | Operation],
         places: Mapping[SSAValue | Operation, set[int]],
     ) -> bool:
         """`places` has the vector cores that hold each tile in ub, and the scratch of each op.
@@ -58,7 +58,7 @@ class Capacity:
         The buffers of the `shared` tiles last for the whole task, and tiles of one type take turns.
         """
         spans = self.lifetimes(ops)
-        kinds = {self._owner(x): x.type if isinstance(x, SSAValue) else x for x in shared}
+        kinds = {self._owner(x): x if isinstance(x, Operation) else x.type for x in shared}
         holders: dict[Hashable, set[int]] = defaultdict(set)
         for tile, own in places.items():
             holders[self._owner(tile)].update(own)

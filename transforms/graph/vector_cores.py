@@ -40,7 +40,7 @@ class TwoHomesError(Exception):
 
 def core_holding(value: SSAValue) -> Core | None:
     space = Shaped.of(value).space if is_shaped(value.type) else None
-    return space and space.core
+    return None if space is None else space.core
 
 
 def on_vector_core(values: Iterable[SSAValue]) -> list[SSAValue]:

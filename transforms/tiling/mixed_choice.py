@@ -49,10 +49,10 @@ def choose_mixed_kernels(emission: Emission) -> dict[Node, MixedPlan]:
     def offer(number: int, groups: Iterator[Group]) -> None:
         """Enters the first of these groups that pays. They come with the most matmuls first."""
         for group in groups:
-            is_free = group.end in live and chosen.keys().isdisjoint(group.own)
-            if (whole := is_free and sweeps_of(group, divided=False)) and (
-                rated := _rated_plans(group, whole, chip)
-            ):
+            if group.end not in live or not chosen.keys().isdisjoint(group.own):
+                continue
+            whole = sweeps_of(group, divided=False)
+            if whole and (rated := _rated_plans(group, whole, chip)):
                 gain = separate_cycles(group, whole[0], chip) - _MARGIN * rated[0].cycles
                 if gain > 0:
                     heappush(best, (-gain, number, rated, groups))
@@ -82,7 +82,7 @@ def _tuned(emission: Emission, rated: Sequence[_Rated]) -> MixedPlan:
 def _rated_plans(group: Group, whole: list[Sweep], chip: Chip) -> list[_Rated]:
     """Those that fit, the fastest first."""
     extents, model = group.extents, MixedModel(chip)
-    divided = sweeps_of(group, divided=True) or []
+    divided = sweeps_of(group, divided=True)
     shares_rows = len(divided) == 1 and group.last is None
 
     @cache

@@ -255,8 +255,7 @@ def emit_mixed(emission: Emission, plan: MixedPlan) -> None:
         emission.sizes.follow(end)
         asked = {k: v for k, v in end.op.option_attributes().items() if end.sig.options[k]}
         targets = [Target(Home(end.inputs[1], end.offsets[1]), type(end.op), asked)]
-    MixedKernelEmitter(emission.builder, plan, emission.homes, targets).emit(
-        emission.new_subgraph()
-    )
-    for sweep in sweeps_of(plan.group, divided=False) or ():
+    emitter = MixedKernelEmitter(emission.builder, plan, emission.homes, targets)
+    emitter.emit(emission.new_subgraph())
+    for sweep in sweeps_of(plan.group, divided=False):
         emission.count_work(sweep.steps)

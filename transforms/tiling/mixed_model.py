@@ -6,11 +6,10 @@ between two of them is taken. A loop that feeds the last matmul must also fill a
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from math import prod
-from operator import mul
+from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
@@ -34,8 +33,41 @@ _FIRST_MISSES = 0.5
 _VECTOR_TILE_BYTES = 32 * 1024
 """A typical tile of a vector kernel of its own."""
 
-_Busy = Counter[str]
-"""Cycles, by pipe."""
+
+class _Matmul(NamedTuple):
+    """The cycles of MTE2, MTE1 and M."""
+
+    load: float
+    move: float
+    multiply: float
+
+
+@dataclass
+class _Trip:
+    """The cycles that one trip of a sweep takes of each pipe."""
+
+    vector: float
+    vector_load: float = 0
+    store: float = 0
+    load: float = 0
+    move: float = 0
+    multiply: float = 0
+    drain: float = 0
+    holds: float = 0
+    """The longest that it takes something else of which there is only one, such as a buffer."""
+    through: float = 0
+    """From its first load to its last store."""
+
+    def add(self, matmul: _Matmul, drain: float) -> None:
+        self.load += matmul.load
+        self.move += matmul.move
+        self.multiply += matmul.multiply
+        self.drain += drain
+
+    @property
+    def period(self) -> float:
+        cube = self.load, self.move, self.multiply, self.drain
+        return max(self.vector, self.vector_load, self.store, *cube, self.holds)
 
 
 def _step_cycles(step: Step, sizes: Shape, chip: Chip) -> float:
@@ -75,39 +107,37 @@ class MixedModel:
         self._vector: dict[tuple[Sweep, Shape], tuple[float, float, float]] = {}
 
     def cycles(self, plan: MixedPlan) -> float:
-        chip, grid = self._chip, plan.grid
+        grid, lagging = plan.grid, plan.lagging_axis
         batches, rows = prod(grid.block[:-2]), grid.trips(-2)
-        costs = [self._trip(plan, sweep) for sweep in plan.sweeps]
-        trips = [grid.trips(-1) if sweep.in_loop else 1 for sweep in plan.sweeps]
+        trips = [self._trip(plan, sweep) for sweep in plan.sweeps]
+        counts = [grid.trips(-1) if sweep.in_loop else 1 for sweep in plan.sweeps]
         held, per_rows = (self._held_cycles(plan, stay) for stay in (Stay.BLOCK, Stay.ROWS))
+        first_load = held + per_rows + sum(self._piece_cycles(x, grid.tasks) for x in plan.firsts)
+        late = self._charge_misses(plan, trips[0], batches * rows * counts[0], first_load)
+        once = sum(self._vector_cycles(sweep, grid.tile)[2] for sweep in plan.sweeps)
+        tile = once + per_rows + sum(count * trip.period for count, trip in zip(counts, trips))
+        fill = max(0.0, trips[-1].through - trips[-1].period)
+        fills = 1 if lagging is None else prod(map(grid.trips, range(lagging)))
+        return _stage_cycles(self._chip) + late + batches * (held + rows * tile) + fills * fill
 
-        # What comes from HBM is charged to the first sweep. A miss takes the place of a hit.
-        opening = costs[0][0]
+    def _charge_misses(self, plan: MixedPlan, trip: _Trip, count: int, first_load: float) -> float:
+        """Adds what comes from HBM to the first sweep's `count` trips. Gives the late start."""
+        chip, tasks = self._chip, plan.grid.tasks
         if plan.sweeps[0] not in self._given:
             self._given[plan.sweeps[0]] = _given_bytes(plan)
-        first_load = held + per_rows + sum(self._piece_cycles(x, grid.tasks) for x in plan.firsts)
+        cube, vector = (size / chip.hbm_rate / count for size in self._given[plan.sweeps[0]])
         rate = chip.paths[Space.GM, Space.L1].rate
-        slowdown = max(0.0, grid.tasks * rate / chip.hbm_rate - 1)
-        cube, vector = (size / chip.hbm_rate for size in self._given[plan.sweeps[0]])
-        count = batches * rows * trips[0]
-        opening["load"] += cube * slowdown / (slowdown + 1) / count
+        slowdown = max(0.0, tasks * rate / chip.hbm_rate - 1)
+        trip.load += cube * slowdown / (slowdown + 1)
         # Copies that hit take their share of the HBM rate too, and leave it unused.
-        crowding = min(vector / count, opening["store"] + opening["load"] / 2)
-        opening["hbm"] = (cube + vector) / count + crowding
+        crowded = vector + min(vector, trip.store + trip.load / 2)
+        trip.holds = max(trip.holds, cube + crowded)
         # While the vector cores copy, the cube core has a third of its share of L2.
-        lost = max(0.0, 1 - chip.l2_rate / (3 * grid.tasks) / rate)
-        opening["load"] += lost * min(opening["load"], vector / count + crowding + opening["store"])
+        lost = max(0.0, 1 - chip.l2_rate / (3 * tasks) / rate)
+        trip.load += lost * min(trip.load, crowded + trip.store)
         # All tasks start by asking for the same bytes, and the one that asks first gets the misses.
-        late = _FIRST_MISSES * min(first_load * slowdown, cube + vector)
-
-        periods = [max(busy.values()) for busy, _ in costs]
-        once = sum(self._vector_cycles(sweep, grid.tile)[2] for sweep in plan.sweeps)
-        tile = once + per_rows + sum(map(mul, trips, periods))
-        # The way of one tile through all pipes, less the period that is counted for it anyway.
-        fill, lagging = max(0.0, costs[-1][1] - periods[-1]), plan.lagging_axis
-        late += min(vector / count, costs[-1][1])
-        fills = 1 if lagging is None else prod(map(grid.trips, range(lagging)))
-        return _stage_cycles(chip) + late + batches * (held + rows * tile) + fills * fill
+        late = _FIRST_MISSES * min(first_load * slowdown, count * (cube + vector))
+        return late + min(vector, trip.through)
 
     def _piece_cycles(self, product: Product, tasks: int) -> float:
         """Of one load of each operand that does not stay."""
@@ -136,58 +166,51 @@ class MixedModel:
             self._vector[sweep, tile] = sum(each), sum(each[: max(readers, default=0)]), once
         return self._vector[sweep, tile]
 
-    def _trip(self, plan: MixedPlan, sweep: Sweep) -> tuple[_Busy, float]:
-        """What one trip keeps busy, and how long its tile takes from end to end."""
+    def _trip(self, plan: MixedPlan, sweep: Sweep) -> _Trip:
         chip, sizes, tasks = self._chip, half_tile(plan.grid.tile), plan.grid.tasks
         vector, reading, _ = self._vector_cycles(sweep, plan.grid.tile)
-        busy, handshake = _Busy(vector=vector), 2 * chip.cross_core_delay
-        for step in sweep.steps:
-            if step.loads is not None:
-                loaded = step.results[0].shaped(sizes)
-                busy["vector load"] += _copy_cycles(chip, Space.GM, Space.UB, loaded, 2 * tasks)
-        through = vector + handshake
+        handshake = 2 * chip.cross_core_delay
+        trip = _Trip(vector, through=vector + handshake)
+        loaded = (step.results[0].shaped(sizes) for step in sweep.steps if step.loads is not None)
+        trip.vector_load = sum(_copy_cycles(chip, Space.GM, Space.UB, x, 2 * tasks) for x in loaded)
+        trip.through += 0 if plan.firsts else trip.vector_load
         for product in plan.firsts:
             if (tile := sweep.products.get(product.node)) is not None:
-                half = tile.shaped(sizes)
+                half, own = tile.shaped(sizes), self._matmul(product, tasks, 1)
                 copies = 1 if half.dtype is product.accumulator.dtype else 2
                 drain = copies * _copy_cycles(chip, Space.L0C, Space.UB, half, 0)
-                own = self._matmul(product, tasks, 1)
-                busy.update(own, drain=drain)
-                through += _longest_and_first(own, product) + drain
-                busy["arrival"] = busy["drain"] + handshake + reading
-        if (
-            2 * sum(x.accumulator.storage_bytes for x in plan.products)
-            > chip.memories[Space.L0C].free
-        ):
-            busy["accumulator"] = max(busy["move"], busy["multiply"]) + busy["drain"]
-        through += 0 if plan.firsts else busy["vector load"]
+                trip.add(own, drain)
+                first = own.load * product.k / product.depth
+                trip.through += first + max(own.load - first, own.move, own.multiply) + drain
+                trip.holds = trip.drain + handshake + reading
+        accumulators = sum(product.accumulator.storage_bytes for product in plan.products)
+        if 2 * accumulators > chip.memories[Space.L0C].free:
+            trip.holds = max(trip.holds, max(trip.move, trip.multiply) + trip.drain)
         given = [tile.shaped(sizes) for tile in sweep.results]
         if plan.last is None or not given:
-            busy["store"] = sum(_copy_cycles(chip, Space.UB, Space.GM, x, 2 * tasks) for x in given)
-            return busy, through + busy["store"]
+            trip.store = sum(_copy_cycles(chip, Space.UB, Space.GM, x, 2 * tasks) for x in given)
+            trip.through += trip.store
+            return trip
         last, sending = plan.last, _copy_cycles(chip, Space.UB, Space.L1, given[0], 0)
         count = ceil_div(last.spans[1], last.n)
-        own, result = self._matmul(last, tasks, count), last.accumulator
-        result = result._replace(dtype=last.node.sig.results[0].dtype)
+        own = self._matmul(last, tasks, count)
+        result = last.accumulator._replace(dtype=last.node.sig.results[0].dtype)
         drain = _copy_cycles(chip, Space.L0C, Space.GM, result, tasks)
-        busy.update(own, drain=count * drain / plan.grid.trips(-1))
-        busy["departure"] = sending + handshake + max(own.values())
-        return busy, through + sending + max(*own.values(), (count - 1) * drain) + drain
+        trip.add(own, count * drain / plan.grid.trips(-1))
+        trip.holds = max(trip.holds, sending + handshake + max(own))
+        trip.through += sending + max(*own, (count - 1) * drain) + drain
+        return trip
 
-    def _matmul(self, product: Product, tasks: int, count: int) -> _Busy:
+    def _matmul(self, product: Product, tasks: int, count: int) -> _Matmul:
         """For `count` tiles."""
         chip, a, b, c = self._chip, product.in_l0(0), product.in_l0(1), product.accumulator
         steps = count * ceil_div(product.depth, product.k0)
         move = sum(_copy_cycles(chip, Space.L1, x.space or Space.GM, x, 0) for x in (a, b))
         multiply = AMulBOp.cycles(Signature((a, b), (c,), {}), chip, [a.shape, b.shape], c.shape)
+        if product.steps_in_l0(chip) < 2:
+            move += multiply
         load = count * product.depth / product.k * self._piece_cycles(product, tasks)
-        return _Busy(load=load, move=steps * move, multiply=steps * multiply)
-
-
-def _longest_and_first(busy: _Busy, product: Product) -> float:
-    """A matmul's pipes overlap, but for its first load."""
-    first = busy["load"] * product.k / product.depth
-    return first + max(busy["load"] - first, busy["move"], busy["multiply"])
+        return _Matmul(load, steps * move, steps * multiply)
 
 
 def _stage_cycles(chip: Chip) -> float:

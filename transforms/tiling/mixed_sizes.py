@@ -81,6 +81,11 @@ class Product:
         shape = (self.k0, self.n) if side else (self.m, self.k0)
         return Shaped(shape, self.node.sig.inputs[side].dtype, (Space.L0A, Space.L0B)[side])
 
+    def steps_in_l0(self, chip: Chip) -> int:
+        """How many pairs of operands l0a and l0b hold."""
+        spaces = enumerate((Space.L0A, Space.L0B))
+        return min(chip.memories[x].free // self.in_l0(side).storage_bytes for side, x in spaces)
+
     @property
     def accumulator(self) -> Shaped:
         return Shaped((self.m, self.n), accumulator_type(self.node.sig.inputs[0].dtype), Space.L0C)
@@ -144,9 +149,9 @@ def fits_ub(sweeps: Sequence[Sweep], tile: Shape, chip: Chip) -> bool:
 
 
 def plans_for(group: Group, grid: Grid, sweeps: Sequence[Sweep], chip: Chip) -> Iterator[MixedPlan]:
-    """Each keeps one more right operand in l1 than the one before. None if the tiles do not fit."""
+    """Each keeps one more right operand in l1 than the one before. Empty if nothing fits."""
     products = _streaming(group, grid, chip)
-    if products is None or not _fit(products, chip):
+    if not products or not _fit(products, chip):
         return
 
     def keeping(number: int, side: int, stay: Stay) -> list[Product]:
@@ -176,8 +181,8 @@ def plans_for(group: Group, grid: Grid, sweeps: Sequence[Sweep], chip: Chip) -> 
             yield plan()
 
 
-def _streaming(group: Group, grid: Grid, chip: Chip) -> list[Product] | None:
-    """The products with the least in l1. None if l0a or l0b is too small."""
+def _streaming(group: Group, grid: Grid, chip: Chip) -> list[Product]:
+    """The products with the least in l1. Empty if l0a or l0b is too small."""
     (m, n), (rows, columns) = grid.tile[-2:], grid.block[-2:]
     products = [
         Product(node, m, n, _depth_of(node), spans=(rows, columns)) for node in group.firsts
@@ -188,9 +193,7 @@ def _streaming(group: Group, grid: Grid, chip: Chip) -> list[Product] | None:
         tile = width if n < grid.extents[-1] else balanced(width, _WIDEST_RESULT, FRACTAL_ROWS)
         products.append(Product(group.last, m, tile, n, (rows, width), (Stay.GIVEN, Stay.STEP)))
     deep = [x for product in products if (x := _with_l0_depth(product, chip))]
-    return (
-        [_with_pieces(x, _PIECE_BYTES // 2) for x in deep] if len(deep) == len(products) else None
-    )
+    return [_with_pieces(x, _PIECE_BYTES // 2) for x in deep if len(deep) == len(products)]
 
 
 def _depth_of(node: Node) -> int:
@@ -199,11 +202,11 @@ def _depth_of(node: Node) -> int:
 
 
 def _with_l0_depth(product: Product, chip: Chip) -> Product | None:
-    """The longest step along K of which l0a and l0b hold two."""
+    """The longest step along K of which l0a and l0b hold two, else the shortest if one fits."""
     unit = max(FRACTAL_ROWS, product.node.sig.inputs[0].dtype.c0)
-    least = map(replace(product, k0=unit).in_l0, (0, 1))
-    units = min(chip.memories[x.space or Space.GM].free // (2 * x.storage_bytes) for x in least)
-    return replace(product, k0=balanced(product.depth, units * unit, unit)) if units else None
+    if not (units := replace(product, k0=unit).steps_in_l0(chip)):
+        return None
+    return replace(product, k0=balanced(product.depth, max(units // 2, 1) * unit, unit))
 
 
 def _with_pieces(product: Product, size: int) -> Product:

@@ -57,12 +57,12 @@ class _Misfit(Exception):
     """The chain does not work row by row."""
 
 
-def sweeps_of(group: Group, *, divided: bool) -> list[Sweep] | None:
-    """`divided` says that a tile has only some of the columns. None if the chain forbids that."""
+def sweeps_of(group: Group, *, divided: bool) -> list[Sweep]:
+    """`divided` says that a tile has only some of the columns. Empty if the chain cannot do so."""
     try:
         return _Sweeps(group, divided).all()
     except _Misfit:
-        return None
+        return []
 
 
 class _Sweeps:
@@ -103,7 +103,7 @@ class _Sweeps:
         wanted = [(value, self._region(value)) for value in values]
         self._check_regions(wanted)
         pulled, tiles = steps_for(self._nodes, wanted, tail)
-        firsts = {node.op.result: node for node in self._group.firsts}
+        firsts: dict[SSAValue, Node] = {node.op.result: node for node in self._group.firsts}
         products: dict[Node, Tile] = {}
         kept: list[Step] = []
         for step in pulled:
