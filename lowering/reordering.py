@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import cast
 
 from xdsl.dialects import memref
 from xdsl.ir import Block, Operation, SSAValue
@@ -105,7 +106,9 @@ def _jobs(run: Sequence[Site], lifetimes: Lifetimes, sites: Sites, costs: Costs)
 def _with_definitions(order: Sequence[Operation], run: Sequence[Operation]) -> list[Operation]:
     """The scalars come first, and each buffer just before its first use."""
     ops = [op for op in run if not isinstance(op, npu.Instruction | npu.BufferOp)]
-    buffers = {op.results[0]: op for op in run if isinstance(op, npu.BufferOp)}
+    buffers: dict[SSAValue, Operation] = {
+        op.result: op for op in run if isinstance(op, npu.BufferOp)
+    }
     for op in ops:  # a scalar may ask for the size of a buffer
         if not buffers.keys().isdisjoint(op.operands):
             return [*buffers.values(), *ops, *order]
@@ -115,12 +118,10 @@ def _with_definitions(order: Sequence[Operation], run: Sequence[Operation]) -> l
 
 
 def _rearrange(run: Sequence[Operation], order: Sequence[Operation]) -> None:
-    members, end = set(run), run[-1]
-    while end in members:
-        end = end.next_op
+    members = set(run)
+    end = next(op.next_op for op in run if op.next_op not in members)
     assert end is not None
-    block = end.parent
-    assert isinstance(block, Block)
+    block = cast(Block, end.parent)
     for op in order:
         block.insert_op_before(block.detach_op(op), end)
 

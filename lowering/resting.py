@@ -42,7 +42,6 @@ def _rested(buffers: Sequence[Buffer], live: list[int], limit: int) -> list[Life
             live[step] += size
         return len(steps)
 
-    lifetimes = [buffer.lifetime for buffer in buffers]
     movable = {
         n: b.uses for n, b in enumerate(buffers) if b.uses and not (b.spans_loop or b.op.is_slot)
     }
@@ -50,10 +49,10 @@ def _rested(buffers: Sequence[Buffer], live: list[int], limit: int) -> list[Life
     home = max(pipes, key=pipes.__getitem__, default=None)
     early = [n for n, uses in movable.items() if uses[0].pipe is not home]
     late = [n for n, uses in movable.items() if uses[-1].pipe is not home]
-    firsts, lasts = [life.first for life in lifetimes], [life.last for life in lifetimes]
+    firsts, lasts = [buffer.first for buffer in buffers], [buffer.last for buffer in buffers]
     for rest in _RESTS:
         for n in late:
             lasts[n] += take(range(len(live))[lasts[n] + 1 :][:rest], buffers[n].size)
         for n in early:
             firsts[n] -= take(range(firsts[n])[::-1][:rest], buffers[n].size)
-    return [Lifetime(*span, buffer.size) for *span, buffer in zip(firsts, lasts, buffers)]
+    return list(map(Lifetime, firsts, lasts, (buffer.size for buffer in buffers)))

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from xdsl.dialects import arith, scf
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ..tile_dialect.ops.index_lists import INDEX
@@ -31,11 +31,18 @@ def straighten(ops: Sequence[Operation], sites: Sites) -> bool:
             if ranges.trips(op) == Range(1, 1):
                 _inline(op, op.body.block, [op.lb, *op.iter_args], sites)
         elif (holds := _outcome(op.cond, ranges)) is not None:
+            if _stores(op.regions[holds], sites):
+                continue  # an argument is an output if it is stored to, even where that never runs
             if blocks := op.regions[not holds].blocks:
                 _inline(op, blocks[0], [], sites)
             else:
                 Rewriter.erase_op(op)
     return any(op.parent is None for op in candidates)
+
+
+def _stores(arm: Region, sites: Sites) -> bool:
+    outs = (x.memref for site in filter(None, map(sites.of, arm.walk())) for x in site.outs)
+    return not all(sites.shaped(memref).on_chip for memref in outs)
 
 
 def _outcome(condition: SSAValue, ranges: Ranges) -> bool | None:

@@ -76,7 +76,7 @@ builtin.module attributes {npu.stages = ["converted"]} {
 
 // -----
 
-// Five tiles of 40 KiB do not fit, so one buffer serves from the load to the store.
+// Five tiles of 40 KiB do not fit, so an op runs in place.
 !gm = memref<?x1024xf32>
 !ub = memref<10x1024xf32, #tile.space<ub>>
 builtin.module attributes {npu.stages = ["converted"]} {
@@ -109,3 +109,39 @@ builtin.module attributes {npu.stages = ["converted"]} {
 // CHECK:      scf.for
 // CHECK-NEXT:   npu.copy copy_in ins(%x[%i, 0] size [10, 1024]) outs(%t)
 // CHECK-NEXT:   npu.vector exp ins(%t) outs(%t)
+
+// -----
+
+// A transpose moves elements, so it keeps its own buffer. So does an op that widens its operand.
+// The loop runs once and its test is known, so both go.
+!ub = memref<8x8xf32, #tile.space<ub>>
+!row = memref<1x8xf32, #tile.space<ub>>
+builtin.module attributes {npu.stages = ["converted"]} {
+  func.func @moves() {
+    tile.call @leaf() : () -> ()
+    func.return
+  }
+  func.func private @leaf() {
+    %c0 = arith.constant 0 : index
+    %c1 = arith.constant 1 : index
+    scf.for %i = %c0 to %c1 step %c1 {
+      %first = arith.cmpi eq, %i, %c0 : index
+      scf.if %first {
+        %a = npu.buffer : !row
+        npu.vector vec_dup outs(%a) {scalar = 1.0} : (!row)
+        %b = npu.buffer : !ub
+        npu.vector expand ins(%a) outs(%b) : (!row, !ub)
+        %c = npu.buffer : !ub
+        npu.vector transpose_vnchwconv ins(%b) outs(%c) : (!ub, !ub)
+        %d = npu.buffer : !ub
+        npu.vector exp ins(%c) outs(%d) : (!ub, !ub)
+      }
+    }
+    func.return
+  }
+}
+// CHECK-LABEL: func.func @moves
+// CHECK-NOT:  scf.
+// CHECK:      expand ins(%a) outs(%b)
+// CHECK:      transpose_vnchwconv ins(%b) outs(%c)
+// CHECK-NEXT: exp ins(%c) outs(%c)

@@ -33,17 +33,21 @@ func.func @f(%a: !gm, %b: !gm, %fixed: !gm, %n: index) {{
 class RandomLeaf:
     """Writes each statement twice: as MLIR, and as Python on NumPy arrays."""
 
-    def __init__(self, seed, tile_rows=HEIGHT, sources=("a", "b", "fixed")):
-        self.tile_rows, self.sources = tile_rows, sources
+    sources = ("a", "b", "fixed")
+
+    def __init__(self, seed, tile_rows=HEIGHT):
+        self.tile_rows = tile_rows
         self.rng, self.count = random.Random(seed), 0
         self.mlir = [f"%c{n} = arith.constant {n} : index" for n in range(ROWS)]
         self.python, self.depth = [], 0
         self.line("scf.for %once = %c0 to %c1 step %c1 {", "for once in range(1):")
         self.depth += 1
-        tiles = self.block([self.load([])], [], 9)
-        for tile in tiles[-2:]:
+        for tile in self.outermost()[-2:]:
             self.store(tile, [])
         self.mlir.append("} {subgraph = 0}")
+
+    def outermost(self):
+        return self.block([self.load([])], [], 9)
 
     @property
     def text(self):
@@ -219,6 +223,23 @@ class RandomLeaf:
         return names
 
 
+class StreamingLeaf(RandomLeaf):
+    """One loop that makes all of its loads first, from memory that it does not write."""
+
+    sources = ("fixed",)
+
+    def outermost(self):
+        return self.loop([self.load([])], [])
+
+    def block(self, tiles, positions, length):
+        if self.depth == 2:
+            tiles = [*tiles, self.load(positions), self.load(positions)]
+            self.load = lambda positions: self.compute(tiles)
+            self.gather = lambda tiles, positions: self.compute(tiles)
+            self.store(self.compute(tiles[-2:]), positions)
+        return super().block(tiles, positions, length)
+
+
 def check(leaf, seed, event_ids=7):
     module = parse(leaf.text)
     for stage in [*TileCompile().passes(module)[:-1], NpuInsertSync(event_ids)]:
@@ -247,4 +268,4 @@ def test_with_room_for_three_or_four_tiles(seed):
 @pytest.mark.parametrize("seed", range(200, 212))
 def test_with_queues_so_short_that_loops_prefetch(seed, monkeypatch):
     monkeypatch.setitem(CHIPS, 2201, replace(CHIP_2201, queue_depth=1))
-    check(RandomLeaf(seed, sources=["fixed"]), seed, event_ids=(7, 3)[seed % 2])
+    check(StreamingLeaf(seed), seed, event_ids=(7, 3)[seed % 2])
