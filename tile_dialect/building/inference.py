@@ -24,6 +24,7 @@ from ..ops.index import axis_of
 from ..ops.index_global import GatherOp, PagedGatherOp
 from ..ops.layout import PermutingLoadOp
 from ..ops.matmul import MatmulOp, accumulator_type
+from ..ops.moe import FfnBatchingOp
 from ..ops.opcode import Opcode, Signature, WrongShapeError
 from ..ops.quantize import QuantMxOp, exponents_shape
 from ..ops.transfer import TransferOp
@@ -61,6 +62,8 @@ def infer(
         *outer, groups = exponents_shape(first.shape)
         shape = (*outer[:-1], outer[-1] * groups) if opcode.merges_rows(sig) else (*outer, groups)
         sig = sig._replace(results=(first, first._replace(shape=shape)))
+    if issubclass(opcode, FfnBatchingOp):
+        sig = sig._replace(results=(first, Shaped(inputs[1].shape[:1], DType.I32, first.space)))
     try:
         return _with_due_shapes(opcode, sig, wanted)
     except OpError:
