@@ -97,8 +97,7 @@ class _Scheduler:
             trips = self._trips(loop)
             even = trips.is_constant and trips.high % count == 0
             unroll(self._builder, loop, slots, count, even=even)
-            if trips.high <= count:
-                self._sites.ranges.forget()
+            self._sites.ranges.forget()
         ops = list(loop.walk())
         self._settled.update(ops)
         straighten(ops, self._sites)

@@ -42,6 +42,8 @@ class Trip(Generic[B]):
             busy[work.pipe] += work.cycles
         self.period = max(busy.values(), default=0)
         """The time of its busiest pipe."""
+        self._delayed = {x for work in works if work.latency for x in (*work.reads, *work.writes)}
+        """For the others, two slots keep both the writer and the reader busy."""
         taken: dict[Hashable, float] = {}
         self._holds: dict[Hashable, float] = {}
         for work, end in zip(works, self._ends({}, [0])):
@@ -60,7 +62,7 @@ class Trip(Generic[B]):
         ]
         for period, buffer, count, more in sorted(wishes, key=lambda wish: -wish[0]):
             space, size = self._sizes[buffer]
-            pays = count == 1 or period > _SLACK * self.period
+            pays = count == 1 or (buffer in self._delayed and period > _SLACK * self.period)
             if pays and slots[buffer] == count and (more - count) * size <= room[space]:
                 room[space] -= (more - count) * size
                 slots[buffer] = more

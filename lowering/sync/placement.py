@@ -33,6 +33,7 @@ def place(schedule: Schedule, event_ids: EventIds) -> list[Lock]:
             break
         except _LocksChanged:
             flags.reset()
+    flags.drop_covered_locks()
     _Analysis(schedule, flags.locks, _add_barrier, same_pipe=True).run()
     return flags.locks
 
@@ -78,9 +79,20 @@ class _Flags:
         for node in self._schedule.nodes():
             node.waits, node.acquires, node.releases = {}, [], []
         for lock in self.locks:
+            _attach(lock)
+
+    def drop_covered_locks(self) -> None:
+        """A lock is needless if one that was taken later, between the same pipes, does its work."""
+        pairs = [(lock.source, lock.target) for lock in self.locks]
+        for lock in [lock for n, lock in enumerate(self.locks) if pairs[n] in pairs[n + 1 :]]:
             for first, last in lock.spans:
-                first.acquires.append(lock)
-                last.releases.append(lock)
+                first.acquires.remove(lock)
+                last.releases.remove(lock)
+            try:
+                _Analysis(self._schedule, self.locks, _give_up, same_pipe=False).run()
+                self.locks.remove(lock)
+            except _Unordered:
+                _attach(lock)
 
     def _offer(self, culprit: Node, site: Node) -> Lock | None:
         offers = self._schedule.offers
@@ -106,6 +118,12 @@ class _Flags:
         self.locks[:] = [x for x in (*self.locks, lock) if x not in (a, b)]
         self.locks.append(Lock(lock.source, lock.target, spans))
         return True
+
+
+def _attach(lock: Lock) -> None:
+    for first, last in lock.spans:
+        first.acquires.append(lock)
+        last.releases.append(lock)
 
 
 def _add_barrier(culprit: Node, site: Node, pipe: Pipe) -> Node:
