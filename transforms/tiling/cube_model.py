@@ -19,8 +19,8 @@ from ...tile_dialect.ops.matmul import MX_GROUP, accumulator_type
 from ...tile_dialect.ops.transfer import FIXPIPE_ELEMENTS_PER_CYCLE
 from ...tile_dialect.shaped import Shape, ceil_div, round_up
 
-_TRAFFIC_WEIGHT = 1.0
-"""Each byte is charged this share of the time that it takes from L2, which other kernels want."""
+_TRAFFIC_EXPONENT = 0.25
+"""Other kernels want L2 and HBM too, so 4% less traffic is worth 1% more time."""
 _USABLE_L2 = 0.9
 _FLAG_CYCLES = 4
 """Around each matmul, and each pair of moves."""
@@ -118,11 +118,12 @@ class Cost(NamedTuple):
     def plus(self, other: Cost) -> Cost:
         return Cost(self.cycles + other.cycles, self.traffic + other.traffic)
 
-    def score(self, chip: Chip) -> float:
-        return self.cycles + _TRAFFIC_WEIGHT * self.traffic / chip.l2_rate
+    @property
+    def score(self) -> float:
+        return self.cycles * self.traffic**_TRAFFIC_EXPONENT
 
 
-def least_score(matmul: Matmul, block: Shape, depth: int, passes: Shape = (1, 1)) -> float:
+def least_cost(matmul: Matmul, block: Shape, depth: int, passes: Shape = (1, 1)) -> Cost:
     """A quick figure that no choice with this block is expected to beat.
 
     `passes` says how often a task loads its part of a, and of b.
@@ -140,7 +141,7 @@ def least_score(matmul: Matmul, block: Shape, depth: int, passes: Shape = (1, 1)
         fractals * depth / chip.matmul_depth[matmul.a.dtype],
         stored / chip.paths[Space.L0C, Space.GM].rate,
     )
-    return Cost(cycles, tasks * (loaded + stored)).plus(_around(matmul, block, depth)).score(chip)
+    return Cost(cycles, tasks * (loaded + stored)).plus(_around(matmul, block, depth))
 
 
 def copy_cost(chip: Chip, size: float) -> Cost:

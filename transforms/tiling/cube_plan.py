@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import islice
 from math import ceil, prod
 
@@ -175,8 +176,8 @@ def share_of_cores(node: Node, graph: TensorGraph, chip: Chip) -> int:
         return cores
     parts = [ranked(replace(x, cores=share))[0].cost for x, share in zip(matmuls, shares)]
     together = Cost(max(part.cycles for part in parts), sum(part.traffic for part in parts))
-    in_turn = sum(ranked(matmul)[0].cost.score(chip) for matmul in matmuls)
-    return shares[siblings.index(node)] if together.score(chip) < in_turn else cores
+    in_turn = reduce(Cost.plus, (ranked(matmul)[0].cost for matmul in matmuls))
+    return shares[siblings.index(node)] if together.score < in_turn.score else cores
 
 
 def _siblings(node: Node, graph: TensorGraph) -> list[Node]:

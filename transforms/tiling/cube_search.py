@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
+from heapq import nsmallest
 from itertools import islice, product
 from math import inf, isqrt, prod
 from typing import NamedTuple
@@ -16,7 +17,7 @@ from typing import NamedTuple
 from ...tile_dialect.hardware import FRACTAL_ROWS, Space
 from ...tile_dialect.ops.matmul import MX_GROUP, accumulator_type
 from ...tile_dialect.shaped import Shape, ceil_div, round_up
-from .cube_model import Choice, Cost, Matmul, Matrix, copy_cost, estimate, least_score
+from .cube_model import Choice, Cost, Matmul, Matrix, copy_cost, estimate, least_cost
 from .cube_sizes import l0_depth, most_columns, row_buffers, step_unit
 from .grid import balanced, blocks
 
@@ -73,24 +74,24 @@ class _Search:
 
     def visit(self, matmul: Matmul, before: Cost) -> None:
         """`before` is what must run first."""
-        chip, first = matmul.chip, len(self.found)
+        first = len(self.found)
 
         def margin(depth: int) -> float:
             return _WORKSPACE_MARGIN if before.cycles or depth < matmul.k else 1
 
-        def may_win(least: float, depth: int) -> bool:
-            return (least + before.score(chip)) * margin(depth) < self._best * self._slack
+        def may_win(least: Cost, depth: int) -> bool:
+            return least.plus(before).score * margin(depth) < self._best * self._slack
 
         def rate(choice: Choice, handicap: float = 1) -> None:
             cost = estimate(matmul, choice).plus(before)
             handicap *= _CODE_MARGIN ** (choice.gradual + choice.stepwise)
-            score = cost.score(chip) * margin(choice.depth) * handicap
+            score = cost.score * margin(choice.depth) * handicap
             self.found.append(Rated(score, cost, choice, (matmul.a.pitch, matmul.b.pitch)))
             self._best = min(self._best, score)
 
         for least, block, depth in _promising_blocks(matmul, self._given):
             ways = _ways(matmul, block, depth, self._given) if may_win(least, depth) else ()
-            for bound, way in sorted(ways, key=lambda pair: pair[0]):
+            for bound, way in sorted(ways, key=lambda pair: pair[0].score):
                 for choice in _completed(matmul, way, self._given) if may_win(bound, depth) else ():
                     rate(choice)
         known = {rated.choice for rated in self.found[first:]}
@@ -120,26 +121,27 @@ def _repacked(matmul: Matmul) -> Iterator[tuple[Matmul, float]]:
             yield replace(matmul, a=a, b=b), a_bytes + b_bytes
 
 
-def _promising_blocks(matmul: Matmul, given: Shape) -> list[tuple[float, Shape, int]]:
+def _promising_blocks(matmul: Matmul, given: Shape) -> list[tuple[Cost, Shape, int]]:
     """Each with its lower bound before it, and the part of K that a task takes after it."""
     extents, batch = matmul.extents, (1,) * len(matmul.c.batch)
     units = (*batch, *(given[:2] or (FRACTAL_ROWS, FRACTAL_ROWS)))
 
-    def cuts(depth: int) -> Iterator[tuple[float, Shape, int]]:
+    def cuts(depth: int) -> Iterator[tuple[Cost, Shape, int]]:
         cores = matmul.cores // ceil_div(matmul.k, depth)
         shapes = list(blocks(extents, units, cores))
         if given and not (given[0] % FRACTAL_ROWS or given[1] % FRACTAL_ROWS):
             finer = blocks(extents, (*batch, FRACTAL_ROWS, FRACTAL_ROWS), cores)
             shapes += (x for x in finer if x[-2] >= given[0] and x[-1] >= given[1])
         for block in dict.fromkeys(shapes):
-            yield least_score(matmul, block, depth), block, depth
+            yield least_cost(matmul, block, depth), block, depth
 
     depths: list[int] = []
     if matmul.may_split and prod(extents) < matmul.cores * _accumulator_room(matmul):
         unit = given[2] if given else _SPLIT_UNIT_BYTES * 8 // matmul.a.dtype.bits
         depths = [round_up(ceil_div(matmul.k, n), unit) for n in _SPLITS if n <= matmul.cores]
     split = (cut for depth in dict.fromkeys(depths) if depth < matmul.k for cut in cuts(depth))
-    return sorted(cuts(matmul.k))[:_BLOCKS_TRIED] + sorted(split)[:_SPLIT_BLOCKS_TRIED]
+    groups = ((cuts(matmul.k), _BLOCKS_TRIED), (split, _SPLIT_BLOCKS_TRIED))
+    return [cut for group, n in groups for cut in nsmallest(n, group, key=lambda x: x[0].score)]
 
 
 def _accumulator_room(matmul: Matmul) -> int:
@@ -164,7 +166,7 @@ def _tiles(matmul: Matmul, block: Shape) -> list[tuple[int, int]]:
     return list(tiles)
 
 
-def _ways(matmul: Matmul, block: Shape, depth: int, given: Shape) -> Iterator[tuple[float, Choice]]:
+def _ways(matmul: Matmul, block: Shape, depth: int, given: Shape) -> Iterator[tuple[Cost, Choice]]:
     """The choices for a block that lack only their steps along K, each with a lower bound."""
     result = prod(matmul.extents) * matmul.c.dtype.size
     spills = sum(matmul.operand_bytes) + result > matmul.chip.l2_size
@@ -172,13 +174,13 @@ def _ways(matmul: Matmul, block: Shape, depth: int, given: Shape) -> Iterator[tu
     for m, n in [given[:2]] if given else _tiles(matmul, block):
         down, across = trips = ceil_div(block[-2], m), ceil_div(block[-1], n)
         # Double buffers rotate best in a long innermost loop, but L2 may prefer the other order.
-        least, longer = least_score(matmul, block, depth, (across, down)), int(across >= down)
+        least, longer = least_cost(matmul, block, depth, (across, down)), int(across >= down)
         for inner in (longer, 1 - longer)[: 1 + (spills and min(trips) > 1)]:
             yield least, Choice(block, depth, m, n, 0, 0, None, inner)
         for side, length, passes in ((0, m, (1, down)), (1, n, (across, 1))):
             has_room = matmul.l1_bytes(side, length, depth) < room
             if has_room and _is_reused(matmul, block, trips, side):
-                least = least_score(matmul, block, depth, passes)
+                least = least_cost(matmul, block, depth, passes)
                 yield least, Choice(block, depth, m, n, 0, 0, side, 1 - side)
 
 
