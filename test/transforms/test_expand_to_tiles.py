@@ -36,7 +36,8 @@ def test_lines_longer_than_ub(shape, axis):
     (y,), report = run(text, x)
     e = np.exp(x.astype(np.float64) - reduced)
     np.testing.assert_allclose(y, e / e.sum(axis, keepdims=True), rtol=1e-5)
-    assert report.workspace_bytes <= 2 * reduced.nbytes, "only the reductions are stored"
+    stored = 2 * reduced.nbytes * (1 + 48)
+    assert report.workspace_bytes <= stored, "only the two reductions, and each core's part of them"
 
 
 def test_a_row_that_is_broadcast_is_loaded_once_in_each_task():
