@@ -44,7 +44,7 @@ class HivmTarget(Target):
     name = "hivm"
 
     def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
-        TileCompile().apply(ctx, module)
+        TileCompile(mix_cores=False).apply(ctx, module)  # HIVM can express only some mixed leaves
         output.write(hivm.source_text(module))
 
 

@@ -34,6 +34,12 @@ class IndexFacts:
             case _:
                 return False
 
+    def are_equal(self, a: Index, b: Index) -> bool:
+        return a == b or self._ranges.of(self._ranges.form(a) - self._ranges.form(b)) == (0, 0)
+
+    def most(self, index: Index, limit: int) -> int:
+        return int(min(self._ranges.of(index).high, limit))
+
     def is_multiple(self, index: Index, unit: int, depth: int = _DEPTH) -> bool:
         index = fold(index)
         if isinstance(index, int):

@@ -11,6 +11,7 @@ from xdsl.ir import SSAValue
 from ...tile_dialect.dtypes import DType
 from ...tile_dialect.hardware import Space
 from ...tile_dialect.indices import Index, Indices, fold
+from ...tile_dialect.ops.index_lists import INDEX
 from ...tile_dialect.ops.layout import PermutingLoadOp, TransposeMoveoutOp
 from ...tile_dialect.ops.opcode import Opcode, Signature
 from ...tile_dialect.ops.transfer import TransferOp
@@ -92,6 +93,15 @@ class Use:
         if issubclass(self.opcode, VectorOp):
             return self.opcode.data_type(self.sig)
         return self.ins[0].dtype
+
+    @property
+    def position(self) -> Index:
+        """Where in its sequence a `range` starts."""
+        if isinstance(self.scalar, int | float):
+            return int(self.scalar)
+        if self.scalar is None or self.scalar.type != INDEX:
+            raise UnsupportedError("its position must be an index")
+        return self.scalar
 
     def option(self, name: str) -> Any:
         """None where the opcode has no such option."""

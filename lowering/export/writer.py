@@ -7,7 +7,7 @@ from collections import ChainMap
 from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
@@ -15,7 +15,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from ...tile_dialect.chips import chip_of
 from ...tile_dialect.diagnostics import CompileError
 from ...tile_dialect.dtypes import DType
-from ...tile_dialect.hardware import Core, Pipe
+from ...tile_dialect.hardware import Core, Pipe, Space
 from ...tile_dialect.indices import Indices
 from ...tile_dialect.ops.distributed import uses_ranks
 from ...tile_dialect.program import calls_by_leaf, functions
@@ -24,7 +24,7 @@ from ..leaves import Leaf
 from .index_facts import IndexFacts
 from .names import Names
 from .refusals import Refusals, UnsupportedError
-from .uses import Use
+from .uses import Use, Window
 
 Writer = TypeVar("Writer", bound="LeafWriter", contravariant=True)
 
@@ -64,6 +64,9 @@ def core_of(leaf: Leaf) -> Core | None:
 class LeafWriter(ABC):
     """Writes one leaf as lines of text. What it cannot write goes to `refusals`."""
 
+    packed_axes: ClassVar[dict[Space, tuple[int, ...]]] = {Space.L0C: (0,)}
+    """The axes whose valid size decides where the elements of a matrix lie."""
+
     def __init__(self, leaf: Leaf, rules: Mapping[str, Rule[Any]], refusals: Refusals) -> None:
         self.leaf = leaf
         self.facts = IndexFacts(leaf)
@@ -71,6 +74,7 @@ class LeafWriter(ABC):
         self.lines: list[str] = []
         self.rules = rules
         self._refusals = refusals
+        self._last_written: dict[SSAValue, Window] = {}
         self._declared = ChainMap[Hashable, str]()
 
     @abstractmethod
@@ -130,7 +134,20 @@ class LeafWriter(ABC):
             self._refusals.add(op, error)
 
     def write_instruction(self, op: npu.Instruction) -> None:
-        self.carry_out(op.opcode.opcode, Use.of(op))
+        use = Use.of(op)
+        self.carry_out(op.opcode.opcode, use)
+        self._check_packing(use)
+
+    def _check_packing(self, use: Use) -> None:
+        """The cube packs a matrix in l0 by its valid shape, which a reader must therefore share."""
+        written = [self._last_written.get(window.memref, window) for window in use.ins]
+        self._last_written.update((window.memref, window) for window in use.outs)
+        for read, before in zip(use.ins, written):
+            for axis in self.packed_axes.get(read.space, ()):
+                if not self.facts.are_equal(read.sizes[axis], before.sizes[axis]):
+                    raise UnsupportedError(
+                        f"it reads {read.space} only in the shape that was written"
+                    )
 
     def carry_out(self, opcode: str, use: Use) -> None:
         """Writes an opcode on the operands of `use`, by its rule."""

@@ -7,14 +7,15 @@ from dataclasses import replace
 from typing import Any
 
 from xdsl.dialects import arith, memref, scf
-from xdsl.dialects.builtin import FloatAttr, IndexType, IntegerAttr, i64
+from xdsl.dialects.builtin import FloatAttr, IntegerAttr, i64
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from ....tile_dialect.dtypes import DType
 from ....tile_dialect.hardware import FRACTAL_ROWS, Core, Pipe, Space
 from ....tile_dialect.indices import Index, fold
 from ....tile_dialect.ops.control import GetDataOp
-from ....tile_dialect.ops.view import ViewOp
+from ....tile_dialect.ops.index_lists import INDEX
+from ....tile_dialect.ops.view import ReinterpretOp, ViewOp
 from ....tile_dialect.scalars import SCALAR_OPS, convert_scalar, scalar_function
 from ....tile_dialect.shaped import Shaped, is_memref
 from ... import npu
@@ -26,8 +27,6 @@ from ..writer import LeafWriter, Rule
 from .factor_moves import FactorMoves, is_factor_move
 from .memrefs import Memref, Term, Value, element_type, typed_list
 from .mixed import cross_flag_text
-
-INDEX = IndexType()
 
 _INSIDE_MATMUL = {Pipe.MTE1, Pipe.M}
 """`mmadL1` orders these two pipes itself, with event ids of its own."""
@@ -125,9 +124,22 @@ class FunctionWriter(LeafWriter):
         return Value(self.define("v", f"arith.{how} {typed_list([value])} to {type_}"), str(type_))
 
     def whole(self, value: SSAValue) -> Memref:
-        if value not in self._memrefs:
-            raise UnsupportedError(f"it cannot name this operand in {Shaped.of(value).space}")
-        return self._memrefs[value]
+        if value in self._memrefs:
+            return self._memrefs[value]
+        shape, dtype, space = Shaped.of(value)
+        if space is not Space.GM:
+            raise UnsupportedError(f"it cannot name an operand in {space}")
+        return Memref.dense("", space, dtype, shape)  # its maker was refused already
+
+    def placed(
+        self, hint: str | None, address: Value, space: Space, dtype: DType, sizes: Sequence[Term]
+    ) -> Memref:
+        """A dense memref at an address."""
+        dense = Memref.dense("", space, dtype, [n if isinstance(n, int) else None for n in sizes])
+        dynamic = ", ".join(size for size in sizes if isinstance(size, str))
+        operands = f"({address.name})" + f"[{dynamic}]" * bool(dynamic)
+        text = f"hivm.hir.pointer_cast{operands} : {dense.type}"
+        return replace(dense, name=self.define(hint, text, space))
 
     def subview(
         self,
@@ -211,8 +223,8 @@ class FunctionWriter(LeafWriter):
                 self._memrefs[op.dest] = self.whole(op.source)
             case GetDataOp():
                 self._write_get_data(op)
-            case ViewOp():
-                self._write_view(op)
+            case ViewOp() | ReinterpretOp():
+                self._memrefs[op.result] = self._alias(op)
             case _:
                 raise UnsupportedError
 
@@ -315,16 +327,30 @@ class FunctionWriter(LeafWriter):
             element = self._converted(how, element, op.result.type)
         self._names[op.result] = element.name
 
-    def _write_view(self, op: ViewOp) -> None:
+    def _alias(self, op: ViewOp | ReinterpretOp) -> Memref:
         (source,), (offsets,), valid, _ = op.parts
-        rank, shape = Shaped.of(source).rank, Shaped.of(op.result).shape
+        whole, (shape, dtype, _) = self.whole(source), Shaped.of(op.result)
         if not valid and min(shape) < 0:
             raise UnsupportedError("the size of this view is not stated")
-        sizes = [*[1] * (rank - len(shape)), *map(self.term, valid or shape)]
-        start = [*map(self.term, offsets or (0,) * rank)]
-        self._memrefs[op.result] = self.subview(
-            self.whole(source), start, sizes, range(rank - len(shape), rank)
+        rank, sizes = len(whole.shape), [*map(self.term, valid or shape)]
+        if isinstance(op, ReinterpretOp):
+            return self.placed(op.result.name_hint, self._address(whole), Space.GM, dtype, sizes)
+        start, dropped = [*map(self.term, offsets or (0,) * rank)], rank - len(shape)
+        return self.subview(whole, start, [*[1] * dropped, *sizes], range(dropped, rank))
+
+    def _address(self, tensor: Memref) -> Value:
+        """Of the first element."""
+        given, count = typed_list([tensor.value]), 2 * len(tensor.shape) + 2
+        base = self.define("base", f"memref.extract_aligned_pointer_as_index {given} -> index")
+        layout = f"%{self.names.of_value('layout')}"
+        types = [Memref.dense(layout, Space.GM, tensor.dtype, []).type, *["index"] * (count - 1)]
+        self.line(
+            f"{layout}:{count} = memref.extract_strided_metadata {given} -> {', '.join(types)}"
         )
+        size = self.index(tensor.dtype.size).name
+        offset = self.define("offset", f"arith.muli {layout}#1, {size} : index")
+        address = self.define("address", f"arith.addi {base}, {offset} : index")
+        return self._converted("index_cast", self.index(address), i64)
 
     # Control flow
 

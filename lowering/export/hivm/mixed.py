@@ -33,7 +33,7 @@ def _has_twin_before(op: npu.CrossFlagOp) -> bool:
     for step in ("prev_op", "next_op"):
         near = getattr(op, step)
         while isinstance(near, npu.SyncOp):
-            if type(near) is type(op) and isinstance(near, npu.CrossFlagOp) and near.flag == twin:
+            if isinstance(near, type(op)) and near.flag == twin:
                 return step == "prev_op"
             near = getattr(near, step)
     raise UnsupportedError(ONE_CORE_ONLY)

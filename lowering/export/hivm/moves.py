@@ -15,7 +15,7 @@ from ..refusals import UnsupportedError
 from ..tables import feeds_table
 from ..uses import Use, Window
 from .function import FunctionWriter
-from .memrefs import Memref, Term, Value
+from .memrefs import Term, Value
 from .mixed import resized, whole_halves
 
 _PLAIN_MOVES = {
@@ -108,12 +108,8 @@ def _product(writer: FunctionWriter, window: Window) -> Value:
     if any(window.offsets) or window.shaped.rank != 2:
         raise UnsupportedError("it takes only the corner of a matrix in l0c")
     counts = [_units(writer, size, FRACTAL_ROWS) for size in window.sizes[::-1]]
-    shape = (*(n if isinstance(n, int) else None for n in counts), FRACTAL_ROWS, FRACTAL_ROWS)
-    kind = Memref.dense("", Space.L0C, window.dtype, shape).type
-    sizes = ", ".join(n for n in counts if isinstance(n, str))
-    address = writer.constant(window.address, i64).name
-    text = f"hivm.hir.pointer_cast({address}){f'[{sizes}]' * bool(sizes)} : {kind}"
-    return Value(writer.define(window.memref.name_hint, text, "l0c"), kind)
+    address, shape = writer.constant(window.address, i64), [*counts, FRACTAL_ROWS, FRACTAL_ROWS]
+    return writer.placed(window.memref.name_hint, address, Space.L0C, window.dtype, shape).value
 
 
 def _fixpipe(writer: FunctionWriter, use: Use, source: Window, target: Value, *more: str) -> None:

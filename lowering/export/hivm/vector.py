@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from xdsl.ir import SSAValue
-
 from ....tile_dialect.dtypes import DType
 from ....tile_dialect.ops.reduce import AxisOp
 from ..casts import rounding
@@ -14,7 +12,7 @@ from ..composed import scale_counts
 from ..refusals import UnsupportedError
 from ..uses import Use
 from .function import FunctionWriter
-from .memrefs import Value
+from .memrefs import Value, typed_list
 
 Write = Callable[[FunctionWriter, Use], None]
 
@@ -160,22 +158,16 @@ def gather(writer: FunctionWriter, use: Use) -> None:
     x, indices = use.ins
     if use.option("axis") % x.shaped.rank != x.shaped.rank - 1 or indices.dtype is not DType.I32:
         raise UnsupportedError("it gathers along the last axis only, by i32")
-    source, positions, out = (
-        writer.window(y)
-        for y in (x._replace(sizes=(*indices.sizes[:-1], x.sizes[-1])), indices, use.out)
-    )
-    operands = (
-        f"{role}({y.name} : {y.type})"
-        for role, y in zip(("ins", "indices", "outs"), (source, positions, out))
-    )
-    writer.line(f"hivm.hir.vgather {' '.join(operands)}")
+    source, positions, out = (typed_list([writer.window(y)]) for y in (x, indices, use.out))
+    writer.line(f"hivm.hir.vgather ins({source}) indices({positions}) outs({out})")
 
 
 def count_up(writer: FunctionWriter, use: Use) -> None:
-    position = use.scalar if isinstance(use.scalar, SSAValue) else use.option("tile_offset")
-    if isinstance(position, SSAValue) and str(position.type) != "index":
-        raise UnsupportedError("its position must be an index")
-    first, one, out = writer.index(writer.term(position)), writer.index(1), writer.window(use.out)
+    first, one, out = (
+        writer.index(writer.term(use.position)),
+        writer.index(1),
+        writer.window(use.out),
+    )
     writer.write_barrier(None)  # our flags give it to the scalar unit
     writer.line(
         f"hivm.hir.varange offset[{first.name}] strides[{one.name}] outs({out.name} : {out.type})"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import StrEnum
+from functools import reduce
 from math import prod
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from ....tile_dialect.hardware import Core, Pipe, Space
 from ....tile_dialect.indices import Index, fold
 from ....tile_dialect.ops.control import GetDataOp
-from ....tile_dialect.ops.view import ReshapeOp, ViewOp
+from ....tile_dialect.ops.view import ReinterpretOp, ViewOp
 from ....tile_dialect.scalars import SCALAR_OPS, scalar_function
 from ....tile_dialect.shaped import Shaped, is_memref
 from ... import npu
@@ -53,6 +54,8 @@ class Tensor(NamedTuple):
 
 
 class KernelWriter(LeafWriter):
+    packed_axes = LeafWriter.packed_axes | {Space.L0A: (0, 1), Space.L0B: (1,)}
+
     def __init__(self, leaf: Leaf, rules: Mapping[str, Rule[Any]], refusals: Refusals) -> None:
         super().__init__(leaf, rules, refusals)
         self.parameters: list[Parameter] = []
@@ -133,7 +136,7 @@ class KernelWriter(LeafWriter):
                 self._tensors[op.dest] = self.tensor(op.source)
             case GetDataOp():
                 self._write_get_data(op)
-            case ViewOp() | ReshapeOp():
+            case ViewOp() | ReinterpretOp():
                 self._tensors[op.result] = self._alias(op)
             case _:
                 raise UnsupportedError
@@ -179,16 +182,24 @@ class KernelWriter(LeafWriter):
             raise UnsupportedError("the size of this view is not stated")
         return size
 
-    def _alias(self, op: ViewOp | ReshapeOp) -> Tensor:
+    def _alias(self, op: ViewOp | ReinterpretOp) -> Tensor:
         (source,), (offsets,), valid, _ = op.parts
         whole, shape = self.tensor(source), Shaped.of(op.result).shape
         sizes = (*map(self.term, valid),) or tuple(n if n >= 0 else None for n in shape)
         if isinstance(op, ViewOp):
             start = map(product, map(self.term, offsets), whole.strides)
             return Tensor(total(whole.pointer, *start), whole.strides[-len(shape) :], sizes)
-        if min(shape[1:], default=0) < 0:
-            raise UnsupportedError("in a leaf it needs a static shape")
-        return Tensor(whole.pointer, tuple(prod(shape[n + 1 :]) for n in range(len(shape))), sizes)
+        inner = [size for size in sizes[1:] if size is not None]
+        if len(inner) < len(sizes) - 1:
+            raise UnsupportedError("the size of this view is not stated")
+        pointer = whole.pointer
+        if (dtype := Shaped.of(op.result).dtype) is not Shaped.of(source).dtype:
+            pointer = self.names.of_value(op.result.name_hint, "ptr")
+            kind = f"__gm__ {element_type(dtype)} *"
+            self.line(f"{kind}{pointer} = reinterpret_cast<{kind}>({whole.pointer});")
+        return Tensor(
+            pointer, tuple(reduce(product, inner[n:], 1) for n in range(len(sizes))), sizes
+        )
 
     def _write_get_data(self, op: GetDataOp) -> None:
         source, offsets = op.operands[0], op.parts.offsets[0]

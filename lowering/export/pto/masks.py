@@ -50,8 +50,7 @@ def compare(writer: KernelWriter, use: Use) -> None:
             apply(writer, "TCMP", _bits(mask), a, others[0], mode)
         else:
             # The CPU backend finds the rows of this mask only if it spans those of the tile.
-            assert isinstance(a.pitch, int) and isinstance(mask.pitch, int)
-            wide = replace(mask, columns=min(a.pitch // FLAGS_PER_BYTE, mask.pitch))
+            wide = replace(mask, columns=min(int(a.pitch) // FLAGS_PER_BYTE, int(mask.pitch)))
             apply(writer, "TCMPS", wide, a, scalar_of(writer, use, use.ins[0]), mode)
 
 
@@ -87,9 +86,8 @@ def select_scalar_or_tile(writer: KernelWriter, use: Use) -> None:
     """The mask is inverted for the select, and back again for its other readers."""
     _check(use, use.ins[0])
     with elementwise(writer, use) as (out, mask, b):
-        assert isinstance(mask.pitch, int)
         pairs = quotient_up(_bits(mask).columns, 2)
-        words = replace(mask, dtype=DType.U16, pitch=mask.pitch // 2, columns=pairs)
+        words = replace(mask, dtype=DType.U16, pitch=int(mask.pitch) // 2, columns=pairs)
         writer.write_barrier(None if mask.dtype is not DType.BOOL else Pipe.V)
         apply(writer, "TNOT", words, words)
         _select(writer, out, mask, (b, scalar_of(writer, use)))

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from ....tile_dialect.dtypes import DType
 from ....tile_dialect.hardware import Space
-from ....tile_dialect.indices import Indices
+from ....tile_dialect.indices import Index, Indices
 from ....tile_dialect.ops.matmul import MatmulOp
 from ....tile_dialect.ops.transfer import TransferOp
 from ....tile_dialect.shaped import round_up, spliced
@@ -31,7 +31,7 @@ from .tiles import (
     require_multiple,
     tile,
 )
-from .vector import apply, move_in_ub
+from .vector import move_in_ub
 
 _TILE_TYPES = {Space.L1: "Mat", Space.BIAS: "Bias", Space.FIXBUF: "Scaling"}
 _BURST_BYTES = {Space.BIAS: 64, Space.FIXBUF: 128}
@@ -59,7 +59,7 @@ def _with_ub(writer: KernelWriter, use: Use) -> None:
         if source.space is out.space:
             move_in_ub(writer, out, source)
         elif out.space is Space.UB:
-            apply(writer, "TLOAD", out, source)
+            _load(writer, use, declared(writer, out), declared(writer, source))
         else:
             names = declared(writer, out), declared(writer, source)
             modes = ["AtomicType::AtomicAdd"] if _is_atomic(use) else []
@@ -98,8 +98,26 @@ def _columns(window: Window) -> int:
 
 def _load_l1(writer: KernelWriter, use: Use) -> None:
     source, out = declared(writer, _matrix(writer, use, 0)), use.out
-    target = _row(writer, out, _columns(out)) if feeds_table(out) else l1_part(writer, out)
-    writer.call("TLOAD", target, source)
+    if feeds_table(out):
+        _load(writer, use, _row(writer, out, _columns(out)), source)
+    else:
+        _load(writer, use, l1_part(writer, out), source, out.offsets[-2])
+
+
+def _load(writer: KernelWriter, use: Use, target: str, source: str, row: Index = 0) -> None:
+    if _is_filled_in_parts(use.out):
+        writer.call("LoadPart", target, source, writer.term(row))
+    else:
+        writer.call("TLOAD", target, source)
+
+
+def _is_filled_in_parts(window: Window) -> bool:
+    """Whether a buffer is written at an offset, or is filled with a value before it is loaded."""
+    users = (use.operation for use in window.memref.uses)
+    for ins, outs, _, _ in (op.parts for op in users if isinstance(op, npu.Instruction)):
+        if any(x.memref is window.memref and (any(x.offsets) or not ins) for x in outs):
+            return True
+    return False
 
 
 def _to_table(writer: KernelWriter, use: Use) -> None:
@@ -165,9 +183,10 @@ def _store_l0c(writer: KernelWriter, use: Use) -> None:
 
 
 def _l0c_to_l1(writer: KernelWriter, use: Use) -> None:
-    if len(use.ins) > 1 or (use.out.dtype.size > 2 and writer.leaf.chip.arch == 2201):
+    source, *scales = use.ins
+    if scales or (use.out.dtype.size > 2 and writer.leaf.chip.arch == 2201):
         raise UnsupportedError(f"it has no such conversion to {use.out.dtype}")
-    tiles = l1_matrix(writer, use.out), l0_tile(writer, use.ins[0])
+    tiles = l1_matrix(writer, use.out), l0_tile(writer, source)
     offsets = map(writer.term, use.out.offsets[-2:])
     writer.call(_specialised("TINSERT", tiles, _relu(use)), *tiles, *_scale(use), *offsets)
 
@@ -179,8 +198,6 @@ def _l0c_to_ub(writer: KernelWriter, use: Use) -> None:
 def halve(writer: KernelWriter, use: Use) -> None:
     """One move for each half, since the dual mode cannot split an edge tile unevenly."""
     axis, offsets = use.halved_axis(), use.ins[0].offsets
-    if any(offsets):
-        raise UnsupportedError("it takes only the corner of a matrix in l0c")
     _extract_to_ub(writer, use, use.out, 0, offsets)
     second, start = use.outs[1], spliced(offsets, axis, use.out.shaped.shape[axis])
     writer.unless_empty(second.sizes, lambda: _extract_to_ub(writer, use, second, 1, start))
@@ -189,9 +206,10 @@ def halve(writer: KernelWriter, use: Use) -> None:
 def _extract_to_ub(
     writer: KernelWriter, use: Use, out: Window, sub_block: int, offsets: Indices
 ) -> None:
-    if len(use.ins) > 1 or any(use.ins[0].offsets):
-        raise UnsupportedError("it takes only the corner of l0c, with at most one scale")
-    tiles = declared(writer, plane(writer, out, 0)), l0_tile(writer, use.ins[0])
+    source, *scales = use.ins
+    if scales:
+        raise UnsupportedError("it takes no scales by column")
+    tiles = declared(writer, plane(writer, out, 0)), l0_tile(writer, source)
     function = _specialised(
         "TEXTRACT", tiles, [f"AccToVecMode::SingleModeVec{sub_block}", *_relu(use)]
     )

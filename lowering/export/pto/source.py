@@ -24,7 +24,7 @@ from ..refusals import Refusals
 from ..writer import core_of, leaves_of
 from .kernel import KernelWriter, Parameter
 from .rules import RULES
-from .tiles import PRELUDE
+from .tiles import LOAD_PART, PRELUDE
 
 _HEADER = """\
 // PTO-ISA kernels for architecture {arch}, exported by tilec.
@@ -69,4 +69,6 @@ def kernels_of(module: ModuleOp) -> list[Kernel]:
 
 
 def source_text(chip: Chip, kernels: Iterable[Kernel]) -> str:
-    return "\n".join([_HEADER.format(arch=chip.arch) + PRELUDE, *map(str, kernels)])
+    texts = [*map(str, kernels)]
+    helpers = [LOAD_PART] * any("LoadPart(" in text for text in texts)
+    return "\n".join([_HEADER.format(arch=chip.arch) + PRELUDE, *helpers, *texts])

@@ -7,12 +7,12 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from math import prod
 
-from ....tile_dialect.dtypes import BLOCK_BYTES, DType
+from ....tile_dialect.dtypes import DType
 from ....tile_dialect.hardware import FRACTAL_ROWS, Space
 from ....tile_dialect.indices import Index
 from ....tile_dialect.shaped import round_up
 from ..refusals import UnsupportedError
-from ..uses import Window
+from ..uses import Use, Window
 from .expressions import Term, element_type, product, total
 from .kernel import KernelWriter
 
@@ -31,6 +31,22 @@ using PlainTile = Tile<Space, T, R, C, BLayout::RowMajor, VR, VC>;
 // R x C elements of global memory. The distance between rows is given to the constructor.
 template <typename T, int R, int C>
 using GmWindow = GlobalTensor<T, Shape<1, 1, 1, R, C>, Stride<1, 1, 1, -1, 1>>;
+"""
+
+LOAD_PART = """\
+// A TLOAD that leaves the rest of the buffer alone, which that of the CPU backend does not.
+// An L1Tile is filled from `row` on: each row takes one block in each of its columns of blocks.
+template <typename T, typename Window>
+AICORE inline void LoadPart(T tile, Window &window, int64_t row) {
+#if defined(__CPU_SIM)
+  for (int64_t r = 0; r < tile.GetValidRow(); ++r)
+    for (int64_t c = 0; c < tile.GetValidCol(); ++c)
+      tile.SetElement(row + r, c, window.data()[r * window.GetStride(3) + c]);
+#else
+  TASSIGN(tile, reinterpret_cast<uint64_t>(tile.data()) + row * 32);
+  TLOAD(tile, window);
+#endif
+}
 """
 
 _L0_TILES = {Space.L0A: "TileLeft", Space.L0B: "TileRight", Space.L0C: "TileAcc"}
@@ -85,16 +101,17 @@ def plane(
         start = total(window.address, *map(product, offsets, steps))
         pitch = window.shaped.padded_shape[-1] if row_axis is None else strides[row_axis]
     rows = 1 if row_axis is None else writer.term(window.sizes[row_axis])
-    room = rows if isinstance(rows, int) else _room(window, row_axis or 0)
+    room = rows if isinstance(rows, int) else _room(writer, window, row_axis or 0)
     columns = writer.term(window.sizes[-1])
     return Plane(
         window.memref.name_hint, window.space, window.dtype, start, pitch, room, rows, columns
     )
 
 
-def _room(window: Window, axis: int) -> int:
-    offset = window.offsets[axis]
-    return window.shaped.shape[axis] - (offset if isinstance(offset, int) else 0)
+def _room(writer: KernelWriter, window: Window, axis: int) -> int:
+    """A tile in the corner keeps the rows of its buffer, so that tiles of one shape stay alike."""
+    extent = window.shaped.shape[axis]
+    return writer.facts.most(window.sizes[axis], extent) if window.offsets[axis] else extent
 
 
 @contextmanager
@@ -153,10 +170,10 @@ def reserved(writer: KernelWriter, dtype: DType, pitch: int) -> Plane:
     return _spare(memory.free, memory.reserved, dtype, pitch)
 
 
-def scratch(writer: KernelWriter, own: Sequence[Window], dtype: DType, pitch: int) -> Plane:
-    """The instruction's scratch or the reserved bytes, whichever holds more rows of this pitch."""
-    planned = [_spare(x.address, x.shaped.storage_bytes, dtype, pitch) for x in own]
-    return max([*planned, reserved(writer, dtype, pitch)], key=lambda x: x.room)
+def scratch(writer: KernelWriter, use: Use, pitch: int, rows: int) -> Plane:
+    """The instruction's scratch, unless that is short of so many rows and `reserved` has more."""
+    planned = [_spare(x.address, x.shaped.storage_bytes, use.dtype, pitch) for x in use.scratch]
+    return max([*planned, reserved(writer, use.dtype, pitch)], key=lambda x: min(x.room, rows))
 
 
 def _spare(address: int, size: int, dtype: DType, pitch: int) -> Plane:
@@ -251,13 +268,8 @@ def l1_column(writer: KernelWriter, window: Window, moved: Term = 0) -> Term:
 
 
 def l1_part(writer: KernelWriter, window: Window) -> str:
-    """A window of l1 as a tile. A matrix lies there as columns of blocks, one after another."""
-    start = l1_column(writer, window)
-    (row, column), (rows, width) = window.offsets[-2:], window.shaped.padded_shape[-2:]
+    """The columns of a window of l1, from row 0 on. They lie as columns of blocks, one by one."""
+    start, (rows, columns) = l1_column(writer, window), window.shaped.padded_shape[-2:]
+    room = rows, round_up(writer.facts.most(window.sizes[-1], columns), window.dtype.c0)
     valid = (*map(writer.term, window.sizes[-2:]),)
-    if isinstance(valid[1], int):
-        width = round_up(valid[1], window.dtype.c0)
-    elif isinstance(column, int):
-        width -= column
-    hint, address = window.memref.name_hint, total(start, product(writer.term(row), BLOCK_BYTES))
-    return tile(writer, hint, "l1", "L1Tile<", window.dtype, (rows, width), valid, address)
+    return tile(writer, window.memref.name_hint, "l1", "L1Tile<", window.dtype, room, valid, start)

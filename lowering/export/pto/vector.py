@@ -6,8 +6,6 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from xdsl.ir import SSAValue
-
 from ....tile_dialect.dtypes import INTS, DType
 from ....tile_dialect.hardware import FRACTAL_ROWS, REPEAT_BYTES, Pipe
 from ....tile_dialect.ops.reduce import AxisOp
@@ -240,17 +238,16 @@ def reduce_with(stem: str) -> Write:
         x, axis = use.ins[0], use.opcode.axis(use.sig)
         others = [[n, n] for n, size in enumerate(x.sizes[:-1]) if size != 1 and n != axis]
         if axis < x.shaped.rank - 1:
-            with planes(writer, (use.out, x), others, (None, axis)) as operands:
-                return apply(writer, f"TCOL{stem}", *operands)
-        # Each row is first folded onto one repeat of scratch.
-        spare = scratch(writer, use.scratch, x.dtype, REPEAT_BYTES // x.dtype.size)
-        with (
-            planes(writer, (use.out, x), others) as whole,
-            bands(writer, whole, spare.room) as (out, rows),
-        ):
-            apply(writer, f"TROW{stem}", out, rows, spare.row_range(0, rows.room, rows.room))
-            if len(others) > 1 or spare.room < whole[1].room or _is_reserved(spare, use):
-                writer.write_barrier(Pipe.V)
+            with planes(writer, (use.out, x), others, (None, axis)) as (out, rows):
+                # One row has no pitch, and the CPU backend wants the two alike.
+                return apply(writer, f"TCOL{stem}", replace(out, pitch=rows.pitch), rows)
+        with planes(writer, (use.out, x), others) as whole:
+            # Each row is first folded onto one repeat of scratch.
+            spare = scratch(writer, use, REPEAT_BYTES // x.dtype.size, whole[1].room)
+            with bands(writer, whole, spare.room) as (out, rows):
+                apply(writer, f"TROW{stem}", out, rows, spare.row_range(0, rows.room, rows.room))
+                if len(others) > 1 or spare.room < whole[1].room or _is_reserved(spare, use):
+                    writer.write_barrier(Pipe.V)
         return None
 
     return write
@@ -279,7 +276,7 @@ def transpose(writer: KernelWriter, use: Use) -> None:
     others = [[n, n] for n, size in enumerate(x.sizes[:-2]) if size != 1]
     # The scratch holds the result, with its rows padded to what one instruction transposes.
     pitch = round_up(x.shaped.shape[-2], max(c0, FRACTAL_ROWS))
-    spare = scratch(writer, use.scratch, use.dtype, pitch)
+    spare = scratch(writer, use, pitch, x.shaped.padded_shape[-1])
     step = spare.room // c0 * c0
     if step == 0:
         raise UnsupportedError("its scratch is too small for so many rows")
@@ -298,12 +295,11 @@ def transpose(writer: KernelWriter, use: Use) -> None:
 
 def count_up(writer: KernelWriter, use: Use) -> None:
     """Counts in i32, and scales that in the type of the result."""
-    position = use.scalar if isinstance(use.scalar, SSAValue) else use.option("tile_offset")
     with elementwise(writer, use) as (out,):
         counts = replace(out, dtype=DType.I32)
         function = f"TCI<decltype({declared(writer, counts)}), {element_type(DType.I32)}, 0>"
         writer.write_barrier(None)  # on 2201 the scalar unit does the counting
-        apply(writer, function, counts, writer.term(position))
+        apply(writer, function, counts, writer.term(use.position))
         writer.write_barrier(None)
         if out.dtype is not DType.I32:
             apply(writer, "TCVT", out, counts, "RoundMode::CAST_RINT")
