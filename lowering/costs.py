@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from math import prod
 from typing import NamedTuple
 
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 
 from ..tile_dialect.hardware import Pipe, Space
+from ..tile_dialect.indices import Index
 from ..tile_dialect.ops.transfer import TransferOp
 from ..tile_dialect.shaped import Shape, Shaped
 from . import npu
@@ -31,6 +32,7 @@ class Costs:
     def __init__(self, sites: Sites) -> None:
         self._sites, self._chip = sites, sites.leaf.chip
         self._known: dict[object, Cost] = {}
+        self._highs: dict[SSAValue, float] = {}
         trips = sites.ranges.trips
         self._tasks = sum(
             prod(max(trips(loop).high, 1) for loop in loops_around(call))
@@ -45,9 +47,9 @@ class Costs:
         if not isinstance(op, npu.Instruction) or site.pipe is Pipe.S or tile is None:
             return Cost(1)
         # Options are left out, since they seldom change the time and are slow to read.
-        key = op.opcode, shapes, tuple(operand.sizes for operand in operands)
+        sizes = [self._largest(x, shaped, tile) for x, shaped in zip(operands, shapes)]
+        key = op.opcode, shapes, *sizes
         if key not in self._known:
-            sizes = [self._largest(x, shaped, tile) for x, shaped in zip(operands, shapes)]
             self._known[key] = self._cost(op, tile, sizes[: len(site.ins)], sizes[len(site.ins)])
         return self._known[key]
 
@@ -66,8 +68,15 @@ class Costs:
         limits = shaped.shape
         if not shaped.on_chip:
             limits = ((1,) * shaped.rank + tile.shape)[-shaped.rank :]
-        highs = (self._sites.ranges.of(size).high for size in operand.sizes)
+        highs = map(self._most, operand.sizes)
         return tuple(int(max(min(high, limit), 1)) for high, limit in zip(highs, limits))
+
+    def _most(self, size: Index) -> float:
+        if isinstance(size, int):
+            return size
+        if size not in self._highs:
+            self._highs[size] = self._sites.ranges.of(size).high
+        return self._highs[size]
 
     def _cost(self, op: npu.Instruction, tile: Shaped, reads: list[Shape], write: Shape) -> Cost:
         chip, sig, opcode = self._chip, op.signature, op.opcode

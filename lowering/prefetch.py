@@ -75,8 +75,8 @@ def _stalls(
         entries[site.pipe] += _ENTRIES * times
         busy[site.pipe] += costs.of(site).cycles * times
     loading = busy[Pipe.MTE2] + max(costs.of(load).latency for load in loads)
-    share = depth / max(entries.values())
-    return share < 1 and share * max(busy.values()) < loading
+    most = max(entries.values())
+    return most > depth and max(busy.values()) * depth / most < loading
 
 
 def _may_run_ahead(loop: scf.ForOp, loads: Sequence[Site], slots: Slots, sites: Sites) -> bool:

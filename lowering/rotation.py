@@ -7,7 +7,7 @@ load to its store is held for longer, and so needs more of them.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from math import lcm, prod
+from math import inf, lcm, prod
 from typing import NamedTuple
 
 from xdsl.dialects import scf
@@ -68,23 +68,12 @@ class _Choice:
         fitting = [(hosts, trip) for hosts, trip in trips if trip is not None]
         if not fitting:
             return Rotation(trips[-1][0], {})
-        ideal = fitting[0][1].least_time(len(run))
-        best: tuple[float, Rotation] | None = None
-        tried: list[Rotation] = []
+        choices: list[tuple[Rotation, Trip[Buffer]]] = []
         for unrolled in self._unrollings():
             for hosts, trip in fitting:
-                rotation = Rotation(hosts, trip.slots(unrolled))
-                if rotation in tried:
-                    continue
-                tried.append(rotation)
-                singles = list(rotation.slots.values()).count(1)
-                time = trip.time(rotation.slots, run) * _SINGLE_RISK**singles
-                if best is None or time * _LEAST_GAIN < best[0]:
-                    best = time, rotation
-                if best[0] <= ideal * _LEAST_GAIN:
-                    return best[1]
-        assert best is not None
-        return best[1]
+                if (choice := (Rotation(hosts, trip.slots(unrolled)), trip)) not in choices:
+                    choices.append(choice)
+        return _fastest(choices, run) if len(choices) > 1 else choices[0][0]
 
     def _unrollings(self) -> range:
         loop, ops = self._loop, self._lifetimes.ops
@@ -160,3 +149,16 @@ class _Choice:
             if left >= turns or not count:
                 return crossing[:count], left - turns
             count = count * 3 // 4  # what is loaded first gains the most
+
+
+def _fastest(choices: Sequence[tuple[Rotation, Trip[Buffer]]], run: Sequence[int]) -> Rotation:
+    """The simplest choices come first."""
+    best, least, ideal = choices[0][0], inf, choices[0][1].least_time(len(run))
+    for rotation, trip in choices:
+        singles = list(rotation.slots.values()).count(1)
+        time = trip.time(rotation.slots, run) * _SINGLE_RISK**singles
+        if time * _LEAST_GAIN < least:
+            best, least = rotation, time
+        if least <= ideal * _LEAST_GAIN:
+            break
+    return best

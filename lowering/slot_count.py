@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Generic, NamedTuple, TypeVar
 
 from ..tile_dialect.hardware import Pipe, Space
@@ -36,7 +36,13 @@ class Trip(Generic[B]):
     def __init__(
         self, works: Sequence[Work], sizes: Mapping[B, tuple[Space, int]], room: Mapping[Space, int]
     ) -> None:
-        self._works, self._sizes, self._room = works, sizes, room
+        self._sizes, self._room = sizes, room
+        buffers = [*sizes, *(x for work in works for x in (*work.reads, *work.writes))]
+        self._numbers = numbers = {buffer: n for n, buffer in enumerate(dict.fromkeys(buffers))}
+        self._numbered = [
+            (pipe, cycles, latency, [numbers[x] for x in reads], [numbers[x] for x in writes])
+            for pipe, cycles, latency, reads, writes in works
+        ]
         busy: dict[Pipe, float] = defaultdict(float)
         for work in works:
             busy[work.pipe] += work.cycles
@@ -77,23 +83,25 @@ class Trip(Generic[B]):
         return self.time(dict.fromkeys(self._sizes, trips), range(trips))
 
     def _ends(self, slots: Mapping[B, int], trips: Sequence[int]) -> list[float]:
+        counts = [1] * len(self._numbers)
+        for buffer, count in slots.items():
+            counts[self._numbers[buffer]] = count
+        *bases, total = accumulate(counts, initial=0)
+        written, read = [0.0] * total, [0.0] * total
         free: dict[Pipe, float] = defaultdict(float)
-        written: dict[Hashable, float] = {}
-        read: dict[Hashable, float] = {}
         ends: list[float] = []
         for trip in trips:
-            slot: dict[Hashable, Hashable] = {b: (b, trip % n) for b, n in slots.items()}
-            for pipe, cycles, latency, reads, writes in self._works:
+            slot = [base + trip % count for base, count in zip(bases, counts)]
+            for pipe, cycles, latency, reads, writes in self._numbered:
                 start = free[pipe]
-                for buffer in reads:
-                    start = max(start, written.get(slot.get(buffer, buffer), 0))
-                for buffer in writes:
-                    start = max(start, read.get(slot.get(buffer, buffer), 0))
+                for n in reads:
+                    start = max(start, written[slot[n]])
+                for n in writes:
+                    start = max(start, read[slot[n]])
                 free[pipe] = start + cycles
-                end = start + cycles + latency
-                for times, buffers in ((read, reads), (written, writes)):
-                    for buffer in buffers:
-                        key = slot.get(buffer, buffer)
-                        times[key] = max(times.get(key, 0), end)
-                ends.append(end)
+                ends.append(end := start + cycles + latency)
+                for n in reads:
+                    read[slot[n]] = max(read[slot[n]], end)
+                for n in writes:
+                    written[slot[n]] = max(written[slot[n]], end)
         return ends

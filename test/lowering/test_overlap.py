@@ -136,3 +136,12 @@ def test_more_buffers_than_event_ids_still_overlap():
     extra = np.tile(sum(b[n : n + 2] for n in range(6)), (60, 1))
     np.testing.assert_array_equal(result, abs(a + b + extra))
     assert idling < 1.25
+
+
+def test_a_loop_whose_work_never_runs():
+    text = loop(1, 4, "%z = tile.add %x, %y : (!ub, !ub) -> !ub")
+    text = text.replace("%x = ", "scf.for %never = %c0 to %c0 step %step { %x = ")
+    a, b, out = data(3, 4, 1024)
+    (result,), simulated = simulation(compiled(text.replace("-> ()", "-> () }")), a, b, out)
+    assert simulated.hazards == []
+    np.testing.assert_array_equal(result, out)
