@@ -24,6 +24,7 @@ class HazardKind(StrEnum):
     COUNTER_OVERFLOW = "flag set too often"
     MISSING_PIPE = "missing pipe"
     UNWRITTEN_READ = "read of unwritten bytes"
+    OVERWRITTEN = "read of overwritten bytes"
     OUT_OF_BOUNDS = "out of bounds"
     MISALIGNED = "misaligned"
     OVERLAP = "overlapping operands"

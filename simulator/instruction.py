@@ -19,6 +19,7 @@ from ..tile_dialect.shaped import Shape, Shaped
 from .hazard import HazardKind
 from .machine import Machine
 from .memory import READ, WRITE, Mode, OutOfBoundsError, View, Window
+from .regions import Region
 from .routine import located
 from .steps import Access, Work
 
@@ -83,6 +84,7 @@ class Instruction:
             _accesses(windows, read, READ) + _accesses(windows, self._outs, WRITE),
             in_order=self.pipe in chip.ordered_pipes,
             scratch=_accesses(windows, self._scratch, WRITE),
+            buffers=tuple(x.view for x in _on_chip(windows, (*read, *self._outs, *self._scratch))),
         )
         if issubclass(opcode, VectorOp | MatmulOp):
             work.arithmetic = opcode.work(sig, chip, reads, write)
@@ -160,8 +162,12 @@ class Instruction:
 def _accesses(
     windows: Sequence[Window | None], numbers: Sequence[int], mode: Mode
 ) -> tuple[Access, ...]:
-    chosen = filter(None, (windows[number] for number in numbers))
-    return tuple(Access(x.storage, x.region, mode) for x in chosen if x.region is not None)
+    chosen = _on_chip(windows, numbers)
+    return tuple(Access(x.storage, cast(Region, x.region), mode) for x in chosen)
+
+
+def _on_chip(windows: Sequence[Window | None], numbers: Sequence[int]) -> list[Window]:
+    return [x for number in numbers if (x := windows[number]) and x.region is not None]
 
 
 def _forget_values(window: Window | None, scalar: float | None) -> None:

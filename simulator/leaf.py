@@ -118,6 +118,7 @@ class Leaf(Routine):
                 work.cycles = self.machine.chip.paths[Space.GM, Space.UB].latency
             elif window.region is not None:
                 work.accesses = (Access(window.storage, window.region, READ),)
+                work.buffers = (window.view,)
             self._scalar_reads[key] = work
         self._issue(self._scalar_reads[key], window)
 

@@ -64,6 +64,8 @@ class Window:
     region: Region | None
     """None if it is empty."""
     array: Memory | None
+    view: View
+    """What it is a window of."""
 
 
 @dataclass(eq=False)
@@ -160,7 +162,7 @@ class View:
             raise OutOfBoundsError(f"a size is negative: {list(sizes)}")
         array = self.array
         if 0 in sizes:
-            return Window(self.storage, None, self._empty(sizes))
+            return Window(self.storage, None, self._empty(sizes), self)
         ends = tuple(map(add, offsets, sizes))
         if min(offsets, default=0) < 0 or any(map(gt, ends, self.shape)):
             raise OutOfBoundsError(
@@ -169,4 +171,4 @@ class View:
             )
         if array is not None:
             array = array[(*map(slice, offsets, ends), ...)]
-        return Window(self.storage, self._region(offsets, sizes), array)
+        return Window(self.storage, self._region(offsets, sizes), array, self)

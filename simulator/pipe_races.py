@@ -10,6 +10,7 @@ from ..tile_dialect.hardware import Space
 from .clocks import Stamp, Units, stamps_of
 from .hazard import HazardKind, HazardLog
 from .memory import READ, WRITE, Mode, Storage, conflict, verb
+from .overwrites import Owners
 from .region_index import Coverage, RegionIndex
 from .regions import Region
 from .steps import GlobalAccess, Trace
@@ -67,8 +68,8 @@ def _missing(first: Stamp, second: Stamp) -> str:
 
 
 def check_on_chip(trace: Trace, units: Units, log: HazardLog) -> list[Stamp]:
-    """Reports races and reads of unwritten bytes. Gives the stamps of the global accesses."""
-    history = _History(log)
+    """Reports races and reads of the wrong bytes. Gives the stamps of the global accesses."""
+    history, owners = _History(log), Owners(log)
     written: dict[Storage, Coverage] = defaultdict(Coverage)
     global_stamps: list[Stamp] = []
     for stamp in stamps_of(trace, units, log):
@@ -77,6 +78,7 @@ def check_on_chip(trace: Trace, units: Units, log: HazardLog) -> list[Stamp]:
             global_stamps.append(stamp)
         for access in (*work.accesses, *work.scratch):
             history.record(*access, stamp)
+        owners.record(work)
         for storage, region, mode in work.accesses:
             if mode != READ:
                 written[storage].add(region)

@@ -15,7 +15,7 @@ from xdsl.ir import Operation
 from ..lowering.npu import Flag
 from ..tile_dialect.chips import Path
 from ..tile_dialect.hardware import Pipe
-from .memory import Mode, Storage, Window
+from .memory import Mode, Storage, View, Window
 from .regions import Region
 
 
@@ -39,6 +39,8 @@ class Work:
     in_order: bool
     """Whether it has finished when the next instruction of its pipe starts."""
     scratch: tuple[Access, ...] = ()
+    buffers: tuple[View, ...] = ()
+    """The buffer of each access, and then of each scratch."""
     global_mode: Mode | None = None
     """How it touches its window of global memory, if it has one."""
     path: Path | None = None

@@ -91,7 +91,7 @@ def test_buffers_at_one_address_share_their_padded_bytes():
     )
     np.testing.assert_array_equal(y[:, :5], X[:, :5])
     assert np.isnan(y[:, 5:]).all()
-    assert found == [HazardKind.UNWRITTEN_READ]
+    assert found == [HazardKind.OVERWRITTEN, HazardKind.UNWRITTEN_READ]
 
 
 def test_scratch_is_clobbered():
@@ -109,7 +109,7 @@ def test_scratch_is_clobbered():
     )
     assert np.isnan(y[0]).all()
     np.testing.assert_array_equal(y[1:], X[1:])
-    assert found == []
+    assert found == [HazardKind.OVERWRITTEN]
 
 
 def test_an_empty_output_window_does_nothing():
