@@ -57,6 +57,39 @@ def test_the_only_wait_is_in_a_loop_that_may_not_run(n, quotient):
     check(text, [*(full((8, 16), value) for value in (6, 2, 1, 0)), n], [quotient])
 
 
+@pytest.mark.parametrize(("n", "mark"), [(0, 0), (1, 6)])
+def test_the_only_wait_is_in_a_branch_with_no_else(n, mark):
+    text = leaf(
+        "%o: !gm, %l: !gm, %marks: !gm, %y: !gm, %n: index",
+        """
+        %total = tile.copy_in %o[0, 0] : (!gm) -> !ub
+        %length = tile.copy_in %l[0, 0] : (!gm) -> !ub
+        %is_due = arith.cmpi ne, %n, %c0 : index
+        scf.if %is_due {
+          %larger = tile.maximum %total, %length : (!ub, !ub) -> !ub
+          tile.copy_out %larger, %marks[0, 0] : (!ub, !gm) -> ()
+        }
+        %q = tile.div %total, %length : (!ub, !ub) -> !ub
+        tile.copy_out %q, %y[0, 0] : (!ub, !gm) -> ()""",
+    )
+    check(text, [*(full((8, 16), value) for value in (6, 2, 0, 0)), n], [mark, 3])
+
+
+@pytest.mark.parametrize(
+    ("mode", "narrow", "whole"),
+    [("rint", 1.015625, [0, 2, 2, -2]), ("round", 1.0234375, [1, 2, 3, -3])],
+)
+def test_ties_round_as_the_mode_says(mode, narrow, whole):
+    text = f"""
+        !x = tensor<4xf32>
+        func.func @f(%a: !x, %b: !x) -> (tensor<4xbf16>, tensor<4xi32>) {{
+          %narrow = tile.cast %a {{mode = "{mode}"}} : (!x) -> tensor<4xbf16>
+          %whole = tile.cast %b {{mode = "{mode}"}} : (!x) -> tensor<4xi32>
+          func.return %narrow, %whole : tensor<4xbf16>, tensor<4xi32>
+        }}"""
+    check(text, [full(4, 1.01953125), np.float32([0.5, 1.5, 2.5, -2.5])], [narrow, whole])
+
+
 @pytest.mark.parametrize("trips", [0, 1, 7, 8])
 def test_a_prefetching_loop(trips):
     tile, gm = ub("32x128"), "memref<288x128xf32>"

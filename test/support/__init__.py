@@ -30,11 +30,11 @@ def show(module, **options):
     return stream.getvalue()
 
 
-def reference(module, *inputs):
+def reference(module, *inputs, listeners=()):
     """The results, then the written memref arguments. The inputs are left as they were."""
     function = entry_function(module)
     arguments = [x.copy() if hasattr(x, "copy") else x for x in inputs]
-    results = interpret(module, function, arguments, [NpuFunctions()])
+    results = interpret(module, function, arguments, [NpuFunctions()], listeners)
     return results + [arguments[n] for n in written_arguments(module, function)]
 
 

@@ -1,0 +1,152 @@
+"""Takes one program through every pass and the simulator, and compares each level with NumPy."""
+
+import random
+import re
+import traceback
+from dataclasses import dataclass, field
+from math import inf
+
+from xdsl.interpreter import Interpreter
+
+from support import parse, reference, show
+from support.running import simulation
+from tilec.lowering import npu
+from tilec.lowering.context import new_context
+from tilec.lowering.tile_compile import TileCompile
+from tilec.tile_dialect.diagnostics import CompileError
+from tilec.tile_dialect.verifier import verify
+from tilec.transforms.expand_to_tiles import ExpandToTiles
+from tilec.transforms.tiling.choices import record_tiles
+
+from .task_orders import Tasks, latest_first
+
+_UNINTERPRETED = dict.fromkeys(["address", "subgraph"])
+
+
+@dataclass
+class Outcome:
+    stage: str = "parsing"
+    """The last that was begun."""
+    problem: str = ""
+    """What went wrong there, if anything."""
+    is_refusal: bool = False
+    """Whether the problem is only that a pass declined the program, with a located error."""
+    is_long: bool = False
+    ops: set[str] = field(default_factory=set)
+    """The names of the ops in the program as written, and as compiled."""
+    tuned: dict = field(default_factory=dict)
+
+    @property
+    def kind(self):
+        """The same for problems that likely have one cause."""
+        words = re.sub(r"%\w+|[\w.]*\d[\w.]*", "_", self.problem.partition("\n")[0])
+        return f"{self.stage}: {'wrong values' if words.startswith('output') else words[:110]}"
+
+
+class _FaultError(Exception):
+    pass
+
+
+def check(program, steps=inf):
+    """A program that takes over `steps` to interpret is interpreted after only some passes."""
+    outcome = Outcome()
+    try:
+        _simulate(program, _compile(program, outcome, steps), outcome)
+    except _FaultError as error:
+        outcome.problem = str(error)
+    except CompileError as error:
+        outcome.problem = f"{error.diagnostics[0].message}\n{error}"
+    except Exception as error:
+        outcome.problem = f"{error!r}\n{traceback.format_exc(-6)}"
+    return outcome
+
+
+def _expect(problem):
+    if problem:
+        raise _FaultError(problem)
+
+
+def _state(module):
+    """Differs if a pass has changed what the interpreter sees, and is far cheaper than the text."""
+    return [
+        (op, *op.operands, *op.result_types, {**op.attributes, **_UNINTERPRETED})
+        for op in module.body.walk()
+        if not isinstance(op, npu.FlagOp | npu.BarrierOp)
+    ]
+
+
+class _TooLongError(Exception):
+    pass
+
+
+@dataclass
+class _Patience(Interpreter.Listener):
+    steps: float
+
+    def will_interpret_op(self, op, args):
+        self.steps -= 1
+        if self.steps < 0:
+            raise _TooLongError
+
+
+def _interpret(program, module, steps=inf):
+    """Whether it ended in so many steps."""
+    try:
+        _expect(program.mismatch(reference(module, *program.inputs, listeners=[_Patience(steps)])))
+    except _TooLongError:
+        return False
+    return True
+
+
+def _tuned_tiles(module, expansion, rng):
+    """For each kernel one of the tiles that tuning would try, or any sizes."""
+    tiles = {}
+    for name, site in expansion.expand(module.clone()).sites.items():
+        if candidates := site.candidates():
+            tile = rng.choice(candidates)
+            odd = tuple(rng.randint(size // 2 + 1, 2 * size) for size in tile)
+            tiles[name] = odd if rng.random() < 0.3 else tile
+    return tiles
+
+
+def _compile(program, outcome, steps):
+    module, rng = parse(program.text), random.Random(program.text)
+    outcome.ops |= {op.name for op in module.walk()}
+    _interpret(program, module)
+    stages, state = TileCompile(**program.options).passes(module), _state(module)
+    dumped = rng.choice([*stages, *[None] * 3 * len(stages)])
+    for stage in stages:
+        outcome.stage = stage.name
+        try:
+            if program.tuning and isinstance(stage, ExpandToTiles):
+                outcome.tuned = _tuned_tiles(module, stage, random.Random(program.tuning))
+                record_tiles(module, outcome.tuned)
+            stage.apply(new_context(), module)
+        except CompileError:
+            outcome.is_refusal = True
+            raise
+        if stage is dumped:
+            module = parse(show(module))
+        if state != (state := _state(module)):
+            if not outcome.is_long:
+                outcome.is_long = not _interpret(program, module, steps)
+            elif rng.random() < 0.05:
+                _interpret(program, module, 4 * steps)
+    verify(module)
+    outcome.ops |= {op.name for op in module.walk()}
+    return module
+
+
+def _simulate(program, module, outcome):
+    outcome.stage = "simulation"
+    outputs, run = simulation(module, *program.inputs)
+    for hazard in run.hazards:
+        _expect(f"{hazard.kind}\n{hazard.diagnostic.render()}")
+    _expect(program.mismatch(outputs))
+    _expect(run.report.bound_cycles > run.report.cycles and "faster than the lower bound")
+    if run.report.tasks > 1:
+        outcome.stage = "shuffled tasks"
+        tasks, rng = Tasks(module, program.inputs), random.Random(program.text)
+        for priority in (latest_first, lambda node: rng.random()):
+            outputs = tasks.outputs_in(priority)
+            _expect(program.mismatch(outputs) if outputs else "the root read another value")

@@ -1,0 +1,146 @@
+"""The matmul and conv families, with the chains around them that the compiler folds or fuses."""
+
+import numpy as np
+
+from support.convolution import convolve, in_blocks, max_pool
+
+from ..oracle import BF16, F16, F32, FLOATS, I8, I32, continuous, moved, require, summed
+from .elementwise import binary, select, transcendental, unary, with_number, with_scalar
+from .lines import centred, reduction, softmax
+
+
+def _swapped(x, swaps=True):
+    return x.swapaxes(-1, -2) if swaps else x
+
+
+def _plus(meaning):
+    """With a last operand that is one more term of the sum."""
+
+    def total(a, b, term):
+        if term.data.dtype not in FLOATS:
+            return continuous(np.add)(meaning(a, b), term)
+        sizes = meaning(*(x._replace(data=np.abs(x.data)) for x in (a, b))).wide
+        result = continuous(np.add)(meaning(a, b), term)
+        is_exact = result.error is None and (term.wide * 2 % 1 == 0).all()
+        slack = 2.0**-19 * (sizes + np.abs(term.wide))
+        return result if is_exact else result._replace(error=result.bound + slack)
+
+    return total
+
+
+def matmul(d, x, columns=None, as_left=False):
+    x = d.ranked(x, 2, 4)
+    is_exact = d.table[x.name].error is None
+    dtype = d.pick([F16, F16, F16, BF16, F32, *[I8] * is_exact])
+    x, wide = d.cast(x, dtype), I32 if dtype == I8 else F32
+    x_is_b = not as_left and d.chance(0.25)
+    swaps_x, swaps_y = not as_left and d.chance(0.25), d.chance(0.4)
+    k = x.shape[-1 if swaps_x == x_is_b else -2]
+    batch = [1 if d.chance(0.3) else size for size in x.shape[:-2]][d.integer(0, x.rank - 2) :]
+    most = min(d.room * k // x.size, d.room // k // int(np.prod(batch)), d.room // 400 + 50)
+    other = (k, columns or d.size(most))[:: 1 if swaps_y == x_is_b else -1]
+    y = d.argument([*batch, *other], dtype, -2, 2)
+    if d.chance(0.2):
+        y, swaps_y = d.op("transpose_vnchwconv", [y], moved(_swapped)), not swaps_y
+    (a, swaps_a), (b, swaps_b) = [(x, swaps_x), (y, swaps_y)][:: -1 if x_is_b else 1]
+    meaning = summed(lambda a, b: _swapped(a, swaps_a) @ _swapped(b, swaps_b), k, wide)
+    opcode = f"a{'t' * swaps_a}_mul_b{'t' * swaps_b}"
+    m, n = a.shape[-1 - (not swaps_a)], b.shape[-1 - swaps_b]
+    if d.chance(0.15):
+        return d.op(opcode, [a, b, d.argument([1, n], wide)], _plus(meaning))
+    if not swaps_a and d.chance(0.1):
+        shape = [*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), m, n]
+        return d.op(
+            opcode.replace("mul", "mulacc"), [a, b, d.argument(shape, wide)], _plus(meaning)
+        )
+    return d.op(opcode, [a, b], meaning)
+
+
+def _epilogue(d, y, axis):
+    """Some of what the fixpipe can do, mostly in its order."""
+
+    def bias(y):
+        shape = [size if n == axis % y.rank else 1 for n, size in enumerate(y.shape)]
+        row = d.given(d.random().integers(-4, 5, shape).astype(y.dtype))
+        return d.op("add", d.shuffled([y, row]), continuous(np.add))
+
+    def scale(y):
+        return with_number(d, "muls", d.floating(y), np.multiply, d.pick([0.125, -0.25, 0.375]))
+
+    def relu(y):
+        return with_number(d, "maxs", y, np.maximum, 0)
+
+    def narrow(y):
+        return d.cast(y, d.pick([F16, BF16]))
+
+    def transpose(y):
+        return d.op("transpose_vnchwconv", [y], moved(_swapped))
+
+    def quantise(y):
+        y = with_number(d, "maxs", d.cast(y, F32), np.maximum, -128)
+        return d.cast(with_number(d, "mins", y, np.minimum, 127), I8)
+
+    steps = [step for step in (bias, scale, relu, narrow) if d.chance(0.55)]
+    steps = d.shuffled([*steps, transpose]) if d.chance(0.25) else steps
+    for step in [*steps, *[quantise] * d.chance(0.1)]:
+        y = step(y)
+    return y
+
+
+def linear(d, x):
+    return _epilogue(d, matmul(d, x), -1)
+
+
+def sandwich(d, x):
+    """Vector work between two matmuls, as in attention."""
+    y = d.tamed(matmul(d, x, as_left=True))
+    for _ in range(d.integer(1, 2)):
+        moves = [lambda d, y: softmax(d, y, y.rank - 1)] * 2
+        y = d.pick([*moves, unary, binary, with_scalar, transcendental, select, centred])(d, y)
+    if d.chance(0.15):
+        return reduction(d, y, axis=y.rank - 1)
+    return matmul(d, y, d.size(140), as_left=True) if d.chance(0.8) else y
+
+
+def convolution(d, x):
+    require(d.unknown is None)
+    rank, groups = d.pick([2, 2, 2, 3]), d.pick([1, 1, 1, 2])
+    shape = [d.integer(1, 2), groups * d.size(24), *(d.integer(3, 30 // rank) for _ in range(rank))]
+    count = int(np.prod(shape))
+    if x.size >= count:
+        x = d.reshaped(d.cast(d.view(d.reshaped(x, [x.size]), (slice(count),)), F16), shape)
+    else:
+        x = d.argument(shape, F16)
+    filter_ = [d.integer(1, 5 - rank) for _ in range(rank)]
+    w = d.argument([groups * d.size(24), shape[1] // groups, *filter_], F16, -2, 2)
+    slides = {
+        "strides": [d.integer(1, 3) for _ in filter_],
+        "pads": [d.integer(0, 2) for _ in 2 * filter_],
+        "dilations": [
+            d.integer(1, (size - 1) // max(n - 1, 1)) for size, n in zip(shape[2:], filter_)
+        ],
+        "groups": groups,
+    }
+    meaning = summed(lambda x, w: convolve(x, w, **slides), w.size // w.shape[0], F32)
+    y = d.op(f"conv{rank}d", [x, w], meaning, **slides)
+    return _epilogue(d, y, 1) if rank == 2 else y
+
+
+def pool(d, x):
+    require(d.unknown is None)
+    x = d.ranked(d.floating(x), 4, 4)
+    c0, (height, width) = 32 // x.dtype.itemsize, x.shape[2:]
+    require(
+        height * width < 500
+        and x.shape[0] * x.shape[1] < 100
+        and x.size // x.shape[1] * c0 < d.room
+    )
+    x = d.op("nchw2nc1hwc0", [x], moved(lambda x: in_blocks(x, c0)))
+    window = [d.integer(1, min(size, 4)) for size in (height, width)]
+    strides = [d.integer(1, 3) for _ in window]
+    pads = [d.integer(0, size - 1) for size in window for _ in "ab"]
+    meaning = moved(lambda x: max_pool(x, window, strides, pads))
+    return d.op("max_pool", [x], meaning, pools=window, strides=strides, pads=pads)
+
+
+MOVES = [matmul, matmul, linear, linear, sandwich, convolution, pool]

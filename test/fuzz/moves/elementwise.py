@@ -1,0 +1,265 @@
+"""The unary, cast, binary, scalar, broadcast, compare_select and quantize families."""
+
+import operator
+
+import numpy as np
+from scipy import special
+
+from ..oracle import (
+    BF16,
+    F16,
+    F32,
+    FLOATS,
+    I8,
+    I16,
+    I32,
+    U8,
+    continuous,
+    exact,
+    moved,
+    require,
+    rounded,
+)
+
+_EXACT = {"abs": np.abs, "neg": np.negative, "relu": lambda x: np.maximum(x, 0)}
+_ANYWHERE = {
+    **{name: getattr(np, name) for name in ("tanh", "sin", "cos")},
+    "atan": np.arctan,
+    "asinh": np.arcsinh,
+    "erf": special.erf,
+    "erfc": special.erfc,
+}
+_BELOW_ONE = {
+    **{name: getattr(np, name) for name in ("exp", "exp2", "expm1", "log1p", "sinh", "cosh")},
+    "tan": np.tan,
+    "asin": np.arcsin,
+    "acos": np.arccos,
+    "atanh": np.arctanh,
+}
+_ABOVE_ONE = {
+    "ln": np.log,
+    "sqrt": np.sqrt,
+    "acosh": np.arccosh,
+    "reciprocal": lambda x: 1 / x,
+    "rsqrt": lambda x: x**-0.5,
+}
+_JUMPING = {
+    **{name: getattr(np, name) for name in ("ceil", "floor", "trunc", "sign", "isfinite")},
+    "round": np.rint,
+    "logicalnot": lambda x: x == 0,
+}
+_ARITHMETIC = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "max": np.maximum,
+    "min": np.minimum,
+}
+_ON_INTEGERS = {
+    "bitwiseand": operator.and_,
+    "bitwiseor": operator.or_,
+    "bitwisexor": operator.xor,
+    "bitwiseleftshift": operator.lshift,
+    "bitwiserightshift": operator.rshift,
+    "gcd": np.gcd,
+    "floordiv": operator.floordiv,
+    "rem": operator.mod,
+}
+_PREDICATES = ("eq", "ne", "lt", "le", "gt", "ge")
+
+
+def _scalar(d, dtype):
+    return d.integer(-6, 6) / 4 if dtype in FLOATS else d.integer(0, 5)
+
+
+def with_number(d, opcode, x, function, number, **attributes):
+    meaning = continuous(lambda x: function(x, number))
+    return d.op(opcode, [x], meaning, scalar=number, **attributes)
+
+
+def _above_one(d, x):
+    x = d.op("abs", [d.floating(x)], continuous(np.abs))
+    return with_number(d, "adds", x, np.add, 1.5)
+
+
+def unary(d, x):
+    opcode = d.pick(_EXACT)
+    return d.op(opcode, [d.typed(x, opcode)], continuous(_EXACT[opcode]))
+
+
+def transcendental(d, x):
+    table = d.pick([_ANYWHERE, _BELOW_ONE, _ABOVE_ONE])
+    opcode = d.pick(table)
+    x = d.typed(d.floating(x), opcode)
+    if table is _BELOW_ONE:
+        x = with_number(d, "muls", x, np.multiply, 1 / 64)
+    elif table is _ABOVE_ONE:
+        x = _above_one(d, x)
+    return d.op(opcode, [x], continuous(table[opcode], ulps=8))
+
+
+def jumping(d, x):
+    opcode = d.pick(_JUMPING)
+    x = d.typed(d.exactly(d.floating(x)), opcode)
+    return d.op(opcode, [x], exact(_JUMPING[opcode]))
+
+
+def cast(d, x):
+    return d.cast(x, d.pick([F32, F32, F16, F16, BF16, BF16, I32, I16, I8, U8]))
+
+
+def cast_by_mode(d, x):
+    modes = {"floor": np.floor, "ceil": np.ceil, "trunc": np.trunc, "rint": np.rint}
+    modes["round"] = lambda x: np.trunc(x + np.copysign(0.5, x))
+    mode = d.pick(modes)
+    meaning = exact(lambda x: modes[mode](x.astype(float)).astype(I32))
+    return d.op("cast", [d.exactly(d.floating(x))], meaning, mode=mode)
+
+
+def binary(d, x):
+    kind = d.pick(_ARITHMETIC)
+    opcode = {"max": "maximum", "min": "minimum"}.get(kind, kind)
+    x = d.typed(x, opcode)
+    return d.op(opcode, d.shuffled([x, d.partner(x)]), continuous(_ARITHMETIC[kind]))
+
+
+def rare_binary(d, x):
+    x = d.cast(x, F32)
+    y = d.partner(x)
+    match d.pick(["div", "hypot", "pow", "atan2", "axpy", "mod", "logicaland"]):
+        case "div":
+            return d.op("div", [x, _above_one(d, y)], continuous(np.divide))
+        case "hypot":
+            return d.op("hypot", [x, y], continuous(np.hypot, ulps=4))
+        case "pow":
+            exponent = d.argument(y.shape, low=-1, high=1)
+            return d.op("pow", [_above_one(d, x), exponent], continuous(np.power, ulps=8))
+        case "atan2":
+            return d.op("atan2", [x, _above_one(d, y)], continuous(np.arctan2, ulps=8))
+        case "axpy":
+            return d.op("axpy", [x, y], continuous(lambda a, b: a + b / 2), scalar=0.5)
+        case "mod":
+            return d.op("mod", [d.exactly(x), d.argument(y.shape, low=1)], exact(np.fmod))
+        case _:
+            return d.op("logicaland", [d.exactly(x), d.exactly(y)], exact(np.logical_and))
+
+
+def with_scalar(d, x):
+    kind = d.pick(_ARITHMETIC)
+    opcode = "s_" * (x.size < 3000 and d.chance(0.2)) + kind + "s"
+    x, reverse, function = d.typed(x, opcode), d.chance(0.3), _ARITHMETIC[kind]
+    if d.counters and x.dtype in (F32, I32) and d.chance(0.5):
+
+        def meaning(x, number):
+            return continuous(lambda x: function(x, number))(x)
+
+        return d.op(opcode, [x, d.pick(d.counters)], meaning)
+    ordered = (lambda x, s: function(s, x)) if reverse else function
+    return with_number(d, opcode, x, ordered, _scalar(d, x.dtype), reverse=reverse)
+
+
+def on_scalar_pipe(d, x):
+    require(x.size < 3000)
+    kind = d.pick(_ARITHMETIC)
+    x = d.typed(x, f"s_{kind}")
+    return d.op(f"s_{kind}", [x, d.partner(x, broadcasts=False)], continuous(_ARITHMETIC[kind]))
+
+
+def on_integers(d, x):
+    opcode = d.pick(_ON_INTEGERS)
+    x, function = d.exactly(x), _ON_INTEGERS[opcode]
+    x = d.typed(d.cast(x, I32) if x.dtype in FLOATS else x, opcode)
+    if d.chance(0.5):
+        return with_number(d, f"{opcode}s", x, function, d.integer(1, 6))
+    return d.op(opcode, [x, d.argument(x.shape, x.dtype, 1, 6)], continuous(function))
+
+
+def by_column(d, x):
+    kind = d.pick(_ARITHMETIC)
+    x = d.typed(d.ranked(x, 2, 4), f"{kind}_brc")
+    column = d.argument([*x.shape[:-1], 1], x.dtype)
+    return d.op(f"{kind}_brc", [x, column], continuous(_ARITHMETIC[kind]))
+
+
+def expand(d, x):
+    require(d.unknown is None)
+    if 1 not in x.shape:
+        axis = d.integer(0, x.rank - 1)
+        x = d.view(x, tuple(slice(1 if n == axis else None) for n in range(x.rank)))
+    shape = list(x.shape)
+    shape[shape.index(1)] = d.size(min(40, d.room // x.size))
+    return d.op("expand", [x], moved(lambda x: np.broadcast_to(x, shape)))
+
+
+def compare(d, x):
+    """A mask of bools, or of bits."""
+    x, predicate = d.exactly(d.typed(d.floating(x), "cmp")), d.pick(_PREDICATES)
+    is_packed = x.shape[-1] % 8 == 0 and d.unknown is None and d.chance(0.5)
+
+    def mask(a, b):
+        holds = getattr(operator, predicate)(a, b)
+        return np.packbits(holds, -1, bitorder="little") if is_packed else holds
+
+    if d.chance(0.5):
+        return d.op("cmp", [x, d.exactly(d.partner(x))], exact(mask), predicate=predicate)
+    return d.op("cmps", [x], exact(lambda x: mask(x, 0.5)), predicate=predicate, scalar=0.5)
+
+
+def select(d, x):
+    x = d.floating(x)
+    mask = compare(d, x)
+
+    def where(c, a, b):
+        c = np.unpackbits(c, -1, bitorder="little") if c.dtype == U8 else c
+        return np.where(c, a, b)
+
+    zero = x.dtype.type(0)
+    match d.pick(["where_tt", "where_ts", "where_st"]):
+        case "where_tt":
+            return d.op("where_tt", [mask, x, d.partner(x)], moved(where))
+        case "where_ts":
+            return d.op("where_ts", [mask, x], moved(lambda c, a: where(c, a, zero)), scalar=0)
+        case _:
+            return d.op("where_st", [mask, x], moved(lambda c, b: where(c, zero, b)), scalar=0)
+
+
+def quantize(d, x):
+    """To bytes, and mostly back."""
+    require(d.unknown is None)
+    x = d.exactly(d.cast(d.ranked(x, 2, 4), F32))
+    scale = d.given((2.0 ** d.random().integers(0, 7, x.shape[:-1])).astype(F32))
+
+    def to_bytes(x, scale):
+        return np.clip(np.rint(x * scale[..., None]), -128, 127).astype(I8)
+
+    def to_floats(x, scale, zero):
+        return rounded((x.wide - zero.wide[..., None]) * scale.wide[..., None], F32)
+
+    y = d.op("quantize_sym", [x, scale], exact(to_bytes))
+    if d.chance(0.3):
+        return y
+    zero = d.given(d.random().integers(-9, 9, scale.shape).astype(F32))
+    return d.op("dequantize", [y, scale, zero], to_floats)
+
+
+def fused(d, x):
+    x = d.floating(x)
+    t, a, b, c, e = x.type, *(d.name() for _ in range(4))
+    region = f""" {{
+^bb0({a}: {t}, {b}: {t}):
+  {c} = tile.maximum {a}, {b} : ({t}, {t}) -> {t}
+  {e} = tile.sub {c}, {a} : ({t}, {t}) -> {t}
+  tile.yield {e} : ({t}) -> ()
+}}"""
+
+    def meaning(a, b):
+        return continuous(np.subtract)(continuous(np.maximum)(a, b), a)
+
+    return d.op("fused_op", [x, d.partner(x, broadcasts=False)], meaning, region=region)
+
+
+MOVES = [
+    *(unary, transcendental, jumping, cast, cast, cast_by_mode, binary, binary, binary),
+    *(rare_binary, with_scalar, with_scalar, on_scalar_pipe, on_integers, by_column, expand),
+    *(compare, select, quantize, fused),
+]

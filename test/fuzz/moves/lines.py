@@ -1,0 +1,112 @@
+"""The reduce and sort families: ops along the lines of one axis."""
+
+import numpy as np
+
+from ..oracle import F32, FLOATS, I32, Known, continuous, exact, require, summed
+
+
+def _axis(d, x):
+    return x.rank - 1 - d.integer(0, x.rank - 1) * d.chance(0.6)
+
+
+def _extreme(function, axis):
+    def meaning(x):
+        error = None if x.error is None else x.error.max(axis, keepdims=True)
+        return Known(function(x.data, axis, keepdims=True), error)
+
+    return meaning
+
+
+def reduction(d, x, kind=None, axis=None):
+    kind, axis = kind or d.pick(["sum", "max", "min"]), _axis(d, x) if axis is None else axis
+    opcode = f"row{kind}_single" if axis == x.rank - 1 or d.chance(0.5) else f"row{kind}line"
+    if kind == "sum":
+        meaning = summed(lambda x: x.sum(axis, keepdims=True), x.shape[axis])
+    else:
+        meaning = _extreme(getattr(np, kind), axis)
+    return d.op(opcode, [d.typed(x, opcode)], meaning, axis=axis - x.rank * d.chance(0.5))
+
+
+def centred(d, x):
+    """Uses a line again after its reduction."""
+    x = d.typed(x, "rowsum_single")
+    return d.op("sub", [x, d.tamed(reduction(d, x))], continuous(np.subtract))
+
+
+def softmax(d, x, axis=None):
+    x, axis = d.cast(x, F32), _axis(d, x) if axis is None else axis
+    shifted = d.op("sub", [x, reduction(d, x, "max", axis)], continuous(np.subtract))
+    e = d.op("exp", [shifted], continuous(np.exp, ulps=8))
+    return d.op("div", [e, reduction(d, e, "sum", axis)], continuous(np.divide))
+
+
+def product(d, x):
+    """Of signs, which no order rounds."""
+    axis, x = _axis(d, x), d.exactly(d.cast(x, F32))
+    signs = d.op(
+        "copysign", [d.op("sign", [x], exact(np.sign)), d.argument(x.shape)], exact(np.copysign)
+    )
+    if d.unknown is None and d.chance(0.5):
+        return d.op("cum_prod", [signs], exact(lambda x: x.cumprod(axis)), axis=axis)
+    return d.op("rowprod_single", [signs], exact(lambda x: x.prod(axis, keepdims=True)), axis=axis)
+
+
+def scan(d, x):
+    axis, x = _axis(d, x), d.typed(x, "cum_sum")
+    meaning = summed(lambda x: x.cumsum(axis), x.shape[axis])
+    return d.op("cum_sum", [x], meaning, axis=axis)
+
+
+def position(d, x):
+    kind, axis, x = d.pick(["max", "min"]), _axis(d, x), d.exactly(d.floating(x))
+
+    def both(x):
+        at = getattr(np, f"arg{kind}")(x.astype(F32), axis, keepdims=True)
+        return np.take_along_axis(x, at, axis), at.astype(I32)
+
+    if d.chance(0.5):
+        return d.op(f"rowarg{kind}_single", [x], exact(lambda x: both(x)[1]), axis=axis)
+    opcode = f"rowarg{kind}withvalue_{'single' if axis == x.rank - 1 else 'line'}"
+    d.values += d.op(opcode, [x], exact(both), axis=axis)
+    return d.pick(d.values[-2:])
+
+
+def pair(d, x):
+    opcode, function = d.pick([("pairsum", np.add), ("pairmax", np.maximum)])
+    x = d.typed(x, opcode)
+    return d.op(opcode, [x, d.partner(x, broadcasts=False)], continuous(function))
+
+
+def sort(d, x):
+    require(d.unknown is None and x.size < 60_000)
+    opcode = d.pick(["argsort", "sort_ub", "topk", "radix_select"])
+    x = x if x.dtype in FLOATS and opcode == "radix_select" else d.cast(x, F32)
+    x, axis, descending = d.exactly(x), _axis(d, x), d.chance(0.5)
+    require(x.size // x.shape[axis] < 400)
+    stated = {"k": d.integer(1, x.shape[axis])} if opcode in ("topk", "radix_select") else {}
+
+    def first(x):
+        order = np.argsort(x.astype(F32) * (-1 if descending else 1), axis, kind="stable")
+        order = order.take(range(stated.get("k", x.shape[axis])), axis).astype(I32)
+        return order if opcode == "argsort" else (np.take_along_axis(x, order, axis), order)
+
+    results = d.op(opcode, [x], exact(first), axis=axis, descending=descending, **stated)
+    if opcode == "argsort":
+        return results
+    d.values += results
+    return d.pick(results)
+
+
+MOVES = [
+    reduction,
+    reduction,
+    reduction,
+    centred,
+    centred,
+    softmax,
+    product,
+    scan,
+    position,
+    pair,
+    sort,
+]

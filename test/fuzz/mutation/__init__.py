@@ -1,0 +1,1 @@
+"""Breaks compiled programs in small ways, to see that the simulator notices."""

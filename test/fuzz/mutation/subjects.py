@@ -1,0 +1,48 @@
+"""The compiled programs that are mutated."""
+
+import random
+
+import numpy as np
+
+from support.running import compiled
+from tilec.lowering import npu
+from tilec.tile_dialect.diagnostics import CompileError
+
+from ..choices import Choices
+from ..program import generate
+
+_ATTENTION = """
+    module attributes {{tile.arch = 3510}} {{
+    func.func @f(%q: tensor<{m}x{d}xf16>, %k: tensor<{n}x{d}xf16>) -> tensor<{m}x{d}xf32> {{
+      %s = tile.a_mul_bt %q, %k : (tensor<{m}x{d}xf16>, tensor<{n}x{d}xf16>) -> tensor<{m}x{n}xf32>
+      %t = tile.tanh %s : (tensor<{m}x{n}xf32>) -> tensor<{m}x{n}xf32>
+      %p = tile.cast %t : (tensor<{m}x{n}xf32>) -> tensor<{m}x{n}xf16>
+      %o = tile.a_mul_b %p, %k : (tensor<{m}x{n}xf16>, tensor<{n}x{d}xf16>) -> tensor<{m}x{d}xf32>
+      func.return %o : tensor<{m}x{d}xf32>
+    }}
+    }}"""
+_MOST_OPS = 250
+
+
+def mixed_subject(seed):
+    """Few random programs get a mixed leaf, and each that is mutated should have several trips."""
+    rng = random.Random(seed)
+    m, n, d = rng.randint(16, 40), rng.randint(100, 1200), rng.choice([32, 48, 64])
+    module = compiled(_ATTENTION.format(m=m, n=n, d=d))
+    numbers = np.random.default_rng(seed)
+    inputs = [(numbers.standard_normal((rows, d)) / 4).astype(np.float16) for rows in (m, n)]
+    return (module, inputs) if any(isinstance(op, npu.CoreOp) for op in module.walk()) else None
+
+
+def subject(seed):
+    """A module and its inputs. None if the program is refused, or too large for brute force."""
+    if seed % 8 == 7:
+        return mixed_subject(seed)
+    program = generate(Choices(seed))
+    if sum(np.size(x) for x in program.inputs) > 8_000:
+        return None
+    try:
+        module = compiled(program.text, **program.options)
+    except CompileError:
+        return None
+    return (module, program.inputs) if sum(1 for _ in module.walk()) <= _MOST_OPS else None

@@ -1,0 +1,107 @@
+"""A random program, with its inputs, its options and the outputs that NumPy gives for it."""
+
+from dataclasses import dataclass
+from math import prod
+
+from .draft import Draft, names, text_of, types
+from .moves import control, cube, elementwise, layout, lines, memory
+from .oracle import BF16, F16, F32, I32, Known
+
+_SMALL, _LARGE = 12_000, 400_000
+_LARGE_MOVES = [
+    *(cube.matmul, cube.linear, cube.sandwich) * 3,
+    *(lines.reduction, lines.centred, lines.softmax, elementwise.binary) * 2,
+    *(*elementwise.MOVES[:4], *lines.MOVES[-4:], layout.transpose, layout.view, layout.reshape),
+    *(layout.assemble, layout.concat, layout.gather, memory.update, control.loop),
+]
+_UNKNOWN_MOVES = [
+    *(*elementwise.MOVES, lines.reduction, lines.reduction, lines.centred, lines.softmax),
+    *(cube.matmul, cube.linear, layout.transpose, layout.concat, layout.gather),
+    *(control.loop, control.branch),
+]
+_MOST_TILES = 12
+"""For one tensor, if tiles are forced. Each tile is interpreted again after every pass."""
+
+
+@dataclass(frozen=True)
+class Program:
+    text: str
+    inputs: list
+    expected: list[Known]
+    """The results, then the memref arguments that are written."""
+    options: dict
+    """For `TileCompile`."""
+    tuning: int
+    """A seed for tuned tiles, or 0 for none."""
+
+    def mismatch(self, outputs):
+        for number, (known, output) in enumerate(zip(self.expected, outputs, strict=True)):
+            if wrong := known.mismatch(output):
+                return f"output {number} {wrong}"
+        return None
+
+
+def _small_shape(d):
+    rank = d.pick([2, 2, 2, 1, 3, 3, 4])
+    return [d.size({1: 2000, 2: 90, 3: 18, 4: 9}[rank]) for _ in range(rank)]
+
+
+def _large_shape(d):
+    """Of the kinds that are compiled differently: square, tall, a few long lines, batched."""
+    most = d.pick([(640, 600), (3000, 130), (40, 9000), (3, 130_000), (8, 380, 130)])
+    return [d.pick([size, size, 2 ** (size.bit_length() - 1)]) for size in map(d.size, most)]
+
+
+def _grown(d, tile, most):
+    """The tile, enlarged until no tensor takes too many. Empty if it has over `most` elements."""
+    shapes = [(1, *shape) for shape in d.shapes]
+
+    def count(tile):
+        return max(prod(x[:-2]) * prod(-(-a // b) for a, b in zip(x[-2:], tile)) for x in shapes)
+
+    for _ in range(6 if tile else 0):
+        if count(tile) <= _MOST_TILES:
+            return tuple(tile) if prod(tile[:2]) <= most else ()
+        tile = [2 * size - 1 for size in tile]
+    return ()
+
+
+def generate(choices):
+    arch, is_large = choices.pick([2201, 3510]), choices.chance(0.08)
+    d = Draft(choices, arch, _LARGE if is_large else _SMALL)
+    shape = _large_shape(d) if is_large else _small_shape(d)
+    if d.chance(0.1) and (size := d.pick(shape)) > 1 and prod(shape) < 150 * size:
+        d.unknown = size
+    d.moves = _UNKNOWN_MOVES if d.unknown else _LARGE_MOVES if is_large else control.MOVES
+    d.values.append(d.argument(shape, d.pick([F32, F32, F32, F16, F16, BF16, I32])))
+    results, steps = [], d.pick([1, 1, 2] if is_large else [1, 1, 1, 1, 2, 2, 2, 3, 5])
+    vec_tile = [d.integer(1, 24), d.integer(8, 90)] if d.chance(0.4) else []
+    cube_tile = [d.integer(5, 70) for _ in "mnk"] if d.chance(0.35) else []
+    tuning, mix_cores = d.chance(0.3) * d.integer(1, 99), not d.chance(0.1)
+    while choices.next_step(steps):
+        x = d.pick(d.values) if d.chance(0.25) else d.values[-1]
+        control.extended(d, x)
+        results += [x] * d.chance(0.1)
+    results.append(d.values[-1])
+    results += [x for x in d.values[:-1] if _is_unused(d, x)]
+    parameters = ", ".join(f"{x.name}: {x.type}" for x in d.arguments)
+    text = f"""module attributes {{tile.arch = {arch}}} {{
+func.func @f({parameters}) -> ({types(results)}) {{
+{text_of(d.block)}
+  func.return {names(results)} : {types(results)}
+}}
+}}
+"""
+    inputs = [getattr(d.inputs[x.name], "data", d.inputs[x.name]) for x in d.arguments]
+    outputs = [*results, *(x for x in d.arguments if x in d.written)]
+    options = {
+        "vec_tile": _grown(d, vec_tile, 5000),
+        "cube_tile": _grown(d, cube_tile, 128 * 128),
+        "mix_cores": mix_cores,
+    }
+    return Program(text, inputs, [d.table[x.name] for x in outputs], options, tuning)
+
+
+def _is_unused(d, x):
+    words = text_of(d.block).translate(str.maketrans("[](),", "     ")).split()
+    return words.count(x.name) == 1 and x not in d.arguments

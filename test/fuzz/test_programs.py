@@ -1,0 +1,86 @@
+"""A quick slice of `make fuzz`, and tests of the fuzzer itself."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from fuzz.checking import Outcome, check
+from fuzz.choices import Choices
+from fuzz.oracle import F32, Known, summed
+from fuzz.program import generate
+from fuzz.shrinking import shrink
+from fuzz.task_orders import Tasks, latest_first
+from support.running import compiled
+from tilec.tile_dialect.ops.call import CallOp
+from tilec.tile_dialect.ops.index_lists import STATIC_INDICES
+from tilec.tile_dialect.registry import FAMILIES, lookup
+
+SLICE = range(80)
+
+
+@pytest.mark.parametrize("seed", SLICE)
+def test_every_level_gives_what_numpy_does(seed):
+    program = generate(Choices(seed))
+    outcome = check(program, steps=2000)
+    assert not outcome.problem, f"{outcome.stage}: {outcome.problem}\n{program.text}"
+
+
+def test_the_programs_reach_every_single_rank_family_and_all_control_flow():
+    text = "".join(generate(Choices(seed)).text for seed in range(300))
+    opcodes = set(re.findall(r"(?<![#!{])tile\.(\w+)", text)) - {"get_data", "yield"}
+    assert {lookup(name).family for name in opcodes} == set(FAMILIES) - {"shmem", "moe"}
+    for feature in ("scf.for", "scf.while", "scf.if", "x?x", "arch = 2201", "arch = 3510"):
+        assert feature in text
+
+
+def test_a_record_of_choices_gives_the_same_program():
+    for seed in range(30):
+        text = generate(choices := Choices(seed)).text
+        assert generate(Choices(seed, choices.record)).text == text
+
+
+def test_one_wrong_element_is_noticed():
+    program = generate(Choices(0))
+    known, *others = program.expected
+    data = known.data.copy()
+    data.flat[-1] = 100
+    outcome = check(replace(program, expected=[known._replace(data=data), *others]))
+    assert outcome.problem.startswith("output 0 has 1 wrong")
+
+
+def test_only_a_sum_that_could_round_may_differ():
+    total = summed(lambda x: x.sum(keepdims=True), 100)
+    assert total(Known(np.full(100, 0.5, F32))).error is None
+    tenths = total(Known(np.full(100, 0.1, F32)))
+    assert tenths.mismatch(np.full(100, 0.1, F32).cumsum()[-1:]) is None
+    assert tenths.mismatch(np.float32([10.0001])) is not None
+
+
+def test_shrinking_keeps_little_more_than_what_fails():
+    def judge(program):
+        return Outcome(problem="a sum" if "rowsum" in program.text else "")
+
+    texts = ((seed, generate(Choices(seed)).text) for seed in range(300))
+    seed = next(seed for seed, text in texts if "rowsum" in text and text.count("tile.") > 20)
+    program, outcome = shrink(seed, judge)
+    assert outcome.problem == "a sum"
+    assert program.text.count(" = tile.") <= 8
+    assert program.inputs[0].size <= 8
+
+
+def test_another_order_of_tasks_shows_a_missing_edge():
+    module = compiled("""
+        !x = tensor<16x16xf32>
+        func.func @f(%x: !x) -> !x {
+          %p = tile.a_mul_b %x, %x : (!x, !x) -> !x
+          %y = tile.neg %p : (!x) -> !x
+          func.return %y : !x
+        }""")
+    x = np.ones((16, 16), np.float32)
+    assert (Tasks(module, [x]).outputs_in(latest_first)[0] == -16).all()
+    *_, last = (op for op in module.walk() if isinstance(op, CallOp))
+    stores = [window for window in last.windows if window.writes]
+    last.attributes[STATIC_INDICES] = CallOp.get("", (), stores).attributes[STATIC_INDICES]
+    assert np.isnan(Tasks(module, [x]).outputs_in(latest_first)[0]).all()
