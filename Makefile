@@ -6,7 +6,7 @@ INSTALLED := .venv/installed
 DEV_INSTALLED := .venv/installed-dev
 INTEROP_INSTALLED := .venv/installed-interop
 
-.PHONY: demo test lint test-interop bench peers docs clean
+.PHONY: demo test lint test-interop fuzz mutants bench peers docs clean
 
 demo: $(INSTALLED)
 	$(BIN)/tile-run examples/attention.mlir --check
@@ -25,6 +25,18 @@ lint: $(DEV_INSTALLED)
 test-interop: $(INTEROP_INSTALLED)
 	$(BIN)/basedpyright --project frontend/pytorch/pyrightconfig.json
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 test/interop
+
+# As in: make fuzz COUNT=5000 SEED=0 JOBS=2
+COUNT ?= 500
+SEED ?= 0
+JOBS ?= 2
+FUZZ = PYTHONPATH=test OPENBLAS_NUM_THREADS=1 $(BIN)/python -m
+
+fuzz: $(INSTALLED)
+	$(FUZZ) fuzz --count $(COUNT) --seed $(SEED) --jobs $(JOBS)
+
+mutants: $(INSTALLED)
+	$(FUZZ) fuzz.mutation --count $(COUNT) --seed $(SEED) --jobs $(JOBS)
 
 bench: $(INSTALLED)
 	@missed=; for script in $(sort $(wildcard benchmarks/*.py)); do \
