@@ -15,6 +15,7 @@ from xdsl.utils.hints import isa
 
 from ..tile_dialect.blas import single_threaded
 from ..tile_dialect.chips import Chip
+from ..tile_dialect.collector import collecting_rarely
 from ..tile_dialect.diagnostics import CompileError, format_shape
 from ..tile_dialect.hardware import CORE_PIPES, Core, Space
 from ..tile_dialect.lazy import Array, np
@@ -85,14 +86,14 @@ def simulate_ranks(
     """
     machine = Machine(chip, values)
     bound = [_bind_all(function, own, values) for own in arguments]
-    with single_threaded():
+    with single_threaded(), collecting_rarely():
         if len(bound) > 1 or uses_ranks(module):
             run = run_ranks(module, function, bound, machine, on_task, shuffle)
         else:
             program = Program(module, machine, on_task)
             run = Execution([program], [program.call(function, bound[0])], program.graph.nodes)
             check_tasks(run.nodes, machine.log)
-    timed = schedule(run.nodes, chip, record=record)
+        timed = schedule(run.nodes, chip, record=record)
 
     def result(x: Any) -> Any:
         return (np.asarray(x.array) if values else x.shape) if isinstance(x, View) else x

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import gc
 import io
 import os
 import sys
@@ -13,12 +12,10 @@ from enum import IntEnum
 
 from ..frontend.source import Source
 from ..tile_dialect.chips import CHIPS
+from ..tile_dialect.collector import collecting_rarely
 from ..tile_dialect.diagnostics import CompileError, Diagnostic, Note
 
 TRACEBACK_VARIABLE = "TILEC_TRACEBACK"
-
-_ALLOCATIONS_PER_COLLECTION = 200_000
-"""IR is many small objects that live long, so collecting at Python's usual rate finds nothing."""
 
 
 class Exit(IntEnum):
@@ -52,8 +49,6 @@ def add_arch_flag(parser: argparse.ArgumentParser) -> None:
 def run_command(work: Callable[[Sources], Exit]) -> int:
     """Does `work`, and turns however it ends into an exit code."""
     sources = Sources()
-    thresholds = gc.get_threshold()
-    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -74,13 +69,12 @@ def run_command(work: Callable[[Sources], Exit]) -> int:
         if isinstance(error, OSError):
             _discard_stdout()
         return Exit.BAD_INPUT
-    finally:
-        gc.set_threshold(*thresholds)
 
 
 def _exit_code(work: Callable[[Sources], Exit], sources: Sources) -> int:
     try:
-        return work(sources)
+        with collecting_rarely():
+            return work(sources)
     except SystemExit as request:
         return int(request.code or 0)
 

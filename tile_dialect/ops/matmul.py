@@ -27,6 +27,7 @@ from ..hardware import FRACTAL_ROWS, Core, Pipe, Space
 from ..indices import Index, IndexMath, Indices, Window
 from ..lazy import Array, np
 from ..shaped import Shape, Shaped, ceil_div
+from ..widening import as_f32
 from .binary import AddOp
 from .cast import CastOp
 from .copy_fixpipe import SCALE, SCALED_CONVERSIONS, scaled
@@ -274,7 +275,7 @@ class MatmulOp(Opcode):
         # Sums of integer products are exact in f64, and BLAS is far faster than an integer matmul.
         exact = not sig.inputs[0].dtype.is_float
         a, b, scales, addend = cls.factors(
-            [x.astype(np.float64 if exact else np.float32) for x in inputs]
+            [x.astype(np.float64) if exact else as_f32(x) for x in inputs]
         )
         a, b = (x.swapaxes(-1, -2) if swap else x for x, swap in zip((a, b), cls.transposes(sig)))
         if (mode := sig.options[TF32_MODE.name]) != "none":

@@ -10,6 +10,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from ...tile_dialect.collector import collecting_rarely
 from ...tile_dialect.diagnostics import suggestion
 
 PassLike = ModulePass | type[ModulePass]
@@ -25,8 +26,9 @@ class CompositePass(ModulePass):
         """Those that `module` has still to go through."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for step in self.passes(op):
-            step.apply(ctx, op)
+        with collecting_rarely():
+            for step in self.passes(op):
+                step.apply(ctx, op)
 
 
 def steps(given: PassLike, module: ModuleOp) -> Iterator[ModulePass]:
