@@ -95,7 +95,7 @@ def starting():
 
         theirs, ours = seconds("xdsl-opt", tiny.name), seconds("tile-opt", tiny.name)
     print(
-        f"\ntile-opt on a tiny file: {ours:.2f} s, {ours / theirs:.2f} times xdsl-opt (at most 2)"
+        f"\ntile-opt, tiny file: {ours:.2f} s, {ours / theirs:.2f} times xdsl-opt (at most 2)"
     )
     return ours <= 2 * theirs
 
