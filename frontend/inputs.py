@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from math import prod
 
 import numpy as np
 from xdsl.dialects import func
 
-from ..tile_dialect.diagnostics import CompileError
+from ..tile_dialect.diagnostics import CompileError, format_bytes
 from ..tile_dialect.dtypes import DType
 from ..tile_dialect.lazy import Array
+from ..tile_dialect.limits import Limit
 from ..tile_dialect.shaped import Shape, is_shaped
 from .constants import constants_of
 from .npy import is_extension, portable
@@ -47,6 +50,7 @@ def bind_inputs(
         known = {number: np.broadcast_to(x, (ranks, *x.shape)) for number, x in known.items()}
     known |= dict(enumerate(given))
     inputs: list[Input] = []
+    needed: dict[int, Parameter] = {}
     for number, parameter in enumerate(parameters):
         if number in known:
             shape = known[number].shape
@@ -55,13 +59,14 @@ def bind_inputs(
             shape = _settled_shape(parameter, parameters, given)
         is_scalar = not is_shaped(function.args[number].type)
         may_steer = is_scalar or (number in known and not parameter.dtype.is_float)
-        if not (values or may_steer):
-            inputs.append(shape)
-            continue
+        inputs.append(shape)
+        if values or may_steer:
+            needed[number] = replace(parameter, shape=shape)
+    _check_memory(function, needed.values())
+    for number, parameter in needed.items():
         # Each argument has a stream of its own, so giving one input leaves the others the same.
-        array = known[number] if number in known else _seeded(parameter, shape, (seed, number))
-        array = _converted(function, parameter, array)
-        inputs.append(_as_input(parameter, array))
+        array = known[number] if number in known else _seeded(parameter, (seed, number))
+        inputs[number] = _as_input(parameter, _converted(function, parameter, array))
     return inputs
 
 
@@ -93,10 +98,22 @@ def _settled_shape(
     return tuple(size if size >= 0 else DEFAULT_EXTENT for size in parameter.shape)
 
 
-def _seeded(parameter: Parameter, shape: Shape, seed: tuple[int, int]) -> Array:
-    if np.prod(shape, dtype=float) * 4 > np.iinfo(np.intp).max:
-        raise MemoryError(f"{parameter.label} is {describe_shape(shape)}")
-    random = np.random.default_rng(seed)
+def _check_memory(function: func.FuncOp, parameters: Collection[Parameter]) -> None:
+    def size(parameter: Parameter) -> int:
+        return prod(filter(None, parameter.shape)) * parameter.dtype.size
+
+    if (total := sum(map(size, parameters))) > Limit.MEMORY.current:
+        largest = max(parameters, key=size)
+        raise Limit.MEMORY.error(
+            function,
+            f"the inputs would take {format_bytes(total)}",
+            f"{largest.label} is {describe_shape(largest.shape)}",
+            "--timing-only allocates no tensor",
+        )
+
+
+def _seeded(parameter: Parameter, seed: tuple[int, int]) -> Array:
+    random, shape = np.random.default_rng(seed), parameter.shape
     if parameter.dtype.is_float:
         normal = random.standard_normal(shape, np.float32)
         return np.abs(normal) if parameter.dtype is DType.E8M0 else normal

@@ -13,7 +13,7 @@ import numpy as np
 from ..tile_dialect.diagnostics import CompileError, Diagnostic
 from ..tile_dialect.dtypes import DType
 from ..tile_dialect.lazy import Array
-from .source import file_error
+from .source import file_error, read_whole
 
 
 def load_array(path: str) -> Array:
@@ -26,8 +26,10 @@ def load_array(path: str) -> Array:
             with warnings.catch_warnings(action="ignore"):
                 if file.is_file():
                     return np.asarray(np.load(file, mmap_mode="c", allow_pickle=False))
-                piped = BytesIO(np.lib.format.MAGIC_PREFIX + stream.read())
+                piped = BytesIO(np.lib.format.MAGIC_PREFIX + read_whole(stream, path))
                 return np.load(piped, allow_pickle=False)
+    except CompileError:
+        raise
     except OSError as error:
         raise file_error("read", path, error) from None
     except Exception as error:  # NumPy's header parser raises half a dozen kinds

@@ -20,11 +20,11 @@ from ..tile_dialect.chips import Chip
 from ..tile_dialect.diagnostics import CompileError
 from ..tile_dialect.interpreter import interpret
 from ..tile_dialect.lazy import Array
+from ..tile_dialect.limits import Limit
 from ..tile_dialect.ops.call import CallOp
 from ..tile_dialect.ops.distributed import uses_ranks
 from ..tile_dialect.program import callee_of, entry_function, written_arguments
 from ..tile_dialect.ranks.interpreter import interpret_ranks
-from ..tile_dialect.ranks.lockstep import MAX_RANKS
 from ..tile_dialect.verifier import verify, verify_runnable
 from ..transforms.authoring.pipeline import CompositePass
 from .inputs import Input, of_rank
@@ -51,8 +51,10 @@ class Runnable:
         ranks: int | None = None,
     ) -> Runnable:
         """Takes the module over, and drops the functions that the entry does not call."""
-        if ranks is not None and not (isinstance(ranks, Integral) and 1 <= ranks <= MAX_RANKS):
-            raise CompileError.at(None, f"ranks must be from 1 to {MAX_RANKS}, not {ranks!r}")
+        if ranks is not None and not (isinstance(ranks, Integral) and ranks >= 1):
+            raise CompileError.at(None, f"ranks must be a positive integer, not {ranks!r}")
+        if ranks is not None and ranks > Limit.RANKS.current:
+            raise Limit.RANKS.error(None, f"{ranks:,} ranks are asked for")
         chip = select_chip(module, arch)
         verify(module)
         function = entry_function(module, entry)

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import json
+import os
 from dataclasses import dataclass
+from typing import BinaryIO
 
-from ..tile_dialect.diagnostics import CompileError, Diagnostic, Position
+from ..tile_dialect.diagnostics import CompileError, Diagnostic, Position, format_bytes
+from ..tile_dialect.limits import Limit
 
 STDIN = "-"
+
+_CHUNK_BYTES = 2**24
 
 
 @dataclass(frozen=True)
@@ -22,17 +27,29 @@ class Source:
         name = "<stdin>" if path == STDIN else path.encode(errors="replace").decode()
         try:
             with open(0 if path == STDIN else path, "rb", closefd=path != STDIN) as stream:
-                data = stream.read()
+                data = read_whole(stream, name)
         except OSError as error:
             raise file_error("read", name, error) from None
         return Source(name, _decode(data, name))
+
+
+def read_whole(stream: BinaryIO, name: str) -> bytearray:
+    """Raises `LimitError`, also for a pipe or a device that never ends."""
+    most, start, data = Limit.FILE_SIZE.current, Position(name, 1, 1), bytearray()
+    if (size := os.fstat(stream.fileno()).st_size) > most:
+        raise Limit.FILE_SIZE.error(start, f"this file has {format_bytes(size)}")
+    while chunk := stream.read(_CHUNK_BYTES):
+        data += chunk
+        if len(data) > most:
+            raise Limit.FILE_SIZE.error(start, f"this file has {format_bytes(len(data))} or more")
+    return data
 
 
 def file_error(verb: str, path: str, error: OSError) -> CompileError:
     return CompileError(Diagnostic(f"cannot {verb} '{path}': {error.strerror or error}"))
 
 
-def _decode(data: bytes, name: str) -> str:
+def _decode(data: bytearray, name: str) -> str:
     # Stray bytes are most often a comment in a legacy code page. Elsewhere the parser objects.
     text = data.decode(json.detect_encoding(data), errors="replace")
     if "\0" in text:

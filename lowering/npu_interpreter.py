@@ -13,7 +13,7 @@ from functools import partial
 from xdsl.interpreter import Interpreter, PythonValues
 
 from ..tile_dialect.diagnostics import CompileError, OpError
-from ..tile_dialect.interpreter import decoded, do_nothing, meanings, resolve, window_of
+from ..tile_dialect.interpreter import budget_of, decoded, do_nothing, meanings, resolve, window_of
 from ..tile_dialect.lazy import Array
 from ..tile_dialect.recast import on_arrays
 from ..tile_dialect.shaped import Shaped
@@ -31,7 +31,7 @@ def _programs(interpreter: Interpreter) -> list[_Program]:
 
 def _run_buffer(interpreter: Interpreter, op: npu.BufferOp, args: PythonValues) -> PythonValues:
     shaped = Shaped.of(op.result)
-    return (shaped.dtype.poisoned(shaped.shape),)
+    return (budget_of(interpreter).unwritten(op, shaped.dtype, shaped.shape),)
 
 
 def _run_instruction(

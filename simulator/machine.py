@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from xdsl.ir import SSAValue
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from xdsl.ir import OpResult
 
 from ..lowering.npu import Unit
+from ..tile_dialect.budget import Budget
 from ..tile_dialect.chips import Chip
 from ..tile_dialect.diagnostics import OpError, format_bytes, value_name
 from ..tile_dialect.dtypes import POISON_BYTE, DType
@@ -19,22 +23,23 @@ from .memory import Storage, View
 class Machine:
     """Tasks compute one at a time, so one set of on-chip memories serves them all."""
 
-    def __init__(self, chip: Chip, values: bool) -> None:
+    def __init__(self, chip: Chip, values: bool, arguments: Iterable[Sequence[Any]] = ()) -> None:
         self.chip = chip
         self.values = values
+        self.budget = Budget(arguments)
         self.log = HazardLog()
         self.allocations: list[Storage] = []
         self._on_chip: dict[tuple[Space, Unit | None], Storage] = {}
         self._bytes: dict[Storage, Array] = {}
 
-    def allocate(self, value: SSAValue, shape: Shape) -> View:
+    def allocate(self, value: OpResult, shape: Shape) -> View:
         """Unwritten global memory for a memref."""
         shaped = Shaped.of(value)._replace(shape=shape)
         if min(shape, default=0) < 0:
             raise OpError(f"a size is negative: {list(shape)}")
         if shaped.storage_bytes > (room := self.chip.memories[Space.GM].size):
             raise OpError(f"{shaped} is more than the {format_bytes(room)} of gm on {self.chip}")
-        array = _unwritten(shaped) if self.values else None
+        array = self.budget.unwritten(value.op, shaped.dtype, shape) if self.values else None
         view = View.of_tensor(value_name(value), shaped, array, is_argument=False)
         self.allocations.append(view.storage)
         return view
@@ -57,16 +62,9 @@ class Machine:
             raw = self._bytes[storage][address : address + shaped.storage_bytes]
             array = reinterpreted(raw, DType.U8, shaped.dtype, shaped.padded_shape)
         elif self.values:
-            array = _unwritten(shaped)
+            array = self.budget.unwritten(None, shaped.dtype, shaped.shape)
         return View.at(storage, address, shaped, array)
 
     def poison(self, storage: Storage, end: int) -> None:
         if self.values:
             self._bytes[storage][:end] = POISON_BYTE
-
-
-def _unwritten(shaped: Shaped) -> Array:
-    try:
-        return shaped.dtype.poisoned(shaped.shape)
-    except MemoryError:
-        raise OpError(f"this computer has no room for the values of {shaped}") from None

@@ -11,8 +11,9 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from ..lowering import npu
-from ..tile_dialect.diagnostics import CompileError, OpError
+from ..tile_dialect.diagnostics import OpError
 from ..tile_dialect.hardware import Core, Pipe
+from ..tile_dialect.limits import too_deep
 from ..tile_dialect.ops.base import TileOp
 from ..tile_dialect.ops.call import CallOp, DeclaredWindow
 from ..tile_dialect.ops.control import GetDataOp, NopOp
@@ -49,7 +50,7 @@ class Program:
         try:
             return self._roots[function].call(arguments)
         except RecursionError:
-            raise CompileError.at(function, "calls nest too deeply") from None
+            raise too_deep(function) from None
 
     def new_root(self, function: func.FuncOp) -> Root:
         return Root(function, self)

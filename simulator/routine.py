@@ -43,6 +43,7 @@ class Routine:
 
     def __init__(self, function: func.FuncOp, machine: Machine) -> None:
         self.machine = machine
+        self._function = function
         self._slots: dict[Index, int] = {}
         self._initial: Registers = []
         if any(map(is_tensor, function.args)):
@@ -50,6 +51,7 @@ class Routine:
         self._body = self._decode_block(function.body.block)
 
     def call(self, arguments: Sequence[Any]) -> tuple[Any, ...]:
+        self.machine.budget.enter(self._function)
         return self._body(self._initial.copy(), arguments)
 
     # What subclasses decide
@@ -177,7 +179,7 @@ class Routine:
 
     def _decode_for(self, op: scf.ForOp) -> Action:
         read, write = self.reader(op.operands), self.writer(op.results)
-        block = op.body.block
+        block, trips = op.body.block, self.machine.budget.trips
         counter, bind = self.slot(block.args[0]), self.writer(block.args[1:])
         actions = self._decode_actions(block)
         yielded = self.reader(block.last_op.operands if block.last_op else ())
@@ -186,7 +188,7 @@ class Routine:
             start, end, step, *carried = read(registers)
             if step <= 0:
                 raise CompileError.at(op, f"scf.for: the step must be positive, not {step}")
-            for registers[counter] in range(start, end, step):
+            for registers[counter] in trips(op, start, end, step):
                 if carried:
                     bind(registers, carried)
                 for action in actions:
@@ -230,9 +232,12 @@ class Routine:
         test, body = (self._decode_block(region.block) for region in op.regions)
 
         def run(registers: Registers) -> None:
-            goes_on, *carried = test(registers, read(registers))
-            while goes_on:
-                goes_on, *carried = test(registers, body(registers, carried))
+            carried = read(registers)
+            for _ in self.machine.budget.open_trips(op):
+                goes_on, *carried = test(registers, carried)
+                if not goes_on:
+                    break
+                carried = body(registers, carried)
             write(registers, carried)
 
         return run

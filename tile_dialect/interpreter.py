@@ -23,16 +23,18 @@ from xdsl.interpreters.scf import ScfFunctions
 from xdsl.ir import Operation
 
 from .blas import single_threaded
+from .budget import Budget
 from .diagnostics import CompileError, OpError, format_shape
 from .indices import IndexMath, Indices, Window
 from .lazy import Array, np
+from .limits import too_deep
 from .ops.call import BlockCallOp, CallOp
 from .ops.control import GetDataOp, NopOp
 from .ops.distributed import DistributedOp, GroupSizeOp, RankOp
 from .ops.fused import FusedOp
 from .ops.opcode import OPCODES, Opcode, Placement, Signature
 from .ops.view import ReinterpretOp
-from .program import functions
+from .program import callee_of, functions
 from .recast import Memory, Recast, on_arrays, reinterpreted
 from .scalars import SCALAR_OPS, scalar_function
 from .shaped import Shape, Shaped, is_tensor
@@ -59,17 +61,19 @@ def interpret(
     `extensions` give the meaning of other dialects' ops. Raises `CompileError` at the op that
     does something undefined.
     """
-    interpreter = new_interpreter(module, extensions, listeners)
+    interpreter = new_interpreter(module, Budget([arguments]), extensions, listeners)
     with single_threaded():
-        return results_from(interpreter.call_op(function, arguments_for(function, arguments)))
+        return results_from(call_entry(interpreter, function, arguments))
 
 
 def new_interpreter(
     module: ModuleOp,
+    budget: Budget,
     extensions: Iterable[InterpreterFunctions],
     listeners: Iterable[Interpreter.Listener],
 ) -> Interpreter:
     interpreter = Interpreter(module, listeners=tuple(listeners))
+    interpreter.set_data(_TileFunctions, "budget", budget)
     for base in (FuncFunctions(), ScfFunctions()):
         interpreter.register_implementations(base)
     for own in (_TileFunctions(), *extensions):
@@ -77,11 +81,26 @@ def new_interpreter(
     return interpreter
 
 
-def arguments_for(function: func.FuncOp, arguments: Sequence[Any]) -> PythonValues:
-    return tuple(
+def budget_of(interpreter: Interpreter) -> Budget:
+    return interpreter.get_data(_TileFunctions, "budget", Budget)
+
+
+def call_entry(
+    interpreter: Interpreter, function: func.FuncOp, arguments: Sequence[Any]
+) -> PythonValues:
+    values = tuple(
         Tile(value, value.shape) if is_tensor(parameter) else value
         for parameter, value in zip(function.args, arguments, strict=True)
     )
+    try:
+        return _call(interpreter, function, values)
+    except RecursionError:
+        raise too_deep(function) from None
+
+
+def _call(interpreter: Interpreter, function: func.FuncOp, args: PythonValues) -> PythonValues:
+    budget_of(interpreter).enter(function)
+    return interpreter.call_op(function, args)
 
 
 def results_from(values: Iterable[Any]) -> list[Any]:
@@ -170,21 +189,23 @@ def _run_opcode(interpreter: Interpreter, op: Opcode, args: PythonValues) -> Pyt
     if op.is_alias:
         return _with_token(op, [_alias(op, sig, reads[0], cast(Shape, footprint.write.sizes))])
     if written is not None:
-        outputs = [arrays[written].copy() if sig.results else arrays[written]]
+        outputs = [
+            budget_of(interpreter).copy(op, arrays[written]) if sig.results else arrays[written]
+        ]
     else:
         sizes = (cast(Shape, footprint.write_of(n).sizes) for n in range(len(sig.results)))
-        outputs = list(map(_unwritten, sig.results, sizes))
+        outputs = [_unwritten(interpreter, op, *pair) for pair in zip(sig.results, sizes)]
     writes = [_window(output, footprint.write_of(n)) for n, output in enumerate(outputs)]
     on_arrays(op.execute, sig, reads, writes)
     valid = [cast(Shape, footprint.valid_of(n)) for n in range(len(sig.results))]
     return _with_token(op, list(map(Tile, outputs, valid)))
 
 
-def _unwritten(result: Shaped, written: Shape) -> Array:
+def _unwritten(interpreter: Interpreter, op: Opcode, result: Shaped, written: Shape) -> Array:
     shape = tuple(size if size >= 0 else known for size, known in zip(result.shape, written))
     if min(shape) < 0:
         raise OpError("cannot be run with a '?' on this axis, or with a negative size")
-    return result.dtype.poisoned(shape)
+    return budget_of(interpreter).unwritten(op, result.dtype, shape)
 
 
 def _alias(op: Opcode, sig: Signature, source: Array, shape: Shape) -> Memory:
@@ -200,10 +221,20 @@ def _run_get_data(interpreter: Interpreter, op: GetDataOp, args: PythonValues) -
     return _with_token(op, [float(element) if is_float else int(element)])
 
 
-def _run_call(interpreter: Interpreter, op: CallOp, args: PythonValues) -> PythonValues:
+def _callee(interpreter: Interpreter, op: CallOp | func.CallOp) -> func.FuncOp:
     table = interpreter.get_data(_TileFunctions, "functions", lambda: functions(interpreter.module))
-    leaf: func.FuncOp = table[op.callee]
-    interpreter.call_op(leaf, args[: len(leaf.args)])
+    if (name := callee_of(op)) not in table:
+        raise OpError(f"the function '{name}' has no body")
+    return table[name]
+
+
+def _run_call(interpreter: Interpreter, op: func.CallOp, args: PythonValues) -> PythonValues:
+    return _call(interpreter, _callee(interpreter, op), args)
+
+
+def _run_task(interpreter: Interpreter, op: CallOp, args: PythonValues) -> PythonValues:
+    leaf = _callee(interpreter, op)
+    _call(interpreter, leaf, args[: len(leaf.args)])
     return _with_token(op, [])
 
 
@@ -226,9 +257,19 @@ def _run_for(interpreter: Interpreter, op: scf.ForOp, args: PythonValues) -> Pyt
     if step <= 0:
         raise OpError(f"the step must be positive, not {step}")
     carried = tuple(rest)
-    for index in range(start, end, step):
+    for index in budget_of(interpreter).trips(op, start, end, step):
         carried = interpreter.run_ssacfg_region(op.body, (index, *carried))
     return carried
+
+
+def _run_while(interpreter: Interpreter, op: scf.WhileOp, args: PythonValues) -> PythonValues:
+    for _ in budget_of(interpreter).open_trips(op):
+        tested = interpreter.run_ssacfg_region(op.before_region, args)
+        goes_on, args = tested[0], tested[1:]
+        if not goes_on:
+            break
+        args = interpreter.run_ssacfg_region(op.after_region, args)
+    return args
 
 
 def _run_alloc(interpreter: Interpreter, op: memref.AllocOp, args: PythonValues) -> PythonValues:
@@ -236,7 +277,7 @@ def _run_alloc(interpreter: Interpreter, op: memref.AllocOp, args: PythonValues)
     shape = tuple(size if size >= 0 else next(given) for size in shaped.shape)
     if min(shape, default=0) < 0:
         raise OpError(f"a size is negative: {list(shape)}")
-    return (shaped.dtype.poisoned(shape),)
+    return (budget_of(interpreter).unwritten(op, shaped.dtype, shape),)
 
 
 def _run_dim(interpreter: Interpreter, op: Operation, args: PythonValues) -> PythonValues:
@@ -269,9 +310,11 @@ _TileFunctions = meanings(
         **dict.fromkeys((RankOp, GroupSizeOp), _refuse),
         FusedOp: _run_fused,
         GetDataOp: _run_get_data,
-        CallOp: _run_call,
-        BlockCallOp: _run_call,
+        CallOp: _run_task,
+        BlockCallOp: _run_task,
+        func.CallOp: _run_call,
         scf.ForOp: _run_for,
+        scf.WhileOp: _run_while,
         memref.AllocOp: _run_alloc,
         memref.DeallocOp: do_nothing,
         memref.DimOp: _run_dim,

@@ -6,31 +6,38 @@ import re
 from bisect import bisect_right
 from collections.abc import Sequence
 from functools import cached_property
+from math import prod
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import (
+    AnyDenseElement,
     FileLineColLoc,
     FusedLoc,
     IntAttr,
+    IntegerType,
     LocationAttr,
     MemRefType,
     ModuleOp,
     NoneAttr,
+    RankedStructure,
     StringAttr,
     UnknownLoc,
     UnrankedMemRefType,
 )
-from xdsl.ir import Operation, Region
+from xdsl.ir import Operation, Region, TypeAttribute
 from xdsl.parser import Parser
 from xdsl.utils.exceptions import DiagnosticException, ParseError
 from xdsl.utils.mlir_lexer import MLIRTokenKind, StringLiteral
 
-from .diagnostics import CompileError, Diagnostic, Position, suggestion
+from .diagnostics import CompileError, Diagnostic, Position, format_bytes, suggestion
+from .limits import Limit
 from .portable_types import from_portable
 
-MAX_NESTING = 48
-"""Regions inside regions. Parsing and most walks recurse, and Python's stack is small."""
+_WIDEST_INTEGER = 1024
+_BYTES_PER_ELEMENT = 16
+"""About what an element of a constant takes in a file, and in xDSL's hands."""
 
+_ALIAS = re.compile(r"[#!][\w$.-]+")
 _RESULTS = re.compile(r"%[^=]*=\s*")
 _LOCATION_ALIAS = re.compile(r"^[ \t]*(#[\w$.-]+)\s*=\s*(?=loc\b)", re.MULTILINE)
 
@@ -44,6 +51,8 @@ def parse_module(
     try:
         parser = _LocatingParser(ctx, text, lines)
         module = parser.parse_module(implicit_module)
+    except CompileError:
+        raise
     except ParseError as error:
         raise CompileError(Diagnostic(error.msg, lines.position(error.span.start))) from None
     except RecursionError:
@@ -77,7 +86,9 @@ class _LocatingParser(Parser):
         super().__init__(ctx, text, lines.file.data)
         self._text = text
         self._lines = lines
-        self._depth = 0
+        self._depth = self._ops = self._elements = 0
+        self._most_depth, self._most_ops = Limit.NESTING.current, Limit.OPS.current
+        self._alias_sizes: dict[str, int] = {}
         self._name_offset = 0
         self._later_locations: dict[str, LocationAttr | None] = {}
 
@@ -85,8 +96,12 @@ class _LocatingParser(Parser):
         start = self._current_token.span.start
         results = _RESULTS.match(self._text, start)
         offset = self._name_offset = results.end() if results else start
-        if self._depth > MAX_NESTING:
-            self.raise_error(f"regions are nested more than {MAX_NESTING} deep", start, start)
+        self._ops += 1
+        if self._depth > self._most_depth:
+            fault = f"regions are nested {self._depth} deep"
+            raise Limit.NESTING.error(self._lines.position(start), fault)
+        if self._ops > self._most_ops:
+            raise Limit.OPS.error(self._lines.position(start), f"this is op number {self._ops:,}")
         self._depth += 1
         op = super().parse_operation()
         self._depth -= 1
@@ -100,6 +115,32 @@ class _LocatingParser(Parser):
         # xDSL prints the location of an `scf.while` twice, the first time before its region.
         self.parse_optional_location()
         return super().parse_region(arguments)
+
+    def _parse_alias_def(self) -> None:
+        """Aliases that each use the last twice are quick to read, and endless to print."""
+        name = self._current_token.span
+        super()._parse_alias_def()
+        used = _ALIAS.findall(self._text, name.end, self._current_token.span.start)
+        size = self._alias_sizes[name.text] = 1 + sum(self._alias_sizes.get(x, 0) for x in used)
+        if size > self._most_ops:
+            fault = f"{name.text} stands for {size:,} attributes, which count as ops"
+            raise Limit.OPS.error(self._lines.position(name.start), fault)
+
+    def _parse_dense_literal_type(self) -> RankedStructure[AnyDenseElement]:
+        """xDSL stores each element of a constant that is written as one."""
+        start, type_ = self.pos, super()._parse_dense_literal_type()
+        self._elements += prod(type_.get_shape())
+        if (self._elements - len(self._text)) * _BYTES_PER_ELEMENT > Limit.FILE_SIZE.current:
+            size = format_bytes(self._elements * _BYTES_PER_ELEMENT)
+            fault = f"with its constants written out, this file would have {size}"
+            raise Limit.FILE_SIZE.error(self._lines.position(start), fault)
+        return type_
+
+    def _parse_optional_integer_or_float_type(self) -> TypeAttribute | None:
+        token, type_ = self._current_token, super()._parse_optional_integer_or_float_type()
+        if isinstance(type_, IntegerType) and not 0 < type_.bitwidth <= _WIDEST_INTEGER:
+            self.raise_error(f"an integer has from 1 to {_WIDEST_INTEGER} bits", token.span)
+        return type_
 
     def _parse_memref_attrs(self) -> MemRefType | UnrankedMemRefType:
         parsed = super()._parse_memref_attrs()

@@ -7,8 +7,8 @@ import os
 from collections.abc import Sequence
 
 from ..frontend.formats import FORMATS
-from ..tile_dialect.ranks.lockstep import MAX_RANKS
 from .command import add_arch_flag
+from .limit_flags import add_limit_flags
 
 _EXIT_CODES = (
     "exit codes: 0 success; 1 bad input or a compile error; 2 bad usage; "
@@ -80,6 +80,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--json", metavar="REPORT", help="write the figures of the run to this file")
     add("--trace", metavar="TRACE", help="write a Perfetto trace, a track for each core and pipe")
     add("--html", metavar="PAGE", help="write a page with the timeline, stalls, buffers and more")
+    add_limit_flags(parser)
     return parser
 
 
@@ -90,8 +91,8 @@ def _seed(text: str) -> int:
 
 
 def _ranks(text: str) -> int:
-    if not text.isdecimal() or not 1 <= int(text) <= MAX_RANKS:
-        raise argparse.ArgumentTypeError(f"expected a number from 1 to {MAX_RANKS}, not '{text}'")
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"expected a whole number from 1 up, not '{text}'")
     return int(text)
 
 

@@ -35,6 +35,7 @@ from ..tile_dialect.verifier import verify
 from ..transforms.authoring.checking import Validator, WrongPassError
 from ..transforms.authoring.pipeline import steps
 from .command import Exit, Sources, add_arch_flag, run_command
+from .limit_flags import add_limit_flags, limited_by
 from .mlir_target import MlirTarget
 from .pass_dumps import PassDumps
 from .plugins import Plugins
@@ -47,8 +48,12 @@ _SEPARATOR_LINE = re.compile(rf"^[ \t]*{_SEPARATOR}[ \t]*$", re.MULTILINE)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = sys.argv[1:] if argv is None else argv
-    return run_command(lambda sources: TileOpt(arguments, sources).process(sources))
+    def work(sources: Sources) -> Exit:
+        command = TileOpt(sys.argv[1:] if argv is None else argv, sources)
+        with limited_by(command.args):
+            return command.process(sources)
+
+    return run_command(work)
 
 
 class TileOpt(xDSLOptMain):
@@ -109,6 +114,7 @@ class TileOpt(xDSLOptMain):
         arg_parser.add_argument(
             "--dump-dir", metavar="DIR", help="Save the input, and the module after each pass."
         )
+        add_limit_flags(arg_parser)
         self._parser = arg_parser
         arg_parser.prog = "tile-opt"
         arg_parser.usage = "%(prog)s [FILE] [-p PIPELINE | --PASS[=OPTIONS] ...] [options]"

@@ -22,6 +22,7 @@ from ..tile_dialect.diagnostics import CompileError
 from ..tile_dialect.lazy import Array
 from ..tile_dialect.ranks.lockstep import DeadlockError
 from .command import Exit, Sources, run_command
+from .limit_flags import limited_by
 from .reports.files import report_files
 from .run_flags import output_paths, parse_flags
 from .summary import reference_summary, run_summary
@@ -29,7 +30,12 @@ from .tuning_store import tune
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return run_command(lambda sources: _run(parse_flags(argv), sources))
+    def work(sources: Sources) -> Exit:
+        flags = parse_flags(argv)
+        with limited_by(flags):
+            return _run(flags, sources)
+
+    return run_command(work)
 
 
 def _run(flags: argparse.Namespace, sources: Sources) -> Exit:

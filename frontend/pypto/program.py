@@ -11,9 +11,9 @@ from xdsl.ir import SSAValue
 
 from ...tile_dialect.diagnostics import OpError
 from ...tile_dialect.indices import Index, Indices
+from ...tile_dialect.limits import Limit
 from ...tile_dialect.ops.call import CallOp, DeclaredWindow
 from ...tile_dialect.ops.options import SUBGRAPH, to_attribute
-from ...tile_dialect.parser import MAX_NESTING
 from .entry import ENTRY, Entry, GlobalTensors
 from .expressions import Expressions, Variable, evaluate, parse_expression
 from .graph import WHICH_DUMP, Cast, Function, Op, look_up, name_hint, writers_first
@@ -55,6 +55,7 @@ class _Importer:
             for slot in cast.slots
         }
         self._indices: Mapping[Variable, Index] = {}
+        self._unfolded = 0
 
     def functions(self) -> list[func.FuncOp]:
         results = list(map(self._variable, self._entry.outputs))
@@ -96,8 +97,11 @@ class _Importer:
         return memref
 
     def _run(self, function: Function, depth: int) -> None:
-        if depth > MAX_NESTING:
-            raise OpError(f"calls are nested more than {MAX_NESTING} deep")
+        if depth > Limit.NESTING.current:
+            raise Limit.NESTING.error(function.record.position, f"calls are nested {depth} deep")
+        self._unfolded += len(self._roots.get(function, function).ops)
+        if self._unfolded > Limit.OPS.current:
+            raise Limit.OPS.error(function.record.position, "these calls unfold into too many ops")
         if (root := self._roots.get(function, function)) in self._graphs:
             self._run_tasks(root)
         elif "dynamic" in function.record.fields:

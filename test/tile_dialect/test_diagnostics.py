@@ -131,7 +131,7 @@ def test_a_written_location_is_kept():
 
 def test_nesting_has_a_limit():
     text = PROGRAM.format("%t = arith.constant true\n" + "scf.if %t {" * 200 + "}" * 200)
-    assert "nested more than" in fault(text).message
+    assert "nested 49 deep, and the limit is 48" in fault(text).message
 
 
 @pytest.mark.parametrize(

@@ -209,7 +209,7 @@ def test_tensors_too_large_for_the_host(run):
     Path("huge.mlir").write_text(SUBTRACT.replace("40x72", "4000000000x4000000000"))
     outcome = run("huge.mlir", "--reference")
     assert outcome.code == 1
-    assert "out of memory" in outcome.err
+    assert "--max-memory" in outcome.err
 
 
 def test_the_demo(run):

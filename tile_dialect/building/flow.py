@@ -17,13 +17,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from ..diagnostics import OpError
-from ..parser import MAX_NESTING
+from ..limits import Limit
 from .arithmetic import Term, truth, typed
 from .branches import Fork
 from .cursor import FALSE, TRUE, Cursor, Datum, Ending, Scope, Slot, is_same
 from .loops import Count, Repetition, Test
 
-MAX_DEPTH = MAX_NESTING - 8
+_SPARE_LEVELS = 8
 """Every dump must parse, and the compiler adds loops of its own."""
 
 Passed = Sequence[Term | None]
@@ -229,8 +229,9 @@ class Flow:
         return slot
 
     def _push(self, scope: Scope) -> None:
-        if len(self._cursor.scopes) > MAX_DEPTH:
-            raise OpError(f"loops, branches and the code after jumps nest over {MAX_DEPTH} deep")
+        if len(self._cursor.scopes) > (most := Limit.NESTING.current - _SPARE_LEVELS):
+            fault = f"loops, branches and the code after jumps nest over {most} deep"
+            raise OpError(f"{fault}; tl.limits(nesting=...) allows more")
         self._cursor.scopes.append(scope)
 
     @contextmanager

@@ -20,10 +20,11 @@ from xdsl.ir import Operation
 from xdsl.traits import IsTerminator
 
 from ..blas import single_threaded
+from ..budget import Budget
 from ..diagnostics import CompileError, OpError
 from ..interpreter import (
     Meaning,
-    arguments_for,
+    call_entry,
     decoded,
     meanings,
     new_interpreter,
@@ -57,7 +58,8 @@ def interpret_ranks(
     listeners: Sequence[Interpreter.Listener] = (),
 ) -> list[list[Any]]:
     """As `interpret`, with arguments and results for each rank. Also raises `DeadlockError`."""
-    lockstep, table = Lockstep(len(arguments)), functions(module)
+    budget = Budget(arguments)
+    lockstep, table = Lockstep(len(arguments), budget=budget), functions(module)
     shared = {
         number: lockstep.windows.share(function, number, [own[number] for own in arguments])
         for number in shared_arguments(function, table)
@@ -69,8 +71,8 @@ def interpret_ranks(
         own = [shared[n].on(rank) if n in shared else x for n, x in enumerate(arguments[rank])]
         submit = _Rank(rank, lockstep, worker, effects).submit
         submitting = meanings(dict.fromkeys(_SUBMITTED, submit))()
-        root = new_interpreter(module, [submitting], map(_OnTerminators, listeners))
-        results[rank] = root.call_op(function, arguments_for(function, own))
+        root = new_interpreter(module, budget, [submitting], map(_OnTerminators, listeners))
+        results[rank] = call_entry(root, function, own)
 
     with single_threaded():
         lockstep.run([partial(run_root, rank) for rank in range(len(arguments))])
@@ -123,7 +125,8 @@ class _Worker:
             RankOp: lambda interpreter, op, args: (self._rank,),
             GroupSizeOp: lambda interpreter, op, args: (self._windows.size,),
         }
-        self._interpreter = new_interpreter(module, [*extensions, meanings(table)()], listeners)
+        own = [*extensions, meanings(table)()]
+        self._interpreter = new_interpreter(module, self._windows.budget, own, listeners)
 
     def steps(
         self, rank: int, op: Operation, args: PythonValues, results: list[Any]

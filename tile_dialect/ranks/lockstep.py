@@ -24,11 +24,10 @@ from typing import NamedTuple
 
 from xdsl.ir import Operation
 
+from ..budget import Budget
 from ..diagnostics import CompileError, Diagnostic, Note
 from ..lazy import Array
 from .windows import Windows
-
-MAX_RANKS = 1024
 
 _LISTED_WAITS = 2
 """For each rank, in the report of a deadlock."""
@@ -107,9 +106,9 @@ class _Root:
 
 
 class Lockstep:
-    def __init__(self, size: int, shuffle: int | None = None) -> None:
+    def __init__(self, size: int, shuffle: int | None = None, budget: Budget | None = None) -> None:
         """With a seed in `shuffle`, each round takes the ranks in another order."""
-        self.windows = Windows(size)
+        self.windows = Windows(size, budget or Budget())
         self.round = 0
         self._random = None if shuffle is None else Random(shuffle)
         self._numbers = count()

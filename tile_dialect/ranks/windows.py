@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from math import prod
 
 from xdsl.dialects import func
 from xdsl.ir import Operation, SSAValue
 
+from ..budget import Budget
 from ..diagnostics import OpError, Position, value_name
 from ..lazy import Array, np
 from ..ops.call import CallOp
@@ -16,7 +18,7 @@ from ..ops.distributed import GROUP, DistributedOp
 from ..ops.shmem import BindTensorOp
 from ..program import callee_of, storage_of
 from ..recast import Memory, Recast
-from ..shaped import Shaped
+from ..shaped import Shape, Shaped
 
 NOT_SHARED = "this memref is not shared; only arguments and what tile.bind_tensor gives are"
 
@@ -34,8 +36,8 @@ class SharedTensor:
 
 
 class Windows:
-    def __init__(self, size: int) -> None:
-        self.size = size
+    def __init__(self, size: int, budget: Budget) -> None:
+        self.size, self.budget = size, budget
         self._tensors: dict[int, SharedTensor] = {}
         self._bound: dict[tuple[str, int], SharedTensor] = {}
         self._binds: Counter[tuple[str, int]] = Counter()
@@ -66,11 +68,12 @@ class Windows:
         return tensor
 
     def _add(self, name: str, shaped: Shaped, source: Operation) -> SharedTensor:
-        length = np.prod(shaped.shape, dtype=object) * shaped.dtype.numpy.itemsize
-        try:
-            block = np.zeros((self.size, length), np.uint8)
-        except (MemoryError, ValueError):
-            raise OpError(f"this computer has no room for {shaped} on each rank") from None
+        itemsize = shaped.dtype.numpy.itemsize
+
+        def zeros(shape: Shape) -> Array:
+            return np.zeros((self.size, prod(shape[1:]) * itemsize), np.uint8)
+
+        block = self.budget.allocate(source, (self.size, *shaped.shape), itemsize, zeros)
         tensor = self._tensors[id(block)] = SharedTensor(name, shaped, source, block)
         return tensor
 

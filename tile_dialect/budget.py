@@ -1,0 +1,209 @@
+"""Holds one run, of the interpreter or the simulator, to the limits on steps and memory.
+
+Nothing is counted op by op. A loop or a function pays for its whole body as it is entered, and is
+refused then if the loops and calls that it is sure to run cannot be paid for.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from graphlib import CycleError, TopologicalSorter
+from itertools import count
+from math import inf, prod
+from typing import Any, NamedTuple, cast
+
+from xdsl.dialects import arith, func, scf
+from xdsl.dialects.builtin import IntegerAttr, ModuleOp, TensorType
+from xdsl.ir import Operation, SSAValue
+from xdsl.utils.hints import isa
+
+from .diagnostics import CompileError, format_bytes, format_shape
+from .dtypes import DType
+from .lazy import Array, np
+from .limits import Limit
+from .ops.call import CallOp
+from .program import callee_of, functions
+from .shaped import Shape, ceil_div, is_tensor
+
+# In steps, of which a scalar op is one. They follow what each costs this computer, roughly.
+_INSTRUCTION_STEPS = 10
+_TASK_STEPS = 200
+_ELEMENTS_PER_STEP = 4096
+
+_FREE_TRIPS = 1000
+"""An `scf.while` with a large body is no more likely to be endless than one with a small body."""
+_FORECAST_MARGIN = 4
+"""Later trips may be cheaper than the first, as in a triangular nest."""
+_SMALLEST_COUNTED = 2**16
+"""In bytes. Watching for the death of a smaller array would cost more than making it."""
+
+
+class _Cost(NamedTuple):
+    """Of one trip of a loop, or one call of a function."""
+
+    own: int
+    """Less the loops and calls inside, which pay for themselves."""
+    least: int
+    """With those of them that are sure to run."""
+    is_flat: bool
+    """Whether there are none inside."""
+
+
+class Budget:
+    """One serves all the ranks of a run."""
+
+    def __init__(self, arguments: Iterable[Sequence[Any]] = ()) -> None:
+        self._steps, self._most_steps = 0, Limit.STEPS.current
+        arrays = (cast(Array, x) for own in arguments for x in own if isinstance(x, np.ndarray))
+        self._bytes = sum(array.nbytes for array in arrays)
+        self._functions: dict[str, func.FuncOp] = {}
+        self._costs: dict[Operation, _Cost] = {}
+
+    def enter(self, function: func.FuncOp) -> None:
+        if function not in self._costs:
+            self._functions = functions(cast(ModuleOp, function.parent_op()))
+            for each in self._callees_first():
+                self._costs[each] = self._measure(each)
+        self._pay(function, 1)
+
+    def trips(self, loop: scf.ForOp, start: int, end: int, step: int) -> Iterable[int]:
+        """The values of the loop's index. `step` is positive."""
+        if end <= start:
+            return ()
+        trips, indices = ceil_div(end - start, step), range(start, end, step)
+        is_flat = self._pay(loop, trips).is_flat
+        return indices if is_flat or trips < 3 else self._watched(loop, indices, trips)
+
+    def open_trips(self, loop: scf.WhileOp) -> Iterator[int]:
+        """Counts up, and never ends but with a refusal."""
+        first_step, most = self._steps, Limit.WHILE_STEPS.current
+        for trip in count():
+            if (steps := self._steps - first_step) > most and trip > _FREE_TRIPS:
+                fault = f"this loop has not ended after {trip:,} trips and {steps:,} steps"
+                raise Limit.WHILE_STEPS.error(loop, fault)
+            self._pay(loop, 1)
+            yield trip
+            if not trip and _has_fixed_condition(loop):
+                message = "this loop is endless: its condition is true, and never changes"
+                raise CompileError.at(loop, message, f"no {Limit.WHILE_STEPS.flag} is enough")
+
+    def unwritten(self, op: Operation | None, dtype: DType, shape: Shape) -> Array:
+        return self.allocate(op, shape, dtype.size, dtype.poisoned)
+
+    def copy(self, op: Operation, array: Array) -> Array:
+        return self.allocate(op, array.shape, array.dtype.itemsize, lambda _: array.copy())
+
+    def allocate(
+        self, op: Operation | None, shape: Shape, itemsize: int, make: Callable[[Shape], Array]
+    ) -> Array:
+        """An array for `op`, which counts for as long as it lives."""
+        # NumPy refuses a vast shape even if it is empty.
+        if (size := prod(filter(None, shape)) * itemsize) < _SMALLEST_COUNTED:
+            return make(shape)
+        what = f"these {format_shape(shape)} elements"
+        if self._bytes + size > Limit.MEMORY.current:
+            fault = f"with {what}, tensors would take {format_bytes(self._bytes + size)}"
+            raise Limit.MEMORY.error(op, fault)
+        try:
+            array = make(shape)
+        except MemoryError:
+            raise CompileError.at(op, f"this computer has no room for {what}") from None
+        self._bytes += size
+        weakref.finalize(array if array.base is None else array.base, self._release, size)
+        return array
+
+    def _release(self, size: int) -> None:
+        self._bytes -= size
+
+    def _pay(self, op: Operation, times: int) -> _Cost:
+        cost = self._costs[op]
+        if self._steps + times * cost.least > self._most_steps:
+            raise self._refusal(op, times)
+        self._steps += times * cost.own
+        return cost
+
+    def _refusal(self, op: Operation, times: int) -> CompileError:
+        total = self._steps + times * self._costs[op].least
+        if isinstance(op, func.FuncOp):
+            # A loop that is too much by itself says more than the function around it.
+            loops = (x for x in op.body.block.ops if isinstance(x, scf.ForOp))
+            for loop in loops:
+                if _known_trips(loop) * self._costs[loop].least > self._most_steps:
+                    return self._refusal(loop, _known_trips(loop))
+        subject = "this function" if isinstance(op, func.FuncOp) else "this loop"
+        subject += f" of {times:,} trips" * (times > 1)
+        return Limit.STEPS.error(op, f"{subject} takes the run to {total:,} steps or more")
+
+    def _watched(self, loop: scf.ForOp, indices: range, trips: int) -> Iterator[int]:
+        """Inner trip counts that are known only at run time show in what the first trips take."""
+        cheapest = inf
+        for done, index in enumerate(indices):
+            if done >= 2 and cheapest * (trips - done) > _FORECAST_MARGIN * self._most_steps:
+                pace = f"at the pace of its first {done:,} trips"
+                fault = f"{pace}, this loop would take {cheapest * trips:,} steps"
+                raise Limit.STEPS.error(loop, fault)
+            before = self._steps
+            yield index
+            cheapest = min(cheapest, self._steps - before)
+
+    def _callees_first(self) -> list[func.FuncOp]:
+        graph = {
+            function: [callee for op in function.walk() if (callee := self._callee(op))]
+            for function in self._functions.values()
+        }
+        try:
+            return list(TopologicalSorter(graph).static_order())
+        except CycleError:
+            return list(graph)  # a callee that is not measured yet counts as free
+
+    def _callee(self, op: Operation) -> func.FuncOp | None:
+        return self._functions.get(callee_of(op)) if isinstance(op, CallOp | func.CallOp) else None
+
+    def _measure(self, parent: Operation) -> _Cost:
+        own, inner, is_flat = 0, 0, True
+        for op in (op for region in parent.regions for block in region.blocks for op in block.ops):
+            own += _steps_of(op)
+            if (callee := self._callee(op)) is not None:
+                inner += self._costs[callee].least if callee in self._costs else 0
+                is_flat = False
+            elif isinstance(op, scf.ForOp | scf.WhileOp):
+                self._costs[op] = self._measure(op)
+                inner += _known_trips(op) * self._costs[op].least
+                is_flat = False
+            elif op.regions:
+                nested = self._measure(op)
+                own += nested.own
+                is_flat &= nested.is_flat
+        return _Cost(own, own + inner, is_flat)
+
+
+def _steps_of(op: Operation) -> int:
+    if isinstance(op, CallOp):
+        return _TASK_STEPS
+    if not op.name.startswith(("tile.", "npu.")):
+        return 1
+    types = (cast(TensorType, x.type) for x in (*op.operands, *op.results) if is_tensor(x))
+    elements = max((prod(max(n, 1) for n in type_.get_shape()) for type_ in types), default=0)
+    # What is too large to hold is for the limit on memory to refuse.
+    return _INSTRUCTION_STEPS + min(elements, 2**32) // _ELEMENTS_PER_STEP
+
+
+def _has_fixed_condition(loop: scf.WhileOp) -> bool:
+    condition = cast(Operation, loop.before_region.block.last_op).operands[0]
+    return _constant(condition) is not None or not loop.is_ancestor(condition.owner)
+
+
+def _known_trips(loop: scf.ForOp | scf.WhileOp) -> int:
+    if isinstance(loop, scf.WhileOp):
+        return 1
+    start, end, step = map(_constant, (loop.lb, loop.ub, loop.step))
+    if start is None or end is None or step is None or step <= 0:
+        return 0
+    return max(ceil_div(end - start, step), 0)
+
+
+def _constant(value: SSAValue) -> int | None:
+    if isinstance(op := value.owner, arith.ConstantOp) and isa(op.value, IntegerAttr):
+        return op.value.value.data
+    return None
