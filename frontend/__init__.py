@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ..tile_dialect.diagnostics import CompileError
+    from ..tile_dialect.limits import limits
     from .executable import Executable, HazardError, Profile, compile, interpret, run
     from .pytorch.entry import from_torch, torch_backend
     from .tracing.control_flow import asarray, cond, fori_loop, while_loop
@@ -28,6 +29,7 @@ __all__ = [
     "from_torch",
     "interpret",
     "jit",
+    "limits",
     "run",
     "torch_backend",
     "tune",
@@ -36,6 +38,7 @@ __all__ = [
 
 _EXPORTS = {
     "..tile_dialect.diagnostics": ("CompileError",),
+    "..tile_dialect.limits": ("limits",),
     ".executable": ("Executable", "HazardError", "Profile", "compile", "interpret", "run"),
     ".pytorch.entry": ("from_torch", "torch_backend"),
     ".tracing.control_flow": ("asarray", "cond", "fori_loop", "while_loop"),

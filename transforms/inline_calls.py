@@ -10,7 +10,7 @@ public one. Recursion is refused.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 
@@ -22,6 +22,7 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ..tile_dialect.diagnostics import CompileError
+from ..tile_dialect.limits import Limit
 from ..tile_dialect.program import callee_of, calls_by_leaf, functions, own_subgraph, subgraph_of
 from .graph.editing import SubgraphIds, set_subgraph
 from .graph.roles import given_subgraph
@@ -40,7 +41,9 @@ class InlineCalls(ModulePass):
             name: [call for call in function.walk() if isinstance(call, func.CallOp)]
             for name, function in table.items()
         }
-        for name in _callees_first(calls, table):
+        order = _callees_first(calls, table)
+        _check_size(order, calls, table)
+        for name in order:
             ids = SubgraphIds(table[name]) if calls[name] else None
             for call in calls[name]:
                 assert ids is not None
@@ -68,6 +71,21 @@ def _callees_first(
         call = next(call for call in calls[cycle[0]] if callee_of(call) == cycle[1])
         path = " > ".join(f"@{name}" for name in cycle)
         raise CompileError.at(call, f"recursion cannot be compiled: {path}; use a loop") from None
+
+
+def _check_size(
+    order: Sequence[str], calls: Mapping[str, list[func.CallOp]], table: Mapping[str, func.FuncOp]
+) -> None:
+    """Forty functions that each call the next twice are a short file, and 2**40 ops."""
+    if not any(calls.values()):
+        return
+    sizes: dict[str, int] = {}
+    for name in order:
+        own = sum(not isinstance(op, func.CallOp | func.ReturnOp) for op in table[name].body.walk())
+        sizes[name] = own + sum(sizes[callee_of(call)] for call in calls[name])
+    if (total := sum(sizes.values())) > Limit.OPS.current:
+        largest = table[max(sizes, key=sizes.__getitem__)]
+        raise Limit.OPS.error(largest, f"inlining calls would make {total:,} ops")
 
 
 def _inline(call: func.CallOp, callee: func.FuncOp, ids: SubgraphIds) -> None:

@@ -1,0 +1,216 @@
+"""Each limit refuses at a line, names its flag, and gives way to that flag."""
+
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tilec.frontend as tl
+from support import EXAMPLES, ROOT, parse
+from tilec.tile_dialect.limits import Limit
+
+ADD = EXAMPLES / "add.mlir"
+T = "tensor<8x8xf32>"
+RUNS = [["--reference"], [], ["--timing-only"]]
+RANKED = [*RUNS, ["--reference", "--ranks=2"], ["--ranks=2"]]
+
+
+def write(body, helpers=""):
+    """The body starts on line 5."""
+    Path("in.mlir").write_text(f"""func.func @f(%x: {T}, %n: index) -> {T} {{
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+
+      {body}
+      func.return %x : {T}
+    }}
+    {helpers}""")
+    return "in.mlir"
+
+
+def loops(*ends):
+    """A nest whose innermost trips cannot be left out."""
+    constants = " ".join(
+        f"%e{n} = arith.constant {end} : index" for n, end in enumerate(ends) if end
+    )
+    heads = "".join(
+        f"scf.for %i{n} = %c0 to {f'%e{n}' if end else '%n'} step %c1 {{\n"
+        for n, end in enumerate(ends)
+    )
+    test = '%ok = arith.cmpi sge, %i0, %c0 : index\n cf.assert %ok, "negative"\n'
+    return write(f"{constants} {heads}{test}{'}' * len(ends)}")
+
+
+def given(n):
+    np.save("x.npy", np.zeros((8, 8), np.float32))
+    np.save("n.npy", np.int64(n))
+    return "--input=x.npy", "--input=n.npy"
+
+
+def refused(outcome, flag, line, message=""):
+    assert outcome.code == 1
+    assert re.match(rf"[\w./-]+:{line}:\d+: error: .*{message}.*, and the limit is", outcome.err)
+    assert f"note: raise it with {flag}," in outcome.err
+
+
+@pytest.mark.parametrize("mode", RANKED)
+def test_a_loop_is_refused_from_its_trip_count(run, mode):
+    refused(run(loops(10**15), *mode), "--max-steps", 5, "1,000,000,000,000,000 trips")
+
+
+@pytest.mark.parametrize("mode", RUNS)
+def test_so_is_a_nest_of_short_loops(run, mode):
+    refused(run(loops(*[10] * 15), *mode), "--max-steps", 5)
+
+
+@pytest.mark.parametrize("mode", RUNS)
+def test_trip_counts_from_the_inputs(run, mode):
+    refused(run(loops(None), *given(2**63 - 1), *mode), "--max-steps", 5)
+    refused(run(loops(10**7, None), *given(100), *mode), "--max-steps", 5, "its first 2 trips")
+
+
+@pytest.mark.parametrize("mode", RUNS[:2])
+def test_steps_are_counted_over_all_ranks(run, mode):
+    # The function has five ops, and each of 100 trips has three.
+    assert run(loops(100), *mode, "--max-steps=400").code == 0
+    refused(run(loops(100), *mode, "--max-steps=400", "--ranks=2"), "--max-steps", 1)
+    assert run(loops(100), *mode, "--max-steps=800", "--ranks=2").code == 0
+
+
+def test_a_tiny_tile_on_a_huge_tensor(run):
+    Path("in.mlir").write_text(re.sub(r"<\d+x\d+x", "<65536x65536x", ADD.read_text()))
+    refused(run("in.mlir", "--vec-tile=1,8", "--timing-only"), "--max-steps", r"\d+")
+
+
+def counting_to(end):
+    return write(f"""%end = arith.constant {end} : index
+      %last = scf.while (%i = %c0) : (index) -> index {{
+        %more = arith.cmpi ne, %i, %end : index
+        scf.condition(%more) %i : index
+      }} do {{
+      ^bb0(%j: index):
+        %next = arith.addi %j, %c1 : index
+        scf.yield %next : index
+      }}
+      %ok = arith.cmpi eq, %last, %end : index
+      cf.assert %ok, "early"
+    """)
+
+
+@pytest.mark.parametrize("mode", RANKED)
+def test_an_endless_while(run, mode):
+    outcome = run(counting_to(-1), *mode, "--max-while-steps=5000")
+    refused(outcome, "--max-while-steps", 6, "has not ended after 1,251 trips")
+
+
+@pytest.mark.parametrize("mode", RUNS)
+def test_a_condition_that_cannot_change(run, mode):
+    text = (
+        Path(counting_to(5))
+        .read_text()
+        .replace("arith.cmpi ne, %i, %end : index", "arith.constant true")
+    )
+    Path("in.mlir").write_text(text)
+    assert "in.mlir:6:15: error: this loop is endless" in run("in.mlir", *mode).err
+
+
+def test_a_while_of_few_trips_may_take_many_steps(run):
+    assert run(counting_to(1000), "--check", "--max-while-steps=1").code == 0
+
+
+def doubling(depth):
+    calls = "func.func private @g{0}(%a: index) {{ {1} {1} func.return }}\n"
+    helpers = [calls.format(n, f"func.call @g{n + 1}(%a) : (index) -> ()") for n in range(depth)]
+    last = (
+        f"func.func private @g{depth}(%a: index) {{ %b = arith.addi %a, %a : index func.return }}"
+    )
+    return write("func.call @g0(%n) : (index) -> ()", "".join(helpers) + last)
+
+
+def test_calls_that_double_at_each_level(run, opt):
+    refused(run(doubling(40), "--reference"), "--max-steps", 1)
+    refused(run(doubling(40)), "--max-ops", 1, "inlining")
+    refused(opt(doubling(8), "--inline-calls", "--max-ops=500"), "--max-ops", 1)
+    assert opt(doubling(8), "--inline-calls", "--max-ops=1000").code == 0
+
+
+def test_endless_recursion(run):
+    write(f"%y = func.call @f(%x, %n) : ({T}, index) -> {T}")
+    refused(run("in.mlir", "--reference"), "--max-nesting", 1, "calls nest too deeply")
+
+
+def test_nesting(run, opt):
+    depth = sys.getrecursionlimit()
+    for command in (run, opt):
+        refused(command(loops(*[1] * 110)), "--max-nesting", 53)
+    assert run("in.mlir", "--max-nesting=120", "--check").code == 0
+    assert sys.getrecursionlimit() == depth
+
+
+def test_file_size(run, opt):
+    for command in (run, opt):
+        refused(command(ADD, "--max-file-size=100"), "--max-file-size", 1)
+        refused(command("/dev/zero", "--max-file-size=1MiB"), "--max-file-size", 1)
+    assert opt(ADD, f"--max-file-size={ADD.stat().st_size}").code == 0
+
+
+def test_short_files_that_stand_for_long_ones(opt):
+    write("%w = arith.constant dense<1.0> : tensor<999999x999999xf32>")
+    refused(opt("in.mlir"), "--max-file-size", 5)
+    aliases = "".join(f"#a{n + 1} = [#a{n}, #a{n}]\n" for n in range(60))
+    Path("in.mlir").write_text(f"#a0 = 1\n{aliases}builtin.module attributes {{a = #a60}} {{}}")
+    refused(opt("in.mlir"), "--max-ops", 20)
+    assert "an integer has from 1" in opt(write("%w = arith.constant 1 : i99999999999")).err
+
+
+def test_inputs_are_measured_before_they_are_made(run):
+    Path("in.mlir").write_text(re.sub(r"<\d+x\d+x", "<65536x65536x", ADD.read_text()))
+    refused(run("in.mlir"), "--max-memory", r"\d+", "the inputs would take 32 GiB")
+
+
+@pytest.mark.parametrize("mode", RUNS[:2])
+def test_allocations_add_up(run, mode):
+    big = "memref<1024x256xf32>"
+    Path("in.mlir").write_text(f"""func.func @f() -> ({big}, {big}) {{
+      %a = memref.alloc() : {big}
+      %b = memref.alloc() : {big}
+      func.return %a, %b : {big}, {big}
+    }}""")
+    refused(run("in.mlir", *mode, "--max-memory=1500KiB"), "--max-memory", 3, "would take 2 MiB")
+    assert run("in.mlir", *mode, "--max-memory=2MiB").code == 0
+
+
+def test_memory_that_is_given_back_does_not_count(run):
+    write("""%end = arith.constant 10 : index
+      scf.for %i = %c0 to %end step %c1 { %a = memref.alloc() : memref<256x256xbf16> }""")
+    assert run("in.mlir", "--reference", "--max-memory=512KiB").code == 0
+
+
+def test_ranks(run):
+    assert "3 ranks are asked for, and the limit is 2" in run(ADD, "--ranks=3", "--max-ranks=2").err
+    assert "--max-ranks" in run(ADD, "--ranks=1025").err
+
+
+@pytest.mark.parametrize("flag", ["--max-steps=0", "--max-ops=many", "--max-nesting=1e9"])
+def test_a_bad_amount_is_bad_usage(run, opt, flag):
+    assert run(ADD, flag).code == opt(ADD, flag).code == 2
+
+
+def test_limits_from_python():
+    module, x = parse(Path(loops(100)).read_text()), np.ones((8, 8), np.float32)
+    with tl.limits(steps=100):
+        with pytest.raises(tl.CompileError, match=r"tl.limits\(steps="):
+            tl.run(module, x, 0)
+        with tl.limits(steps=1000):
+            np.testing.assert_array_equal(tl.run(module, x, 0), x)
+    np.testing.assert_array_equal(tl.interpret(module, x, 0), x)
+    with pytest.raises(TypeError, match="did you mean 'steps'"), tl.limits(step=1):
+        pass
+
+
+def test_the_manual_states_each_default():
+    manual = (ROOT / "docs" / "limits.md").read_text()
+    for limit in Limit:
+        assert f"| `{limit.flag}` | {limit.spelled(limit.default)} |" in manual
