@@ -5,6 +5,7 @@ An op keeps its lists in one attribute, with a marker wherever an operand suppli
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import cast
@@ -52,9 +53,9 @@ def _array(entries: tuple[int, ...]) -> Attribute:
     return DenseArrayBase.from_list(i64, entries)
 
 
-@lru_cache(maxsize=4096)
 def _entries(packed: bytes) -> tuple[int, ...]:
-    return tuple(i64.iter_unpack(packed))
+    """As `get_values` gives them, which is much slower."""
+    return struct.unpack(f"<{len(packed) // 8}q", packed)
 
 
 def unpack(op: Operation, operands: Sequence[SSAValue]) -> tuple[list[Indices], int]:
