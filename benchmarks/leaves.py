@@ -13,6 +13,7 @@ import sys
 import time
 from importlib.util import find_spec
 from pathlib import Path
+from statistics import median
 
 from harness import heading, row, simulated
 
@@ -100,7 +101,7 @@ def peer_text(ops):
 
 
 def our_seconds(ops, repeats):
-    """The least time of each of the four passes on leaves."""
+    """The median time of each of the four passes on leaves."""
     outlined = parse_module(new_context(), our_text(ops))
     OutlineSubgraphsToFunc().apply(new_context(), outlined)
     times = {}
@@ -111,7 +112,7 @@ def our_seconds(ops, repeats):
             start = time.process_time()
             stage.apply(new_context(), module)
             times.setdefault(stage.name, []).append(time.process_time() - start)
-    return [min(seconds) for seconds in times.values()]
+    return [median(seconds) for seconds in times.values()]
 
 
 def peer_seconds(ops):
@@ -134,7 +135,7 @@ def peer_seconds(ops):
 def lowering(long_peer):
     heading("Ops", "Convert s", "Schedule s", "Plan s", "Sync s", "bishengir-opt, plan and sync s")
     ours, theirs = {}, {}
-    for count, repeats in ((SHORT, 5), (LONG, 2)):
+    for count, repeats in ((SHORT, 5), (LONG, 3)):
         ops = straight_line(count)
         ours[count] = our_seconds(ops, repeats)
         theirs[count] = peer_seconds(ops) if count == SHORT or long_peer else None

@@ -142,7 +142,8 @@ class _Analysis:
     ) -> None:
         self._schedule, self._locks = schedule, locks
         self._same_pipe, self._repair = same_pipe, repair
-        self._off = {pipe: ~sites for pipe, sites in schedule.sites_on.items()}
+        everything = between(0, len(schedule.sites))
+        self._off = {pipe: everything ^ sites for pipe, sites in schedule.sites_on.items()}
         self._suspects = self._off
         if same_pipe:
             self._suspects = {p: on & schedule.overlapping for p, on in schedule.sites_on.items()}
@@ -235,10 +236,12 @@ class _Analysis:
 
     def _check(self, node: Node, pipe: Pipe, state: _State, conflicts: list[SiteSet]) -> None:
         unfinished, culprits = state[pipe] & self._suspects[pipe], 0
-        for sites in conflicts:
+        for sites in conflicts if unfinished else ():
             culprits |= sites & unfinished
         if culprits:
-            latest = (culprits & between(0, node.first) or culprits).bit_length() - 1
+            latest = culprits.bit_length() - 1
+            if latest >= node.first:  # of the last trip, and so older than any of this one
+                latest = (culprits & between(0, node.first) or culprits).bit_length() - 1
             raise _Rewind(self._repair(self._schedule.sites[latest], node, pipe))
 
 

@@ -16,7 +16,7 @@ from ..leaves import Leaf
 from ..loops import Loop
 from ..sites import Site, Sites
 from .locks import Touch, offer_locks
-from .schedule import Body, Node, Schedule, SiteSet, between
+from .schedule import Body, Node, Schedule, SiteSet, between, set_of
 from .windows import Access, Window, advances, nearby_pairs, overlap_across_trips, overlap_in_trip
 
 
@@ -45,7 +45,11 @@ class LeafReader:
         """Around each site."""
         self._bytes: dict[SSAValue, _Bytes] = {}
         self._touches: dict[SSAValue, list[_Touch]] = {}
+        self._on: dict[Pipe, list[int]] = {}
+        self._overlapping: list[int] = []
         self._read_block(leaf.function.body.block, self.schedule.top, ())
+        self.schedule.sites_on = {pipe: set_of(sites) for pipe, sites in self._on.items()}
+        self.schedule.overlapping = set_of(self._overlapping)
         self._find_buffer_conflicts()
         self._find_global_conflicts()
         if any(node.arms for node in self.schedule.top.nodes):
@@ -108,9 +112,9 @@ class LeafReader:
         schedule.conflicts.append([])
         memories = (self._bytes.get(operand.memref) for operand in (*writes, *site.ins))
         schedule.memories.append(next(memories, None))
-        schedule.sites_on[site.pipe] = schedule.sites_on.get(site.pipe, 0) | 1 << node.first
+        self._on.setdefault(site.pipe, []).append(node.first)
         if self._may_overlap_next(site):
-            schedule.overlapping |= 1 << node.first
+            self._overlapping.append(node.first)
 
     def _may_overlap_next(self, site: Site) -> bool:
         if site.pipe is Pipe.M:
@@ -120,14 +124,14 @@ class LeafReader:
 
     def _find_buffer_conflicts(self) -> None:
         """Two sites conflict if their buffers overlap anywhere and one of them writes."""
-        writers: dict[_Bytes, SiteSet] = {}
-        users: dict[_Bytes, SiteSet] = {}
+        alike: dict[_Bytes, list[_Touch]] = {}
         on_chip = [
             (self._bytes[m], touches) for m, touches in self._touches.items() if m in self._bytes
         ]
         for stretch, touches in on_chip:
-            users[stretch] = users.get(stretch, 0) | _set_of(touches)
-            writers[stretch] = writers.get(stretch, 0) | _set_of([x for x in touches if x.writes])
+            alike.setdefault(stretch, []).extend(touches)
+        users = {stretch: _set_of(touches) for stretch, touches in alike.items()}
+        writers = {key: _set_of([x for x in xs if x.writes]) for key, xs in alike.items()}
         near_users, near_writers = dict(users), dict(writers)
         ordered = sorted(users)
         for n, a in enumerate(ordered):
@@ -212,10 +216,7 @@ class LeafReader:
 
 
 def _set_of(touches: Sequence[_Touch]) -> SiteSet:
-    low, found = min((touch.site for touch in touches), default=0), 0
-    for touch in touches:
-        found |= 1 << touch.site - low
-    return found << low
+    return set_of([touch.site for touch in touches])
 
 
 def _members(sites: SiteSet) -> Iterator[int]:

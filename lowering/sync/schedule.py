@@ -71,7 +71,17 @@ def siblings(a: Node, b: Node) -> Span:
 
 
 def between(first: int, end: int) -> SiteSet:
-    return (1 << end) - (1 << first)
+    return ((1 << (end - first)) - 1) << first
+
+
+def set_of(sites: Sequence[int]) -> SiteSet:
+    """Setting one bit of an integer copies all of it, so they are set in bytes."""
+    low = min(sites, default=0)
+    bits = bytearray((max(sites, default=0) - low) // 8 + 1)
+    for site in sites:
+        byte, bit = divmod(site - low, 8)
+        bits[byte] |= 1 << bit
+    return int.from_bytes(bits, "little") << low
 
 
 @dataclass(eq=False)
