@@ -32,6 +32,7 @@ from ..tile_dialect.diagnostics import CompileError
 from ..tile_dialect.program import roots
 from ..tile_dialect.shaped import is_tensor
 from .graph.editing import SubgraphIds, require_spaces
+from .graph.partial_tiles import zero_partial_tiles
 from .graph.roles import home_of, outer_operands
 from .graph.root_carries import carry_through_memory
 from .graph.scalar_crossings import bring_scalars
@@ -50,6 +51,7 @@ class AdaptSubgraphBoundaries(ModulePass):
         for function in filter(_has_crossing, roots(op)):
             require_spaces(function)
             _require_ids(function)
+            zero_partial_tiles(function)
             ids = SubgraphIds(function)
             bring_tiles(function, chip, carry_through_memory(function, ids))
             bring_scalars(function, chip)

@@ -226,3 +226,24 @@ def test_scalars_and_views_are_handed_from_subgraph_to_subgraph_and_to_the_root(
     text = function(body, ", %lengths: memref<8xi32>")
     inputs = [X, UNTOUCHED, 4, np.full(8, 3, np.int32)]
     check_end_to_end(text, inputs, [top_rows(UNTOUCHED - 3 * X, 7)])
+
+
+@pytest.mark.parametrize(
+    "filling",
+    [
+        """%some = tile.copy_in %x[0, 0], %empty[0, 0] valid [3, 16] {subgraph = 0}
+          : (!gm, !ub) -> !ub""",
+        """%some = scf.for %i = %c0 to %n step %c1 iter_args(%t = %empty) -> (!ub) {
+          %more = tile.copy_in %x[%i, 0], %t[%i, 0] valid [1, 16] {subgraph = 1} : (!gm, !ub) -> !ub
+          scf.yield %more : !ub
+        }""",
+    ],
+    ids=["at once", "by a root loop"],
+)
+def test_a_partly_filled_tile_crosses_with_no_read_of_the_rest(filling):
+    body = f"""
+      %empty = tile.ub_alloc {{subgraph = 0}} : () -> !ub
+      {filling}
+      %top = tile.view %some[0, 0] valid [3, 16] {{subgraph = 2}} : (!ub) -> !ub
+      tile.copy_out %top, %y[0, 0] {{subgraph = 2}} : (!ub, !gm) -> ()"""
+    check_end_to_end(function(body), [X, UNTOUCHED, 3], [top_rows(X, 3)])
