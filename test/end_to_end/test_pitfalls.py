@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from fuzz.task_orders import Tasks, latest_first
 from support import parse, reference
 from support.running import compiled, simulated
 from tilec.lowering.context import new_context
@@ -255,10 +256,12 @@ def test_a_dependency_through_a_reshape():
           func.return %copy : tensor<4x16x64xf32>
         }"""
     check(text, [full((4, 16, 64), 0)], [1, 2])
+    tasks, rng = Tasks(compiled(text), [full((4, 16, 64), 0)]), np.random.default_rng(0)
+    for priority in (latest_first, lambda node: rng.random()):
+        assert [np.unique(x).tolist() for x in tasks.outputs_in(priority)] == [[1], [2]]
 
 
-@pytest.mark.parametrize("rows", [0, 5, 16, 17, 64])
-def test_a_row_count_read_from_a_tensor(rows):
+def test_a_row_count_read_from_a_tensor():
     a, b, c = "64x256xi8", "256x128xi8", "64x128xi32"
     a1, b1, a0, b0, c0 = (
         f"tensor<{shape}, #tile.space<{space}>>"
@@ -275,14 +278,13 @@ def test_a_row_count_read_from_a_tensor(rows):
         %p = tile.a_mul_b %a0, %b0 : ({a0}, {b0}) -> {c0}
         tile.copy_out %p, %c[0, 0] : ({c0}, memref<{c}>) -> ()""",
     )
-    columns = np.arange(128)
-    inputs = [
-        np.ones((64, 256), np.int8),
-        np.tile(columns.astype(np.int8), (256, 1)),
-        np.int32([rows]),
-        np.full((64, 128), -1, np.int32),
-    ]
-    check(text, inputs, [np.where(np.arange(64)[:, None] < rows, 256 * columns, -1)])
+    columns, module = np.arange(128), compiled(text)
+    factors = np.ones((64, 256), np.int8), np.tile(columns.astype(np.int8), (256, 1))
+    for rows in (0, 5, 16, 17, 64):
+        inputs = *factors, np.int32([rows]), np.full((64, 128), -1, np.int32)
+        expected = np.where(np.arange(64)[:, None] < rows, 256 * columns, -1)
+        for outputs in (reference(parse(text), *inputs), simulated(module, *inputs)):
+            np.testing.assert_array_equal(outputs, [expected])
 
 
 def test_reading_and_writing_one_tensor_is_no_cycle():
