@@ -8,13 +8,18 @@ from collections.abc import Callable
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
+from ..tile_dialect.diagnostics import CompileError, Diagnostic, Position
 from ..tile_dialect.parser import parse_module
 from .source import Source
 
+_JSON = re.compile(r'\s*+\{\s*+"')
 _BLANK = re.compile(r"(?:\s++|//.*+)*+")
 
 
 def _read_mlir(ctx: Context, source: Source) -> ModuleOp:
+    if _JSON.match(source.text):
+        message = "this is JSON, not MLIR; for a PyPTO dump, add -f pypto"
+        raise CompileError(Diagnostic(message, Position(source.name, 1, 1)))
     # xDSL refuses a file with no op, such as the header before a first `// -----`.
     is_blank = _BLANK.fullmatch(source.text)
     return parse_module(ctx, "builtin.module {}" if is_blank else source.text, source.name)

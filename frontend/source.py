@@ -23,14 +23,21 @@ class Source:
     @staticmethod
     def read(path: str) -> Source:
         """Reads a file, or standard input for `-`. Raises `CompileError`."""
-        # Names go into locations, which must be printable whatever bytes the file system holds.
-        name = "<stdin>" if path == STDIN else path.encode(errors="replace").decode()
-        try:
-            with open(0 if path == STDIN else path, "rb", closefd=path != STDIN) as stream:
-                data = read_whole(stream, name)
-        except OSError as error:
-            raise file_error("read", name, error) from None
-        return Source(name, _decode(data, name))
+        name = _name_of(path)
+        return Source(name, _decode(read_bytes(path), name))
+
+
+def _name_of(path: str) -> str:
+    """Names go into locations, which must be printable whatever bytes the file system holds."""
+    return "<stdin>" if path == STDIN else path.encode(errors="replace").decode()
+
+
+def read_bytes(path: str) -> bytearray:
+    try:
+        with open(0 if path == STDIN else path, "rb", closefd=path != STDIN) as stream:
+            return read_whole(stream, _name_of(path))
+    except OSError as error:
+        raise file_error("read", _name_of(path), error) from None
 
 
 def read_whole(stream: BinaryIO, name: str) -> bytearray:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from difflib import SequenceMatcher
 from typing import Self
+from unicodedata import east_asian_width
 
 from xdsl.dialects.builtin import ArrayAttr, CallSiteLoc, FileLineColLoc, FusedLoc, NameLoc
 from xdsl.ir import Attribute, Operation, SSAValue
@@ -86,10 +87,12 @@ def _quote(text: str, position: Position) -> list[str]:
     lines = text.split("\n")
     if not 1 <= position.line <= len(lines):
         return []
-    line = lines[position.line - 1].rstrip().replace("\t", " ")
+    line = lines[position.line - 1].rstrip()
     start = max(0, position.column - _SHOWN_COLUMNS)
-    shown = line[start : start + 2 * _SHOWN_COLUMNS]
-    return [shown, " " * (position.column - 1 - start) + "^"]
+    shown = "".join(x if x.isprintable() else " " for x in line[start : start + 2 * _SHOWN_COLUMNS])
+    before = position.column - 1 - start
+    wide = sum(east_asian_width(char) in "WF" for char in shown[:before])
+    return [shown, " " * (before + wide) + "^"]
 
 
 class CompileError(DiagnosticException):
@@ -116,8 +119,19 @@ class OpError(VerifyException):
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A clause to append to a message about an unknown name; empty if nothing is near."""
-    near = difflib.get_close_matches(name, list(known), n=1)
-    return f"; did you mean '{near[0]}'?" if near else ""
+    near = nearest(name, known)
+    return f"; did you mean '{near}'?" if near else ""
+
+
+def nearest(name: str, known: Iterable[str], likeness: float = 0.6) -> str | None:
+    """Case and a missing dialect count for nothing. Of equals, one that it begins wins."""
+
+    def rank(other: str) -> tuple[float, bool]:
+        a, b = name.lower(), other.lower() if "." in name else other.lower().rpartition(".")[2]
+        return SequenceMatcher(None, a, b).ratio(), b.startswith(a)
+
+    best = max(known if len(name) <= _SHOWN_COLUMNS else (), key=rank, default=None)
+    return best if best is not None and rank(best)[0] >= likeness else None
 
 
 def value_name(value: SSAValue) -> str:

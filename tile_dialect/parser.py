@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from bisect import bisect_right
 from collections.abc import Sequence
 from functools import cached_property
@@ -30,6 +31,7 @@ from xdsl.utils.exceptions import DiagnosticException, ParseError
 from xdsl.utils.mlir_lexer import MLIRTokenKind, StringLiteral
 
 from .diagnostics import CompileError, Diagnostic, Position, format_bytes, suggestion
+from .dtypes import ANY_TYPE, list_types
 from .limits import Limit
 from .portable_types import from_portable
 
@@ -51,20 +53,39 @@ def parse_module(
     try:
         parser = _LocatingParser(ctx, text, lines)
         module = parser.parse_module(implicit_module)
-    except CompileError:
+    except (CompileError, MemoryError):
         raise
     except ParseError as error:
-        raise CompileError(Diagnostic(error.msg, lines.position(error.span.start))) from None
+        message = _plainer(error, ctx)
+        raise CompileError(Diagnostic(message, lines.position(error.span.start))) from None
     except RecursionError:
         message = "brackets are nested too deeply"
     except (DiagnosticException, ValueError, OverflowError, NotImplementedError) as error:
         # xDSL builds attributes and ops as it parses, and their constructors check them.
         message = str(error)
+    except Exception as error:  # not all of xDSL's dialects check before they use what they read
+        message = f"this is malformed: {type(error).__name__}: {error}"
     else:
         if isinstance(module.location, UnknownLoc):
             module.location = lines.location(0)
         return module
     raise CompileError(Diagnostic(message, lines.position(parser.pos if parser else 0)))
+
+
+def _plainer(error: ParseError, ctx: Context) -> str:
+    """Rewords those of xDSL's messages that do not help."""
+    if unknown := re.fullmatch(r"'(.*)' is not registered", error.msg):
+        known = (kind.name for kind in (*ctx.loaded_attrs, *ctx.loaded_types))
+        return f"unknown attribute or type '{unknown[1]}'{suggestion(unknown[1], known)}"
+    if error.msg == "Expected shape type.":
+        return f"expected an element type, one of {list_types(ANY_TYPE)}"
+    # Pasted text brings characters that look like others, or like nothing.
+    char = error.span.text[:1]
+    if error.msg.startswith("Unexpected character") and char:
+        return f"unexpected character U+{ord(char):04X} {unicodedata.name(char, '')}".rstrip()
+    if error.msg.startswith("Expected suffix identifier"):
+        return "expected a name of ASCII letters, digits and '_$.-'"
+    return error.msg
 
 
 class _Lines:
@@ -190,7 +211,8 @@ class _LocatingParser(Parser):
         stack = self._parser_state.dialect_stack
         found = self.ctx.get_optional_op(name, dialect_stack=stack)
         if found is None:
-            near = suggestion(name, (op.name for op in self.ctx.loaded_ops))
+            known = (op.name for op in self.ctx.loaded_ops)
+            near = suggestion(name, sorted(known, key=lambda other: not other.startswith("tile.")))
             self.raise_error(f"unknown op '{name}'{near}", self._name_offset, self._name_offset)
         return found
 

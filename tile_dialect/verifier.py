@@ -6,7 +6,8 @@ through one table.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from math import prod
 
 from xdsl.dialects import func, memref, scf
 from xdsl.dialects.builtin import ModuleOp
@@ -14,8 +15,8 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.traits import IsTerminator
 from xdsl.utils.exceptions import DiagnosticException
 
-from .chips import Chip, chip_of
-from .diagnostics import CompileError, Diagnostic, Note, OpError, suggestion, value_name
+from .chips import ARCH, Chip, chip_of
+from .diagnostics import CompileError, Diagnostic, Note, OpError, nearest, suggestion, value_name
 from .hardware import Space
 from .ops.call import CallOp
 from .ops.opcode import Opcode
@@ -25,6 +26,10 @@ from .scalars import SCALAR_OPS, scalar_function
 from .shaped import Shaped, is_memref, is_shaped
 
 MAX_ERRORS = 20
+
+_NEAR_MISS = 0.85
+_MOST_ELEMENTS = 2**56
+"""With this many, offsets in bytes still fit in 64 bits, however a tensor is padded."""
 
 _RUNNABLE = (
     *SCALAR_OPS,
@@ -47,6 +52,8 @@ _RUNNABLE = (
 def verify(module: ModuleOp) -> None:
     """Raises `CompileError` unless the module is well formed, whatever the chip."""
     chip_of(module)
+    # In the generic form a function may lack even its name, and calls are checked against those.
+    _raise_any(_malformed(op for op in module.ops if isinstance(op, func.FuncOp)))
     _raise_any(_Verifier(module).faults(module, set()))
 
 
@@ -58,6 +65,14 @@ def verify_runnable(module: ModuleOp, chip: Chip) -> None:
 def _raise_any(faults: Iterator[Diagnostic]) -> None:
     if found := [fault for fault, _ in zip(faults, range(MAX_ERRORS))]:
         raise CompileError(*found)
+
+
+def _malformed(declared: Iterable[func.FuncOp]) -> Iterator[Diagnostic]:
+    for op in declared:
+        try:
+            op.get_irdl_definition().verify(op)
+        except DiagnosticException as error:
+            yield Diagnostic.at(op, f"{op.name}: {error}")
 
 
 def _unsupported(module: ModuleOp, chip: Chip) -> Iterator[Diagnostic]:
@@ -85,6 +100,8 @@ def _check_runnable(op: Operation, chip: Chip) -> None:
             if type(op) in SCALAR_OPS:
                 raise OpError("arith is for scalars; use a tile op on tensors")
             shaped = Shaped.of(value)
+            if prod(max(size, 1) for size in shaped.shape) > _MOST_ELEMENTS:
+                raise OpError(f"{shaped} has more elements than addresses can reach")
             if chip.arch not in shaped.dtype.archs:
                 raise OpError(f"{chip} has no {shaped.dtype}")
             if shaped.space is not None and shaped.space not in chip.memories:
@@ -143,7 +160,7 @@ class _Verifier:
                 raise OpError("a terminator must follow, such as func.return")
             op.verify_()
         else:
-            op.verify(verify_nested_ops=False)
+            _verify_foreign(op)
         match op:
             case CallOp():
                 _check_call(op, _look_up(op.callee, self._functions))
@@ -157,6 +174,18 @@ class _Verifier:
             for name, option in ANNOTATIONS.items():
                 if name in op.attributes:
                     option.read(op.attributes[name])
+
+
+def _verify_foreign(op: Operation) -> None:
+    """These ops take any attribute, so only a near miss shows that one of ours was meant."""
+    try:
+        op.verify(verify_nested_ops=False)
+    except (AssertionError, AttributeError, LookupError, TypeError) as error:
+        raise OpError(f"this is malformed: {type(error).__name__}: {error}") from None
+    ours = (ARCH,) if isinstance(op, ModuleOp) else ANNOTATIONS if op.regions else ()
+    for name in op.attributes if ours else ():
+        if name not in ours and (meant := nearest(name, ours, _NEAR_MISS)):
+            raise OpError(f"unknown attribute '{name}'; did you mean '{meant}'?")
 
 
 def _definitions(blocks: Sequence[Block]) -> Iterator[SSAValue]:

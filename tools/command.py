@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import io
 import os
+import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -46,9 +47,15 @@ def add_arch_flag(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def flags_of(parser: argparse.ArgumentParser) -> list[str]:
+    return re.findall(r"(?m)(?:^  |, )(--[\w-]+)", parser.format_help())
+
+
 def run_command(work: Callable[[Sources], Exit]) -> int:
     """Does `work`, and turns however it ends into an exit code."""
     sources = Sources()
+    # A stream that was closed before we started is None.
+    sys.stdout, sys.stderr = sys.stdout or io.StringIO(), sys.stderr or io.StringIO()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

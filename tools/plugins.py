@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import json
 import os
 import sys
 import traceback
@@ -16,7 +17,7 @@ from types import ModuleType
 from xdsl.passes import ModulePass
 from xdsl.utils.exceptions import ShrinkException
 
-from ..frontend.source import file_error
+from ..frontend.source import read_bytes
 from ..tile_dialect.diagnostics import CompileError, Diagnostic, Note, Position
 from .command import TRACEBACK_VARIABLE, Sources
 
@@ -94,10 +95,11 @@ class Plugins:
 
 
 def _read(path: str) -> str:
+    """Python has its own way to name an encoding, but cannot read UTF-16."""
+    data = read_bytes(path)
     try:
-        return decode_source(Path(path).read_bytes())
-    except OSError as error:
-        raise file_error("read", path, error) from None
+        encoding = json.detect_encoding(data)
+        return decode_source(data if encoding == "utf-8" else data.decode(encoding).encode())
     except (SyntaxError, UnicodeError) as error:
         raise CompileError(Diagnostic(f"cannot read '{path}': {error}")) from None
 

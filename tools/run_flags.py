@@ -7,7 +7,8 @@ import os
 from collections.abc import Sequence
 
 from ..frontend.formats import FORMATS
-from .command import add_arch_flag
+from ..tile_dialect.diagnostics import suggestion
+from .command import add_arch_flag, flags_of
 from .limit_flags import add_limit_flags
 
 _EXIT_CODES = (
@@ -19,7 +20,10 @@ _EXIT_CODES = (
 def parse_flags(argv: Sequence[str] | None) -> argparse.Namespace:
     """Exits with 2 on bad usage."""
     parser = _parser()
-    flags = parser.parse_args(argv)
+    flags, unknown = parser.parse_known_args(argv)
+    if unknown:
+        near = suggestion(unknown[0].partition("=")[0], flags_of(parser))
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}{near}")
     if flags.timing_only and flags.output:
         parser.error("--timing-only computes no values for --output")
     for name in ("json", "trace", "html"):

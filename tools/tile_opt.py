@@ -10,6 +10,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Container, Iterator, Sequence
+from dataclasses import fields
 from typing import TypeVar
 
 from xdsl.dialects.builtin import ModuleOp
@@ -34,7 +35,7 @@ from ..tile_dialect.program import keeping_outputs
 from ..tile_dialect.verifier import verify
 from ..transforms.authoring.checking import Validator, WrongPassError
 from ..transforms.authoring.pipeline import steps
-from .command import Exit, Sources, add_arch_flag, run_command
+from .command import Exit, Sources, add_arch_flag, flags_of, run_command
 from .limit_flags import add_limit_flags, limited_by
 from .mlir_target import MlirTarget
 from .pass_dumps import PassDumps
@@ -68,7 +69,7 @@ class TileOpt(xDSLOptMain):
         self._argv = _gather_pipeline(argv, self._names)
         try:
             super().__init__("Reads a module, runs passes on it and prints it.", self._argv)
-        except ArgSpecParseError as error:
+        except (ArgSpecParseError, ValueError) as error:
             self._parser.error(str(error).rstrip())
         flags = self.args
         self._dumps = PassDumps(
@@ -120,9 +121,10 @@ class TileOpt(xDSLOptMain):
         arg_parser.usage = "%(prog)s [FILE] [-p PIPELINE | --PASS[=OPTIONS] ...] [options]"
         flags = (f"--{name}" for name in (*PASSES, *self._plugins.passes))
         arg_parser.epilog = "Each pass is also a flag: " + ", ".join(flags)
+        passes = [f"--{name}" for name in self._names]
         for flag in arg_parser.parse_known_args(self._argv)[1]:
             if flag.startswith("--"):
-                near = suggestion(flag.partition("=")[0], (f"--{p}" for p in self._names))
+                near = suggestion(flag.partition("=")[0], [*flags_of(arg_parser), *passes])
                 arg_parser.error(f"unknown pass or option '{flag}'{near}")
 
     def setup_pipeline(self) -> None:
@@ -143,6 +145,11 @@ class TileOpt(xDSLOptMain):
     def _with_options(
         self, kind: type[Configurable], spec: ArgSpec, written: Position | None = None
     ) -> Configurable:
+        known = [field.name.replace("_", "-") for field in fields(kind) if field.init]
+        for name in spec.parameters:
+            if name.replace("_", "-") not in known:
+                hint = suggestion(name, known) or f"; it takes {', '.join(known) or 'none'}"
+                self._parser.error(f"bad options in '{spec}': unknown option '{name}'{hint}")
         with self._plugins.reporting(written):
             try:
                 return kind.from_spec(spec)

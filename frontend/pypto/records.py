@@ -84,6 +84,8 @@ def read_json(source: Source) -> Record:
         if isinstance(error, json.JSONDecodeError):
             message, position = error.msg, Position(source.name, error.lineno, error.colno)
         raise CompileError(Diagnostic(f"this is not JSON: {message}", position)) from None
+    except RecursionError:
+        raise CompileError(Diagnostic("this JSON is nested too deeply", start)) from None
     if not isinstance(document, Record):
         raise CompileError(Diagnostic("a PyPTO dump is a JSON object", start))
     return document
