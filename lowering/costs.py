@@ -10,7 +10,9 @@ from xdsl.ir import Operation, SSAValue
 
 from ..tile_dialect.hardware import Pipe, Space
 from ..tile_dialect.indices import Index
+from ..tile_dialect.ops.call import CallOp
 from ..tile_dialect.ops.transfer import TransferOp
+from ..tile_dialect.program import storage_of
 from ..tile_dialect.shaped import Shape, Shaped
 from . import npu
 from .loops import Loop
@@ -28,6 +30,15 @@ class Cost(NamedTuple):
     """How much later its result arrives."""
 
 
+def _tensor_bytes(call: CallOp) -> tuple[int, int]:
+    """Of the tensors of known size that a call reads parts of, and of those that it writes."""
+    totals = [0, 0]
+    for number, writes in {window[:2] for window in call.windows}:
+        if (shaped := Shaped.of(storage_of(call.arguments[number]))).is_static:
+            totals[writes] += shaped.storage_bytes
+    return totals[0], totals[1]
+
+
 class Costs:
     def __init__(self, sites: Sites) -> None:
         self._sites, self._chip = sites, sites.leaf.chip
@@ -38,6 +49,7 @@ class Costs:
             prod(max(trips(loop).high, 1) for loop in loops_around(call))
             for call in sites.leaf.calls
         )
+        self._streaming_rate = self._chip.streaming_rate(*_tensor_bytes(sites.leaf.calls[0]))
 
     def of(self, site: Site) -> Cost:
         op = site.op
@@ -91,7 +103,7 @@ class Costs:
         if ends[0] is not Space.GM:
             return Cost(hit, latency)
         if ends[1] is Space.UB:
-            return Cost(miss, latency)
+            return Cost(max(cycles, moved / self._streaming_rate), latency)
         # What a cube core loads, others load too. Only some copies miss L2, and those come late.
         hit = max(hit, prod(write[:-1]) * chip.gm_row_cycles)
         return Cost(hit, latency + max(miss - hit, 0) * _MISSING_SHARE)

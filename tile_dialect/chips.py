@@ -111,6 +111,11 @@ class Chip:
         """Whether one copy goes from one memory to the other."""
         return (source, target) in self.paths
 
+    def streaming_rate(self, read: float, written: float) -> float:
+        """What HBM leaves for the reads of a kernel, once its writes have no room in L2."""
+        overflow = max(1 - self.l2_size / max(read + written, 1), 0)
+        return self.hbm_rate / (1 + overflow * written / read) if read else self.hbm_rate
+
     def cycles(self, microseconds: float) -> float:
         return microseconds * self.mhz
 

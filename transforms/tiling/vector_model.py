@@ -76,12 +76,16 @@ def _grids(kernel: Kernel, chip: Chip, cores: int, uncut: Container[int | None])
         if found and prod(tile) * _SMALLEST_SHARE < prod(found[0].grid.tile):
             break
         grid = Grid(kernel.extents, block, tile)
-        overlapped = overlapped or overlaps(kernel, grid, chip)
+        overlapped = overlapped or overlaps(kernel, grid, chip, in_place=True)
         if overlapped or fits(kernel, grid, chip):
             found.append(Estimate(_cycles(kernel, grid, chip, overlapped), grid))
-    # The model cannot tell near ties apart, and larger tiles mean fewer instructions.
+    # The model cannot tell near ties apart. Larger tiles mean fewer instructions, but those that
+    # must run in place need a third slot, and so more code.
     tie = _TIE * min((estimate.cycles for estimate in found), default=0)
-    return sorted(found, key=lambda estimate: max(estimate.cycles, tie))
+    found.sort(key=lambda estimate: max(estimate.cycles, tie))
+    tied = (x for x in found if x.cycles <= tie)
+    roomy = next((x for x in tied if overlaps(kernel, x.grid, chip, in_place=False)), None)
+    return sorted(found, key=lambda estimate: estimate is not roomy)
 
 
 def _tiles(block: Shape, whole: set[int]) -> Iterator[Shape]:
@@ -114,11 +118,17 @@ def _cycles(kernel: Kernel, grid: Grid, chip: Chip, overlapped: bool) -> float:
         strided = tile.region[-1].loop is not None
         return max(streaming, strided * rows * chip.gm_row_cycles, chip.gm_issue)
 
+    loaded = [step.results[0] for step in body.all_steps if step.loads is not None]
+    read, written = (
+        sum(tile.dtype.bytes_of(prod(tile.covered)) for tile in tiles)
+        for tiles in (loaded, body.results)
+    )
+    load_rate = min(load_path.rate, chip.streaming_rate(read, written) / grid.tasks)
     load = compute = 0.0
     for step in body.all_steps:
         share = prod(1 / grid.trips(axis) for axis in loops[depth[step] :])
         if step.loads is not None:
-            load += share * moving(step.results[0], min(load_path.rate, chip.hbm_rate / grid.tasks))
+            load += share * moving(step.results[0], load_rate)
         else:
             sig = signature(step, grid.tile)
             reads = [shaped.shape for shaped in sig.inputs]

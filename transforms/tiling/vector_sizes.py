@@ -63,9 +63,11 @@ def fits(kernel: Kernel, grid: Grid, chip: Chip) -> bool:
     return packed_size(lifetimes, memory.alignment) <= memory.free
 
 
-def overlaps(kernel: Kernel, grid: Grid, chip: Chip) -> bool:
+def overlaps(kernel: Kernel, grid: Grid, chip: Chip, *, in_place: bool) -> bool:
     """Whether there is room to load, compute and store at the same time."""
-    lifetimes = [buffer.lifetime for buffer in _buffers(kernel, grid, rotating=True)]
+    lifetimes = [
+        buffer.lifetime for buffer in _buffers(kernel, grid, rotating=True, in_place=in_place)
+    ]
     return fullest_step(lifetimes)[1] <= chip.memories[Space.UB].free
 
 
@@ -115,11 +117,13 @@ def signature(step: Step, sizes: Shape) -> Signature:
     )
 
 
-def _buffers(kernel: Kernel, grid: Grid, *, rotating: bool = False) -> list[_Buffer]:
+def _buffers(
+    kernel: Kernel, grid: Grid, *, rotating: bool = False, in_place: bool = False
+) -> list[_Buffer]:
     """What is live at each step.
 
-    With `rotating`, elementwise steps run in place, and the innermost loop has a further copy of a
-    buffer for loading it and one for storing it.
+    With `rotating`, the innermost loop has a further copy of a buffer for loading it, and one for
+    storing it. With `in_place`, an elementwise step writes over an operand that dies there.
     """
     body, loops = kernel.body(grid.tile), loop_axes(kernel, grid)
     steps = body.all_steps
@@ -136,7 +140,7 @@ def _buffers(kernel: Kernel, grid: Grid, *, rotating: bool = False) -> list[_Buf
         sig = signature(step, grid.tile) if step.loads is None else None
         dying = [
             holders[tile]
-            for tile, shaped in zip(step.inputs, sig.inputs if rotating and sig else ())
+            for tile, shaped in zip(step.inputs, sig.inputs if in_place and sig else ())
             if last[tile] == n and tile not in outlives and sig and (shaped,) == sig.results
         ]
         for tile in step.results:
