@@ -118,8 +118,9 @@ class _Folding:
         return value
 
     def _producer(self, value: SSAValue) -> Node | None:
+        """Decoded anew, since an earlier fold may have replaced its inputs."""
         node = self._graph.producer(value)
-        return node if node and _is_free(node.op) else None
+        return Node.of(node.op) if node and _is_free(node.op) else None
 
     # Behind it
 

@@ -126,3 +126,27 @@ func.func @convolution(%x: !x, %w: !w, %bias: tensor<1x3x1x1xf32>) -> tensor<1x3
 // CHECK-NEXT: %[[ROW:.*]] = tile.reshape %bias
 // CHECK-NEXT: %y = tile.conv2d %x, %w, %[[ROW]] {relu = true}
 // CHECK-NEXT: func.return %y
+
+// -----
+
+// The second matmul reaches back, through a cast and a reshape, to what the first fold replaced.
+!h = tensor<8x8xf16>
+!f = tensor<8x8xf32>
+func.func @two_layers(%x: !h, %w: !h, %r: tensor<8x1xf16>) -> !f {
+  %p = tile.a_mul_b %x, %w : (!h, !h) -> !f
+  %hidden = tile.cast %p : (!f) -> !h
+  %c = tile.a_mul_b %x, %r : (!h, tensor<8x1xf16>) -> tensor<8x1xf32>
+  %column = tile.relu %c : (tensor<8x1xf32>) -> tensor<8x1xf32>
+  %bias = tile.reshape %column : (tensor<8x1xf32>) -> tensor<1x8xf32>
+  %wide_hidden = tile.cast %hidden : (!h) -> !f
+  %wide_w = tile.cast %w : (!h) -> !f
+  %q = tile.a_mul_b %wide_hidden, %wide_w : (!f, !f) -> !f
+  %y = tile.add %q, %bias : (!f, tensor<1x8xf32>) -> !f
+  func.return %y : !f
+}
+// CHECK-LABEL: func.func @two_layers
+// CHECK-NEXT: %hidden = tile.a_mul_b %x, %w : {{.*}} -> tensor<8x8xf16>
+// CHECK-NEXT: %[[COLUMN:.*]] = tile.a_mul_b %x, %r {relu = true}
+// CHECK-NEXT: %[[ROW:.*]] = tile.reshape %[[COLUMN]]
+// CHECK-NEXT: %y = tile.a_mul_b %hidden, %w, %[[ROW]]
+// CHECK-NEXT: func.return %y
