@@ -13,6 +13,7 @@ from ...tile_dialect.chips import Chip
 from ...tile_dialect.diagnostics import CompileError
 from ...tile_dialect.hardware import Core, Pipe, Space
 from ...tile_dialect.ops.copy import CopyUbToUbOp
+from ...tile_dialect.ops.copy_special import L0cCopyUbDualDstOp
 from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.sync import CrossCoreOp
 from ...tile_dialect.shaped import Shaped, is_tensor
@@ -35,9 +36,32 @@ def prepare_if_mixed(leaf: func.FuncOp, chip: Chip) -> bool:
             f"a subgraph with both cube and vector work cannot be one task: {obstacle.reason}",
             "give each kind of work its own id",
         )
-    _part_common_tiles(ops)
+    _copy_carried_halves(ops)
+    _part_common_tiles(list(leaf.body.walk()))
     _lower_handshakes([op for op in ops if isinstance(op, CrossCoreOp)])
     return True
+
+
+def _copy_carried_halves(ops: Sequence[Operation]) -> None:
+    """The halves of a copy to both vector cores have one address. A loop or branch that handed one
+    on in place could tie the halves of other such copies to that address too.
+    """
+    halves: set[SSAValue] = set()
+    for op in ops:
+        if isinstance(op, L0cCopyUbDualDstOp):
+            halves.update(op.outputs)
+        elif isinstance(op, Opcode) and (n := reused_input(op)) is not None:
+            halves.update(op.outputs if op.inputs[n] in halves else ())
+    for use in [use for op in ops for carry in carries(op) for use in carry.sources]:
+        if use.operation.operands[use.index] in halves:
+            _copy(use)
+
+
+def _copy(use: Use) -> None:
+    user = use.operation
+    tile = user.operands[use.index]
+    copy = TileBuilder.before(user).op(CopyUbToUbOp, [tile], Shaped.of(tile))
+    user.operands[use.index] = copy.result
 
 
 def _takeovers(op: Operation) -> Iterator[tuple[Use, SSAValue]]:
@@ -66,8 +90,7 @@ def _part_common_tiles(ops: Sequence[Operation]) -> None:
             Rewriter.insert_op(again := maker.clone(), InsertPoint.before(user))
             user.operands[use.index] = again.result
         elif heir in homes:
-            copy = TileBuilder.before(user).op(CopyUbToUbOp, [tile], Shaped.of(tile))
-            user.operands[use.index] = copy.result
+            _copy(use)
 
 
 def _lower_handshakes(ops: Sequence[CrossCoreOp]) -> None:
