@@ -20,7 +20,7 @@ from ..tile_dialect.diagnostics import CompileError, format_shape
 from ..tile_dialect.hardware import CORE_PIPES, Core, Space
 from ..tile_dialect.lazy import Array, np
 from ..tile_dialect.ops.distributed import uses_ranks
-from ..tile_dialect.program import VECTOR_WORK
+from ..tile_dialect.program import CUBE_WORK, VECTOR_WORK
 from ..tile_dialect.shaped import Shape, Shaped, is_memref
 from .bound import lower_bound
 from .hazard import Hazard
@@ -170,8 +170,9 @@ def _report(run: Execution, function: func.FuncOp, timed: Schedule) -> Report:
 
 def _bound(program: Program, function: func.FuncOp, returned: Collection[Storage]) -> float:
     arithmetic, traffic = dict(program.arithmetic), program.traffic
-    if isa(needed := function.attributes.get(VECTOR_WORK), FloatAttr):
-        arithmetic[Core.AIV] = min(arithmetic[Core.AIV], needed.value.data)
+    for core, name in ((Core.AIC, CUBE_WORK), (Core.AIV, VECTOR_WORK)):
+        if isa(needed := function.attributes.get(name), FloatAttr):
+            arithmetic[core] = min(arithmetic[core], needed.value.data)
     moved = traffic.input_bytes(), traffic.output_bytes(returned)
     return lower_bound(program.machine.chip, arithmetic, *moved)
 

@@ -21,6 +21,8 @@ from .shaped import is_memref
 
 VECTOR_WORK = "tile.vector_work"
 """On a tiled function: the vector cycles that its tensor graph needs, with nothing recomputed."""
+CUBE_WORK = "tile.cube_work"
+"""The same for the cube, where a kernel makes a product more than once."""
 OUTPUTS = "tile.outputs"
 """On a function: the arguments that are outputs, whether or not a store to them is left."""
 

@@ -118,3 +118,15 @@ def test_a_chip_tells_what_it_has():
     assert [DType.HIF8 in chip.types for chip in (old, new)] == [False, True]
     assert [chip.has_path(Space.L0C, Space.UB) for chip in (old, new)] == [False, True]
     assert [chip.has_path(Space.L1, Space.GM) for chip in (old, new)] == [True, False]
+
+
+def test_the_sum_of_a_split_k_does_not_raise_the_bound():
+    text = """
+        !a = tensor<16x16000xf16>
+        func.func @f(%a: !a) -> tensor<16x16xf32> {
+          %c = tile.a_mul_bt %a, %a : (!a, !a) -> tensor<16x16xf32>
+          func.return %c : tensor<16x16xf32>
+        }"""
+    report = simulation(compiled(text), np.ones((16, 16000), np.float16))[1].report
+    assert report.cores_used["AIV"] > 0
+    assert report.bound_cycles < CHIP_2201.cycles(CHIP_2201.launch_us)

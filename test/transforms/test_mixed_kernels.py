@@ -72,6 +72,14 @@ def test_ragged_attention(force, batch, block, tile):
     check(*attention(batch, 50, 70, 24))
 
 
+def test_products_that_are_made_again_do_not_raise_the_bound(force):
+    force((512, 512), (128, 128))
+    text, inputs, _ = attention((), 512, 512, 128)
+    mixed, apart = (compiled(text, mix_cores=mix) for mix in (True, False))
+    assert is_mixed(mixed)
+    assert len({simulation(x, *inputs)[1].report.bound_cycles for x in (mixed, apart)}) == 1
+
+
 def test_the_cube_core_works_ahead_and_every_flag_is_needed(force):
     force((256, 256), (32, 256))
     text, inputs, expected = attention((), 256, 256, 64)

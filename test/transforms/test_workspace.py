@@ -67,3 +67,7 @@ def test_one_core_serves_only_where_its_shorter_launch_pays():
     assert profiled(exp, normal(64, 128)).tasks == 1
     assert profiled(exp, normal(64, 128), arch=3510).tasks > 1
     assert profiled(exp, normal(480, 1024)).tasks == 48
+
+
+def test_a_small_layer_takes_one_core_though_its_bias_is_reshaped():
+    assert profiled(lambda x, w, b: x @ w + b, normal(48, 40), normal(40, 1), normal(1)).tasks == 1

@@ -71,6 +71,7 @@ def _emit_matmul(emission: Emission, node: Node, drain: Drain, *, is_own: bool) 
     emitter = CubeKernelEmitter(builder, op, sig, plan, homes, Drain(parts))
     emitter.emit(emission.new_subgraph(), sizes, depth)
     add_up(emission, parts.memref, drain.home.memref, relu=sig.options[RELU.name])
+    emission.vector_work[op] = 0  # another schedule needs no such sum, so it bounds nothing
 
 
 def _plan(emission: Emission, node: Node, sig: Signature, matmul: Matmul) -> CubePlan:
@@ -110,7 +111,9 @@ def _without_batch(sig: Signature) -> Signature:
 
 
 def _runs_alone(emission: Emission, node: Node) -> bool:
-    alone = len(emission.graph.nodes) == 1 and emission.subgraph_count == 0
+    """Whether it is the function's only kernel. Reshapes, as of a bias, only rename memory."""
+    others = (x.op for x in emission.graph.nodes.values() if x is not node)
+    alone = emission.subgraph_count == 0 and all(isinstance(x, ReinterpretOp) for x in others)
     return alone and not node.is_dynamic and isinstance(node.op.parent_op(), func.FuncOp)
 
 

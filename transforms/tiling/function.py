@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
+
 from xdsl.dialects import func, tensor
 from xdsl.dialects.builtin import FloatAttr, f64
 from xdsl.ir import Operation, SSAValue
@@ -13,16 +15,18 @@ from ...tile_dialect.indices import fold
 from ...tile_dialect.ops.base import TOKEN
 from ...tile_dialect.ops.control import GetDataOp, NopOp
 from ...tile_dialect.ops.copy import CopyOutOp, LoadOp, WholeCopyOp
+from ...tile_dialect.ops.matmul import MatmulOp
 from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.options import to_attribute
 from ...tile_dialect.ops.printing import PrintOp
 from ...tile_dialect.ops.view import ViewOp
-from ...tile_dialect.program import VECTOR_WORK, subgraph_of
+from ...tile_dialect.program import CUBE_WORK, VECTOR_WORK, subgraph_of
 from ...tile_dialect.shaped import Shaped, is_tensor
 from ..subgraphs import SUBGRAPH_COUNT
 from .carried import CarriedTensors
 from .emission import Emission, in_gm
 from .graph import Home, Node
+from .grid import UNBOUNDED
 from .mixed_choice import choose_mixed_kernels
 from .mixed_kernel import emit_mixed
 from .tilers import TILED_WITH_ANY_SIZE, tiler_of
@@ -64,8 +68,22 @@ def tile_function(function: func.FuncOp, emission: Emission, *, mix_cores: bool 
     if SUBGRAPH_COUNT in function.attributes and graph.nodes:
         function.attributes[SUBGRAPH_COUNT] = to_attribute(emission.subgraph_count)
     if emission.vector_work:
-        work = float(int(sum(emission.vector_work.values())))
-        function.attributes[VECTOR_WORK] = FloatAttr(work, f64)
+        _record_work(function, VECTOR_WORK, emission.vector_work.values())
+    if any(len(plan.sweeps) > 1 for plan in mixed.values()):
+        _record_work(function, CUBE_WORK, _cube_work(emission))
+
+
+def _record_work(function: func.FuncOp, name: str, cycles: Iterable[float]) -> None:
+    function.attributes[name] = FloatAttr(float(int(sum(cycles))), f64)
+
+
+def _cube_work(emission: Emission) -> Iterator[float]:
+    """The least cycles of each matmul of known size."""
+    for node in emission.fusion.live:
+        op, sig = node.op, node.sig
+        if isinstance(op, MatmulOp) and all(UNBOUNDED not in x.shape for x in sig.inputs):
+            depth = sig.inputs[0].shape[-2 if op.transposes(sig)[0] else -1]
+            yield op.work(sig, emission.chip, [(depth,)], sig.results[0].shape)
 
 
 def _emit(emission: Emission, node: Node) -> None:
