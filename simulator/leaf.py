@@ -142,7 +142,7 @@ class Leaf(Routine):
         self.peak_bytes[space] = max(self.peak_bytes[space], end)
         storage = self._memory_of(op, space)
         self._used[storage] = max(self._used[storage], end)
-        self.preset(op.result, self.machine.buffer(storage, address, shaped))
+        self.preset(op.result, self.machine.buffer(storage, address, op.results[0]))
 
     def _memory_of(self, op: npu.BufferOp, space: Space) -> Storage:
         return self.machine.memory(space, None)

@@ -37,12 +37,15 @@ class Machine:
         shaped = Shaped.of(value)._replace(shape=shape)
         if min(shape, default=0) < 0:
             raise OpError(f"a size is negative: {list(shape)}")
-        if shaped.storage_bytes > (room := self.chip.memories[Space.GM].size):
-            raise OpError(f"{shaped} is more than the {format_bytes(room)} of gm on {self.chip}")
+        self.require_room(shaped)
         array = self.budget.unwritten(value.op, shaped.dtype, shape) if self.values else None
         view = View.of_tensor(value_name(value), shaped, array, is_argument=False)
         self.allocations.append(view.storage)
         return view
+
+    def require_room(self, shaped: Shaped) -> None:
+        if shaped.storage_bytes > (room := self.chip.memories[Space.GM].size):
+            raise OpError(f"{shaped} is more than the {format_bytes(room)} of gm on {self.chip}")
 
     def memory(self, space: Space, unit: Unit | None) -> Storage:
         """`unit` tells apart the two vector cores of a mixed task."""
@@ -55,14 +58,14 @@ class Machine:
                 self._bytes[storage] = np.empty(size, np.uint8)
         return self._on_chip[space, unit]
 
-    def buffer(self, storage: Storage, address: int, shaped: Shaped) -> View:
+    def buffer(self, storage: Storage, address: int, value: OpResult) -> View:
         """A buffer at its address. One that is off the end of its memory gets bytes of its own."""
-        array = None
+        shaped, array = Shaped.of(value), None
         if self.values and 0 <= address <= storage.size - shaped.storage_bytes:
             raw = self._bytes[storage][address : address + shaped.storage_bytes]
             array = reinterpreted(raw, DType.U8, shaped.dtype, shaped.padded_shape)
         elif self.values:
-            array = self.budget.unwritten(None, shaped.dtype, shaped.shape)
+            array = self.budget.unwritten(value.op, shaped.dtype, shaped.shape)
         return View.at(storage, address, shaped, array)
 
     def poison(self, storage: Storage, end: int) -> None:

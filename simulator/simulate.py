@@ -16,7 +16,7 @@ from xdsl.utils.hints import isa
 from ..tile_dialect.blas import single_threaded
 from ..tile_dialect.chips import Chip
 from ..tile_dialect.collector import collecting_rarely
-from ..tile_dialect.diagnostics import CompileError, format_shape
+from ..tile_dialect.diagnostics import CompileError, OpError, format_shape
 from ..tile_dialect.hardware import CORE_PIPES, Core, Space
 from ..tile_dialect.lazy import Array, np
 from ..tile_dialect.ops.distributed import uses_ranks
@@ -85,7 +85,7 @@ def simulate_ranks(
     A seed in `shuffle` steps the ranks in other orders, which must change nothing.
     """
     machine = Machine(chip, values, arguments)
-    bound = [_bind_all(function, own, values) for own in arguments]
+    bound = [_bind_all(function, own, machine) for own in arguments]
     with single_threaded(), collecting_rarely():
         if len(bound) > 1 or uses_ranks(module):
             run = run_ranks(module, function, bound, machine, on_task, shuffle)
@@ -107,27 +107,32 @@ def simulate_ranks(
     )
 
 
-def _bind_all(function: func.FuncOp, arguments: Sequence[Any], values: bool) -> list[Any]:
+def _bind_all(function: func.FuncOp, arguments: Sequence[Any], machine: Machine) -> list[Any]:
     if len(arguments) != len(function.args):
         message = f"takes {len(function.args)} argument(s), not {len(arguments)}"
         raise CompileError.at(function, f"@{function.sym_name.data} {message}")
-    return [_bind(function, *pair, values) for pair in zip(function.args, arguments)]
+    return [_bind(function, *pair, machine) for pair in zip(function.args, arguments)]
 
 
-def _bind(function: func.FuncOp, parameter: BlockArgument, given: Any, values: bool) -> Any:
+def _bind(function: func.FuncOp, parameter: BlockArgument, given: Any, machine: Machine) -> Any:
     if not is_memref(parameter):
         return given
     shaped = Shaped.of(parameter)
     name = f"%{parameter.name_hint}" if parameter.name_hint else f"argument {parameter.index}"
     array = cast(Array, given) if isinstance(given, np.ndarray) else None
-    if array is None and values:
+    if array is None and machine.values:
         raise CompileError.at(function, f"{name} needs an array")
     if array is not None and (array.dtype != shaped.dtype.numpy or not array.flags.c_contiguous):
         raise CompileError.at(function, f"{name} needs a C-contiguous array of {shaped.dtype}")
     shape: Shape = tuple(cast(Shape, given)) if array is None else array.shape
     if len(shape) != shaped.rank or any(0 <= due != n for due, n in zip(shaped.shape, shape)):
         raise CompileError.at(function, f"{name} is {shaped}, not {format_shape(shape)}")
-    return View.of_tensor(name, shaped._replace(shape=shape), array, is_argument=True)
+    shaped = shaped._replace(shape=shape)
+    try:
+        machine.require_room(shaped)
+    except OpError as error:
+        raise CompileError.at(function, f"{name}: {error}") from None
+    return View.of_tensor(name, shaped, array, is_argument=True)
 
 
 def _report(run: Execution, function: func.FuncOp, timed: Schedule) -> Report:

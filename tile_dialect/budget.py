@@ -6,6 +6,7 @@ refused then if the loops and calls that it is sure to run cannot be paid for.
 
 from __future__ import annotations
 
+import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
@@ -35,6 +36,7 @@ _FREE_TRIPS = 1000
 """An `scf.while` with a large body is no more likely to be endless than one with a small body."""
 _FORECAST_MARGIN = 4
 """Later trips may be cheaper than the first, as in a triangular nest."""
+_LONG_SHARE = 0.02
 _SMALLEST_COUNTED = 2**16
 """In bytes. Watching for the death of a smaller array would cost more than making it."""
 
@@ -50,6 +52,13 @@ class _Cost(NamedTuple):
     """Whether there are none inside."""
 
 
+class _Around(threading.local):
+    """The root of each rank has a thread, and loops of its own."""
+
+    trips = 1
+    """The product of the trips that the open loops have left."""
+
+
 class Budget:
     """One serves all the ranks of a run."""
 
@@ -57,6 +66,7 @@ class Budget:
         self._steps, self._most_steps = 0, Limit.STEPS.current
         arrays = (cast(Array, x) for own in arguments for x in own if isinstance(x, np.ndarray))
         self._bytes = sum(array.nbytes for array in arrays)
+        self._around = _Around()
         self._functions: dict[str, func.FuncOp] = {}
         self._costs: dict[Operation, _Cost] = {}
 
@@ -72,8 +82,9 @@ class Budget:
         if end <= start:
             return ()
         trips, indices = ceil_div(end - start, step), range(start, end, step)
-        is_flat = self._pay(loop, trips).is_flat
-        return indices if is_flat or trips < 3 else self._watched(loop, indices, trips)
+        cost = self._pay(loop, trips)
+        self._forecast(loop, trips * cost.least, self._around.trips)
+        return indices if cost.is_flat or trips < 3 else self._watched(loop, indices, trips)
 
     def open_trips(self, loop: scf.WhileOp) -> Iterator[int]:
         """Counts up, and never ends but with a refusal."""
@@ -88,14 +99,14 @@ class Budget:
                 message = "this loop is endless: its condition is true, and never changes"
                 raise CompileError.at(loop, message, f"no {Limit.WHILE_STEPS.flag} is enough")
 
-    def unwritten(self, op: Operation | None, dtype: DType, shape: Shape) -> Array:
+    def unwritten(self, op: Operation, dtype: DType, shape: Shape) -> Array:
         return self.allocate(op, shape, dtype.size, dtype.poisoned)
 
     def copy(self, op: Operation, array: Array) -> Array:
         return self.allocate(op, array.shape, array.dtype.itemsize, lambda _: array.copy())
 
     def allocate(
-        self, op: Operation | None, shape: Shape, itemsize: int, make: Callable[[Shape], Array]
+        self, op: Operation, shape: Shape, itemsize: int, make: Callable[[Shape], Array]
     ) -> Array:
         """An array for `op`, which counts for as long as it lives."""
         # NumPy refuses a vast shape even if it is empty.
@@ -138,14 +149,21 @@ class Budget:
     def _watched(self, loop: scf.ForOp, indices: range, trips: int) -> Iterator[int]:
         """Inner trip counts that are known only at run time show in what the first trips take."""
         cheapest = inf
+        around = self._around.trips
         for done, index in enumerate(indices):
-            if done >= 2 and cheapest * (trips - done) > _FORECAST_MARGIN * self._most_steps:
-                pace = f"at the pace of its first {done:,} trips"
-                fault = f"{pace}, this loop would take {cheapest * trips:,} steps"
-                raise Limit.STEPS.error(loop, fault)
-            before = self._steps
+            if done >= 2:
+                self._forecast(loop, cheapest * (trips - done), around)
+            before, self._around.trips = self._steps, around * (trips - done)
             yield index
             cheapest = min(cheapest, self._steps - before)
+        self._around.trips = around
+
+    def _forecast(self, loop: scf.ForOp, steps: float, times: int) -> None:
+        """Only a long loop is taken to be as long in each trip of those around it."""
+        most = self._most_steps
+        if steps > most * _LONG_SHARE and steps * times > most * _FORECAST_MARGIN:
+            fault = f"at the pace of this loop, the run would take {steps * times:,} steps"
+            raise Limit.STEPS.error(loop, fault)
 
     def _callees_first(self) -> list[func.FuncOp]:
         graph = {

@@ -8,6 +8,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from functools import cached_property
 from math import prod
+from typing import cast
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import (
@@ -110,6 +111,7 @@ class _LocatingParser(Parser):
         self._depth = self._ops = self._elements = 0
         self._most_depth, self._most_ops = Limit.NESTING.current, Limit.OPS.current
         self._alias_sizes: dict[str, int] = {}
+        self._alias_depths: dict[str, int] = {}
         self._name_offset = 0
         self._later_locations: dict[str, LocationAttr | None] = {}
 
@@ -143,6 +145,11 @@ class _LocatingParser(Parser):
         super()._parse_alias_def()
         used = _ALIAS.findall(self._text, name.end, self._current_token.span.start)
         size = self._alias_sizes[name.text] = 1 + sum(self._alias_sizes.get(x, 0) for x in used)
+        depth = 1 + max((self._alias_depths.get(x, 0) for x in used), default=0)
+        self._alias_depths[name.text] = depth
+        if depth > self._most_depth and name.text not in self._location_aliases:
+            fault = f"aliases are nested {depth} deep"
+            raise Limit.NESTING.error(self._lines.position(name.start), fault)
         if size > self._most_ops:
             fault = f"{name.text} stands for {size:,} attributes, which count as ops"
             raise Limit.OPS.error(self._lines.position(name.start), fault)
@@ -159,9 +166,10 @@ class _LocatingParser(Parser):
 
     def _parse_optional_integer_or_float_type(self) -> TypeAttribute | None:
         token, type_ = self._current_token, super()._parse_optional_integer_or_float_type()
-        if isinstance(type_, IntegerType) and not 0 < type_.bitwidth <= _WIDEST_INTEGER:
+        width = type_.bitwidth if isinstance(type_, IntegerType) else 1
+        if not 0 < width <= _WIDEST_INTEGER:
             self.raise_error(f"an integer has from 1 to {_WIDEST_INTEGER} bits", token.span)
-        return type_
+        return cast(TypeAttribute | None, type_)
 
     def _parse_memref_attrs(self) -> MemRefType | UnrankedMemRefType:
         parsed = super()._parse_memref_attrs()

@@ -28,6 +28,8 @@ from .shaped import Shaped, is_memref, is_shaped
 MAX_ERRORS = 20
 
 _NEAR_MISS = 0.85
+_MOST_AXES = 30
+"""Parts of NumPy stop at 32, and ranks and batches add theirs."""
 _MOST_ELEMENTS = 2**56
 """With this many, offsets in bytes still fit in 64 bits, however a tensor is padded."""
 
@@ -92,6 +94,8 @@ def _check_runnable(op: Operation, chip: Chip) -> None:
     if op.dialect_name() not in ("tile", "npu") and not _is_runnable(op):
         reads = op.name in ("memref.load", "tensor.extract")
         raise OpError("this op is not supported" + "; use tile.get_data" * reads)
+    if isinstance(op, func.FuncOp | ModuleOp) and not isinstance(op.parent_op(), ModuleOp | None):
+        raise OpError("cannot stand inside a function")
     if isinstance(op, func.FuncOp) and len(op.body.blocks) > 1:
         raise OpError("a function must be one block; use scf for control flow")
     arguments = (value for region in op.regions for block in region.blocks for value in block.args)
@@ -100,6 +104,8 @@ def _check_runnable(op: Operation, chip: Chip) -> None:
             if type(op) in SCALAR_OPS:
                 raise OpError("arith is for scalars; use a tile op on tensors")
             shaped = Shaped.of(value)
+            if shaped.rank > _MOST_AXES:
+                raise OpError(f"a value has at most {_MOST_AXES} axes, not {shaped.rank}")
             if prod(max(size, 1) for size in shaped.shape) > _MOST_ELEMENTS:
                 raise OpError(f"{shaped} has more elements than addresses can reach")
             if chip.arch not in shaped.dtype.archs:

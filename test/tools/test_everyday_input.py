@@ -81,6 +81,17 @@ def test_a_tensor_beyond_all_addresses(run):
     assert "more elements than addresses" in run(program("4x8", f"{2**62}x8"), "--timing-only").err
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("func.func @f(", f"func.func @f(%u: tensor<{'1x' * 99}f32>, ", "at most 30 axes"),
+        ("  func.return", "func.func @g() { func.return } func.return", "inside a function"),
+    ],
+)
+def test_what_verifies_and_cannot_run(run, old, new, message):
+    assert message in run(program(old, new), "--reference").err
+
+
 def test_standard_output_closed_from_the_start(monkeypatch):
     monkeypatch.setattr(sys, "stdout", None)
     assert tile_run.main([program(), "--reference"]) == 0

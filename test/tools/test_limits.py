@@ -68,7 +68,7 @@ def test_so_is_a_nest_of_short_loops(run, mode):
 @pytest.mark.parametrize("mode", RUNS)
 def test_trip_counts_from_the_inputs(run, mode):
     refused(run(loops(None), *given(2**63 - 1), *mode), "--max-steps", 5)
-    refused(run(loops(10**7, None), *given(100), *mode), "--max-steps", 5, "its first 2 trips")
+    refused(run(loops(10**7, None), *given(100), *mode), "--max-steps", 5, "at the pace of")
 
 
 @pytest.mark.parametrize("mode", RUNS[:2])
@@ -82,6 +82,17 @@ def test_steps_are_counted_over_all_ranks(run, mode):
 def test_a_tiny_tile_on_a_huge_tensor(run):
     Path("in.mlir").write_text(re.sub(r"<\d+x\d+x", "<65536x65536x", ADD.read_text()))
     refused(run("in.mlir", "--vec-tile=1,8", "--timing-only"), "--max-steps", r"\d+")
+
+
+def test_a_long_leaf_counts_for_each_task(run):
+    text = (EXAMPLES / "matmul.mlir").read_text()
+    Path("in.mlir").write_text(text.replace("1024", "8192"))
+    refused(run("in.mlir", "--cube-tile=16,16,16", "--timing-only"), "--max-steps", 3, "pace")
+
+
+def test_an_argument_larger_than_global_memory(run):
+    Path("in.mlir").write_text(f"func.func @f(%x: memref<{2**50}xf32>) {{ func.return }}")
+    assert "of gm on 2201" in run("in.mlir", "--timing-only").err
 
 
 def counting_to(end):
@@ -162,6 +173,9 @@ def test_short_files_that_stand_for_long_ones(opt):
     aliases = "".join(f"#a{n + 1} = [#a{n}, #a{n}]\n" for n in range(60))
     Path("in.mlir").write_text(f"#a0 = 1\n{aliases}builtin.module attributes {{a = #a60}} {{}}")
     refused(opt("in.mlir"), "--max-ops", 20)
+    aliases = "".join(f"#a{n + 1} = [#a{n}]\n" for n in range(3000))
+    Path("in.mlir").write_text(f"#a0 = 1\n{aliases}builtin.module attributes {{a = #a3000}} {{}}")
+    refused(opt("in.mlir"), "--max-nesting", 49)
     assert "an integer has from 1" in opt(write("%w = arith.constant 1 : i99999999999")).err
 
 
