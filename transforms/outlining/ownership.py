@@ -8,6 +8,7 @@ unless the program passes a tile across.
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import cast
 
 from xdsl.dialects import func, memref
@@ -58,9 +59,11 @@ def _adopt_dependents(function: func.FuncOp) -> set[Operation]:
     """Root ops that build on a subgraph's values join it: the root could not run them first."""
     homes: dict[SSAValue, int] = {}
     adopted: set[Operation] = set()
-    for op, subgraph in outermost_ops(function):
+    ops = list(outermost_ops(function))
+    followers = _Followers([op for op, n in ops if n is None and isinstance(op, NopOp)])
+    for op, subgraph in ops:
         if subgraph is None and (is_pure(op) or isinstance(op, GetDataOp | NopOp)):
-            subgraph = _adopter(op, homes)
+            subgraph = _adopter(op, homes, followers)
             if subgraph is not None:
                 op.attributes[SUBGRAPH.name] = to_attribute(subgraph)
                 adopted.add(op)
@@ -69,7 +72,27 @@ def _adopt_dependents(function: func.FuncOp) -> set[Operation]:
     return adopted
 
 
-def _adopter(op: Operation, homes: dict[SSAValue, int]) -> int | None:
+class _Followers:
+    """The subgraphs that the token of each nop of the root reaches, by way of other nops."""
+
+    def __init__(self, nops: Sequence[Operation]) -> None:
+        self._bits: dict[int, int] = {}
+        self._reached: dict[Operation, int] = {}
+        for op in reversed(nops):
+            reached = 0
+            for user in (use.operation for result in op.results for use in result.uses):
+                subgraph = subgraph_of(user)
+                reached |= self._reached.get(user, 0) if subgraph is None else self._bit(subgraph)
+            self._reached[op] = reached
+
+    def reaches(self, nop: Operation, subgraph: int) -> bool:
+        return bool(self._reached[nop] & self._bit(subgraph))
+
+    def _bit(self, subgraph: int) -> int:
+        return 1 << self._bits.setdefault(subgraph, len(self._bits))
+
+
+def _adopter(op: Operation, homes: dict[SSAValue, int], followers: _Followers) -> int | None:
     operands = [value for value in op.operands if value in homes]
     feeders = [homes[value] for value in operands if value.owner.parent is op.parent]
     if not feeders:
@@ -78,8 +101,8 @@ def _adopter(op: Operation, homes: dict[SSAValue, int]) -> int | None:
     if served := [feeder for feeder in feeders if feeder in map(subgraph_of, users)]:
         return served[-1]
     if isinstance(op, NopOp):
-        chained = any(isinstance(user, NopOp) for user in users)
-        return feeders[0] if chained and len(set(feeders)) == 1 else None
+        # Any other task would come to wait for all that the nop joins.
+        return next((feeder for feeder in feeders if followers.reaches(op, feeder)), None)
     # A read of global memory that is meant for others stays the root's.
     return None if isinstance(op, GetDataOp) and is_memref(op.operands[0]) else feeders[-1]
 
