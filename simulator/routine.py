@@ -35,7 +35,9 @@ _SCALAR_OPS = frozenset(SCALAR_OPS)
 
 
 def located(op: Operation, error: Exception) -> CompileError:
-    return CompileError.at(op, f"{op.name}: {error}")
+    # A peer's alias has the line of the transfer that it came from, which may be no get at all.
+    is_peer = isinstance(op, ShmemGetOp) and op.is_alias
+    return CompileError.at(op, str(error) if is_peer else f"{op.name}: {error}")
 
 
 class Routine:

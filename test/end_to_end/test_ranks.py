@@ -9,19 +9,46 @@ from ml_dtypes import bfloat16
 
 import tilec.frontend as tl
 from support import EXAMPLES, parse, show
-from support.ranks import compiled_for_ranks, simulated_on
+from support.ranks import compiled_for_ranks, reference_on, simulated_on
 from tilec.tile_dialect.building import Builder
 from tilec.tools import tile_opt, tile_run
 
 SIZES = (2, 4, 8)
 ALL_REDUCE = (EXAMPLES / "all_reduce.mlir").read_text().replace("64x512", "4x100")
+MOE = (EXAMPLES / "moe.mlir").read_text()
 
+# Rank 0 negates the first n tokens that it gets. Each op hands its token on to the next.
+SHARED_EXPERT = """
+    !x = tensor<2x10xbf16>
+    !n = tensor<1xi32>
+    !ids = tensor<2x1xi32>
+    !w = tensor<2x1xf32>
+    !rows = tensor<16x10xbf16>
+    !info = tensor<16x3xi32>
+    !data = memref<8x1x2x16xbf16>
+    !flag = memref<1x8x2xi32>
+    !buf = memref<2x10xbf16>
+    !sig = memref<2xi32>
+    !t = !tile.token
+    func.func @shared(%x: !x, %ids: !ids, %w: !w, %keep: !info, %n: !n) -> (!x, !n) {
+      %data = tile.bind_tensor : () -> !data
+      %flag = tile.bind_tensor : () -> !flag
+      %buf = tile.bind_tensor : () -> !buf
+      %sig = tile.bind_tensor : () -> !sig
+      %sent = tile.send_to_shared_expert %x, %data : (!x, !data) -> !t
+      %told = tile.dispatch_set_flag %ids, %flag, %sent : (!ids, !flag, !t) -> !t
+      %counts = tile.ffn_sched %told, %flag : (!t, !flag) -> !n
+      %rows, %unused = tile.ffn_batching %data, %flag, %counts : (!data, !flag, !n) -> (!rows, !n)
+      %triples = tile.ffn_combineinfo %data, %flag, %counts : (!data, !flag, !n) -> !info
+      %info = tile.mul %triples, %keep : (!info, !info) -> !info
+      %y = tile.neg %rows : (!rows) -> !rows
+      %back = tile.moe_distributed_combine_send %y, %info, %n, %buf, %sig {top_k = 1}
+        : (!rows, !info, !n, !buf, !sig) -> !t
+      %out = tile.moe_distributed_combine_receive %back, %w, %buf, %sig : (!t, !w, !buf, !sig) -> !x
+      func.return %out, %counts : !x, !n
+    }"""
 
-@cache
-def example(name):
-    return compiled_for_ranks(
-        ALL_REDUCE if name == "all_reduce" else (EXAMPLES / f"{name}.mlir").read_text()
-    )
+compiled = cache(compiled_for_ranks)
 
 
 def normal(rng, *shape, dtype=np.float32):
@@ -35,7 +62,7 @@ def rounded(x):
 @pytest.mark.parametrize("ranks", SIZES)
 def test_all_reduce(ranks):
     x = normal(np.random.default_rng(ranks), ranks, 4, 100)
-    (total,) = simulated_on(ranks, example("all_reduce"), x, shuffle=ranks)
+    (total,) = simulated_on(ranks, compiled(ALL_REDUCE), x, shuffle=ranks)
     np.testing.assert_array_equal(total, [np.cumsum(x, 0)[-1]] * ranks)
 
 
@@ -49,7 +76,7 @@ def test_moe(ranks):
     gate[:, 2:] -= gate[:, 2:].mean(0)
     gates = np.stack([gate.astype(bfloat16)] * ranks)
     up, down = (normal(rng, ranks, 2, *shape, dtype=bfloat16) for shape in ((64, 128), (128, 64)))
-    (out,) = simulated_on(ranks, example("moe"), x, gates, up, down, shuffle=ranks)
+    (out,) = simulated_on(ranks, compiled(MOE), x, gates, up, down, shuffle=ranks)
 
     tokens = rounded(x).reshape(-1, 64)
     scores = tokens @ rounded(gate)[:, : 2 * ranks]
@@ -81,8 +108,29 @@ def test_tensor_parallel_matmul(ranks):
     np.testing.assert_array_equal(y, [np.maximum(x @ up, 0) @ down] * ranks)
 
 
+def shared_expert_inputs(ranks, n):
+    x = np.random.default_rng(ranks).integers(-9, 9, (ranks, 2, 10)).astype(bfloat16)
+    ids, weights = np.zeros((ranks, 2, 1), np.int32), np.full((ranks, 2, 1), 0.5, np.float32)
+    keep = np.tile(np.int32([1, 1, 0]), (ranks, 16, 1))  # k becomes 0, as there is one choice
+    return x, ids, weights, keep, np.eye(ranks, 1, dtype=np.int32) * n
+
+
 @pytest.mark.parametrize("ranks", SIZES)
-def test_routed_and_shared_experts(ranks):
+def test_a_shared_expert(ranks):
+    x, *others, n = shared_expert_inputs(ranks, 2 * ranks)
+    out, counts = simulated_on(ranks, compiled(SHARED_EXPERT), x, *others, n, shuffle=ranks)
+    np.testing.assert_array_equal(rounded(out), -rounded(x) / 2)
+    np.testing.assert_array_equal(counts, n)
+
+
+def test_returning_more_rows_than_there_are():
+    for run, prepare in ((reference_on, parse), (simulated_on, compiled)):
+        with pytest.raises(tl.CompileError, match="n is more than the 16 row"):
+            run(2, prepare(SHARED_EXPERT), *shared_expert_inputs(2, 17))
+
+
+@pytest.mark.parametrize(("ranks", "run"), [(2, tl.run), (4, tl.interpret), (8, tl.interpret)])
+def test_the_builder_with_routed_and_shared_experts(ranks, run):
     """Each rank's expert scales its tokens. The shared one negates them."""
     b = Builder()
     with b.function("layer") as f:
@@ -99,7 +147,7 @@ def test_routed_and_shared_experts(ranks):
     x, scales = rng.integers(-4, 5, (ranks, 3, 20)), np.arange(ranks) + 1
     ids = np.minimum(rng.geometric(0.5, (ranks, 3, 2)), ranks - 1)  # expert 0 gets no token
     weights = rng.integers(0, 3, (ranks, 3, 2)) / 2
-    routed, shared, counts = tl.run(b.module(), x, ids, weights, scales, ranks=ranks)
+    routed, shared, counts = run(b.module(), x, ids, weights, scales, ranks=ranks)
     np.testing.assert_array_equal(routed, x * (weights * scales[ids]).sum(-1, keepdims=True))
     np.testing.assert_array_equal(shared, -x)
     np.testing.assert_array_equal(counts[:, 0], np.bincount(ids.ravel(), minlength=ranks))

@@ -81,6 +81,11 @@ RING = X + np.roll(X, 1, 0)
 SOUND = {
     "a ring": ([store(), signal(), wait(), load()], RING),
     "a wait before the signal that meets it": ([wait(), load(), store(), signal()], RING),
+    "nops that join a store with a later wait": (
+        [store(), signal(), wait(), "%join = tile.nop after [%sent, %ready] : () -> !t",
+         "%again = tile.nop after [%join] : () -> !t", load("%again")],
+        RING,
+    ),
     "other counters for the two directions": (
         [store(), signal(at="%me"), "%back = arith.subi %size, %c1 : index",
          "%far = arith.addi %me, %back : index", "%last = arith.remsi %far, %size : index",
@@ -199,6 +204,11 @@ def test_undefined_uses(line, message):
         reference_on(RANKS, parse(program(line)), X, X)
     with pytest.raises(CompileError, match=message):
         simulation_on(RANKS, compiled_for_ranks(program(line)), X, X)
+
+
+def test_a_missing_rank_is_not_blamed_on_an_op_that_the_program_lacks():
+    with pytest.raises(CompileError, match=f":{FIRST_LINE}:\\d+: error: there is no rank 4"):
+        simulation_on(RANKS, compiled_for_ranks(program(store(to="%size"))), X, X)
 
 
 def test_a_signal_takes_the_link_and_a_wait_no_core():

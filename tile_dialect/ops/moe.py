@@ -66,17 +66,16 @@ class Tiles(NamedTuple):
     """In `counts`, one for each expert."""
 
 
+def _options(*names: str) -> tuple[Option, ...]:
+    return GROUP, *(Option(name, Kind.INTEGER) for name in ("experts_per_rank", *names))
+
+
+_ROW_RANGE = ("row_start", "row_count")
+_EXPERT_RANGE = ("rank_start", "rank_count", "expert_start", "expert_count")
+
+
 class MoeOp(DistributedOp):
-    options = (
-        GROUP,
-        Option("experts_per_rank", Kind.INTEGER),
-        Option("tile_index", Kind.INTEGER),
-        *(
-            Option(f"{what}_{end}", Kind.INTEGER)
-            for what in ("row", "rank", "expert")
-            for end in ("start", "count")
-        ),
-    )
+    options = _options(*_ROW_RANGE)
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -151,6 +150,10 @@ def too_many_ranks(most: int) -> str:
     return f"its shared tensors have room for only {most} rank(s)"
 
 
+def too_many_rows(most: int) -> str:
+    return f"n is more than the {most} row(s) of y"
+
+
 def _check_slot(data: Shaped, width: int) -> None:
     slot, token = data.dtype.bytes_of(data.shape[-1]), data.dtype.bytes_of(width)
     if slot < token + _TRIPLE_BYTES or slot % DType.I32.size:
@@ -197,6 +200,7 @@ class DispatchSetFlagOp(MoeOp):
 
     name = "tile.dispatch_set_flag"
     facts = Fact.DISTRIBUTED
+    options = _options(*_EXPERT_RANGE)
     takes = (_IDS, _written(_FLAG))
 
     @classmethod
@@ -213,6 +217,8 @@ class DispatchSetFlagOp(MoeOp):
 
 class FfnOp(MoeOp):
     """Works on what has arrived. With `tile_index` or `expert_start` it covers one expert."""
+
+    options = _options("tile_index", *_EXPERT_RANGE)
 
     @classmethod
     def tiles(cls, sig: Signature) -> Tiles:
@@ -282,7 +288,7 @@ class CombineOp(MoeOp):
         """How far apart on the first axis of `sig` the counters of two tokens are."""
         named = cls.named(sig)
         rows, counters = named["buf"].shape[0], named["sig"]
-        if rows % top_k or counters.shape[0] < rows // top_k:
+        if not top_k or rows % top_k or counters.shape[0] < rows // top_k:
             raise OpError(
                 f"buf needs {top_k} rows for each token and sig a counter, "
                 f"and they are {named['buf']} and {counters}"
@@ -296,6 +302,7 @@ class CombineSendOp(CombineOp):
 
     name = "tile.moe_distributed_combine_send"
     facts = Fact.COPY_OUT | Fact.DISTRIBUTED
+    options = _options(*_ROW_RANGE, "top_k")
     takes = (
         Role("y", _BF16, 2),
         _INFO,
@@ -306,12 +313,18 @@ class CombineSendOp(CombineOp):
 
     @property
     def top_k(self) -> int:
-        """That of the op which receives from its `buf`. Without one, `sig` counts the tokens."""
+        """The attribute, or else K of the op that receives from its `buf`, or else by `sig`."""
         *_, buffer, counters = self.inputs
+        if (stated := self.signature.options["top_k"]) is not None:
+            return stated
         for use in buffer.uses:
             if isinstance(use.operation, CombineReceiveOp):
                 return Shaped.of(use.operation.inputs[0]).shape[1]
-        return max(Shaped.of(buffer).shape[0] // Shaped.of(counters).shape[0], 1)
+        rows, (tokens, *padding) = Shaped.of(buffer).shape[0], Shaped.of(counters).shape
+        for pitch in (1,) if padding else (1, _COUNTER_PITCH):
+            if tokens % pitch == 0 and rows * pitch % tokens == 0:
+                return rows * pitch // tokens
+        raise OpError("the shapes of buf and sig do not tell K, so it needs 'top_k'")
 
 
 class CombineReceiveOp(CombineOp):

@@ -209,6 +209,8 @@ def _combine_send(use: Use) -> None:
     op, (y, info, count, buffer, counters) = cast(moe.CombineSendOp, use.op), use.arrays
     top_k, rows = op.top_k, op.rows(use.sig)
     pitch = op.counter(use.sig, top_k)
+    if count.flat[0] > len(y):
+        raise OpError(moe.too_many_rows(len(y)))
     for row in range(rows.start, min(rows.stop, int(count.flat[0]))):
         rank, token, k = map(int, info[row])
         window_of(use.on(rank, buffer), (token * top_k + k, 0), (1, y.shape[1]))[...] = y[row]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import cast
 
 from xdsl.ir import SSAValue
@@ -65,7 +66,10 @@ def pack(emitter: Emitter, output: SSAValue) -> Tokens:
         data = emitter.as_words(data)
         column = Shaped.of(data).shape[-1] - width
 
-    def take(source: Index, row: Index) -> Index:
+    def counted(start: Index, stop: Index) -> Index:
+        return emitter.total(start, stop, lambda tile, _: emitter.read(counts, tile))
+
+    def take(expert: Index, source: Index, row: Index) -> Index:
         count = emitter.read(flag, expert, source, moe.COUNT)
         with builder.inside(builder.branch(builder.compare("ne", count, 0)).true_region.block):
             with emitter.task():
@@ -74,8 +78,12 @@ def pack(emitter: Emitter, output: SSAValue) -> Tokens:
             builder.yield_()
         return count
 
-    ready = emitter.join(emitter.after, counts)
-    with emitter.ordered([ready]) as packed, emitter.each(*tiles.experts) as expert:
-        first = emitter.total(0, tiles.index(expert), lambda tile, _: emitter.read(counts, tile))
-        emitter.total(*tiles.ranks, take, first)
+    def take_all(expert: Index, first: Index) -> Index:
+        """Gives the rows from this expert's tile to the next one's, so each count is read once."""
+        emitter.total(*tiles.ranks, partial(take, expert), first)
+        following = builder.min(builder.add(expert, 1), tiles.experts[1] - 1)
+        return counted(tiles.index(expert), tiles.index(following))
+
+    with emitter.ordered([emitter.join(emitter.after, counts)]) as packed:
+        emitter.total(*tiles.experts, take_all, counted(0, tiles.index(tiles.experts[0])))
     return packed.tokens

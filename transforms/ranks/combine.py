@@ -23,7 +23,9 @@ def send(emitter: Emitter) -> Tokens:
     # Tasks take turns by row, since only the first rows may be filled.
     tasks = max(min(ceil_div(len(rows), ROWS_PER_TASK), emitter.cores), 1)
     with emitter.ordered(emitter.after) as done:
-        stop = builder.min(emitter.read(count), rows.stop)
+        filled, most = emitter.read(count), Shaped.of(y).shape[0]
+        emitter.require_at_most(filled, most, moe.too_many_rows(most))
+        stop = builder.min(filled, rows.stop)
         with emitter.each(rows.start, builder.min(stop, rows.start + tasks)) as first:
             with emitter.task(token=True) as sent, emitter.each(first, stop, tasks) as row:
                 rank, token, k = (emitter.read(info, row, n) for n in range(moe.TRIPLE))

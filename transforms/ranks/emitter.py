@@ -151,6 +151,13 @@ class Emitter:
             builder.yield_(builder.value(builder.add(total, term(number, total))))
         return loop.results[0]
 
+    def require_at_most(self, value: SSAValue, most: int, fault: str) -> None:
+        """Makes the root check this as it runs."""
+        from xdsl.dialects import cf  # most programs need neither the dialect nor its import time
+
+        fits = self.builder.compare("sle", value, most)
+        self.builder.insert(cf.AssertOp(fits, f"{self.op.name}: {fault}"))
+
     def join(self, tokens: Sequence[SSAValue], *written: SSAValue) -> SSAValue:
         """A token after these, and after the tasks that have written some tensors."""
         return self.builder.insert(NopOp.get(written, [TOKEN], after=tokens)).result

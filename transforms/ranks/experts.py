@@ -33,10 +33,7 @@ def expand_moe(emitter: Emitter) -> list[SSAValue]:
     op, builder = emitter.op, emitter.builder
     builder.subgraph = None
     if (most := cast(moe.MoeOp, op).most_ranks(emitter.sig)) is not None:
-        from xdsl.dialects import cf  # most programs need neither the dialect nor its import time
-
-        fits = builder.compare("sle", emitter.ask(GroupSizeOp), most)
-        builder.insert(cf.AssertOp(fits, f"{op.name}: {moe.too_many_ranks(most)}"))
+        emitter.require_at_most(emitter.ask(GroupSizeOp), most, moe.too_many_ranks(most))
     outputs = [builder.alloc(Shaped.of(result), result.name_hint) for result in op.outputs]
     for number, (output, result) in enumerate(zip(outputs, op.outputs)):
         if result.uses and (number or not _fills(emitter)):

@@ -23,12 +23,14 @@ TYPES = {
     "flag": f"memref<{E}x{R}x2xi32>",
     "counts": f"tensor<{E}xi32>",
     "parts": "memref<4xi32>",
+    "sent": f"tensor<{E * R}xi32>",
     "rows": f"tensor<{ROWS}x{H}xbf16>",
     "info": f"tensor<{ROWS}x3xi32>",
     "n": "memref<1xi32>",
     "count": "tensor<1xi32, #tile.space<ub>>",
     "buf": f"memref<{T * K}x{H}xbf16>",
     "arrived": f"memref<{T}x8xi32>",
+    "spaced": f"memref<{T * 8}xi32>",
     "w": f"tensor<{T}x{K}xf32>",
     "token": "!tile.token",
 }
@@ -175,8 +177,8 @@ for rank in range(R):
     own = np.concatenate([np.argwhere(rank * E + expert == IDS) for expert in range(E)])
     INFO[rank, : len(own)], PACKED[rank, : len(own)] = own, TOKENS[own[:, 0], own[:, 1]]
 RETURNED = TOKENS.repeat(K, 1)
-NONE_ARRIVED = np.zeros((R, T, 8), np.int32)
-ARRIVED = changed(NONE_ARRIVED, np.s_[..., 0], K)
+ARRIVED = changed(np.zeros((R, T, 8), np.int32), np.s_[..., 0], K)
+SPACED = ARRIVED.reshape(R, -1)
 
 # 1 + 1/256 lies half way between two bf16, and goes away from zero and not to the even one.
 RESULTS = np.tile(np.array([[1], [1 / 128]], bfloat16), (R, T, H))
@@ -235,10 +237,11 @@ MOE = [
     ),
     case(
         "ffn_combineinfo",
-        "data flag counts",
-        "%r0 = tile.ffn_combineinfo %data, %flag, %counts : (!data, !flag, !counts) -> !info",
-        [DATA, FLAG, COUNTS],
-        [INFO],
+        "data flag sent",
+        """%r0 = tile.ffn_combineinfo %data, %flag, %sent {rank_start = 1, rank_count = 1}
+             : (!data, !flag, !sent) -> !info""",
+        [DATA, FLAG, SENT.reshape(R, -1).astype(np.int32)],
+        [INFO * (INFO[..., :1] == 1)],
         "info",
     ),
     case(
@@ -251,12 +254,12 @@ MOE = [
     ),
     case(
         "moe_distributed_combine_send",
-        "rows info n buf arrived",
+        "rows info n buf spaced",
         """%count = tile.copy_in %n[0] : (!n) -> !count
-           tile.moe_distributed_combine_send %rows, %info, %count, %buf, %arrived
-             : (!rows, !info, !count, !buf, !arrived) -> ()""",
-        [PACKED, INFO, COUNTS.sum(1, np.int32)[:, None], np.zeros_like(RETURNED), NONE_ARRIVED],
-        [RETURNED, ARRIVED],
+           tile.moe_distributed_combine_send %rows, %info, %count, %buf, %spaced
+             : (!rows, !info, !count, !buf, !spaced) -> ()""",
+        [PACKED, INFO, COUNTS.sum(1, np.int32)[:, None], np.zeros_like(RETURNED), 0 * SPACED],
+        [RETURNED, SPACED],
     ),
     case(
         "moe_distributed_combine_receive",
@@ -291,6 +294,7 @@ MISUSES = [
     misuse("shmem_signal", "sig", "{value = 2147483648}", "", "does not fit in an i32"),
     misuse("shmem_wait_until", "sig", "{reset}", "", "needs either the attribute 'expected'"),
     misuse("send_to_routing_expert", "rows data ids", "", "", "number of tokens must agree"),
+    misuse("send_to_routing_expert", "tokens data ids", "{rank_start = 1}", "", "'rank_start'"),
     misuse("send_to_shared_expert", "rows data", "", "", "data needs 30 slots"),
     misuse("copy_to_local_expert", "tokens", "{row_count = 6}", "tokens", "rows 0 to 6 are out"),
     misuse("dispatch_set_flag", "ids flag", "{experts_per_rank = 3}", "", "experts on a rank"),
