@@ -246,7 +246,7 @@ def test_workspace_is_what_is_allocated_and_not_returned():
         (["%z = arith.constant 0 : index", "%q = arith.divsi %z, %z : index"], "division by zero"),
         (["%f = arith.constant 1.0 : f32", "%g = math.sin %f : f32"], "cannot run this op"),
         (["%m = memref.alloc() : memref<1000000x1000000xf32>"], "more than the 64 GiB"),
-        ([buffer("%t", "100000000x100000000xf32", 0)], "no room for the values"),
+        ([buffer("%t", "100000000x100000000xf32", 0)], "raise it with --max-memory"),
         (
             [
                 buffer("%t", "4x8xf32", 0),
