@@ -69,8 +69,10 @@ class Program:
         return self._leaves[name]
 
     def windows(self, call: CallOp) -> list[DeclaredWindow]:
+        if declared := call.windows:
+            return declared
         effects = self._effects.of_function(self.function(call.callee))
-        return call.windows or [DeclaredWindow(*effect) for effect in effects]
+        return [DeclaredWindow(*effect) for effect in effects]
 
     def run_task(
         self,

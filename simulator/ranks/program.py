@@ -44,7 +44,7 @@ class Group:
         self.leaves: dict[str, Leaf] = {}
         self.finished: list[tuple[int, Node]] = []
         """Each node that has run, with the round in which it did."""
-        self.copies = cache(self._copies)
+        self.copies, self.store_modes = cache(self._copies), cache(_store_modes)
         self._rivals = {
             call for calls in calls_by_leaf(module).values() if len(calls) > 1 for call in calls
         }
@@ -75,7 +75,6 @@ class RankProgram(Program):
         self._leaves = group.leaves
         self._jobs: list[Job] = []
         """By node number."""
-        self._modes: dict[Leaf, dict[int, Mode]] = {}
 
     def new_root(self, function: func.FuncOp) -> Root:
         return _RankRoot(function, self)
@@ -98,10 +97,8 @@ class RankProgram(Program):
         windows: Iterable[tuple[Window, bool]],
         tokens: Iterable[Node | None],
     ) -> Node:
-        if leaf not in self._modes:
-            self._modes[leaf] = _store_modes(self.function(op.callee))
         stores: dict[Storage, Mode] = {}
-        for number, mode in self._modes[leaf].items():
+        for number, mode in self.group.store_modes(self.function(op.callee)).items():
             storage = arguments[number].storage
             stores[storage] = mode if stores.setdefault(storage, mode) == mode else WRITE
         # A signal lands on any rank, so the window that its call declares means nothing.

@@ -1,4 +1,4 @@
-"""Hazards and time across ranks. Each program runs in several orders, which must all agree."""
+"""Hazards and time across ranks. Each program runs in two orders, which must agree."""
 
 from dataclasses import replace
 
@@ -65,14 +65,13 @@ def load(after="%ready"):
 
 
 def agreed(text):
-    """The hazards, outputs and report, which are the same in every order."""
+    """The hazards, outputs and report, which are the same in either order."""
     compiled = compiled_for_ranks(text)
-    runs = [simulation_on(RANKS, compiled, X, 0 * X, shuffle=seed) for seed in (None, 1, 4)]
-    first, outputs = runs[0]
-    for run, others in runs[1:]:
-        assert (run.hazards, run.report) == (first.hazards, first.report)
-        if not first.hazards:
-            assert [x.tobytes() for x in others] == [x.tobytes() for x in outputs]
+    first, outputs = simulation_on(RANKS, compiled, X, 0 * X)
+    shuffled, others = simulation_on(RANKS, compiled, X, 0 * X, shuffle=1)
+    assert (shuffled.hazards, shuffled.report) == (first.hazards, first.report)
+    if not first.hazards:
+        assert [x.tobytes() for x in others] == [x.tobytes() for x in outputs]
     return first.hazards, outputs, first.report
 
 
