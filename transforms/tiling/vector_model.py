@@ -54,7 +54,8 @@ def splits_lines(kernel: Kernel, grid: Grid) -> bool:
 def partial_results(kernel: Kernel, grid: Grid) -> Shaped:
     """What those tasks give together, as a tile."""
     axis, fold = kernel.fold_axis, kernel.body(grid.tile).fold
-    assert axis is not None and fold is not None
+    assert axis is not None
+    assert fold is not None
     shape = spliced(grid.extents, axis, ceil_div(grid.extents[axis], grid.block[axis]))
     return Shaped(shape, fold.carried[0].dtype, Space.UB)
 
