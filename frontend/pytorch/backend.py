@@ -11,9 +11,11 @@ from torch._functorch._aot_autograd.utils import make_boxed_func
 from torch._functorch.aot_autograd import aot_module_simplified
 from torch._subclasses.fake_tensor import FakeTensorMode, unset_fake_temporarily
 from torch.fx import Graph, GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from ...tile_dialect.diagnostics import CompileError, Diagnostic
 from ..executable import Profile, compile
+from .fallbacks import count_run
 from .graph_breaks import breaks_around
 from .importer import Signature, example, import_graph, outputs_of
 from .operators import decomposition_table
@@ -52,6 +54,7 @@ class CompiledGraph:
         if key not in self._functions:
             self._functions[key] = self._traced(numbers, detached)
         outputs = self._functions[key](*detached)
+        count_run()
         needs = [x for x in tensors if x.requires_grad]
         return [
             cast(Any, _WithoutGradient).apply(y, *needs) if _requires_grad(node) else y
@@ -60,8 +63,9 @@ class CompiledGraph:
 
     def _traced(self, numbers: dict[Node, Any], tensors: Sequence[torch.Tensor]) -> Any:
         faults = [fault for place in self._breaks for fault in place.report()]
-        # A real tensor appears in the trace where the model calls `torch.tensor`.
-        fakes = FakeTensorMode(allow_non_fake_inputs=True, static_shapes=True)
+        # A real tensor appears in the trace where the model calls `torch.tensor`. Symbols let it go
+        # on past `nonzero` or `item`, so that the importer can name them with the other faults.
+        fakes = FakeTensorMode(allow_non_fake_inputs=True, static_shapes=True, shape_env=ShapeEnv())
         try:
             function = aot_module_simplified(
                 _specialised(self._source, numbers),
@@ -120,6 +124,7 @@ def _specialised(source: GraphModule, numbers: dict[Node, Any]) -> GraphModule:
             copies[node] = numbers[node.args[0]]
         elif node not in numbers:
             copies[node] = graph.node_copy(node, copies.__getitem__)
+            copies[node].meta.pop("unbacked_bindings", None)  # they are Dynamo's symbols
     return GraphModule(source, graph)
 
 

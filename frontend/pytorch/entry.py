@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from importlib.util import find_spec
@@ -17,24 +18,40 @@ if TYPE_CHECKING:
     from .model import TorchModel
 
 
-def torch_backend(
-    graph: GraphModule, inputs: Sequence[Any], *, options: Mapping[str, Any] | None = None
-) -> Callable[..., Sequence[Any]]:
+class _Backend:
     """A backend for `torch.compile` that runs inference on the simulator.
 
     Its `options` are `arch`, and `on_profile`: a function that gets the `Profile` of each run.
     """
-    _require_torch("torch_backend")
-    from .backend import CompiledGraph, Options
 
-    known = [field.name for field in fields(Options)]
-    for name in options or ():
-        if name not in known:
-            message = f"tl.torch_backend has no option '{name}'{suggestion(name, known)}"
-            raise CompileError(Diagnostic(message))
-    chosen = Options(**options or {})
-    require_arch(chosen.arch)
-    return CompiledGraph(graph, chosen).run
+    def __call__(
+        self, graph: GraphModule, inputs: Sequence[Any], *, options: Mapping[str, Any] | None = None
+    ) -> Callable[..., Sequence[Any]]:
+        _require_torch("torch_backend")
+        from .backend import CompiledGraph, Options
+
+        known = [field.name for field in fields(Options)]
+        for name in options or ():
+            if name not in known:
+                message = f"tl.torch_backend has no option '{name}'{suggestion(name, known)}"
+                raise CompileError(Diagnostic(message))
+        chosen = Options(**options or {})
+        require_arch(chosen.arch)
+        return CompiledGraph(graph, chosen).run
+
+    @property
+    def __name__(self) -> str:
+        # Dynamo runs each call in the `backend_ctx_ctor` of a backend. But `torch.compile` first
+        # puts ours in a wrapper that passes on only its name, so the wrapper gets it as it asks.
+        asking: Any = sys._getframe(1).f_locals.get("self")  # pyright: ignore[reportPrivateUsage]
+        if type(asking).__name__ == "_TorchCompileWrapper":
+            from .fallbacks import watched_call
+
+            asking.backend_ctx_ctor = watched_call
+        return "torch_backend"
+
+
+torch_backend = _Backend()
 
 
 def from_torch(program: ExportedProgram, *, arch: int = 2201) -> TorchModel:

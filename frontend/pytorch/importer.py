@@ -10,6 +10,7 @@ from typing import Any, cast
 
 import torch
 from torch.fx import GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from xdsl.dialects.builtin import ModuleOp
 
 from ...tile_dialect.chips import CHIPS
@@ -156,6 +157,8 @@ class _Importer:
 
     def _call(self, node: Node, due: torch.Tensor) -> Call:
         if not all(type(size) is int for size in due.shape):
+            if free_unbacked_symbols(due):
+                raise Refusal("shapes that depend on data are not supported", "use torch.where")
             raise Refusal("dynamic shapes are not supported", "export it for each shape")
         if due.layout != torch.strided:
             raise Refusal(f"{due.layout} is not supported")

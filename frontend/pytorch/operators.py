@@ -27,8 +27,11 @@ _BEYOND_CORE = """
 
 def rule_for(op: Any) -> Rule | None:
     schema = getattr(op, "_schema", None)
-    if schema is None or schema.is_mutable or op.namespace != "aten":
+    if schema is None or schema.is_mutable:
         return None
+    if op.namespace != "aten":
+        # Some of PyTorch's own rewrites, such as that of a float's `item`, cast with this one.
+        return RULES["_to_copy"] if schema.name == "prims::convert_element_type" else None
     name = op.overloadpacket.__name__
     return RULES.get(f"{name}.{schema.overload_name or 'default'}") or RULES.get(name)
 

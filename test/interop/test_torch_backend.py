@@ -102,14 +102,69 @@ def test_unsupported_ops_are_listed_together_with_their_lines():
     assert "model.eval()" in str(caught.value)
 
 
-@pytest.mark.parametrize("first", [torch.exp, lambda x: x], ids=["later", "at once"])
-def test_an_op_that_cannot_be_captured_is_refused(first):
+@pytest.mark.parametrize(
+    ("first", "last"),
+    [(torch.exp, torch.neg), (lambda x: x, torch.neg), (lambda x: x, lambda x: x)],
+    ids=["later", "at once", "alone"],
+)
+def test_an_op_that_cannot_be_captured_is_refused(first, last):
     def model(x):
-        return first(x).nonzero() + 1
+        return last(first(x).nonzero())
 
     with pytest.raises(tl.CompileError, match=r"aten\.nonzero.* not supported") as caught:
         compiled(model)(normal(4))
     assert caught.value.diagnostics[0].position.line == line_of(model, "nonzero")
+
+
+def test_ops_that_depend_on_data_are_named_in_a_full_graph():
+    def model(x):
+        return x.nonzero() + 1, x * x.argmax().item(), x[x > 0].sum(), x.lgamma()
+
+    with pytest.raises(tl.CompileError) as caught:
+        torch.compile(model, backend=tl.torch_backend, fullgraph=True)(normal(4))
+    for name in "aten.nonzero", "(from item)", "(from getitem): shapes that", "aten.lgamma":
+        assert name in str(caught.value)
+
+
+def test_a_float_item_stays_on_the_chip_in_a_full_graph():
+    def model(x):
+        return x * x.sum().item()
+
+    function = torch.compile(model, backend=tl.torch_backend, fullgraph=True)
+    for x in normal(4), normal(4) + 1:
+        assert_close(function(x), model(x))
+
+
+def test_a_call_of_which_nothing_is_captured_warns_each_time():
+    lstm = compiled(nn.LSTM(2, 2))
+    for _ in range(2):
+        with pytest.warns(RuntimeWarning, match="runs on the host") as caught:
+            lstm(normal(1, 2))
+        assert {x.filename for x in caught} == {__file__}
+
+
+def test_layers_that_are_left_out_around_a_captured_one_warn():
+    class Printing(nn.Module):
+        def forward(self, x):
+            print()
+            return x
+
+    class Doubling(nn.Module):
+        def forward(self, x):
+            return 2 * x
+
+    runs = []
+    with pytest.warns(RuntimeWarning, match="runs on the host"):
+        compiled(nn.Sequential(nn.Linear(2, 2), Printing(), Doubling()), runs)(normal(2))
+    assert len(runs) == 1
+
+
+def test_the_limit_of_recompilations_warns():
+    function = compiled(lambda x: x + 1)
+    with torch._dynamo.config.patch(recompile_limit=1):
+        function(normal(2))
+        with pytest.warns(RuntimeWarning, match="nothing of this call .*recompile limit"):
+            function(normal(2, 2))
 
 
 def test_another_graph_break_warns():
@@ -133,7 +188,7 @@ def test_a_function_that_is_given_up_on_warns():
             x = double(x.exp())
         return x
 
-    with pytest.warns(RuntimeWarning, match="breaks the graph"):
+    with pytest.warns(RuntimeWarning, match="runs on the host"):
         compiled(model)(normal(4))
 
 
