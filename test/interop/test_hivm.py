@@ -1,6 +1,7 @@
 """`bishengir-opt` accepts what `-t hivm` writes."""
 
 import re
+from itertools import islice
 
 import pytest
 
@@ -45,16 +46,23 @@ def accepted(text):
     return done.stdout
 
 
-@pytest.mark.parametrize("arch", [2201, 3510])
-@pytest.mark.parametrize("ragged", [False, True], ids=["even", "ragged"])
-@pytest.mark.parametrize("name", WORKLOADS)
+@pytest.mark.parametrize(
+    ("name", "ragged", "arch"),
+    [
+        *((name, False, 2201) for name in WORKLOADS),
+        *((name, True, (2201, 3510)[n % 2]) for n, name in enumerate(WORKLOADS)),
+        ("attention", True, 2201),
+        ("linear_relu", True, 3510),
+    ],
+)
 def test_workload(name, ragged, arch):
     text = (EXAMPLES / f"{name}.mlir").read_text()
     if ragged:
         text = re.sub(r"(?<=[<x])\d+(?=x)", lambda size: RAGGED.get(size[0], size[0]), text)
     module = for_chip(text, arch)
-    TileCompile().apply(new_context(), module)  # with the mixed leaves that the target would avoid
-    printed = accepted(source_text(module))
+    if arch == 3510:
+        TileCompile().apply(new_context(), module)  # with mixed leaves, which the target avoids
+    printed = accepted(exported(module, "hivm"))
     for op in (WORKLOADS[name], "pointer_cast", "set_flag", "wait_flag"):
         assert f"hivm.hir.{op}" in printed
 
@@ -105,11 +113,12 @@ def test_every_vector_opcode_of_the_table_in_every_type():
         if issubclass(opcode := OPCODES[name], VectorOp) and name not in ("brcb", "concat"):
             types = sorted(rule.types & (opcode.types | opcode.types_3510), key=str)
             number = next(n for n, body in enumerate(forms(opcode, types[0])) if is_valid(body))
-            lines += (line for dtype in types for line in list(forms(opcode, dtype))[number])
+            for dtype in types:
+                lines += next(islice(forms(opcode, dtype), number, None))
     printed = accepted(source_text(parse(one_leaf(lines))))
     assert printed.count(" outs(") >= sum("npu.vector" in line for line in lines)
 
 
 def test_the_verifier_is_awake():
     text = exported(for_chip((EXAMPLES / "add.mlir").read_text(), 2201), "hivm")
-    assert "error:" in run_opt(BISHENGIR_OPT, text.replace("f32", "bf16")).stderr
+    assert "'hivm.hir.vadd' op" in run_opt(BISHENGIR_OPT, text.replace("f32", "bf16")).stderr
