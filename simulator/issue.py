@@ -6,7 +6,7 @@ held back until it is, as they would be in the pipe's queue.
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from typing import cast
 
@@ -74,8 +74,9 @@ class Issuer:
         self._raised: dict[npu.Flag | CrossFlag, list[_Set]] = defaultdict(list)
         """The sets that this core has yet to wait for."""
         self._held: dict[Pipe, tuple[_Wait, list[Issued]]] = {}
-        self._queued_waits: Counter[npu.Flag] = Counter()
-        """Those that have been issued, and stand behind a wait for something else."""
+        self._surplus: dict[npu.Flag, int] = defaultdict(int)
+        """Sets less waits, in program order: whether a pipe is really held depends on timing."""
+        self._last_set: dict[npu.Flag, SetFlag] = {}
 
     @property
     def is_held(self) -> bool:
@@ -89,6 +90,13 @@ class Issuer:
         return self._is_full(pipe)
 
     def issue(self, step: Step, window: Window | None = None, scalar: float | None = None) -> None:
+        if type(step) is WaitFlag:
+            self._surplus[step.flag] -= 1
+        elif type(step) is SetFlag:
+            if self._surplus[step.flag] > 0:
+                self._report_second_set(self._last_set[step.flag], step)
+            self._surplus[step.flag] += 1
+            self._last_set[step.flag] = step
         if not (self._held and self._hold_back(step, window, scalar)):
             self._start(step, window, scalar)
 
@@ -108,10 +116,7 @@ class Issuer:
             if step.execute is not None:
                 step.execute(window, scalar)
         elif type(step) is SetFlag:
-            raised = self._raised[step.flag]
-            if raised and len(raised) > self._queued_waits[step.flag]:
-                self._report_second_set(raised[-1], step)
-            raised.append(step)
+            self._raised[step.flag].append(step)
             if self._held:
                 self._release(step.flag)
         elif type(step) is SetCrossFlag:
@@ -126,6 +131,7 @@ class Issuer:
                 note = "every set needs a wait"
                 self._log.add(HazardKind.FLAG_LEFT_SET, [raised[-1].op], message, note)
         self._raised.clear()
+        self._surplus.clear()
 
     def _is_full(self, pipe: Pipe) -> bool:
         return pipe in self._held and len(self._held[pipe][1]) + 1 >= self._queue_depth
@@ -142,8 +148,6 @@ class Issuer:
             self.break_deadlock(Note.at(step.op, f"issuing stops here: {pipe}'s queue is full"))
         if pipe in self._held:
             self._held[pipe][1].append((step, window, scalar))
-            if type(step) is WaitFlag:
-                self._queued_waits[step.flag] += 1
         return pipe in self._held
 
     def _release(self, flag: npu.Flag | CrossFlag) -> None:
@@ -159,8 +163,6 @@ class Issuer:
             if pipe in self._held:
                 self._held[pipe][1].extend(queue[number:])
                 return
-            if type(step) is WaitFlag:
-                self._queued_waits[step.flag] -= 1
             self._start(step, window, scalar)
 
     def break_deadlock(self, reason: Note | str, pipe: Pipe | None = None) -> None:
@@ -175,7 +177,7 @@ class Issuer:
         self._log.add(HazardKind.DEADLOCK, [wait.op], message, reason, *others)
         self._resume(wait.pipe, behind)
 
-    def _report_second_set(self, first: _Set, second: SetFlag) -> None:
+    def _report_second_set(self, first: SetFlag, second: SetFlag) -> None:
         self._log.add(
             HazardKind.FLAG_SET_TWICE,
             [second.op, first.op],

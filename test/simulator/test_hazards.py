@@ -56,6 +56,10 @@ CASES = {
     "a scalar wait holds every pipe": ([LOAD, flag("MTE2", "S"), EXP], []),
     "full barriers": ([LOAD, ALL, EXP, ALL, STORE], []),
     "a barrier orders only its pipe": ([LOAD, "npu.barrier <MTE2>", EXP], [Kind.RACE]),
+    "a second set behind a held wait": (
+        [SET, "npu.wait_flag <MTE3, MTE2, 0>", SET, WAIT, WAIT, "npu.set_flag <MTE3, MTE2, 0>"],
+        [Kind.FLAG_SET_TWICE],
+    ),
     "vector barrier": ([*LOADED, EXP, "npu.barrier <V>", AGAIN], []),
     "round trip for a barrier": ([*READY, flag("MTE3", "V"), AGAIN], []),
     "stores to disjoint columns": ([*READY, store(0), store(8)], []),

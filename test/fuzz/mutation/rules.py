@@ -58,8 +58,8 @@ def _program_order(events, arch):
                 before[drained if isinstance(event.op, _WAITS) else end].append(3 * m + _DRAINED)
         if event.pipe is not None:
             pipes[event.pipe] = n
-        # The scalar unit issues everything, so all that follows waits for it.
-        if event.pipe in (None, Pipe.S):
+        # Nothing is issued while the scalar unit waits.
+        if event.pipe is None or (event.pipe is Pipe.S and isinstance(event.op, _WAITS)):
             gates[event.unit] = [end]
     return before
 

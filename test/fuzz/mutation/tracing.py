@@ -15,8 +15,9 @@ from xdsl.ir import Operation
 
 from tilec.lowering import npu
 from tilec.lowering.npu_interpreter import NpuFunctions
+from tilec.tile_dialect.diagnostics import CompileError, OpError
 from tilec.tile_dialect.hardware import Pipe, Space
-from tilec.tile_dialect.interpreter import interpret, meanings
+from tilec.tile_dialect.interpreter import interpret, meanings, window_of
 from tilec.tile_dialect.ops.call import CallOp
 from tilec.tile_dialect.ops.control import GetDataOp
 from tilec.tile_dialect.program import entry_function, written_arguments
@@ -119,6 +120,11 @@ class Tracer(Interpreter.Listener):
         (ins, outs, scratch, _), pipe, unit, atomic = self._decoded[op]
         if 0 in (shape := tuple(resolved(outs[0].sizes))):
             return
+        for memref, offsets, sizes in scratch:
+            try:
+                window_of(*resolved([memref]), resolved(offsets), resolved(sizes))
+            except OpError as error:
+                raise CompileError.at(op, str(error)) from None
         touches = []
         for group, mode in ((ins, "read"), ((*outs, *scratch), "write")):
             for memref, offsets, sizes in group:
