@@ -133,12 +133,13 @@ def test_a_loop_may_carry_one_half_of_a_product():
     body = f"""{HALVES}
     %last = scf.for %j = %c0 to %trips step %c1 iter_args(%p = %u) -> (!ub) {{
       tile.copy_out %p, %y[0, 0] {{atomic_add}} : (!ub, !gm) -> ()
-      %next, %other = tile.l0c_copy_ub_dual_dst %c : (!l0c) -> (!ub, !ub)
+      %next, %other = tile.l0c_copy_ub_dual_dst %c {{relu}} : (!l0c) -> (!ub, !ub)
       tile.copy_out %other, %y[8, 0] : (!ub, !gm) -> ()
       scf.yield %next : !ub
     }}
     tile.copy_out %v, %y[8, 0] {{atomic_add}} : (!ub, !gm) -> ()"""
-    check(program(body), np.concatenate([Y[:8] + 9 * C[:8], 2 * C[8:]]))
+    later = np.maximum(C, 0)
+    check(program(body), np.concatenate([(Y + 3 * (C + 2 * later))[:8], (later + C)[8:]]))
 
 
 def test_sums_on_both_cores_may_start_from_one_tile():
