@@ -40,7 +40,8 @@ class Group:
     """What the ranks have in common. One machine serves them all, as tasks compute one by one."""
 
     def __init__(self, module: ModuleOp, size: int, machine: Machine, shuffle: int | None) -> None:
-        self.machine, self.lockstep, self.signals = machine, Lockstep(size, shuffle), SignalLog()
+        self.machine, self.signals = machine, SignalLog()
+        self.lockstep = Lockstep(size, machine.budget, shuffle)
         self.leaves: dict[str, Leaf] = {}
         self.finished: list[tuple[int, Node]] = []
         """Each node that has run, with the round in which it did."""

@@ -59,7 +59,7 @@ def interpret_ranks(
 ) -> list[list[Any]]:
     """As `interpret`, with arguments and results for each rank. Also raises `DeadlockError`."""
     budget = Budget(arguments)
-    lockstep, table = Lockstep(len(arguments), budget=budget), functions(module)
+    lockstep, table = Lockstep(len(arguments), budget), functions(module)
     shared = {
         number: lockstep.windows.share(function, number, [own[number] for own in arguments])
         for number in shared_arguments(function, table)

@@ -106,9 +106,9 @@ class _Root:
 
 
 class Lockstep:
-    def __init__(self, size: int, shuffle: int | None = None, budget: Budget | None = None) -> None:
+    def __init__(self, size: int, budget: Budget, shuffle: int | None = None) -> None:
         """With a seed in `shuffle`, each round takes the ranks in another order."""
-        self.windows = Windows(size, budget or Budget())
+        self.windows = Windows(size, budget)
         self.round = 0
         self._random = None if shuffle is None else Random(shuffle)
         self._numbers = count()

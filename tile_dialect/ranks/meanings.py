@@ -111,7 +111,7 @@ def _transfer(use: Use) -> list[Any]:
         (values,) = CastOp.compute(step, [values], values.shape)
     if sig.results:
         sizes = tuple(n if n >= 0 else size for n, size in zip(sig.results[0].shape, write[1]))
-        arrays.append(sig.results[0].dtype.poisoned(sizes))
+        arrays.append(use.windows.budget.unwritten(op, sig.results[0].dtype, sizes))
     target = window_of(arrays[-1], *write)
     values = values.reshape(target.shape)
     target[...] = np.asarray(target) + values if op.merge(sig) else values
