@@ -107,6 +107,7 @@ def is_valid(body):
     return True
 
 
+@pytest.mark.exhaustive
 def test_every_vector_opcode_of_the_table_in_every_type():
     lines = []
     for name, rule in RULES.items():

@@ -1,63 +1,22 @@
-"""`tl.from_torch`: whole models, their leaves, and the files that they are saved as."""
+"""`tl.from_torch`: calls of an imported model, and the files that it is saved as."""
 
 import re
-import subprocess
 import sys
 
 import numpy as np
 import pytest
 import torch
-import transformers
 from torch import nn
 
 import tilec.frontend as tl
 from support import ROOT
-from support.pytorch import Function, assert_close, imported, normal
+from support.pytorch import Function, assert_close, normal
 from tilec.tools import tile_opt, tile_run
 
 
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
-
-
-def test_minilm_embeds_sentences_as_pytorch_does():
-    name = "sentence-transformers/all-MiniLM-L6-v2"
-    encoder = transformers.AutoModel.from_pretrained(name).eval()
-    sentences = [
-        "A heron waits in the shallows for a fish.",
-        "The compiler cuts tensors into tiles",
-    ]
-    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    tokens = tokenizer(sentences, padding=True, return_tensors="pt")
-    inputs = tokens["input_ids"], tokens["attention_mask"]
-    assert not inputs[1].all()
-
-    def embed(ids, mask):
-        states = encoder(ids, mask).last_hidden_state * mask[..., None]
-        return nn.functional.normalize(states.sum(1) / mask.sum(1, keepdim=True))
-
-    found = torch.compile(embed, backend=tl.torch_backend, fullgraph=True)(*inputs)
-    assert nn.functional.cosine_similarity(found, embed(*inputs)).min() >= 0.9999
-
-
-def test_identical_layers_share_their_leaves():
-    def leaves(layers):
-        layer = nn.TransformerEncoderLayer(32, 2, 48, activation="gelu", batch_first=True)
-        encoder = nn.TransformerEncoder(layer, layers, enable_nested_tensor=False).eval()
-        return imported(encoder, x).profile(x).leaves
-
-    x = normal(1, 8, 32)
-    assert leaves(6) <= 1.2 * leaves(2)
-
-
-def test_a_llama_in_bf16():
-    sizes = {"hidden_size": 32, "intermediate_size": 48, "vocab_size": 50, "num_hidden_layers": 1}
-    heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
-    config = transformers.LlamaConfig(**sizes, **heads, use_cache=False, initializer_range=0.1)
-    llama = transformers.LlamaForCausalLM(config).to(torch.bfloat16).eval()
-    tokens = torch.tensor([[3, 41, 7, 7, 0, 22]])
-    assert_close(imported(llama, tokens)(tokens).logits, llama(tokens).logits)
 
 
 class Counter(nn.Module):
@@ -82,8 +41,8 @@ def model(program):
     return tl.from_torch(program)
 
 
-def test_a_call_keeps_its_nesting_and_its_writes(program):
-    model, eager = tl.from_torch(program), Counter()
+def test_a_call_keeps_its_nesting_and_its_writes(program, model):
+    eager, model.weights["calls"] = Counter(), np.zeros_like(model.weights["calls"])
     eager.load_state_dict(program.state_dict)
     x, y = (normal(2, 4, dtype=torch.bfloat16) for _ in range(2))
     for _ in range(2):
@@ -106,8 +65,8 @@ def test_a_call_must_be_like_the_example(model, rows, options, message):
         model(normal(rows, 4, dtype=torch.bfloat16), **options)
 
 
-def test_a_saved_model_runs_from_any_level(program, tmp_path, capsys):
-    model, x = tl.from_torch(program), normal(2, 4, dtype=torch.bfloat16)
+def test_a_saved_model_runs_from_any_level(model, tmp_path, capsys):
+    x = normal(2, 4, dtype=torch.bfloat16)
     graph, lowered, given, output = (str(tmp_path / x) for x in ("m.mlir", "n", "x.npy", "y.npy"))
     model.save(graph)
     np.save(given, x.float().numpy())
@@ -134,14 +93,10 @@ def test_a_model_must_be_exported_first():
         tl.from_torch(nn.ReLU())
 
 
-def test_pytorch_is_needed_only_for_a_call():
-    script = (
-        "import sys; sys.modules['torch'] = None; from tilec.frontend import *; from_torch(None)"
-    )
-    run = subprocess.run(
-        [sys.executable, "-c", script], capture_output=True, text=True, check=False
-    )
-    assert "ModuleNotFoundError: tl.from_torch needs PyTorch" in run.stderr
+def test_a_call_without_pytorch_says_how_to_get_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    with pytest.raises(ModuleNotFoundError, match=r"tl\.from_torch needs PyTorch.*pip install"):
+        tl.from_torch(None)
 
 
 def test_the_manual_runs(tmp_path, monkeypatch):

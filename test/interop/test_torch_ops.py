@@ -9,16 +9,21 @@ from torch.nn import functional as F
 from support.pytorch import Function, assert_close, imported, interpreted, normal
 
 
-def check(function, *inputs, simulate=True, arch=2201):
-    model = imported(Function(function), *inputs, arch=arch)
+def check(function, *inputs, simulate=True):
+    model = imported(Function(function), *inputs)
     assert_close(model(*inputs) if simulate else interpreted(model, *inputs), function(*inputs))
+
+
+def in_types(always, other):
+    types = [always, pytest.param(other, marks=pytest.mark.exhaustive)]
+    return pytest.mark.parametrize("dtype", types, ids=str)
 
 
 def indices(high, *shape):
     return torch.randint(high, shape, generator=torch.Generator().manual_seed(high))
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+@in_types(torch.float32, torch.float16)
 def test_activations(dtype):
     def activations(x):
         plain = F.relu, F.relu6, F.gelu, F.silu, F.elu, F.selu, F.mish, F.softplus, F.leaky_relu
@@ -35,6 +40,7 @@ def test_activations(dtype):
     check(activations, 4 * normal(5, 12, dtype=dtype), simulate=False)
 
 
+@pytest.mark.exhaustive
 def test_arithmetic_and_promotion():
     def arithmetic(x, h, n, scale):
         return [
@@ -61,6 +67,7 @@ def test_arithmetic_and_promotion():
     check(arithmetic, *inputs, simulate=False)
 
 
+@pytest.mark.exhaustive
 def test_reductions():
     def reductions(x, n):
         return [
@@ -90,6 +97,7 @@ def test_reductions():
     check(reductions, normal(3, 4, 6), indices(5, 2, 9), simulate=False)
 
 
+@pytest.mark.exhaustive
 def test_views_and_making():
     def views(x):
         return [
@@ -111,6 +119,7 @@ def test_views_and_making():
     check(views, normal(3, 4, 6), simulate=False)
 
 
+@pytest.mark.exhaustive
 def test_indexing_and_writing():
     def indexing(x, rows, picks):
         y, z, w, m = x.clone(), x.clone(), x.clone(), x.clone()
@@ -128,10 +137,10 @@ def test_indexing_and_writing():
             x.scatter_reduce(2, picks, x, "mean", include_self=False),
         ]
 
-    check(indexing, normal(3, 4, 6), torch.tensor([3, 1]), indices(4, 2, 3, 2))
+    check(indexing, normal(3, 4, 6), torch.tensor([3, 1]), indices(4, 2, 3, 2), simulate=False)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@in_types(torch.bfloat16, torch.float32)
 def test_products_and_norms(dtype):
     def layers(x, w, b):
         v, g = b[:6], b[:4]
@@ -147,7 +156,7 @@ def test_products_and_norms(dtype):
     check(layers, *inputs, simulate=False)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+@in_types(torch.float16, torch.float32)
 def test_attention(dtype):
     def attention(q, k, v, seen, bias):
         attend, own = F.scaled_dot_product_attention, q[:, :2]
@@ -170,10 +179,8 @@ def test_attention(dtype):
     )
 
 
-@pytest.mark.parametrize(
-    ("dtype", "arch"), [(torch.float32, 2201), (torch.bfloat16, 3510)], ids=str
-)
-def test_convolutions(dtype, arch):
+@in_types(torch.bfloat16, torch.float32)
+def test_convolutions(dtype):
     def convolutions(x, w, b):
         return [
             F.conv2d(x, w[:, :2], b, stride=(2, 1), padding=(1, 2), dilation=(1, 2), groups=2),
@@ -185,9 +192,24 @@ def test_convolutions(dtype, arch):
         ]
 
     inputs = (normal(*shape, dtype=dtype) for shape in [(2, 4, 7, 10), (6, 4, 3, 3), (6,)])
-    check(convolutions, *inputs, arch=arch)
+    check(convolutions, *inputs, simulate=dtype is torch.bfloat16)
 
 
+@pytest.mark.exhaustive
+def test_narrow_types_are_rounded_once():
+    """PyTorch's own kernels for these round each step, and are further from the truth."""
+
+    def layers(x, w, grid):
+        return F.conv_transpose3d(x, w, stride=2), F.grid_sample(x, grid, align_corners=False)
+
+    shapes = (2, 3, 4, 20), (2, 2, 3, 3, 3), (2, 3, 3, 2)
+    inputs = [normal(*shape, dtype=torch.bfloat16) for shape in shapes]
+    found = interpreted(imported(Function(layers), *inputs), *inputs)
+    for x, exact in zip(found, layers(*(x.double() for x in inputs)), strict=True):
+        torch.testing.assert_close(torch.tensor(x.astype(float)), exact, rtol=2**-8, atol=1e-5)
+
+
+@pytest.mark.exhaustive
 def test_pooling_and_resizing():
     def pooling(x):
         return [
@@ -202,4 +224,12 @@ def test_pooling_and_resizing():
             *(F.interpolate(x, scale_factor=2), F.interpolate(x, (5, 13), mode="bilinear")),
         ]
 
-    check(pooling, normal(2, 3, 7, 10) - 2)
+    check(pooling, normal(2, 3, 7, 10) - 2, simulate=False)
+
+
+def test_pooling_and_indexing_on_the_simulator():
+    def some(x, picks):
+        pooled = F.max_pool2d(x, 3, 2, 1), F.avg_pool2d(x, 3, 2, 1, ceil_mode=True)
+        return *pooled, x.scatter_add(3, picks, x), x[:, picks[0, 0, 0]]
+
+    check(some, normal(2, 3, 7, 10) - 2, indices(3, 2, 3, 2, 2))

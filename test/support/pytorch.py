@@ -23,8 +23,8 @@ def normal(*shape, dtype=torch.float32):
     return torch.randn(shape, generator=generator).to(dtype)
 
 
-def imported(model, *inputs, **options):
-    return tl.from_torch(torch.export.export(model, inputs), **options)
+def imported(model, *inputs):
+    return tl.from_torch(torch.export.export(model, inputs))
 
 
 def interpreted(model, *inputs):

@@ -1,0 +1,49 @@
+"""Whole models of transformers, which only the worker that runs them imports."""
+
+import pytest
+import torch
+from torch.nn import functional as F
+
+import tilec.frontend as tl
+from support.pytorch import assert_close, imported
+
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+SENTENCES = ["A heron waits in the shallows for a fish.", "The compiler cuts tensors into tiles"]
+
+
+def leaves_of_checked_minilm(layers):
+    """A hazard would raise, and so would anything that the one graph could not hold."""
+    from transformers import AutoModel, AutoTokenizer
+
+    encoder = AutoModel.from_pretrained(MINILM, num_hidden_layers=layers).eval()
+    tokens = AutoTokenizer.from_pretrained(MINILM)(SENTENCES, padding=True, return_tensors="pt")
+    inputs = tokens["input_ids"], tokens["attention_mask"]
+    assert not inputs[1].all()
+
+    def embed(ids, mask):
+        states = encoder(ids, mask).last_hidden_state * mask[..., None]
+        return F.normalize(states.sum(1) / mask.sum(1, keepdim=True))
+
+    runs = []
+    options = {"on_profile": runs.append}
+    found = torch.compile(embed, backend=tl.torch_backend, fullgraph=True, options=options)(*inputs)
+    assert F.cosine_similarity(found, embed(*inputs)).min() >= 0.9999
+    (run,) = runs
+    return run.leaves
+
+
+def test_minilm_embeds_as_pytorch_does_and_its_layers_share_their_leaves():
+    assert leaves_of_checked_minilm(6) <= 1.2 * leaves_of_checked_minilm(2)
+
+
+@pytest.mark.exhaustive
+def test_a_llama_in_bf16():
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "vocab_size": 50, "num_hidden_layers": 1}
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
+    config = LlamaConfig(**sizes, **heads, use_cache=False, initializer_range=0.1)
+    llama = LlamaForCausalLM(config).to(torch.bfloat16).eval()
+    tokens = torch.tensor([[3, 41, 7, 7, 0, 22]])
+    assert_close(imported(llama, tokens)(tokens).logits, llama(tokens).logits)
