@@ -22,9 +22,12 @@ lint: $(DEV_INSTALLED)
 	$(BIN)/basedpyright
 
 # PyTorch, real models and the vendor's verifier. The types of frontend/pytorch need PyTorch too.
+# `make test-interop SELECT=` adds the tests that CI has no time for.
+SELECT ?= not exhaustive
+
 test-interop: $(INTEROP_INSTALLED)
 	$(BIN)/basedpyright --project frontend/pytorch/pyrightconfig.json
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 test/interop
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 -p no:logging -m "$(SELECT)" test/interop
 
 # As in: make fuzz COUNT=5000 SEED=0 JOBS=2
 COUNT ?= 500
