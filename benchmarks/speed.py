@@ -94,9 +94,7 @@ def starting():
             return fastest(lambda: subprocess.run(line, stdout=subprocess.DEVNULL, check=True))
 
         theirs, ours = seconds("xdsl-opt", tiny.name), seconds("tile-opt", tiny.name)
-    print(
-        f"\ntile-opt, tiny file: {ours:.2f} s, {ours / theirs:.2f} times xdsl-opt (at most 2)"
-    )
+    print(f"\ntile-opt, tiny file: {ours:.2f} s, {ours / theirs:.2f} times xdsl-opt (at most 2)")
     return ours <= 2 * theirs
 
 

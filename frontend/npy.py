@@ -10,10 +10,10 @@ from typing import Any, BinaryIO, cast
 
 import numpy as np
 
-from ..tile_dialect.diagnostics import CompileError, Diagnostic
+from ..tile_dialect.diagnostics import CompileError, Diagnostic, file_error
 from ..tile_dialect.dtypes import DType
 from ..tile_dialect.lazy import Array
-from .source import file_error, read_whole
+from .source import read_whole
 
 
 def load_array(path: str) -> Array:

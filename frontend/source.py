@@ -7,7 +7,7 @@ import os
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from ..tile_dialect.diagnostics import CompileError, Diagnostic, Position, format_bytes
+from ..tile_dialect.diagnostics import CompileError, Diagnostic, Position, file_error, format_bytes
 from ..tile_dialect.limits import Limit
 
 STDIN = "-"
@@ -50,10 +50,6 @@ def read_whole(stream: BinaryIO, name: str) -> bytearray:
         if len(data) > most:
             raise Limit.FILE_SIZE.error(start, f"this file has {format_bytes(len(data))} or more")
     return data
-
-
-def file_error(verb: str, path: str, error: OSError) -> CompileError:
-    return CompileError(Diagnostic(f"cannot {verb} '{path}': {error.strerror or error}"))
 
 
 def _decode(data: bytearray, name: str) -> str:

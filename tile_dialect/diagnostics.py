@@ -117,6 +117,10 @@ class OpError(VerifyException):
     """An op cannot do what it is asked to. Whoever knows which op it is adds the location."""
 
 
+def file_error(verb: str, path: str, error: OSError) -> CompileError:
+    return CompileError(Diagnostic(f"cannot {verb} '{path}': {error.strerror or error}"))
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A clause to append to a message about an unknown name; empty if nothing is near."""
     near = nearest(name, known)

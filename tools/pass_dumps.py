@@ -11,8 +11,8 @@ from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ..frontend.output_files import OutputFile, write_files
-from ..frontend.source import file_error
+from ..tile_dialect.diagnostics import file_error
+from ..tile_dialect.output_files import OutputFile, write_files
 from ..tile_dialect.portable_types import PortablePrinter
 
 

@@ -23,13 +23,13 @@ from xdsl.utils.target import Target
 from xdsl.xdsl_opt_main import xDSLOptMain
 
 from ..frontend.formats import FORMATS
-from ..frontend.output_files import OutputFile, check_writable, write_files
 from ..frontend.source import STDIN, Source
 from ..frontend.target import select_chip
 from ..frontend.tuning.result import parse_tuning
 from ..lowering.context import new_context
 from ..lowering.passes import PASSES
 from ..tile_dialect.diagnostics import CompileError, Diagnostic, Position, suggestion
+from ..tile_dialect.output_files import OutputFile, check_writable, write_files
 from ..tile_dialect.parser import parse_module
 from ..tile_dialect.program import keeping_outputs
 from ..tile_dialect.verifier import verify

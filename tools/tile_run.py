@@ -12,7 +12,6 @@ from ..frontend.execution import Mode, compile_and_run
 from ..frontend.formats import FORMATS
 from ..frontend.inputs import bind_inputs
 from ..frontend.npy import load_array, save_array
-from ..frontend.output_files import OutputFile, check_writable, write_files
 from ..frontend.runnable import Runnable
 from ..frontend.target import select_chip
 from ..frontend.tuning.result import parse_tuning
@@ -20,6 +19,7 @@ from ..lowering.context import new_context
 from ..lowering.tile_compile import TileCompile
 from ..tile_dialect.diagnostics import CompileError
 from ..tile_dialect.lazy import Array
+from ..tile_dialect.output_files import OutputFile, check_writable, write_files
 from ..tile_dialect.ranks.lockstep import DeadlockError
 from .command import Exit, Sources, run_command
 from .limit_flags import limited_by

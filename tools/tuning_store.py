@@ -9,12 +9,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..frontend.inputs import Input
-from ..frontend.output_files import check_writable
 from ..frontend.runnable import Runnable
 from ..frontend.tuning.result import Tuning, parse_tuning
 from ..frontend.tuning.search import Search
 from ..lowering.tile_compile import TileCompile
 from ..tile_dialect.diagnostics import CompileError
+from ..tile_dialect.output_files import check_writable
 from .command import Sources
 
 

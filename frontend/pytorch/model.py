@@ -20,10 +20,10 @@ from xdsl.printer import Printer
 
 from ...tile_dialect.diagnostics import CompileError, Diagnostic, format_shape
 from ...tile_dialect.lazy import Array
+from ...tile_dialect.output_files import OutputFile, write_files
 from ...tile_dialect.program import entry_function
 from ..constants import record_weights, write_weights
 from ..executable import Executable, Profile, compile
-from ..output_files import OutputFile, write_files
 from .importer import Signature, example, import_graph, needed_nodes, outputs_of
 from .operators import decomposition_table
 from .tensors import to_array, to_tensor

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from support import EXAMPLES
-from tilec.frontend.output_files import OutputFile, write_files
 from tilec.tile_dialect.diagnostics import CompileError
+from tilec.tile_dialect.output_files import OutputFile, write_files
 from tilec.tools.command import run_command
 
 ADD = EXAMPLES / "add.mlir"

@@ -7,11 +7,13 @@ import sys
 from collections.abc import Generator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from io import BytesIO
 
-from ..diagnostics import OpError
+from ..diagnostics import CompileError, OpError
 from ..hardware import Core
 from ..indices import IndexMath, Window
 from ..lazy import Array, np
+from ..output_files import OutputFile, write_files
 from .facts import Calc
 from .opcode import Footprint, Opcode, Placement, Signature
 from .options import Kind, Option
@@ -88,7 +90,9 @@ class PrintOp(Opcode):
             line = _FIELD.sub(lambda field: str(next(pending[field[1]])), options["format"])
             sys.stdout.write(line.removesuffix("\n") + "\n")
         if options["filename"] is not None:
+            path, contents = options["filename"].removesuffix(".npy") + ".npy", BytesIO()
+            np.save(contents, arrays[0])
             try:
-                np.save(options["filename"], arrays[0])
-            except OSError as error:
-                raise OpError(f"cannot write {options['filename']}: {error.strerror}") from None
+                write_files([OutputFile(path, lambda stream: stream.write(contents.getbuffer()))])
+            except CompileError as error:
+                raise OpError(error.diagnostics[0].message) from None

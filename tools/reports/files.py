@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from ...frontend.execution import Run
-from ...frontend.output_files import OutputFile
+from ...tile_dialect.output_files import OutputFile
 from .digest import Digest
 from .page import page
 from .trace import trace

@@ -12,10 +12,10 @@ from xdsl.dialects.builtin import ModuleOp
 from ...frontend.executable import require_arch
 from ...frontend.execution import compile_and_run
 from ...frontend.inputs import bind_inputs
-from ...frontend.output_files import write_files
 from ...frontend.runnable import Runnable
 from ...lowering.tile_compile import TileCompile
 from ...tile_dialect.diagnostics import CompileError, Position
+from ...tile_dialect.output_files import write_files
 from ..command import Sources
 from .files import report_files
 

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import json
-import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from statistics import fmean
 
 from xdsl.dialects.builtin import ModuleOp
 
 from ...tile_dialect.chips import chip_of
 from ...tile_dialect.diagnostics import CompileError
+from ...tile_dialect.output_files import OutputFile, write_files
 from ...tile_dialect.program import Effects, functions, roots
 from ..subgraphs import CoreKind
 from .estimates import Estimator
@@ -26,21 +25,9 @@ def write_health_report(module: ModuleOp, file: str) -> None:
     """Writes all of the report or none of it."""
     text = json.dumps(health_report(module), indent=2) + "\n"
     try:
-        path = Path(file)
-        if path.exists() and not path.is_file():
-            path.write_text(text)
-            return
-        path = path.resolve()
-        draft = path.with_name(f".{path.name}.{os.getpid()}")
-        try:
-            draft.write_text(text)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise CompileError.at(
-            module, f"cannot write the report '{file}': {error.strerror}"
-        ) from None
+        write_files([OutputFile.of_text(file, text)])
+    except CompileError as error:
+        raise CompileError.at(module, error.diagnostics[0].message) from None
 
 
 def health_report(module: ModuleOp) -> dict[str, object]:

@@ -88,7 +88,7 @@ def test_a_pass_that_fails_leaves_an_old_report_alone(tmp_path):
 
 @pytest.mark.parametrize("name", ["missing/health.json", "."])
 def test_a_report_that_cannot_be_written(tmp_path, name):
-    with pytest.raises(CompileError, match="cannot write the report"):
+    with pytest.raises(CompileError, match="cannot write"):
         outline(DIAMOND, report=str(tmp_path / name))
 
 

@@ -1,4 +1,4 @@
-"""Writes a command's output files: all of them whole, or none."""
+"""Writes output files: all of them whole, or none."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO
 
-from .source import file_error
+from .diagnostics import file_error
 
 
 @dataclass(frozen=True)
