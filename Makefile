@@ -6,15 +6,19 @@ INSTALLED := .venv/installed
 DEV_INSTALLED := .venv/installed-dev
 INTEROP_INSTALLED := .venv/installed-interop
 
-.PHONY: demo test lint test-interop fuzz mutants bench peers docs clean
+.PHONY: demo test pytest lit lint install-interop test-interop fuzz mutants bench peers docs clean
 
 demo: $(INSTALLED)
 	$(BIN)/tile-run examples/attention.mlir --check
 
+test: pytest lint lit
+
 # BLAS's threads would only fight the test workers for the cores.
-test: lint
+pytest: $(DEV_INSTALLED)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
+
+lit: $(DEV_INSTALLED)
 	$(BIN)/lit -sv test
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2
 
 lint: $(DEV_INSTALLED)
 	$(BIN)/ruff check
@@ -28,6 +32,8 @@ SELECT ?= not exhaustive
 test-interop: $(INTEROP_INSTALLED)
 	$(BIN)/basedpyright --project frontend/pytorch/pyrightconfig.json
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 -p no:logging -m "$(SELECT)" test/interop
+
+install-interop: $(INTEROP_INSTALLED)
 
 # As in: make fuzz COUNT=5000 SEED=0 JOBS=2
 COUNT ?= 500
@@ -72,5 +78,5 @@ $(DEV_INSTALLED): pyproject.toml | $(BIN)/pip
 	@touch $@ $(INSTALLED)
 
 $(INTEROP_INSTALLED): pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev,interop]'
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --editable '.[dev,interop]'
 	@touch $@ $(DEV_INSTALLED) $(INSTALLED)

@@ -1,6 +1,7 @@
 """The examples at full size, through `tile-run` and .npy files, against plain NumPy."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -98,9 +99,16 @@ def test_runs_without_hazard_and_matches_numpy(name, tmp_path):
         assert (report["leaves"], report["workspace_bytes"]) == (1, 0), "the chain is fused"
 
 
+def smaller(name):
+    """The interpreter is slow on tiles. A norm keeps its row length, which is in a constant."""
+    sizes = r"(?<=<)1024(?=x)" if "norm" in name else r"(?<=[<x])(256|512|1024|2048)(?=x)"
+    text = (EXAMPLES / f"{name}.mlir").read_text()
+    return re.sub(sizes, lambda size: str(int(size[0]) // 4), text)
+
+
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_every_dump_parses_verifies_and_gives_the_same_values(name):
-    module = parse((EXAMPLES / f"{name}.mlir").read_text())
+    module = parse(smaller(name))
     inputs = inputs_for(name, module)
     check = expectation(name, inputs)
     check(*reference(module, *inputs))
