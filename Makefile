@@ -6,6 +6,9 @@ INSTALLED := .venv/installed
 DEV_INSTALLED := .venv/installed-dev
 INTEROP_INSTALLED := .venv/installed-interop
 
+# The tests start hundreds of processes, and each would compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test pytest lit lint install-interop test-interop fuzz mutants bench peers docs clean
 
 demo: $(INSTALLED)
@@ -15,7 +18,7 @@ test: pytest lint lit
 
 # BLAS's threads would only fight the test workers for the cores.
 pytest: $(DEV_INSTALLED)
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal --durations 10
 
 lit: $(DEV_INSTALLED)
 	$(BIN)/lit -sv test

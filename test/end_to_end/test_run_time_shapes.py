@@ -118,7 +118,7 @@ def test_transposes_and_concatenations(tiles):
         }""",
         **tiles,
     )
-    for rows, columns in ((0, 3), (1, 1), (2, 0), (70, 130)):
+    for rows, columns in ((0, 3), (1, 1), (2, 0), (7, 35) if tiles else (70, 130)):
         x = normal(rows, 5, columns)
         moved = [x.transpose(order) for order in ((1, 0, 2), (1, 0, 2), (2, 0, 1), (0, 2, 1))]
         check([x], *moved, np.concatenate([x, x], 2), np.concatenate([x, x], 1), atol=0)

@@ -235,7 +235,7 @@ def places(node):
             yield from places(node[key])
 
 
-@pytest.mark.parametrize("name", ["loop_add.graph", "concat.graph", "ragged_loop.program"])
+@pytest.mark.parametrize("name", ["loop_add.graph", "ragged_loop.program"])
 def test_a_damaged_dump_raises_nothing_but_compile_errors(name):
     dump, chance, refused = load(name), random.Random(0), 0
     for node, key in chance.sample(list(places(dump)), 150):

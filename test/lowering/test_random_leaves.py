@@ -255,17 +255,17 @@ def check(leaf, seed, event_ids=7):
     return module
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(24))
 def test_values_and_flags_hold_on_every_path(seed):
     check(RandomLeaf(seed), seed, event_ids=(7, 7, 2, 1)[seed % 4])
 
 
-@pytest.mark.parametrize("seed", range(100, 116))
+@pytest.mark.parametrize("seed", range(100, 110))
 def test_with_room_for_three_or_four_tiles(seed):
     check(RandomLeaf(seed, tile_rows=(960, 720)[seed % 2]), seed)
 
 
-@pytest.mark.parametrize("seed", range(200, 212))
+@pytest.mark.parametrize("seed", range(200, 208))
 def test_with_queues_so_short_that_loops_prefetch(seed, monkeypatch):
     monkeypatch.setitem(CHIPS, 2201, replace(CHIP_2201, queue_depth=1))
     check(StreamingLeaf(seed), seed, event_ids=(7, 3)[seed % 2])

@@ -205,11 +205,14 @@ def test_bad_input_leaves_outputs_alone(run, flags, message):
     assert Path("d.npy").read_text() == "before"
 
 
-def test_tensors_too_large_for_the_host(run):
-    Path("huge.mlir").write_text(SUBTRACT.replace("40x72", "4000000000x4000000000"))
+@pytest.mark.parametrize(
+    ("side", "reason"), [(4_000_000, "--max-memory"), (4_000_000_000, "addresses can reach")]
+)
+def test_tensors_too_large_for_the_host(run, side, reason):
+    Path("huge.mlir").write_text(SUBTRACT.replace("40x72", f"{side}x{side}"))
     outcome = run("huge.mlir", "--reference")
     assert outcome.code == 1
-    assert "--max-memory" in outcome.err
+    assert reason in outcome.err
 
 
 def test_the_demo(run):
