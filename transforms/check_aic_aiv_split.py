@@ -36,7 +36,7 @@ class CheckAicAivSplit(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         chip = chip_of(op)
-        joins_cores = (Space.L0C, Space.UB) in chip.paths
+        joins_cores = chip.has_path(Space.L0C, Space.UB)
         faults: list[Diagnostic] = []
         for function in roots(op):
             faults += id_faults(function)

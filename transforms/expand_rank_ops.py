@@ -35,7 +35,7 @@ from ..tile_dialect.ops.shmem import BindTensorOp, CounterOp, ShmemSetOp
 from ..tile_dialect.program import calls_by_leaf, functions, own_subgraph, subgraph_of
 from ..tile_dialect.verifier import verify_runnable
 from .graph.editing import SubgraphIds, replace, set_subgraph
-from .ranks.emitter import Emitter, Function
+from .ranks.emitter import Emitter, FunctionState
 from .ranks.experts import expand_moe
 from .ranks.transfers import Transfer
 from .subgraphs import needs_subgraph
@@ -59,7 +59,7 @@ class ExpandRankOps(ModulePass):
 class _Expansion:
     def __init__(self, function: func.FuncOp, chip: Chip, is_leaf: bool) -> None:
         self._function, self._is_leaf = function, is_leaf
-        self._shared = Function(chip, SubgraphIds(function))
+        self._shared = FunctionState(chip, SubgraphIds(function))
 
     def run(self) -> None:
         for op in list(self._function.walk()):

@@ -14,8 +14,9 @@ becomes, with a root loop that makes one task for each block and a loop for the 
     }
 
 It needs calls on tensors to be inlined. It guarantees that arguments and results are memrefs, that
-no former tensor argument is written, and that each kernel it makes has spaces and an id, runs on
-one kind of core, and fits on the chip. Tiles that the user wrote are left as they are.
+no former tensor argument is written, and that each kernel it makes has spaces and an id, and fits
+on the chip. Only with `mix_cores` can a kernel need both kinds of core. Tiles that the user wrote
+are left as they are.
 """
 
 from __future__ import annotations
@@ -41,7 +42,7 @@ from .tiling.emission import Emission
 from .tiling.function import tile_function
 from .tiling.graph import TensorGraph
 from .tiling.task_merging import merge_tasks
-from .tiling.tilers import tiler_of
+from .tiling.tilers import has_tiler
 from .tiling.workspace import reuse_workspace
 
 
@@ -71,7 +72,7 @@ class ExpandToTiles(ModulePass):
         verify_runnable(op, chip)
         table, choices = functions(op), Choices(op)
         for function in roots(op):
-            read = partial(TensorGraph, function, table, lambda op: tiler_of(op) is not None)
+            read = partial(TensorGraph, function, table, has_tiler)
             nodes = read(decompose=False).nodes.values() if uses_ranks(function) else ()
             with keeping_tokens(node.op for node in nodes):
                 emission = Emission(function, read(), chip, self.vec_tile, self.cube_tile, choices)

@@ -44,7 +44,7 @@ from ..tile_dialect.shaped import Shaped, is_tensor
 from .graph.editing import erase_unused, replace
 from .tiling.cube_epilogue import Epilogue
 from .tiling.graph import Node, TensorGraph
-from .tiling.tilers import tiler_of
+from .tiling.tilers import has_tiler
 
 _LONGEST_CHAIN = 16
 
@@ -60,9 +60,7 @@ class FoldIntoMatmuls(ModulePass):
             products = [nested for nested in function.walk() if _is_product(nested)]
             if not products:
                 continue
-            graph = TensorGraph(
-                function, functions(op), lambda op: tiler_of(op) is not None, decompose=False
-            )
+            graph = TensorGraph(function, functions(op), has_tiler, decompose=False)
             for node in filter(None, map(graph.nodes.get, products)):
                 if node.op.parent is not None and _is_free(node.op):
                     folding = _Folding(graph, node.op)

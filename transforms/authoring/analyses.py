@@ -14,7 +14,7 @@ from xdsl.ir import Operation, SSAValue
 
 from ...tile_dialect.chips import CHIP_2201
 from ...tile_dialect.hardware import Space
-from ...tile_dialect.program import storage_of
+from ..addresses import fullest_step
 from ..bounds import Bounds
 from ..graph.capacity import Capacity
 from ..graph.memory_order import effects_around
@@ -24,7 +24,7 @@ from ..outlining.equivalence import equivalence_classes
 from ..outlining.footprints import Access, Footprints
 from ..outlining.overlap import conflicts
 from ..outlining.pattern import Pattern, Vocabulary
-from ..subgraphs import Subgraph, defined_by
+from ..subgraphs import Subgraph
 from .matching import chip_for
 
 
@@ -64,13 +64,7 @@ class Windows:
         return self._meet(self._accesses(a), self._accesses(b))
 
     def _accesses(self, op: Operation) -> list[Access]:
-        inner = defined_by(op.walk())
-        return [
-            self._footprints.hull(access, inner)
-            for nested in op.walk()
-            for access in self._footprints.accesses(nested)
-            if storage_of(access.memref) not in inner
-        ]
+        return list(self._footprints.outer_accesses(op))
 
     def _meet(self, first: Iterable[Access], second: Iterable[Access]) -> bool:
         owned = [Owned(n, access) for n, side in enumerate((first, second)) for access in side]
@@ -103,9 +97,7 @@ class Liveness:
 
     def peak_bytes(self, space: Space | str) -> int:
         """The most that is live at once in that space, with scratch."""
-        lifetimes = self._lifetimes.get(Space(space), {}).values()
-        changes = [x for first, last, n in lifetimes for x in ((first, n), (last + 1, -n))]
-        return max(accumulate(change for _, change in sorted(changes)), default=0)
+        return fullest_step(list(self._lifetimes.get(Space(space), {}).values()))[1]
 
     def fits(self) -> bool:
         """Whether all the buffers can be given addresses on the module's chip."""

@@ -56,7 +56,10 @@ def quotient(successors: Successors, groups: Sequence[Sequence[int]]) -> list[se
 
 
 def topological_order(successors: Successors, priority: Sequence[int]) -> list[int]:
-    """Of the nodes that are ready, the one with the lowest priority comes next."""
+    """Of the nodes that are ready, the one with the lowest priority comes next.
+
+    Nodes on or behind a cycle are left out.
+    """
     waiting = [len(earlier) for earlier in reversed_edges(successors)]
     ready = [(priority[node], node) for node, count in enumerate(waiting) if not count]
     heapify(ready)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
 
 from xdsl.dialects import func
 from xdsl.ir import Block, Operation, SSAValue
@@ -14,20 +13,14 @@ from ...tile_dialect.chips import Chip
 from ...tile_dialect.diagnostics import CompileError, Note, value_name
 from ...tile_dialect.dtypes import DType
 from ...tile_dialect.hardware import Space
-from ...tile_dialect.indices import Index, Indices, fold
+from ...tile_dialect.indices import fold
 from ...tile_dialect.ops.control import GetDataOp, NopOp
 from ...tile_dialect.ops.copy import ConvertOp, CopyInOp, CopyOutOp
 from ...tile_dialect.ops.transfer import INPLACE, RELU, TransferOp
 from ...tile_dialect.shaped import Shaped, is_tensor
+from ..home import Home
 from ..subgraphs import outermost_ops
-from .editing import (
-    attributes_for,
-    builder_at,
-    erase_unused,
-    new_workspace,
-    replace,
-    set_subgraph,
-)
+from .editing import attributes_for, builder_at, erase_unused, new_workspace, replace, set_subgraph
 from .rereads import Rereads, Site
 from .roles import (
     core_of,
@@ -44,22 +37,6 @@ from .valid_shapes import ValidShapes
 
 _Key = tuple[SSAValue, int | None, Block | None]
 """A tile, and the subgraph and block that have a copy of it."""
-
-
-class _Stored(NamedTuple):
-    """Where a tile lies in global memory. Its axes are the memref's last ones."""
-
-    memref: SSAValue
-    origin: Indices
-
-    @staticmethod
-    def read_by(load: TransferOp) -> _Stored:
-        source = load.operands[0]
-        return _Stored(source, load.parts.offsets[0] or (0,) * Shaped.of(source).rank)
-
-    def at(self, offsets: Indices, builder: TileBuilder) -> Indices:
-        padded: list[Index] = [*[0] * (len(self.origin) - len(offsets)), *offsets]
-        return tuple(map(builder.add, self.origin, padded))
 
 
 def bring_tiles(function: func.FuncOp, chip: Chip, carried: Collection[Operation]) -> None:
@@ -96,7 +73,7 @@ class _Bringer:
         self._chip, self._rereads = chip, rereads
         self._valid = ValidShapes(function)
         self._cube = cube_subgraphs(function)
-        self._stored: dict[tuple[SSAValue, DType, bool], _Stored] = {}
+        self._stored: dict[tuple[SSAValue, DType, bool], Home] = {}
         self._local: dict[_Key, SSAValue] = {}
         self._new_operands: list[tuple[Operation, int, SSAValue]] = []
         self._new_results: list[tuple[Operation, Sequence[SSAValue]]] = []
@@ -230,7 +207,7 @@ class _Bringer:
         )
         self._new_results.append((store, builder.insert(again).results))
 
-    def _through_fixpipe(self, op: TransferOp, dtype: DType, site: Site) -> _Stored:
+    def _through_fixpipe(self, op: TransferOp, dtype: DType, site: Site) -> Home:
         """The source of `op` in memory. Out of l0c, it already has the op's type and `relu`."""
         source = op.operands[0]
         if Shaped.of(source).space is not Space.L0C:
@@ -252,7 +229,7 @@ class _Bringer:
         return self._load(self._in_memory(value, site), value, tile, builder, user)
 
     def _load(
-        self, stored: _Stored, value: SSAValue, tile: Shaped, builder: TileBuilder, user: Operation
+        self, stored: Home, value: SSAValue, tile: Shaped, builder: TileBuilder, user: Operation
     ) -> SSAValue:
         assert tile.space is not None
         valid = self._valid.emit(value, builder.point, user)
@@ -266,7 +243,7 @@ class _Bringer:
         )
         return _converted(load.result, tile, builder)
 
-    def _in_memory(self, value: SSAValue, site: Site) -> _Stored:
+    def _in_memory(self, value: SSAValue, site: Site) -> Home:
         """A place in gm that holds the tile's values at `site`."""
         dtype = Shaped.of(value).dtype
         while isinstance(convert := value.owner, ConvertOp) and is_tensor(convert.operands[0]):
@@ -276,19 +253,16 @@ class _Bringer:
         load = value.owner
         plain = is_repeatable(load) and not load.parts.after
         if plain and is_load(load) and self._rereads.allows(load, site):
-            return _Stored.read_by(load)
+            return _read_by(load)
         return self._spill(value, dtype, relu=False)
 
-    def _spill(self, value: SSAValue, dtype: DType, relu: bool) -> _Stored:
+    def _spill(self, value: SSAValue, dtype: DType, relu: bool) -> Home:
         key = (value, dtype, relu)
         if key not in self._stored:
             producer, tile = value.owner, Shaped.of(value)
             assert isinstance(producer, Operation)
             builder = builder_at(InsertPoint.after(producer), producer, home_of(value))
-            stored = _Stored(
-                new_workspace(producer, tile._replace(dtype=dtype), value.name_hint),
-                (0,) * tile.rank,
-            )
+            stored = Home.of(new_workspace(producer, tile._replace(dtype=dtype), value.name_hint))
             store = builder.op(
                 CopyOutOp,
                 [self._storable(value, builder), stored.memref],
@@ -307,7 +281,7 @@ class _Bringer:
             return value
         if is_load(producer):
             space = Space.L1 if can_store(self._chip, Space.L1) else Space.UB
-            stored = _Stored.read_by(producer)
+            stored = _read_by(producer)
             return self._load(stored, value, tile._replace(space=space), builder, producer)
         if tile.space in WORKING_SPACES:
             return value
@@ -316,6 +290,11 @@ class _Bringer:
             f"{value_name(value)} is used in another subgraph, and "
             f"{self._chip} has no path from {tile.space} to gm",
         )
+
+
+def _read_by(load: TransferOp) -> Home:
+    source, offsets = load.operands[0], load.parts.offsets[0]
+    return Home(source, offsets) if offsets else Home.of(source)
 
 
 def _converted(value: SSAValue, wanted: Shaped, builder: TileBuilder) -> SSAValue:

@@ -18,7 +18,6 @@ from ...tile_dialect.ops.view import ReinterpretOp
 from ...tile_dialect.program import storage_of
 from ...tile_dialect.shaped import Shaped
 from ..bounds import Bounds
-from ..subgraphs import defined_by
 from .footprints import Access, Footprints
 from .overlap import Box, Touch, conflicts
 
@@ -38,13 +37,8 @@ def memory_edges(ops: Sequence[Operation], footprints: Footprints) -> set[tuple[
     """Pairs of positions in `ops` that must keep their order. A loop stands for all its trips."""
     accesses: list[Owned] = []
     for number, op in enumerate(ops):
-        if op.regions:
-            inner = defined_by(op.walk())
-            found = (access for nested in op.walk() for access in footprints.accesses(nested))
-            shared = (access for access in found if storage_of(access.memref) not in inner)
-            accesses += (Owned(number, footprints.hull(access, inner)) for access in shared)
-        else:
-            accesses += (Owned(number, access) for access in footprints.accesses(op))
+        found = footprints.outer_accesses(op) if op.regions else footprints.accesses(op)
+        accesses += (Owned(number, access) for access in found)
     by_storage = touches_by_storage(accesses, footprints)
     return {edge for touches in by_storage for edge in conflicts(touches)}
 

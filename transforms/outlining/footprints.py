@@ -20,10 +20,11 @@ from ...tile_dialect.ops.call import CallOp
 from ...tile_dialect.ops.control import GetDataOp, NopOp
 from ...tile_dialect.ops.index_lists import INDEX
 from ...tile_dialect.ops.opcode import Footprint, Opcode, Placement, Signature
-from ...tile_dialect.program import Effects
+from ...tile_dialect.program import Effects, storage_of
 from ...tile_dialect.scalars import IntegerOp
 from ...tile_dialect.shaped import Shape, Shaped, is_memref
 from ..bounds import ONE, ZERO, Bounds, Form
+from ..subgraphs import defined_by
 
 Forms = tuple[Form, ...]
 
@@ -160,6 +161,14 @@ class Footprints:
         elif any(map(is_memref, op.operands)) and not isinstance(op, memref.DimOp):
             for value, writes in self._effects.of_op(op):
                 yield self.whole(value, writes)
+
+    def outer_accesses(self, op: Operation) -> Iterator[Access]:
+        """Those of `op` and the ops nested in it, over all trips, to memory from outside it."""
+        inner = defined_by(op.walk())
+        for nested in op.walk():
+            for access in self.accesses(nested):
+                if storage_of(access.memref) not in inner:
+                    yield self.hull(access, inner)
 
     def whole(self, tensor: SSAValue, writes: bool) -> Access:
         extents = self._forms(self._valid_shape(tensor))

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from heapq import heapify, heappop, heappush
 from math import inf
 
 from xdsl.dialects import memref
 from xdsl.ir import Block, Operation
 
 from ...tile_dialect.diagnostics import CompileError, Note
+from ..graph.dag import reversed_edges, topological_order
 from ..subgraphs import Subgraph
 from .dependences import memory_edges
 from .footprints import Footprints
@@ -74,21 +74,9 @@ def _value_edges(positions: Mapping[Operation, int]) -> Iterator[tuple[int, int]
 
 def _sorted_units(edges: _Edges) -> list[int]:
     """As close to program order as the edges allow. Units on or behind a cycle are left out."""
-    waiting = {unit: len(predecessors) for unit, predecessors in edges.items()}
-    successors: dict[int, list[int]] = {unit: [] for unit in edges}
-    for unit, predecessors in edges.items():
-        for predecessor in predecessors:
-            successors[predecessor].append(unit)
-    ready = [unit for unit, count in waiting.items() if not count]
-    heapify(ready)
-    order: list[int] = []
-    while ready:
-        order.append(heappop(ready))
-        for successor in successors[order[-1]]:
-            waiting[successor] -= 1
-            if not waiting[successor]:
-                heappush(ready, successor)
-    return order
+    positions = range(max(edges) + 1)
+    successors = reversed_edges([edges.get(position, ()) for position in positions])
+    return [unit for unit in topological_order(successors, positions) if unit in edges]
 
 
 def _find_cycle(edges: _Edges, done: set[int]) -> list[int]:

@@ -51,7 +51,7 @@ class Ordered:
 
 
 @dataclass(frozen=True)
-class Function:
+class FunctionState:
     """What the expansions in one function share."""
 
     chip: Chip
@@ -63,7 +63,7 @@ class Function:
 class Emitter:
     """Builds before one op, and with its location."""
 
-    def __init__(self, op: DistributedOp, function: Function) -> None:
+    def __init__(self, op: DistributedOp, function: FunctionState) -> None:
         self.op, self.sig, self.builder = op, op.signature, TileBuilder.before(op)
         self.inputs, _, _, self.after = op.parts
         self.cores = function.chip.cores[Core.AIV]

@@ -22,8 +22,8 @@ from ...tile_dialect.ops.index_lists import INDEX
 from ...tile_dialect.program import storage_of
 from ...tile_dialect.shaped import is_shaped
 from ..graph.carries import Carry, channels, send
+from ..home import Home
 from .emission import Emission, in_gm
-from .graph import Home
 
 
 class CarriedTensors:

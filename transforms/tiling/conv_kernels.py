@@ -28,12 +28,13 @@ from ...tile_dialect.ops.matmul import AMulAccBOp, AMulBOp, accumulator_type
 from ...tile_dialect.ops.options import OptionValue
 from ...tile_dialect.ops.transfer import RELU
 from ...tile_dialect.shaped import Shaped, ceil_div
+from ..home import Home
 from .conv_sizes import ConvPlan, plan_convolution, plan_pooling
 from .cube_loops import first_or_later, load_row
 from .emission import Emission, Tilers
-from .graph import Home, Node
-from .grid import Piece, pieces
-from .layout_boxes import copy, fill_with_zeros, new_box, offsets_of, reshaped, tiles, valid_in
+from .graph import Node
+from .grid import Piece, offsets_of, pieces, valid_in
+from .layout_boxes import copy, fill_with_zeros, new_box, reshaped_box
 
 
 class ConvKernelEmitter:
@@ -59,12 +60,12 @@ class ConvKernelEmitter:
         shape, groups = Shaped.of(memref).shape, self._conv.groups
         axis = len(shape) - 4 if self._conv.packed_maps else 1
         images = (prod(shape[:axis]) * groups, shape[axis] // groups, *shape[axis + 1 :])
-        return reshaped(self._emission, memref, images).home.memref
+        return self._emission.reshaped(memref, images)
 
     def _by_group(self, bias: SSAValue) -> Home:
         """The bias as one row for each group, with zeros for the filters that are padding."""
         emission, conv, shaped = self._emission, self._conv, Shaped.of(bias)
-        rows = reshaped(emission, bias, (conv.groups, shaped.shape[-1] // conv.groups))
+        rows = reshaped_box(emission, bias, (conv.groups, shaped.shape[-1] // conv.groups))
         if rows.shape[1] == conv.filters:
             return rows.home
         wider = new_box(emission, (conv.groups, conv.filters), shaped.dtype, "bias")
@@ -75,7 +76,7 @@ class ConvKernelEmitter:
 
     def emit(self) -> None:
         builder, conv = self._builder, self._conv
-        with tiles(self._emission, self._plan.grid) as at:
+        with self._emission.tiles(self._plan.grid) as at:
             image, fractals, rows, columns = at
             first = builder.mul(fractals.offset, FRACTAL_ROWS)
             filters = builder.mul(fractals.size, FRACTAL_ROWS)
@@ -250,7 +251,7 @@ def _tile_pooling(emission: Emission, node: Node) -> None:
     plan = plan_pooling(x, MaxPoolOp.slides(node.sig), chip, emission.vec_tile)
     if plan is None:
         raise CompileError.at(op, f"{op.name}: one window does not fit in ub of {chip}")
-    with tiles(emission, plan.grid) as at:
+    with emission.tiles(plan.grid) as at:
         down, across = (axis.reach(piece, builder) for axis, piece in zip(plan.axes, at[2:]))
         sizes = (*(piece.size for piece in at), x.shape[4])
         load = builder.op(

@@ -11,25 +11,26 @@ from dataclasses import replace
 from math import prod
 
 from xdsl.dialects import func
-from xdsl.ir import SSAValue
 
 from ...tile_dialect.diagnostics import CompileError
 from ...tile_dialect.indices import Indices
 from ...tile_dialect.ops.copy import L0cCopyOutOp
 from ...tile_dialect.ops.copy_fixpipe import SCALE
 from ...tile_dialect.ops.matmul import MatmulOp, accumulator_type
-from ...tile_dialect.ops.opcode import Opcode, Signature
+from ...tile_dialect.ops.opcode import Signature
 from ...tile_dialect.ops.transfer import RELU
 from ...tile_dialect.ops.view import ReinterpretOp
 from ...tile_dialect.shaped import Shaped
+from ..home import Home
 from .cube_loops import CubeKernelEmitter, Drain
 from .cube_model import Matmul
 from .cube_partial_sums import add_up
 from .cube_plan import CubePlan, candidate_tiles, describe, plan_matmul, share_of_cores
-from .emission import Emission, Tilers, in_gm
-from .graph import Home, Node
+from .cube_sizes import depth_axis
+from .emission import Emission, Tilers, is_dense_for
+from .graph import Node
 from .grid import UNBOUNDED
-from .layout_boxes import Box, copy, new_box, reshaped
+from .layout_boxes import Box, copy, new_box
 
 
 def _emit_matmul(emission: Emission, node: Node, drain: Drain, *, is_own: bool) -> None:
@@ -42,12 +43,12 @@ def _emit_matmul(emission: Emission, node: Node, drain: Drain, *, is_own: bool) 
         raise CompileError.at(op, f"{op.name}: K is 0, so there is nothing to multiply")
     homes = [emission.home(value) for value in node.inputs]
     sizes: Indices = emission.sizes.of(op.result)
-    depth = emission.sizes.of(node.inputs[0])[-2 if op.transposes(sig)[0] else -1]
+    depth = emission.sizes.of(node.inputs[0])[depth_axis(op, sig)]
     if is_own and _is_one_tall_matrix(node, homes[0]):
         sig = _without_batch(sig)
         sizes = sig.results[0].shape
-        homes[0] = reshaped(emission, homes[0].memref, sig.inputs[0].shape).home
-        drain = drain._replace(home=reshaped(emission, drain.home.memref, sizes).home)
+        homes[0] = Home.of(emission.reshaped(homes[0].memref, sig.inputs[0].shape))
+        drain = drain._replace(home=Home.of(emission.reshaped(drain.home.memref, sizes)))
 
     memrefs = [home.memref for home in (*homes[:2], drain.home)]
     scale_type = drain.scales and Shaped.of(drain.scales.memref).dtype
@@ -95,11 +96,7 @@ def _is_one_tall_matrix(node: Node, a: Home) -> bool:
     shaped, b, scales, _ = op.factors(sig.inputs)
     if node.is_dynamic or scales or op.transposes(sig)[0] or shaped.rank == 2 or b.rank > 2:
         return False
-    return a.memref.type == in_gm(node.inputs[0]).memref() and not _is_window(a.memref)
-
-
-def _is_window(memref: SSAValue) -> bool:
-    return isinstance(memref.owner, Opcode) and not isinstance(memref.owner, ReinterpretOp)
+    return is_dense_for(a.memref, node.inputs[0])
 
 
 def _without_batch(sig: Signature) -> Signature:

@@ -16,13 +16,7 @@ from ...tile_dialect.builder import TileBuilder
 from ...tile_dialect.hardware import Space
 from ...tile_dialect.indices import Index, Indices
 from ...tile_dialect.ops.alloc import L0cAllocOp, L1AllocOp
-from ...tile_dialect.ops.copy import (
-    CopyInOp,
-    CopyOutOp,
-    L0cCopyOutOp,
-    L1ToBtOp,
-    move_between,
-)
+from ...tile_dialect.ops.copy import CopyInOp, CopyOutOp, L0cCopyOutOp, L1ToBtOp, move_between
 from ...tile_dialect.ops.copy_special import (
     L1CopyInAScaleOp,
     L1CopyInBScaleOp,
@@ -33,11 +27,10 @@ from ...tile_dialect.ops.copy_special import (
 from ...tile_dialect.ops.matmul import MX_DEPTH, TF32_MODE, AMulAccBOp, AMulBOp, MatmulOp
 from ...tile_dialect.ops.opcode import Signature
 from ...tile_dialect.shaped import Shaped, spliced
+from ..home import Home
 from .cube_plan import CubePlan
 from .cube_sizes import row_buffers
-from .graph import Home
-from .grid import UNBOUNDED, Piece, Trip, pieces, tasks
-from .layout_boxes import valid_in
+from .grid import UNBOUNDED, Piece, Trip, pieces, tasks, valid_in, with_rank
 
 
 class Drain(NamedTuple):
@@ -136,7 +129,7 @@ class CubeKernelEmitter:
         batch, outer, inner = range(rank - 2), rank - 1 - plan.inner, rank - 2 + plan.inner
         if plan.tile.panel is None:
             return [*batch, outer, inner]
-        own = ((1,) * rank + self._sig.inputs[plan.tile.panel.side].shape)[-rank:]
+        own = with_rank(self._sig.inputs[plan.tile.panel.side].shape, rank)
         moving = [axis for axis in batch if own[axis] > 1]
         return [*moving, outer, None, *(axis for axis in batch if own[axis] == 1), inner]
 

@@ -21,7 +21,8 @@ from ...tile_dialect.shaped import Shape, ceil_div, round_up
 
 _TRAFFIC_EXPONENT = 0.25
 """Other kernels want L2 and HBM too, so 4% less traffic is worth 1% more time."""
-_USABLE_L2 = 0.9
+USABLE_L2 = 0.9
+"""The share of L2 that tensors can fill and still be expected to stay."""
 _FLAG_CYCLES = 4
 """Around each matmul, and each pair of moves."""
 
@@ -146,10 +147,11 @@ def least_cost(matmul: Matmul, block: Shape, depth: int, passes: Shape = (1, 1))
 
 def copy_cost(chip: Chip, size: float) -> Cost:
     """Of a vector kernel that copies `size` bytes from HBM."""
-    return Cost(_stage_cycles(chip) + size / chip.hbm_rate + size / chip.l2_rate, 2 * size)
+    return Cost(stage_cycles(chip) + size / chip.hbm_rate + size / chip.l2_rate, 2 * size)
 
 
-def _stage_cycles(chip: Chip) -> float:
+def stage_cycles(chip: Chip) -> float:
+    """What any kernel takes beside its work: being picked up, its first load and last store."""
     load, store = chip.paths[Space.GM, Space.UB], chip.paths[Space.UB, Space.GM]
     return chip.cycles(chip.task_pickup_us) + load.latency + store.latency
 
@@ -157,7 +159,7 @@ def _stage_cycles(chip: Chip) -> float:
 def _around(matmul: Matmul, block: Shape, depth: int) -> Cost:
     """What a block costs whatever its tiles are: starting, ending, and adding up partial sums."""
     chip, splits = matmul.chip, ceil_div(matmul.k, depth)
-    cycles = _stage_cycles(chip)
+    cycles = stage_cycles(chip)
     if matmul.runs_alone and (splits > 1 or block != matmul.extents):
         cycles += chip.cycles(chip.launch_us - chip.single_core_launch_us)
     if splits == 1:
@@ -165,15 +167,15 @@ def _around(matmul: Matmul, block: Shape, depth: int) -> Cost:
     wide = accumulator_type(matmul.a.dtype)
     moved = prod(matmul.extents) * (splits * wide.size + matmul.c.dtype.size)
     # A task of the sum has a tile or two, so its load, its adding and its store take turns.
-    return Cost(cycles + _stage_cycles(chip) + 2 * moved / chip.l2_rate, moved)
+    return Cost(cycles + stage_cycles(chip) + 2 * moved / chip.l2_rate, moved)
 
 
 def estimate(matmul: Matmul, choice: Choice) -> Cost:
     return _Task(matmul, choice).cost().plus(_around(matmul, choice.block, choice.depth))
 
 
-class _Tile(NamedTuple):
-    """In cycles. K is cut into chunks, each of which is one load for each operand."""
+class _TileCycles(NamedTuple):
+    """K is cut into chunks, each of which is one load for each operand."""
 
     load: float
     work: float
@@ -248,7 +250,7 @@ class _Task:
             summed + first.drain + others * tile.drain,
         )
 
-    def _tile(self, sides: Sequence[float], loaded: Sequence[int]) -> _Tile:
+    def _tile(self, sides: Sequence[float], loaded: Sequence[int]) -> _TileCycles:
         choice, chunks = self._choice, self._chunks
         loads = {n: self._load_cycles(n, sides[n], choice.depth / chunks) for n in loaded}
         load = sum(loads.values())
@@ -263,16 +265,16 @@ class _Task:
         paced = max(load, held / 2) if chunks * self._tiles > 2 else load
         if choice.stepwise and across:  # each step of a chunk has one buffer
             paced = max(paced, across * chunks / steps + self._latency + move)
-        return _Tile(load, work, paced, early, min(move, multiply), self._drain_cycles(sides))
+        return _TileCycles(load, work, paced, early, min(move, multiply), self._drain_cycles(sides))
 
-    def _last_work(self, tile: _Tile) -> float:
+    def _last_work(self, tile: _TileCycles) -> float:
         """What is left to do when the last load of a tile arrives, however short that is."""
         share = (self._choice.depth - 1) % self._choice.k + 1
         full, last = (self._chunks * size / self._choice.depth for size in (self._choice.k, share))
         work = tile.work - tile.early
         return last * work + max(0.0, full * work - last * tile.load) * (last < full)
 
-    def _turn(self, tile: _Tile) -> float:
+    def _turn(self, tile: _TileCycles) -> float:
         """How long the cube waits between two tiles."""
         latency = self._chip.paths[Space.L0C, Space.GM].latency
         return 0.0 if self._has_two_accumulators() else tile.drain + latency
@@ -295,7 +297,7 @@ class _Task:
 
     def _missed_bytes(self, side: int) -> float:
         """An operand comes from HBM again if L2 has dropped it by the time of its next use."""
-        matmul, choice, room = self._matmul, self._choice, _USABLE_L2 * self._chip.l2_size
+        matmul, choice, room = self._matmul, self._choice, USABLE_L2 * self._chip.l2_size
         size, operand = matmul.operand_bytes[side], (matmul.a, matmul.b)[side]
         if sum(matmul.operand_bytes) + self._written <= room:
             return 0 if operand.cached else size

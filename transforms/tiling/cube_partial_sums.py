@@ -17,8 +17,7 @@ from ...tile_dialect.ops.copy import CopyInOp, CopyOutOp
 from ...tile_dialect.ops.reduce import RowSumLineOp
 from ...tile_dialect.shaped import Shaped, ceil_div, round_up
 from .emission import Emission
-from .grid import Grid, balanced
-from .layout_boxes import reshaped, tiles, valid_in
+from .grid import Grid, balanced, valid_in
 
 _LOADS_IN_UB = 5
 """Two that are loaded, as much again for what is made of them, and a margin."""
@@ -29,8 +28,8 @@ def add_up(emission: Emission, parts: SSAValue, result: SSAValue, *, relu: bool)
     builder, chip = emission.builder, emission.chip
     (count, *shape), wide, _ = Shaped.of(parts)
     length, narrow = prod(shape), Shaped.of(result).dtype
-    source = reshaped(emission, parts, (count, length)).home.memref
-    target = reshaped(emission, result, (1, length)).home.memref
+    source = emission.reshaped(parts, (count, length))
+    target = emission.reshaped(result, (1, length))
 
     unit = max(chip.gm_burst, REPEAT_BYTES) // wide.size
     block = min(length, round_up(ceil_div(length, chip.cores[Core.AIV]), unit))
@@ -38,7 +37,7 @@ def add_up(emission: Emission, parts: SSAValue, result: SSAValue, *, relu: bool)
     width = balanced(block, max(unit, room // unit * unit), unit)
     loaded, total = (Shaped((rows, width), wide, Space.UB) for rows in (count, 1))
 
-    with tiles(emission, Grid((length,), (block,), (width,))) as (at,):
+    with emission.tiles(Grid((length,), (block,), (width,))) as (at,):
         place, valid = (0, at.offset), valid_in(loaded, (count, at.size))
         op = builder.op(CopyInOp, [source], loaded, offsets=[place], valid=valid, name="parts")
         op = builder.op(RowSumLineOp, op.results, total, attributes={"axis": 0}, name="sum")

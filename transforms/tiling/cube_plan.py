@@ -20,9 +20,9 @@ from ...tile_dialect.program import storage_of
 from ...tile_dialect.shaped import Shape, Shaped, ceil_div, round_up
 from .cube_model import Cost, Matmul, Matrix
 from .cube_search import ranked, widest_tile
-from .cube_sizes import CubeTile, Panel, capacity_error, l0_depth
+from .cube_sizes import CubeTile, Panel, capacity_error, depth_axis, l0_depth
 from .graph import Node, TensorGraph
-from .grid import UNBOUNDED, Grid, planned
+from .grid import UNBOUNDED, Grid, planned, with_rank
 
 _TYPICAL_BATCH = 4
 _TYPICAL_DEPTH = 1024
@@ -75,12 +75,10 @@ def describe(
     """`memrefs` hold a, b and the result. `scale_type` is that of the fixpipe's operand."""
     (a, b, scales, bias), c = op.factors(sig.inputs), sig.results[0]
     transposes = op.transposes(sig)
-    depth = a.shape[-2 if transposes[0] else -1]
+    depth = a.shape[depth_axis(op, sig)]
     *batch, m, n = _typical(c.shape, chip, a.dtype)
     matrices = [
-        Matrix(
-            x.dtype, tuple(map(min, ((1,) * c.rank + x.shape)[-c.rank :], batch)), swap, x.shape[-1]
-        )
+        Matrix(x.dtype, tuple(map(min, with_rank(x.shape, c.rank), batch)), swap, x.shape[-1])
         for x, swap in zip((a, b, c), (*transposes, False))
     ]
     for number, memref in enumerate(memrefs):

@@ -9,7 +9,8 @@ from ...tile_dialect.chips import Chip
 from ...tile_dialect.diagnostics import CompileError
 from ...tile_dialect.dtypes import DType
 from ...tile_dialect.hardware import FRACTAL_ROWS, Space
-from ...tile_dialect.ops.matmul import MX_DEPTH, accumulator_type
+from ...tile_dialect.ops.matmul import MX_DEPTH, MatmulOp, accumulator_type
+from ...tile_dialect.ops.opcode import Signature
 from ...tile_dialect.shaped import Shaped, ceil_div, round_up
 from ..addresses import overflow_error
 from .graph import Node
@@ -93,6 +94,11 @@ class CubeTile:
         """A space that cannot hold its buffers."""
         spaces = (Space.L0C, *chip.spaces)
         return next((s for s in spaces if self.bytes_in(s) > chip.memories[s].free), None)
+
+
+def depth_axis(op: MatmulOp, sig: Signature) -> int:
+    """The axis of a that is K."""
+    return -2 if op.transposes(sig)[0] else -1
 
 
 def row_buffers(columns: int, dtype: DType, space: Space) -> tuple[Shaped, Shaped]:

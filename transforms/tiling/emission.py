@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 
 from xdsl.dialects import func
 from xdsl.ir import Operation, SSAValue
@@ -12,16 +13,18 @@ from ...tile_dialect.builder import TileBuilder
 from ...tile_dialect.chips import Chip
 from ...tile_dialect.diagnostics import CompileError, value_name
 from ...tile_dialect.hardware import Space
+from ...tile_dialect.indices import Indices
 from ...tile_dialect.ops.copy import CopyInOp
 from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.vector import VectorOp
-from ...tile_dialect.ops.view import ReinterpretOp, ViewOp
+from ...tile_dialect.ops.view import ReinterpretOp, ReshapeOp, ViewOp
 from ...tile_dialect.program import own_subgraph
 from ...tile_dialect.shaped import Shape, Shaped, is_memref
+from ..home import Home
 from .choices import Choices
 from .fusion import Fusion
-from .graph import Home, Node, TensorGraph
-from .grid import UNBOUNDED
+from .graph import Node, TensorGraph
+from .grid import UNBOUNDED, Grid, Piece, pieces, tasks
 from .sizes import Sizes
 from .split_lines import emit_split
 from .steps import Step
@@ -59,6 +62,15 @@ class Emission:
     def new_subgraph(self) -> int:
         self.subgraph_count += 1
         return self.subgraph_count - 1
+
+    @contextmanager
+    def tiles(self, grid: Grid, sizes: Indices = ()) -> Generator[list[Piece]]:
+        """The loops of a new kernel over all tiles of a grid."""
+        builder = self.builder
+        with tasks(builder, grid, self.new_subgraph(), sizes) as at, ExitStack() as loops:
+            for axis in grid.loop_order(range(len(at))):
+                at[axis] = loops.enter_context(pieces(builder, at[axis], grid.tile[axis])).piece
+            yield at
 
     def home(self, value: SSAValue) -> Home:
         """Where a memref, or a tensor that is stored, lies."""
@@ -131,8 +143,18 @@ class Emission:
     def contiguous(self, value: SSAValue, user: Operation) -> SSAValue:
         """A contiguous memref that holds exactly `value`, copied there if need be."""
         memref = self.home(value).memref
-        plain = memref.type == in_gm(value).memref() and not _is_window(memref)
-        return memref if plain and self._fills_home(value) else self.copy(value, user).memref
+        if is_dense_for(memref, value) and self._fills_home(value):
+            return memref
+        return self.copy(value, user).memref
+
+    def reshaped(self, memref: SSAValue, sizes: Indices) -> SSAValue:
+        """All of a contiguous memref, under another shape."""
+        shaped = Shaped.of(memref)
+        if sizes == shaped.shape:
+            return memref
+        shaped = shaped._replace(shape=tuple(n if isinstance(n, int) else -1 for n in sizes))
+        alias = ReshapeOp.get([memref], [shaped.memref()], valid=() if shaped.is_static else sizes)
+        return self.builder.insert(alias, memref.name_hint).result
 
     def window(self, value: SSAValue) -> SSAValue:
         """A memref of the shape of `value`, on its home. It may be strided."""
@@ -188,8 +210,10 @@ def in_gm(value: SSAValue) -> Shaped:
     return Shaped.of(value)._replace(space=Space.GM)
 
 
-def _is_window(memref: SSAValue) -> bool:
-    return isinstance(memref.owner, Opcode) and not isinstance(memref.owner, ReinterpretOp)
+def is_dense_for(memref: SSAValue, value: SSAValue) -> bool:
+    """Whether a memref has the shape and type of `value`, and is no window of a larger one."""
+    is_window = isinstance(memref.owner, Opcode) and not isinstance(memref.owner, ReinterpretOp)
+    return memref.type == in_gm(value).memref() and not is_window
 
 
 def _is_last_use(value: SSAValue, op: Operation) -> bool:

@@ -22,10 +22,12 @@ from ...tile_dialect.ops.printing import PrintOp
 from ...tile_dialect.ops.view import ViewOp
 from ...tile_dialect.program import CUBE_WORK, VECTOR_WORK, subgraph_of
 from ...tile_dialect.shaped import Shaped, is_tensor
+from ..home import Home
 from ..subgraphs import SUBGRAPH_COUNT
 from .carried import CarriedTensors
+from .cube_sizes import depth_axis
 from .emission import Emission, in_gm
-from .graph import Home, Node
+from .graph import Node
 from .grid import UNBOUNDED
 from .mixed_choice import choose_mixed_kernels
 from .mixed_kernel import emit_mixed
@@ -34,7 +36,7 @@ from .vector_kernel import Target
 from .view_kernels import name_window
 
 
-def tile_function(function: func.FuncOp, emission: Emission, *, mix_cores: bool = True) -> None:
+def tile_function(function: func.FuncOp, emission: Emission, *, mix_cores: bool) -> None:
     block, graph = function.body.block, emission.graph
     ops = list(function.body.walk())
     arguments = [argument for argument in block.args if is_tensor(argument)]
@@ -82,7 +84,7 @@ def _cube_work(emission: Emission) -> Iterator[float]:
     for node in emission.fusion.live:
         op, sig = node.op, node.sig
         if isinstance(op, MatmulOp) and all(UNBOUNDED not in x.shape for x in sig.inputs):
-            depth = sig.inputs[0].shape[-2 if op.transposes(sig)[0] else -1]
+            depth = sig.inputs[0].shape[depth_axis(op, sig)]
             yield op.work(sig, emission.chip, [(depth,)], sig.results[0].shape)
 
 

@@ -21,7 +21,7 @@ from ...tile_dialect.shaped import Shape, Shaped
 from . import vector_sizes
 from .choices import Choices
 from .graph import Node, TensorGraph
-from .grid import Grid, planned
+from .grid import Grid, planned, with_rank
 from .kernel import Kernel, line_length
 from .vector_model import Estimate, ranked_grids
 
@@ -197,7 +197,7 @@ class Fusion:
 
     def _exceeds_tile(self, kernel: Kernel, node: Node) -> bool:
         rank = len(kernel.extents)
-        sizes = ((1,) * rank + self._tile)[-rank:]
+        sizes = with_rank(self._tile, rank)
         needed = zip(node.needs or (), node.sig.inputs)
         return any(kernel.extents[axis] > sizes[axis] for axis in kernel.line_nodes[node]) or any(
             not isinstance(need, int) and extent > size

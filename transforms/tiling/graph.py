@@ -9,14 +9,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from xdsl.dialects import func
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...tile_dialect.diagnostics import CompileError
-from ...tile_dialect.indices import Index, IndexMath, Indices, fold
+from ...tile_dialect.indices import Indices, fold
 from ...tile_dialect.ops.base import TOKEN
 from ...tile_dialect.ops.call import CallOp
 from ...tile_dialect.ops.control import NopOp
@@ -30,22 +29,6 @@ from ..graph.carries import Carry, carries
 from .grid import UNBOUNDED, planned
 
 STORES = (AssembleOp, AssembleSsaOp, AtomicRmwOp, CopyOutOp)
-
-
-class Home(NamedTuple):
-    """Where a whole tensor lies in global memory. Its axes are the memref's last ones."""
-
-    memref: SSAValue
-    origin: Indices
-
-    @staticmethod
-    def of(memref: SSAValue) -> Home:
-        return Home(memref, (0,) * Shaped.of(memref).rank)
-
-    def at(self, offsets: Indices, math: IndexMath) -> Indices:
-        """The memref's offsets for offsets into the tensor."""
-        padded: list[Index] = [*[0] * (len(self.origin) - len(offsets)), *offsets]
-        return tuple(map(math.add, self.origin, padded))
 
 
 @dataclass(frozen=True, eq=False)

@@ -26,6 +26,16 @@ def planned_sizes(sizes: Indices) -> Shape:
     return tuple(size if isinstance(size, int) else UNBOUNDED for size in sizes)
 
 
+def with_rank(sizes: Shape, rank: int) -> Shape:
+    """Sizes for the last axes as sizes for `rank` axes. Those that they lack get 1."""
+    return ((1,) * rank + sizes)[-rank:]
+
+
+def valid_in(tile: Shaped, sizes: Indices) -> Indices:
+    """The `valid [...]` to state: none for a whole tile."""
+    return () if sizes == tile.shape else sizes
+
+
 @dataclass(frozen=True)
 class Grid:
     """Blocks are boxes, so that the windows of sibling tasks are plainly disjoint."""
@@ -81,6 +91,14 @@ class Piece(NamedTuple):
     def whole(extent: Index) -> Piece:
         known = isinstance(extent, int)
         return Piece(0, extent, frozenset({extent} if known else {UNBOUNDED, UNBOUNDED + 1}))
+
+
+def offsets_of(at: Sequence[Piece]) -> Indices:
+    return tuple(piece.offset for piece in at)
+
+
+def sizes_of(at: Sequence[Piece]) -> Indices:
+    return tuple(piece.size for piece in at)
 
 
 @dataclass

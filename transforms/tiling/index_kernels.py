@@ -39,7 +39,7 @@ from ...tile_dialect.ops.index_global import (
 )
 from ...tile_dialect.ops.options import SCALAR
 from ...tile_dialect.ops.transfer import has_strided_layout
-from ...tile_dialect.ops.view import ReshapeOp, ViewOp
+from ...tile_dialect.ops.view import ViewOp
 from ...tile_dialect.program import storage_of
 from ...tile_dialect.shaped import Shape, Shaped, is_memref, spliced
 from ..indexed_copies import Box, IndexedCopies
@@ -76,7 +76,7 @@ class _Kernels:
         shape = spliced(sizes, axis, count)
         table = self._emission.window(self._inputs[0])
         picks = Part(self._input(1, (count,)), (Along(axis),))
-        result = Part(self._reshaped(self._new_result(), shape), along(x.rank))
+        result = Part(self._emission.reshaped(self._new_result(), shape), along(x.rank))
         lines = self._lines(table, axis)
         if (
             isinstance(sizes[axis], int)
@@ -209,7 +209,7 @@ class _Kernels:
             if mode is CacheMode.NZ:
                 self._update_nz_pages(cache)
                 return
-            cache = self._reshaped(cache, (prod(whole.shape[:-1]), width))
+            cache = self._emission.reshaped(cache, (prod(whole.shape[:-1]), width))
         # Only in pa_bnsd does a batch entry have a cache of its own.
         tokens = indices.shape if mode is CacheMode.BNSD else (prod(indices.shape),)
         axis, unit = len(tokens) - 1, source.dtype.c0 if mode is CacheMode.NZ else 1
@@ -232,7 +232,7 @@ class _Kernels:
         (source, indices, whole), size = self._sig.inputs, IndexOutcastOp.block_size(self._sig)
         count, c0, copies = prod(indices.shape), source.dtype.c0, self._copies
         blocks = source.shape[-1] // c0
-        pages = self._reshaped(cache, (prod(whole.shape[:-1]) // size, blocks, size, c0))
+        pages = self._emission.reshaped(cache, (prod(whole.shape[:-1]) // size, blocks, size, c0))
         rows = Part(self._input(0, (count, blocks, 1, c0)), (*along(2), 1, c0))
         picks, unit = Part(self._input(1, (count,)), along(1)), _LONG_ROW_BYTES // BLOCK_BYTES
         extents, least = (count, blocks), _LEAST_TASK_COPIES
@@ -313,24 +313,17 @@ class _Kernels:
         written = self._op.destination(len(self._inputs))
         overwritten = written is not None and storage_of(value) is storage_of(self._inputs[written])
         if overwritten and is_memref(value):
-            return self._reshaped(emission.copy(value, self._op).memref, shape)
-        if shape in (None, emission.sizes.of(value)):
+            copy = emission.copy(value, self._op).memref
+            return copy if shape is None else emission.reshaped(copy, shape)
+        if shape is None or shape == emission.sizes.of(value):
             return emission.window(value)
-        return self._reshaped(emission.contiguous(value, self._op), shape)
+        return emission.reshaped(emission.contiguous(value, self._op), shape)
 
     def _new_result(self) -> SSAValue:
         return self._emission.new_home(self._op.result).memref
 
     def _destination(self, number: int) -> SSAValue:
         return self._emission.updatable(self._inputs[number], self._op).memref
-
-    def _reshaped(self, memref: SSAValue, sizes: Indices | None) -> SSAValue:
-        shaped = Shaped.of(memref)
-        if sizes is None or sizes == shaped.shape:
-            return memref
-        shaped = shaped._replace(shape=tuple(n if isinstance(n, int) else -1 for n in sizes))
-        alias = ReshapeOp.get([memref], [shaped.memref()], valid=() if shaped.is_static else sizes)
-        return self._builder.insert(alias, memref.name_hint).result
 
 
 ANY_SIZE = (GatherOp, GatherFromUbOp)

@@ -14,10 +14,7 @@ from ...tile_dialect.shaped import Shape, Shaped
 from .folds import Fold, can_fold, fold_of
 from .graph import Node
 from .grid import planned
-from .steps import Region, Request, Span, Step, Tile, pull, steps_for
-
-_MOST_REGIONS = 3
-"""A node that is needed at more is stored, since shifted views can double them at each level."""
+from .steps import MOST_REGIONS, Region, Request, Span, Step, Tile, pull, steps_for
 
 
 @dataclass(frozen=True)
@@ -74,7 +71,7 @@ class Kernel:
 
     @cached_property
     def _regions(self) -> dict[Node, list[Region]]:
-        return pull(*self._wanted([extent > 1 for extent in self.extents]), _MOST_REGIONS)
+        return pull(*self._wanted([extent > 1 for extent in self.extents]), MOST_REGIONS)
 
     @cached_property
     def line_nodes(self) -> dict[Node, set[int]]:
@@ -106,7 +103,7 @@ class Kernel:
         return [
             node
             for node, regions in self._regions.items()
-            if len(regions) > _MOST_REGIONS or any(is_partial(node, region) for region in regions)
+            if len(regions) > MOST_REGIONS or any(is_partial(node, region) for region in regions)
         ]
 
 

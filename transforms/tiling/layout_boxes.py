@@ -7,8 +7,7 @@ puts the source's last axis where it belongs.
 
 from __future__ import annotations
 
-from collections.abc import Generator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
@@ -27,11 +26,10 @@ from ...tile_dialect.ops.layout import (
     permuted,
     swapping,
 )
-from ...tile_dialect.ops.view import ReshapeOp
 from ...tile_dialect.shaped import Shape, Shaped, ceil_div
+from ..home import Home
 from .emission import Emission
-from .graph import Home
-from .grid import Grid, Piece, balanced, blocks, pieces, planned_sizes, tasks
+from .grid import Grid, balanced, blocks, offsets_of, planned_sizes, sizes_of, valid_in, with_rank
 
 _LEAST_TASK_BYTES = 4096
 _TILES_IN_UB = 6
@@ -66,32 +64,8 @@ def new_box(emission: Emission, shape: Shape, dtype: DType, name: str) -> Box:
     return Box.of(emission.builder.alloc(Shaped(shape, dtype), name))
 
 
-def reshaped(emission: Emission, memref: SSAValue, shape: Shape) -> Box:
-    """All of a contiguous memref, under another shape."""
-    shaped = Shaped.of(memref)
-    if shaped.shape == shape:
-        return Box.of(memref)
-    alias = ReshapeOp.get([memref], [shaped._replace(shape=shape).memref()])
-    return Box.of(emission.builder.insert(alias, memref.name_hint).result)
-
-
-@contextmanager
-def tiles(emission: Emission, grid: Grid, sizes: Indices = ()) -> Generator[list[Piece]]:
-    """The loops of a new kernel over all tiles of a grid."""
-    builder = emission.builder
-    with tasks(builder, grid, emission.new_subgraph(), sizes) as at, ExitStack() as loops:
-        for axis in grid.loop_order(range(len(at))):
-            at[axis] = loops.enter_context(pieces(builder, at[axis], grid.tile[axis])).piece
-        yield at
-
-
-def offsets_of(at: Sequence[Piece]) -> Indices:
-    return tuple(piece.offset for piece in at)
-
-
-def valid_in(tile: Shaped, sizes: Indices) -> Indices:
-    """The `valid [...]` to state: none for a whole tile."""
-    return () if sizes == tile.shape else sizes
+def reshaped_box(emission: Emission, memref: SSAValue, shape: Shape) -> Box:
+    return Box.of(emission.reshaped(memref, shape))
 
 
 def fill_with_zeros(emission: Emission, target: Box) -> None:
@@ -100,8 +74,8 @@ def fill_with_zeros(emission: Emission, target: Box) -> None:
     builder, order = emission.builder, tuple(range(len(target.shape)))
     grid = _grid(emission, target, order)
     tile = Shaped(grid.tile, target.dtype, Space.UB)
-    with tiles(emission, grid) as at:
-        valid = valid_in(tile, tuple(piece.size for piece in at))
+    with emission.tiles(grid) as at:
+        valid = valid_in(tile, sizes_of(at))
         zeros = builder.op(VecDupOp, [], tile, attributes={"scalar": 0}, valid=valid, name="zeros")
         place = target.home.at(offsets_of(at), builder)
         builder.op(CopyOutOp, [zeros.result, target.home.memref], offsets=[(), place], valid=valid)
@@ -128,8 +102,8 @@ def transpose(emission: Emission, source: Box, order: Shape, target: Home) -> No
     def tile(axes: Shape) -> Shaped:
         return Shaped(tuple(grid.tile[axis] for axis in axes), source.dtype, Space.UB)
 
-    with tiles(emission, grid, result.sizes) as at:
-        starts, sizes = offsets_of(at), tuple(piece.size for piece in at)
+    with emission.tiles(grid, result.sizes) as at:
+        starts, sizes = offsets_of(at), sizes_of(at)
         perm = tuple(order[axis] for axis in loaded)
         value = builder.op(
             CopyInOp if perm == unmoved else permute_for(perm),
@@ -157,7 +131,7 @@ def _grid(emission: Emission, result: Box, order: Shape) -> Grid:
     rank, cores, free = len(extents), chip.cores[Core.AIV], chip.memories[Space.UB].free
     rows = sorted({rank - 1, order.index(rank - 1)})
     if emission.vec_tile:
-        given = tuple(map(min, ((1,) * rank + emission.vec_tile)[-rank:], extents))
+        given = tuple(map(min, with_rank(emission.vec_tile, rank), extents))
         tile = _shrunk(given, rows, dtype, free // _LEAST_TILES_IN_UB)
         return Grid(extents, min(blocks(extents, tile, cores), key=prod), tile)
     units = tuple(REPEAT_BYTES // dtype.size if axis in rows else 1 for axis in range(rank))

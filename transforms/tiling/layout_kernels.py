@@ -22,9 +22,10 @@ from ...tile_dialect.ops.layout import (
 )
 from ...tile_dialect.ops.layout_formats import Conversion, Direction, FormatOp
 from ...tile_dialect.shaped import Shape, Shaped, round_up
+from ..home import Home
 from .emission import Emission, Tilers
-from .graph import Home, Node
-from .layout_boxes import Box, copy, fill_with_zeros, new_box, reshaped, transpose
+from .graph import Node
+from .layout_boxes import Box, copy, fill_with_zeros, new_box, reshaped_box, transpose
 
 
 def _target(emission: Emission, node: Node) -> Home:
@@ -111,8 +112,8 @@ def _transpose(
     emission: Emission, source: SSAValue, shape: Shape, order: Shape, target: SSAValue
 ) -> None:
     """`target = source.reshape(shape).transpose(order).reshape(target.shape)`"""
-    result = reshaped(emission, target, tuple(shape[axis] for axis in order))
-    transpose(emission, reshaped(emission, source, shape), order, result.home)
+    result = reshaped_box(emission, target, tuple(shape[axis] for axis in order))
+    transpose(emission, reshaped_box(emission, source, shape), order, result.home)
 
 
 def _padded(emission: Emission, source: SSAValue, shape: Shape, units: Shape) -> SSAValue:
@@ -121,7 +122,7 @@ def _padded(emission: Emission, source: SSAValue, shape: Shape, units: Shape) ->
     if full == shape:
         return source
     padded = new_box(emission, full, Shaped.of(source).dtype, "padded")
-    copy(emission, reshaped(emission, source, shape), padded.home)
+    copy(emission, reshaped_box(emission, source, shape), padded.home)
     for axis, size in enumerate(shape):
         start = tuple(size if n == axis else 0 for n in range(len(shape)))
         rest = (*shape[:axis], full[axis] - size, *full[axis + 1 :])

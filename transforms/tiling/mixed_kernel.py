@@ -26,10 +26,9 @@ from ...tile_dialect.ops.copy import L0cCopyUbOp, UbCopyL1Op
 from ...tile_dialect.ops.copy_fixpipe import SCALE
 from ...tile_dialect.ops.copy_special import L0cCopyUbDualDstOp
 from ...tile_dialect.shaped import Shaped, spliced
+from ..home import Home
 from .emission import Emission
-from .graph import Home
-from .grid import Piece, pieces, tasks
-from .layout_boxes import valid_in
+from .grid import Piece, offsets_of, pieces, tasks, valid_in
 from .mixed_matmul import Held, ProductEmitter
 from .mixed_sizes import MixedPlan, Product, Stay, half_tile
 from .mixed_sweeps import Sweep, sweeps_of
@@ -242,7 +241,7 @@ class MixedKernelEmitter:
             store,
             [total, home.memref],
             attributes={**product.op.fixpipe_attributes(), **(attributes or {})},
-            offsets=[(), home.at(tuple(piece.offset for piece in at), builder)],
+            offsets=[(), home.at(offsets_of(at), builder)],
             valid=valid_in(product.accumulator, (at[-2].size, at[-1].size)),
         )
 

@@ -13,10 +13,9 @@ from ...tile_dialect.indices import Index
 from ...tile_dialect.ops.alloc import L0cAllocOp
 from ...tile_dialect.ops.copy import CopyInOp, move_between
 from ...tile_dialect.ops.matmul import TF32_MODE, AMulAccBOp, AMulBOp, MatmulOp
+from ..home import Home
 from .cube_loops import batch_offsets, first_or_later, load_row
-from .graph import Home
-from .grid import Piece, pieces
-from .layout_boxes import valid_in
+from .grid import Piece, pieces, valid_in
 from .mixed_sizes import Product, Stay
 
 

@@ -19,6 +19,7 @@ from ...tile_dialect.ops.matmul import AMulBOp, MatmulOp
 from ...tile_dialect.ops.opcode import Signature
 from ...tile_dialect.ops.transfer import FIXPIPE_ELEMENTS_PER_CYCLE
 from ...tile_dialect.shaped import Shape, Shaped, ceil_div
+from .cube_model import USABLE_L2, stage_cycles
 from .cube_plan import describe
 from .cube_search import ranked
 from .mixed_groups import Group
@@ -27,14 +28,13 @@ from .mixed_sweeps import Sweep
 from .steps import Step
 from .vector_sizes import signature
 
-_USABLE_L2 = 0.9
 _FIRST_MISSES = 0.5
 """The share of its first loads that the slowest task misses."""
 _VECTOR_TILE_BYTES = 32 * 1024
 """A typical tile of a vector kernel of its own."""
 
 
-class _Matmul(NamedTuple):
+class _MatmulCycles(NamedTuple):
     """The cycles of MTE2, MTE1 and M."""
 
     load: float
@@ -58,7 +58,7 @@ class _Trip:
     through: float = 0
     """From its first load to its last store."""
 
-    def add(self, matmul: _Matmul, drain: float) -> None:
+    def add(self, matmul: _MatmulCycles, drain: float) -> None:
         self.load += matmul.load
         self.move += matmul.move
         self.multiply += matmul.multiply
@@ -118,7 +118,7 @@ class MixedModel:
         tile = once + per_rows + sum(count * trip.period for count, trip in zip(counts, trips))
         fill = max(0.0, trips[-1].through - trips[-1].period)
         fills = 1 if lagging is None else prod(map(grid.trips, range(lagging)))
-        return _stage_cycles(self._chip) + late + batches * (held + rows * tile) + fills * fill
+        return stage_cycles(self._chip) + late + batches * (held + rows * tile) + fills * fill
 
     def _charge_misses(self, plan: MixedPlan, trip: _Trip, count: int, first_load: float) -> float:
         """Adds what comes from HBM to the first sweep's `count` trips. Gives the late start."""
@@ -201,7 +201,7 @@ class MixedModel:
         trip.through += sending + max(*own, (count - 1) * drain) + drain
         return trip
 
-    def _matmul(self, product: Product, tasks: int, count: int) -> _Matmul:
+    def _matmul(self, product: Product, tasks: int, count: int) -> _MatmulCycles:
         """For `count` tiles."""
         chip, a, b, c = self._chip, product.in_l0(0), product.in_l0(1), product.accumulator
         steps = count * ceil_div(product.depth, product.k0)
@@ -210,12 +210,7 @@ class MixedModel:
         if product.steps_in_l0(chip) < 2:
             move += multiply
         load = count * product.depth / product.k * self._piece_cycles(product, tasks)
-        return _Matmul(load, steps * move, steps * multiply)
-
-
-def _stage_cycles(chip: Chip) -> float:
-    load, store = chip.paths[Space.GM, Space.UB], chip.paths[Space.UB, Space.GM]
-    return chip.cycles(chip.task_pickup_us) + load.latency + store.latency
+        return _MatmulCycles(load, steps * move, steps * multiply)
 
 
 def separate_cycles(group: Group, whole: Sweep, chip: Chip) -> float:
@@ -224,7 +219,7 @@ def separate_cycles(group: Group, whole: Sweep, chip: Chip) -> float:
     products = [node.sig.results[0].storage_bytes for node in group.firsts]
     stored = _bytes(group.chain[-1].op.outputs)
     loaded = _bytes({step.loads for step in whole.steps if step.loads is not None})
-    cached = sum(products) + stored + loaded <= _USABLE_L2 * chip.l2_size
+    cached = sum(products) + stored + loaded <= USABLE_L2 * chip.l2_size
     total = 0.0
     for node in group.matmuls:
         assert isinstance(node.op, MatmulOp)
@@ -242,4 +237,4 @@ def separate_cycles(group: Group, whole: Sweep, chip: Chip) -> float:
     load = from_hbm / chip.hbm_rate + (sum(products) + loaded + stored - from_hbm) / chip.l2_rate
     store = stored / min(cores * chip.paths[Space.UB, Space.GM].rate, chip.l2_rate)
     parts: Sequence[float] = compute, load, store
-    return total + _stage_cycles(chip) + max(parts) + (sum(parts) - max(parts)) / max(trips, 1)
+    return total + stage_cycles(chip) + max(parts) + (sum(parts) - max(parts)) / max(trips, 1)

@@ -11,7 +11,7 @@ from ...tile_dialect.hardware import FRACTAL_ROWS, Space
 from ...tile_dialect.ops.matmul import MatmulOp, accumulator_type
 from ...tile_dialect.shaped import Shape, Shaped, ceil_div
 from ..addresses import Lifetime, packed_size
-from .cube_sizes import row_buffers
+from .cube_sizes import depth_axis, row_buffers, step_unit
 from .graph import Node
 from .grid import Grid, balanced
 from .mixed_groups import Group
@@ -34,7 +34,7 @@ class Stay(Enum):
     ROWS = auto()
     """For one tile of rows, with all of K."""
     BLOCK = auto()
-    """For all rows of the task's block, with all of K."""
+    """For the task's whole block, with all of K."""
     GIVEN = auto()
     """The vector cores put it there."""
 
@@ -193,17 +193,17 @@ def _streaming(group: Group, grid: Grid, chip: Chip) -> list[Product]:
         tile = width if n < grid.extents[-1] else balanced(width, _WIDEST_RESULT, FRACTAL_ROWS)
         products.append(Product(group.last, m, tile, n, (rows, width), (Stay.GIVEN, Stay.STEP)))
     deep = [x for product in products if (x := _with_l0_depth(product, chip))]
-    return [_with_pieces(x, _PIECE_BYTES // 2) for x in deep if len(deep) == len(products)]
+    return [_with_pieces(x, _PIECE_BYTES // 2) for x in deep] if len(deep) == len(products) else []
 
 
 def _depth_of(node: Node) -> int:
     assert isinstance(node.op, MatmulOp)
-    return node.sig.inputs[0].shape[-2 if node.op.transposes(node.sig)[0] else -1]
+    return node.sig.inputs[0].shape[depth_axis(node.op, node.sig)]
 
 
 def _with_l0_depth(product: Product, chip: Chip) -> Product | None:
     """The longest step along K of which l0a and l0b hold two, else the shortest if one fits."""
-    unit = max(FRACTAL_ROWS, product.node.sig.inputs[0].dtype.c0)
+    unit = step_unit(product.node.sig.inputs[0].dtype, has_mx_scales=False)
     if not (units := replace(product, k0=unit).steps_in_l0(chip)):
         return None
     return replace(product, k0=balanced(product.depth, max(units // 2, 1) * unit, unit))

@@ -18,10 +18,9 @@ from ...tile_dialect.shaped import Shape, Shaped
 from .folds import Fold, fold_of
 from .graph import Node
 from .mixed_groups import Group
-from .steps import Region, Request, Span, Step, Tile, pull, steps_for
+from .steps import MOST_REGIONS, Region, Request, Span, Step, Tile, pull, steps_for
 from .vector_sizes import depths, signature
 
-_MOST_REGIONS = 3
 _AXIS_OPTIONS = ("axis", "expand_dims")
 """These count axes from the front. On a matrix, their defaults say the same."""
 
@@ -138,10 +137,10 @@ class _Sweeps:
         return [step for step in steps if depth[step]]
 
     def _check_regions(self, wanted: Sequence[Request]) -> None:
-        for node, regions in pull(self._nodes, wanted, _MOST_REGIONS).items():
+        for node, regions in pull(self._nodes, wanted, MOST_REGIONS).items():
             shape, axes = node.sig.results[0].shape, node.op.undivided_axes(node.sig)
             partial = any(x[axis] != Span(None, 0, shape[axis]) for x in regions for axis in axes)
-            if partial or len(regions) > _MOST_REGIONS:
+            if partial or len(regions) > MOST_REGIONS:
                 raise _Misfit
 
     def _add_fold(self, total: Fold, node: Node, fold: Fold) -> None:

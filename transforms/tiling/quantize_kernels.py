@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
 from math import prod
 
 from ...tile_dialect.hardware import Core, Space
@@ -14,11 +13,10 @@ from ...tile_dialect.ops.quantize import (
     QuantMxOp,
     exponents_shape,
 )
-from ...tile_dialect.ops.view import ReshapeOp
 from ...tile_dialect.shaped import Shape, Shaped, round_up
 from .emission import Emission, Tilers
 from .graph import Node
-from .grid import Grid, balanced, blocks, pieces, tasks
+from .grid import Grid, balanced, blocks, offsets_of, sizes_of, valid_in, with_rank
 
 _TILE_BYTES = 32 * 1024
 """Of the operand. Two slots of it and of the results, and the scratch, fill most of ub."""
@@ -31,23 +29,20 @@ def _quant_mx(emission: Emission, node: Node) -> None:
     if 0 in x.shape:
         return
     q, e = node.sig.results
-    if e.shape != (by_rows := exponents_shape(x.shape)):
-        alias = ReshapeOp.get([exponents], [Shaped(by_rows, e.dtype).memref()])
-        exponents = builder.insert(alias, exponents.name_hint).result
+    exponents = emission.reshaped(exponents, exponents_shape(x.shape))
     attributes = op.option_attributes()
     attributes.pop(PERFORMANCE_MODE.name, None)
 
     grid = _grid(emission, x)
-    with tasks(builder, grid, emission.new_subgraph()) as at, ExitStack() as loops:
-        for axis in grid.loop_order(range(x.rank)):
-            at[axis] = loops.enter_context(pieces(builder, at[axis], grid.tile[axis])).piece
-        offsets, sizes = tuple(piece.offset for piece in at), tuple(piece.size for piece in at)
+    with emission.tiles(grid) as at:
+        offsets, sizes = offsets_of(at), sizes_of(at)
+        loaded = Shaped(grid.tile, x.dtype, Space.UB)
         tile = builder.op(
             CopyInOp,
             [source.memref],
-            Shaped(grid.tile, x.dtype, Space.UB),
+            loaded,
             offsets=[source.at(offsets, builder)],
-            valid=() if sizes == grid.tile else sizes,
+            valid=valid_in(loaded, sizes),
         )
         q_tile, e_tile = builder.op(
             QuantMxOp,
@@ -66,7 +61,7 @@ def _quant_mx(emission: Emission, node: Node) -> None:
 def _grid(emission: Emission, x: Shaped) -> Grid:
     """Rows are cut only where the opcode allows, so the user's width is rounded up."""
     width = MX_ROW_BYTES // x.dtype.size
-    *rows, columns = ((1,) * x.rank + emission.vec_tile)[-x.rank :]
+    *rows, columns = with_rank(emission.vec_tile, x.rank)
     units = tuple(map(min, (*rows, round_up(columns, width)), x.shape))
     cores = emission.chip.cores[Core.AIV]
     block = min(blocks(x.shape, units, cores), key=lambda sizes: (prod(sizes), -sizes[-1]))

@@ -26,7 +26,7 @@ from ...tile_dialect.ops.sort_pairs import (
 from ...tile_dialect.shaped import Shaped
 from .emission import Emission, Tilers
 from .graph import Node
-from .layout_boxes import new_box, reshaped, transpose
+from .layout_boxes import new_box, reshaped_box, transpose
 from .sort_rows import Holds, Matrix, RowKernels
 
 _ROWS_LAST = (0, 2, 1)
@@ -43,7 +43,7 @@ def _tile_rows(emission: Emission, node: Node) -> None:
     source, targets = emission.contiguous(node.inputs[0], op), results
     if inner > 1:
         lines = new_box(emission, (outer, inner, shape[axis]), sig.inputs[0].dtype, "rows")
-        columns = reshaped(emission, source, (outer, shape[axis], inner))
+        columns = reshaped_box(emission, source, (outer, shape[axis], inner))
         transpose(emission, columns, _ROWS_LAST, lines.home)
         source = lines.home.memref
         targets = [
@@ -51,8 +51,10 @@ def _tile_rows(emission: Emission, node: Node) -> None:
         ]
     _emit_kernels(emission, node, outer * inner, [source, *targets])
     for target, result in zip(targets, results) if inner > 1 else ():
-        columns = reshaped(emission, result, (outer, k, inner))
-        transpose(emission, reshaped(emission, target, (outer, inner, k)), _ROWS_LAST, columns.home)
+        columns = reshaped_box(emission, result, (outer, k, inner))
+        transpose(
+            emission, reshaped_box(emission, target, (outer, inner, k)), _ROWS_LAST, columns.home
+        )
 
 
 def _emit_kernels(emission: Emission, node: Node, rows: int, memrefs: Sequence[SSAValue]) -> None:
@@ -63,7 +65,7 @@ def _emit_kernels(emission: Emission, node: Node, rows: int, memrefs: Sequence[S
     def matrix(memref: SSAValue, is_pairs: bool) -> Matrix:
         shape, dtype, _ = Shaped.of(memref)
         holds = Holds.PAIRS if is_pairs else Holds.INDICES if dtype is DType.I32 else Holds.VALUES
-        return Matrix(reshaped(emission, memref, (rows, prod(shape) // rows)).home.memref, holds)
+        return Matrix(emission.reshaped(memref, (rows, prod(shape) // rows)), holds)
 
     source = matrix(memrefs[0], op.slots == 2)
     targets = [matrix(x, not isinstance(op, OrderOp | UnpairingOp)) for x in memrefs[1:]]

@@ -25,8 +25,7 @@ from ...tile_dialect.ops.sort import GROUP
 from ...tile_dialect.ops.sort_pairs import BitsortOp, ExtractOp, MrgsortOp, TiledmrgsortOp
 from ...tile_dialect.shaped import Shaped, ceil_div, round_up
 from .emission import Emission
-from .grid import Grid, Piece, balanced, blocks, pieces, tasks
-from .layout_boxes import tiles, valid_in
+from .grid import Grid, Piece, balanced, blocks, pieces, tasks, valid_in
 from .sort_merge_path import Run, taken_from_first
 from .sort_runs import Round, rounds
 
@@ -87,7 +86,7 @@ class RowKernels:
         """Pairs values and sorts them in groups, or takes pairs apart."""
         keys = balanced(target.length, self._tile_keys, GROUP)
         grid = self._grid(target.length, keys, keys)
-        with tiles(self.emission, grid) as (rows, columns):
+        with self.emission.tiles(grid) as (rows, columns):
             part = _Part(rows, columns.offset, columns.size)
             self._store(self._load(source, part, grid.tile[0], keys), [target], part)
 
@@ -116,7 +115,7 @@ class RowKernels:
 
     def _sort_tiles(self, step: Round, source: Matrix, targets: Sequence[Matrix]) -> None:
         builder, grid = self.emission.builder, self._grid(step.stretches, 1, step.stretch)
-        with tiles(self.emission, grid) as (rows, number):
+        with self.emission.tiles(grid) as (rows, number):
             start = builder.mul(number.offset, step.stretch)
             count = self._clipped(step.length, start, step.stretch)
             pairs = self._load(source, _Part(rows, start, count), grid.tile[0], step.stretch)

@@ -10,8 +10,8 @@ from ...tile_dialect.builder import TileBuilder
 from ...tile_dialect.ops.cast import CastOp
 from ...tile_dialect.ops.copy import CopyInOp
 from ...tile_dialect.ops.reduce import ReduceOp
+from ..home import Home
 from .fusion import Plan
-from .graph import Home
 from .vector_kernel import Target, VectorKernelEmitter
 from .vector_model import partial_results
 

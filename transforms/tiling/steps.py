@@ -24,6 +24,9 @@ from ...tile_dialect.ops.view import ViewOp
 from ...tile_dialect.shaped import Shape, Shaped
 from .graph import Node
 
+MOST_REGIONS = 3
+"""A node that is needed at more is stored, since shifted views can double them at each level."""
+
 
 class Span(NamedTuple):
     """The `size` elements from `start` of a tensor axis that the tiles of a kernel cover."""

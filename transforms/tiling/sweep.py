@@ -1,4 +1,8 @@
-"""The loops of a vector kernel whose body its tiler writes, with a tile size that fits ub."""
+"""The loops of a vector kernel whose body its tiler writes, with a tile size that fits ub.
+
+A tiler names the tensors that it touches, and the grid follows from those. One that has to choose
+its own grid, as a transpose or a sort does, loops with `Emission.tiles` instead.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +20,7 @@ from ...tile_dialect.indices import Indices, Window
 from ...tile_dialect.ops.copy import CopyInOp, CopyOutOp
 from ...tile_dialect.shaped import Shape, Shaped, ceil_div, round_up
 from .emission import Emission
-from .grid import Grid, Piece, Trip, balanced, pieces, planned_sizes, tasks
+from .grid import Grid, Piece, Trip, balanced, pieces, planned_sizes, tasks, valid_in, with_rank
 from .vector_model import LEAST_TASK_ELEMENTS
 from .vector_sizes import ROW_UNIT, best_block
 
@@ -83,7 +87,7 @@ class Sweep:
         self._pieces: list[Piece] = []
         self._extents, planned = extents, planned_sizes(extents)
         sizes, cores = tuple(max(extent, 1) for extent in planned), emission.chip.cores[Core.AIV]
-        given = emission.vec_tile and ((1,) * len(sizes) + emission.vec_tile)[-len(sizes) :]
+        given = emission.vec_tile and with_rank(emission.vec_tile, len(sizes))
         units = given or (*[1] * len(sizes[1:]), row_unit)
         units = tuple(size if n in serial else units[n] for n, size in enumerate(sizes))
         block = best_block(
@@ -95,12 +99,6 @@ class Sweep:
         if not given:
             tile = (*map(balanced, block[:-1], tile), tile[-1])
         self._grid = Grid(planned, block, tile)
-
-    @contextmanager
-    def tasks(self) -> Generator[None]:
-        subgraph = self._emission.new_subgraph()
-        with tasks(self._builder, self._grid, subgraph, self._extents) as self._pieces:
-            yield
 
     @contextmanager
     def along(self, axis: int, carried: Sequence[SSAValue] = ()) -> Generator[Trip]:
@@ -115,7 +113,11 @@ class Sweep:
     def tiles(self, but: int | None = None) -> Generator[None]:
         """Loops over the tasks, and in each over the tiles of all axes, or of all `but` one."""
         axes = [axis for axis in range(len(self._grid.extents)) if axis != but]
-        with self.tasks(), ExitStack() as loops:
+        subgraph = self._emission.new_subgraph()
+        with (
+            tasks(self._builder, self._grid, subgraph, self._extents) as self._pieces,
+            ExitStack() as loops,
+        ):
             for axis in self._grid.loop_order(axes):
                 loops.enter_context(self.along(axis))
             yield
@@ -135,8 +137,7 @@ class Sweep:
 
     def valid(self, part: Part) -> Indices:
         """The valid shape of its present tile, to be stated. Empty if that is all of it."""
-        sizes = self.window(part).sizes
-        return () if sizes == self.shaped(part).shape else sizes
+        return valid_in(self.shaped(part), self.window(part).sizes)
 
     def load(self, part: Part) -> SSAValue:
         offsets, name = [self.window(part).offsets], part.memref.name_hint

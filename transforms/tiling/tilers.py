@@ -43,6 +43,10 @@ TILED_WITH_ANY_SIZE = (
 """The ops whose tilers take tensors with a `?`. So does every op that is fused."""
 
 
+def has_tiler(op: Opcode) -> bool:
+    return tiler_of(op) is not None
+
+
 def tiler_of(op: Opcode) -> Tiler | None:
     """That of the opcode, else of its nearest family."""
     return next((_TILERS[kind] for kind in type(op).__mro__ if kind in _TILERS), None)

@@ -14,9 +14,9 @@ from ...tile_dialect.ops.copy import CopyOutOp
 from ...tile_dialect.ops.index_lists import INDEX
 from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.shaped import Shape, spliced
+from ..home import Home
 from .fusion import Plan
-from .graph import Home
-from .grid import Piece, pieces, tasks
+from .grid import Piece, pieces, tasks, valid_in
 from .steps import Position, Step, Tile
 from .vector_model import splits_lines
 from .vector_sizes import depths, loop_axes
@@ -168,4 +168,4 @@ class StepEmitter:
     def valid(self, tile: Tile, *, stated: bool = False) -> Indices:
         """The valid shape. Empty if it is the whole tile, unless it must be `stated`."""
         sizes = tuple(s.size if s.loop is None else self.pieces[s.loop].size for s in tile.region)
-        return sizes if stated or sizes != tile.shaped(self._tile).shape else ()
+        return sizes if stated else valid_in(tile.shaped(self._tile), sizes)

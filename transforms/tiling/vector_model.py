@@ -29,7 +29,7 @@ class Estimate(NamedTuple):
 
 
 def ranked_grids(kernel: Kernel, chip: Chip, cores: int) -> list[Estimate]:
-    """The grids whose tiles fit, the fastest first."""
+    """The grids whose tiles fit, the fastest first, except that a roomier one wins a near tie."""
     found = _grids(kernel, chip, cores, {*kernel.undivided_axes, kernel.fold_axis})
     if found and found[0].grid.tasks * 2 <= cores and _may_split(kernel):
         latencies = chip.paths[Space.GM, Space.UB].latency + chip.paths[Space.UB, Space.GM].latency

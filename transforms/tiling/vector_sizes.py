@@ -14,7 +14,7 @@ from ...tile_dialect.ops.opcode import Signature
 from ...tile_dialect.ops.options import read_options, to_attribute
 from ...tile_dialect.shaped import Shape, round_up
 from ..addresses import SCRATCH, Lifetime, fullest_step, overflow_error, packed_size
-from .grid import Grid, blocks
+from .grid import Grid, blocks, with_rank
 from .kernel import Kernel
 from .steps import Step, Tile
 
@@ -30,7 +30,7 @@ class _Buffer(NamedTuple):
 def given_grid(kernel: Kernel, chip: Chip, sizes: Shape) -> Grid:
     """The grid for the user's tile. Its sizes are for the last axes, and the others get 1."""
     rank, whole = len(kernel.extents), kernel.undivided_axes
-    *outer, length = ((1,) * rank + sizes)[-rank:]
+    *outer, length = with_rank(sizes, rank)
     # Two tasks must not share a byte of a 4-bit tensor.
     steps = kernel.body(kernel.extents).steps
     packing = max(tile.dtype.packing for step in steps for tile in step.results)

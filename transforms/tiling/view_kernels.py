@@ -6,8 +6,9 @@ from ...tile_dialect.ops.copy import CopyOutOp, WholeCopyOp
 from ...tile_dialect.ops.view import AtomicRmwOp, ReinterpretOp, ViewOp
 from ...tile_dialect.program import own_subgraph
 from ...tile_dialect.shaped import is_memref
+from ..home import Home
 from .emission import Emission, Tilers, in_gm
-from .graph import STORES, Home, Node
+from .graph import STORES, Node
 from .vector_kernel import Target
 
 

@@ -122,8 +122,8 @@ def _kernels(block: Block, effects: Effects) -> list[set[Access]]:
 
 def _share(block: Block, allocs: Sequence[memref.AllocOp], effects: Effects) -> list[Operation]:
     """Gives the allocations that are left."""
+    # For each tensor, the kernels that have written it and all that those follow.
     sources: dict[SSAValue, int] = defaultdict(int)
-    """For each tensor, the kernels that have written it and all that those follow."""
     found: dict[SSAValue, Tenant] = {}
     for number, accesses in enumerate(_kernels(block, effects)):
         after = 0
