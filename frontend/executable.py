@@ -13,12 +13,11 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ..lowering.tile_compile import TileCompile
 from ..simulator.report import Report
-from ..tile_dialect.chips import CHIPS
-from ..tile_dialect.diagnostics import CompileError, Diagnostic
+from ..tile_dialect.diagnostics import CompileError
 from ..tile_dialect.lazy import Array
 from ..tile_dialect.ranks.lockstep import DeadlockError
 from .constants import constant_count
-from .inputs import Input, bind_inputs
+from .inputs import Input, bind_inputs, count_error
 from .runnable import Runnable
 
 
@@ -79,7 +78,7 @@ def compile(
 ) -> Executable:
     """Compiles a copy of a module of any level. The options are those of `tile-run`."""
     pipeline = TileCompile(tuple(vec_tile), tuple(cube_tile))
-    return Executable(_runnable(module, entry, arch, ranks), pipeline)
+    return Executable(Runnable.of(module.clone(), entry, arch, ranks), pipeline)
 
 
 def run(
@@ -101,29 +100,16 @@ def interpret(
     ranks: int | None = None,
 ) -> Any:
     """As `run`, but the reference interpreter runs the module as it stands."""
-    program = _runnable(module, entry, arch, ranks)
+    program = Runnable.of(module.clone(), entry, arch, ranks)
     try:
         return _packed(program.interpret(_bound(program, inputs)), inputs)
     except DeadlockError as error:
         raise HazardError(*error.diagnostics) from None
 
 
-def require_arch(arch: int | None) -> None:
-    if arch is not None and arch not in CHIPS:
-        known = " and ".join(map(str, CHIPS))
-        raise CompileError(Diagnostic(f"there is no architecture {arch!r}; there are {known}"))
-
-
-def _runnable(module: ModuleOp, entry: str | None, arch: int | None, ranks: int | None) -> Runnable:
-    require_arch(arch)
-    return Runnable.of(module.clone(), entry, arch, ranks)
-
-
 def _bound(program: Runnable, inputs: Sequence[ArrayLike]) -> list[Input]:
-    count = len(program.function.args)
-    if len(inputs) < count - constant_count(program.function):
-        message = f"@{program.name} has {count} argument(s), but {len(inputs)} inputs are given"
-        raise CompileError.at(program.function, message)
+    if len(inputs) < len(program.function.args) - constant_count(program.function):
+        raise count_error(program.function, len(inputs))
     return bind_inputs(program.function, [np.asarray(x) for x in inputs], ranks=program.ranks)
 
 

@@ -41,9 +41,7 @@ def bind_inputs(
     """
     parameters = parameters_of(function)
     if len(given) > len(parameters):
-        name = function.sym_name.data
-        message = f"@{name} has {len(parameters)} argument(s), but {len(given)} inputs are given"
-        raise CompileError.at(function, message)
+        raise count_error(function, len(given))
     known = constants_of(function)
     if ranks is not None:
         parameters = [parameter.with_ranks(ranks) for parameter in parameters]
@@ -68,6 +66,11 @@ def bind_inputs(
         array = known[number] if number in known else _seeded(parameter, (seed, number))
         inputs[number] = _as_input(parameter, _converted(function, parameter, array))
     return inputs
+
+
+def count_error(function: func.FuncOp, given: int) -> CompileError:
+    message = f"has {len(function.args)} argument(s), but {given} inputs are given"
+    return CompileError.at(function, f"@{function.sym_name.data} {message}")
 
 
 def of_rank(parameter: Parameter, given: Input, rank: int) -> Input:

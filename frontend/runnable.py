@@ -76,6 +76,9 @@ class Runnable:
         parameters = self.parameters
         return [*results_of(self.function), *(parameters[number] for number in self.written)]
 
+    def copy(self) -> Runnable:
+        return self._in(self.module.clone())
+
     def compiled(self, pipeline: ModulePass) -> Runnable:
         """A copy that has been through `pipeline`."""
         module = self.module.clone()
@@ -85,7 +88,7 @@ class Runnable:
             for step in steps:
                 step.apply(context, module)
                 advance()
-        return replace(self, module=module, function=entry_function(module, self.name))
+        return self._in(module)
 
     def interpret(
         self, inputs: Sequence[Input], listeners: Sequence[Interpreter.Listener] = ()
@@ -112,6 +115,9 @@ class Runnable:
     def time(self, shapes: Sequence[Input], *, record: bool = False) -> Simulation:
         """Runs compiled code for its time and hazards, with a shape in place of each tensor."""
         return self._simulate(self._by_rank(shapes), False, record, None)
+
+    def _in(self, module: ModuleOp) -> Runnable:
+        return replace(self, module=module, function=entry_function(module, self.name))
 
     def _simulate(
         self, arguments: Sequence[Sequence[Any]], values: bool, record: bool, shuffle: int | None

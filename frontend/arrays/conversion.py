@@ -98,7 +98,8 @@ def _storable(graph: Graph, array: NDArray[Any]) -> NDArray[Any]:
 
 def constant(graph: Graph, array: NDArray[Any]) -> Tensor:
     """Fills and ranges are made on the chip. Any other constant is one more argument."""
-    dtype, stored = array.dtype.newbyteorder("="), stored_type(array.dtype.newbyteorder("="))
+    dtype = array.dtype.newbyteorder("=")
+    stored = stored_type(dtype)
     flat, known = _storable(graph, array.astype(dtype, copy=False)).reshape(-1), None
     if not stored.is_float:
         known = Bounds(int(flat.min()), int(flat.max())) if flat.size else Bounds(0, 0)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any, cast
 
 import torch
@@ -13,8 +14,9 @@ from torch._subclasses.fake_tensor import FakeTensorMode, unset_fake_temporarily
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
-from ...tile_dialect.diagnostics import CompileError, Diagnostic
+from ...tile_dialect.diagnostics import CompileError, Diagnostic, suggestion
 from ..executable import Profile, compile
+from ..target import require_arch
 from .fallbacks import count_run
 from .graph_breaks import breaks_around
 from .importer import Signature, example, import_graph, outputs_of
@@ -27,6 +29,21 @@ class Options:
     arch: int = 2201
     on_profile: Callable[[Profile], object] | None = None
 
+    @staticmethod
+    def of(given: Mapping[str, Any], mode: str | None) -> Options:
+        """From the `options` and the `mode` of `torch.compile`. Raises `CompileError`."""
+        known = [field.name for field in fields(Options)]
+        if mode is not None:
+            advice = f"leave `mode` out; this backend takes the `options` {' and '.join(known)}"
+            raise CompileError.at(None, f"tl.torch_backend has no mode '{mode}'", advice)
+        for name in given:
+            if name not in known:
+                message = f"tl.torch_backend has no option '{name}'{suggestion(name, known)}"
+                raise CompileError.at(None, message)
+        options = Options(**given)
+        require_arch(options.arch)
+        return options
+
 
 class CompiledGraph:
     """Compiles at the first call with each signature.
@@ -35,8 +52,8 @@ class CompiledGraph:
     are. At capture Dynamo would wrap them, or be told to suppress them and use PyTorch instead.
     """
 
-    def __init__(self, source: GraphModule, options: Options) -> None:
-        self._source, self._options = source, options
+    def __init__(self, source: GraphModule, options: Mapping[str, Any], mode: str | None) -> None:
+        self._source, self._request = source, (options, mode)
         self._breaks = breaks_around(source)
         self._functions: dict[Hashable, Callable[..., Any]] = {}
         self._nodes = list(source.graph.find_nodes(op="placeholder"))
@@ -60,6 +77,10 @@ class CompiledGraph:
             cast(Any, _WithoutGradient).apply(y, *needs) if _requires_grad(node) else y
             for node, y in zip(outputs_of(self._source), outputs, strict=True)
         ]
+
+    @cached_property
+    def _options(self) -> Options:
+        return Options.of(*self._request)
 
     def _traced(self, numbers: dict[Node, Any], tensors: Sequence[torch.Tensor]) -> Any:
         faults = [fault for place in self._breaks for fault in place.report()]

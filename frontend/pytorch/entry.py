@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import fields
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from ...tile_dialect.diagnostics import CompileError, Diagnostic, Note, suggestion
-from ..executable import require_arch
+from ...tile_dialect.diagnostics import CompileError, Diagnostic, Note
+from ..target import require_arch
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
@@ -25,19 +24,17 @@ class _Backend:
     """
 
     def __call__(
-        self, graph: GraphModule, inputs: Sequence[Any], *, options: Mapping[str, Any] | None = None
+        self,
+        graph: GraphModule,
+        inputs: Sequence[Any],
+        *,
+        options: Mapping[str, Any] | None = None,
+        mode: str | None = None,
     ) -> Callable[..., Sequence[Any]]:
         _require_torch("torch_backend")
-        from .backend import CompiledGraph, Options
+        from .backend import CompiledGraph
 
-        known = [field.name for field in fields(Options)]
-        for name in options or ():
-            if name not in known:
-                message = f"tl.torch_backend has no option '{name}'{suggestion(name, known)}"
-                raise CompileError(Diagnostic(message))
-        chosen = Options(**options or {})
-        require_arch(chosen.arch)
-        return CompiledGraph(graph, chosen).run
+        return CompiledGraph(graph, options or {}, mode).run
 
     @property
     def __name__(self) -> str:

@@ -170,15 +170,7 @@ def _adaptive_max_pool(call: Call, x: Tensor, shape: Ints) -> list[Tensor | None
 
 
 RULES: Rules = {
-    **dict.fromkeys(
-        (
-            "mm.default",
-            "bmm.default",
-            "mv",
-            "dot",
-        ),
-        _matmul,
-    ),
+    **dict.fromkeys(("mm.default", "bmm.default", "mv", "dot"), _matmul),
     **dict.fromkeys(("addmm.default", "baddbmm.default", "addmv"), _addmm),
     "_scaled_dot_product_flash_attention_for_cpu": _attention,
     "convolution": _convolution,

@@ -18,12 +18,13 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 from xdsl.dialects.builtin import ModuleOp, UnknownLoc
 from xdsl.printer import Printer
 
-from ...tile_dialect.diagnostics import CompileError, Diagnostic, format_shape
+from ...tile_dialect.diagnostics import CompileError, Diagnostic
 from ...tile_dialect.lazy import Array
 from ...tile_dialect.output_files import OutputFile, write_files
 from ...tile_dialect.program import entry_function
 from ..constants import record_weights, write_weights
 from ..executable import Executable, Profile, compile
+from ..parameters import describe_shape
 from .importer import Signature, example, import_graph, needed_nodes, outputs_of
 from .operators import decomposition_table
 from .tensors import to_array, to_tensor
@@ -134,4 +135,4 @@ class TorchModel:
 def _described(x: object) -> str:
     if not isinstance(x, torch.Tensor):
         return repr(x)
-    return f"{format_shape(x.shape) or 'a scalar'} of {x.dtype}"
+    return f"{describe_shape(tuple(x.shape))} of {x.dtype}"

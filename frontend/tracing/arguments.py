@@ -89,7 +89,7 @@ def type_named(given: Any) -> NumpyType:
         dtype: NumpyType = np.dtype(given).newbyteorder("=")
     except TypeError as error:
         raise Refusal(str(error)) from None
-    stored_type(dtype)
+    stored_type(dtype)  # refuses a type that the chip lacks
     return dtype
 
 

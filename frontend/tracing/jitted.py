@@ -21,7 +21,8 @@ from ..arrays.conversion import plain
 from ..arrays.graph import Graph
 from ..arrays.sizes import SIZE_BOUNDS, Dynamic
 from ..arrays.tensor import FLOAT64, NumpyType, Refusal, Tensor, stored_type
-from ..executable import Executable, Profile, compile, require_arch
+from ..executable import Executable, Profile, compile
+from ..target import require_arch
 from .arguments import axes_of, tensor
 from .captures import with_traceable_captures
 from .trace import call, error, is_tracing, tracing, user_position
@@ -155,7 +156,7 @@ class Jitted(Generic[_P, _R]):
             return leaf
         array = cast(Array, leaf)
         dtype = array.dtype.newbyteorder("=")
-        stored_type(dtype)
+        stored_type(dtype)  # refuses a type that the chip lacks
         if dtype == FLOAT64 and not self._options.demote_float64:
             advice = "pass it as .astype(np.float32), or give tl.jit demote_float64=True"
             raise Refusal("the chip has no float64", advice)

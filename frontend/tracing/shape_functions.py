@@ -207,7 +207,7 @@ def _diagonal(
     graph: Graph, a: Tensor, offset: object = 0, axis1: object = 0, axis2: object = 1
 ) -> Tensor:
     first, second = axes_of((axis1, axis2), a.rank)
-    integer(a.shape[second])
+    integer(a.shape[second])  # refuses a dynamic size
     return indexing.diagonal(graph, a, integer(offset), first, second)
 
 

@@ -9,8 +9,7 @@ from numpy.typing import ArrayLike
 from xdsl.dialects.builtin import ModuleOp
 
 from ...lowering.tile_compile import TileCompile
-from ..constants import constants_of
-from ..executable import require_arch
+from ..constants import constant_count
 from ..inputs import bind_inputs
 from ..runnable import Runnable
 from .result import Tuning
@@ -31,11 +30,10 @@ def tune(
     Inputs are needed only for the sizes of `?` axes, or where their values steer the program.
     Trials run on `executor` if there is one; the result does not depend on it.
     """
-    require_arch(arch)
     if trials < 0:
         raise ValueError(f"trials must be 0 or more, not {trials}")
     program = Runnable.of(module.clone(), entry, arch, ranks)
     arrays = [np.asarray(x) for x in inputs]
-    complete = len(arrays) + len(constants_of(program.function)) >= len(program.parameters)
+    complete = len(arrays) + constant_count(program.function) >= len(program.parameters)
     bound = bind_inputs(program.function, arrays, values=complete, ranks=ranks)
     return Search(program, bound, TileCompile()).run(executor, trials)

@@ -16,7 +16,6 @@ from ...lowering.tile_compile import TileCompile
 from ...tile_dialect.diagnostics import CompileError
 from ...tile_dialect.parser import parse_module
 from ...tile_dialect.shaped import Shape
-from ...transforms.authoring.pipeline import Pipeline
 from ...transforms.tiling.choices import record_tiles
 from ..constants import CONSTANTS
 from ..execution import Mode, Run, compile_and_run
@@ -59,7 +58,7 @@ class Problem:
 
 
 def with_tiles(program: Runnable, tiles: Mapping[str, Shape]) -> Runnable:
-    copy = program.compiled(Pipeline([]))
+    copy = program.copy()
     record_tiles(copy.module, tiles)
     return copy
 

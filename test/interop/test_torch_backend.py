@@ -28,6 +28,20 @@ def line_of(function, text):
     return first + next(n for n, line in enumerate(lines) if text in line)
 
 
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"mode": "max-autotune"}, "has no mode 'max-autotune'"),
+        ({"options": {"ach": 3510}}, "has no option 'ach'; did you mean 'arch'"),
+        ({"options": {"arch": 910}}, "no architecture 910"),
+    ],
+)
+def test_bad_settings_are_refused_in_our_own_words(settings, words):
+    model = torch.compile(lambda x: x + 1, backend=tl.torch_backend, **settings)
+    with pytest.raises(tl.CompileError, match=words):
+        model(torch.ones(4))
+
+
 def test_fast_path_of_an_encoder_layer():
     layer, runs = nn.TransformerEncoderLayer(16, 2, 24, batch_first=True).eval(), []
     x, padding = normal(2, 5, 16), torch.tensor([[False] * 5, [False] * 3 + [True] * 2])

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 from xdsl.dialects.builtin import ModuleOp
 
-from ...frontend.executable import require_arch
 from ...frontend.execution import compile_and_run
 from ...frontend.inputs import bind_inputs
 from ...frontend.runnable import Runnable
@@ -36,7 +35,6 @@ def write_reports(
     Missing inputs are seeded. Hazards are not raised: the page lists them. The page quotes the
     `.py` and `.mlir` files that the module's locations name.
     """
-    require_arch(arch)
     program = Runnable.of(module.clone(), entry, arch, ranks)
     bound = bind_inputs(program.function, [np.asarray(x) for x in inputs], ranks=ranks)
     run = compile_and_run(program, bound, TileCompile(), record=True)
