@@ -14,6 +14,7 @@ from ..tile_dialect.ops.call import CallOp
 from ..tile_dialect.ops.transfer import TransferOp
 from ..tile_dialect.program import storage_of
 from ..tile_dialect.shaped import Shape, Shaped
+from ..transforms.subgraphs import blocks_of
 from . import npu
 from .loops import Loop
 from .positions import loops_around
@@ -67,7 +68,7 @@ class Costs:
 
     def per_trip(self, owner: Operation, times: float = 1) -> Iterator[tuple[Site, float]]:
         """The sites in a loop, and how often a trip runs each. Two arms count half each."""
-        for op in [op for region in owner.regions for block in region.blocks for op in block.ops]:
+        for op in [op for block in blocks_of(owner) for op in block.ops]:
             if (site := self._sites.of(op)) is not None:
                 yield site, times
             elif isinstance(op, Loop):

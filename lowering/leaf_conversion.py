@@ -22,7 +22,7 @@ from ..tile_dialect.ops.index_lists import INDEX
 from ..tile_dialect.ops.opcode import Opcode, Placement
 from ..tile_dialect.ops.sync import BarrierOp, FlagOp
 from ..tile_dialect.scalars import SCALAR_OPS
-from ..tile_dialect.shaped import Shaped, is_tensor
+from ..tile_dialect.shaped import Shaped, is_tensor, spliced
 from ..transforms.addresses import SCRATCH
 from . import npu
 from .coalescing import Coalescing, reused_input
@@ -32,7 +32,7 @@ from .while_rotation import forwarding_loop
 _COPIED = (*SCALAR_OPS, memref.DimOp, memref.CastOp, cf.AssertOp, func.ReturnOp, npu.CrossFlagOp)
 
 
-class _Slot(NamedTuple):
+class _Port(NamedTuple):
     """A scalar that a loop or branch passes on: one of its own, or one size of a valid shape."""
 
     number: int
@@ -140,7 +140,7 @@ class LeafConversion:
         kind = npu.instruction_for(type(op))
         if kind is None:
             raise OpError("this opcode has no instruction")
-        op.pipe(sig)
+        op.pipe(sig)  # refuses a copy between spaces that no pipe joins
         sources = list(inputs)
         if (reused := reused_input(op)) is not None:
             self._move([(inputs[reused], op.result)])
@@ -187,17 +187,17 @@ class LeafConversion:
 
     # Control flow
 
-    def _slots(self, values: Sequence[SSAValue]) -> list[_Slot]:
+    def _ports(self, values: Sequence[SSAValue]) -> list[_Port]:
         return [
-            _Slot(number)
+            _Port(number)
             for number, value in enumerate(values)
             if not is_tensor(value) and not isinstance(value.type, TokenType)
         ]
 
-    def _differing(self, a: Sequence[SSAValue], b: Sequence[Indices]) -> list[_Slot]:
+    def _differing(self, a: Sequence[SSAValue], b: Sequence[Indices]) -> list[_Port]:
         """The sizes on which the valid shapes of the tiles `a` differ from `b`."""
         return [
-            _Slot(number, axis)
+            _Port(number, axis)
             for number, (value, sizes) in enumerate(zip(a, b))
             for axis, size in enumerate(sizes)
             if self._valid[value][axis] != size
@@ -206,30 +206,29 @@ class LeafConversion:
     def _valid_shapes(self, values: Sequence[SSAValue]) -> list[Indices]:
         return [self._valid.get(value, ()) for value in values]
 
-    def _read(self, slots: Sequence[_Slot], values: Sequence[SSAValue]) -> list[SSAValue]:
+    def _read(self, ports: Sequence[_Port], values: Sequence[SSAValue]) -> list[SSAValue]:
         return [
             self._ssa(values[n])
             if axis is None
             else self._builder.value(self._valid[values[n]][axis])
-            for n, axis in slots
+            for n, axis in ports
         ]
 
     def _bind(
         self,
         values: Sequence[SSAValue],
         shapes: Sequence[Indices],
-        slots: Sequence[_Slot],
+        ports: Sequence[_Port],
         passed: Sequence[SSAValue],
     ) -> None:
-        """Gives `values` the valid `shapes`, but for the slots, which take what is `passed`."""
+        """Gives `values` the valid `shapes`, but for the ports, which take what is `passed`."""
         self._valid.update((value, sizes) for value, sizes in zip(values, shapes) if sizes)
-        for (number, axis), new in zip(slots, passed, strict=True):
+        for (number, axis), new in zip(ports, passed, strict=True):
             value = values[number]
             if axis is None:
                 self._values[value], new.name_hint = new, value.name_hint
             else:
-                sizes = self._valid[value]
-                self._valid[value] = (*sizes[:axis], new, *sizes[axis + 1 :])
+                self._valid[value] = spliced(self._valid[value], axis, new)
 
     def _convert_loop(self, op: Loop) -> None:
         builder, body, start = self._builder, body_of(op), initial_values(op)
@@ -237,30 +236,30 @@ class LeafConversion:
         counters = body.args[: len(body.args) - len(arguments)]
         yielded, initial = _yielded(body), self._valid_shapes(start)
         self._move(list(zip(start, arguments)))
-        slots = self._slots(arguments)
+        ports = self._ports(arguments)
         while True:
             # Most valid shapes never change. Assume so, and carry the sizes that prove otherwise.
-            carried = self._read(slots, start)
+            carried = self._read(ports, start)
             block = Block(arg_types=[value.type for value in (*counters, *carried)])
             for old, new in zip(counters, block.args):
                 self._values[old], new.name_hint = new, old.name_hint
-            self._bind(arguments, initial, slots, block.args[len(counters) :])
+            self._bind(arguments, initial, ports, block.args[len(counters) :])
             with builder.inside(block):
                 self._convert_block(body)
-                changing = [s for s in self._differing(yielded, initial) if s not in slots]
+                changing = [s for s in self._differing(yielded, initial) if s not in ports]
                 if not changing:
                     self._move(list(zip(yielded, arguments)))
-                    builder.yield_(*self._read(slots, yielded))
+                    builder.yield_(*self._read(ports, yielded))
                     break
             block.erase(safe_erase=False)
-            slots += changing
+            ports += changing
         builder.location = op.location
         if isinstance(op, scf.ForOp):
             first, end, step = (self._ssa(bound) for bound in (op.lb, op.ub, op.step))
             loop = scf.ForOp(first, end, step, carried, block)
         else:
             loop = forwarding_loop(carried, block)
-        self._bind(op.results, initial, slots, builder.insert(loop).results)
+        self._bind(op.results, initial, ports, builder.insert(loop).results)
 
     def _convert_branch(self, op: scf.IfOp) -> None:
         builder = self._builder
@@ -270,15 +269,15 @@ class LeafConversion:
                 self._convert_block(old)
                 self._move(list(zip(_yielded(old), op.results)))
         shapes = self._valid_shapes(_yielded(arms[0][0]))
-        slots = self._slots(op.results) + self._differing(_yielded(arms[-1][0]), shapes)
+        ports = self._ports(op.results) + self._differing(_yielded(arms[-1][0]), shapes)
         builder.location = op.location
         for old, new in arms:
             with builder.inside(new):
-                builder.yield_(*self._read(slots, _yielded(old)))
-        types = [op.results[n].type if axis is None else INDEX for n, axis in slots]
+                builder.yield_(*self._read(ports, _yielded(old)))
+        types = [op.results[n].type if axis is None else INDEX for n, axis in ports]
         then, otherwise = (Region([new for _, new in part]) for part in (arms[:1], arms[1:]))
         branch = builder.insert(scf.IfOp(self._ssa(op.cond), types, then, otherwise))
-        self._bind(op.results, shapes, slots, branch.results)
+        self._bind(op.results, shapes, ports, branch.results)
 
 
 def _yielded(block: Block) -> Sequence[SSAValue]:

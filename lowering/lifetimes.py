@@ -11,6 +11,7 @@ from xdsl.ir import Operation, SSAValue
 from ..tile_dialect.hardware import Pipe, Space
 from ..tile_dialect.shaped import Shaped, round_up
 from ..transforms.addresses import Lifetime
+from ..transforms.subgraphs import blocks_of
 from . import npu
 from .loops import Loop
 from .sites import Sites
@@ -68,7 +69,7 @@ class Lifetimes:
 
     def _read(self, owner: Operation, loops: tuple[Loop, ...], held: list[list[Buffer]]) -> None:
         """`held` collects, for each of the loops, the buffers that are live for all of it."""
-        for op in [op for region in owner.regions for block in region.blocks for op in block.ops]:
+        for op in [op for block in blocks_of(owner) for op in block.ops]:
             step = self.steps[op] = len(self.ops)
             self.ops.append(op)
             if isinstance(op, npu.BufferOp):

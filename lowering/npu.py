@@ -43,18 +43,18 @@ from ..tile_dialect.ops.options import Kind, Option, check_names, read_options, 
 from ..tile_dialect.ops.transfer import TransferOp
 from ..tile_dialect.ops.vector import VectorOp
 from ..tile_dialect.shaped import Shaped, is_memref
-from .npu_sync import SYNC_OPS as SYNC_OPS
-from .npu_sync import BarrierOp as BarrierOp
-from .npu_sync import CrossFlag as CrossFlag
-from .npu_sync import CrossFlagOp as CrossFlagOp
-from .npu_sync import Flag as Flag
-from .npu_sync import FlagOp as FlagOp
-from .npu_sync import SetCrossFlagOp as SetCrossFlagOp
-from .npu_sync import SetFlagOp as SetFlagOp
-from .npu_sync import SyncOp as SyncOp
-from .npu_sync import Unit as Unit
-from .npu_sync import WaitCrossFlagOp as WaitCrossFlagOp
-from .npu_sync import WaitFlagOp as WaitFlagOp
+from .sync_ops import SYNC_OPS as SYNC_OPS
+from .sync_ops import BarrierOp as BarrierOp
+from .sync_ops import CrossFlag as CrossFlag
+from .sync_ops import CrossFlagOp as CrossFlagOp
+from .sync_ops import Flag as Flag
+from .sync_ops import FlagOp as FlagOp
+from .sync_ops import SetCrossFlagOp as SetCrossFlagOp
+from .sync_ops import SetFlagOp as SetFlagOp
+from .sync_ops import SyncOp as SyncOp
+from .sync_ops import Unit as Unit
+from .sync_ops import WaitCrossFlagOp as WaitCrossFlagOp
+from .sync_ops import WaitFlagOp as WaitFlagOp
 
 _ADDRESS = Option("address", Kind.INTEGER)
 _SLOT = Option("slot", Kind.INTEGER)

@@ -52,6 +52,7 @@ def _assign(leaf: Leaf, lifetimes: Lifetimes, space: Space) -> bool:
 def _squeeze(sites: Sites, lifetimes: Lifetimes, space: Space) -> Lifetimes:
     """Takes ever dearer measures until the buffers have addresses, and gives their lifetimes."""
     leaf = sites.leaf
+    # First only run more in place, then spill what does not fit, and at last all that can go.
     for room in (None, leaf.chip.memories[space].free, 0):
         if room is not None:
             spill(space, lifetimes, sites, room)

@@ -12,6 +12,7 @@ from ..tile_dialect.hardware import Pipe, Space
 from ..tile_dialect.ops.opcode import Opcode
 from ..tile_dialect.scalars import SCALAR_OPS
 from ..transforms.addresses import addresses_within
+from ..transforms.subgraphs import blocks_of
 from . import npu
 from .costs import Costs
 from .lifetimes import Lifetimes
@@ -60,7 +61,7 @@ def is_pure(op: Operation) -> bool:
 
 def _runs(owner: Operation, settled: set[Operation], sites: Sites) -> Iterator[list[Operation]]:
     """Each is followed by an op that stays where it is, if only by the terminator."""
-    for block in [block for region in owner.regions for block in region.blocks]:
+    for block in blocks_of(owner):
         run: list[Operation] = []
         for op in block.ops:
             if op not in settled and _may_move(op, sites):

@@ -16,7 +16,7 @@ from ...tile_dialect.ops.layout import PermutingLoadOp, TransposeMoveoutOp
 from ...tile_dialect.ops.opcode import Opcode, Signature
 from ...tile_dialect.ops.transfer import TransferOp
 from ...tile_dialect.ops.vector import VectorOp
-from ...tile_dialect.shaped import Shaped
+from ...tile_dialect.shaped import Shaped, spliced
 from .. import npu
 from .refusals import UnsupportedError
 
@@ -46,6 +46,9 @@ class Window(NamedTuple):
         if not isinstance(owner, npu.BufferOp) or owner.address is None:
             raise UnsupportedError("an operand is no buffer with an address")
         return owner.address
+
+    def resized(self, axis: int, size: int) -> Window:
+        return self._replace(sizes=spliced(self.sizes, axis % len(self.sizes), size))
 
     def overlaps(self, other: Window) -> bool:
         """Whether two buffers of one memory share bytes."""

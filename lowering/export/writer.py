@@ -16,7 +16,7 @@ from ...tile_dialect.chips import chip_of
 from ...tile_dialect.diagnostics import CompileError
 from ...tile_dialect.dtypes import DType
 from ...tile_dialect.hardware import Core, Pipe, Space
-from ...tile_dialect.indices import Indices
+from ...tile_dialect.indices import Index, Indices, fold
 from ...tile_dialect.ops.distributed import uses_ranks
 from ...tile_dialect.program import calls_by_leaf, functions
 from .. import npu
@@ -41,13 +41,19 @@ class Rule(Generic[Writer]):
     """What 3510 adds to `types`."""
 
 
+def by_opcode(rows: Mapping[str, Rule[Writer]]) -> dict[str, Rule[Writer]]:
+    """Each key of `rows` names one or more opcodes, with spaces between them."""
+    return {opcode: rule for opcodes, rule in rows.items() for opcode in opcodes.split()}
+
+
 def leaves_of(module: ModuleOp) -> list[Leaf]:
     if uses_ranks(module):
         raise CompileError.at(module, "a program of several ranks cannot be exported")
     chip, table = chip_of(module), functions(module)
     calls = calls_by_leaf(module)
-    for name in calls.keys() - table.keys():
-        raise CompileError.at(calls[name][0], f"the leaf '{name}' has no body to export")
+    for name, own in calls.items():
+        if name not in table:
+            raise CompileError.at(own[0], f"the leaf '{name}' has no body to export")
     return [Leaf(function, calls[name], chip) for name, function in table.items() if name in calls]
 
 
@@ -88,6 +94,14 @@ class LeafWriter(ABC):
     def write_if_positive(self, sizes: Sequence[SSAValue], write: Callable[[], None]) -> None:
         """Calls `write`, whose instructions are to run only if all of `sizes` are above zero."""
 
+    @abstractmethod
+    def _name(self, value: SSAValue) -> str:
+        """What stands for a scalar in the text."""
+
+    def term(self, index: Index) -> int | str:
+        index = fold(index)
+        return index if isinstance(index, int) else self._name(index)
+
     def line(self, text: str) -> None:
         self.lines.append("  " * len(self._declared.maps) + text)
 
@@ -101,11 +115,11 @@ class LeafWriter(ABC):
             self._declared = self._declared.parents
 
     @contextmanager
-    def braces(self, opening: str, closing: str = "}") -> Generator[None]:
+    def braces(self, opening: str) -> Generator[None]:
         self.line(f"{opening} {{".lstrip())
         with self.indented():
             yield
-        self.line(closing)
+        self.line("}")
 
     def once(self, key: Hashable, declare: Callable[[], str]) -> str:
         """The name that `declare` gives, which is called unless this scope has seen `key`."""

@@ -27,7 +27,7 @@ from ...transforms.subgraphs import blocks_of
 from .. import npu
 from ..leaves import Leaf
 from ..npu import Unit
-from ..npu_sync import CROSS_FLAG_IDS
+from ..sync_ops import CROSS_FLAG_IDS
 from .channels import Channel, find_channels
 from .placement import Units
 
@@ -116,11 +116,8 @@ class _Turn:
         """Moves the turn on just `before` an op. Its holder sends it off early, `after` another."""
         places = 2 * len(self._ring)
         for place in range(start, start + (end - start) % places):
-            ops, point, beside = (
-                list(self._leaving(place % places)),
-                InsertPoint.before(before),
-                like,
-            )
+            ops = list(self._leaving(place % places))
+            point, beside = InsertPoint.before(before), like
             if place == start and place % 2 == 0 and after is not None:
                 point, beside = InsertPoint.after(after), after
             for op in ops:

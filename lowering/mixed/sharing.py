@@ -63,6 +63,5 @@ def _span(buffers: Sequence[npu.BufferOp], positions: Positions) -> tuple[int, i
         for use in buffer.result.uses
         if buffer.parent is not None
     )
-    return min(map(positions.first.__getitem__, buffers)), max(
-        map(positions.last.__getitem__, users)
-    )
+    first = min(positions.first[buffer] for buffer in buffers)
+    return first, max(positions.last[user] for user in users)

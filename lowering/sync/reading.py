@@ -11,6 +11,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from ...tile_dialect.diagnostics import CompileError
 from ...tile_dialect.hardware import Pipe, Space
 from ...tile_dialect.ops.matmul import result_fractals
+from ...transforms.subgraphs import blocks_of
 from .. import npu
 from ..leaves import Leaf
 from ..loops import Loop
@@ -93,7 +94,7 @@ class LeafReader:
             node.skippable = not op.false_region.blocks
         else:
             raise CompileError.at(op, f"{op.name} cannot be synchronised inside a leaf")
-        blocks = [block for region in op.regions for block in region.blocks]
+        blocks = blocks_of(op)
         if isinstance(op, scf.WhileOp) and any(map(self._sites.of, blocks.pop(0).walk())):
             raise CompileError.at(op, "the test of this loop may hold only scalar arithmetic")
         for block in blocks:

@@ -12,12 +12,11 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from ....tile_dialect.dtypes import DType
 from ....tile_dialect.hardware import FRACTAL_ROWS, Core, Pipe, Space
-from ....tile_dialect.indices import Index, fold
 from ....tile_dialect.ops.control import GetDataOp
 from ....tile_dialect.ops.index_lists import INDEX
 from ....tile_dialect.ops.view import ReinterpretOp, ViewOp
 from ....tile_dialect.scalars import SCALAR_OPS, convert_scalar, scalar_function
-from ....tile_dialect.shaped import Shaped, is_memref
+from ....tile_dialect.shaped import Shaped, ceil_div, is_memref
 from ... import npu
 from ...leaves import Leaf
 from ..refusals import Refusals, UnsupportedError
@@ -65,10 +64,6 @@ class FunctionWriter(LeafWriter):
 
     # What rules use
 
-    def term(self, index: Index) -> Term:
-        index = fold(index)
-        return index if isinstance(index, int) else self._name(index)
-
     def define(self, hint: str | None, text: str, role: str = "") -> str:
         """The result of a pure op, which a scope needs only once."""
 
@@ -96,7 +91,7 @@ class FunctionWriter(LeafWriter):
 
     def quotient_up(self, term: Term, unit: int) -> Term:
         if isinstance(term, int):
-            return -(-term // unit)
+            return ceil_div(term, unit)
         return self.define("v", f"arith.ceildivsi {term}, {self.index(unit).name} : index")
 
     def scalar(self, value: SSAValue | float, dtype: DType) -> Value:
@@ -262,7 +257,7 @@ class FunctionWriter(LeafWriter):
         elif window.space is Space.L1 and len(shape) >= 2:
             width = window.dtype.c0
             *outer, rows, columns = shape
-            shape = (*outer, columns // width, -(-rows // FRACTAL_ROWS), FRACTAL_ROWS, width)
+            shape = (*outer, columns // width, ceil_div(rows, FRACTAL_ROWS), FRACTAL_ROWS, width)
         name = f"%{self.names.of_value(op.result.name_hint, window.space)}"
         buffer = self._memrefs[op.result] = Memref.dense(name, window.space, window.dtype, shape)
         address = self.constant(window.address, i64)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ....tile_dialect.ops.copy_special import L0cCopyUbDualDstOp
-from ....tile_dialect.shaped import Shaped, spliced
+from ....tile_dialect.shaped import Shaped
 from ... import npu
 from ..refusals import UnsupportedError
 from ..uses import Use, Window
@@ -49,7 +49,3 @@ def whole_halves(product: Window) -> tuple[int, int] | None:
             axis = Use.of(user).halved_axis()
             return axis, 2 * Shaped.of(user.parts.outs[0].memref).shape[axis]
     return None
-
-
-def resized(window: Window, axis: int, size: int) -> Window:
-    return window._replace(sizes=spliced(window.sizes, axis % len(window.sizes), size))

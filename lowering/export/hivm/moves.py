@@ -16,7 +16,7 @@ from ..tables import feeds_table
 from ..uses import Use, Window
 from .function import FunctionWriter
 from .memrefs import Term, Value
-from .mixed import resized, whole_halves
+from .mixed import whole_halves
 
 _PLAIN_MOVES = {
     (Space.GM, Space.UB): "load",
@@ -136,9 +136,9 @@ def halve(writer: FunctionWriter, use: Use) -> None:
         raise UnsupportedError("both halves must go to one address")
     axis = use.halved_axis()
     half = first.shaped.shape[axis]
-    target = writer.window(resized(first, axis, half))
+    target = writer.window(first.resized(axis, half))
     mode = f"dual_dst_mode = <{('ROW', 'COLUMN')[axis]}_SPLIT>"
-    _fixpipe(writer, use, resized(use.ins[0], axis, 2 * half), target, mode)
+    _fixpipe(writer, use, use.ins[0].resized(axis, 2 * half), target, mode)
 
 
 def within_matmul(writer: FunctionWriter, use: Use) -> None:
@@ -162,8 +162,8 @@ def multiply(writer: FunctionWriter, use: Use) -> None:
     sources, out = [move.ins[0] for move in moves], use.out
     if halves := whole_halves(out):
         axis, size = halves
-        out = resized(out, axis, size)
-        sources[axis] = resized(sources[axis], (axis ^ swaps[axis]) - 2, size)
+        out = out.resized(axis, size)
+        sources[axis] = sources[axis].resized((axis ^ swaps[axis]) - 2, size)
     factors = [_fractals(writer, source) for source in sources[:2]]
     clears = writer.constant(addend is None or has_bias, i1)
     sizes = [writer.index(writer.term(size)) for size in (out.sizes[0], a.sizes[1], out.sizes[1])]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ....tile_dialect.dtypes import BYTES, FLOATS, INTS, UINTS, DType
 from .. import composed
-from ..writer import Rule
+from ..writer import Rule, by_opcode
 from . import moves, vector
 from .function import FunctionWriter
 from .memrefs import ELEMENT_TYPES
@@ -108,4 +108,4 @@ _ROWS: dict[str, _Rule] = {
     "concat": Rule("copy", composed.concatenate, _ANY),
 }
 
-RULES = {opcode: rule for opcodes, rule in _ROWS.items() for opcode in opcodes.split()}
+RULES = by_opcode(_ROWS)

@@ -136,7 +136,7 @@ def _axis(use: Use) -> int:
 def reduce_with(kind: str) -> Write:
     def write(writer: FunctionWriter, use: Use) -> None:
         axis = _axis(use)
-        outs = (x._replace(sizes=(*x.sizes[:axis], 1, *x.sizes[axis + 1 :])) for x in use.outs)
+        outs = (x.resized(axis, 1) for x in use.outs)
         _emit(writer, f"vreduce <{kind}>", replace(use, outs=(*outs,)), f"reduce_dims = [{axis}]")
 
     return write

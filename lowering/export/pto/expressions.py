@@ -11,6 +11,7 @@ from xdsl.ir import Attribute, Operation
 
 from ....tile_dialect.dtypes import DType
 from ....tile_dialect.scalars import convert_scalar
+from ....tile_dialect.shaped import ceil_div
 from ..refusals import UnsupportedError
 
 Term = int | str
@@ -169,7 +170,7 @@ def product(a: Term, b: Term) -> Term:
 
 
 def quotient_up(a: Term, unit: int) -> Term:
-    return -(-a // unit) if isinstance(a, int) else f"({a} + {unit - 1}) / {unit}"
+    return ceil_div(a, unit) if isinstance(a, int) else f"({a} + {unit - 1}) / {unit}"
 
 
 def _factor(term: Term) -> str:

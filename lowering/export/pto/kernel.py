@@ -12,7 +12,7 @@ from xdsl.dialects import arith, memref, scf
 from xdsl.ir import Block, Operation, SSAValue
 
 from ....tile_dialect.hardware import Core, Pipe, Space
-from ....tile_dialect.indices import Index, fold
+from ....tile_dialect.indices import fold
 from ....tile_dialect.ops.control import GetDataOp
 from ....tile_dialect.ops.view import ReinterpretOp, ViewOp
 from ....tile_dialect.scalars import SCALAR_OPS, scalar_function
@@ -72,10 +72,6 @@ class KernelWriter(LeafWriter):
         self.write_barrier(None)
 
     # What rules use
-
-    def term(self, index: Index) -> Term:
-        index = fold(index)
-        return index if isinstance(index, int) else self._name(index)
 
     def scalar(self, value: SSAValue | float, window: Window) -> str:
         """A scalar operand, in the element type of `window`."""

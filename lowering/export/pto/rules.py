@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ....tile_dialect.dtypes import BYTES, FLOATS, FP8, INTS, UINTS, DType
 from .. import composed
-from ..writer import Rule
+from ..writer import Rule, by_opcode
 from . import masks, moves, vector
 from .expressions import ELEMENT_TYPES
 from .kernel import KernelWriter
@@ -131,4 +131,4 @@ _ROWS: dict[str, _Rule] = {
     "concat": Rule("TMOV, TOR", composed.concatenate, _ANY),
 }
 
-RULES = {opcode: rule for opcodes, rule in _ROWS.items() for opcode in opcodes.split()}
+RULES = by_opcode(_ROWS)
