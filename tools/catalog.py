@@ -6,8 +6,11 @@
 from __future__ import annotations
 
 import inspect
+from collections.abc import Iterable
 from dataclasses import fields
 from itertools import groupby
+
+from xdsl.passes import ModulePass
 
 from ..lowering.passes import PASSES
 from ..tile_dialect.chips import CHIPS
@@ -54,14 +57,19 @@ def describe(name: str) -> str:
     return f"{info.op.name}\n\n{inspect.cleandoc(info.op.__doc__ or '')}\n\n{facts}"
 
 
-def list_passes() -> str:
+def list_passes(offered: Iterable[ModulePass | type[ModulePass]]) -> str:
+    """Our own, then those that plug-ins have `offered`."""
     width, lines = max(map(len, PASSES)), list[str]()
     for name, load in PASSES.items():
         kind = load()
         options = ", ".join(field.name.replace("_", "-") for field in fields(kind))
-        summary = inspect.cleandoc(kind.__doc__ or "").split("\n")[0]
-        lines.append(f"{name:{width}}  {summary}" + f" Options: {options}." * bool(options))
+        lines.append(f"{name:{width}}  {_summary(kind)}" + f" Options: {options}." * bool(options))
+    lines += (f"{step.name:{width}}  {_summary(step)}" for step in offered)
     return "\n".join(lines) + "\n"
+
+
+def _summary(step: ModulePass | type[ModulePass]) -> str:
+    return (step.__doc__ or "").strip().partition("\n")[0]
 
 
 def reference_page() -> str:

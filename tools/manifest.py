@@ -45,6 +45,7 @@ class _Launches(Program):
     def __init__(self, module: ModuleOp) -> None:
         super().__init__(module, Machine(chip_of(module), values=False), lambda: None)
         self.launches: dict[Node, tuple[str, Sequence[Any]]] = {}
+        self._store_modes = cache(_store_modes)
 
     def run_task(
         self,
@@ -55,7 +56,7 @@ class _Launches(Program):
         tokens: Iterable[Node | None],
     ) -> Node:
         stores: dict[Storage, Mode] = {}
-        for number, mode in _store_modes(self.function(op.callee)):
+        for number, mode in self._store_modes(self.function(op.callee)):
             storage = arguments[number].storage
             stores[storage] = mode if stores.get(storage, mode) == mode else WRITE
         declared = [
@@ -71,7 +72,6 @@ class _Launches(Program):
         raise _DependsOnInputsError(f"the contents of {window.storage.name}")
 
 
-@cache
 def _store_modes(leaf: func.FuncOp) -> list[tuple[int, Mode]]:
     """For each store of a leaf: the number of the argument, and whether and how it is atomic."""
     return [

@@ -191,8 +191,8 @@ class TileOpt(xDSLOptMain):
         from . import catalog
 
         if self.args.describe is None:
-            offered = "".join(map(_describe_offered, self._plugins.passes.values()))
-            return catalog.list_ops() if self.args.list_ops else catalog.list_passes() + offered
+            offered = self._plugins.passes.values()
+            return catalog.list_ops() if self.args.list_ops else catalog.list_passes(offered)
         try:
             return catalog.describe(self.args.describe)
         except UnknownNameError as error:
@@ -284,11 +284,6 @@ def _validator(module: ModuleOp, ranks: int | None) -> Validator:
     from ..frontend import validation  # it brings NumPy and the simulator
 
     return validation.Validator(module, ranks=ranks)
-
-
-def _describe_offered(offered: ModulePass | type[ModulePass]) -> str:
-    summary = (offered.__doc__ or "").strip().partition("\n")[0]
-    return f"{offered.name:{max(map(len, PASSES))}}  {summary}\n"
 
 
 def _add_plugin_flag(parser: argparse.ArgumentParser) -> None:
