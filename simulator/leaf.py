@@ -16,6 +16,7 @@ from ..tile_dialect.diagnostics import CompileError, Note, OpError, format_bytes
 from ..tile_dialect.hardware import CORE_PIPES, Core, Pipe, Space
 from ..tile_dialect.lazy import np
 from ..tile_dialect.ops.control import GetDataOp
+from ..tile_dialect.ops.scalar_pipe import ELEMENT_CYCLES
 from ..tile_dialect.shaped import Shaped
 from .clocks import Stamp
 from .hazard import HazardKind
@@ -27,9 +28,6 @@ from .pipe_races import check_global, check_on_chip
 from .routine import Action, Registers, Routine, located
 from .steps import Access, Barrier, GlobalAccess, SetFlag, Step, Trace, WaitFlag, Work
 from .task_graph import Part
-
-SCALAR_READ_CYCLES = 11
-"""What the scalar unit takes for an element that is on chip."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,9 +108,7 @@ class Leaf(Routine):
         is_global = window.storage.space is Space.GM
         key = op, None if is_global else window
         if key not in self._scalar_reads:
-            work = Work(
-                op, op.name.partition(".")[2], Pipe.S, SCALAR_READ_CYCLES, (), in_order=True
-            )
+            work = Work(op, op.name.partition(".")[2], Pipe.S, ELEMENT_CYCLES, (), in_order=True)
             if is_global:
                 work.global_mode = READ
                 work.cycles = self.machine.chip.paths[Space.GM, Space.UB].latency
@@ -155,11 +151,8 @@ class Leaf(Routine):
     def _decode_instruction(self, op: npu.Instruction) -> Action:
         instruction = Instruction(op, self.machine)
         self._claim_cores(op, instruction.spaces)
-        step_for, key, issue = (
-            cache(instruction.step),
-            self.reader(instruction.key),
-            self._issue,
-        )
+        step_for, key = cache(instruction.step), self.reader(instruction.key)
+        issue = self._issue
         scalar = self.slot(instruction.scalars[0]) if instruction.scalars else None
         operand = instruction.global_operand
         tensor = operand and self.slot(operand.memref)

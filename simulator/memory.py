@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from math import prod
 from operator import add, gt
+from typing import TypeVar
 
 from ..tile_dialect.diagnostics import OpError, format_shape
 from ..tile_dialect.dtypes import DType
 from ..tile_dialect.hardware import Space
 from ..tile_dialect.lazy import Array, np
 from ..tile_dialect.ranks.windows import NOT_SHARED, Windows
-from ..tile_dialect.recast import Memory, reinterpreted
+from ..tile_dialect.recast import INSIDE_A_BYTE, NOT_CONTIGUOUS, Memory, reinterpreted
 from ..tile_dialect.shaped import Shape, Shaped
 from .regions import Frame, Region
+
+K = TypeVar("K")
 
 Mode = str
 """How bytes are touched: `READ`, `WRITE`, or for an atomic store the name of its ufunc."""
@@ -25,6 +29,15 @@ WRITE: Mode = "write"
 def conflict(a: Mode, b: Mode) -> bool:
     """Whether the order of two accesses to the same bytes matters."""
     return a != b or a == WRITE
+
+
+def common_modes(stores: Iterable[tuple[K, Mode]]) -> dict[K, Mode]:
+    """For each target, the mode of its stores if they all have one, else `WRITE`."""
+    modes: dict[K, Mode] = {}
+    for target, mode in stores:
+        if modes.setdefault(target, mode) != mode:
+            modes[target] = WRITE
+    return modes
 
 
 def verb(mode: Mode) -> str:
@@ -48,6 +61,12 @@ class Storage:
     rank: int | None = None
     """The chip that holds it, if other chips can reach it."""
     copies: Copies | None = None
+
+
+def describe_bytes(storage: Storage, a: Region, b: Region) -> str:
+    """The span in which two regions meet."""
+    place = storage.name if storage.space is not Space.GM else f"{storage.name} in gm"
+    return f"bytes {max(a.start, b.start)} to {min(a.end, b.end)} of {place}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,9 +140,9 @@ class View:
         """The same bytes under another shape or type."""
         region = self.clipped().region
         if region is not None and region.strides:
-            raise OpError("the elements of this memref are not contiguous")
+            raise OpError(NOT_CONTIGUOUS)
         if self.corner[-1] % self.dtype.packing:
-            raise OpError("this memref starts in the middle of a byte")
+            raise OpError(INSIDE_A_BYTE)
         old, new = Shaped(self.shape, self.dtype), Shaped(shape, dtype)
         if old.storage_bytes != new.storage_bytes:
             raise OpError(f"{old} cannot become {new}")

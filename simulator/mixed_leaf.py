@@ -31,10 +31,6 @@ from .steps import CrossFlag, GlobalAccess, SetCrossFlag, Step, Trace, WaitCross
 _NUMBERS = {unit: number for number, unit in enumerate(Unit)}
 
 
-def decode_leaf(function: func.FuncOp, machine: Machine) -> Leaf:
-    return (MixedLeaf if npu.programs_of(function) else Leaf)(function, machine)
-
-
 class MixedLeaf(Leaf):
     def __init__(self, function: func.FuncOp, machine: Machine) -> None:
         programs = npu.programs_of(function)

@@ -6,20 +6,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from ..tile_dialect.diagnostics import Note
-from ..tile_dialect.hardware import Space
 from .clocks import Stamp, Units, stamps_of
 from .hazard import HazardKind, HazardLog
-from .memory import READ, WRITE, Mode, Storage, conflict, verb
+from .memory import READ, WRITE, Mode, Storage, conflict, describe_bytes, verb
 from .overwrites import Owners
 from .region_index import Coverage, RegionIndex
 from .regions import Region
 from .steps import GlobalAccess, Trace
-
-
-def describe_bytes(storage: Storage, a: Region, b: Region) -> str:
-    """The span in which two regions meet."""
-    place = storage.name if storage.space is not Space.GM else f"{storage.name} in gm"
-    return f"bytes {max(a.start, b.start)} to {min(a.end, b.end)} of {place}"
 
 
 class _History:

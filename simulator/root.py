@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from xdsl.dialects import func
@@ -17,11 +17,11 @@ from ..tile_dialect.limits import too_deep
 from ..tile_dialect.ops.base import TileOp
 from ..tile_dialect.ops.call import CallOp, DeclaredWindow
 from ..tile_dialect.ops.control import GetDataOp, NopOp
-from ..tile_dialect.program import Effects, functions
+from ..tile_dialect.program import Effects, callee_of, functions
 from .leaf import Course, Leaf
 from .machine import Machine
-from .memory import READ, WRITE, Mode, Storage, View, Window
-from .mixed_leaf import decode_leaf
+from .memory import READ, WRITE, Mode, Storage, View, Window, common_modes
+from .mixed_leaf import MixedLeaf
 from .routine import Action, Registers, Routine
 from .steps import Access, GlobalAccess, Work
 from .task_graph import Node, TaskGraph
@@ -56,7 +56,7 @@ class Program:
         return Root(function, self)
 
     def new_leaf(self, function: func.FuncOp) -> Leaf:
-        return decode_leaf(function, self.machine)
+        return (MixedLeaf if npu.programs_of(function) else Leaf)(function, self.machine)
 
     def function(self, name: str) -> func.FuncOp:
         if name not in self._functions:
@@ -83,19 +83,25 @@ class Program:
         tokens: Iterable[Node | None],
     ) -> Node:
         course, accesses = leaf.run(arguments)
-        stores = _store_modes(accesses)
+        stores = common_modes((x.storage, x.mode) for x in accesses if x.mode != READ)
+        node = self.add_task(op, leaf, windows, stores, tokens)
+        self.record(node, leaf, course, accesses)
+        return node
+
+    def add_task(
+        self,
+        op: CallOp,
+        leaf: Leaf,
+        windows: Iterable[tuple[Window, bool]],
+        stores: Mapping[Storage, Mode],
+        tokens: Iterable[Node | None],
+    ) -> Node:
+        """`stores` has the modes of the written windows: atomic ones of a kind need no order."""
         declared = [
             Access(x.storage, x.region, stores.get(x.storage, WRITE) if writes else READ)
             for x, writes in windows
             if x.region is not None
         ]
-        node = self.add_task(op, leaf, declared, tokens)
-        self.record(node, leaf, course, accesses)
-        return node
-
-    def add_task(
-        self, op: CallOp, leaf: Leaf, declared: Sequence[Access], tokens: Iterable[Node | None]
-    ) -> Node:
         node = self.graph.add(declared, [*tokens, self._last_read])
         node.op, node.core = op, leaf.core
         return node
@@ -104,14 +110,14 @@ class Program:
         self, node: Node, leaf: Leaf, course: Course, accesses: Sequence[GlobalAccess]
     ) -> None:
         """Notes what a task has done."""
-        self.count(accesses)
+        self.record_traffic(accesses)
         (node.trace, node.accesses), *node.partners = course.parts(accesses)
         self.tasks[leaf] += 1
         for core, cycles in course.work.items():
             self.arithmetic[core] += cycles
         self._on_task()
 
-    def count(self, accesses: Sequence[GlobalAccess]) -> None:
+    def record_traffic(self, accesses: Sequence[GlobalAccess]) -> None:
         self.traffic.record(accesses)
 
     def stop_for(self, tokens: Iterable[Node | None]) -> None:
@@ -131,15 +137,6 @@ class Program:
         return node
 
 
-def _store_modes(accesses: Iterable[GlobalAccess]) -> dict[Storage, Mode]:
-    """For each storage that a task writes: the kind of its stores, if they are all of one."""
-    modes: dict[Storage, Mode] = {}
-    for storage, _, mode, _ in accesses:
-        if mode != READ and modes.setdefault(storage, mode) != mode:
-            modes[storage] = WRITE
-    return modes
-
-
 class Root(Routine):
     """Here the value of a token is the node that it comes after, or None."""
 
@@ -152,12 +149,9 @@ class Root(Routine):
             case CallOp():
                 return self._decode_task(op)
             case func.CallOp():
-                callee = self._program.function(op.callee.root_reference.data)
-                read, write, call = (
-                    self.reader(op.operands),
-                    self.writer(op.res),
-                    self._program.call,
-                )
+                callee = self._program.function(callee_of(op))
+                read, write = self.reader(op.operands), self.writer(op.res)
+                call = self._program.call
                 return lambda registers: write(registers, call(callee, read(registers)))
             case npu.BufferOp() | npu.Instruction() | npu.SyncOp():
                 raise OpError("runs only in a leaf, which a tile.call starts")

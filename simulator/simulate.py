@@ -125,7 +125,7 @@ def _bind(function: func.FuncOp, parameter: BlockArgument, given: Any, machine: 
     if array is not None and (array.dtype != shaped.dtype.numpy or not array.flags.c_contiguous):
         raise CompileError.at(function, f"{name} needs a C-contiguous array of {shaped.dtype}")
     shape: Shape = tuple(cast(Shape, given)) if array is None else array.shape
-    if len(shape) != shaped.rank or any(0 <= due != n for due, n in zip(shaped.shape, shape)):
+    if not shaped._replace(shape=shape).refines(shaped):
         raise CompileError.at(function, f"{name} is {shaped}, not {format_shape(shape)}")
     shaped = shaped._replace(shape=shape)
     try:

@@ -11,8 +11,7 @@ from functools import lru_cache
 
 from ..tile_dialect.diagnostics import Note
 from .hazard import HazardKind, HazardLog
-from .memory import WRITE, Mode, Storage, conflict, verb
-from .pipe_races import describe_bytes
+from .memory import WRITE, Mode, Storage, conflict, describe_bytes, verb
 from .region_index import RegionIndex
 from .steps import GlobalAccess
 from .task_graph import Node

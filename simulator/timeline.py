@@ -55,7 +55,7 @@ class TaskSpan:
     """When they had picked it up."""
     end: float
     cores: list[CoreSpan] = field(default_factory=list[CoreSpan])
-    """None for a meeting point or a wait; a cube core and two vector cores for a mixed task."""
+    """Empty for a meeting point or a wait; a cube core and two vector cores for a mixed task."""
 
 
 Timeline = list[TaskSpan]

@@ -14,13 +14,13 @@ from itertools import count
 from math import inf, prod
 from typing import Any, NamedTuple, cast
 
-from xdsl.dialects import arith, func, scf
-from xdsl.dialects.builtin import IntegerAttr, ModuleOp, TensorType
+from xdsl.dialects import func, scf
+from xdsl.dialects.builtin import ModuleOp, TensorType
 from xdsl.ir import Operation, SSAValue
-from xdsl.utils.hints import isa
 
 from .diagnostics import CompileError, format_bytes, format_shape
 from .dtypes import DType
+from .indices import fold
 from .lazy import Array, np
 from .limits import Limit
 from .ops.call import CallOp
@@ -222,6 +222,4 @@ def _known_trips(loop: scf.ForOp | scf.WhileOp) -> int:
 
 
 def _constant(value: SSAValue) -> int | None:
-    if isinstance(op := value.owner, arith.ConstantOp) and isa(op.value, IntegerAttr):
-        return op.value.value.data
-    return None
+    return known if isinstance(known := fold(value), int) else None

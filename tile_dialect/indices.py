@@ -61,6 +61,10 @@ class IndexMath:
         a, b = fold(a), fold(b)
         return a if b == 1 else self._apply(arith.DivSIOp, a, b)
 
+    def ceil_div(self, count: Index, unit: int) -> Index:
+        """How many units hold `count`, which is not negative."""
+        return self.div(self.add(count, unit - 1), unit)
+
     def min(self, a: Index, b: Index) -> Index:
         a, b = fold(a), fold(b)
         return a if a == b else self._apply(arith.MinSIOp, a, b)

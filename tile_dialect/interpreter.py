@@ -152,7 +152,8 @@ def array_of(value: Any) -> Any:
     return value.data if isinstance(value, Tile) else value
 
 
-def _with_token(op: Operation, results: Sequence[Any]) -> PythonValues:
+def with_token(op: Operation, results: Sequence[Any]) -> PythonValues:
+    """The values of all of an op's results, given those before its token."""
     return (*results, *[None] * (len(op.results) - len(results)))
 
 
@@ -187,7 +188,7 @@ def _run_opcode(interpreter: Interpreter, op: Opcode, args: PythonValues) -> Pyt
     written = op.written_input
     reads = list(map(_window, (x for n, x in enumerate(arrays) if n != written), footprint.reads))
     if op.is_alias:
-        return _with_token(op, [_alias(op, sig, reads[0], cast(Shape, footprint.write.sizes))])
+        return with_token(op, [_alias(op, sig, reads[0], cast(Shape, footprint.write.sizes))])
     if written is not None:
         outputs = [
             budget_of(interpreter).copy(op, arrays[written]) if sig.results else arrays[written]
@@ -198,7 +199,7 @@ def _run_opcode(interpreter: Interpreter, op: Opcode, args: PythonValues) -> Pyt
     writes = [_window(output, footprint.write_of(n)) for n, output in enumerate(outputs)]
     on_arrays(op.execute, sig, reads, writes)
     valid = [cast(Shape, footprint.valid_of(n)) for n in range(len(sig.results))]
-    return _with_token(op, list(map(Tile, outputs, valid)))
+    return with_token(op, list(map(Tile, outputs, valid)))
 
 
 def _unwritten(interpreter: Interpreter, op: Opcode, result: Shaped, written: Shape) -> Array:
@@ -218,7 +219,7 @@ def _run_get_data(interpreter: Interpreter, op: GetDataOp, args: PythonValues) -
     offsets = resolve(interpreter, op.parts.offsets[0])
     element = np.asarray(window_of(array_of(args[0]), offsets, (1,) * len(offsets))).reshape(())
     is_float = Shaped.of(op.operands[0]).dtype.is_float
-    return _with_token(op, [float(element) if is_float else int(element)])
+    return with_token(op, [float(element) if is_float else int(element)])
 
 
 def _callee(interpreter: Interpreter, op: CallOp | func.CallOp) -> func.FuncOp:
@@ -235,7 +236,7 @@ def _run_call(interpreter: Interpreter, op: func.CallOp, args: PythonValues) -> 
 def _run_task(interpreter: Interpreter, op: CallOp, args: PythonValues) -> PythonValues:
     leaf = _callee(interpreter, op)
     _call(interpreter, leaf, args[: len(leaf.args)])
-    return _with_token(op, [])
+    return with_token(op, [])
 
 
 def _run_fused(interpreter: Interpreter, op: FusedOp, args: PythonValues) -> PythonValues:
@@ -245,7 +246,7 @@ def _run_fused(interpreter: Interpreter, op: FusedOp, args: PythonValues) -> Pyt
     for inner in body:
         results = interpreter.run_op(inner, interpreter.get_values(inner.operands))
         interpreter.set_values(zip(inner.results, results))
-    return _with_token(op, interpreter.get_values(last.operands))
+    return with_token(op, interpreter.get_values(last.operands))
 
 
 def _run_scalar(interpreter: Interpreter, op: Operation, args: PythonValues) -> PythonValues:
@@ -298,7 +299,7 @@ def _refuse(interpreter: Interpreter, op: Operation, args: PythonValues) -> Pyth
 
 
 def do_nothing(interpreter: Interpreter, op: Operation, args: PythonValues) -> PythonValues:
-    return _with_token(op, [])
+    return with_token(op, [])
 
 
 _TileFunctions = meanings(

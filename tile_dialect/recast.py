@@ -18,7 +18,8 @@ from .dtypes import DType
 from .lazy import Array, np
 from .shaped import Shape
 
-_NOT_CONTIGUOUS = "the elements of this memref are not contiguous"
+NOT_CONTIGUOUS = "the elements of this memref are not contiguous"
+INSIDE_A_BYTE = "this memref starts in the middle of a byte"
 
 
 def same_bits(x: Array, source: DType, target: DType) -> Array:
@@ -91,10 +92,10 @@ class Recast:
         """The part of the base that the window is."""
         last = sum(map(mul, (size - 1 for size in self.shape), self.strides))
         if self.size and last + 1 != self.size:
-            raise OpError(_NOT_CONTIGUOUS)
+            raise OpError(NOT_CONTIGUOUS)
         first, skipped = divmod(self.start * self.element.bits, self.base_element.bits)
         if skipped:
-            raise OpError("this memref starts in the middle of a byte")
+            raise OpError(INSIDE_A_BYTE)
         return self.base[first : first - (-self.size * self.element.bits // self.base_element.bits)]
 
 
@@ -109,7 +110,7 @@ def reinterpreted(memory: Memory, source: DType, target: DType, shape: Shape) ->
     elif memory.flags.c_contiguous:
         base = memory.reshape(-1)
     else:
-        raise OpError(_NOT_CONTIGUOUS)
+        raise OpError(NOT_CONTIGUOUS)
     if source is target or (source.is_plain and target.is_plain):
         return base.view(target.numpy).reshape(shape)
     if source.is_plain:

@@ -89,6 +89,11 @@ class Shaped(NamedTuple):
         *outer, columns = self.padded_shape or (1,)
         return prod(outer) * self.dtype.bytes_of(columns)
 
+    def refines(self, other: Shaped) -> bool:
+        """Whether it is `other`, but that a `?` there may have any size here."""
+        sizes = all(size == due or due < 0 for size, due in zip(self.shape, other.shape))
+        return sizes and self.rank == other.rank and self._replace(shape=other.shape) == other
+
     def tensor(self) -> TensorType:
         return _tensor_type(self)
 
@@ -123,6 +128,14 @@ def is_tensor(value: SSAValue) -> bool:
 
 def is_memref(value: SSAValue) -> bool:
     return type(value.type) is MemRefType
+
+
+def is_passable(given: SSAValue, parameter: SSAValue) -> bool:
+    """Whether a value may be an argument: a `?` of a memref parameter takes any size."""
+    if given.type == parameter.type:
+        return True
+    are_memrefs = is_memref(given) and is_memref(parameter)
+    return are_memrefs and Shaped.of(given).refines(Shaped.of(parameter))
 
 
 def ceil_div(count: int, unit: int) -> int:

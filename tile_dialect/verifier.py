@@ -21,9 +21,9 @@ from .hardware import Space
 from .ops.call import CallOp
 from .ops.opcode import Opcode
 from .ops.options import ANNOTATIONS
-from .program import functions
+from .program import callee_of, functions
 from .scalars import SCALAR_OPS, scalar_function
-from .shaped import Shaped, is_memref, is_shaped
+from .shaped import Shaped, is_memref, is_passable, is_shaped
 
 MAX_ERRORS = 20
 
@@ -155,8 +155,7 @@ class _Verifier:
 
     def _check(self, op: Operation) -> None:
         if isinstance(op, func.CallOp):
-            name = op.callee.root_reference.data
-            callee = _look_up(name, self._declared).function_type
+            callee = _look_up(callee_of(op), self._declared).function_type
             _require_types("the arguments", op.operand_types, callee.inputs.data)
             _require_types("the results", op.result_types, callee.outputs.data)
             return
@@ -222,14 +221,5 @@ def _check_call(call: CallOp, leaf: func.FuncOp) -> None:
     for number, (given, wanted) in enumerate(zip(arguments, leaf.args)):
         if is_shaped(given.type) and Shaped.of(given).space is not Space.GM:
             raise OpError(f"argument {number} must be a memref in gm or a scalar, not {given.type}")
-        if given.type != wanted.type and not _refines(given, wanted):
+        if not is_passable(given, wanted):
             raise OpError(f"argument {number} is {given.type}, and the leaf takes {wanted.type}")
-
-
-def _refines(given: SSAValue, wanted: SSAValue) -> bool:
-    """Whether a memref may be passed for another type: a leaf's `?` takes any size."""
-    if not (is_memref(given) and is_memref(wanted)):
-        return False
-    a, b = Shaped.of(given), Shaped.of(wanted)
-    fits = all(size == due or due < 0 for size, due in zip(a.shape, b.shape))
-    return fits and (a.rank, a.dtype, a.space) == (b.rank, b.dtype, b.space)

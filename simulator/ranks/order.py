@@ -15,8 +15,7 @@ from itertools import pairwise
 from ...tile_dialect.diagnostics import Note
 from ...tile_dialect.ops.shmem import ShmemSignalOp, ShmemWaitUntilOp
 from ..hazard import HazardKind
-from ..memory import WRITE, Mode, Storage, conflict, verb
-from ..pipe_races import describe_bytes
+from ..memory import WRITE, Mode, Storage, conflict, describe_bytes, verb
 from ..region_index import RegionIndex
 from ..steps import GlobalAccess
 from ..task_graph import Node

@@ -28,10 +28,10 @@ from ...tile_dialect.ranks.lockstep import Job, Lockstep, Wait
 from ...tile_dialect.ranks.windows import SharedTensor
 from ..leaf import Leaf
 from ..machine import Machine
-from ..memory import READ, WRITE, Copies, Mode, Storage, View, Window
+from ..memory import READ, WRITE, Copies, Mode, Storage, View, Window, common_modes
 from ..root import Program, Root
 from ..routine import Action
-from ..steps import Access, GlobalAccess, Work
+from ..steps import GlobalAccess, Work
 from ..task_graph import Node
 from .counters import CounterLeaf, Request, SignalLog
 
@@ -46,13 +46,13 @@ class Group:
         self.finished: list[tuple[int, Node]] = []
         """Each node that has run, with the round in which it did."""
         self.copies, self.store_modes = cache(self._copies), cache(_store_modes)
-        self._rivals = {
+        self._sharing_a_leaf = {
             call for calls in calls_by_leaf(module).values() if len(calls) > 1 for call in calls
         }
 
     def blamed(self, task: Node, op: Operation) -> Operation:
         """What a report names for an op of a task. A leaf has the lines of just one call."""
-        return task.op if isinstance(task.op, CallOp) and task.op in self._rivals else op
+        return task.op if isinstance(task.op, CallOp) and task.op in self._sharing_a_leaf else op
 
     def _copies(self, tensor: SharedTensor) -> list[View]:
         """Counters have their values in any run."""
@@ -98,18 +98,13 @@ class RankProgram(Program):
         windows: Iterable[tuple[Window, bool]],
         tokens: Iterable[Node | None],
     ) -> Node:
-        stores: dict[Storage, Mode] = {}
-        for number, mode in self.group.store_modes(self.function(op.callee)).items():
-            storage = arguments[number].storage
-            stores[storage] = mode if stores.setdefault(storage, mode) == mode else WRITE
+        by_number = self.group.store_modes(self.function(op.callee))
+        stores: dict[Storage, Mode]
+        stores = common_modes((arguments[n].storage, mode) for n, mode in by_number.items())
         # A signal lands on any rank, so the window that its call declares means nothing.
         signals = isinstance(leaf, CounterLeaf) and leaf.kind is ShmemSignalOp
-        declared = [
-            Access(x.storage, x.region, stores.get(x.storage, WRITE) if writes else READ)
-            for x, writes in windows
-            if x.region is not None and not (writes and signals)
-        ]
-        node = self.add_task(op, leaf, declared, tokens)
+        declared = [(window, writes) for window, writes in windows if not (writes and signals)]
+        node = self.add_task(op, leaf, declared, stores, tokens)
         # The order of atomic stores shows in the last bits of a sum.
         is_atomic = any(x.copies is not None and mode != WRITE for x, mode in stores.items())
         self._submit(node, self._task(node, leaf, arguments), in_rank_order=is_atomic)
@@ -121,9 +116,9 @@ class RankProgram(Program):
         if window.storage.copies is None:
             self.traffic.check_written(node.accesses[0])
 
-    def count(self, accesses: Sequence[GlobalAccess]) -> None:
+    def record_traffic(self, accesses: Sequence[GlobalAccess]) -> None:
         """Shared tensors start as zeros, and other ranks write them."""
-        super().count([access for access in accesses if access.storage.copies is None])
+        super().record_traffic([access for access in accesses if access.storage.copies is None])
 
     def _submit(self, node: Node, steps: Iterator[Wait], *, in_rank_order: bool = False) -> Job:
         """Makes the job of a node, and of the meeting points that the graph has got since."""
@@ -172,28 +167,27 @@ class RankProgram(Program):
 
 def _store_modes(leaf: func.FuncOp) -> dict[int, Mode]:
     """For each argument that instructions write: the kind of their stores, if all are of one."""
-    modes: dict[int, Mode] = {}
-    for op in leaf.walk():
-        for operand in op.parts.outs if isinstance(op, npu.Instruction) else ():
-            assert isinstance(op, npu.Instruction)
-            if isinstance(storage := storage_of(operand.memref), BlockArgument):
-                mode = op.opcode.merge(op.signature) or WRITE
-                modes[storage.index] = mode if modes.get(storage.index, mode) == mode else WRITE
-    return modes
+    return common_modes(
+        (storage.index, op.opcode.merge(op.signature) or WRITE)
+        for op in leaf.walk()
+        if isinstance(op, npu.Instruction)
+        for operand in op.parts.outs
+        if isinstance(storage := storage_of(operand.memref), BlockArgument)
+    )
 
 
 class _RankRoot(Root):
     def __init__(self, function: func.FuncOp, program: RankProgram) -> None:
-        self._rank = program
+        self._rank_program = program
         super().__init__(function, program)
 
     def decode_own(self, op: Operation) -> Action | None:
         match op:
             case BindTensorOp():
-                return self.assign(op.result, (), lambda: self._rank.bind(op))
+                return self.assign(op.result, (), lambda: self._rank_program.bind(op))
             case RankOp():
-                return self.preset(op.result, self._rank.rank)
+                return self.preset(op.result, self._rank_program.rank)
             case GroupSizeOp():
-                return self.preset(op.result, self._rank.group.lockstep.windows.size)
+                return self.preset(op.result, self._rank_program.group.lockstep.windows.size)
             case _:
                 return super().decode_own(op)

@@ -8,13 +8,13 @@ from typing import Any
 
 from xdsl.dialects import func, memref
 from xdsl.dialects.builtin import ModuleOp, StringAttr
-from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from ..diagnostics import OpError
 from ..ops.call import BlockCallOp, CallOp
 from ..program import own_subgraph
-from ..shaped import Shaped, is_memref, is_shaped
+from ..shaped import is_memref, is_passable, is_shaped
 from ..verifier import verify
 from .arithmetic import compare, typed
 from .collective_builder import CollectiveBuilder
@@ -22,13 +22,7 @@ from .locations import Location
 from .regions import Function
 from .site import Symbols
 from .spelling import identifier
-from .values import (
-    NoValue,
-    Operand,
-    Token,
-    term_of,
-    tokens_of,
-)
+from .values import NoValue, Operand, Token, term_of, tokens_of
 
 
 class Builder(CollectiveBuilder):
@@ -136,19 +130,11 @@ class Builder(CollectiveBuilder):
         values: list[SSAValue] = []
         for number, (argument, parameter) in enumerate(zip(arguments, op.args)):
             value = cursor.ssa(typed(term_of(self._site, argument), parameter.type))
+            if not is_passable(value, parameter):
+                raise OpError(f"argument {number} must be {parameter.type}, not {value.type}")
             if value.type != parameter.type:
-                if not (is_memref(value) and is_memref(parameter) and _fits(value, parameter.type)):
-                    raise OpError(f"argument {number} must be {parameter.type}, not {value.type}")
-                value = cursor.insert(
-                    memref.CastOp.create(operands=[value], result_types=[parameter.type])
-                ).results[0]
+                cast = memref.CastOp.create(operands=[value], result_types=[parameter.type])
+                value = cursor.insert(cast).results[0]
             values.append(value)
         op.sym_visibility = StringAttr("private")
         return values
-
-
-def _fits(value: SSAValue, type_: Attribute) -> bool:
-    """Whether only the `?` axes of `type_` set it apart from that of the value."""
-    given, due = Shaped.of(value), Shaped.of(type_)
-    sizes = tuple(limit if limit < 0 else size for size, limit in zip(given.shape, due.shape))
-    return given.rank == due.rank and given._replace(shape=sizes) == due

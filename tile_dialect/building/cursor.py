@@ -146,9 +146,8 @@ class Cursor:
         owners = (value.owner for value in op.operands if not is_shaped(value.type))
         ids = {own_subgraph(owner) for owner in owners if isinstance(owner, Operation)} - {None}
         is_inherited = len(ids) == 1 and self.scope.subgraph is None
-        self.scope.known[key] = self.insert(op, None, ids.pop() if is_inherited else None).results[
-            0
-        ]
+        subgraph = ids.pop() if is_inherited else None
+        self.scope.known[key] = self.insert(op, None, subgraph).results[0]
         return self.scope.known[key]
 
     def ssa(self, datum: Datum) -> SSAValue:

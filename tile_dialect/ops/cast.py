@@ -12,9 +12,8 @@ from ..lazy import Array
 from ..rounding import MODES, convert
 from ..shaped import Shape
 from .facts import Calc, Fact
-from .numbered_choice import NumberedChoice
 from .opcode import Signature
-from .options import Kind, Option
+from .options import Kind, NumberedChoice, Option
 from .vector import ElementwiseOp
 
 _Pairs = frozenset[tuple[DType, DType]]

@@ -15,9 +15,8 @@ from ..indices import Index, IndexMath, Indices, Window
 from ..lazy import Array, np
 from ..shaped import Shape, Shaped
 from .facts import Calc, Fact
-from .numbered_choice import NumberedChoice
 from .opcode import Footprint, Needs, Placement, Signature, require_result, require_same_type
-from .options import SCALAR, Kind, Option
+from .options import SCALAR, Kind, NumberedChoice, Option
 from .vector import ElementwiseOp, VectorOp, broadcast_shape, scalar_operand, widened
 
 FLAGS_PER_BYTE = 8
@@ -71,7 +70,7 @@ def _in_flags(sizes: Indices, math: IndexMath) -> Indices:
 
 
 def _in_bytes(sizes: Sequence[Index], math: IndexMath) -> Indices:
-    return (*sizes[:-1], math.div(math.add(sizes[-1], FLAGS_PER_BYTE - 1), FLAGS_PER_BYTE))
+    return (*sizes[:-1], math.ceil_div(sizes[-1], FLAGS_PER_BYTE))
 
 
 class CompareOp(MaskOp):

@@ -18,8 +18,9 @@ from ..shaped import Shape, Shaped, ceil_div
 from .conv_extras import BLOCK, depth_to_space
 from .conv_slides import Slide, listed, padded, read_slides, slide_options
 from .facts import Calc, Fact
+from .layout_formats import zero_padded
 from .opcode import Footprint, Opcode, Placement, Signature, require_result
-from .options import SCALAR, Kind, Option
+from .options import Kind, Option
 from .transfer import GLOBAL, RELU, TransferOp, only, require_inside
 
 _IM2COL_LATENCY = 50
@@ -70,12 +71,6 @@ def _require_at_least(sig: Signature, least: int, *names: str) -> None:
     for name in names:
         if (value := sig.options[name]) is not None and value < least:
             raise OpError(f"'{name}' must be at least {least}, not {value}")
-
-
-def _zero_padded(x: Array, shape: Shape) -> Array:
-    result = np.zeros(shape, x.dtype)
-    result[tuple(map(slice, x.shape))] = x
-    return result
 
 
 def _left(size: Index, start: int, room: int, math: IndexMath) -> Index:
@@ -146,7 +141,7 @@ class L1CopyInConvOp(ConvCopyOp):
             channels = math.min(math.mul(blocks, c0), left(1))
             sizes = (first, channels, *area)
             if source.rank == 5:
-                in_a_slice = math.div(math.add(channels, c0 - 1), c0)
+                in_a_slice = math.ceil_div(channels, c0)
                 sizes = (first, channels, depth(blocks, in_a_slice), *area)
         elif source.rank == 6:
             in_a_slice = math.min(valid[1], left(2))
@@ -161,11 +156,11 @@ class L1CopyInConvOp(ConvCopyOp):
         x = x[:, :, ::step] if x.ndim == 5 else x[:, :, None]
         n, _, depth, h, w = x.shape
         if cls._is_map(sig):
-            x = _zero_padded(x, (n, shape[1] // depth * c0, depth, h, w))
+            x = zero_padded(x, (n, shape[1] // depth * c0, depth, h, w))
             x = x.reshape(n, -1, c0, depth, h, w).transpose(0, 3, 1, 4, 5, 2)
             return (x.reshape(*shape[:-1], c0)[..., : shape[-1]],)
         n, blocks = shape[1] * FRACTAL_ROWS, shape[0] // (depth * h * w)
-        x = _zero_padded(x, (n, blocks * c0, depth, h, w)).reshape(n, blocks, c0, depth, h, w)
+        x = zero_padded(x, (n, blocks * c0, depth, h, w)).reshape(n, blocks, c0, depth, h, w)
         return (x.transpose(3, 1, 4, 5, 0, 2).reshape(shape),)
 
 
@@ -243,7 +238,7 @@ class Load3dConvOp(ConvCopyOp):
         rows = np.arange(m)
         if (run := cls._run_length(sig)) is not None:
             rows = rows // run * options["repeat_stride"] + rows % run
-        rows += options.get(SCALAR.name, options["m_start"])
+        rows += cls.runtime_value(sig)
         matrix = (
             down.steps(height) * across.steps(width),
             blocks * down.filter * across.filter * c0,
@@ -415,5 +410,5 @@ class L1LoopEnhanceOp(ConvCopyOp):
         n, blocks, h, w, c0 = shape
         y = depth_to_space(np.moveaxis(x, -1, 2).reshape(n, -1, *x.shape[2:4]), block)
         return (
-            np.moveaxis(_zero_padded(y, (n, blocks * c0, h, w)).reshape(n, -1, c0, h, w), 2, -1),
+            np.moveaxis(zero_padded(y, (n, blocks * c0, h, w)).reshape(n, -1, c0, h, w), 2, -1),
         )

@@ -116,11 +116,6 @@ class DistributedOp(Opcode):
             raise OpError(f"'{self.runtime_option}' must be an index or an i32, not {scalar.type}")
 
     @classmethod
-    def runtime_value(cls, sig: Signature) -> int:
-        """The `runtime_option`, whether an attribute or an operand gave it."""
-        return sig.options.get("scalar", sig.options[cls.runtime_option])
-
-    @classmethod
     def footprint(cls, sig: Signature, at: Placement, math: IndexMath) -> Footprint:
         raise OpError("which elements it touches is known only once it is expanded")
 

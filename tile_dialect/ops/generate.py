@@ -67,7 +67,7 @@ class PositionedOp(VectorOp):
 
     @classmethod
     def position_of(cls, sig: Signature) -> int:
-        return int(sig.options.get(SCALAR.name, sig.options[cls.runtime_option]))
+        return int(cls.runtime_value(sig))
 
     @classmethod
     def check_signature(cls, sig: Signature, scalars: Sequence[SSAValue]) -> None:

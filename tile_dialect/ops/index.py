@@ -22,9 +22,9 @@ from ..shaped import Shape, Shaped, is_memref, spliced
 from .cast import CastOp
 from .compare_select import require_number
 from .facts import Calc, Fact
-from .numbered_choice import NumberedChoice
+from .layout import checked_axis
 from .opcode import Footprint, Opcode, Placement, Signature, require_result, require_same_type
-from .options import SCALAR, Kind, Option, OptionValue
+from .options import SCALAR, Kind, NumberedChoice, Option, OptionValue
 from .scalar_pipe import ELEMENT_CYCLES, ScalarUnitOp
 from .vector import VectorOp, scalar_operand, widened
 from .view import ReshapeOp, ViewOp
@@ -38,10 +38,7 @@ REDUCE = NumberedChoice("reduce", Kind.TEXT, default="none", choices=("none", "a
 
 def axis_of(sig: Signature) -> int:
     """The indexed axis of the first operand."""
-    axis, rank = sig.options[AXIS.name], sig.inputs[0].rank
-    if not -rank <= axis < rank:
-        raise OpError(f"{sig.inputs[0]} has no axis {axis}")
-    return axis % rank
+    return checked_axis(sig.inputs[0], sig.options[AXIS.name])
 
 
 def require_indices(indices: Shaped, types: Collection[DType] = INDEX_TYPES) -> None:

@@ -192,10 +192,7 @@ class RearrangingOp(TransferOp):
     @classmethod
     def check(cls, sig: Signature) -> None:
         source, target = cls.ends(sig)
-        for what, end, spaces in (("source", source, cls.sources), ("target", target, cls.targets)):
-            if end.space not in spaces:
-                wanted = " or ".join(space for space in Space if space in spaces)
-                raise OpError(f"the {what} must be in {wanted}, but is in {end.space}")
+        cls.check_spaces(sig)
         if len(sig.inputs) == 2 and target.space is not Space.GM:
             raise OpError("the destination must be a memref")
         require_same_type("the source and the target", source, target)
@@ -365,8 +362,8 @@ class RearrangingStoreOp(RearrangingOp):
             # A tile may be larger than the room that is left, if its valid part is not.
             source = sig.inputs[0]
             sizes = valid or ((0,) * source.rank if source.on_chip else source.shape)
-            known = [tuple(map(_constant, given)) for given in offsets]
-            at = Placement((tuple(map(_constant, sizes)),), tuple(known), ())
+            known = [tuple(map(_least, given)) for given in offsets]
+            at = Placement((tuple(map(_least, sizes)),), tuple(known), ())
             if valid or source.on_chip or not any(offsets):
                 require_inside(sig.inputs[1], *self.footprint(sig, at, IndexMath()).write)
 
@@ -389,7 +386,7 @@ class RearrangingStoreOp(RearrangingOp):
         return Footprint((Window.corner(read),), write, sizes)
 
 
-def _constant(index: Index) -> int:
+def _least(index: Index) -> int:
     """The least that an offset or a size may be."""
     known = fold(index)
     return known if isinstance(known, int) else 0

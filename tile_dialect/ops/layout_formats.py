@@ -21,7 +21,7 @@ from typing import ClassVar
 from ..diagnostics import OpError
 from ..dtypes import BLOCK_BYTES, FLOATS, INTS, DType
 from ..hardware import FRACTAL_ROWS
-from ..indices import Index, IndexMath, Indices, fold
+from ..indices import IndexMath, Indices, fold
 from ..lazy import Array, np
 from ..shaped import Shape, Shaped, ceil_div, round_up
 from .facts import Fact
@@ -74,22 +74,19 @@ class Conversion:
         return {Direction.SPLIT: self.source.rank - 3, Direction.FRACTAL: 0}.get(self.direction)
 
     def sizes(self, valid: Indices, math: IndexMath) -> Indices:
-        def blocks(count: Index, unit: int) -> Index:
-            return math.div(math.add(count, unit - 1), unit)
-
         groups, c0 = self.groups, self.c0
         match self.direction:
             case Direction.SPLIT:
                 *outer, c, h, w = valid
-                return (*outer, math.mul(blocks(math.div(c, groups), c0), groups), h, w, c0)
+                return (*outer, math.mul(math.ceil_div(math.div(c, groups), c0), groups), h, w, c0)
             case Direction.JOIN:
                 *outer, c1, h, w, _ = valid
                 return (*outer, math.mul(c1, c0), h, w)
             case Direction.FRACTAL:
                 n, c, *depth, _, _ = valid
-                rows = math.mul(blocks(c, c0), groups * prod(self.source.shape[-2:]))
+                rows = math.mul(math.ceil_div(c, c0), groups * prod(self.source.shape[-2:]))
                 rows = math.mul(rows, depth[0] if depth else 1)
-                return (rows, blocks(math.div(n, groups), FRACTAL_ROWS), FRACTAL_ROWS, c0)
+                return (rows, math.ceil_div(math.div(n, groups), FRACTAL_ROWS), FRACTAL_ROWS, c0)
             case Direction.KEEP:
                 return valid
 
@@ -139,10 +136,15 @@ class Conversion:
                 raise OpError(f"all {full} elements of axis {axis} must be valid, not {size}")
 
 
-def _padded(x: Array, units: Shape) -> Array:
-    padded = np.zeros(tuple(map(round_up, x.shape, units)), x.dtype)
+def zero_padded(x: Array, shape: Shape) -> Array:
+    """`x` in the corner of a larger array of zeros."""
+    padded = np.zeros(shape, x.dtype)
     padded[tuple(map(slice, x.shape))] = x
     return padded
+
+
+def _padded(x: Array, units: Shape) -> Array:
+    return zero_padded(x, tuple(map(round_up, x.shape, units)))
 
 
 class FormatOp(RearrangingStoreOp):

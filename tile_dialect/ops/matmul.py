@@ -39,6 +39,7 @@ from .opcode import (
     Signature,
     require_result,
     require_same_type,
+    require_spaces,
 )
 from .options import Option
 from .transfer import RELU
@@ -130,7 +131,7 @@ class MatmulOp(Opcode):
 
     @classmethod
     def check(cls, sig: Signature) -> None:
-        cls._check_spaces(sig)
+        require_spaces(sig, cls.input_spaces(sig), Space.L0C)
         a, b, scales, addend = cls.factors(sig.inputs)
         c = sig.results[0]
         if not any({a.dtype, b.dtype} <= mixable for mixable in (FP8, FP4)):
@@ -179,17 +180,6 @@ class MatmulOp(Opcode):
         """Those for the copy that takes its product out of l0c."""
         given = self.attributes
         return {name: given[name] for name in (RELU.name, SCALE.name) if name in given}
-
-    @classmethod
-    def _check_spaces(cls, sig: Signature) -> None:
-        operands = (*sig.inputs, *sig.results)
-        if all(shaped.space is None for shaped in operands):
-            return
-        for n, (shaped, space) in enumerate(zip(operands, (*cls.input_spaces(sig), Space.L0C))):
-            if shaped.space is not space:
-                what = f"operand {n}" if n < len(sig.inputs) else "the result"
-                found = "has no space" if shaped.space is None else f"is in {shaped.space}"
-                raise OpError(f"{what} must be in {space}, but {found}")
 
     @classmethod
     def _check_scales(cls, sig: Signature, k: int) -> None:

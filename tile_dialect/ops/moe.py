@@ -19,7 +19,7 @@ from typing import NamedTuple
 from ..diagnostics import OpError
 from ..dtypes import FLOATS, DType
 from ..hardware import Space
-from ..shaped import Shaped, ceil_div
+from ..shaped import Shaped, ceil_div, round_up
 from .distributed import GROUP, I32, DistributedOp, Role, require_equal
 from .facts import Fact
 from .opcode import Signature
@@ -53,7 +53,7 @@ def _written(role: Role) -> Role:
 def slot_width(token: Shaped) -> int:
     """The least that the last axis of `data` can be for tokens of this type, in whole blocks."""
     needed = token.shape[-1] + _TRIPLE_BYTES // token.dtype.size
-    return ceil_div(needed, token.dtype.c0) * token.dtype.c0
+    return round_up(needed, token.dtype.c0)
 
 
 class Tiles(NamedTuple):

@@ -6,7 +6,7 @@ The rules are class methods on plain data (`Signature`, `Placement`) and not on 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import Enum, auto
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -228,6 +228,11 @@ class Opcode(TileOp):
     # Meaning
 
     @classmethod
+    def runtime_value(cls, sig: Signature) -> int:
+        """An integer `runtime_option`, whether an attribute or an operand gave it."""
+        return sig.options.get(SCALAR.name, sig.options[cls.runtime_option])
+
+    @classmethod
     def addressed(cls, sig: Signature, arrays: list[Array]) -> tuple[Signature, list[Array]]:
         """The operands under the shapes that its offsets index."""
         return sig, arrays
@@ -402,12 +407,12 @@ def require_result(result: Shaped, shape: Shape) -> None:
         raise WrongShapeError(result, shape)
 
 
-def require_spaces(opcode: type[Opcode], sig: Signature) -> None:
-    """Operands are all without a space, or each in the one that the opcode declares."""
+def require_spaces(sig: Signature, inputs: Iterable[Space | None], results: Space | None) -> None:
+    """Operands are all without a space, or each in the one that is given for it."""
     if all(shaped.space is None for shaped in (*sig.inputs, *sig.results)):
         return
-    wanted = [(f"operand {n}", x, opcode.input_space(n)) for n, x in enumerate(sig.inputs)]
-    wanted += [("the result", result, opcode.result_space()) for result in sig.results]
+    wanted = [(f"operand {n}", x, space) for n, (x, space) in enumerate(zip(sig.inputs, inputs))]
+    wanted += [("the result", result, results) for result in sig.results]
     for what, shaped, space in wanted:
         if shaped.space is not space:
             found = "has no space" if shaped.space is None else f"is in {shaped.space}"

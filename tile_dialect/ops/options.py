@@ -87,6 +87,15 @@ class Option:
                 return None
 
 
+class NumberedChoice(Option):
+    """A choice that may also be given by its number, from 0. Its value is always the string."""
+
+    def read(self, attribute: Attribute) -> OptionValue:
+        if isa(attribute, IntegerAttr) and 0 <= attribute.value.data < len(self.choices):
+            return self.choices[attribute.value.data]
+        return super().read(attribute)
+
+
 SCALAR = Option("scalar", Kind.NUMBER)
 """Ops with this option take a run-time scalar operand in its place."""
 

@@ -82,7 +82,7 @@ class PrintOp(Opcode):
     @classmethod
     def execute(cls, sig: Signature, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         options = sig.options
-        if _muted.get() or not options.get("scalar", options["condition"]):
+        if _muted.get() or not cls.runtime_value(sig):
             return
         arrays = [x if x.dtype.isbuiltin == 1 else x.astype(np.float32) for x in inputs]
         pending = {"T": iter(arrays), "S": iter(options["scalars"])}

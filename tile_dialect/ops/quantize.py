@@ -178,7 +178,7 @@ class QuantMxOp(VectorOp):
         if cls.merges_rows(sig):
             groups = (*valid[:-2], math.mul(valid[-2], sig.inputs[0].shape[-1] // MX_GROUP))
         else:
-            groups = (*valid[:-1], math.div(math.add(valid[-1], MX_GROUP - 1), MX_GROUP))
+            groups = (*valid[:-1], math.ceil_div(valid[-1], MX_GROUP))
         return Footprint((Window.corner(valid),), Window.corner(valid), valid, (groups,))
 
     @classmethod

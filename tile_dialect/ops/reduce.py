@@ -13,10 +13,11 @@ from ..dtypes import FLOATS, INTS, DType
 from ..hardware import REPEAT_BYTES, VectorClass
 from ..indices import IndexMath, Window
 from ..lazy import Array, np
-from ..shaped import Shape, Shaped, ceil_div
+from ..shaped import Shape, Shaped, ceil_div, spliced
 from . import pair
 from .broadcast import ExpandOp
 from .facts import Calc, Fact
+from .layout import checked_axis
 from .opcode import Footprint, Need, Needs, Opcode, Placement, Signature, require_result
 from .options import Kind, Option
 from .vector import VectorOp, widened
@@ -46,16 +47,14 @@ class AxisOp(VectorOp):
     @classmethod
     def check_shapes(cls, sig: Signature) -> None:
         x = sig.inputs[0]
-        if not -x.rank <= (given := sig.options.get(_AXIS.name, -1)) < x.rank:
-            raise OpError(f"{x} has no axis {given}")
-        axis = cls.axis(sig)
+        axis = checked_axis(x, sig.options.get(_AXIS.name, -1))
         if x.shape[axis] == 0:
             raise OpError(f"axis {axis} of {x} is empty")
         if cls.last_axis is False and cls.along_rows(sig):
             raise OpError(f"takes any axis but the last; for that use {cls.on_tiles(sig).name}")
         if cls.last_axis and x.on_chip and not cls.along_rows(sig):
             raise OpError(f"on chip takes only the last axis; use {cls.on_tiles(sig).name}")
-        reduced = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+        reduced = spliced(x.shape, axis, 1)
         for result in sig.results:
             require_result(result, x.shape if cls.keeps_axis else reduced)
 

@@ -20,7 +20,7 @@ from ..dtypes import FLOATS, DType, list_types
 from ..hardware import Space, VectorClass
 from ..indices import Index, IndexMath, Indices, Window
 from ..lazy import Array, np
-from ..shaped import Shape, Shaped, ceil_div, is_memref
+from ..shaped import Shape, Shaped, ceil_div, is_memref, spliced
 from .facts import Calc, Fact
 from .layout import checked_axis
 from .opcode import Footprint, Needs, Opcode, Placement, Signature, require_result
@@ -116,7 +116,7 @@ class RowOp(VectorOp):
     def check_shapes(cls, sig: Signature) -> None:
         first, axis = sig.inputs[0], cls.axis(sig)
         for x in sig.inputs:
-            if x.rank != first.rank or _with(x.shape, axis, 0) != _with(first.shape, axis, 0):
+            if x.rank != first.rank or spliced(x.shape, axis, 0) != spliced(first.shape, axis, 0):
                 raise OpError(f"{first} and {x} must have the same number of rows")
             if x.shape[axis] < 1:
                 raise OpError(f"the rows of {x} need a static length, and none may be empty")
@@ -130,7 +130,7 @@ class RowOp(VectorOp):
                 raise OpError(f"{first} and {result} differ in rank")
         cls.check_rows(sig)
         for result in sig.results:
-            require_result(result, (*first.shape[:axis], cls.room(sig), *first.shape[axis + 1 :]))
+            require_result(result, spliced(first.shape, axis, cls.room(sig)))
 
     @classmethod
     def check_rows(cls, sig: Signature) -> None:
@@ -151,7 +151,7 @@ class RowOp(VectorOp):
             cls.length(sig, lengths, math) if n == axis else reduce(math.min, sizes)
             for n, sizes in enumerate(zip(*at.valid))
         )
-        reads = tuple(Window.corner(_with(valid, axis, length)) for length in lengths)
+        reads = tuple(Window.corner(spliced(valid, axis, length)) for length in lengths)
         return Footprint(reads, Window.corner(valid), valid)
 
     @classmethod
@@ -183,10 +183,6 @@ class RowOp(VectorOp):
         merges = prod(write) // max(write[axis], 1) * ceil_div(keys, MERGE_WAYS * _MERGE_BLOCK)
         merging = cls.passes(sig, keys) * (rate.fixed + merges * rate.slope)
         return max(merging, super().cycles(sig, chip, reads, write))
-
-
-def _with(sizes: Indices, axis: int, size: Index) -> Indices:
-    return (*sizes[:axis], size, *sizes[axis + 1 :])
 
 
 def merge_passes(keys: int, run: int) -> int:

@@ -49,7 +49,7 @@ class VectorOp(Opcode):
 
     @classmethod
     def check(cls, sig: Signature) -> None:
-        require_spaces(cls, sig)
+        require_spaces(sig, map(cls.input_space, range(len(sig.inputs))), cls.result_space())
         operands = (*sig.inputs, *sig.results)
         if (rank := max(shaped.rank for shaped in operands)) > cls.max_rank:
             raise OpError(f"takes tensors of rank 1 to {cls.max_rank}, not {rank}")

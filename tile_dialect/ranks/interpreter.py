@@ -30,6 +30,7 @@ from ..interpreter import (
     new_interpreter,
     resolve,
     results_from,
+    with_token,
 )
 from ..ops import moe, shmem
 from ..ops.base import TOKEN
@@ -167,11 +168,10 @@ class _Worker:
         use = self._use(op, args)
         if isinstance(op, shmem.ShmemWaitUntilOp):
             self._waits.append(waits(use))
-        results = act(use)
-        return (*results, *[None] * (len(op.results) - len(results)))
+        return with_token(op, act(use))
 
     def _bind(self, _: Interpreter, op: shmem.BindTensorOp, args: PythonValues) -> PythonValues:
-        return (self._windows.bind(op, self._rank).on(self._rank), *[None] * len(op.results[1:]))
+        return with_token(op, [self._windows.bind(op, self._rank).on(self._rank)])
 
 
 @dataclass(eq=False, slots=True)
