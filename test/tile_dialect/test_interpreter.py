@@ -1,5 +1,6 @@
 """Scalars, control flow and run-time faults. The opcodes' values are in end_to_end/."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -58,3 +59,29 @@ def test_what_is_undefined_is_a_located_error(fill, row, height, line, message):
 def test_an_empty_valid_shape_does_nothing_wherever_it_points():
     (x,) = reference(parse(LOAD), np.zeros((8, 8), np.int32), 99, 0)
     assert not x.any()
+
+
+MX_ACCUMULATION = """
+    !a = tensor<?x64xf8E4M3FN>
+    !b = tensor<64x16xf8E4M3FN>
+    !c = tensor<?x16xf32>
+    !sa = tensor<?x1x2xf8E8M0FNU>
+    !sb = tensor<1x16x2xf8E8M0FNU>
+    module attributes {tile.arch = 3510} {
+      func.func @f(%a: !a, %b: !b, %c: !c, %sa: !sa, %sb: !sb) -> !c {
+        %r = tile.a_mulacc_b %a, %b, %c, %sa, %sb : (!a, !b, !c, !sa, !sb) -> !c
+        func.return %r : !c
+      }
+    }"""
+
+
+def test_run_time_sizes_are_checked_against_the_accumulator_and_not_the_scales():
+    def run(accumulator_rows):
+        a, b = (np.ones(shape, ml_dtypes.float8_e4m3fn) for shape in ((5, 64), (64, 16)))
+        scales = (np.full(shape, 2, ml_dtypes.float8_e8m0fnu) for shape in ((5, 1, 2), (1, 16, 2)))
+        c = np.ones((accumulator_rows, 16), np.float32)
+        return reference(parse(MX_ACCUMULATION), a, b, c, *scales)
+
+    np.testing.assert_array_equal(run(5), [np.full((5, 16), 64 * 2 * 2 + 1)])
+    with pytest.raises(CompileError, match="differ: 5 and 4"):
+        run(4)

@@ -255,8 +255,8 @@ class MatmulOp(Opcode):
         )
         if not all(x.is_static for x in sig.inputs):
             yield k, depth
-            if cls.factors(at.valid).addend is not None:
-                yield from zip((n, m) if cls.reuses_input else (n,), at.valid[-1][::-1])
+            if (addend := cls.factors(at.valid).addend) is not None:
+                yield from zip((n, m) if cls.reuses_input else (n,), addend[::-1])
         for axis in range(-sig.results[0].rank, -2):
             yield from pairwise(sizes[axis] for sizes in _with_dynamic(sig, at, axis))
 
