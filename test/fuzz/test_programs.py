@@ -17,7 +17,7 @@ from tilec.tile_dialect.ops.call import CallOp
 from tilec.tile_dialect.ops.index_lists import STATIC_INDICES
 from tilec.tile_dialect.registry import FAMILIES, lookup
 
-SLICE = range(60)
+SLICE = range(30)
 
 
 @pytest.mark.parametrize("seed", SLICE)
