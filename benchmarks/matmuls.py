@@ -14,7 +14,7 @@ from harness import heading, program_of, row, simulated
 
 from tilec.tile_dialect.chips import CHIPS
 from tilec.tile_dialect.ops.matmul import MatmulOp
-from tilec.transforms.tiling.cube_plan import candidate_tiles, describe
+from tilec.transforms.tiling.cube.plan import candidate_tiles, describe
 
 LIMIT = 1.1
 SMALL = {"m": 1100, "k": 1600, "n": 1400}

@@ -42,7 +42,7 @@ from ..tile_dialect.ops.view import ReshapeOp
 from ..tile_dialect.program import functions, roots
 from ..tile_dialect.shaped import Shaped, is_tensor
 from .graph.editing import erase_unused, replace
-from .tiling.cube_epilogue import Epilogue
+from .tiling.cube.epilogue import Epilogue
 from .tiling.graph import Node, TensorGraph
 from .tiling.tilers import has_tiler
 

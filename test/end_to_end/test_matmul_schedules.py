@@ -11,9 +11,9 @@ from tilec.tile_dialect.chips import CHIP_2201
 from tilec.tile_dialect.diagnostics import CompileError
 from tilec.tile_dialect.ops.matmul import MatmulOp
 from tilec.tile_dialect.program import entry_function
-from tilec.transforms.tiling import cube_plan
-from tilec.transforms.tiling.cube_model import Choice
-from tilec.transforms.tiling.cube_search import Rated, ranked
+from tilec.transforms.tiling.cube import plan as cube_plan
+from tilec.transforms.tiling.cube.model import Choice
+from tilec.transforms.tiling.cube.search import Rated, ranked
 
 
 def tensor(shape, dtype):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tilec.frontend as tl
-from tilec.transforms.tiling import vector_model
+from tilec.transforms.tiling.vector import model as vector_model
 
 STORED = Path(__file__).parent / "data/tuning-1.json"
 X = np.random.default_rng(0).standard_normal((512, 256), np.float32)

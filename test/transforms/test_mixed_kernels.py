@@ -10,10 +10,10 @@ from tilec.lowering import npu
 from tilec.lowering.context import new_context
 from tilec.simulator.hazard import HazardKind
 from tilec.transforms.expand_to_tiles import ExpandToTiles
-from tilec.transforms.tiling import mixed_choice
 from tilec.transforms.tiling.grid import Grid
-from tilec.transforms.tiling.mixed_sizes import plans_for
-from tilec.transforms.tiling.mixed_sweeps import sweeps_of
+from tilec.transforms.tiling.mixed import choice as mixed_choice
+from tilec.transforms.tiling.mixed.sizes import plans_for
+from tilec.transforms.tiling.mixed.sweeps import sweeps_of
 
 
 @pytest.fixture

@@ -22,14 +22,14 @@ from ...tile_dialect.program import own_subgraph
 from ...tile_dialect.shaped import Shape, Shaped, is_memref
 from ..home import Home
 from .choices import Choices
-from .fusion import Fusion
 from .graph import Node, TensorGraph
 from .grid import UNBOUNDED, Grid, Piece, pieces, tasks
-from .sizes import Sizes
-from .split_lines import emit_split
-from .steps import Step
-from .vector_kernel import Target, VectorKernelEmitter
-from .vector_model import splits_lines
+from .run_time_sizes import Sizes
+from .vector.fusion import Fusion
+from .vector.loops import Target, VectorKernelEmitter
+from .vector.model import splits_lines
+from .vector.split_lines import emit_split
+from .vector.steps import Step
 
 
 class Emission:

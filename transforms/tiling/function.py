@@ -25,15 +25,15 @@ from ...tile_dialect.shaped import Shaped, is_tensor
 from ..home import Home
 from ..subgraphs import SUBGRAPH_COUNT
 from .carried import CarriedTensors
-from .cube_sizes import depth_axis
+from .cube.sizes import depth_axis
 from .emission import Emission, in_gm
 from .graph import Node
 from .grid import UNBOUNDED
-from .mixed_choice import choose_mixed_kernels
-from .mixed_kernel import emit_mixed
+from .kernels.view import name_window
+from .mixed.choice import choose_mixed_kernels
+from .mixed.loops import emit_mixed
 from .tilers import TILED_WITH_ANY_SIZE, tiler_of
-from .vector_kernel import Target
-from .view_kernels import name_window
+from .vector.loops import Target
 
 
 def tile_function(function: func.FuncOp, emission: Emission, *, mix_cores: bool) -> None:

@@ -6,28 +6,20 @@ from ...tile_dialect.ops.copy import WholeCopyOp
 from ...tile_dialect.ops.matmul import MatmulOp
 from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.view import ReinterpretOp, ViewOp
-from . import (
-    conv_kernels,
-    cube_kernel,
-    generate_kernels,
-    index_kernels,
-    layout_kernels,
-    quantize_kernels,
-    sort_kernels,
-    view_kernels,
-)
+from .cube import conv_kernels, matmul_kernels
 from .emission import Tiler, Tilers
 from .graph import STORES
+from .kernels import index, layout, masks_and_pads, quantize, sort, view
 
 _TILERS: Tilers = {
     **conv_kernels.TILERS,
-    **cube_kernel.TILERS,
-    **generate_kernels.TILERS,
-    **index_kernels.TILERS,
-    **layout_kernels.TILERS,
-    **quantize_kernels.TILERS,
-    **sort_kernels.TILERS,
-    **view_kernels.TILERS,
+    **matmul_kernels.TILERS,
+    **masks_and_pads.TILERS,
+    **index.TILERS,
+    **layout.TILERS,
+    **quantize.TILERS,
+    **sort.TILERS,
+    **view.TILERS,
 }
 
 
@@ -37,8 +29,8 @@ TILED_WITH_ANY_SIZE = (
     WholeCopyOp,
     ReinterpretOp,
     *STORES,
-    *layout_kernels.ANY_SIZE,
-    *index_kernels.ANY_SIZE,
+    *layout.ANY_SIZE,
+    *index.ANY_SIZE,
 )
 """The ops whose tilers take tensors with a `?`. So does every op that is fused."""
 

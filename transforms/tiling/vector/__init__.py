@@ -1,0 +1,1 @@
+"""Fuses chains of vector ops into kernels, and chooses their tiles."""
