@@ -1,0 +1,53 @@
+"""The manual's links lead somewhere, and its table of public names is true."""
+
+import re
+from importlib import import_module
+
+import pytest
+
+from support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+FENCE = re.compile(r"^```.*?^```$", re.MULTILINE | re.DOTALL)
+
+
+def prose_of(page):
+    return FENCE.sub("", page.read_text(encoding="utf-8"))
+
+
+def anchors_of(page):
+    """As GitHub makes them from headings."""
+    headings = re.findall(r"(?m)^#+ (.*)", prose_of(page))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def leads_somewhere(page, link):
+    file, _, anchor = link.partition("#")
+    target = page.parent / file if file else page
+    return target.exists() and (not anchor or anchor in anchors_of(target))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    links = re.findall(r"\]\((?!https?:)([^)\s]+)\)", re.sub(r"`[^`\n]*`", "", prose_of(page)))
+    assert [link for link in links if not leads_somewhere(page, link)] == []
+
+
+def public_names():
+    """By module. A row with an empty first cell goes on with the module above."""
+    section = prose_of(ROOT / "docs/architecture.md").split("## What is public")[1].split("## ")[0]
+    names = {}
+    for module, cell in re.findall(r"(?m)^\| (?:`(.*?)` )?\| (`.*?) \|", section):
+        if module:
+            listed = names[module] = []
+        listed += re.findall(r"`(\w+)`", cell)
+    return names
+
+
+def test_the_public_names_are_those_that_the_modules_export():
+    names = public_names()
+    assert "tilec.frontend" in names
+    for name, listed in names.items():
+        module = import_module(name)
+        assert all(hasattr(module, each) for each in listed), name
+        assert sorted(getattr(module, "__all__", listed)) == sorted(listed), name
