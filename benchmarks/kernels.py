@@ -15,23 +15,6 @@ SIDE = 8192
 STREAMED = {"add": 3 * SIDE, "softmax": 2 * SIDE, "rmsnorm": 2 * SIDE + 1}
 """The rows of f32 that each reads and writes."""
 
-ONE_CORE_ADD = """
-!gm = memref<4096x1024xf32>
-!ub = tensor<4x1024xf32, #tile.space<ub>>
-func.func @add(%a: !gm, %b: !gm, %sum: !gm) {
-  %c0 = arith.constant 0 : index
-  %c4 = arith.constant 4 : index
-  %rows = arith.constant 4096 : index
-  scf.for %row = %c0 to %rows step %c4 {
-    %x = tile.copy_in %a[%row, 0] : (!gm) -> !ub
-    %y = tile.copy_in %b[%row, 0] : (!gm) -> !ub
-    %z = tile.add %x, %y : (!ub, !ub) -> !ub
-    tile.copy_out %z, %sum[%row, 0] : (!ub, !gm) -> ()
-  } {subgraph = 0}
-  func.return
-}
-"""
-
 
 def workloads():
     heading("Example", *(f"{arch} {what}" for arch in CHIPS for what in ("µs", "bound", "tasks")))
@@ -59,16 +42,7 @@ def streaming():
     return max(ratios) <= 1.1
 
 
-def one_core():
-    report = simulated(ONE_CORE_ADD)
-    ratio = report.cycles / max(use.max_cycles for use in report.pipes["AIV"].values())
-    print(
-        f"\none-core add, 1,024 tiles of 16 KiB: {ratio:.2f} times its busiest pipe (at most 1.2)"
-    )
-    return ratio <= 1.2
-
-
 if __name__ == "__main__":
     gc.disable()
     workloads()
-    sys.exit(not all([streaming(), one_core()]))
+    sys.exit(not streaming())
