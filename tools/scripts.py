@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import signal
 from importlib import import_module
 
@@ -17,6 +18,10 @@ def tile_run() -> int:
 def _start(module: str) -> int:
     # There is nothing to clean up yet, so the signal may simply end the process.
     handler = signal.signal(signal.SIGINT, signal.SIG_DFL)
+    # What is imported lives until the end, so the collector need never look at it.
+    gc.disable()
     command = import_module(module, __package__)
+    gc.freeze()
+    gc.enable()
     signal.signal(signal.SIGINT, handler)
     return command.main()
