@@ -8,6 +8,7 @@ then the tokens.
 
 from __future__ import annotations
 
+from abc import ABCMeta
 from collections.abc import Mapping, Sequence
 from typing import ClassVar, NamedTuple, Self
 
@@ -54,7 +55,14 @@ def parse_tokens(parser: Parser) -> list[SSAValue]:
     )
 
 
-class TileOp(Operation):
+class _ByInheritance(ABCMeta):
+    """`ABCMeta` asks each of 300 subclasses before it says no, and passes ask all the time."""
+
+    __instancecheck__ = type.__instancecheck__
+    __subclasscheck__ = type.__subclasscheck__
+
+
+class TileOp(Operation, metaclass=_ByInheritance):
     """An op in the shared format. It knows nothing yet of what it computes."""
 
     internal_attributes: ClassVar[tuple[str, ...]] = (STATIC_INDICES,)

@@ -14,12 +14,10 @@ from ..lazy import Array, np
 from ..rounding import convert
 from ..shaped import Shape, Shaped, ceil_div
 from .facts import Calc, Fact
+from .matmul import MX_GROUP
 from .opcode import Footprint, Need, Needs, Placement, Signature, require_result
 from .options import Option
 from .vector import VectorOp
-
-MX_GROUP = 32
-"""Elements that share one exponent."""
 
 MX_ROW_BYTES = REPEAT_BYTES
 """The rows that `quant_mx` takes are multiples of this."""
