@@ -3,7 +3,6 @@
 Exits with 1 if a figure misses its target. None depends on the host.
 """
 
-import gc
 import sys
 
 import numpy as np
@@ -32,9 +31,7 @@ def streaming():
     for name, rows in STREAMED.items():
         text = example(name).replace("1024", str(SIDE)).replace("0.0009765625", f"{1 / SIDE:.13f}")
         for arch, chip in CHIPS.items():
-            # Rows of this length get the same tiles, however many there are.
-            simulated(text.replace(f"<{SIDE}x", "<400x"), arch, check=True)
-            time_us = simulated(text, arch).time_us
+            time_us = simulated(text, arch, check=True).time_us
             size = rows * SIDE * np.float32().nbytes
             ideal = chip.launch_us + size / chip.hbm_rate / chip.mhz
             ratios.append(time_us / ideal)
@@ -43,6 +40,5 @@ def streaming():
 
 
 if __name__ == "__main__":
-    gc.disable()
     workloads()
     sys.exit(not streaming())
