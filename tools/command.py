@@ -7,7 +7,7 @@ import io
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from enum import IntEnum
 
@@ -49,6 +49,16 @@ def add_arch_flag(parser: argparse.ArgumentParser) -> None:
 
 def flags_of(parser: argparse.ArgumentParser) -> list[str]:
     return re.findall(r"(?m)(?:^  |, )(--[\w-]+)", parser.format_help())
+
+
+def arguments(argv: Sequence[str] | None) -> Sequence[str]:
+    """Exits with 2 on `--flag=--`, whose value argparse turns into a list without checking it."""
+    given = sys.argv[1:] if argv is None else argv
+    for argument in given:
+        if re.fullmatch(r"(-\w=?|--[\w-]+=)--", argument):
+            print(f"error: '--' is no value, in '{argument}'", file=sys.stderr)
+            raise SystemExit(Exit.BAD_USAGE)
+    return given
 
 
 def run_command(work: Callable[[Sources], Exit]) -> int:

@@ -35,7 +35,7 @@ from ..tile_dialect.program import keeping_outputs
 from ..tile_dialect.verifier import verify
 from ..transforms.authoring.checking import Validator, WrongPassError
 from ..transforms.authoring.pipeline import steps
-from .command import Exit, Sources, add_arch_flag, flags_of, run_command
+from .command import Exit, Sources, add_arch_flag, arguments, flags_of, run_command
 from .limit_flags import add_limit_flags, limited_by
 from .mlir_target import MlirTarget
 from .pass_dumps import PassDumps
@@ -50,7 +50,7 @@ _SEPARATOR_LINE = re.compile(rf"^[ \t]*{_SEPARATOR}[ \t]*$", re.MULTILINE)
 
 def main(argv: Sequence[str] | None = None) -> int:
     def work(sources: Sources) -> Exit:
-        command = TileOpt(sys.argv[1:] if argv is None else argv, sources)
+        command = TileOpt(arguments(argv), sources)
         with limited_by(command.args):
             return command.process(sources)
 

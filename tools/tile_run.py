@@ -21,7 +21,7 @@ from ..tile_dialect.diagnostics import CompileError
 from ..tile_dialect.lazy import Array
 from ..tile_dialect.output_files import OutputFile, check_writable, write_files
 from ..tile_dialect.ranks.lockstep import DeadlockError
-from .command import Exit, Sources, run_command
+from .command import Exit, Sources, arguments, run_command
 from .limit_flags import limited_by
 from .reports.files import report_files
 from .run_flags import output_paths, parse_flags
@@ -31,7 +31,7 @@ from .tuning_store import tune
 
 def main(argv: Sequence[str] | None = None) -> int:
     def work(sources: Sources) -> Exit:
-        flags = parse_flags(argv)
+        flags = parse_flags(arguments(argv))
         with limited_by(flags):
             return _run(flags, sources)
 
