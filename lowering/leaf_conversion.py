@@ -10,7 +10,6 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from ..tile_dialect.attributes import TokenType
-from ..tile_dialect.builder import TileBuilder
 from ..tile_dialect.diagnostics import CompileError, OpError, value_name
 from ..tile_dialect.dtypes import DType
 from ..tile_dialect.hardware import Pipe, Space
@@ -23,6 +22,7 @@ from ..tile_dialect.ops.opcode import Opcode, Placement
 from ..tile_dialect.ops.sync import BarrierOp, FlagOp
 from ..tile_dialect.scalars import SCALAR_OPS
 from ..tile_dialect.shaped import Shaped, is_tensor, spliced
+from ..tile_dialect.tile_builder import TileBuilder
 from ..transforms.addresses import SCRATCH
 from . import npu
 from .coalescing import Coalescing, reused_input

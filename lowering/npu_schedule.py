@@ -23,8 +23,8 @@ from xdsl.dialects import scf
 from xdsl.ir import Operation
 from xdsl.rewriter import InsertPoint
 
-from ..tile_dialect.builder import TileBuilder
 from ..tile_dialect.hardware import Space
+from ..tile_dialect.tile_builder import TileBuilder
 from .costs import Costs
 from .in_place import Reach, find_hosts, run_in_place
 from .leaves import Leaf, LeafPass, erase_unused_scalars

@@ -19,8 +19,8 @@ from xdsl.dialects import arith, scf
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ..tile_dialect.builder import TileBuilder
 from ..tile_dialect.hardware import Pipe
+from ..tile_dialect.tile_builder import TileBuilder
 from . import npu
 from .costs import Costs
 from .reordering import is_pure

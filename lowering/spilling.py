@@ -22,13 +22,13 @@ from typing import NamedTuple
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ..tile_dialect.builder import TileBuilder
 from ..tile_dialect.hardware import Space
 from ..tile_dialect.indices import Indices
 from ..tile_dialect.ops.call import DeclaredWindow
 from ..tile_dialect.ops.copy import CopyInOp, CopyOutOp
 from ..tile_dialect.ops.opcode import Opcode
 from ..tile_dialect.shaped import Shaped
+from ..tile_dialect.tile_builder import TileBuilder
 from ..transforms.addresses import assign_addresses
 from . import npu
 from .eviction import Tenant, choose_stays

@@ -8,7 +8,7 @@ from xdsl.dialects import arith, scf
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ..tile_dialect.builder import TileBuilder
+from ..tile_dialect.tile_builder import TileBuilder
 from . import npu
 
 Slots = Mapping[SSAValue, Sequence[SSAValue]]

@@ -10,7 +10,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from ..frontend.execution import Run
+from ..frontend.compile_and_run import Run
 from ..frontend.runnable import Runnable
 from ..simulator.report import Report
 from ..tile_dialect.chips import Chip

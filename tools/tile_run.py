@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from functools import partial
 
-from ..frontend.execution import Mode, compile_and_run
+from ..frontend.compile_and_run import Mode, compile_and_run
 from ..frontend.formats import FORMATS
 from ..frontend.inputs import bind_inputs
 from ..frontend.npy import load_array, save_array

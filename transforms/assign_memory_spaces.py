@@ -29,7 +29,6 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
-from ..tile_dialect.builder import TileBuilder
 from ..tile_dialect.chips import chip_of
 from ..tile_dialect.diagnostics import CompileError, OpError
 from ..tile_dialect.hardware import Space
@@ -42,6 +41,7 @@ from ..tile_dialect.ops.unary import ReluOp
 from ..tile_dialect.ops.view import ViewOp
 from ..tile_dialect.program import calls_by_leaf, functions, own_subgraph
 from ..tile_dialect.shaped import Shaped, is_shaped, is_tensor
+from ..tile_dialect.tile_builder import TileBuilder
 from .graph.carries import carries
 from .graph.editing import attributes_for, checked, lacks_space, replace, require_tile_graph
 from .graph.routes import WORKING_SPACES, landing

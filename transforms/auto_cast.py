@@ -27,7 +27,6 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
-from ..tile_dialect.builder import TileBuilder
 from ..tile_dialect.chips import Chip, chip_of
 from ..tile_dialect.dtypes import DType
 from ..tile_dialect.ops.broadcast import ExpandOp
@@ -39,6 +38,7 @@ from ..tile_dialect.ops.options import Kind
 from ..tile_dialect.ops.view import ReshapeOp, ViewOp
 from ..tile_dialect.program import own_subgraph
 from ..tile_dialect.shaped import Shaped, is_tensor
+from ..tile_dialect.tile_builder import TileBuilder
 
 _PREFIXES = {DType.F16: "NO_FP16", DType.BF16: "NO_BF16"}
 _MOVES = (ExpandOp, ViewOp, ReshapeOp, PermutingLoadOp, TransposeVnchwconvOp)

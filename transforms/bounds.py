@@ -20,10 +20,10 @@ from xdsl.dialects import arith, memref, scf
 from xdsl.dialects.builtin import IndexType
 from xdsl.ir import Block, Operation, SSAValue
 
-from ..tile_dialect.builder import TileBuilder
 from ..tile_dialect.indices import Index, fold
 from ..tile_dialect.program import storage_of
 from ..tile_dialect.shaped import Shaped
+from ..tile_dialect.tile_builder import TileBuilder
 
 # These keep the work for one value constant, however long the arithmetic that leads to it.
 _MAX_TERMS = 16

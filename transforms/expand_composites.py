@@ -29,7 +29,6 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint
 
-from ..tile_dialect.builder import TileBuilder
 from ..tile_dialect.diagnostics import CompileError
 from ..tile_dialect.hardware import Space
 from ..tile_dialect.indices import Index, Indices
@@ -49,6 +48,7 @@ from ..tile_dialect.ops.opcode import Placement
 from ..tile_dialect.ops.view import ReshapeOp
 from ..tile_dialect.program import functions
 from ..tile_dialect.shaped import Shaped, is_memref, spliced
+from ..tile_dialect.tile_builder import TileBuilder
 from .graph.editing import checked, replace, require_spaces
 from .graph.valid_shapes import ValidShapes
 from .indexed_copies import Box, IndexedCopies

@@ -37,12 +37,12 @@ from ..tile_dialect.program import Effects, functions, roots, subgraph_of
 from ..tile_dialect.verifier import verify_runnable
 from .ranks.tokens import keeping_tokens
 from .subgraphs import SUBGRAPH_COUNT, blocks_of
-from .tiling.choices import Choices
 from .tiling.emission import Emission
 from .tiling.function import tile_function
 from .tiling.graph import TensorGraph
 from .tiling.task_merging import merge_tasks
 from .tiling.tilers import has_tiler
+from .tiling.tuned_tiles import TunedTiles
 from .tiling.workspace import reuse_workspace
 
 
@@ -62,7 +62,7 @@ class ExpandToTiles(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         self.expand(op)
 
-    def expand(self, op: ModuleOp) -> Choices:
+    def expand(self, op: ModuleOp) -> TunedTiles:
         """Applies the pass, and gives the kernels whose tiles it chose."""
         if min((*self.vec_tile, *self.cube_tile), default=1) < 1:
             raise CompileError.at(None, "tile sizes must be at least 1")
@@ -70,14 +70,14 @@ class ExpandToTiles(ModulePass):
             raise CompileError.at(None, "a cube tile has three sizes: M, N and K")
         chip = chip_of(op)
         verify_runnable(op, chip)
-        table, choices = functions(op), Choices(op)
+        table, tuned = functions(op), TunedTiles(op)
         for function in roots(op):
             read = partial(TensorGraph, function, table, has_tiler)
             nodes = read(decompose=False).nodes.values() if uses_ranks(function) else ()
             with keeping_tokens(node.op for node in nodes):
-                emission = Emission(function, read(), chip, self.vec_tile, self.cube_tile, choices)
+                emission = Emission(function, read(), chip, self.vec_tile, self.cube_tile, tuned)
                 self._tile(function, emission, Effects(table))
-        return choices
+        return tuned
 
     def _tile(self, function: func.FuncOp, emission: Emission, effects: Effects) -> None:
         given, first_id = dict.fromkeys(function.walk()), emission.subgraph_count

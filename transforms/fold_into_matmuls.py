@@ -26,7 +26,6 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, SSAValue
 from xdsl.passes import ModulePass
 
-from ..tile_dialect.builder import TileBuilder
 from ..tile_dialect.dtypes import FLOATS, DType
 from ..tile_dialect.ops.binary import AddOp
 from ..tile_dialect.ops.broadcast import ExpandOp
@@ -41,6 +40,7 @@ from ..tile_dialect.ops.transfer import RELU
 from ..tile_dialect.ops.view import ReshapeOp
 from ..tile_dialect.program import functions, roots
 from ..tile_dialect.shaped import Shaped, is_tensor
+from ..tile_dialect.tile_builder import TileBuilder
 from .graph.editing import erase_unused, replace
 from .tiling.cube.epilogue import Epilogue
 from .tiling.graph import Node, TensorGraph

@@ -13,7 +13,6 @@ from typing import NamedTuple
 from xdsl.dialects import arith
 from xdsl.ir import SSAValue
 
-from ..tile_dialect.builder import TileBuilder
 from ..tile_dialect.hardware import Space
 from ..tile_dialect.indices import Index, Indices, Window, fold
 from ..tile_dialect.ops.alloc import L1AllocOp, UbAllocOp
@@ -28,6 +27,7 @@ from ..tile_dialect.ops.options import SCALAR
 from ..tile_dialect.ops.transfer import ATOMIC_ADD
 from ..tile_dialect.ops.view import ReshapeOp, ViewOp
 from ..tile_dialect.shaped import Shape, Shaped, spliced
+from ..tile_dialect.tile_builder import TileBuilder
 
 Tiles = Sequence[SSAValue]
 

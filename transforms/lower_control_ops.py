@@ -24,7 +24,6 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ..tile_dialect.builder import TileBuilder
 from ..tile_dialect.building import Builder
 from ..tile_dialect.diagnostics import CompileError
 from ..tile_dialect.ops.control import NopOp
@@ -32,6 +31,7 @@ from ..tile_dialect.ops.fused import FusedOp
 from ..tile_dialect.ops.options import ANNOTATIONS
 from ..tile_dialect.ops.sync import CrossCoreOp, PipeSyncOp
 from ..tile_dialect.program import calls_by_leaf, functions, roots, subgraph_of
+from ..tile_dialect.tile_builder import TileBuilder
 from .authoring.rewriting import Replacement, RewritePass
 from .graph.editing import replace
 

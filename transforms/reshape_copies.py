@@ -10,9 +10,9 @@ becomes
 
 from __future__ import annotations
 
-from ..tile_dialect.builder import TileBuilder
 from ..tile_dialect.ops.copy_reshape import ReshapeCopyOp
 from ..tile_dialect.ops.view import ReshapeOp
+from ..tile_dialect.tile_builder import TileBuilder
 from .graph.editing import attributes_for, checked, replace
 
 

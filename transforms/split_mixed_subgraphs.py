@@ -25,7 +25,6 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
-from ..tile_dialect.builder import TileBuilder
 from ..tile_dialect.chips import Chip, chip_of
 from ..tile_dialect.hardware import Core, Space
 from ..tile_dialect.ops.base import TOKEN
@@ -36,6 +35,7 @@ from ..tile_dialect.ops.sync import CrossCoreOp
 from ..tile_dialect.ops.transfer import TransferOp
 from ..tile_dialect.program import roots, subgraph_of
 from ..tile_dialect.shaped import Shaped, is_tensor
+from ..tile_dialect.tile_builder import TileBuilder
 from .graph.capacity import Capacity
 from .graph.editing import SubgraphIds, attributes_for, new_workspace, replace, set_subgraph
 from .graph.mixing import obstacle_in

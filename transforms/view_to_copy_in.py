@@ -19,7 +19,6 @@ from xdsl.dialects import func, memref
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
-from ..tile_dialect.builder import TileBuilder
 from ..tile_dialect.building import Builder
 from ..tile_dialect.diagnostics import CompileError
 from ..tile_dialect.hardware import Space
@@ -31,6 +30,7 @@ from ..tile_dialect.ops.transfer import INPLACE
 from ..tile_dialect.ops.view import ViewOp
 from ..tile_dialect.program import roots
 from ..tile_dialect.shaped import Shaped
+from ..tile_dialect.tile_builder import TileBuilder
 from .authoring.rewriting import Replacement, RewritePass
 from .subgraphs import subgraphs_of
 

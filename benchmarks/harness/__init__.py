@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from tilec.frontend.execution import Mode, compile_and_run
+from tilec.frontend.compile_and_run import Mode, compile_and_run
 from tilec.frontend.formats import FORMATS
 from tilec.frontend.inputs import bind_inputs
 from tilec.frontend.runnable import Runnable

@@ -9,13 +9,13 @@ from xdsl.ir import Block, Region
 from xdsl.rewriter import InsertPoint
 
 from tilec.lowering import npu
-from tilec.tile_dialect.builder import TileBuilder
 from tilec.tile_dialect.chips import record_chip
 from tilec.tile_dialect.ops.call import CallOp
 from tilec.tile_dialect.ops.index_lists import INDEX
 from tilec.tile_dialect.ops.opcode import OPCODES
 from tilec.tile_dialect.ops.options import to_attribute
 from tilec.tile_dialect.shaped import Shaped, round_up
+from tilec.tile_dialect.tile_builder import TileBuilder
 
 
 class CannotRebuildError(Exception):

@@ -10,10 +10,10 @@ from xdsl.dialects import func
 from xdsl.ir import Block, Region, SSAValue
 from xdsl.rewriter import InsertPoint
 
-from ...tile_dialect.builder import TileBuilder
 from ...tile_dialect.diagnostics import OpError
 from ...tile_dialect.ops.view import ReshapeOp
 from ...tile_dialect.shaped import Shaped
+from ...tile_dialect.tile_builder import TileBuilder
 from .graph import Cast, Function, Raw, name_hint
 
 ENTRY = "kernel"

@@ -12,7 +12,6 @@ from xdsl.ir import Block, Region, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from ...lowering import npu
-from ...tile_dialect.builder import TileBuilder
 from ...tile_dialect.diagnostics import OpError, format_shape
 from ...tile_dialect.hardware import Pipe, Space
 from ...tile_dialect.indices import Index, Indices, Window
@@ -20,6 +19,7 @@ from ...tile_dialect.ops import view
 from ...tile_dialect.ops.index_lists import INDEX
 from ...tile_dialect.ops.opcode import Placement
 from ...tile_dialect.shaped import Shaped
+from ...tile_dialect.tile_builder import TileBuilder
 from .expressions import Argument, Expression, Expressions, Reader, Variable, evaluate
 from .graph import Function, Op, Tensor, look_up
 from .records import Record

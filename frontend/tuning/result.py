@@ -13,7 +13,7 @@ from xdsl.dialects.builtin import ModuleOp
 from ...tile_dialect.chips import ARCH, CHIPS, chip_of, record_chip
 from ...tile_dialect.diagnostics import CompileError, Diagnostic, Position
 from ...tile_dialect.output_files import OutputFile, write_files
-from ...transforms.tiling.choices import record_tiles
+from ...transforms.tiling.tuned_tiles import record_tiles
 from ..source import Source
 
 _T = TypeVar("_T")

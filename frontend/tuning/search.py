@@ -15,8 +15,8 @@ from ...lowering.tile_compile import TileCompile
 from ...tile_dialect.diagnostics import CompileError
 from ...tile_dialect.shaped import Shape
 from ...transforms.expand_to_tiles import ExpandToTiles
-from ...transforms.tiling.choices import Site
-from ..execution import Mode
+from ...transforms.tiling.tuned_tiles import Site
+from ..compile_and_run import Mode
 from ..inputs import Input
 from ..progress import progress
 from ..runnable import Runnable

@@ -8,7 +8,6 @@ from xdsl.dialects import func
 from xdsl.ir import Operation, SSAValue, Use
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ...tile_dialect.builder import TileBuilder
 from ...tile_dialect.chips import Chip
 from ...tile_dialect.diagnostics import CompileError
 from ...tile_dialect.hardware import Core, Pipe, Space
@@ -17,6 +16,7 @@ from ...tile_dialect.ops.copy_special import L0cCopyUbDualDstOp
 from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.sync import CrossCoreOp
 from ...tile_dialect.shaped import Shaped, is_tensor
+from ...tile_dialect.tile_builder import TileBuilder
 from ...transforms.graph.carries import carries
 from ...transforms.graph.mixing import obstacle_in
 from ...transforms.graph.vector_cores import flows_of, homes_of, is_mixed

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from support import parse, show
-from tilec.frontend.execution import Mode, compile_and_run
+from tilec.frontend.compile_and_run import Mode, compile_and_run
 from tilec.frontend.inputs import bind_inputs
 from tilec.frontend.pypto.expressions import evaluate, parse_expression
 from tilec.frontend.pypto.reader import read_dump

@@ -7,8 +7,8 @@ import pytest
 from xdsl.dialects import scf
 
 from support import parse, reference
-from tilec.tile_dialect.builder import TileBuilder
 from tilec.tile_dialect.program import entry_function
+from tilec.tile_dialect.tile_builder import TileBuilder
 from tilec.transforms.bounds import Bounds, Form, materialise
 from tilec.transforms.subgraphs import defined_by
 

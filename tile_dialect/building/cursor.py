@@ -18,7 +18,6 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint
 from xdsl.utils.hints import isa
 
-from ..builder import TileBuilder
 from ..diagnostics import OpError, value_name
 from ..hardware import Space
 from ..indices import Index
@@ -26,6 +25,7 @@ from ..ops.generate import VecDupOp
 from ..ops.index_lists import INDEX
 from ..program import own_subgraph, subgraph_of
 from ..shaped import Shaped, is_memref, is_shaped
+from ..tile_builder import TileBuilder
 from .locations import Locator
 from .origins import Axis, origin
 from .spelling import identifier

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ...frontend.execution import Run
+from ...frontend.compile_and_run import Run
 from ...simulator.analysis.critical_path import Cause, Segment, critical_path, folded
 from ...simulator.analysis.links import Executed, instructions
 from ...simulator.analysis.signal_waits import signal_waits

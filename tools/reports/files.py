@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from ...frontend.execution import Run
+from ...frontend.compile_and_run import Run
 from ...tile_dialect.output_files import OutputFile
 from .digest import Digest
 from .page import page

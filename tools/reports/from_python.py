@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from xdsl.dialects.builtin import ModuleOp
 
-from ...frontend.execution import compile_and_run
+from ...frontend.compile_and_run import compile_and_run
 from ...frontend.inputs import bind_inputs
 from ...frontend.runnable import Runnable
 from ...lowering.tile_compile import TileCompile

@@ -11,12 +11,12 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.transforms.dead_code_elimination import is_trivially_dead
 from xdsl.utils.hints import isa
 
-from ...tile_dialect.builder import TileBuilder
 from ...tile_dialect.diagnostics import CompileError, OpError, value_name
 from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.options import SUBGRAPH, to_attribute
 from ...tile_dialect.program import own_subgraph
 from ...tile_dialect.shaped import Shaped, is_tensor
+from ...tile_dialect.tile_builder import TileBuilder
 from ..subgraphs import SUBGRAPH_COUNT
 
 

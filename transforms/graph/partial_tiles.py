@@ -10,12 +10,12 @@ from collections.abc import Mapping, Sequence
 from xdsl.dialects import func
 from xdsl.ir import Block, Operation, SSAValue, Use
 
-from ...tile_dialect.builder import TileBuilder
 from ...tile_dialect.ops.alloc import UbAllocOp
 from ...tile_dialect.ops.generate import VecDupOp
 from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.program import subgraph_of
 from ...tile_dialect.shaped import Shaped
+from ...tile_dialect.tile_builder import TileBuilder
 from .carries import carries
 from .editing import replace
 

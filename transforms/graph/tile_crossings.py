@@ -8,7 +8,6 @@ from xdsl.dialects import func
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ...tile_dialect.builder import TileBuilder
 from ...tile_dialect.chips import Chip
 from ...tile_dialect.diagnostics import CompileError, Note, value_name
 from ...tile_dialect.dtypes import DType
@@ -18,6 +17,7 @@ from ...tile_dialect.ops.control import GetDataOp, NopOp
 from ...tile_dialect.ops.copy import ConvertOp, CopyInOp, CopyOutOp
 from ...tile_dialect.ops.transfer import INPLACE, RELU, TransferOp
 from ...tile_dialect.shaped import Shaped, is_tensor
+from ...tile_dialect.tile_builder import TileBuilder
 from ..home import Home
 from ..subgraphs import outermost_ops
 from .editing import attributes_for, builder_at, erase_unused, new_workspace, replace, set_subgraph

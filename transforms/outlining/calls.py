@@ -12,7 +12,6 @@ from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, IndexType, Location
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ...tile_dialect.builder import TileBuilder
 from ...tile_dialect.indices import Index
 from ...tile_dialect.ops.base import TOKEN
 from ...tile_dialect.ops.call import CallOp, DeclaredWindow
@@ -22,6 +21,7 @@ from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.options import LABEL, MERGE_ORDERS, SUBGRAPH, OptionValue, to_attribute
 from ...tile_dialect.program import storage_of
 from ...tile_dialect.scalars import SCALAR_OPS
+from ...tile_dialect.tile_builder import TileBuilder
 from ..bounds import Form, materialise
 from ..subgraphs import CoreKind, Subgraph, needs_subgraph
 from .boundary import Boundary, Mode

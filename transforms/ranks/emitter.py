@@ -10,7 +10,6 @@ from typing import NamedTuple
 from xdsl.dialects import func, tensor
 from xdsl.ir import BlockArgument, SSAValue
 
-from ...tile_dialect.builder import TileBuilder
 from ...tile_dialect.chips import Chip
 from ...tile_dialect.dtypes import DType
 from ...tile_dialect.hardware import Core, Space
@@ -27,6 +26,7 @@ from ...tile_dialect.ops.options import OptionValue
 from ...tile_dialect.ops.shmem import ShmemGetOp, ShmemSignalOp, ShmemWaitUntilOp
 from ...tile_dialect.ops.view import ViewOp, ViewTypeOp
 from ...tile_dialect.shaped import Shape, Shaped, ceil_div, is_memref, round_up
+from ...tile_dialect.tile_builder import TileBuilder
 from ..graph.editing import SubgraphIds
 from ..tiling.grid import Piece, pieces
 from .tokens import Stretch

@@ -9,7 +9,6 @@ from xdsl.dialects import func
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint
 
-from ...tile_dialect.builder import TileBuilder
 from ...tile_dialect.chips import Chip
 from ...tile_dialect.diagnostics import CompileError, value_name
 from ...tile_dialect.hardware import Space
@@ -20,11 +19,12 @@ from ...tile_dialect.ops.vector import VectorOp
 from ...tile_dialect.ops.view import ReinterpretOp, ReshapeOp, ViewOp
 from ...tile_dialect.program import own_subgraph
 from ...tile_dialect.shaped import Shape, Shaped, is_memref
+from ...tile_dialect.tile_builder import TileBuilder
 from ..home import Home
-from .choices import Choices
 from .graph import Node, TensorGraph
 from .grid import UNBOUNDED, Grid, Piece, pieces, tasks
 from .run_time_sizes import Sizes
+from .tuned_tiles import TunedTiles
 from .vector.fusion import Fusion
 from .vector.loops import Target, VectorKernelEmitter
 from .vector.model import splits_lines
@@ -40,13 +40,13 @@ class Emission:
         chip: Chip,
         vec_tile: Shape,
         cube_tile: Shape,
-        choices: Choices,
+        tuned: TunedTiles,
     ) -> None:
         self.graph, self.chip = graph, chip
         self.vec_tile, self.cube_tile = vec_tile, cube_tile
         """The user's sizes. Empty where they are to be chosen."""
-        self.choices = choices
-        self.fusion = Fusion(graph, chip, vec_tile, choices)
+        self.tuned = tuned
+        self.fusion = Fusion(graph, chip, vec_tile, tuned)
         self.builder = TileBuilder(InsertPoint.at_start(function.body.block), function.location)
         self.homes: dict[SSAValue, Home] = {}
         self.sizes = Sizes(self.builder)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from xdsl.dialects import cf
 from xdsl.ir import SSAValue
 
-from ...tile_dialect.builder import TileBuilder
 from ...tile_dialect.diagnostics import CompileError, OpError
 from ...tile_dialect.indices import Index, Indices, fold
 from ...tile_dialect.ops.opcode import Placement
 from ...tile_dialect.ops.view import ViewOp
 from ...tile_dialect.shaped import Shaped, is_memref
+from ...tile_dialect.tile_builder import TileBuilder
 from .graph import Node
 
 

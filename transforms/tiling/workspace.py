@@ -16,13 +16,13 @@ from xdsl.dialects import func, memref, scf
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ...tile_dialect.builder import TileBuilder
 from ...tile_dialect.dtypes import DType
 from ...tile_dialect.ops.control import NopOp
 from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.view import ReshapeOp, ViewOp, ViewTypeOp
 from ...tile_dialect.program import Access, Effects, own_subgraph, storage_of
 from ...tile_dialect.shaped import Shaped
+from ...tile_dialect.tile_builder import TileBuilder
 
 
 class Tenant(NamedTuple):

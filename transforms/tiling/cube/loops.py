@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 from xdsl.ir import Attribute, SSAValue
 
-from ....tile_dialect.builder import TileBuilder
 from ....tile_dialect.hardware import Space
 from ....tile_dialect.indices import Index, Indices
 from ....tile_dialect.ops.alloc import L0cAllocOp, L1AllocOp
@@ -27,6 +26,7 @@ from ....tile_dialect.ops.copy_special import (
 from ....tile_dialect.ops.matmul import MX_DEPTH, TF32_MODE, AMulAccBOp, AMulBOp, MatmulOp
 from ....tile_dialect.ops.opcode import Signature
 from ....tile_dialect.shaped import Shaped, spliced
+from ....tile_dialect.tile_builder import TileBuilder
 from ...home import Home
 from ..grid import UNBOUNDED, Piece, Trip, pieces, tasks, valid_in, with_rank
 from .plan import CubePlan

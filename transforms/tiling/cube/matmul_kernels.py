@@ -82,7 +82,7 @@ def _plan(emission: Emission, node: Node, sig: Signature, matmul: Matmul) -> Cub
     cores = share_of_cores(node, emission.graph, emission.chip)
     matmul = replace(matmul, cores=cores, runs_alone=_runs_alone(emission, node))
     extents = (*sig.results[0].shape, matmul.k if matmul.has_static_depth else UNBOUNDED)
-    tuned = emission.choices.tile("cube", extents, lambda: candidate_tiles(matmul))
+    tuned = emission.tuned.tile("cube", extents, lambda: candidate_tiles(matmul))
     if len(tuned) == 3:
         with suppress(CompileError):
             return plan_matmul(node, sig, matmul, tuned)

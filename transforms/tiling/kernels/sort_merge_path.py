@@ -8,10 +8,10 @@ from xdsl.dialects import arith
 from xdsl.dialects.builtin import f32
 from xdsl.ir import SSAValue
 
-from ....tile_dialect.builder import TileBuilder
 from ....tile_dialect.indices import Index
 from ....tile_dialect.ops.control import GetDataOp
 from ....tile_dialect.ops.index_lists import INDEX
+from ....tile_dialect.tile_builder import TileBuilder
 
 
 class Run(NamedTuple):

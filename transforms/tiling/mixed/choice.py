@@ -76,7 +76,7 @@ def _tuned(emission: Emission, rated: Sequence[_Rated]) -> MixedPlan:
     best = rated[0].plan
     plans = {plan.grid.tile[-2:]: plan for _, plan in reversed(rated)}
     tiles = list(dict.fromkeys(plan.grid.tile[-2:] for _, plan in rated))[1:_TUNING_CANDIDATES]
-    return plans.get(emission.choices.tile("mixed", best.grid.extents, lambda: tiles), best)
+    return plans.get(emission.tuned.tile("mixed", best.grid.extents, lambda: tiles), best)
 
 
 def _rated_plans(group: Group, whole: list[Sweep], chip: Chip) -> list[_Rated]:

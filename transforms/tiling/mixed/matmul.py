@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
-from ....tile_dialect.builder import TileBuilder
 from ....tile_dialect.hardware import Space
 from ....tile_dialect.indices import Index
 from ....tile_dialect.ops.alloc import L0cAllocOp
 from ....tile_dialect.ops.copy import CopyInOp, move_between
 from ....tile_dialect.ops.matmul import TF32_MODE, AMulAccBOp, AMulBOp, MatmulOp
+from ....tile_dialect.tile_builder import TileBuilder
 from ...home import Home
 from ..cube.loops import batch_offsets, first_or_later, load_row
 from ..grid import Piece, pieces, valid_in

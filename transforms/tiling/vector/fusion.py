@@ -18,9 +18,9 @@ from ....tile_dialect.diagnostics import CompileError
 from ....tile_dialect.hardware import Core, Space
 from ....tile_dialect.ops.view import ReinterpretOp, ViewOp
 from ....tile_dialect.shaped import Shape, Shaped
-from ..choices import Choices
 from ..graph import Node, TensorGraph
 from ..grid import Grid, planned, with_rank
+from ..tuned_tiles import TunedTiles
 from .kernel import Kernel, line_length
 from .model import Estimate, ranked_grids
 from .sizes import capacity_error, fits, given_grid, retiled
@@ -38,12 +38,12 @@ class Plan:
 
 
 class Fusion:
-    def __init__(self, graph: TensorGraph, chip: Chip, tile: Shape, choices: Choices) -> None:
+    def __init__(self, graph: TensorGraph, chip: Chip, tile: Shape, tuned: TunedTiles) -> None:
         """`tile` is the user's, or empty."""
         self._graph, self._chip, self._tile = graph, chip, tile
         self._order = {node: n for n, node in enumerate(graph.nodes.values())}
         self._known: dict[tuple[Operation, tuple[SSAValue, ...], tuple[Node, ...]], Kernel] = {}
-        self._choices, self._cores = choices, chip.cores[Core.AIV]
+        self._tuned, self._cores = tuned, chip.cores[Core.AIV]
         self._ranked: dict[tuple[Kernel, int], list[Estimate]] = {}
         self.live = self._live_nodes()
         """The nodes whose results or effects are needed, in program order."""
@@ -78,7 +78,7 @@ class Fusion:
                 return Plan(kernel, grid)
         elif estimates := self._estimates(kernel, self._cores):
             best, *others = (estimate.grid for estimate in estimates)
-            tuned = self._choices.tile("vector", kernel.extents, lambda: [x.tile for x in others])
+            tuned = self._tuned.tile("vector", kernel.extents, lambda: [x.tile for x in others])
             return Plan(kernel, retiled(kernel, best, self._chip, tuned))
         raise self._error(kernel)
 

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 
 from xdsl.ir import SSAValue
 
-from ....tile_dialect.builder import TileBuilder
 from ....tile_dialect.ops.cast import CastOp
 from ....tile_dialect.ops.copy import CopyInOp
 from ....tile_dialect.ops.reduce import ReduceOp
+from ....tile_dialect.tile_builder import TileBuilder
 from ...home import Home
 from .fusion import Plan
 from .loops import Target, VectorKernelEmitter

@@ -25,7 +25,7 @@ class Site(NamedTuple):
     """Tiles that fit, the most promising first."""
 
 
-class Choices:
+class TunedTiles:
     def __init__(self, module: ModuleOp) -> None:
         self._tuned = _tuned_tiles(module)
         self.sites: dict[str, Site] = {}
