@@ -16,7 +16,7 @@ from tilec.lowering.tile_compile import TileCompile
 from tilec.tile_dialect.diagnostics import CompileError
 from tilec.tile_dialect.verifier import verify
 from tilec.transforms.expand_to_tiles import ExpandToTiles
-from tilec.transforms.tiling.choices import record_tiles
+from tilec.transforms.tiling.tuned_tiles import record_tiles
 
 from .task_orders import Tasks, latest_first
 
