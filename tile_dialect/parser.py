@@ -11,6 +11,7 @@ from math import prod
 from typing import cast
 
 from xdsl.context import Context
+from xdsl.dialects import func
 from xdsl.dialects.builtin import (
     AnyDenseElement,
     FileLineColLoc,
@@ -26,8 +27,8 @@ from xdsl.dialects.builtin import (
     UnknownLoc,
     UnrankedMemRefType,
 )
-from xdsl.ir import Operation, Region, TypeAttribute
-from xdsl.parser import Parser
+from xdsl.ir import AttributeInvT, Operation, Region, SSAValue, TypeAttribute
+from xdsl.parser import ForwardDeclaredValue, Parser, UnresolvedOperand
 from xdsl.utils.exceptions import DiagnosticException, ParseError
 from xdsl.utils.mlir_lexer import MLIRTokenKind, StringLiteral
 
@@ -114,6 +115,8 @@ class _LocatingParser(Parser):
         self._alias_depths: dict[str, int] = {}
         self._name_offset = 0
         self._later_locations: dict[str, LocationAttr | None] = {}
+        self._early_uses: dict[SSAValue, UnresolvedOperand] = {}
+        """The first use of each stand-in that xDSL makes for a value not yet defined."""
 
     def parse_operation(self) -> Operation:
         start = self._current_token.span.start
@@ -130,9 +133,31 @@ class _LocatingParser(Parser):
         self._depth -= 1
         if isinstance(op.location, UnknownLoc):
             op.location = self._lines.location(offset)
-        if self._depth == 0 and self.forward_ssa_references:
-            self._report_undefined(start)
+        if self._early_uses:
+            self._check_early_uses(op)
         return op
+
+    def resolve_operand(
+        self, operand: UnresolvedOperand, type: AttributeInvT
+    ) -> SSAValue[AttributeInvT]:
+        value = super().resolve_operand(operand, type)
+        if isinstance(value, ForwardDeclaredValue):
+            self._early_uses.setdefault(value, operand)
+        return value
+
+    def _check_early_uses(self, op: Operation) -> None:
+        """No stand-in may outlive the parser. Uses that are merely early are the verifier's."""
+        awaited = self.forward_ssa_references
+        for value in op.operands:
+            # xDSL replaces a stand-in in the ops that exist, and an op is made after its regions.
+            early = self._early_uses.get(value)
+            if early and awaited.get(early.operand_name, {}).get(early.index) is not value:
+                message = f"{early.span.text} is defined inside the {op.name} that takes it"
+                self.raise_error(message, early.span)
+        if awaited and (self._depth == 0 or isinstance(op, func.FuncOp)):
+            first = next(value for uses in awaited.values() for value in uses.values())
+            use = self._early_uses[first].span
+            self.raise_error(f"{use.text} is not defined here", use)
 
     def parse_region(self, arguments: Sequence[Parser.Argument] | None = None) -> Region:
         # xDSL prints the location of an `scf.while` twice, the first time before its region.
@@ -207,13 +232,6 @@ class _LocatingParser(Parser):
             self.raise_error(f"the location {use.text} is not defined", use)
         self._resume_from(use.end)
         return location
-
-    def _report_undefined(self, start: int) -> None:
-        name = "%" + next(iter(self.forward_ssa_references))
-        use = re.compile(re.escape(name) + r"(?![\w$.-])|//.*")
-        uses = (match.start() for match in use.finditer(self._text, start) if match[0] == name)
-        offset = next(uses, start)
-        self.raise_error(f"{name} is not defined here", offset, offset)
 
     def _get_op_by_name(self, name: str) -> type[Operation]:
         stack = self._parser_state.dialect_stack

@@ -75,8 +75,6 @@ def _malformed(declared: Iterable[func.FuncOp]) -> Iterator[Diagnostic]:
             op.get_irdl_definition().verify(op)
         except DiagnosticException as error:
             yield Diagnostic.at(op, f"{op.name}: {error}")
-        except ValueError:  # xDSL never resolves an operand that the op's own region defines
-            yield Diagnostic.at(op, "a loop or branch here takes a value that it defines itself")
 
 
 def _unsupported(module: ModuleOp, chip: Chip) -> Iterator[Diagnostic]:
@@ -100,8 +98,6 @@ def _check_runnable(op: Operation, chip: Chip) -> None:
         raise OpError("cannot stand inside a function")
     if isinstance(op, func.FuncOp) and len(op.body.blocks) > 1:
         raise OpError("a function must be one block; use scf for control flow")
-    if isinstance(op, func.FuncOp) and op.body.blocks and op.body.block.is_empty:
-        raise OpError("the body is empty; end it with func.return")
     arguments = (value for region in op.regions for block in region.blocks for value in block.args)
     for value in (*op.results, *arguments):
         if is_shaped(value.type):
@@ -173,6 +169,8 @@ class _Verifier:
         match op:
             case CallOp():
                 _check_call(op, _look_up(op.callee, self._functions))
+            case func.FuncOp() if any(block.is_empty for block in op.body.blocks):
+                raise OpError("the body is empty; end it with func.return")
             case scf.IfOp():
                 for region in op.regions:
                     last = region.blocks[0].last_op if region.blocks else None

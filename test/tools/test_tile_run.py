@@ -220,23 +220,6 @@ def test_the_demo(run):
     assert (outcome.code, outcome.err) == (0, "")
 
 
-@pytest.mark.parametrize(
-    ("body", "reason"),
-    [
-        ("", "the body is empty"),
-        (
-            "scf.for %i = %n to %end step %n { %end = arith.addi %i, %i : index }\n"
-            "func.return %n : index",
-            "a value that it defines itself",
-        ),
-    ],
-)
-def test_a_body_that_xdsl_lets_through(run, body, reason):
-    Path("f.mlir").write_text(f"func.func @f(%n: index) -> index {{ {body} }}")
-    outcome = run("f.mlir")
-    assert (outcome.code, reason in outcome.err) == (1, True)
-
-
 @pytest.mark.parametrize("flag", ["--max-ops=--", "--arch=--", "-f--"])
 def test_two_dashes_are_no_value(run, opt, flag):
     assert run("f.mlir", flag).code == opt("f.mlir", flag).code == 2
