@@ -14,7 +14,6 @@ from xdsl.ir import SSAValue
 from ....tile_dialect.diagnostics import CompileError
 from ....tile_dialect.hardware import FRACTAL_ROWS, Space
 from ....tile_dialect.indices import Index
-from ....tile_dialect.ops.alloc import L0cAllocOp
 from ....tile_dialect.ops.conv import ConvOp
 from ....tile_dialect.ops.conv_copies import (
     L0cCopyOutConvOp,
@@ -24,7 +23,7 @@ from ....tile_dialect.ops.conv_copies import (
 )
 from ....tile_dialect.ops.conv_extras import MaxPoolOp
 from ....tile_dialect.ops.copy import CopyInOp, CopyOutOp
-from ....tile_dialect.ops.matmul import AMulAccBOp, AMulBOp, accumulator_type
+from ....tile_dialect.ops.matmul import accumulator_type
 from ....tile_dialect.ops.options import OptionValue
 from ....tile_dialect.ops.transfer import RELU
 from ....tile_dialect.shaped import Shaped, ceil_div
@@ -34,14 +33,14 @@ from ..graph import Node
 from ..grid import Piece, offsets_of, pieces, valid_in
 from ..kernels.boxes import copy, fill_with_zeros, new_box, reshaped_box
 from .conv_sizes import ConvPlan, plan_convolution, plan_pooling
-from .loops import first_or_later, load_row
+from .instructions import Accumulator, load_row
 
 
 class ConvKernelEmitter:
     def __init__(self, emission: Emission, node: Node, op: ConvOp, plan: ConvPlan) -> None:
         self._emission, self._builder, self._plan = emission, emission.builder, plan
         self._conv = conv = op.convolution(node.sig)
-        self._dtype, self._name = node.sig.inputs[0].dtype, op.result.name_hint
+        self._dtype = node.sig.inputs[0].dtype
         self._fixpipe = {RELU.name: True} if node.sig.options[RELU.name] else {}
         x, w, *bias = node.inputs
         self._x = self._as_images(emission.contiguous(x, op))
@@ -52,6 +51,7 @@ class ConvKernelEmitter:
         self._total = Shaped(
             (rows * columns, fractals * FRACTAL_ROWS), accumulator_type(self._dtype), Space.L0C
         )
+        self._accumulator = Accumulator(self._builder, op, self._total)
         self._blocks = ceil_div(conv.channels, self._dtype.c0)
         self._area = conv.slides[-2].filter * conv.slides[-1].filter
 
@@ -110,8 +110,7 @@ class ConvKernelEmitter:
         slices = conv.taps // self._area
         start: Sequence[SSAValue] = ()
         if slices > 1 or self._blocks > plan.blocks:
-            valid = valid_in(self._total, (m, n))
-            start = builder.op(L0cAllocOp, [], self._total, valid=valid, name=self._name).results
+            start = [self._accumulator.unwritten(m, n)]
         with pieces(builder, Piece.whole(slices), 1, start, "slice") as outer:
             image, group, present = self._source(at[0].offset, outer.piece.offset)
             with pieces(
@@ -122,14 +121,13 @@ class ConvKernelEmitter:
                 row = builder.mul(
                     builder.add(builder.mul(group, slices * self._blocks), done), self._area
                 )
-                total = next(iter(trip.carried), None)
+                total = trip.carried
                 for step in range(0, depth := plan.blocks * self._area, plan.step):
                     size = min(plan.step, depth - step)
                     a = self._im2col(x, m_start, step, size, m, present)
                     b = self._load_weights(builder.add(row, step), size, at[1], n)
-                    total = self._multiply([a, b], bias, total, None if step else done)
-                assert total is not None
-                trip.carried = [total]
+                    total = [self._accumulator.step([a, b], bias, total, None if step else done)]
+                trip.carried = total
             outer.carried = trip.carried
         return outer.carried[0]
 
@@ -210,27 +208,6 @@ class ConvKernelEmitter:
         return builder.op(
             Load2dConvOp, load.results, matrix, valid=(size * c0, n), name=name
         ).result
-
-    def _multiply(
-        self,
-        operands: Sequence[SSAValue],
-        bias: Sequence[SSAValue],
-        total: SSAValue | None,
-        done: Index | None,
-    ) -> SSAValue:
-        """`done` is the position along K, for a step that may be the first of all."""
-        builder = self._builder
-
-        def first() -> SSAValue:
-            return builder.op(AMulBOp, [*operands, *bias], self._total, name=self._name).result
-
-        if total is None:
-            return first()
-
-        def later() -> SSAValue:
-            return builder.op(AMulAccBOp, [*operands, total], self._total, name=self._name).result
-
-        return later() if done is None else first_or_later(builder, done, self._total, first, later)
 
 
 def _tile_convolution(emission: Emission, node: Node) -> None:

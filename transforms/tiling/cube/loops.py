@@ -6,7 +6,7 @@ fixpipe does the rest on the way out, so that the product never lies in gm as it
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import NamedTuple
 
@@ -14,23 +14,22 @@ from xdsl.ir import Attribute, SSAValue
 
 from ....tile_dialect.hardware import Space
 from ....tile_dialect.indices import Index, Indices
-from ....tile_dialect.ops.alloc import L0cAllocOp, L1AllocOp
-from ....tile_dialect.ops.copy import CopyInOp, CopyOutOp, L0cCopyOutOp, L1ToBtOp, move_between
+from ....tile_dialect.ops.alloc import L1AllocOp
+from ....tile_dialect.ops.copy import CopyOutOp, L0cCopyOutOp
 from ....tile_dialect.ops.copy_special import (
     L1CopyInAScaleOp,
     L1CopyInBScaleOp,
-    L1ToFixQuantPreOp,
     L1ToL0aScaleOp,
     L1ToL0bScaleOp,
 )
-from ....tile_dialect.ops.matmul import MX_DEPTH, TF32_MODE, AMulAccBOp, AMulBOp, MatmulOp
+from ....tile_dialect.ops.matmul import MX_DEPTH, MatmulOp
 from ....tile_dialect.ops.opcode import Signature
-from ....tile_dialect.shaped import Shaped, spliced
+from ....tile_dialect.shaped import spliced
 from ....tile_dialect.tile_builder import TileBuilder
 from ...home import Home
 from ..grid import UNBOUNDED, Piece, Trip, pieces, tasks, valid_in, with_rank
+from .instructions import Accumulator, Factor, batch_offsets, load_row
 from .plan import CubePlan
-from .sizes import row_buffers
 
 
 class Drain(NamedTuple):
@@ -48,7 +47,7 @@ class _Place(NamedTuple):
 
     at: Sequence[Piece]
     start: Index
-    """Of the task's part of K. Only the part that starts at 0 takes the bias."""
+    """Of the task's part of K."""
     bias: Sequence[SSAValue]
 
 
@@ -66,7 +65,8 @@ class CubeKernelEmitter:
         self._builder, self._op, self._sig, self._plan = builder, op, sig, plan
         self._homes, self._drain = op.factors(operands), drain
         self._buffers = plan.tile.buffers
-        self._name = op.result.name_hint
+        self._factors = [Factor(builder, op, sig, side) for side in (0, 1)]
+        self._accumulator = Accumulator(builder, op, self._buffers[-1])
         self._panel: SSAValue | None = None
         """Once it is all in l1."""
 
@@ -102,7 +102,7 @@ class CubeKernelEmitter:
         builder, drain = self._builder, self._drain
         valid = valid_in(self._buffers[-1], (at[-2].size, at[-1].size))
         tiles = [*self._row(drain.scales, at[-1], Space.FIXBUF)]
-        tiles.insert(0, self._product(at, valid, k))
+        tiles.insert(0, self._product(at, k))
         place = [*[part] * (self._plan.splits > 1), *(piece.offset for piece in at)]
         if drain.transposes:
             place[-2:] = place[-1], place[-2]
@@ -139,15 +139,12 @@ class CubeKernelEmitter:
         width = self._plan.tile.n
         return [load_row(self._builder, home, (0, columns.offset), columns.size, width, space)]
 
-    def _product(self, at: Sequence[Piece], valid: Indices, k: Piece) -> SSAValue:
+    def _product(self, at: Sequence[Piece], k: Piece) -> SSAValue:
         builder, tile = self._builder, self._plan.tile
         bias = self._row(self._homes.addend, at[-1], Space.BIAS)
-        # The first matmul overwrites this. Choosing it inside the loop, and not peeling a trip,
-        # keeps one load for each operand, which then runs ahead into the next tile.
         start: list[SSAValue] = []
         if self._plan.split_depth > tile.k0:
-            total = self._buffers[-1]
-            start += builder.op(L0cAllocOp, [], total, valid=valid, name=self._name).results
+            start.append(self._accumulator.unwritten(at[-2].size, at[-1].size))
         if tile.panel is not None and self._panel is None:
             start += builder.op(L1AllocOp, [], self._buffers[tile.panel.side], name="panel").results
         with self._along_k(k._replace(offset=0), tile.k, start, "k") as trip:
@@ -188,55 +185,24 @@ class CubeKernelEmitter:
             for side in by_step:
                 load(side, in_part)
             moved: list[SSAValue] = []
-            for side in (0, 1):
+            for side, factor in enumerate(self._factors):
                 own = step.piece._replace(offset=0) if side in by_step else step.piece
-                moved.append(self._move(side, in_l1[side], at, in_part if side == kept else own))
+                inside = in_part if side == kept else own
+                moved.append(factor.move(in_l1[side], self._buffers[2 + side], at, inside))
             moved += [self._move_scales(side, x, at, step.piece) for side, x in enumerate(scales)]
-            product = self._multiply(moved, place, step.carried[:1], in_part.offset)
+            product = self._accumulator.step(
+                moved, place.bias, step.carried[:1], in_part.offset, place.start
+            )
             step.carried = [product, *(in_l1[side] for side in growing)]
         in_l1.update(zip(growing, step.carried[1:]))
         return [step.carried[0], *(in_l1[side] for side in arriving if side == kept)]
-
-    def _stored_order(self, side: int, own: Piece, k: Piece) -> tuple[Piece, Piece]:
-        """An operand's two axes, as they lie in global memory and in l1."""
-        return (own, k) if self._plan.tile.has_k_in_rows(side) else (k, own)
 
     def _load(
         self, side: int, at: Sequence[Piece], k: Piece, into: tuple[SSAValue, Index] | None = None
     ) -> SSAValue:
         """`into` is a panel, and the place along its K."""
-        home, own = self._homes.b if side else self._homes.a, at[side - 2]
-        batch = batch_offsets(at, self._sig.inputs[side].shape[:-2])
-        rows, columns = self._stored_order(side, own, k)
-        inputs = [home.memref]
-        offsets = [home.at((*batch, rows.offset, columns.offset), self._builder)]
-        valid = valid_in(self._buffers[side], (rows.size, columns.size))
-        if into is not None:
-            place = self._stored_order(side, own._replace(offset=0), k._replace(offset=into[1]))
-            inputs.append(into[0])
-            offsets.append(tuple(piece.offset for piece in place))
-            valid = (*[1] * (len(offsets[0]) - 2), rows.size, columns.size)
-        name = self._op.inputs[side].name_hint
-        return self._builder.op(
-            CopyInOp, inputs, self._buffers[side], offsets=offsets, valid=valid, name=name
-        ).result
-
-    def _move(self, side: int, loaded: SSAValue, at: Sequence[Piece], k: Piece) -> SSAValue:
-        target, own = self._buffers[2 + side], at[side - 2]
-        opcode = move_between(
-            Space.L1, (Space.L0A, Space.L0B)[side], self._plan.tile.transposes[side]
-        )
-        assert opcode is not None
-        return self._builder.op(
-            opcode,
-            [loaded],
-            target,
-            offsets=[
-                [piece.offset for piece in self._stored_order(side, own._replace(offset=0), k)]
-            ],
-            valid=(k.size, own.size) if side else (own.size, k.size),
-            name=loaded.name_hint,
-        ).result
+        home = self._homes.b if side else self._homes.a
+        return self._factors[side].load(home, self._buffers[side], at, k, into)
 
     def _scale_window(self, side: int, own: Piece, k: Piece) -> tuple[Indices, Indices]:
         """The offsets and the sizes of the scales for a window of an operand."""
@@ -272,35 +238,6 @@ class CubeKernelEmitter:
             name=loaded.name_hint,
         ).result
 
-    def _multiply(
-        self,
-        operands: Sequence[SSAValue],
-        place: _Place,
-        carried: Sequence[SSAValue],
-        done: Index,
-    ) -> SSAValue:
-        """`done` is the position in the task's part of K."""
-        builder, (a, b, *scales), total = self._builder, operands, self._buffers[-1]
-        kept = {k: v for k, v in self._op.option_attributes().items() if k == TF32_MODE.name}
-
-        def product(opcode: type[MatmulOp], *rest: SSAValue) -> SSAValue:
-            return builder.op(opcode, [a, b, *rest], total, attributes=kept, name=self._name).result
-
-        def biased() -> SSAValue:
-            return product(AMulBOp, *scales, *place.bias)
-
-        def first() -> SSAValue:
-            if not place.bias or self._plan.splits == 1:
-                return biased()
-            return first_or_later(
-                builder, place.start, total, biased, lambda: product(AMulBOp, *scales)
-            )
-
-        def later() -> SSAValue:
-            return product(AMulAccBOp, *carried, *scales)
-
-        return first_or_later(builder, done, total, first, later) if carried else first()
-
 
 def _stretch(builder: TileBuilder, of: Piece, begin: int, size: int) -> Piece:
     """Up to `size` elements of a piece, from `begin` on. Past its end the size is 0 or less."""
@@ -317,43 +254,3 @@ def _unless_empty(builder: TileBuilder, piece: Piece) -> Generator[None]:
     with builder.inside(branch.true_region.block):
         yield
         builder.yield_()
-
-
-def first_or_later(
-    builder: TileBuilder,
-    done: Index,
-    total: Shaped,
-    first: Callable[[], SSAValue],
-    later: Callable[[], SSAValue],
-) -> SSAValue:
-    """The accumulator after one more step of a loop along K, of which `done` lies behind."""
-    branch = builder.branch(builder.compare("eq", done, 0), [total.tensor()])
-    for region, arm in zip(branch.regions, (first, later)):
-        with builder.inside(region.block):
-            builder.yield_(value := arm())
-        branch.results[0].name_hint = value.name_hint
-    return branch.results[0]
-
-
-def load_row(
-    builder: TileBuilder, home: Home, place: Indices, size: Index, width: int, space: Space
-) -> SSAValue:
-    """Brings a bias, or the fixpipe's scales, through l1 into their table."""
-    staged, table = row_buffers(width, Shaped.of(home.memref).dtype, space)
-    name = home.memref.name_hint
-    loaded = builder.op(
-        CopyInOp,
-        [home.memref],
-        staged,
-        offsets=[home.at(place, builder)],
-        valid=valid_in(staged, (1, size)),
-        name=name,
-    )
-    move = L1ToBtOp if space is Space.BIAS else L1ToFixQuantPreOp
-    return builder.op(move, loaded.results, table, name=name).result
-
-
-def batch_offsets(at: Sequence[Piece], batch: Sequence[int]) -> list[Index]:
-    """Where the batch axes of an operand stand, for those of the result."""
-    own = at[len(at) - 2 - len(batch) : -2]
-    return [piece.offset if size > 1 else 0 for piece, size in zip(own, batch)]

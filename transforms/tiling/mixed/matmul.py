@@ -9,13 +9,10 @@ from xdsl.ir import SSAValue
 
 from ....tile_dialect.hardware import Space
 from ....tile_dialect.indices import Index
-from ....tile_dialect.ops.alloc import L0cAllocOp
-from ....tile_dialect.ops.copy import CopyInOp, move_between
-from ....tile_dialect.ops.matmul import TF32_MODE, AMulAccBOp, AMulBOp, MatmulOp
 from ....tile_dialect.tile_builder import TileBuilder
 from ...home import Home
-from ..cube.loops import batch_offsets, first_or_later, load_row
-from ..grid import Piece, pieces, valid_in
+from ..cube.instructions import Accumulator, Factor, load_row
+from ..grid import Piece, pieces
 from .sizes import Product, Stay
 
 
@@ -34,7 +31,8 @@ class ProductEmitter:
         self, builder: TileBuilder, product: Product, homes: Mapping[SSAValue, Home]
     ) -> None:
         self._builder, self._product, self._homes = builder, product, homes
-        self._name = product.op.result.name_hint
+        self._factors = [Factor(builder, product.op, product.node.sig, side) for side in (0, 1)]
+        self._accumulator = Accumulator(builder, product.op, product.accumulator)
         self.held: dict[int, Held] = {}
         """By side, the operands that stay."""
 
@@ -46,9 +44,7 @@ class ProductEmitter:
 
     def accumulator(self, at: Sequence[Piece]) -> SSAValue:
         """An unwritten one, which the step at the start of K overwrites."""
-        total = self._product.accumulator
-        valid = valid_in(total, (at[-2].size, at[-1].size))
-        return self._builder.op(L0cAllocOp, [], total, valid=valid, name=self._name).result
+        return self._accumulator.unwritten(at[-2].size, at[-1].size)
 
     def multiply(self, at: Sequence[Piece], k: Piece, total: Sequence[SSAValue] = ()) -> SSAValue:
         """Sums over the stretch `k`, into the accumulator `total` if one is given.
@@ -67,67 +63,19 @@ class ProductEmitter:
             loaded = [self.held.get(side) or self._load(side, at, outer.piece) for side in (0, 1)]
             with pieces(builder, outer.piece, product.k0, outer.carried, "k0") as inner:
                 moved = [self._move(side, loaded[side], at, inner.piece) for side in (0, 1)]
-                inner.carried = [self._step(moved, bias, inner.carried, inner.piece.offset)]
+                done = inner.piece.offset
+                inner.carried = [self._accumulator.step(moved, bias, inner.carried, done)]
             outer.carried = inner.carried
         return outer.carried[0]
 
-    def _stored_order(self, side: int, own: Index, k: Index) -> tuple[Index, Index]:
-        return (own, k) if self._product.has_k_in_rows(side) else (k, own)
-
     def _load(self, side: int, at: Sequence[Piece], k: Piece) -> Held:
-        node, own, tile = self._product.node, at[side - 2], self._product.in_l1(side)
-        home, batch = self._homes[node.inputs[side]], node.sig.inputs[side].shape[:-2]
-        place = (*batch_offsets(at, batch), *self._stored_order(side, own.offset, k.offset))
-        load = self._builder.op(
-            CopyInOp,
-            [home.memref],
-            tile,
-            offsets=[home.at(place, self._builder)],
-            valid=valid_in(tile, self._stored_order(side, own.size, k.size)),
-            name=node.inputs[side].name_hint,
-        )
-        return Held(load.result, own.offset, k.offset)
+        home, tile = self._homes[self._product.node.inputs[side]], self._product.in_l1(side)
+        return Held(self._factors[side].load(home, tile, at, k), at[side - 2].offset, k.offset)
 
     def _move(self, side: int, held: Held, at: Sequence[Piece], k: Piece) -> SSAValue:
-        own, target = at[side - 2], self._product.in_l0(side)
-        assert target.space is not None
-        opcode = move_between(Space.L1, target.space, self._product.is_transposed(side))
-        assert opcode is not None
-        inside = self._since(own.offset, held.own), self._since(k.offset, held.k)
-        return self._builder.op(
-            opcode,
-            [held.tile],
-            target,
-            offsets=[self._stored_order(side, *inside)],
-            valid=(k.size, own.size) if side else (own.size, k.size),
-            name=held.tile.name_hint,
-        ).result
+        start = self._since(at[side - 2].offset, held.own)
+        inside = k._replace(offset=self._since(k.offset, held.k))
+        return self._factors[side].move(held.tile, self._product.in_l0(side), at, inside, start)
 
     def _since(self, offset: Index, start: Index) -> Index:
         return 0 if offset == start else self._builder.sub(offset, start)
-
-    def _step(
-        self,
-        operands: Sequence[SSAValue],
-        bias: Sequence[SSAValue],
-        carried: Sequence[SSAValue],
-        done: Index,
-    ) -> SSAValue:
-        builder, total = self._builder, self._product.accumulator
-        kept = {
-            k: v for k, v in self._product.op.option_attributes().items() if k == TF32_MODE.name
-        }
-
-        def product(opcode: type[MatmulOp], rest: Sequence[SSAValue]) -> SSAValue:
-            inputs = [*operands, *rest]
-            return builder.op(opcode, inputs, total, attributes=kept, name=self._name).result
-
-        if not carried:
-            return product(AMulBOp, bias)
-        return first_or_later(
-            builder,
-            done,
-            total,
-            lambda: product(AMulBOp, bias),
-            lambda: product(AMulAccBOp, carried),
-        )
