@@ -15,11 +15,12 @@ from xdsl.interpreter import (
     Interpreter,
     InterpreterFunctions,
     PythonValues,
+    ReturnedValues,
     impl,
+    impl_callable,
+    impl_terminator,
     register_impls,
 )
-from xdsl.interpreters.func import FuncFunctions
-from xdsl.interpreters.scf import ScfFunctions
 from xdsl.ir import Operation
 
 from .blas import single_threaded
@@ -74,9 +75,7 @@ def new_interpreter(
 ) -> Interpreter:
     interpreter = Interpreter(module, listeners=tuple(listeners))
     interpreter.set_data(_TileFunctions, "budget", budget)
-    for base in (FuncFunctions(), ScfFunctions()):
-        interpreter.register_implementations(base)
-    for own in (_TileFunctions(), *extensions):
+    for own in (_Regions(), _TileFunctions(), *extensions):
         interpreter.register_implementations(own, override=True)
     return interpreter
 
@@ -253,6 +252,10 @@ def _run_scalar(interpreter: Interpreter, op: Operation, args: PythonValues) -> 
     return (decoded(interpreter, op, lambda: scalar_function(op))(*args),)
 
 
+def _run_if(interpreter: Interpreter, op: scf.IfOp, args: PythonValues) -> PythonValues:
+    return interpreter.run_ssacfg_region(op.true_region if args[0] else op.false_region, ())
+
+
 def _run_for(interpreter: Interpreter, op: scf.ForOp, args: PythonValues) -> PythonValues:
     start, end, step, *rest = args
     if step <= 0:
@@ -302,6 +305,30 @@ def do_nothing(interpreter: Interpreter, op: Operation, args: PythonValues) -> P
     return with_token(op, [])
 
 
+_Exit = tuple[ReturnedValues, PythonValues]
+
+
+@register_impls
+class _Regions(InterpreterFunctions):
+    """Ways into and out of a region. Importing `xdsl.interpreters` would double our start-up."""
+
+    @impl_callable(func.FuncOp)
+    def enter(self, interpreter: Interpreter, op: func.FuncOp, args: PythonValues) -> PythonValues:
+        return interpreter.run_ssacfg_region(op.body, args)
+
+    @impl_terminator(func.ReturnOp)
+    def return_(self, interpreter: Interpreter, op: Operation, args: PythonValues) -> _Exit:
+        return ReturnedValues(args), ()
+
+    @impl_terminator(scf.YieldOp)
+    def yield_(self, interpreter: Interpreter, op: Operation, args: PythonValues) -> _Exit:
+        return ReturnedValues(args), ()
+
+    @impl_terminator(scf.ConditionOp)
+    def condition(self, interpreter: Interpreter, op: Operation, args: PythonValues) -> _Exit:
+        return ReturnedValues(args), ()
+
+
 _TileFunctions = meanings(
     {
         **dict.fromkeys(OPCODES.values(), _run_opcode),
@@ -314,6 +341,7 @@ _TileFunctions = meanings(
         CallOp: _run_task,
         BlockCallOp: _run_task,
         func.CallOp: _run_call,
+        scf.IfOp: _run_if,
         scf.ForOp: _run_for,
         scf.WhileOp: _run_while,
         memref.AllocOp: _run_alloc,
