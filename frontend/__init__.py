@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from ..tile_dialect.diagnostics import CompileError
     from ..tile_dialect.limits import limits
     from .executable import Executable, HazardError, Profile, compile, interpret, run
+    from .formats import load
     from .pytorch.entry import from_torch, torch_backend
     from .tracing.control_flow import asarray, cond, fori_loop, while_loop
     from .tracing.jitted import Jitted, jit
@@ -30,6 +31,7 @@ __all__ = [
     "interpret",
     "jit",
     "limits",
+    "load",
     "run",
     "torch_backend",
     "tune",
@@ -40,6 +42,7 @@ _EXPORTS = {
     "..tile_dialect.diagnostics": ("CompileError",),
     "..tile_dialect.limits": ("limits",),
     ".executable": ("Executable", "HazardError", "Profile", "compile", "interpret", "run"),
+    ".formats": ("load",),
     ".pytorch.entry": ("from_torch", "torch_backend"),
     ".tracing.control_flow": ("asarray", "cond", "fori_loop", "while_loop"),
     ".tracing.jitted": ("Jitted", "jit"),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import index
 from time import perf_counter
 from typing import Any
 
@@ -31,6 +32,10 @@ class Profile(Report):
 
     compile_s: float
     simulate_s: float
+    hazards: tuple[()] = ()
+    """A run that has any raises `HazardError`, and gives no profile."""
+    matches: None = None
+    """Only `tile-run --check` compares."""
 
 
 class Executable:
@@ -77,8 +82,10 @@ def compile(
     ranks: int | None = None,
 ) -> Executable:
     """Compiles a copy of a module of any level. The options are those of `tile-run`."""
-    pipeline = TileCompile(tuple(vec_tile), tuple(cube_tile))
-    return Executable(Runnable.of(module.clone(), entry, arch, ranks), pipeline)
+    pipeline = TileCompile(
+        vec_tile=_sizes("vec_tile", vec_tile), cube_tile=_sizes("cube_tile", cube_tile)
+    )
+    return Executable(Runnable.of_copy(module, entry, arch, ranks), pipeline)
 
 
 def run(
@@ -100,11 +107,18 @@ def interpret(
     ranks: int | None = None,
 ) -> Any:
     """As `run`, but the reference interpreter runs the module as it stands."""
-    program = Runnable.of(module.clone(), entry, arch, ranks)
+    program = Runnable.of_copy(module, entry, arch, ranks)
     try:
         return _packed(program.interpret(_bound(program, inputs)), inputs)
     except DeadlockError as error:
         raise HazardError(*error.diagnostics) from None
+
+
+def _sizes(keyword: str, tile: Sequence[int]) -> tuple[int, ...]:
+    try:
+        return tuple(map(index, tile))
+    except TypeError:
+        raise TypeError(f"{keyword} must be a sequence of integers, not {tile!r}") from None
 
 
 def _bound(program: Runnable, inputs: Sequence[ArrayLike]) -> list[Input]:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 
+from ..lowering.context import new_context
 from ..tile_dialect.diagnostics import CompileError, Diagnostic, Position
 from ..tile_dialect.parser import parse_module
+from ..tile_dialect.verifier import verify
 from .source import Source
 
 _JSON = re.compile(r'\s*+\{\s*+"')
@@ -36,3 +39,12 @@ FORMATS: dict[str, Callable[[Context, Source], ModuleOp]] = {
     "pypto": _read_pypto,
 }
 """Readers by the name that `-f` takes. Each gives a module that is not yet verified."""
+
+
+def load(path: str | os.PathLike[str], *, format: str = "mlir") -> ModuleOp:
+    """The verified module in a file, read as the commands do. `format` is their `-f`."""
+    if format not in FORMATS:
+        raise ValueError(f"format must be {' or '.join(map(repr, FORMATS))}, not {format!r}")
+    module = FORMATS[format](new_context(), Source.read(os.fspath(path)))
+    verify(module)
+    return module

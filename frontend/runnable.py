@@ -62,6 +62,14 @@ class Runnable:
         verify_runnable(module, chip)
         return Runnable(module, function, chip, tuple(written_arguments(module, function)), ranks)
 
+    @staticmethod
+    def of_copy(module: object, entry: str | None, arch: int | None, ranks: int | None) -> Runnable:
+        """For the public functions, which leave the user's module as it is."""
+        if not isinstance(module, ModuleOp):
+            advice = "tl.load(path) reads one, and a jitted function's lower() makes one"
+            raise TypeError(f"expected a module, not a {type(module).__name__}; {advice}")
+        return Runnable.of(module.clone(), entry, arch, ranks)
+
     @property
     def name(self) -> str:
         return self.function.sym_name.data

@@ -69,7 +69,7 @@ _settings: ContextVar[tuple[tuple[Limit, int], ...]] = ContextVar("limits", defa
 
 
 @contextmanager
-def limits(**amounts: int) -> Generator[None]:
+def limits(**amounts: float) -> Generator[None]:
     """Sets limits for a block of code, as in `with limits(steps=10**10):`.
 
     They are `file_size`, `nesting`, `ops`, `memory`, `steps`, `while_steps` and `ranks`.
@@ -88,6 +88,8 @@ def _setting(keyword: str, amount: object) -> tuple[Limit, int]:
     known = {limit.keyword: limit for limit in Limit}
     if (limit := known.get(keyword)) is None:
         raise TypeError(f"there is no limit '{keyword}'{suggestion(keyword, known)}")
+    if isinstance(amount, float) and amount.is_integer():  # as in 1e12
+        amount = int(amount)
     if not isinstance(amount, Integral) or not 1 <= int(amount) <= limit.ceiling:
         raise ValueError(f"{keyword} must be an integer from 1 to {limit.ceiling}, not {amount!r}")
     return limit, int(amount)

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from enum import IntEnum
+from importlib.metadata import version
 
 from ..frontend.source import Source
 from ..tile_dialect.chips import CHIPS
@@ -17,6 +18,7 @@ from ..tile_dialect.collector import collecting_rarely
 from ..tile_dialect.diagnostics import CompileError, Diagnostic, Note
 
 TRACEBACK_VARIABLE = "TILEC_TRACEBACK"
+VERSION = version("tilec")
 
 
 class Exit(IntEnum):

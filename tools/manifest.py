@@ -30,7 +30,7 @@ from ..tile_dialect.ops.control import GetDataOp
 from ..tile_dialect.program import called_names, roots, storage_of
 from ..tile_dialect.shaped import Shaped, is_memref
 
-VERSION = 1
+_FORMAT, _VERSION = "tilec-manifest", 1
 
 Json = dict[str, Any]
 
@@ -87,7 +87,8 @@ def manifest_of(module: ModuleOp, kernels: Sequence[Kernel]) -> Json:
     by_leaf, called = {kernel.leaf: kernel for kernel in kernels}, called_names(module)
     entries = [root for root in roots(module) if root.sym_name.data not in called]
     return {
-        "version": VERSION,
+        "format": _FORMAT,
+        "version": _VERSION,
         "arch": chip_of(module).arch,
         "kernels": [
             {

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from ..frontend.formats import FORMATS
 from ..tile_dialect.diagnostics import suggestion
-from .command import add_arch_flag, flags_of
+from .command import VERSION, add_arch_flag, flags_of
 from .limit_flags import add_limit_flags
 
 _EXIT_CODES = (
@@ -52,6 +52,7 @@ def _parser() -> argparse.ArgumentParser:
         epilog=_EXIT_CODES,
     )
     add = parser.add_argument
+    add("--version", action="version", version=f"tile-run {VERSION}")
     add("file", metavar="FILE", help="a program at any level, or - for standard input")
     add("-f", "--frontend", choices=list(FORMATS), default="mlir", help="the format of FILE")
     add_arch_flag(parser)

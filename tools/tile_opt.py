@@ -25,7 +25,7 @@ from xdsl.xdsl_opt_main import xDSLOptMain
 from ..frontend.formats import FORMATS
 from ..frontend.source import STDIN, Source
 from ..frontend.target import select_chip
-from ..frontend.tuning.result import parse_tuning
+from ..frontend.tuning.result import parse_tuning, record_tuning
 from ..lowering.context import new_context
 from ..lowering.passes import PASSES
 from ..tile_dialect.diagnostics import CompileError, Diagnostic, Position, suggestion
@@ -35,7 +35,7 @@ from ..tile_dialect.program import keeping_outputs
 from ..tile_dialect.verifier import verify
 from ..transforms.authoring.checking import Validator, WrongPassError
 from ..transforms.authoring.pipeline import steps
-from .command import Exit, Sources, add_arch_flag, arguments, flags_of, run_command
+from .command import VERSION, Exit, Sources, add_arch_flag, arguments, flags_of, run_command
 from .limit_flags import add_limit_flags, limited_by
 from .mlir_target import MlirTarget
 from .pass_dumps import PassDumps
@@ -58,7 +58,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 class TileOpt(xDSLOptMain):
-    version_format = "tile-opt, on xDSL {xdsl_version}"
+    version_format = f"tile-opt {VERSION}, on xDSL {{xdsl_version}}"
 
     def __init__(self, argv: Sequence[str], sources: Sources) -> None:
         self._plugins = Plugins(sources, reserved=PASSES)
@@ -212,7 +212,7 @@ class TileOpt(xDSLOptMain):
             module = self._parse(chunk)
             if self.args.tuning is not None:
                 select_chip(module, self.args.arch)
-                parse_tuning(sources.read(self.args.tuning)).record_in(module)
+                record_tuning(module, parse_tuning(sources.read(self.args.tuning)))
             self.apply_passes(module)
             return self.output_resulting_program(module)
         except WrongPassError:

@@ -14,7 +14,7 @@ from ..frontend.inputs import bind_inputs
 from ..frontend.npy import load_array, save_array
 from ..frontend.runnable import Runnable
 from ..frontend.target import select_chip
-from ..frontend.tuning.result import parse_tuning
+from ..frontend.tuning.result import parse_tuning, record_tuning
 from ..lowering.context import new_context
 from ..lowering.tile_compile import TileCompile
 from ..tile_dialect.diagnostics import CompileError
@@ -42,7 +42,7 @@ def _run(flags: argparse.Namespace, sources: Sources) -> Exit:
     module = FORMATS[flags.frontend](new_context(), sources.read(flags.file))
     if flags.tuning is not None and not flags.tune:
         select_chip(module, flags.arch)
-        parse_tuning(sources.read(flags.tuning)).record_in(module)
+        record_tuning(module, parse_tuning(sources.read(flags.tuning)))
     program = Runnable.of(module, flags.entry, flags.arch, flags.ranks)
     _check_outputs(program, flags)
     given = list(map(load_array, flags.input))
@@ -61,7 +61,7 @@ def _run(flags: argparse.Namespace, sources: Sources) -> Exit:
         return Exit.SUCCESS
 
     mode = Mode.CHECK if flags.check else Mode.TIMING_ONLY if flags.timing_only else Mode.VALUES
-    pipeline = TileCompile(flags.vec_tile, flags.cube_tile)
+    pipeline = TileCompile(vec_tile=flags.vec_tile, cube_tile=flags.cube_tile)
     tuned = tune(program, inputs, pipeline, flags.tuning, sources) if flags.tune else None
     record = flags.trace is not None or flags.html is not None
     run = compile_and_run(program, inputs, pipeline, mode, record=record)

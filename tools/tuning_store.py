@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..frontend.inputs import Input
 from ..frontend.runnable import Runnable
-from ..frontend.tuning.result import Tuning, parse_tuning
+from ..frontend.tuning.result import Tuning, parse_tuning, record_tuning
 from ..frontend.tuning.search import Search
 from ..lowering.tile_compile import TileCompile
 from ..tile_dialect.diagnostics import CompileError
@@ -45,7 +45,7 @@ def tune(
             tuning.save(path)
         if path is not None or _save_in_cache(tuning, place):
             how += f", saved in {place}"
-    tuning.record_in(program.module)
+    record_tuning(program.module, tuning)
     return f"{tuning.default_cycles:,} to {tuning.cycles:,} simulated cycles; {how}"
 
 

@@ -32,7 +32,7 @@ def tune(
     """
     if trials < 0:
         raise ValueError(f"trials must be 0 or more, not {trials}")
-    program = Runnable.of(module.clone(), entry, arch, ranks)
+    program = Runnable.of_copy(module, entry, arch, ranks)
     arrays = [np.asarray(x) for x in inputs]
     complete = len(arrays) + constant_count(program.function) >= len(program.parameters)
     bound = bind_inputs(program.function, arrays, values=complete, ranks=ranks)

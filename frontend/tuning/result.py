@@ -21,7 +21,7 @@ _FORMAT, _VERSION = "tilec-tuning", 1
 _LARGEST_SIZE = 2**40
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Tuning:
     arch: int
     tiles: Mapping[str, tuple[int, ...]]
@@ -37,15 +37,8 @@ class Tuning:
     def apply(self, module: ModuleOp) -> ModuleOp:
         """A copy of a tensor graph that compiles for this chip, with these tiles."""
         tuned = module.clone()
-        self.record_in(tuned)
+        record_tuning(tuned, self)
         return tuned
-
-    def record_in(self, module: ModuleOp) -> None:
-        """As `apply`, in place."""
-        if ARCH in module.attributes and (chip := chip_of(module)).arch != self.arch:
-            raise CompileError.at(module, f"these tiles were tuned for {self.arch}, not {chip}")
-        record_chip(module, CHIPS[self.arch])
-        record_tiles(module, self.tiles)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         write_files([tuning_file(os.fspath(path), self)])
@@ -54,6 +47,14 @@ class Tuning:
     def load(path: str | os.PathLike[str]) -> Tuning:
         """Raises `CompileError`."""
         return parse_tuning(Source.read(os.fspath(path)))
+
+
+def record_tuning(module: ModuleOp, tuning: Tuning) -> None:
+    """As `Tuning.apply`, in place."""
+    if ARCH in module.attributes and (chip := chip_of(module)).arch != tuning.arch:
+        raise CompileError.at(module, f"these tiles were tuned for {tuning.arch}, not {chip}")
+    record_chip(module, CHIPS[tuning.arch])
+    record_tiles(module, tuning.tiles)
 
 
 def tuning_file(path: str, tuning: Tuning) -> OutputFile:
@@ -91,12 +92,12 @@ def _tuning(document: object) -> Tuning:
         raise ValueError(f"there is no architecture {arch}")
     tiles = field("tiles", cast(type[dict[str, object]], dict))
     return Tuning(
-        arch,
-        {name: _sizes(name, tile) for name, tile in tiles.items()},
-        field("cycles", int),
-        field("default_cycles", int),
-        field("trials", int),
-        field("fingerprint", str),
+        arch=arch,
+        tiles={name: _sizes(name, tile) for name, tile in tiles.items()},
+        cycles=field("cycles", int),
+        default_cycles=field("default_cycles", int),
+        trials=field("trials", int),
+        fingerprint=field("fingerprint", str),
     )
 
 

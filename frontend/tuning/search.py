@@ -54,8 +54,14 @@ class Search:
                 *self._measure(last, executor, advance),
             ]
         cycles, tiles = min(results, key=lambda result: result[0])
-        count, arch = len(singles) + len(last), self._program.chip.arch
-        return Tuning(arch, dict(sorted(tiles.items())), cycles, default, count, self.fingerprint)
+        return Tuning(
+            arch=self._program.chip.arch,
+            tiles=dict(sorted(tiles.items())),
+            cycles=cycles,
+            default_cycles=default,
+            trials=len(singles) + len(last),
+            fingerprint=self.fingerprint,
+        )
 
     def _default_cycles(self) -> int:
         try:

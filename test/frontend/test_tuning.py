@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 import pickle
 from concurrent.futures import Executor, Future
 from pathlib import Path
@@ -62,7 +63,8 @@ def test_a_program_that_its_values_steer_is_tuned_with_them():
 
 def test_version_1_opens_whole(tmp_path):
     tuning = tl.Tuning.load(STORED)
-    assert tuning == tl.Tuning(3510, {"vector 512x256": (2, 256)}, 5000, 5100, 4, "0123")
+    figures = {"cycles": 5000, "default_cycles": 5100, "trials": 4, "fingerprint": "0123"}
+    assert tuning == tl.Tuning(arch=3510, tiles={"vector 512x256": (2, 256)}, **figures)
     tuning.save(tmp_path / "again.json")
     assert tl.Tuning.load(tmp_path / "again.json") == tuning
     kernel = tl.compile(tuning.apply(tl.jit(softmax, arch=3510).lower(X)))
@@ -76,7 +78,7 @@ def test_tiles_for_another_chip_are_refused():
 
 @pytest.mark.parametrize("tile", [(7,), (2**40, 2**40), (3, 5), (1, 1, 1)])
 def test_no_tile_changes_the_values(tile):
-    tuning = tl.Tuning(2201, {"vector 512x256": tile}, 0, 0, 0, "")
+    tuning = replace(tl.Tuning.load(STORED), arch=2201, tiles={"vector 512x256": tile})
     result = tl.run(tuning.apply(tl.jit(softmax).lower(X)), X)
     np.testing.assert_allclose(result, softmax(X), rtol=1e-5)
 

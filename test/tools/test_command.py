@@ -3,11 +3,12 @@
 import os
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
 
-from support import EXAMPLES
+from support import EXAMPLES, ROOT
 from tilec.tile_dialect.diagnostics import CompileError
 from tilec.tile_dialect.output_files import OutputFile, write_files
 from tilec.tools.command import run_command
@@ -110,3 +111,9 @@ def test_a_named_pipe_is_written_into():
     with open(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK)) as reader:
         write_files([OutputFile.of_text("pipe", "text")])
         assert reader.read() == "text"
+
+
+def test_the_version(run, opt):
+    release = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert run("--version") == (0, f"tile-run {release}\n", "")
+    assert opt("--version").out.startswith(f"tile-opt {release}, on xDSL 0.75")

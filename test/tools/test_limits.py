@@ -217,7 +217,7 @@ def test_limits_from_python():
     with tl.limits(steps=100):
         with pytest.raises(tl.CompileError, match=r"tl.limits\(steps="):
             tl.run(module, x, 0)
-        with tl.limits(steps=1000):
+        with tl.limits(steps=1e3):
             np.testing.assert_array_equal(tl.run(module, x, 0), x)
     np.testing.assert_array_equal(tl.interpret(module, x, 0), x)
     with pytest.raises(TypeError, match="did you mean 'steps'"), tl.limits(step=1):

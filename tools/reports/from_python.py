@@ -35,7 +35,7 @@ def write_reports(
     Missing inputs are seeded. Hazards are not raised: the page lists them. The page quotes the
     `.py` and `.mlir` files that the module's locations name.
     """
-    program = Runnable.of(module.clone(), entry, arch, ranks)
+    program = Runnable.of_copy(module, entry, arch, ranks)
     bound = bind_inputs(program.function, [np.asarray(x) for x in inputs], ranks=ranks)
     run = compile_and_run(program, bound, TileCompile(), record=True)
     paths = (None if path is None else os.fspath(path) for path in (trace, html))
