@@ -1,7 +1,7 @@
 import json
-from dataclasses import replace
 import pickle
 from concurrent.futures import Executor, Future
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
