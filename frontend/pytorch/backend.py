@@ -17,7 +17,7 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from ...tile_dialect.diagnostics import CompileError, Diagnostic, suggestion
 from ..executable import Profile, compile
 from ..target import require_arch
-from .fallbacks import count_run
+from .fallbacks import count_run, is_watched, warn_of_no_watch
 from .graph_breaks import breaks_around
 from .importer import Signature, example, import_graph, outputs_of
 from .operators import decomposition_table
@@ -55,6 +55,7 @@ class CompiledGraph:
     def __init__(self, source: GraphModule, options: Mapping[str, Any], mode: str | None) -> None:
         self._source, self._request = source, (options, mode)
         self._breaks = breaks_around(source)
+        self._is_watched = is_watched()
         self._functions: dict[Hashable, Callable[..., Any]] = {}
         self._nodes = list(source.graph.find_nodes(op="placeholder"))
         self._wrapped = set(filter(_is_wrapped_number, self._nodes))
@@ -83,6 +84,8 @@ class CompiledGraph:
         return Options.of(*self._request)
 
     def _traced(self, numbers: dict[Node, Any], tensors: Sequence[torch.Tensor]) -> Any:
+        if not self._is_watched:
+            warn_of_no_watch()
         faults = [fault for place in self._breaks for fault in place.report()]
         # A real tensor appears in the trace where the model calls `torch.tensor`. Symbols let it go
         # on past `nonzero` or `item`, so that the importer can name them with the other faults.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import sys
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
@@ -38,13 +38,17 @@ class _Backend:
 
     @property
     def __name__(self) -> str:
-        # Dynamo runs each call in the `backend_ctx_ctor` of a backend. But `torch.compile` first
-        # puts ours in a wrapper that passes on only its name, so the wrapper gets it as it asks.
-        asking: Any = sys._getframe(1).f_locals.get("self")  # pyright: ignore[reportPrivateUsage]
-        if type(asking).__name__ == "_TorchCompileWrapper":
-            from .fallbacks import watched_call
+        # Dynamo runs each call in the `backend_ctx_ctor` of a backend. But PyTorch first puts ours
+        # in wrappers that pass on only its name, so each gets it as its constructor asks for that.
+        # Should this stop working, `is_watched` finds out, and the user is warned.
+        frame = inspect.currentframe()
+        asking = frame.f_back if frame else None
+        if asking is not None and asking.f_code.co_name == "__init__":
+            wrapper: Any = asking.f_locals.get("self")
+            if type(wrapper).__module__.partition(".")[0] == "torch":
+                from .fallbacks import watched_call
 
-            asking.backend_ctx_ctor = watched_call
+                wrapper.backend_ctx_ctor = watched_call
         return "torch_backend"
 
 

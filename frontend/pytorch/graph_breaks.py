@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import re
 import warnings
 from dataclasses import dataclass
 from importlib import import_module
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 from traceback import FrameSummary, extract_stack
 from typing import Any
 
@@ -16,6 +17,7 @@ from ...tile_dialect.diagnostics import Diagnostic, Note, Position
 from .origins import caller_position, is_users, position_among
 
 _ATEN_OP = re.compile(r"\baten\.\w+")
+_DYNAMO = os.path.join("torch", "_dynamo", "")
 _WARNED: dict[Any, Any] = {}
 
 
@@ -55,7 +57,9 @@ def breaks_around(source: GraphModule) -> list[GraphBreak]:
     found = [GraphBreak.of(ending)] if ending.graph_break else []
     # A backend never hears of a part that has no ops, or of a function that Dynamo gives up on. But
     # if all is well, none of the user's code is running between `torch.compile` and the capture.
-    inside = takewhile(lambda frame: frame.name != "compile_wrapper", reversed(extract_stack()))
+    # A backend of the user's that wraps ours runs after the capture.
+    capturing = dropwhile(lambda frame: _DYNAMO not in frame.filename, reversed(extract_stack()))
+    inside = takewhile(lambda frame: frame.name != "compile_wrapper", capturing)
     caller = next((frame for frame in inside if is_users(frame.filename)), None)
     return found if caller is None else [_break_in(caller, ending), *found]
 

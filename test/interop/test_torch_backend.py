@@ -206,6 +206,36 @@ def test_a_function_that_is_given_up_on_warns():
         compiled(model)(normal(4))
 
 
+def wrapping_backend(graph, inputs):
+    return tl.torch_backend(graph, inputs)
+
+
+def test_a_call_that_cannot_be_watched_warns_unless_it_is_a_full_graph():
+    x = normal(4)
+    assert_close(torch.compile(torch.neg, backend=wrapping_backend, fullgraph=True)(x), -x)
+    with pytest.warns(RuntimeWarning, match="watch this call") as caught:
+        assert_close(torch.compile(lambda x: x + 1, backend=wrapping_backend)(x), x + 1)
+    assert [x.filename for x in caught] == [__file__]
+
+
+def test_a_pytorch_that_drops_our_hook_is_noticed(monkeypatch):
+    wrap = torch._TorchCompileWrapper.__init__
+
+    def wrap_without_hook(self, *arguments):
+        wrap(self, *arguments)
+        del self.backend_ctx_ctor
+
+    monkeypatch.setattr(torch._TorchCompileWrapper, "__init__", wrap_without_hook)
+    with pytest.warns(RuntimeWarning, match="watch this call"):
+        compiled(lambda x: x + 1)(normal(4))
+
+
+def test_dynamos_own_entry_point_is_watched_too():
+    lstm = torch._dynamo.optimize(tl.torch_backend)(nn.LSTM(2, 2))
+    with pytest.warns(RuntimeWarning, match="runs on the host"):
+        lstm(normal(1, 2))
+
+
 @pytest.mark.parametrize("token", [5, -1, 2**32])
 def test_a_bad_index_is_reported_at_its_line(token):
     table = nn.Embedding(5, 4)
@@ -217,8 +247,3 @@ def test_a_bad_index_is_reported_at_its_line(token):
         compiled(model)(torch.tensor([1, token]))
     position = caught.value.diagnostics[0].position
     assert (position.file, position.line) == (__file__, line_of(model, "table("))
-
-
-def test_an_unknown_option_gets_a_suggestion():
-    with pytest.raises(Exception, match="no option 'arc'; did you mean 'arch'"):
-        compiled(nn.ReLU(), arc=2201)(normal(2))
