@@ -108,7 +108,7 @@ class Jitted(Generic[_P, _R]):
         return program(inputs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else MethodType(self, instance)
+        return self if instance is None else _Method(self, instance)
 
     def lower(self, *args: _P.args, **kwargs: _P.kwargs) -> ModuleOp:
         """The tensor graph for these arguments. It holds the values of the captured arrays."""
@@ -211,6 +211,28 @@ class Jitted(Generic[_P, _R]):
                     )
             graph.return_([plain(graph, x).value for x in computed.values()])
         return _Program(graph.finished(), nesting, results, self._options)
+
+
+class _Method(Jitted[..., Any]):
+    """A jitted method with its object. Python's own would not pass that to `lower` or `profile`."""
+
+    def __init__(self, function: Jitted[..., Any], instance: object) -> None:
+        update_wrapper(self, MethodType(function.__wrapped__, instance), updated=())
+        self._function, self._instance = function, instance
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Method) and self.__wrapped__ == other.__wrapped__
+
+    def __hash__(self) -> int:
+        return hash(self.__wrapped__)
+
+    def _select(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[_Program, list[Array]]:
+        return self._function._select((self._instance, *args), kwargs)
 
 
 @dataclass

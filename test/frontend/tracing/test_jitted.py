@@ -76,17 +76,38 @@ def test_nested_arguments_results_and_jitted_functions():
     assert_same(kernel(X, params, axis=0), layer(X, params, axis=0))
 
 
+class Scale:
+    def __init__(self, weights):
+        self.weights = weights
+
+    @tl.jit
+    def apply(self, x):
+        return x * self.weights
+
+
 def test_a_method_captures_the_arrays_of_its_object():
-    class Scale:
-        def __init__(self, weights):
-            self.weights = weights
-
-        @tl.jit
-        def apply(self, x):
-            return x * self.weights
-
     for weights in (X[0], X[1]):
         assert_same(Scale(weights).apply(X), X * weights)
+
+
+def test_a_method_is_lowered_and_profiled_with_its_object():
+    scale = Scale(X[0])
+    assert_same(tl.interpret(scale.apply.lower(X), X), X * X[0])
+    assert scale.apply.profile(X).gm_write_bytes == X.nbytes
+    assert_same(scale.apply.__wrapped__(X), X * X[0])
+
+
+def test_a_method_is_one_static_argument_however_often_it_is_looked_up():
+    scale, traces = Scale(X[0]), []
+
+    @tl.jit
+    def twice(method, x):
+        traces.append(method)
+        return method(method(x))
+
+    for _ in range(2):
+        assert_same(twice(scale.apply, X), X * X[0] * X[0])
+    assert len(traces) == 1
 
 
 def test_results_are_scalars_or_arrays_of_their_own():
@@ -113,7 +134,7 @@ def test_tile_run_takes_the_lowered_module_and_reports_the_same_figures(tmp_path
     assert_same(np.load(tmp_path / "y.npy"), expected)
     report, profile = json.loads((tmp_path / "report.json").read_text()), kernel.profile(X)
     assert (profile.cycles, profile.peak_bytes) == (report["cycles"], report["peak_bytes"])
-    assert set(vars(profile)) == set(report) - {"hazards", "matches"}
+    assert set(vars(profile)) == set(report)
 
 
 def test_a_compiled_module_runs_at_any_size_and_counts_its_inputs():
