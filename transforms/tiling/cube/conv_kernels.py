@@ -31,7 +31,7 @@ from ...home import Home
 from ..emission import Emission, Tilers
 from ..graph import Node
 from ..grid import Piece, offsets_of, pieces, valid_in
-from ..kernels.boxes import copy, fill_with_zeros, new_box, reshaped_box
+from ..kernels.copies import copy, fill_with_zeros, new_box, reshaped_box
 from .conv_sizes import ConvPlan, plan_convolution, plan_pooling
 from .instructions import Accumulator, load_row
 

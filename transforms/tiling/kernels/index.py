@@ -46,7 +46,7 @@ from ...indexed_copies import Box, IndexedCopies
 from ..emission import Emission, Tilers
 from ..graph import Node
 from .long_lines import LongLines
-from .sweep import Along, Part, Sweep, along, fits
+from .loop_nest import Along, LoopNest, Part, along, fits
 
 _LONG_ROW_BYTES = 256
 """A slice of this size is worth a copy of its own."""
@@ -86,26 +86,26 @@ class _Kernels:
         ):
             self._gather_lines(GatherFromUbOp, shape, lines, picks, result)
             return
-        sweep = self._row_sweep(shape, [picks, result])
-        with sweep.tiles():
-            rows, tile = Box.of(table, sweep.window(result)), sweep.load(picks)
+        nest = self._row_nest(shape, [picks, result])
+        with nest.tiles():
+            rows, tile = Box.of(table, nest.window(result)), nest.load(picks)
             slices = self._copies.gather(
-                sweep.shaped(result), rows, axis, lambda j: self._copies.index(tile, j)
+                nest.shaped(result), rows, axis, lambda j: self._copies.index(tile, j)
             )
-            sweep.store(slices, result)
+            nest.store(slices, result)
 
     def gather_pages(self) -> None:
         x, indices, table = map(self._emission.window, self._inputs)
         picks, result = Part(indices, (1, Along(0))), Part(self._new_result(), along(2))
-        sweep = self._row_sweep(self._sig.results[0].shape, [picks, result])
-        with sweep.tiles():
-            tile, ((_, column), sizes) = sweep.load(picks), sweep.window(result)
+        nest = self._row_nest(self._sig.results[0].shape, [picks, result])
+        with nest.tiles():
+            tile, ((_, column), sizes) = nest.load(picks), nest.window(result)
             rows = Box(x, (0, self._builder.add(column, self._sig.options["column_offset"])), sizes)
 
             def row(j: Index) -> Index:
                 return self._copies.paged_row(self._sig, table, self._copies.index(tile, 0, j))
 
-            sweep.store(self._copies.gather(sweep.shaped(result), rows, 0, row), result)
+            nest.store(self._copies.gather(nest.shaped(result), rows, 0, row), result)
 
     def gather_element(self) -> None:
         shape, axis = self._sig.results[0].shape, axis_of(self._sig)
@@ -118,15 +118,15 @@ class _Kernels:
         if (long := LongLines(self._emission, self._node)).pays:
             long.gather(x, picks, result)
             return
-        sweep = Sweep(self._emission, shape, [picks, result], least=_LEAST_TASK_COPIES)
-        with sweep.tiles():
-            tile, (origin, sizes) = sweep.load(picks), sweep.window(result)
+        nest = LoopNest(self._emission, shape, [picks, result], least=_LEAST_TASK_COPIES)
+        with nest.tiles():
+            tile, (origin, sizes) = nest.load(picks), nest.window(result)
 
             def locate(at: Indices) -> tuple[Box, Indices]:
                 return Box.element(x, self._place(origin, tile, at)), at
 
-            empty = self._copies.unwritten(sweep.shaped(result), sizes)
-            sweep.store(self._copies.load(empty, sizes, locate), result)
+            empty = self._copies.unwritten(nest.shaped(result), sizes)
+            nest.store(self._copies.load(empty, sizes, locate), result)
 
     def scatter(self) -> None:
         (x, indices, *_), axis = self._sig.inputs, axis_of(self._sig)
@@ -137,9 +137,11 @@ class _Kernels:
         if (long := LongLines(self._emission, self._node)).pays:
             long.scatter(target, parts)
             return
-        sweep = Sweep(self._emission, indices.shape, parts, serial=[axis], least=_LEAST_TASK_COPIES)
-        with sweep.tiles():
-            (tile, *sources), (origin, sizes) = map(sweep.load, parts), sweep.window(parts[0])
+        nest = LoopNest(
+            self._emission, indices.shape, parts, serial=[axis], least=_LEAST_TASK_COPIES
+        )
+        with nest.tiles():
+            (tile, *sources), (origin, sizes) = map(nest.load, parts), nest.window(parts[0])
             fill = {k: v for k, v in self._op.option_attributes().items() if k == SCALAR.name}
             if not sources:
                 one, scalars = Shaped((1,) * x.rank, x.dtype, Space.UB), self._op.inputs[2:]
@@ -173,10 +175,10 @@ class _Kernels:
         if in_ub and self._update_lines(shape, parts):
             return
         # The source is counted twice, for its product with alpha.
-        target, sweep = self._destination(0), self._row_sweep(shape, [parts[0], *parts], axis)
-        with sweep.tiles():
-            source, origin = self._loaded(sweep, parts[0])
-            self._copies.add(self._sig, source, sweep.load(parts[1]), target, origin)
+        target, nest = self._destination(0), self._row_nest(shape, [parts[0], *parts], axis)
+        with nest.tiles():
+            source, origin = self._loaded(nest, parts[0])
+            self._copies.add(self._sig, source, nest.load(parts[1]), target, origin)
 
     def index_put(self) -> None:
         values, *vectors = map(self._input, range(1, len(self._inputs)))
@@ -185,10 +187,10 @@ class _Kernels:
     def scatter_update(self) -> None:
         shape = self._sig.results[0].shape
         result = Part(self._new_result(), along(len(shape)))
-        sweep = Sweep(self._emission, shape, [result])
-        with sweep.tiles():
-            zeros = self._builder.op(VecDupOp, [], sweep.shaped(result), attributes={"scalar": 0})
-            sweep.store(zeros.result, result)
+        nest = LoopNest(self._emission, shape, [result])
+        with nest.tiles():
+            zeros = self._builder.op(VecDupOp, [], nest.shaped(result), attributes={"scalar": 0})
+            nest.store(zeros.result, result)
         self._put(self._input(0), [self._input(1)], result.memref, adds=False)
 
     def _put(
@@ -196,10 +198,10 @@ class _Kernels:
     ) -> None:
         shape = Shaped.of(values).shape
         rows, picks = Part(values, along(len(shape))), [Part(x, along(1)) for x in vectors]
-        sweep = self._row_sweep(shape, [rows, *picks], 0)
-        with sweep.tiles():
-            source, origin = self._loaded(sweep, rows)
-            self._copies.put(source, list(map(sweep.load, picks)), target, origin[1:], adds)
+        nest = self._row_nest(shape, [rows, *picks], 0)
+        with nest.tiles():
+            source, origin = self._loaded(nest, rows)
+            self._copies.put(source, list(map(nest.load, picks)), target, origin[1:], adds)
 
     def index_outcast(self) -> None:
         (source, indices, whole), mode = self._sig.inputs, IndexOutcastOp.cache_mode(self._sig)
@@ -215,9 +217,9 @@ class _Kernels:
         axis, unit = len(tokens) - 1, source.dtype.c0 if mode is CacheMode.NZ else 1
         picks = Part(self._input(1, tokens), along(len(tokens)))
         rows = Part(self._input(0, (*tokens, width)), (*picks.axes, Along(axis + 1, unit)))
-        sweep = self._row_sweep((*tokens, width // unit), [rows, picks], axis)
-        with sweep.tiles():
-            (tile, origin), numbers = self._loaded(sweep, rows), sweep.load(picks)
+        nest = self._row_nest((*tokens, width // unit), [rows, picks], axis)
+        with nest.tiles():
+            (tile, origin), numbers = self._loaded(nest, rows), nest.load(picks)
 
             def body(at: Indices) -> None:
                 row = Box(tile.value, (*at, 0), (*[1] * len(at), tile.sizes[-1]))
@@ -236,11 +238,11 @@ class _Kernels:
         rows = Part(self._input(0, (count, blocks, 1, c0)), (*along(2), 1, c0))
         picks, unit = Part(self._input(1, (count,)), along(1)), _LONG_ROW_BYTES // BLOCK_BYTES
         extents, least = (count, blocks), _LEAST_TASK_COPIES
-        sweep = Sweep(
+        nest = LoopNest(
             self._emission, extents, [rows, picks], serial=[0], row_unit=unit, least=least
         )
-        with sweep.tiles():
-            (tile, origin), numbers = self._loaded(sweep, rows), sweep.load(picks)
+        with nest.tiles():
+            (tile, origin), numbers = self._loaded(nest, rows), nest.load(picks)
 
             def body(at: Indices) -> None:
                 index = copies.index(numbers, *at)
@@ -263,13 +265,13 @@ class _Kernels:
         self, opcode: type[GatherFromUbOp | GatherElementOp], shape: Indices, *parts: Part
     ) -> None:
         (lines, picks, result), axis = parts, axis_of(self._sig)
-        sweep = Sweep(self._emission, shape, parts)
-        with sweep.tiles(but=axis):
-            x = sweep.load(lines)
-            with sweep.along(axis):
-                inputs, tile = [x, sweep.load(picks)], sweep.shaped(result)
+        nest = LoopNest(self._emission, shape, parts)
+        with nest.tiles(but=axis):
+            x = nest.load(lines)
+            with nest.along(axis):
+                inputs, tile = [x, nest.load(picks)], nest.shaped(result)
                 made = self._builder.op(opcode, inputs, tile, attributes={"axis": axis})
-                sweep.store(made.result, result)
+                nest.store(made.result, result)
 
     def _update_lines(self, shape: Shape, parts: Sequence[Part]) -> bool:
         """Applies the op to whole lines of x, for a tile of `parts` at a time, if the lines fit."""
@@ -279,26 +281,26 @@ class _Kernels:
             return False
         covers = spliced(shape, axis) == spliced(x.shape, axis)
         result = self._lines(self._new_result() if covers else self._destination(0), axis)
-        sweep = Sweep(self._emission, shape, [lines, *parts], serial=[axis])
-        with sweep.tiles(but=axis):
-            with sweep.along(axis, [sweep.load(lines if covers else result)]) as trip:
-                inputs = [*trip.carried, *map(sweep.load, parts), *op.inputs[len(self._inputs) :]]
+        nest = LoopNest(self._emission, shape, [lines, *parts], serial=[axis])
+        with nest.tiles(but=axis):
+            with nest.along(axis, [nest.load(lines if covers else result)]) as trip:
+                inputs = [*trip.carried, *map(nest.load, parts), *op.inputs[len(self._inputs) :]]
                 trip.carried = self._builder.op(
-                    type(op), inputs, sweep.shaped(lines), attributes=op.option_attributes()
+                    type(op), inputs, nest.shaped(lines), attributes=op.option_attributes()
                 ).results
-            sweep.store(trip.carried[0], result)
+            nest.store(trip.carried[0], result)
         return True
 
     # One copy for each index
 
-    def _row_sweep(self, shape: Indices, parts: Sequence[Part], *serial: int) -> Sweep:
+    def _row_nest(self, shape: Indices, parts: Sequence[Part], *serial: int) -> LoopNest:
         unit = _LONG_ROW_BYTES // self._sig.inputs[0].dtype.size
-        return Sweep(self._emission, shape, parts, serial=serial, row_unit=unit, least=unit)
+        return LoopNest(self._emission, shape, parts, serial=serial, row_unit=unit, least=unit)
 
-    def _loaded(self, sweep: Sweep, part: Part) -> tuple[Box, Indices]:
+    def _loaded(self, nest: LoopNest, part: Part) -> tuple[Box, Indices]:
         """The valid part of a tile, and where it came from."""
-        origin, sizes = sweep.window(part)
-        return Box.of(sweep.load(part), Window.corner(sizes)), origin
+        origin, sizes = nest.window(part)
+        return Box.of(nest.load(part), Window.corner(sizes)), origin
 
     def _place(self, origin: Indices, indices: SSAValue, at: Indices) -> Indices:
         """In x, the element that position `at` of a tile of indices names."""

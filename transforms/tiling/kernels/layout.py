@@ -25,7 +25,7 @@ from ....tile_dialect.shaped import Shape, Shaped, round_up
 from ...home import Home
 from ..emission import Emission, Tilers
 from ..graph import Node
-from .boxes import Box, copy, fill_with_zeros, new_box, reshaped_box, transpose
+from .copies import Box, copy, fill_with_zeros, new_box, reshaped_box, transpose
 
 
 def _target(emission: Emission, node: Node) -> Home:

@@ -27,7 +27,7 @@ from ....tile_dialect.shaped import Shaped, ceil_div, spliced
 from ..emission import Emission
 from ..graph import Node
 from ..grid import Piece, Trip, balanced, pieces
-from .sweep import Part, Sweep, along
+from .loop_nest import LoopNest, Part, along
 
 _SEGMENTS_IN_UB = 6
 _LEAST_INDICES_PER_SEGMENT = 16
@@ -60,12 +60,12 @@ class LongLines:
         builder, lines = self._builder, self._lines(x)
         # The repeated parts stand for the tiles in between.
         parts = [lines, picks, picks, picks, result, result]
-        sweep = Sweep(self._emission, self._indices.shape, parts)
-        with sweep.tiles():
-            indices, tile = self._narrow(sweep.load(picks)), sweep.shaped(result)
+        nest = LoopNest(self._emission, self._indices.shape, parts)
+        with nest.tiles():
+            indices, tile = self._narrow(nest.load(picks)), nest.shaped(result)
             zero = {"scalar": 0}
-            empty = builder.op(VecDupOp, [], tile, attributes=zero, valid=sweep.valid(result))
-            with self._segments(sweep, lines, empty.results) as segment:
+            empty = builder.op(VecDupOp, [], tile, attributes=zero, valid=nest.valid(result))
+            with self._segments(nest, lines, empty.results) as segment:
                 inputs = [segment.tile, self._clipped(indices, segment)]
                 taken = builder.op(GatherElementOp, inputs, tile, attributes={"axis": self._axis})
                 # Only floats can be compared, and the cast keeps the sign.
@@ -75,19 +75,21 @@ class LongLines:
                 reached = builder.op(CmpScalarOp, sign, flags, attributes=test).result
                 arms = [reached, taken.result, *segment.trip.carried]
                 segment.trip.carried = builder.op(WhereTtOp, arms, tile).results
-            sweep.store(segment.trip.carried[0], result)
+            nest.store(segment.trip.carried[0], result)
 
     def scatter(self, target: SSAValue, parts: Sequence[Part]) -> None:
         """`parts` are the indices, and the source if there is one."""
         builder, op, axis, lines = self._builder, self._node.op, self._axis, self._lines(target)
-        sweep = Sweep(self._emission, self._indices.shape, [lines, parts[0], *parts], serial=[axis])
-        with sweep.tiles(but=axis), self._segments(sweep, lines) as segment:
-            with sweep.along(axis, [segment.tile]) as trip:
-                indices, *sources = map(sweep.load, parts)
+        nest = LoopNest(
+            self._emission, self._indices.shape, [lines, parts[0], *parts], serial=[axis]
+        )
+        with nest.tiles(but=axis), self._segments(nest, lines) as segment:
+            with nest.along(axis, [segment.tile]) as trip:
+                indices, *sources = map(nest.load, parts)
                 clipped = self._clipped(self._narrow(indices), segment)
                 inputs = [*trip.carried, clipped, *sources, *op.inputs[len(parts) + 1 :]]
                 trip.carried = builder.op(
-                    type(op), inputs, sweep.shaped(lines), attributes=op.option_attributes()
+                    type(op), inputs, nest.shaped(lines), attributes=op.option_attributes()
                 ).results
             (start, size, _), (origin, sizes) = segment.trip.piece, segment.window
             skipped = spliced((0,) * len(origin), axis, builder.min(start, 1))
@@ -100,20 +102,20 @@ class LongLines:
 
     @contextmanager
     def _segments(
-        self, sweep: Sweep, lines: Part, carried: Sequence[SSAValue] = ()
+        self, nest: LoopNest, lines: Part, carried: Sequence[SSAValue] = ()
     ) -> Generator[_Segment]:
         builder, axis = self._builder, self._axis
         with pieces(builder, Piece.whole(self._extent), self._length, carried, "start") as trip:
             first = builder.max(builder.sub(trip.piece.offset, 1), 0)
             end = builder.min(builder.add(trip.piece.offset, self._length + 1), self._extent)
-            origin, sizes = sweep.window(lines)
+            origin, sizes = nest.window(lines)
             window = Window(
                 spliced(origin, axis, first), spliced(sizes, axis, builder.sub(end, first))
             )
             tile = builder.op(
                 CopyInOp,
                 [lines.memref],
-                sweep.shaped(lines),
+                nest.shaped(lines),
                 offsets=[window.offsets],
                 valid=window.sizes,
                 name="segment",

@@ -13,7 +13,7 @@ from ....tile_dialect.ops.options import SCALAR
 from ....tile_dialect.shaped import Shape
 from ..emission import Emission, Tilers
 from ..graph import Node
-from .sweep import Along, Axes, Part, Sweep, along
+from .loop_nest import Along, Axes, LoopNest, Part, along
 
 
 def _pad(emission: Emission, node: Node) -> None:
@@ -21,22 +21,22 @@ def _pad(emission: Emission, node: Node) -> None:
     op, builder, shape = node.op, emission.builder, node.sig.results[0].shape
     x = Part(emission.window(node.inputs[0]), along(len(shape)))
     result = Part(emission.new_home(op.result).memref, x.axes)
-    sweep, extents = Sweep(emission, shape, [x, result]), node.sig.inputs[0].shape
-    with sweep.tiles():
-        offsets, sizes = map(list, sweep.window(result))
+    nest, extents = LoopNest(emission, shape, [x, result]), node.sig.inputs[0].shape
+    with nest.tiles():
+        offsets, sizes = map(list, nest.window(result))
         for axis, extent in enumerate(extents):
             if extent < shape[axis]:
                 offsets[axis] = builder.min(offsets[axis], extent)
                 sizes[axis] = builder.min(sizes[axis], builder.sub(extent, offsets[axis]))
-        tile, valid = sweep.shaped(result), sweep.window(result).sizes
+        tile, valid = nest.shaped(result), nest.window(result).sizes
         inner = builder.op(CopyInOp, [x.memref], tile, offsets=[offsets], valid=sizes).result
         fill = {k: v for k, v in op.option_attributes().items() if k == SCALAR.name}
         padded = builder.op(PadOp, [inner, *op.inputs[1:]], tile, attributes=fill, valid=valid)
-        sweep.store(padded.result, result)
+        nest.store(padded.result, result)
 
 
 def _with_bit_mask(emission: Emission, node: Node) -> None:
-    """Sweeps over the bytes of the mask, so that no tile ends inside one."""
+    """Loops over the bytes of the mask, so that no tile ends inside one."""
     op, sig = node.op, node.sig
     assert isinstance(op, MaskOp)
     flags = op.unpacked(sig)
@@ -67,13 +67,13 @@ def _map_tiles(
     op = node.op
     memrefs = [*map(emission.window, node.inputs), emission.new_home(op.result).memref]
     *operands, result = parts = list(map(Part, memrefs, axes))
-    sweep = Sweep(emission, extents, parts)
-    with sweep.tiles():
-        inputs = [*map(sweep.load, operands), *op.inputs[len(operands) :]]
+    nest = LoopNest(emission, extents, parts)
+    with nest.tiles():
+        inputs = [*map(nest.load, operands), *op.inputs[len(operands) :]]
         made = emission.builder.op(
-            opcode, inputs, sweep.shaped(result), attributes=op.option_attributes()
+            opcode, inputs, nest.shaped(result), attributes=op.option_attributes()
         )
-        sweep.store(made.result, result)
+        nest.store(made.result, result)
 
 
 TILERS: Tilers = {PadOp: _pad, MaskOp: _with_bit_mask, GatherMaskOp: _gather_mask}

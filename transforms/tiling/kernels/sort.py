@@ -26,7 +26,7 @@ from ....tile_dialect.ops.sort_pairs import (
 from ....tile_dialect.shaped import Shaped
 from ..emission import Emission, Tilers
 from ..graph import Node
-from .boxes import new_box, reshaped_box, transpose
+from .copies import new_box, reshaped_box, transpose
 from .sort_rows import Holds, Matrix, RowKernels
 
 _ROWS_LAST = (0, 2, 1)

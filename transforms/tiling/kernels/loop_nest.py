@@ -1,7 +1,7 @@
-"""The loops of a vector kernel whose body its tiler writes, with a tile size that fits ub.
+"""The loop nest around a body that a tiler writes, with a tile size that fits ub.
 
 A tiler names the tensors that it touches, and the grid follows from those. One that has to choose
-its own grid, as a transpose or a sort does, loops with `Emission.tiles` instead.
+its own grid, as a sort and the kernels of `copies` do, loops with `Emission.tiles` instead.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ _SMALL_TILE_BYTES = 1024
 
 
 class Along(NamedTuple):
-    """An axis that moves with one of the sweep's, `scale` elements at each step."""
+    """An axis that moves with one of the nest's, `scale` elements at each step."""
 
     axis: int
     scale: int = 1
@@ -45,7 +45,7 @@ def along(rank: int) -> Axes:
 
 @dataclass(frozen=True)
 class Part:
-    """A tensor in global memory, of which each step of a sweep holds one tile."""
+    """A tensor in global memory, of which each trip of a nest holds one tile."""
 
     memref: SSAValue
     axes: Axes
@@ -69,7 +69,9 @@ def _bytes(parts: Iterable[Part], tile: Shape) -> int:
     return 2 * sum(sizes) + max(sizes) // 2 + _SMALL_TILE_BYTES
 
 
-class Sweep:
+class LoopNest:
+    """Tasks, and their loops over tiles. It loads and stores the present tile of a `Part`."""
+
     def __init__(
         self,
         emission: Emission,
