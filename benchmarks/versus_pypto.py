@@ -9,6 +9,7 @@ import resource
 import subprocess
 import sys
 import time
+from itertools import cycle, islice
 from statistics import geometric_mean
 from typing import NamedTuple
 
@@ -20,6 +21,8 @@ from tilec.lowering.tile_compile import TileCompile
 SCALING = {"10,000-op softmax": (9216, 20), "50,000-op softmax": (45056, 100)}
 """Rows of 128 columns, in tiles of 8; and how many times as fast as PyPTO we must compile them."""
 MOST_MEGABYTES = 200
+COMPILES = 4
+"""Of each workload by each compiler, in turns. The fastest counts."""
 
 
 class Cost(NamedTuple):
@@ -65,11 +68,13 @@ def workloads():
     speedups, traffics, compiles = [], [], []
     for name, job in pypto_jobs.JOBS.items():
         changes = [{}, *pypto_jobs.OTHER_SETTINGS.get(name, [])]
-        compiled = [pypto_jobs.compile_job(name, job | change) for change in changes]
-        costs = [cost_of(each.program, form="pypto") for each in compiled]
+        compiled, our_times = [], []
+        for change in islice(cycle(changes), max(COMPILES, len(changes))):
+            compiled.append(pypto_jobs.compile_job(name, job | change))
+            our_times.append(our_compile(example(name))[0])
+        costs = [cost_of(each.program, form="pypto") for each in compiled[: len(changes)]]
         theirs, their_s = Cost(*map(min, zip(*costs))), min(each.seconds for each in compiled)
-        ours = cost_of(example(name), check=True)
-        our_s = min(our_compile(example(name))[0] for _ in changes)
+        ours, our_s = cost_of(example(name), check=True), min(our_times)
         speedups.append(theirs.cycles / ours.cycles)
         traffics.append(ours.mebibytes / theirs.mebibytes)
         compiles.append(their_s / our_s)

@@ -55,7 +55,7 @@ class Costs:
     def of(self, site: Site) -> Cost:
         op = site.op
         operands = (*site.ins, *site.outs)
-        shapes = tuple(self._sites.shaped(operand.memref) for operand in operands)
+        shapes = tuple(Shaped.of(operand.memref) for operand in operands)
         tile = next((shaped for shaped in reversed(shapes) if shaped.on_chip), None)
         if not isinstance(op, npu.Instruction) or site.pipe is Pipe.S or tile is None:
             return Cost(1)

@@ -18,9 +18,12 @@ from ..tile_dialect.ops.call import CallOp
 from ..tile_dialect.ops.shmem import has_counter_ops
 from ..tile_dialect.program import calls_by_leaf, functions
 from ..tile_dialect.scalars import SCALAR_OPS
+from ..tile_dialect.walking import nested_ops
 from . import npu
 from .mixed.programs import SharedBuffers, as_function
 from .stages import Stage, is_past, record_stage, stages_of
+
+_SCALAR_OPS = frozenset([*SCALAR_OPS, memref.DimOp])
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,6 @@ class LeafPass(ModulePass):
 
 
 def erase_unused_scalars(function: func.FuncOp) -> None:
-    for op in list(function.body.walk(reverse=True)):
-        if isinstance(op, (*SCALAR_OPS, memref.DimOp)) and not op.results[0].uses:
+    for op in reversed(nested_ops(function)):
+        if type(op) in _SCALAR_OPS and not op.results[0].uses:
             Rewriter.erase_op(op)

@@ -86,7 +86,7 @@ class Lifetimes:
                 self._read(op, loops, held)
 
     def _define(self, op: npu.BufferOp, step: int, loops: tuple[Loop, ...]) -> None:
-        shaped = self._sites.shaped(op.result)
+        shaped = Shaped.of(op.result)
         assert shaped.space is not None
         size = round_up(
             shaped.storage_bytes, self._sites.leaf.chip.memories[shaped.space].alignment

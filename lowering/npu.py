@@ -36,6 +36,7 @@ from ..tile_dialect.diagnostics import OpError, suggestion
 from ..tile_dialect.hardware import Core, Pipe, Space
 from ..tile_dialect.indices import Indices
 from ..tile_dialect.ops import index_lists, printing
+from ..tile_dialect.ops.base import PlainOp
 from ..tile_dialect.ops.index_lists import STATIC_INDICES
 from ..tile_dialect.ops.matmul import MatmulOp
 from ..tile_dialect.ops.opcode import OPCODES, Opcode, Signature
@@ -65,7 +66,7 @@ _COUNTS = Option("counts", Kind.INTEGERS, required=True)
 _CLAUSES = ("ins", "outs", "scratch")
 
 
-class BufferOp(Operation):
+class BufferOp(PlainOp):
     """Room for a tile in an on-chip memory. It has an `address`, in bytes, once it is planned.
 
     Its contents last while control stays inside the block that defines it. `slot` marks one of
@@ -163,7 +164,7 @@ class _InstructionEffects(MemoryEffect):
         return reads | {EffectInstance(MemoryEffectKind.WRITE, memref) for memref in written}
 
 
-class Instruction(Operation):
+class Instruction(PlainOp):
     """`opcode.execute` on windows. With an empty output window it does nothing."""
 
     traits = OpTraits(lambda: (_InstructionEffects(),))
@@ -177,7 +178,7 @@ class Instruction(Operation):
         static, indices = index_lists.pack(entries for x in windows for entries in x[1:])
         stored = {
             **(attributes or {}),
-            _OPCODE.name: StringAttr(opcode),
+            _OPCODE.name: to_attribute(opcode),
             _COUNTS.name: to_attribute(tuple(map(len, parts[:3]))),
             STATIC_INDICES: static,
         }
@@ -193,7 +194,7 @@ class Instruction(Operation):
         operands = tuple(self.operands)
         lists, end = index_lists.unpack(self, operands)
         windows = list(map(Operand, operands, lists[::2], lists[1::2]))
-        ins, outs, _ = cast(tuple[int, ...], _COUNTS.read(self.attributes[_COUNTS.name]))
+        ins, outs, _ = cast("tuple[int, ...]", _COUNTS.read(self.attributes[_COUNTS.name]))
         return InstructionParts(
             windows[:ins],
             windows[ins : ins + outs],
@@ -359,7 +360,7 @@ def instruction_for(opcode: type[Opcode]) -> type[Instruction] | None:
     return next((kind for kind in INSTRUCTIONS if issubclass(opcode, kind.family)), None)
 
 
-class EndOp(Operation):
+class EndOp(PlainOp):
     """Ends the program of a core."""
 
     name = "npu.end"
@@ -379,7 +380,7 @@ class EndOp(Operation):
         pass
 
 
-class CoreOp(Operation):
+class CoreOp(PlainOp):
     """The program of one core of a mixed leaf. All of a leaf's programs start together.
 
     They close the leaf's body, which besides them holds only the buffers that two cores touch.

@@ -25,6 +25,7 @@ from xdsl.rewriter import InsertPoint
 
 from ..tile_dialect.hardware import Space
 from ..tile_dialect.tile_builder import TileBuilder
+from ..tile_dialect.walking import nested_ops
 from .costs import Costs
 from .in_place import Reach, find_hosts, run_in_place
 from .leaves import Leaf, LeafPass, erase_unused_scalars
@@ -98,6 +99,6 @@ class _Scheduler:
             even = trips.is_constant and trips.high % count == 0
             unroll(self._builder, loop, slots, count, even=even)
             self._sites.ranges.forget()
-        ops = list(loop.walk())
+        ops = [loop, *nested_ops(loop)]
         self._settled.update(ops)
         straighten(ops, self._sites)

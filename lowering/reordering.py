@@ -11,6 +11,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from ..tile_dialect.hardware import Pipe, Space
 from ..tile_dialect.ops.opcode import Opcode
 from ..tile_dialect.scalars import SCALAR_OPS
+from ..tile_dialect.shaped import Shaped
 from ..transforms.addresses import addresses_within
 from ..transforms.subgraphs import blocks_of
 from . import npu
@@ -21,6 +22,8 @@ from .sites import Site, Sites
 
 _KEPT = 0.25
 """The least share of a memory that instructions which go early leave free."""
+
+_PURE_OPS = frozenset([*SCALAR_OPS, memref.DimOp, memref.CastOp])
 
 
 def reorder(
@@ -56,7 +59,7 @@ def is_pure(op: Operation) -> bool:
     """Whether it only computes an index, a scalar or a name for part of a memref."""
     if isinstance(op, Opcode):
         return op.is_alias
-    return isinstance(op, (*SCALAR_OPS, memref.DimOp, memref.CastOp))
+    return type(op) in _PURE_OPS
 
 
 def _runs(owner: Operation, settled: set[Operation], sites: Sites) -> Iterator[list[Operation]]:
@@ -100,7 +103,7 @@ def _jobs(run: Sequence[Site], lifetimes: Lifetimes, sites: Sites, costs: Costs)
             readers.setdefault(memory, []).append(n)
         # Stores to one tensor keep their order, but are seldom to the same bytes.
         cycles, latency = costs.of(site)
-        is_store = not all(sites.shaped(x.memref).on_chip for x in site.outs)
+        is_store = not all(Shaped.of(x.memref).on_chip for x in site.outs)
         yield Job(site.pipe, cycles, 0 if is_store else latency, sorted(after), takes)
 
 

@@ -14,6 +14,7 @@ from xdsl.dialects import scf
 from xdsl.dialects.builtin import IndexType
 
 from ..tile_dialect.hardware import Space
+from ..tile_dialect.shaped import Shaped
 from ..transforms.addresses import Lifetime, packed_size
 from .costs import Costs
 from .in_place import Hosts, Reach, find_hosts
@@ -105,7 +106,7 @@ class _Choice:
         for site, times in self._costs.per_trip(self._loop):
             cycles, latency = self._costs.of(site)
             reads, writes = (
-                [x.memref for x in group if self._sites.shaped(x.memref).on_chip]
+                [x.memref for x in group if Shaped.of(x.memref).on_chip]
                 for group in (site.ins, site.writes)
             )
             yield Work(site.pipe, cycles * times, latency, reads, writes)

@@ -34,7 +34,6 @@ class Sites:
     def __init__(self, leaf: Leaf) -> None:
         self.leaf, self.ranges = leaf, Ranges(leaf)
         self._sites: dict[Operation, Site] = {}
-        self._shapes: dict[int, tuple[object, Shaped]] = {}
         self._pipes: dict[object, Pipe] = {}
         self._aliases = _aliased_parameters(leaf)
 
@@ -47,12 +46,6 @@ class Sites:
     def forget(self, op: Operation) -> None:
         """To be called when its operands change."""
         self._sites.pop(op, None)
-
-    def shaped(self, memref: SSAValue) -> Shaped:
-        type_ = memref.type
-        if id(type_) not in self._shapes:  # hashing a type costs as much as reading it
-            self._shapes[id(type_)] = type_, Shaped.of(type_)
-        return self._shapes[id(type_)][1]
 
     def storage(self, memref: SSAValue) -> SSAValue:
         """The same value for all global memrefs that some call may give the same storage."""
@@ -67,7 +60,7 @@ class Sites:
         opcode = op.opcode
         if len(opcode.pipes) == 1:
             return Site(op, opcode.pipes[0], ins, outs, scratch)
-        path = opcode, *(self.shaped(operand.memref).space for operand in (*ins, *outs))
+        path = opcode, *(Shaped.of(operand.memref).space for operand in (*ins, *outs))
         if path not in self._pipes:
             self._pipes[path] = op.pipe
         return Site(op, self._pipes[path], ins, outs, scratch)

@@ -22,7 +22,8 @@ class Stage(StrEnum):
 
 
 def stages_of(module: ModuleOp) -> list[Stage]:
-    recorded = module.attributes.get(STAGES, ArrayAttr[StringAttr](()))
+    if (recorded := module.attributes.get(STAGES)) is None:
+        return []
     names = [stage.value for stage in Stage]
     if not isa(recorded, ArrayAttr[StringAttr]) or any(s.data not in names for s in recorded.data):
         raise CompileError.at(module, f"{STAGES} must be a list of names from {names}")

@@ -13,6 +13,7 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ..tile_dialect.ops.index_lists import INDEX
+from ..tile_dialect.shaped import Shaped
 from .ranges import Range, Ranges
 from .sites import Sites
 
@@ -42,7 +43,7 @@ def straighten(ops: Sequence[Operation], sites: Sites) -> bool:
 
 def _stores(arm: Region, sites: Sites) -> bool:
     outs = (x.memref for site in filter(None, map(sites.of, arm.walk())) for x in site.outs)
-    return not all(sites.shaped(memref).on_chip for memref in outs)
+    return not all(Shaped.of(memref).on_chip for memref in outs)
 
 
 def _outcome(condition: SSAValue, ranges: Ranges) -> bool | None:

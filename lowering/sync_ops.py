@@ -6,12 +6,13 @@ from enum import StrEnum
 from typing import ClassVar, NamedTuple, Self
 
 from xdsl.dialects.builtin import StringAttr
-from xdsl.ir import Attribute, Operation, OpTraits
+from xdsl.ir import Attribute, OpTraits
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
 from ..tile_dialect.diagnostics import OpError
 from ..tile_dialect.hardware import Core, Pipe
+from ..tile_dialect.ops.base import PlainOp
 from ..tile_dialect.ops.options import Kind, Option, check_names, read_options, to_attribute
 from ..tile_dialect.ops.sync import FLAG_OPTIONS, check_cross_flag, check_flag
 
@@ -34,7 +35,7 @@ _ALL_PIPES = "ALL"
 _BARRIER_PIPE = Option("pipe", Kind.TEXT, required=True, choices=(*Pipe, _ALL_PIPES))
 
 
-class SyncOp(Operation):
+class SyncOp(PlainOp):
     """Orders pipes. It is written as its attributes in angle brackets."""
 
     traits = OpTraits(lambda: ())

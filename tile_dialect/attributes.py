@@ -1,8 +1,11 @@
-"""The dialect's own attribute and types."""
+"""The dialect's own attribute and types, and a quick test for xDSL's commonest."""
 
 from __future__ import annotations
 
-from xdsl.ir import Data, ParametrizedAttribute, TypeAttribute
+from typing import TypeGuard
+
+from xdsl.dialects.builtin import IntegerAttr
+from xdsl.ir import Attribute, Data, ParametrizedAttribute, TypeAttribute
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
@@ -48,3 +51,8 @@ class Float4E1M2Type(ParametrizedAttribute, TypeAttribute):
     """A 4-bit float: a sign, and quarters from 0 to 1.75."""
 
     name = "tile.f4e1m2"
+
+
+def is_integer(attribute: Attribute | None) -> TypeGuard[IntegerAttr]:
+    """As `isa(attribute, IntegerAttr)`, which is slow."""
+    return type(attribute) is IntegerAttr

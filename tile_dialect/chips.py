@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import IntegerAttr, ModuleOp, i64
-from xdsl.utils.hints import isa
 
+from .attributes import is_integer
 from .diagnostics import CompileError
 from .dtypes import DType
 from .hardware import REPEAT_BYTES, Core, Pipe, Space, VectorClass
@@ -283,7 +283,7 @@ def chip_of(module: ModuleOp) -> Chip:
     recorded = module.attributes.get(ARCH)
     if recorded is None:
         return CHIP_2201
-    if not isa(recorded, IntegerAttr) or recorded.value.data not in CHIPS:
+    if not is_integer(recorded) or recorded.value.data not in CHIPS:
         known = " or ".join(map(str, CHIPS))
         raise CompileError.at(module, f"{ARCH} must be {known}, not {recorded}")
     return CHIPS[recorded.value.data]

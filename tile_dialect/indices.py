@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import IntegerAttr
 from xdsl.ir import SSAValue
-from xdsl.utils.hints import isa
 
+from .attributes import is_integer
 from .scalars import INTEGER_FUNCTIONS, IntegerOp
 
 Index = int | SSAValue
@@ -31,7 +30,7 @@ def fold(index: Index) -> Index:
     """The integer behind `index` if it is a constant, else `index` itself."""
     if not isinstance(index, int):
         owner = index.owner
-        if isinstance(owner, arith.ConstantOp) and isa(owner.value, IntegerAttr):
+        if isinstance(owner, arith.ConstantOp) and is_integer(owner.value):
             return owner.value.value.data
     return index
 

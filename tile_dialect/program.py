@@ -7,17 +7,19 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from xdsl.dialects import func, memref
-from xdsl.dialects.builtin import DenseArrayBase, IntegerAttr, IntegerType, ModuleOp, i64
+from xdsl.dialects.builtin import DenseArrayBase, IntegerType, ModuleOp, i64
 from xdsl.ir import Operation, SSAValue
 from xdsl.traits import MemoryEffect, MemoryEffectKind
 from xdsl.utils.hints import isa
 
+from .attributes import is_integer
 from .diagnostics import CompileError, suggestion
 from .ops.call import CallOp
 from .ops.opcode import Opcode
 from .ops.options import SUBGRAPH
 from .ops.shmem import BindTensorOp, ShmemGetOp
 from .shaped import is_memref
+from .walking import ops_of_kind
 
 VECTOR_WORK = "tile.vector_work"
 """On a tiled function: the vector cycles that its tensor graph needs, with nothing recomputed."""
@@ -46,15 +48,14 @@ def callee_of(call: CallOp | func.CallOp) -> str:
 
 def called_names(module: ModuleOp) -> set[str]:
     """Those that a `func.call` names."""
-    return {callee_of(op) for op in module.walk() if isinstance(op, func.CallOp)}
+    return {callee_of(op) for op in ops_of_kind(module, func.CallOp)}
 
 
 def calls_by_leaf(module: ModuleOp) -> dict[str, list[CallOp]]:
     """A leaf is a function that a `tile.call` names. These are the calls of each."""
     calls: dict[str, list[CallOp]] = {}
-    for op in module.walk():
-        if isinstance(op, CallOp):
-            calls.setdefault(op.callee, []).append(op)
+    for op in ops_of_kind(module, CallOp):
+        calls.setdefault(op.callee, []).append(op)
     return calls
 
 
@@ -87,7 +88,7 @@ def entry_function(module: ModuleOp, name: str | None = None) -> func.FuncOp:
 
 def own_subgraph(op: Operation) -> int | None:
     attribute = op.attributes.get(SUBGRAPH.name)
-    return attribute.value.data if isa(attribute, IntegerAttr) else None
+    return attribute.value.data if is_integer(attribute) else None
 
 
 def subgraph_of(op: Operation | None) -> int | None:
@@ -164,7 +165,8 @@ class Effects:
 def written_arguments(module: ModuleOp, function: func.FuncOp) -> list[int]:
     """The numbers of the memref arguments that the function writes, or states as outputs."""
     written = {n for n, writes in Effects(functions(module)).of_function(function) if writes}
-    stated = function.attributes.get(OUTPUTS, DenseArrayBase.from_list(i64, []))
+    if (stated := function.attributes.get(OUTPUTS)) is None:
+        return sorted(written)
     memrefs = {argument.index for argument in function.args if is_memref(argument)}
     if not isa(stated, DenseArrayBase[IntegerType]) or not memrefs >= set(stated.get_values()):
         raise CompileError.at(function, f"{OUTPUTS} must be an array of memref arguments' numbers")

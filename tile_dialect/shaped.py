@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import MemRefType, NoneAttr, TensorType
 from xdsl.ir import Attribute, SSAValue
 
 from .attributes import SpaceAttr
+from .by_identity import cached_by_identity
 from .diagnostics import OpError, format_shape
 from .dtypes import ANY_TYPE, DType, list_types
 from .hardware import FRACTAL_ROWS, Space
@@ -36,23 +37,7 @@ class Shaped(NamedTuple):
     @staticmethod
     def of(subject: Attribute | SSAValue) -> Shaped:
         """Reads a type, or the type of a value. Raises `OpError` for one that we cannot hold."""
-        given = subject.type if isinstance(subject, SSAValue) else subject
-        if not is_shaped(given):
-            raise OpError(f"expected a tensor or a memref, not {given}")
-        type_ = cast(TensorType[Attribute] | MemRefType[Attribute], given)
-        dtype = DType.of(type_.element_type)
-        if dtype is None:
-            raise OpError(
-                f"element type {type_.element_type} is not supported; "
-                f"the types are {list_types(ANY_TYPE)}"
-            )
-        marker = type_.encoding if isinstance(type_, TensorType) else type_.memory_space
-        if not isinstance(marker, SpaceAttr | NoneAttr):
-            raise OpError(f"expected a #tile.space, not {marker}")
-        space = marker.data if isinstance(marker, SpaceAttr) else Space.GM
-        if space is Space.GM and isinstance(type_, TensorType):
-            space = None
-        return Shaped(type_.get_shape(), dtype, space)
+        return _read(subject.type if isinstance(subject, SSAValue) else subject)
 
     @property
     def rank(self) -> int:
@@ -102,6 +87,26 @@ class Shaped(NamedTuple):
 
     def __str__(self) -> str:
         return f"{format_shape(self.shape)}x{self.dtype}"
+
+
+@cached_by_identity
+def _read(given: Attribute) -> Shaped:
+    if not is_shaped(given):
+        raise OpError(f"expected a tensor or a memref, not {given}")
+    type_ = cast("TensorType[Attribute] | MemRefType[Attribute]", given)
+    dtype = DType.of(type_.element_type)
+    if dtype is None:
+        raise OpError(
+            f"element type {type_.element_type} is not supported; "
+            f"the types are {list_types(ANY_TYPE)}"
+        )
+    marker = type_.encoding if isinstance(type_, TensorType) else type_.memory_space
+    if not isinstance(marker, SpaceAttr | NoneAttr):
+        raise OpError(f"expected a #tile.space, not {marker}")
+    space = marker.data if isinstance(marker, SpaceAttr) else Space.GM
+    if space is Space.GM and isinstance(type_, TensorType):
+        space = None
+    return Shaped(type_.get_shape(), dtype, space)
 
 
 def _space_marker(shaped: Shaped) -> Attribute:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import TypeVar
 
 from xdsl.dialects import arith, func, memref, scf
 from xdsl.dialects.builtin import IntegerAttr, LocationAttr
-from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.ir import Attribute, Block, Operation, OpResult, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from .indices import Index, IndexMath, Indices, fold
@@ -35,7 +36,7 @@ class TileBuilder(IndexMath):
         self.location = location
         self.subgraph: int | None = None
         self._known: ChainMap[tuple[object, ...], SSAValue] = ChainMap()
-        self._constants: dict[int, SSAValue] = {}
+        self._constants: dict[int, OpResult] = {}
         self._entry = _entry_block(point.block)
 
     @staticmethod
@@ -89,13 +90,12 @@ class TileBuilder(IndexMath):
         if not isinstance(index, int):
             return index
         if index not in self._constants:
-            constant = arith.ConstantOp(IntegerAttr(index, INDEX))
+            constant = arith.ConstantOp.create(result_types=[INDEX], properties=_constant(index))
             constant.location = self.location
             constant.result.name_hint = f"c{index}"
             last = next(reversed(self._constants.values()), None)
-            owner = None if last is None else last.owner
-            if isinstance(owner, Operation):
-                self._entry.insert_op_after(constant, owner)
+            if last is not None:
+                self._entry.insert_op_after(constant, last.op)
             else:
                 Rewriter.insert_op(constant, InsertPoint.at_start(self._entry))
             self._constants[index] = constant.result
@@ -169,6 +169,11 @@ class TileBuilder(IndexMath):
 
     def yield_(self, *values: SSAValue) -> None:
         self.insert(scf.YieldOp(*values))
+
+
+@lru_cache(maxsize=4096)
+def _constant(index: int) -> Mapping[str, Attribute]:
+    return {"value": IntegerAttr(index, INDEX)}
 
 
 def _entry_block(block: Block) -> Block:

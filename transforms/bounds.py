@@ -80,11 +80,15 @@ class Form:
         return Form(constant, tuple(terms))
 
     def __mul__(self, by: int) -> Form:
-        terms = tuple((atom, factor * by) for atom, factor in self.terms) if by else ()
-        return Form(self.constant * by, terms)
+        if by == 1:
+            return self
+        terms = [(atom, factor * by) for atom, factor in self.terms] if by else ()
+        return Form(self.constant * by, tuple(terms))
 
     def __sub__(self, other: Form) -> Form:
-        return self + other * -1
+        return (
+            self + other * -1 if other.terms else Form(self.constant - other.constant, self.terms)
+        )
 
     @property
     def is_small(self) -> bool:
@@ -115,13 +119,16 @@ class Bounds:
     def form(self, index: Index) -> Form:
         if isinstance(index, int):
             return Form(index)
+        if (known := self._forms.get(index)) is not None:
+            return known
         pending = [index]
         while index not in self._forms:
             value = pending[-1]
-            if missing := [source for source in _sources(value) if source not in self._forms]:
+            sources = _sources(value)
+            if missing := [source for source in sources if source not in self._forms]:
                 pending += missing
             elif pending.pop() not in self._forms:
-                form = self._derive(value)
+                form = self._derive(value, [self._forms[source] for source in sources])
                 self._forms[value] = form if form and form.is_small else self.variable(value)
         return self._forms[index]
 
@@ -217,10 +224,10 @@ class Bounds:
     def variable(self, value: SSAValue, low: Form | None = None, high: Form | None = None) -> Form:
         return Form.of(Variable(next(self._numbers), frozenset([value]), 0, value, low, high))
 
-    def _derive(self, value: SSAValue) -> Form | None:
+    def _derive(self, value: SSAValue, sources: Sequence[Form]) -> Form | None:
         if isinstance(constant := fold(value), int):
             return Form(constant)
-        match _definer(value), [self._forms[source] for source in _sources(value)]:
+        match _definer(value), sources:
             case scf.ForOp(), [start, end, step]:
                 stride = 1 if step.terms else max(step.constant, 1)
                 return self.variable(value, start, start + self._floor(end - start - ONE, stride))
@@ -294,12 +301,12 @@ def _definer(value: SSAValue) -> Operation | None:
     if isinstance(owner, Block):
         loop = owner.parent_op()
         return loop if isinstance(loop, scf.ForOp) and value is owner.args[0] else None
-    return owner if isinstance(owner, memref.DimOp) or owner.dialect_name() == "arith" else None
+    return owner if owner.name.startswith("arith.") or isinstance(owner, memref.DimOp) else None
 
 
 def _sources(value: SSAValue) -> list[SSAValue]:
     op = _definer(value)
-    operands = () if op is None else op.operands[:3]
+    operands = () if op is None else tuple(op.operands)[:3]
     return [operand for operand in operands if isinstance(operand.type, IndexType)]
 
 

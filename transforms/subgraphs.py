@@ -14,6 +14,7 @@ from ..tile_dialect.ops.control import NopOp
 from ..tile_dialect.ops.opcode import Opcode, Signature
 from ..tile_dialect.ops.shmem import BindTensorOp
 from ..tile_dialect.program import own_subgraph
+from ..tile_dialect.walking import nested_ops
 
 SUBGRAPH_COUNT = "tile.subgraph_count"
 """On a function: how many subgraphs it has. Their ids are then 0 up to that, with none unused."""
@@ -28,10 +29,9 @@ class Subgraph:
     def walk(self) -> Iterator[Operation]:
         """Every op, the nested ones too, in program order."""
         for op in self.ops:
+            yield op
             if op.regions:
-                yield from op.walk()
-            else:
-                yield op
+                yield from nested_ops(op)
 
     def values(self) -> set[SSAValue]:
         """The values that it defines."""

@@ -11,6 +11,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from ...tile_dialect.diagnostics import CompileError
 from ...tile_dialect.hardware import Pipe, Space
 from ...tile_dialect.ops.matmul import result_fractals
+from ...tile_dialect.shaped import Shaped
 from ...transforms.subgraphs import blocks_of
 from .. import npu
 from ..leaves import Leaf
@@ -80,7 +81,7 @@ class LeafReader:
                     self.ops[node] = op
 
     def _read_buffer(self, op: npu.BufferOp) -> None:
-        shaped, address = self._sites.shaped(op.result), op.address
+        shaped, address = Shaped.of(op.result), op.address
         if address is None or shaped.space is None:
             raise CompileError.at(op, "this buffer has no address")
         self._bytes[op.result] = _Bytes(shaped.space, address, address + shaped.storage_bytes)
@@ -162,7 +163,7 @@ class LeafReader:
         return {x.site for x in touches if x.writes or nests.intersection(self._loops[x.site][:1])}
 
     def _find_piece_conflicts(self, pieces: Sequence[_Touch]) -> None:
-        sites, block = self.schedule.sites, self._sites.shaped(pieces[0].operand.memref).dtype.c0
+        sites, block = self.schedule.sites, Shaped.of(pieces[0].operand.memref).dtype.c0
         for a, b in nearby_pairs(self._accesses(pieces, block)):
             shared = [x for x, y in zip(a.loops, b.loops) if x is y and self._nodes[x].repeats]
             if not (shared and advances(a, b, shared[-1])):
@@ -185,7 +186,7 @@ class LeafReader:
             if len(names) > 1:
                 self._relate_names(names, writers)
             for touches in (touches for touches, written in zip(names, writers) if written):
-                packing = self._sites.shaped(touches[0].operand.memref).dtype.packing
+                packing = Shaped.of(touches[0].operand.memref).dtype.packing
                 for a, b in nearby_pairs(self._accesses(touches, packing)):
                     self._relate(a, b, always=overlap_across_trips(a, b))
 

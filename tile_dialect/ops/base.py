@@ -38,11 +38,11 @@ class Operands(NamedTuple):
     after: tuple[SSAValue, ...]
 
 
-def split_tokens(op: Operation) -> tuple[Sequence[SSAValue], tuple[SSAValue, ...]]:
+def split_tokens(op: Operation) -> tuple[tuple[SSAValue, ...], tuple[SSAValue, ...]]:
     """The operands of `op` before its tokens, and the tokens."""
     operands = tuple(op.operands)
     end = len(operands)
-    while end and isinstance(operands[end - 1].type, TokenType):
+    while end and type(operands[end - 1].type) is TokenType:
         end -= 1
     return operands[:end], operands[end:]
 
@@ -56,13 +56,17 @@ def parse_tokens(parser: Parser) -> list[SSAValue]:
 
 
 class _ByInheritance(ABCMeta):
-    """`ABCMeta` asks each of 300 subclasses before it says no, and passes ask all the time."""
+    """`ABCMeta` asks each subclass before it says no, and passes ask all the time."""
 
     __instancecheck__ = type.__instancecheck__
     __subclasscheck__ = type.__subclasscheck__
 
 
-class TileOp(Operation, metaclass=_ByInheritance):
+class PlainOp(Operation, metaclass=_ByInheritance):
+    """An op that parses, prints and verifies itself, with no IRDL definition."""
+
+
+class TileOp(PlainOp):
     """An op in the shared format. It knows nothing yet of what it computes."""
 
     internal_attributes: ClassVar[tuple[str, ...]] = (STATIC_INDICES,)
@@ -96,8 +100,10 @@ class TileOp(Operation, metaclass=_ByInheritance):
     def parts(self) -> Operands:
         operands, after = split_tokens(self)
         lists, count = index_lists.unpack(self, operands)
-        offsets = (*lists[1:], *[()] * (count - len(lists[1:])))
-        return Operands(tuple(operands[:count]), offsets, lists[0] if lists else (), after)
+        if not lists:
+            return Operands(operands, ((),) * count, (), after)
+        offsets = (*lists[1:], *[()] * (count + 1 - len(lists)))
+        return Operands(operands[:count], offsets, lists[0], after)
 
     @property
     def inputs(self) -> tuple[SSAValue, ...]:
@@ -106,7 +112,7 @@ class TileOp(Operation, metaclass=_ByInheritance):
     @property
     def outputs(self) -> tuple[OpResult, ...]:
         """The results, less the token."""
-        return tuple(result for result in self.results if not isinstance(result.type, TokenType))
+        return tuple([result for result in self.results if type(result.type) is not TokenType])
 
     @property
     def result(self) -> OpResult:

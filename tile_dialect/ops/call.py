@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self, cast
 
 from xdsl.dialects.builtin import SymbolRefAttr
-from xdsl.ir import Attribute, Operation, OpTraits, SSAValue
+from xdsl.ir import Attribute, OpTraits, SSAValue
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
@@ -22,7 +22,7 @@ from ..diagnostics import OpError
 from ..indices import Indices
 from ..shaped import Shaped, is_memref
 from . import index_lists
-from .base import parse_tokens, split_tokens
+from .base import PlainOp, parse_tokens, split_tokens
 from .facts import Calc, Fact
 from .index_lists import STATIC_INDICES
 
@@ -34,7 +34,7 @@ class DeclaredWindow(NamedTuple):
     sizes: Indices = ()
 
 
-class CallOp(Operation):
+class CallOp(PlainOp):
     """`memrefs.., scalars.. ->`: runs a leaf as one task. Its only result may be a token."""
 
     name = "tile.call"

@@ -22,6 +22,7 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.hints import isa
 
+from ..by_identity import cached_by_identity
 from ..diagnostics import OpError
 from ..indices import Index, Indices
 
@@ -32,13 +33,12 @@ _FROM_OPERAND = -(2**63)
 
 def pack(lists: Iterable[Sequence[Index]]) -> tuple[Attribute, list[SSAValue]]:
     """The attribute for these lists, and the operands that go with it."""
-    lists = list(lists)
-    static = tuple(
-        tuple(index if isinstance(index, int) else _FROM_OPERAND for index in indices)
-        for indices in lists
-    )
-    operands = [index for indices in lists for index in indices if not isinstance(index, int)]
-    return _attribute(static), operands
+    static: list[tuple[int, ...]] = []
+    operands: list[SSAValue] = []
+    for indices in lists:
+        static.append(tuple([x if isinstance(x, int) else _FROM_OPERAND for x in indices]))
+        operands += [x for x in indices if not isinstance(x, int)]
+    return _attribute(tuple(static)), operands
 
 
 @lru_cache(maxsize=4096)
@@ -53,9 +53,19 @@ def _array(entries: tuple[int, ...]) -> Attribute:
     return DenseArrayBase.from_list(i64, entries)
 
 
-def _entries(packed: bytes) -> tuple[int, ...]:
-    """As `get_values` gives them, which is much slower."""
-    return struct.unpack(f"<{len(packed) // 8}q", packed)
+@cached_by_identity
+def _entries(stored: Attribute) -> tuple[tuple[tuple[int, ...], ...], list[tuple[int, int]]]:
+    """The lists with their markers, and the list and the place of each marker."""
+    packed = [array.data.data for array in cast("ArrayAttr[DenseArrayBase[I64]]", stored).data]
+    # `get_values` is much slower.
+    lists = tuple(struct.unpack(f"<{len(data) // 8}q", data) for data in packed)
+    markers = [
+        (number, place)
+        for number, entries in enumerate(lists)
+        for place, entry in enumerate(entries)
+        if entry == _FROM_OPERAND
+    ]
+    return lists, markers
 
 
 def unpack(op: Operation, operands: Sequence[SSAValue]) -> tuple[list[Indices], int]:
@@ -63,18 +73,15 @@ def unpack(op: Operation, operands: Sequence[SSAValue]) -> tuple[list[Indices], 
     stored = op.attributes.get(STATIC_INDICES)
     if stored is None:
         return [], len(operands)
-    arrays = cast("ArrayAttr[DenseArrayBase[I64]]", stored).data
-    static: list[Indices] = [_entries(array.data.data) for array in arrays]
-    first = len(operands) - sum(entries.count(_FROM_OPERAND) for entries in static)
+    static, markers = _entries(stored)
+    first = len(operands) - len(markers)
     if first < 0:
         raise OpError(f"{STATIC_INDICES} asks for more operands than there are")
-    if first == len(operands):
-        return static, first
-    supplied = iter(operands[first:])
-    return [
-        tuple(next(supplied) if entry == _FROM_OPERAND else entry for entry in entries)
-        for entries in static
-    ], first
+    lists: list[Indices] = list(static)
+    for (number, place), operand in zip(markers, operands[first:]):
+        entries = lists[number]
+        lists[number] = (*entries[:place], operand, *entries[place + 1 :])
+    return lists, first
 
 
 def verify(op: Operation, operands: Sequence[SSAValue]) -> None:

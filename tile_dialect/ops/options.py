@@ -25,6 +25,8 @@ from xdsl.ir import Attribute
 from xdsl.irdl import irdl_to_attr_constraint
 from xdsl.utils.hints import isa
 
+from ..attributes import is_integer
+from ..by_identity import cached_by_identity
 from ..diagnostics import OpError, suggestion
 
 OptionValue = bool | int | float | str | tuple[int, ...]
@@ -71,27 +73,34 @@ class Option:
         match self.kind:
             case Kind.FLAG if isinstance(attribute, UnitAttr):
                 return True
-            case Kind.FLAG if isa(attribute, IntegerAttr) and attribute.type == i1:
+            case Kind.FLAG if is_integer(attribute) and attribute.type == i1:
                 return bool(attribute.value.data)
-            case Kind.INTEGER | Kind.NUMBER if isa(attribute, IntegerAttr):
+            case Kind.INTEGER | Kind.NUMBER if is_integer(attribute):
                 return abs(attribute.value.data) if attribute.type == i1 else attribute.value.data
             case Kind.NUMBER if isa(attribute, FloatAttr):
                 return attribute.value.data
             case Kind.TEXT if isinstance(attribute, StringAttr):
                 return attribute.data
-            case Kind.INTEGERS if _INTEGER_ARRAY.verifies(attribute):
-                return attribute.get_values()
-            case Kind.INTEGERS if isa(attribute, ArrayAttr[IntegerAttr]):
-                return tuple(entry.value.data for entry in attribute.data)
+            case Kind.INTEGERS:
+                return _integers(attribute)
             case _:
                 return None
+
+
+@cached_by_identity
+def _integers(attribute: Attribute) -> tuple[int, ...] | None:
+    if _INTEGER_ARRAY.verifies(attribute):
+        return attribute.get_values()
+    if isa(attribute, ArrayAttr[IntegerAttr]):
+        return tuple(entry.value.data for entry in attribute.data)
+    return None
 
 
 class NumberedChoice(Option):
     """A choice that may also be given by its number, from 0. Its value is always the string."""
 
     def read(self, attribute: Attribute) -> OptionValue:
-        if isa(attribute, IntegerAttr) and 0 <= attribute.value.data < len(self.choices):
+        if is_integer(attribute) and 0 <= attribute.value.data < len(self.choices):
             return self.choices[attribute.value.data]
         return super().read(attribute)
 
@@ -135,20 +144,22 @@ def check_names(
 
 def to_attribute(value: OptionValue | Attribute) -> Attribute:
     match value:
-        case Attribute():
+        case float():
+            return FloatAttr(value, f64)
+        case int() | str() | tuple():
+            return _shared_attribute(value)
+        case _:
             return value
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _shared_attribute(value: int | str | tuple[int, ...]) -> Attribute:
+    match value:
         case bool():
             return BoolAttr.from_bool(value)
         case int():
             return IntegerAttr(value, i64)
-        case float():
-            return FloatAttr(value, f64)
         case str():
             return StringAttr(value)
         case tuple():
-            return _integer_array(value)
-
-
-@lru_cache(maxsize=1024)
-def _integer_array(values: tuple[int, ...]) -> Attribute:
-    return DenseArrayBase.from_list(i64, values)
+            return DenseArrayBase.from_list(i64, value)

@@ -20,6 +20,7 @@ from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.options import LABEL
 from ...tile_dialect.program import storage_of, subgraph_of
 from ...tile_dialect.shaped import Shaped, is_memref, is_tensor
+from ...tile_dialect.walking import nested_ops
 from ..subgraphs import blocks_of, defined_by
 from .editing import replace
 from .memory_order import effects_around
@@ -41,13 +42,13 @@ class _Merger:
         self._writes: Counter[SSAValue] = Counter()
         """For each storage, a count that rises whenever its contents may have changed."""
         self._bytes: Counter[tuple[int | None, Space | None]] | None = None
-        self._position = {op: n for n, op in enumerate(function.walk())}
+        self._position = {op: n for n, op in enumerate(nested_ops(function))}
 
     def visit(self, block: Block, known: ChainMap[Hashable, Operation]) -> None:
         for op in list(block.ops):
             if op.regions:
                 # A later trip sees what an earlier one wrote.
-                for nested in op.walk():
+                for nested in (op, *nested_ops(op)):
                     self._note_writes(nested)
                 for inner in blocks_of(op):
                     self.visit(inner, known.new_child())
@@ -61,7 +62,8 @@ class _Merger:
 
     def _note_writes(self, op: Operation) -> bool:
         written = [storage_of(value) for value, writes in self._effects.of_op(op) if writes]
-        self._writes.update(written)
+        for storage in written:
+            self._writes[storage] += 1
         return bool(written)
 
     def _key(self, op: Operation) -> Hashable:

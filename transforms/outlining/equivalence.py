@@ -122,7 +122,7 @@ def _split_by_valid_shapes(model: Pattern, members: list[Member]) -> list[Equiva
     """
     keys: list[list[bool]] = [[] for _ in members]
     for node, item in enumerate(model.items):
-        if isinstance(item, Operation) and item in model.boundary.footprints.parts:
+        if item in model.boundary.footprints.parts:
             stated = [_states_valid(member, node) for member in members]
             if any(stated) and not all(stated):
                 for key, member, states in zip(keys, members, stated):

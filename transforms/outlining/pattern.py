@@ -202,7 +202,7 @@ class _Reader:
 
     def _attributes(self, op: Operation) -> Hashable:
         sig = self._boundary.footprints.signatures.get(op)
-        options = cast(Mapping[str, Hashable], sig.options if sig else {})
+        options = cast("Mapping[str, Hashable]", sig.options if sig else {})
         others = sorted(
             (name, attribute_key(attribute))
             for name, attribute in (*op.attributes.items(), *op.properties.items())
