@@ -45,7 +45,7 @@ def our_compile(text, *tile):
 
 def compile_here(tile):
     text, start = sys.stdin.read(), time.perf_counter()
-    program_of(text).compiled(TileCompile(tile))
+    program_of(text).compiled(TileCompile(vec_tile=tile))
     seconds = time.perf_counter() - start
     print(json.dumps([seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024]))
 

@@ -30,10 +30,12 @@ from .npu_plan_memory import NpuPlanMemory
 from .npu_schedule import NpuSchedule
 from .stages import is_past
 
+__all__ = ["TileCompile"]
+
 _ON_LEAVES = (ConvertTileToNpu(), NpuSchedule(), NpuPlanMemory(), NpuInsertSync())
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class TileCompile(CompositePass):
     """Runs every pass that the module has not been through."""
 

@@ -15,6 +15,8 @@ from .diagnostics import CompileError
 from .dtypes import DType
 from .hardware import REPEAT_BYTES, Core, Pipe, Space, VectorClass
 
+__all__ = ["CHIPS", "Chip", "Core", "Pipe", "Space"]
+
 KIB = 1024
 MIB = 1024 * KIB
 GIB = 1024 * MIB

@@ -26,6 +26,8 @@ from .ops.options import Option
 from .ops.transfer import TransferOp
 from .ops.vector import VectorOp
 
+__all__ = ["FAMILIES", "SETS", "OpcodeInfo", "UnknownNameError", "lookup", "opcodes", "opcodes_in"]
+
 FAMILIES = (
     *("unary", "cast", "binary", "binary_scalar", "scalar_pipe", "broadcast", "compare_select"),
     *("reduce", "generate", "index", "layout", "quantize", "sort", "matmul", "conv", "view"),
@@ -46,7 +48,7 @@ Spaces = tuple[Space, ...]
 
 
 class UnknownNameError(LookupError):
-    """No opcode or set has that name."""
+    """No opcode, family or set has that name."""
 
 
 @dataclass(frozen=True)
@@ -97,11 +99,11 @@ def opcodes() -> tuple[OpcodeInfo, ...]:
     return tuple(sorted(found, key=lambda info: (FAMILIES.index(info.family), info.name)))
 
 
-def opcodes_in(set_name: str) -> list[OpcodeInfo]:
+def opcodes_in(set_name: str) -> tuple[OpcodeInfo, ...]:
     """The members of one of `SETS`. Raises `UnknownNameError`."""
     if set_name not in SETS:
         raise UnknownNameError(f"there is no set '{set_name}'{suggestion(set_name, SETS)}")
-    return [info for info in opcodes() if set_name in info.sets]
+    return tuple(info for info in opcodes() if set_name in info.sets)
 
 
 @cache

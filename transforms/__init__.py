@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from ..tile_dialect.ops.facts import Calc, Fact
     from ..tile_dialect.ops.opcode import Opcode
     from ..tile_dialect.program import subgraph_of
+    from ..tile_dialect.registry import UnknownNameError
     from ..tile_dialect.shaped import Shaped
     from .authoring.analyses import Liveness, Window, Windows, structural_keys
     from .authoring.checking import WrongPassError, check_pass, parse
@@ -32,6 +33,7 @@ __all__ = [
     "RewritePass",
     "Shaped",
     "Subgraph",
+    "UnknownNameError",
     "Window",
     "Windows",
     "WrongPassError",
@@ -51,6 +53,7 @@ _HOMES = {
     "..tile_dialect.ops.facts": ("Calc", "Fact"),
     "..tile_dialect.ops.opcode": ("Opcode",),
     "..tile_dialect.program": ("subgraph_of",),
+    "..tile_dialect.registry": ("UnknownNameError",),
     "..tile_dialect.shaped": ("Shaped",),
     ".authoring.analyses": ("Liveness", "Window", "Windows", "structural_keys"),
     ".authoring.checking": ("WrongPassError", "check_pass", "parse"),
