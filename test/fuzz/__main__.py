@@ -4,7 +4,6 @@ import argparse
 import gc
 import sys
 from collections import Counter, defaultdict
-from functools import partial
 from multiprocessing import Pool
 from pathlib import Path
 
@@ -14,12 +13,20 @@ from tilec.tile_dialect.registry import opcodes
 
 from .checking import check
 from .choices import Choices
+from .elements import F32, I8, is_float
 from .program import generate
 from .shrinking import shrink
 
 
-def outcome_of(seed, steps):
-    return seed, check(generate(Choices(seed)), steps)
+def outcome_of(seed):
+    program = generate(Choices(seed))
+    return seed, program.features, check(program)
+
+
+def _storable(array):
+    if array.dtype.type.__module__ == "numpy":
+        return array
+    return array.astype(F32 if is_float(array.dtype) else I8)
 
 
 def save(seed, folder):
@@ -30,7 +37,7 @@ def save(seed, folder):
     command = ["tile-run", str(path), "--check"]
     for number, given in enumerate(map(np.asarray, program.inputs)):
         command += ["--input", str(folder / f"{seed}-{number}.npy")]
-        np.save(command[-1], given.astype(np.float32) if given.dtype.kind == "V" else given)
+        np.save(command[-1], _storable(given))
     for name in ("vec_tile", "cube_tile"):
         if tile := program.options[name]:
             command += [f"--{name.replace('_', '-')}", ",".join(map(str, tile))]
@@ -52,18 +59,14 @@ def main():
     parser.add_argument("--seed", type=int, default=0, help="that of the first")
     parser.add_argument("--jobs", type=int, default=1, help="how many processes")
     parser.add_argument("--out", type=Path, default=Path("build/fuzz"), help="for what fails")
-    parser.add_argument(
-        "--steps", type=float, default=2000, help="longer runs are interpreted after fewer passes"
-    )
     options = parser.parse_args()
     gc.set_threshold(200_000)
     faults, refusals, ops = defaultdict(list), defaultdict(list), Counter()
-    long, seeds = 0, range(options.seed, options.seed + options.count)
+    features, seeds = Counter(), range(options.seed, options.seed + options.count)
     with Pool(options.jobs) as pool:
-        outcomes = pool.imap(partial(outcome_of, steps=options.steps), seeds)
-        for done, (seed, outcome) in enumerate(outcomes, 1):
+        for done, (seed, has, outcome) in enumerate(pool.imap(outcome_of, seeds), 1):
             ops.update(outcome.ops)
-            long += outcome.is_long
+            features.update([*has, *["a mixed leaf"] * ("npu.core" in outcome.ops)])
             if outcome.problem:
                 (refusals if outcome.is_refusal else faults)[outcome.kind].append(seed)
                 print(f"seed {seed}: {outcome.kind}", file=sys.stderr)
@@ -73,8 +76,8 @@ def main():
     refused, failed = (sum(map(len, found.values())) for found in (refusals, faults))
     print(f"{len(seeds)} programs: {refused} refused, {failed} failed")
     print(f"{len(written)} opcodes of {len({info.family for info in written})} families")
-    print(f"{ops['npu.core']} programs with a mixed leaf")
-    print(f"{len(seeds) - long} programs were interpreted after every pass")
+    for feature, count in sorted(features.items()):
+        print(f"{count} with {feature}")
     for kind, found in refusals.items():
         print(f"refused {len(found)}, such as seed {found[0]}: {kind}")
     for kind, found in faults.items():

@@ -4,13 +4,9 @@ import random
 import re
 import traceback
 from dataclasses import dataclass, field
-from math import inf
-
-from xdsl.interpreter import Interpreter
 
 from support import parse, reference, show
 from support.running import simulation
-from tilec.lowering import npu
 from tilec.lowering.context import new_context
 from tilec.lowering.tile_compile import TileCompile
 from tilec.tile_dialect.diagnostics import CompileError
@@ -19,8 +15,6 @@ from tilec.transforms.expand_to_tiles import ExpandToTiles
 from tilec.transforms.tiling.tuned_tiles import record_tiles
 
 from .task_orders import Tasks, latest_first
-
-_UNINTERPRETED = dict.fromkeys(["address", "subgraph"])
 
 
 @dataclass
@@ -31,7 +25,6 @@ class Outcome:
     """What went wrong there, if anything."""
     is_refusal: bool = False
     """Whether the problem is only that a pass declined the program, with a located error."""
-    is_long: bool = False
     ops: set[str] = field(default_factory=set)
     """The names of the ops in the program as written, and as compiled."""
     tuned: dict = field(default_factory=dict)
@@ -47,11 +40,10 @@ class _FaultError(Exception):
     pass
 
 
-def check(program, steps=inf):
-    """A program that takes over `steps` to interpret is interpreted after only some passes."""
+def check(program):
     outcome = Outcome()
     try:
-        _simulate(program, _compile(program, outcome, steps), outcome)
+        _simulate(program, _compile(program, outcome), outcome)
     except _FaultError as error:
         outcome.problem = str(error)
     except CompileError as error:
@@ -67,35 +59,15 @@ def _expect(problem):
 
 
 def _state(module):
-    """Differs if a pass has changed what the interpreter sees, and is far cheaper than the text."""
+    """Differs if a pass has changed the program, and is far cheaper than the text."""
     return [
-        (op, *op.operands, *op.result_types, {**op.attributes, **_UNINTERPRETED})
+        (op, op.parent, *op.operands, *op.result_types, {**op.attributes, **op.properties})
         for op in module.body.walk()
-        if not isinstance(op, npu.FlagOp | npu.BarrierOp)
     ]
 
 
-class _TooLongError(Exception):
-    pass
-
-
-@dataclass
-class _Patience(Interpreter.Listener):
-    steps: float
-
-    def will_interpret_op(self, op, args):
-        self.steps -= 1
-        if self.steps < 0:
-            raise _TooLongError
-
-
-def _interpret(program, module, steps=inf):
-    """Whether it ended in so many steps."""
-    try:
-        _expect(program.mismatch(reference(module, *program.inputs, listeners=[_Patience(steps)])))
-    except _TooLongError:
-        return False
-    return True
+def _interpret(program, module):
+    _expect(program.mismatch(reference(module, *program.inputs)))
 
 
 def _tuned_tiles(module, expansion, rng):
@@ -109,7 +81,7 @@ def _tuned_tiles(module, expansion, rng):
     return tiles
 
 
-def _compile(program, outcome, steps):
+def _compile(program, outcome):
     module, rng = parse(program.text), random.Random(program.text)
     outcome.ops |= {op.name for op in module.walk()}
     _interpret(program, module)
@@ -128,10 +100,7 @@ def _compile(program, outcome, steps):
         if stage is dumped:
             module = parse(show(module))
         if state != (state := _state(module)):
-            if not outcome.is_long:
-                outcome.is_long = not _interpret(program, module, steps)
-            elif rng.random() < 0.05:
-                _interpret(program, module, 4 * steps)
+            _interpret(program, module)
     verify(module)
     outcome.ops |= {op.name for op in module.walk()}
     return module

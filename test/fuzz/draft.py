@@ -1,5 +1,6 @@
 """A program that is being written, as MLIR and as NumPy side by side."""
 
+import re
 from collections.abc import Callable
 from contextlib import contextmanager
 from math import prod
@@ -7,23 +8,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from support import tensor_type
 from tilec.tile_dialect.registry import lookup
 
-from .oracle import (
+from .elements import (
     BOOL,
+    E8M0,
     F16,
     F32,
     FLOATS,
-    I8,
+    FP4,
+    HIF8,
+    I4,
+    I16,
     I32,
-    U8,
-    Known,
-    UnfitError,
-    continuous,
-    moved,
-    require,
+    SPELLING,
+    cast_route,
+    converted,
+    is_float,
 )
+from .oracle import Known, UnfitError, continuous, finite, moved, require
+
+NON_FINITE = -np.inf, np.nan, np.inf
 
 
 class Value(NamedTuple):
@@ -59,6 +64,10 @@ def text_of(block):
     return "\n".join("  " + line for statement in block for line in statement.text.splitlines())
 
 
+def mentions(text):
+    return re.findall(r"%\w+", text)
+
+
 def run_block(block, table):
     for statement in block:
         statement.run(table)
@@ -67,6 +76,8 @@ def run_block(block, table):
 def _attribute(value):
     if isinstance(value, bool):
         return str(value).lower()
+    if isinstance(value, float) and not np.isfinite(value):
+        return f"0x{np.float32(value).view(np.uint32):08X} : f32"
     if isinstance(value, float):
         return np.format_float_positional(value, trim="0")
     return f'"{value}"' if isinstance(value, str) else str(value)
@@ -81,7 +92,9 @@ class Draft:
         """The most elements that a tensor may have."""
         self.unknown = None
         """The size that the program writes as `?`."""
-        self.moves, self.shapes = [], []
+        self.has_non_finite = False
+        """Whether arguments and scalars may be NaN or infinite."""
+        self.moves, self.shapes, self.functions = [], [], []
         self.arguments, self.inputs, self.table = [], {}, {}
         self.block, self.values, self.counters, self.written = [], [], [], []
         self._count = 0
@@ -95,9 +108,9 @@ class Draft:
     def value(self, data, name=None):
         require(0 < data.size <= 2 * self.room)
         self.shapes.append(data.shape)
-        sizes = tensor_type(data).removeprefix("tensor<").split("x")
-        text = "x".join("?" if size == str(self.unknown) else size for size in sizes)
-        return Value(name or self.name(), f"tensor<{text}", data.shape, data.dtype)
+        sizes = "".join("?x" if size == self.unknown else f"{size}x" for size in data.shape)
+        type_ = f"tensor<{sizes}{SPELLING[data.dtype]}>"
+        return Value(name or self.name(), type_, data.shape, data.dtype)
 
     def random(self):
         return np.random.default_rng([self.seed, len(self.arguments)])
@@ -112,15 +125,48 @@ class Draft:
         value = self.value(data, f"%in{len(self.arguments)}")
         return self.parameter(value, Known(np.ascontiguousarray(data)))
 
-    def argument(self, shape, dtype=F32, low=-4, high=4):
+    def argument(self, *description, **stated):
+        return self.given(self.contents(*description, **stated))
+
+    def contents(self, shape, dtype=F32, low=-4, high=4, is_finite=False):
         """Mostly of small numbers with few bits, which keep what follows exact."""
         require(prod(shape) <= 2 * self.room)
-        if dtype in FLOATS and self.chance(0.15):
-            return self.given(self.random().uniform(low, high, shape).astype(dtype))
-        steps = 2 if dtype in FLOATS else 1
-        low = max(low, 0) if np.dtype(dtype).kind == "u" else low
-        data = self.random().integers(low * steps, high * steps + 1, shape, np.int32)
-        return self.given((data.astype(F32) / steps).astype(dtype))
+        if dtype == E8M0:
+            data = 2.0 ** self.random().integers(low, high + 1, shape)
+        elif is_float(dtype) and self.chance(0.15):
+            data = self.random().uniform(low, high, shape)
+        else:
+            steps = 2 if is_float(dtype) else 1
+            low = max(low, 0) if dtype.kind == "u" else low
+            data = self.random().integers(low * steps, high * steps + 1, shape) / steps
+        if is_float(dtype) and self.has_non_finite and not is_finite:
+            self._spoil(data)
+        with np.errstate(all="ignore"):
+            return data.astype(dtype) if dtype in (*FLOATS, BOOL) else converted(data, dtype)
+
+    def _spoil(self, data):
+        """Puts NaNs or infinities in single places, in the last, or in the start of a line."""
+        rng = self.random().spawn(1)[0]
+        for _ in range(self.integer(0, 3) if self.arguments else self.integer(1, 3)):
+            number, place = self.pick(NON_FINITE), [*rng.integers(data.shape)]
+            match self.pick(["one", "last", "line", "start", "many"]):
+                case "last":
+                    place[rng.integers(data.ndim)] = place[-1] = -1
+                case "line":
+                    place[rng.integers(data.ndim)] = slice(None)
+                case "start":
+                    place[-1] = slice(place[-1] + 1)
+                case "many":
+                    place = [rng.random(data.shape) < 0.3 / max(data.shape)]
+            data[*place] = number
+
+    def number(self, dtype):
+        """For an attribute."""
+        if dtype not in FLOATS:
+            return self.integer(0, 5)
+        if self.has_non_finite and self.chance(0.3):
+            return self.pick(NON_FINITE)
+        return self.integer(-6, 6) / 4
 
     def index(self, number):
         """A constant, or an argument."""
@@ -205,11 +251,14 @@ class Draft:
 
     def attempt(self, move, x):
         """The move's result. If it is unfit, None, and it leaves no trace."""
-        lists = self.arguments, self.block, self.values, self.written, self.shapes
+        lists = self.arguments, self.block, self.values, self.written, self.shapes, self.functions
         lengths, inputs, table = [*map(len, lists)], self.inputs.copy(), self.table.copy()
         try:
             with np.errstate(all="ignore"):
-                return self.tamed(self.ranked(move(self, x), 1, 4))
+                y = self.tamed(self.ranked(move(self, x), 1, 4))
+            # NaNs that spread everywhere would hide every later fault.
+            require(y.size < 8 or np.isnan(self.table[y.name].wide).mean() < 0.7)
+            return y
         except UnfitError:
             for entries, length in zip(lists, lengths):
                 del entries[length:]
@@ -220,7 +269,7 @@ class Draft:
 
     def tamed(self, x):
         """Keeps floats small, so that nothing overflows however the moves are stacked."""
-        if x.dtype not in FLOATS or (peak := np.abs(self.table[x.name].wide).max()) <= 32:
+        if x.dtype not in FLOATS or (peak := abs(finite(self.table[x.name].wide)).max()) <= 32:
             return x
         scale = 2.0 ** -int(np.log2(peak) - 2)
         return self.op("muls", [x], continuous(lambda x: x * scale), scalar=scale)
@@ -232,31 +281,30 @@ class Draft:
         if x.dtype == BOOL:
             meaning = moved(lambda c: c.astype(F32))
             return self.cast(self.op("where_ss", [x], meaning, true_value=1, false_value=0), dtype)
-        hub = F16 if {x.dtype, dtype} & {I8, U8} else F32
-        if hub not in (x.dtype, dtype):
-            return self.cast(self.cast(x, hub), dtype)
+        require(route := cast_route(self.arch, x.dtype, dtype))
+        for step in route:
+            x = self.cast_once(x, step, mode="none" if step == HIF8 else "rint")
+        return x
 
+    def cast_once(self, x, dtype, **stated):
         def meaning(x):
-            if x.error is not None:
-                require(dtype in FLOATS)
-                return continuous(lambda x: x, dtype=dtype)(x)
-            if dtype in FLOATS:
-                require(np.abs(x.wide).max() < 30_000)
-                return Known(x.data.astype(F32).astype(dtype))
-            whole, limits = np.rint(x.wide), np.iinfo(dtype)
-            require(limits.min <= whole.min() and whole.max() <= limits.max)
-            return Known(whole.astype(dtype))
+            if x.error is None:
+                require(is_float(x.data.dtype) or abs(x.wide).max() < 2**53)
+                return Known(converted(x.data, dtype, **stated))
+            require(dtype in FLOATS and stated["mode"] in ("none", "rint"))
+            return continuous(lambda x: x, dtype=dtype)(x)
 
-        return self.op("cast", [x], meaning, mode="rint")
+        return self.op("cast", [x], meaning, **stated)
 
     def typed(self, x, opcode):
         """x, cast if need be to a type that the opcode is declared to take on this chip."""
         declared = lookup(opcode)
-        taken = declared.types if self.arch == 3510 else declared.op.types
-        taken = [dtype.numpy for dtype in taken]
-        if x.dtype in taken:
-            return x
-        return self.cast(x, next(dtype for dtype in (F32, I32, np.dtype("i2")) if dtype in taken))
+        taken = {*map(str, declared.types if self.arch == 3510 else declared.op.types)}
+        return self.cast(x, next(y for y in (x.dtype, F32, I32, I16) if SPELLING[y] in taken))
+
+    def in_whole_bytes(self, x):
+        """For the ops that address single elements."""
+        return self.cast(x, F16) if x.dtype in (I4, *FP4) else x
 
     def floating(self, x):
         return x if x.dtype in FLOATS else self.cast(x, F32)
@@ -284,6 +332,12 @@ class Draft:
         require(self.unknown is None)
         offsets = [part.start or 0 for part in window]
         return self.op("view", [x], moved(lambda x: x[window]), offsets)
+
+    def refilled(self, x, shape):
+        """The first elements of x in this shape, or an argument if it has too few."""
+        if x.size < prod(shape):
+            return self.argument(shape, x.dtype)
+        return self.reshaped(self.view(self.reshaped(x, [x.size]), (slice(prod(shape)),)), shape)
 
     def exactly(self, x):
         """x if it has no error, else an argument like it."""

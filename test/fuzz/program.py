@@ -3,21 +3,26 @@
 from dataclasses import dataclass
 from math import prod
 
-from .draft import Draft, names, text_of, types
-from .moves import control, cube, elementwise, layout, lines, memory
-from .oracle import BF16, F16, F32, I32, Known
+import numpy as np
+
+from .draft import Draft, mentions, names, text_of, types
+from .elements import BF16, F16, F32, I4, I8, I32, NARROW_FLOATS, SPELLING, as_tilec_holds
+from .moves import casts, control, cube, elementwise, indexing, layout, lines, memory
+from .oracle import Known
 
 _SMALL, _LARGE = 12_000, 400_000
 _LARGE_MOVES = [
-    *(cube.matmul, cube.linear, cube.sandwich) * 3,
+    *(cube.matmul, cube.linear, cube.sandwich) * 4,
     *(lines.reduction, lines.centred, lines.softmax, elementwise.binary) * 2,
-    *(*elementwise.MOVES[:4], *lines.MOVES[-4:], layout.transpose, layout.view, layout.reshape),
-    *(layout.assemble, layout.concat, layout.gather, memory.update, control.loop),
+    *(elementwise.unary, elementwise.transcendental, elementwise.jumping, casts.cast),
+    *(lines.scan, lines.position, lines.pair, lines.sort, cube.scaled_matmul, casts.by_mode),
+    *(casts.moved_narrow, layout.transpose, layout.view, layout.reshape, layout.assemble),
+    *(layout.concat, indexing.gather, memory.update, control.loop),
 ]
 _UNKNOWN_MOVES = [
-    *(*elementwise.MOVES, lines.reduction, lines.reduction, lines.centred, lines.softmax),
-    *(cube.matmul, cube.linear, layout.transpose, layout.concat, layout.gather),
-    *(control.loop, control.branch),
+    *(*elementwise.MOVES, casts.cast, casts.cast, casts.by_mode, casts.through_narrow),
+    *(lines.reduction, lines.reduction, lines.centred, lines.softmax, cube.matmul, cube.linear),
+    *(layout.transpose, layout.concat, indexing.gather, control.loop, control.branch, control.call),
 ]
 _MOST_TILES = 12
 """For one tensor, if tiles are forced. Each tile is interpreted again after every pass."""
@@ -33,6 +38,19 @@ class Program:
     """For `TileCompile`."""
     tuning: int
     """A seed for tuned tiles, or 0 for none."""
+
+    @property
+    def features(self):
+        """Those that a run counts."""
+        arrays = [*map(np.asarray, self.inputs), *(known.data for known in self.expected)]
+        has = {
+            "a NaN or an infinity in or out": not all(np.isfinite(x).all() for x in arrays),
+            "a float of 8 bits or fewer": any(SPELLING[x] in self.text for x in NARROW_FLOATS),
+            "a loop or a branch": "scf." in self.text,
+            "a run-time size": "?" in self.text,
+            "only exact outputs": all(known.error is None for known in self.expected),
+        }
+        return [feature for feature, holds in has.items() if holds]
 
     def mismatch(self, outputs):
         for number, (known, output) in enumerate(zip(self.expected, outputs, strict=True)):
@@ -67,14 +85,18 @@ def _grown(d, tile, most):
 
 
 def generate(choices):
-    arch, is_large = choices.pick([2201, 3510]), choices.chance(0.08)
+    arch, is_large = choices.pick([2201, 3510]), choices.chance(0.06)
     d = Draft(choices, arch, _LARGE if is_large else _SMALL)
     shape = _large_shape(d) if is_large else _small_shape(d)
     if d.chance(0.1) and (size := d.pick(shape)) > 1 and prod(shape) < 150 * size:
         d.unknown = size
     d.moves = _UNKNOWN_MOVES if d.unknown else _LARGE_MOVES if is_large else control.MOVES
-    d.values.append(d.argument(shape, d.pick([F32, F32, F32, F16, F16, BF16, I32])))
-    results, steps = [], d.pick([1, 1, 2] if is_large else [1, 1, 1, 1, 2, 2, 2, 3, 5])
+    d.has_non_finite = d.chance(0.4)
+    dtypes = [F32, F32, F32, F16, F16, BF16, I32]
+    if d.chance(0.2):
+        dtypes = NARROW_FLOATS if arch == 3510 else [*dtypes, I8, I4]
+    d.values.append(d.argument(shape, d.pick(dtypes)))
+    results, steps = [], d.pick([1, 1, 2] if is_large else [1, 1, 1, 1, 1, 2, 2, 2, 3, 5])
     vec_tile = [d.integer(1, 24), d.integer(8, 90)] if d.chance(0.4) else []
     cube_tile = [d.integer(5, 70) for _ in "mnk"] if d.chance(0.35) else []
     tuning, mix_cores = d.chance(0.3) * d.integer(1, 99), not d.chance(0.1)
@@ -86,13 +108,14 @@ def generate(choices):
     results += [x for x in d.values[:-1] if _is_unused(d, x)]
     parameters = ", ".join(f"{x.name}: {x.type}" for x in d.arguments)
     text = f"""module attributes {{tile.arch = {arch}}} {{
-func.func @f({parameters}) -> ({types(results)}) {{
+{"".join(d.functions)}func.func @f({parameters}) -> ({types(results)}) {{
 {text_of(d.block)}
   func.return {names(results)} : {types(results)}
 }}
 }}
 """
-    inputs = [getattr(d.inputs[x.name], "data", d.inputs[x.name]) for x in d.arguments]
+    given = (d.inputs[x.name] for x in d.arguments)
+    inputs = [as_tilec_holds(x.data) if isinstance(x, Known) else x for x in given]
     outputs = [*results, *(x for x in d.arguments if x in d.written)]
     options = {
         "vec_tile": _grown(d, vec_tile, 5000),
@@ -103,5 +126,4 @@ func.func @f({parameters}) -> ({types(results)}) {{
 
 
 def _is_unused(d, x):
-    words = text_of(d.block).translate(str.maketrans("[](),", "     ")).split()
-    return words.count(x.name) == 1 and x not in d.arguments
+    return mentions(text_of(d.block)).count(x.name) == 1 and x not in d.arguments

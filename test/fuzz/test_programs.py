@@ -8,7 +8,8 @@ import pytest
 
 from fuzz.checking import Outcome, check
 from fuzz.choices import Choices
-from fuzz.oracle import F32, Known, summed
+from fuzz.elements import F32
+from fuzz.oracle import Known, summed
 from fuzz.program import generate
 from fuzz.shrinking import shrink
 from fuzz.task_orders import Tasks, latest_first
@@ -23,7 +24,7 @@ SLICE = range(30)
 @pytest.mark.parametrize("seed", SLICE)
 def test_every_level_gives_what_numpy_does(seed):
     program = generate(Choices(seed))
-    outcome = check(program, steps=2000)
+    outcome = check(program)
     assert not outcome.problem, f"{outcome.stage}: {outcome.problem}\n{program.text}"
 
 

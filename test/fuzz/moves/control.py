@@ -1,8 +1,11 @@
-"""Loops and branches, whose bodies are any other moves."""
+"""Loops, branches and calls, whose bodies are any other moves."""
 
-from ..draft import Value, names, run_block, text_of, types
-from ..oracle import BOOL, F32, moved, require
-from . import cube, elementwise, layout, lines, memory
+from itertools import pairwise
+
+from ..draft import Value, mentions, names, run_block, text_of, types
+from ..elements import BOOL, F32
+from ..oracle import moved, require
+from . import casts, cube, elementwise, indexing, layout, lines, memory
 
 _DEEPEST = 2
 
@@ -122,7 +125,34 @@ def branch(d, x):
     return result
 
 
+def call(d, x):
+    """A private function that takes all that its body uses. It may get its own result again."""
+    x = d.cast(x, F32) if x.dtype == BOOL else x
+    first, *results = _renamed(d, [x] * d.integer(2, 3))
+    with d.nested() as body:
+        _assign(d.table, [first], [x])
+        y = _like(d, first)
+    used, symbol = mentions(f"{text_of(body)} {y.name}"), f"@g{first.name[2:]}"
+    rest = [z for z in dict.fromkeys([*d.arguments, *d.values, *d.counters]) if z.name in used]
+    parameters = ", ".join(f"{z.name}: {z.type}" for z in [first, *rest])
+    d.functions.append(f"""func.func private {symbol}({parameters}) -> {x.type} {{
+{text_of(body)}
+  func.return {y.name} : {x.type}
+}}
+""")
+    for given, result in pairwise([x, *results]):
+
+        def run(table, given=given, result=result):
+            _assign(table, [first], [given])
+            run_block(body, table)
+            _assign(table, [result], [y])
+
+        signature = f"({types([given, *rest])}) -> {x.type}"
+        d.add(f"{result.name} = func.call {symbol}({names([given, *rest])}) : {signature}", run)
+    return results[-1]
+
+
 MOVES = [
-    *(*elementwise.MOVES, *lines.MOVES, *layout.MOVES, *cube.MOVES, *memory.MOVES),
-    *(loop, loop, loop, branch, branch),
+    *(*elementwise.MOVES, *casts.MOVES, *lines.MOVES, *layout.MOVES, *indexing.MOVES),
+    *(*cube.MOVES, *memory.MOVES, *[loop] * 4, *[branch] * 3, call, call),
 ]

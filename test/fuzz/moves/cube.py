@@ -4,7 +4,9 @@ import numpy as np
 
 from support.convolution import convolve, in_blocks, max_pool
 
-from ..oracle import BF16, F16, F32, FLOATS, I8, I32, continuous, moved, require, summed
+from ..elements import BF16, E8M0, F16, F32, FLOATS, FP4, FP8, HIF8, I4, I8, I32, is_float
+from ..oracle import bounded, continuous, exact, finite, moved, require, summed
+from .casts import microscaled
 from .elementwise import binary, select, transcendental, unary, with_number, with_scalar
 from .lines import centred, reduction, softmax
 
@@ -19,28 +21,34 @@ def _plus(meaning):
     def total(a, b, term):
         if term.data.dtype not in FLOATS:
             return continuous(np.add)(meaning(a, b), term)
-        sizes = meaning(*(x._replace(data=np.abs(x.data)) for x in (a, b))).wide
-        result = continuous(np.add)(meaning(a, b), term)
-        is_exact = result.error is None and (term.wide * 2 % 1 == 0).all()
-        slack = 2.0**-19 * (sizes + np.abs(term.wide))
-        return result if is_exact else result._replace(error=result.bound + slack)
+        sizes = meaning(*(x._replace(data=np.abs(finite(x.wide))) for x in (a, b))).wide
+        result, addend = continuous(np.add)(meaning(a, b), term), finite(term.wide)
+        if result.error is None and (addend * 2 % 1 == 0).all():
+            return result
+        return bounded(result.data, result.bound + 2.0**-19 * (sizes + np.abs(addend)))
 
     return total
 
 
+def _factor_type(d, x):
+    narrow = [I8, *([I4] if d.arch == 2201 else [*FP8, HIF8])]
+    if x.dtype in narrow or (d.table[x.name].error is None and d.chance(0.3)):
+        return x.dtype if x.dtype in narrow else d.pick(narrow)
+    return d.pick([F16, F16, F16, BF16, F32])
+
+
 def matmul(d, x, columns=None, as_left=False):
     x = d.ranked(x, 2, 4)
-    is_exact = d.table[x.name].error is None
-    dtype = d.pick([F16, F16, F16, BF16, F32, *[I8] * is_exact])
-    x, wide = d.cast(x, dtype), I32 if dtype == I8 else F32
+    dtype = _factor_type(d, x)
+    x, wide = d.cast(x, dtype), F32 if is_float(dtype) else I32
     x_is_b = not as_left and d.chance(0.25)
     swaps_x, swaps_y = not as_left and d.chance(0.25), d.chance(0.4)
     k = x.shape[-1 if swaps_x == x_is_b else -2]
     batch = [1 if d.chance(0.3) else size for size in x.shape[:-2]][d.integer(0, x.rank - 2) :]
     most = min(d.room * k // x.size, d.room // k // int(np.prod(batch)), d.room // 400 + 50)
     other = (k, columns or d.size(most))[:: 1 if swaps_y == x_is_b else -1]
-    y = d.argument([*batch, *other], dtype, -2, 2)
-    if d.chance(0.2):
+    y = d.argument([*batch, *other], d.pick(FP8) if dtype in FP8 else dtype, -2, 2)
+    if dtype != I4 and d.chance(0.2):
         y, swaps_y = d.op("transpose_vnchwconv", [y], moved(_swapped)), not swaps_y
     (a, swaps_a), (b, swaps_b) = [(x, swaps_x), (y, swaps_y)][:: -1 if x_is_b else 1]
     meaning = summed(lambda a, b: _swapped(a, swaps_a) @ _swapped(b, swaps_b), k, wide)
@@ -53,7 +61,39 @@ def matmul(d, x, columns=None, as_left=False):
         return d.op(
             opcode.replace("mul", "mulacc"), [a, b, d.argument(shape, wide)], _plus(meaning)
         )
+    if wide == F32 and d.chance(0.1):
+        relu = continuous(lambda c: np.maximum(c, 0), dtype=d.pick(FLOATS))
+        return d.op(opcode, [a, b], lambda a, b: relu(meaning(a, b)), relu=True)
     return d.op(opcode, [a, b], meaning)
+
+
+def scaled_matmul(d, x):
+    """With a power of two for each 32 elements along K: given, or from `quant_mx`."""
+    require(d.arch == 3510 and d.unknown is None)
+    m, n = (d.size(d.room // 1000 + 50) for _ in "mn")
+    if d.chance(0.5):
+        a, shared = microscaled(d, x, [m])
+        a_scales = d.reshaped(shared, [m, a.shape[1] // 64, 2])
+    else:
+        x = d.refilled(x, [m, 64 * d.integer(1, d.room // 20_000 + 5)])
+        a = d.cast(d.exactly(x), d.pick([*FP8, *FP4]))
+        a_scales = d.argument([m, a.shape[1] // 64, 2], E8M0, -2, 2)
+    k, swaps = a.shape[1], d.chance(0.5)
+    b = d.argument([n, k] if swaps else [k, n], d.pick(FP8 if a.dtype in FP8 else FP4), -2, 2)
+    b_scales = d.argument([k // 64, n, 2], E8M0, -2, 2)
+
+    def scaled(rows, scales):
+        return rows.astype(F32) * scales.astype(F32).reshape(len(rows), -1).repeat(32, -1)
+
+    @exact
+    def factors(a, b, a_scales, b_scales):
+        return scaled(a, a_scales), scaled(_swapped(b, not swaps), b_scales.swapaxes(0, 1)).T
+
+    def meaning(*operands):
+        return summed(np.matmul, k)(*factors(*operands))
+
+    y = d.op("a_mul_bt" if swaps else "a_mul_b", [a, b, a_scales, b_scales], meaning)
+    return _epilogue(d, y, -1) if d.chance(0.3) else y
 
 
 def _epilogue(d, y, axis):
@@ -95,7 +135,7 @@ def sandwich(d, x):
     """Vector work between two matmuls, as in attention."""
     y = d.tamed(matmul(d, x, as_left=True))
     for _ in range(d.integer(1, 2)):
-        moves = [lambda d, y: softmax(d, y, y.rank - 1)] * 2
+        moves = [lambda d, y: softmax(d, y, y.rank - 1)] * 4
         y = d.pick([*moves, unary, binary, with_scalar, transcendental, select, centred])(d, y)
     if d.chance(0.15):
         return reduction(d, y, axis=y.rank - 1)
@@ -106,13 +146,13 @@ def convolution(d, x):
     require(d.unknown is None)
     rank, groups = d.pick([2, 2, 2, 3]), d.pick([1, 1, 1, 2])
     shape = [d.integer(1, 2), groups * d.size(24), *(d.integer(3, 30 // rank) for _ in range(rank))]
-    count = int(np.prod(shape))
-    if x.size >= count:
-        x = d.reshaped(d.cast(d.view(d.reshaped(x, [x.size]), (slice(count),)), F16), shape)
-    else:
-        x = d.argument(shape, F16)
+    dtype = d.pick([F16, F16, BF16, F32, I8])
+    x = d.refilled(d.cast(x, dtype), shape)
     filter_ = [d.integer(1, 5 - rank) for _ in range(rank)]
-    w = d.argument([groups * d.size(24), shape[1] // groups, *filter_], F16, -2, 2)
+    # Whether padding times an infinite weight is NaN or nothing is left open.
+    w = d.argument(
+        [groups * d.size(24), shape[1] // groups, *filter_], dtype, -2, 2, is_finite=True
+    )
     slides = {
         "strides": [d.integer(1, 3) for _ in filter_],
         "pads": [d.integer(0, 2) for _ in 2 * filter_],
@@ -121,7 +161,8 @@ def convolution(d, x):
         ],
         "groups": groups,
     }
-    meaning = summed(lambda x, w: convolve(x, w, **slides), w.size // w.shape[0], F32)
+    wide = I32 if dtype == I8 else F32
+    meaning = summed(lambda x, w: convolve(x, w, **slides), w.size // w.shape[0], wide)
     y = d.op(f"conv{rank}d", [x, w], meaning, **slides)
     return _epilogue(d, y, 1) if rank == 2 else y
 
@@ -143,4 +184,15 @@ def pool(d, x):
     return d.op("max_pool", [x], meaning, pools=window, strides=strides, pads=pads)
 
 
-MOVES = [matmul, matmul, linear, linear, sandwich, convolution, pool]
+MOVES = [
+    matmul,
+    matmul,
+    linear,
+    linear,
+    sandwich,
+    sandwich,
+    scaled_matmul,
+    scaled_matmul,
+    convolution,
+    pool,
+]

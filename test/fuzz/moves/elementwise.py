@@ -1,25 +1,13 @@
-"""The unary, cast, binary, scalar, broadcast, compare_select and quantize families."""
+"""The unary, binary, scalar, broadcast and compare_select families."""
 
 import operator
 
 import numpy as np
 from scipy import special
 
-from ..oracle import (
-    BF16,
-    F16,
-    F32,
-    FLOATS,
-    I8,
-    I16,
-    I32,
-    U8,
-    continuous,
-    exact,
-    moved,
-    require,
-    rounded,
-)
+from ..draft import Value
+from ..elements import F32, FLOATS, I32, U8, is_float
+from ..oracle import continuous, exact, moved, require
 
 _EXACT = {"abs": np.abs, "neg": np.negative, "relu": lambda x: np.maximum(x, 0)}
 _ANYWHERE = {
@@ -68,10 +56,6 @@ _ON_INTEGERS = {
 _PREDICATES = ("eq", "ne", "lt", "le", "gt", "ge")
 
 
-def _scalar(d, dtype):
-    return d.integer(-6, 6) / 4 if dtype in FLOATS else d.integer(0, 5)
-
-
 def with_number(d, opcode, x, function, number, **attributes):
     meaning = continuous(lambda x: function(x, number))
     return d.op(opcode, [x], meaning, scalar=number, **attributes)
@@ -104,16 +88,28 @@ def jumping(d, x):
     return d.op(opcode, [x], exact(_JUMPING[opcode]))
 
 
-def cast(d, x):
-    return d.cast(x, d.pick([F32, F32, F16, F16, BF16, BF16, I32, I16, I8, U8]))
+def at_the_edges(d, x):
+    """Where NaNs and infinities come from: a division by zero, or a function outside its domain."""
+    x = d.exactly(d.floating(x))
+    opcode = d.pick(["ln", "sqrt", "rsqrt", "reciprocal", "div"])
+    # The sign of a computed zero is open, and would decide that of an infinity.
+    if opcode in ("rsqrt", "reciprocal"):
+        x = d.op("abs", [x], continuous(np.abs))
+    if opcode == "div":
+        return d.op(opcode, [x, d.argument(x.shape, x.dtype)], continuous(np.divide))
+    return d.op(opcode, [x], continuous(_ABOVE_ONE[opcode], ulps=8))
 
 
-def cast_by_mode(d, x):
-    modes = {"floor": np.floor, "ceil": np.ceil, "trunc": np.trunc, "rint": np.rint}
-    modes["round"] = lambda x: np.trunc(x + np.copysign(0.5, x))
-    mode = d.pick(modes)
-    meaning = exact(lambda x: modes[mode](x.astype(float)).astype(I32))
-    return d.op("cast", [d.exactly(d.floating(x))], meaning, mode=mode)
+def activation(d, x):
+    x, slope = d.floating(x), d.integer(1, 4) / 8
+
+    def leaky(x, slope):
+        return np.where(x >= 0, x, slope * x)
+
+    if x.rank < 2 or d.chance(0.5):
+        return with_number(d, "lrelu", x, leaky, slope)
+    meaning = continuous(lambda x, slopes: leaky(x, slopes.reshape(-1, *[1] * (x.ndim - 2))))
+    return d.op("prelu", [x, d.argument([x.shape[1]], x.dtype, 0, 1)], meaning)
 
 
 def binary(d, x):
@@ -124,22 +120,27 @@ def binary(d, x):
 
 
 def rare_binary(d, x):
-    x = d.cast(x, F32)
+    x = d.floating(x)
     y = d.partner(x)
-    match d.pick(["div", "hypot", "pow", "atan2", "axpy", "mod", "logicaland"]):
+    match d.pick(["div", "hypot", "pow", "atan2", "axpy", "mod", "expandexpdif", "logicaland"]):
         case "div":
             return d.op("div", [x, _above_one(d, y)], continuous(np.divide))
         case "hypot":
             return d.op("hypot", [x, y], continuous(np.hypot, ulps=4))
         case "pow":
-            exponent = d.argument(y.shape, low=-1, high=1)
+            exponent = d.argument(y.shape, x.dtype, -1, 1)
             return d.op("pow", [_above_one(d, x), exponent], continuous(np.power, ulps=8))
         case "atan2":
             return d.op("atan2", [x, _above_one(d, y)], continuous(np.arctan2, ulps=8))
         case "axpy":
-            return d.op("axpy", [x, y], continuous(lambda a, b: a + b / 2), scalar=0.5)
+            operands = [d.typed(x, "axpy"), d.typed(y, "axpy")]
+            return d.op("axpy", operands, continuous(lambda a, b: a + b / 2), scalar=0.5)
+        case "expandexpdif":
+            column = d.argument([*x.shape[:-1], 1], x.dtype, 3, 4)
+            meaning = continuous(lambda a, b: np.exp(a - b), ulps=40)
+            return d.op("expandexpdif", [x, column], meaning)
         case "mod":
-            return d.op("mod", [d.exactly(x), d.argument(y.shape, low=1)], exact(np.fmod))
+            return d.op("mod", [d.exactly(x), d.argument(y.shape, x.dtype, 1)], exact(np.fmod))
         case _:
             return d.op("logicaland", [d.exactly(x), d.exactly(y)], exact(np.logical_and))
 
@@ -155,7 +156,35 @@ def with_scalar(d, x):
 
         return d.op(opcode, [x, d.pick(d.counters)], meaning)
     ordered = (lambda x, s: function(s, x)) if reverse else function
-    return with_number(d, opcode, x, ordered, _scalar(d, x.dtype), reverse=reverse)
+    return with_number(d, opcode, x, ordered, d.number(x.dtype), reverse=reverse)
+
+
+def rare_scalar(d, x):
+    x, number = d.floating(x), d.pick([2.0, 0.5, 3.0])
+    match opcode := d.pick(["divs", "s_divs", "pows", "mods", "rems"]):
+        case "mods" | "rems":
+            function = np.fmod if opcode == "mods" else np.remainder
+            return with_number(d, opcode, d.exactly(x), function, number)
+        case "pows":
+            meaning = continuous(lambda x: x**number, ulps=8)
+            return d.op(opcode, [_above_one(d, x)], meaning, scalar=number)
+        case _:
+            require(opcode == "divs" or x.size < 3000)
+            if d.chance(0.5):
+                return with_number(d, opcode, x, np.divide, number)
+            return with_number(
+                d, opcode, _above_one(d, x), lambda x, s: s / x, number, reverse=True
+            )
+
+
+def with_run_time_scalar(d, x):
+    kind, x = d.pick(_ARITHMETIC), d.floating(x)
+    number = d.parameter(Value(f"%in{len(d.arguments)}", "f32"), d.number(F32))
+
+    def meaning(x, number):
+        return continuous(lambda x: _ARITHMETIC[kind](x, number))(x)
+
+    return d.op(f"{kind}s", [x, number], meaning)
 
 
 def on_scalar_pipe(d, x):
@@ -168,7 +197,8 @@ def on_scalar_pipe(d, x):
 def on_integers(d, x):
     opcode = d.pick(_ON_INTEGERS)
     x, function = d.exactly(x), _ON_INTEGERS[opcode]
-    x = d.typed(d.cast(x, I32) if x.dtype in FLOATS else x, opcode)
+    x = d.typed(d.cast(x, I32) if is_float(x.dtype) else x, opcode)
+    require(x.dtype not in FLOATS)
     if d.chance(0.5):
         return with_number(d, f"{opcode}s", x, function, d.integer(1, 6))
     return d.op(opcode, [x, d.argument(x.shape, x.dtype, 1, 6)], continuous(function))
@@ -202,7 +232,8 @@ def compare(d, x):
 
     if d.chance(0.5):
         return d.op("cmp", [x, d.exactly(d.partner(x))], exact(mask), predicate=predicate)
-    return d.op("cmps", [x], exact(lambda x: mask(x, 0.5)), predicate=predicate, scalar=0.5)
+    number = d.number(x.dtype)
+    return d.op("cmps", [x], exact(lambda x: mask(x, number)), predicate=predicate, scalar=number)
 
 
 def select(d, x):
@@ -213,33 +244,15 @@ def select(d, x):
         c = np.unpackbits(c, -1, bitorder="little") if c.dtype == U8 else c
         return np.where(c, a, b)
 
-    zero = x.dtype.type(0)
+    number = d.number(x.dtype)
+    fill = x.dtype.type(number)
     match d.pick(["where_tt", "where_ts", "where_st"]):
         case "where_tt":
             return d.op("where_tt", [mask, x, d.partner(x)], moved(where))
         case "where_ts":
-            return d.op("where_ts", [mask, x], moved(lambda c, a: where(c, a, zero)), scalar=0)
+            return d.op("where_ts", [mask, x], moved(lambda c, a: where(c, a, fill)), scalar=number)
         case _:
-            return d.op("where_st", [mask, x], moved(lambda c, b: where(c, zero, b)), scalar=0)
-
-
-def quantize(d, x):
-    """To bytes, and mostly back."""
-    require(d.unknown is None)
-    x = d.exactly(d.cast(d.ranked(x, 2, 4), F32))
-    scale = d.given((2.0 ** d.random().integers(0, 7, x.shape[:-1])).astype(F32))
-
-    def to_bytes(x, scale):
-        return np.clip(np.rint(x * scale[..., None]), -128, 127).astype(I8)
-
-    def to_floats(x, scale, zero):
-        return rounded((x.wide - zero.wide[..., None]) * scale.wide[..., None], F32)
-
-    y = d.op("quantize_sym", [x, scale], exact(to_bytes))
-    if d.chance(0.3):
-        return y
-    zero = d.given(d.random().integers(-9, 9, scale.shape).astype(F32))
-    return d.op("dequantize", [y, scale, zero], to_floats)
+            return d.op("where_st", [mask, x], moved(lambda c, b: where(c, fill, b)), scalar=number)
 
 
 def fused(d, x):
@@ -259,7 +272,7 @@ def fused(d, x):
 
 
 MOVES = [
-    *(unary, transcendental, jumping, cast, cast, cast_by_mode, binary, binary, binary),
-    *(rare_binary, with_scalar, with_scalar, on_scalar_pipe, on_integers, by_column, expand),
-    *(compare, select, quantize, fused),
+    *(unary, transcendental, jumping, at_the_edges, activation, binary, binary, binary),
+    *(rare_binary, with_scalar, with_scalar, rare_scalar, with_run_time_scalar, on_scalar_pipe),
+    *(on_integers, by_column, expand, compare, select, fused),
 ]

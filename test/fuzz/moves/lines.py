@@ -2,7 +2,16 @@
 
 import numpy as np
 
-from ..oracle import F32, FLOATS, I32, Known, continuous, exact, require, summed
+from ..elements import F32, I32
+from ..oracle import Known, bounded, continuous, exact, moved, require, summed
+
+_PAIRS = {
+    "pairsum": np.add,
+    "pairprod": np.multiply,
+    "pairmax": np.maximum,
+    "pairmin": np.minimum,
+    "reduce_acc": np.add,
+}
 
 
 def _axis(d, x):
@@ -11,8 +20,8 @@ def _axis(d, x):
 
 def _extreme(function, axis):
     def meaning(x):
-        error = None if x.error is None else x.error.max(axis, keepdims=True)
-        return Known(function(x.data, axis, keepdims=True), error)
+        data = function(x.data, axis, keepdims=True)
+        return Known(data) if x.error is None else bounded(data, x.error.max(axis, keepdims=True))
 
     return meaning
 
@@ -27,14 +36,41 @@ def reduction(d, x, kind=None, axis=None):
     return d.op(opcode, [d.typed(x, opcode)], meaning, axis=axis - x.rank * d.chance(0.5))
 
 
+def spread(d, x):
+    """Fills each row with its sum or maximum."""
+    opcode = d.pick(["rowexpsum", "rowsum", "rowexpmax", "rowmax"])
+    x = d.typed(d.ranked(x, 2, 2), opcode)
+    total = summed(lambda x: x.sum(-1, keepdims=True), x.shape[-1])
+    reduced = total if "sum" in opcode else _extreme(np.max, -1)
+    filled = moved(lambda column: np.broadcast_to(column, x.shape))
+    return d.op(opcode, [x], lambda x: filled(reduced(x)))
+
+
 def centred(d, x):
     """Uses a line again after its reduction."""
     x = d.typed(x, "rowsum_single")
     return d.op("sub", [x, d.tamed(reduction(d, x))], continuous(np.subtract))
 
 
+def _masked(d, x, axis):
+    """As in attention: the ends or the starts of the lines, or any places, count for nothing."""
+    lines = x.shape[axis - 1] if x.rank > 1 else 1
+    shape = [size if n in (axis, (axis - 1) % x.rank) else 1 for n, size in enumerate(x.shape)]
+    places = np.indices(shape)
+    edge = (places[axis - 1] if x.rank > 1 else 0) * x.shape[axis] // lines
+    scattered = d.random().random(shape) < 0.7
+    keeps = d.pick([places[axis] <= edge, places[axis] >= edge, scattered])
+    fill = d.pick([-np.inf, -np.inf, -1e9, float(np.finfo(F32).min)])
+    if np.isinf(fill) and d.chance(0.5):
+        return d.op("add", [x, d.given(np.where(keeps, 0, fill).astype(F32))], continuous(np.add))
+    meaning = moved(lambda keeps, x: np.where(keeps, x, F32.type(fill)))
+    return d.op("where_ts", [d.given(keeps), x], meaning, scalar=fill)
+
+
 def softmax(d, x, axis=None):
     x, axis = d.cast(x, F32), _axis(d, x) if axis is None else axis
+    if d.has_non_finite and d.chance(0.8):
+        x = _masked(d, x, axis)
     shifted = d.op("sub", [x, reduction(d, x, "max", axis)], continuous(np.subtract))
     e = d.op("exp", [shifted], continuous(np.exp, ulps=8))
     return d.op("div", [e, reduction(d, e, "sum", axis)], continuous(np.divide))
@@ -48,7 +84,8 @@ def product(d, x):
     )
     if d.unknown is None and d.chance(0.5):
         return d.op("cum_prod", [signs], exact(lambda x: x.cumprod(axis)), axis=axis)
-    return d.op("rowprod_single", [signs], exact(lambda x: x.prod(axis, keepdims=True)), axis=axis)
+    opcode = "rowprod_single" if axis == x.rank - 1 or d.chance(0.5) else "rowprodline"
+    return d.op(opcode, [signs], exact(lambda x: x.prod(axis, keepdims=True)), axis=axis)
 
 
 def scan(d, x):
@@ -72,16 +109,15 @@ def position(d, x):
 
 
 def pair(d, x):
-    opcode, function = d.pick([("pairsum", np.add), ("pairmax", np.maximum)])
+    opcode = d.pick(_PAIRS)
     x = d.typed(x, opcode)
-    return d.op(opcode, [x, d.partner(x, broadcasts=False)], continuous(function))
+    return d.op(opcode, [x, d.partner(x, broadcasts=False)], continuous(_PAIRS[opcode]))
 
 
 def sort(d, x):
     require(d.unknown is None and x.size < 60_000)
     opcode = d.pick(["argsort", "sort_ub", "topk", "radix_select"])
-    x = x if x.dtype in FLOATS and opcode == "radix_select" else d.cast(x, F32)
-    x, axis, descending = d.exactly(x), _axis(d, x), d.chance(0.5)
+    x, axis, descending = d.exactly(d.typed(x, opcode)), _axis(d, x), d.chance(0.5)
     require(x.size // x.shape[axis] < 400)
     stated = {"k": d.integer(1, x.shape[axis])} if opcode in ("topk", "radix_select") else {}
 
@@ -90,6 +126,8 @@ def sort(d, x):
         order = order.take(range(stated.get("k", x.shape[axis])), axis).astype(I32)
         return order if opcode == "argsort" else (np.take_along_axis(x, order, axis), order)
 
+    if opcode == "topk" and (x.dtype != F32 or d.chance(0.3)):
+        stated["algorithm"] = "radix_select"
     results = d.op(opcode, [x], exact(first), axis=axis, descending=descending, **stated)
     if opcode == "argsort":
         return results
@@ -98,15 +136,6 @@ def sort(d, x):
 
 
 MOVES = [
-    reduction,
-    reduction,
-    reduction,
-    centred,
-    centred,
-    softmax,
-    product,
-    scan,
-    position,
-    pair,
-    sort,
+    *(reduction, reduction, reduction, spread, centred, centred, softmax, softmax),
+    *(product, scan, position, pair, sort, sort),
 ]

@@ -3,7 +3,8 @@
 import numpy as np
 
 from ..draft import Value
-from ..oracle import F32, Known, continuous, moved, require
+from ..elements import F32
+from ..oracle import Known, continuous, finite, moved, require
 from .layout import placed
 
 
@@ -19,8 +20,7 @@ def _memory(d, x):
     if used and d.chance(0.7):
         return d.pick(used)
     if d.chance(0.6):
-        data = d.random().integers(-4, 5, x.shape).astype(x.dtype)
-        return d.parameter(_memref(x, name), Known(data))
+        return d.parameter(_memref(x, name), Known(d.contents(x.shape, x.dtype)))
     memory = _memref(x, d.name())
     blank = Known(np.zeros(x.shape, x.dtype))
     d.add(
@@ -40,11 +40,11 @@ def _load(d, memory):
 
 def update(d, x):
     """Reads and writes windows of one memref, in an order that matters."""
-    x = d.cast(x, F32)
+    x = d.cast(x, F32) if d.chance(0.6) else x
     memory = _memory(d, x)
     for _ in range(d.integer(1, 3)):
         _update_window(d, x, memory)
-        if d.chance(0.4):
+        if x.dtype == F32 and d.chance(0.4):
             d.values.append(x := d.op("sub", [_load(d, memory), x], continuous(np.subtract)))
     return _load(d, memory)
 
@@ -52,13 +52,13 @@ def update(d, x):
 def _update_window(d, x, memory):
     offsets, window = d.window(x.shape)
     part = d.view(d.pick([x, memory]), tuple(slice(at.stop - at.start) for at in window))
-    mode = d.pick([None, None, "add", "max", "min"])
-    join = {None: lambda old, new: new, "add": np.add, "max": np.maximum, "min": np.minimum}[mode]
+    mode = d.pick([None, None, "add", "max", "min"]) if x.dtype == F32 else None
+    join = {"add": np.add, "max": np.maximum, "min": np.minimum}.get(mode)
 
     def meaning(part, whole):
-        joined = continuous(join)(moved(lambda x: x[window])(whole), part)
+        joined = continuous(join)(moved(lambda x: x[window])(whole), part) if mode else part
         # Atomic adds may come in any order, so only those that cannot round will do.
-        require(mode != "add" or (joined.error is None and (part.wide * 64 % 1 == 0).all()))
+        require(mode != "add" or (joined.error is None and (finite(part.wide) * 64 % 1 == 0).all()))
         return moved(lambda whole, part: placed(whole, window, part))(whole, joined)
 
     stated = {"mode": mode} if mode else {}
