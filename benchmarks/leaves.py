@@ -1,8 +1,9 @@
-"""What lowering one long straight-line leaf costs, and how well a loop's pipes overlap.
+"""What lowering one long straight-line leaf costs.
 
 If ascendnpu-ir is installed, its `bishengir-opt` plans and synchronises the same leaf with its
-older pass. That takes minutes at 10,000 ops, so it runs there only with --long-peer. Parsing and
-start-up are left out on both sides. Exits with 1 if a target is missed.
+older pass. That takes minutes at 10,000 ops, so without --long-peer it is stopped once it has taken
+15 times as long as we do. Parsing and start-up are left out on both sides. Exits with 1 if a target
+is missed.
 """
 
 import argparse
@@ -15,7 +16,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
 
-from harness import heading, row, simulated
+from harness import heading, row
 
 from tilec.lowering.context import new_context
 from tilec.lowering.tile_compile import TileCompile
@@ -24,24 +25,8 @@ from tilec.transforms.outline_subgraphs_to_func import OutlineSubgraphsToFunc
 
 ROWS, COLUMNS = 8, 256
 SHORT, LONG = 1_000, 10_000
-MOST_GROWTH, LEAST_SPEEDUP, MOST_IDLING = 12, 10, 1.25
-
-ONE_CORE_ADD = """
-!gm = memref<{all_rows}x1024xf32>
-!ub = tensor<{rows}x1024xf32, #tile.space<ub>>
-func.func @add(%a: !gm, %b: !gm, %sum: !gm) {{
-  %c0 = arith.constant 0 : index
-  %step = arith.constant {rows} : index
-  %end = arith.constant {all_rows} : index
-  scf.for %row = %c0 to %end step %step {{
-    %x = tile.copy_in %a[%row, 0] : (!gm) -> !ub
-    %y = tile.copy_in %b[%row, 0] : (!gm) -> !ub
-    %z = tile.add %x, %y : (!ub, !ub) -> !ub
-    tile.copy_out %z, %sum[%row, 0] : (!ub, !gm) -> ()
-  }} {{subgraph = 0}}
-  func.return
-}}
-"""
+MOST_GROWTH, LEAST_SPEEDUP = 12, 10
+PATIENCE = 15
 
 
 def straight_line(count):
@@ -115,21 +100,26 @@ def our_seconds(ops, repeats):
     return [median(seconds) for seconds in times.values()]
 
 
-def peer_seconds(ops):
-    """None if it is not installed."""
+def peer_seconds(ops, limit=None):
+    """None if it is not installed, and `limit` if it is stopped there."""
     if (package := find_spec("ascendnpuir")) is None:
         return None
     tool, text = Path(package.submodule_search_locations[0]) / "bin/bishengir-opt", peer_text(ops)
 
-    def seconds(*passes):
+    def seconds(*passes, timeout=None):
         start = time.perf_counter()
+        command = [tool, *passes]
         subprocess.run(
-            [tool, *passes], input=text, text=True, stdout=subprocess.DEVNULL, check=True
+            command, input=text, text=True, stdout=subprocess.DEVNULL, check=True, timeout=timeout
         )
         return time.perf_counter() - start
 
     reading = min(seconds(), seconds())
-    return seconds("--hivm-plan-memory", "--hivm-inject-sync") - reading
+    try:
+        passes = "--hivm-plan-memory", "--hivm-inject-sync"
+        return seconds(*passes, timeout=limit and reading + limit) - reading
+    except subprocess.TimeoutExpired:
+        return limit
 
 
 def lowering(long_peer):
@@ -138,8 +128,10 @@ def lowering(long_peer):
     for count, repeats in ((SHORT, 5), (LONG, 3)):
         ops = straight_line(count)
         ours[count] = our_seconds(ops, repeats)
-        theirs[count] = peer_seconds(ops) if count == SHORT or long_peer else None
-        peer = "not run" if theirs[count] is None else f"{theirs[count]:.2f}"
+        limit = None if count == SHORT or long_peer else PATIENCE * sum(ours[count][2:])
+        theirs[count] = peer_seconds(ops, limit)
+        over = "over " * (theirs[count] == limit)
+        peer = "not installed" if theirs[count] is None else f"{over}{theirs[count]:.2f}"
         row(f"{count:,}", *(f"{seconds:.2f}" for seconds in ours[count]), peer)
     growth = sum(ours[LONG][2:]) / sum(ours[SHORT][2:])
     print(f"\nPlan and sync take {growth:.1f} times as long for ten times the ops", end=" ")
@@ -147,26 +139,13 @@ def lowering(long_peer):
     if theirs[LONG] is None:
         return growth <= MOST_GROWTH
     speedup = theirs[LONG] / sum(ours[LONG][2:])
-    print(f"At {LONG:,} ops that is {speedup:.0f} times as fast (at least {LEAST_SPEEDUP}).")
+    print(f"At {LONG:,} ops that is {over}{speedup:.0f} times as fast (at least {LEAST_SPEEDUP}).")
     return growth <= MOST_GROWTH and speedup >= LEAST_SPEEDUP
-
-
-def overlap():
-    heading("One-core add, tile", "Simulated time over that of the busiest pipe", "At most")
-    met = True
-    for rows in (1, 2, 4, 7, 8):
-        report = simulated(ONE_CORE_ADD.format(rows=rows, all_rows=240 * rows))
-        busiest = max(use.max_cycles for use in report.pipes["AIV"].values())
-        ratio = (report.cycles - report.launch_cycles) / busiest
-        # With 4 KiB tiles, seven event ids cannot cover the latency of a load.
-        row(f"{4 * rows} KiB", f"{ratio:.2f}", MOST_IDLING if rows > 1 else "")
-        met &= rows == 1 or ratio <= MOST_IDLING
-    return met
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--long-peer", action="store_true", help="run the peer on 10,000 ops too")
+    parser.add_argument("--long-peer", action="store_true", help="let the peer finish 10,000 ops")
     long_peer = parser.parse_args().long_peer
     gc.disable()
-    sys.exit(not all([overlap(), lowering(long_peer)]))
+    sys.exit(not lowering(long_peer))

@@ -6,7 +6,6 @@ It needs the extra `torch` and transformers, and loads the weights from Hugging 
 import gc
 import sys
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 import transformers
@@ -155,6 +154,4 @@ def main(names):
 
 
 if __name__ == "__main__":
-    # transformers would take the kernels.py in this folder for a package that it can use.
-    sys.path.remove(str(Path(__file__).resolve().parent))
     sys.exit(main(sys.argv[1:]))

@@ -2,12 +2,12 @@
 
     python benchmarks/outlining.py [--ops 1000 10000 50000] [--repeats 3]
 
-Each size runs in a process of its own, so that its peak memory is its own. Exits with 1 if the
-time per op at the largest size is over 1.5 times that at the smallest, or memory reaches 1 GB.
+Each size runs in a process of its own, so that its peak memory is its own; `harness` would add
+NumPy and the simulator to that. Exits with 1 if the time per op at the largest size is over 1.5
+times that at the smallest, or memory reaches 1 GB.
 """
 
 import argparse
-import gc
 import json
 import resource
 import subprocess
@@ -19,6 +19,7 @@ from itertools import pairwise
 from xdsl.printer import Printer
 
 from tilec.lowering.context import new_context
+from tilec.tile_dialect.collector import collecting_rarely
 from tilec.tile_dialect.parser import parse_module
 from tilec.tile_dialect.program import calls_by_leaf
 from tilec.transforms.outline_subgraphs_to_func import OutlineSubgraphsToFunc
@@ -64,10 +65,10 @@ def flat_graph(ops):
     return "\n".join([*lines, "func.return", "}"])
 
 
+@collecting_rarely()
 def measure(ops):
     """Parses, outlines and prints one graph in this process."""
     text, context = flat_graph(ops), new_context()
-    gc.set_threshold(200_000)  # as tile-opt does
     times = [time.process_time()]
     module = parse_module(context, text, "flat.mlir")
     times.append(time.process_time())

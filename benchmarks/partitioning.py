@@ -10,9 +10,13 @@ import argparse
 import gc
 import sys
 import time
+from itertools import pairwise
+
+from harness import heading, row
 
 from tilec.lowering.context import new_context
 from tilec.lowering.passes import PASSES
+from tilec.tile_dialect.collector import collecting_rarely
 from tilec.tile_dialect.parser import parse_module
 
 MAX_GROWTH = 2.5
@@ -51,6 +55,7 @@ def branches(count):
     yield f"tile.copy_out %v{count}, %y[0, 0] : (!t, !gm) -> ()"
 
 
+@collecting_rarely()
 def seconds(graph, size):
     lines = [
         f"!gm = memref<{16 * size}x16xf32>",
@@ -73,17 +78,16 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--repeats", type=int, default=3, help="the best of this many runs counts")
     repeats = parser.parse_args().repeats
-    gc.set_threshold(200_000, 50, 100)
+    heading("Graph", "Smallest size", "1x s", "2x s", "4x s", "8x s", "Worst doubling")
     worst = 0.0
     # A chain of up to 256 is one subgraph and has no boundary to adapt, so these start above that.
     for graph, smallest in ((blocks, 250), (adds, 625), (branches, 300)):
         sizes = [smallest << doublings for doublings in range(4)]
         rounds = [[seconds(graph, size) for size in sizes] for _ in range(repeats)]
-        before = None
-        for size, taken in zip(sizes, map(min, zip(*rounds))):
-            growth = "" if before is None else f"  x{taken / before:.2f}"
-            print(f"{graph.__name__:>8} {size:5} {taken:6.2f} s{growth}")
-            worst, before = max(worst, taken / (before or taken)), taken
+        times = list(map(min, zip(*rounds)))
+        growth = max(later / earlier for earlier, later in pairwise(times))
+        row(graph.__name__, smallest, *(f"{taken:.2f}" for taken in times), f"{growth:.2f}")
+        worst = max(worst, growth)
     return int(worst > MAX_GROWTH)
 
 

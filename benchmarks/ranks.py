@@ -62,7 +62,7 @@ def measure(program, ranks):
 
 def main():
     gc.disable()
-    heading("Program", "Ranks", "Messages", "Simulated us", "Host s", "Host us per message")
+    heading("Program", "Ranks", "Messages", "Simulated µs", "Host s", "Host µs per message")
     misses = []
     for program in (all_reduce, ring, moe):
         name, costs = program.__name__, []

@@ -1,6 +1,8 @@
-"""Runs a program for a benchmark, and prints Markdown tables."""
+"""Runs and measures a program for a benchmark, and prints Markdown tables."""
 
+import resource
 import sys
+import time
 from pathlib import Path
 
 from tilec.frontend.compile_and_run import Mode, compile_and_run
@@ -41,6 +43,22 @@ def simulated(text, arch=None, *, form="mlir", check=False, **options):
     if not run.is_clean:
         sys.exit(f"@{program.name} has a hazard or a wrong value")
     return run.report
+
+
+def fastest(work, repeats=3):
+    """The least seconds that a call of `work` takes."""
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def peak_bytes():
+    """The most memory that this process has held."""
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
 def row(*cells):

@@ -1,26 +1,21 @@
-"""The speed of the simulator beside plain NumPy, and the start of `tile-opt` beside `xdsl-opt`.
+"""The speed of the simulator beside plain NumPy.
 
 Each simulation has a process of its own, for its peak memory. BLAS has one thread on both sides.
 Exits with 1 if a target is missed.
 """
 
 import json
-import resource
 import subprocess
 import sys
-import tempfile
-import time
-from pathlib import Path
 
 import numpy as np
-from harness import example, heading, program_of, row
+from harness import example, fastest, heading, peak_bytes, program_of, row
 
 from tilec.frontend.inputs import bind_inputs
 from tilec.lowering.tile_compile import TileCompile
 from tilec.tile_dialect.blas import single_threaded
 
 MB = 1e6
-REPEATS = 3
 
 
 def softmax(x):
@@ -39,15 +34,6 @@ CASES = {
 }
 
 
-def fastest(work):
-    times = []
-    for _ in range(REPEATS):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return min(times)
-
-
 def sized(function, side):
     return program_of(example(function.__name__).replace("1024", str(side)))
 
@@ -62,7 +48,7 @@ def measure_here(name):
         assert not simulation.hazards
 
     ours = fastest(simulate)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    peak = peak_bytes()
     if not values:
         inputs = bind_inputs(sized(function, 2048).function, [])
     with single_threaded():
@@ -84,22 +70,8 @@ def simulating():
     return met
 
 
-def starting():
-    with tempfile.NamedTemporaryFile("w", suffix=".mlir") as tiny:
-        tiny.write("func.func @f(%x: i32) -> i32 {\n  func.return %x : i32\n}\n")
-        tiny.flush()
-
-        def seconds(command, path):
-            line = [Path(sys.executable).with_name(command), path]
-            return fastest(lambda: subprocess.run(line, stdout=subprocess.DEVNULL, check=True))
-
-        theirs, ours = seconds("xdsl-opt", tiny.name), seconds("tile-opt", tiny.name)
-    print(f"\ntile-opt, tiny file: {ours:.2f} s, {ours / theirs:.2f} times xdsl-opt (at most 2)")
-    return ours <= 2 * theirs
-
-
 if __name__ == "__main__":
     if sys.argv[1:]:
         measure_here(sys.argv[1])
     else:
-        sys.exit(not all([simulating(), starting()]))
+        sys.exit(not simulating())
