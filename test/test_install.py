@@ -25,7 +25,7 @@ def run(*command, **options):
 
 @pytest.fixture
 def snapshot(tmp_path):
-    """A git repository of the working tree's sources, so that uncommitted edits count too."""
+    """A copy of the working tree's sources, so that uncommitted edits count too."""
     copy = tmp_path / "snapshot"
     settings = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]
     for folder in settings["package-dir"].values():

@@ -1,62 +1,14 @@
-"""The examples that need more of the cube than a plain matmul, and the edges of its kernels."""
+"""The edges of the cube's kernels: the fixpipe, convolutions and split sums."""
 
 import numpy as np
 import pytest
-from ml_dtypes import float8_e4m3fn
 
-from support import EXAMPLES, parse, show
+from support import show
 from support.convolution import convolve
 from support.opcode_cases import on_tensors
-from support.running import compiled, simulation
-from tilec.tile_dialect.chips import CHIP_2201, CHIP_3510
+from support.running import compiled, profiled, simulated
+from tilec.tile_dialect.chips import CHIP_2201
 from tilec.tile_dialect.diagnostics import CompileError
-from tilec.tile_dialect.dtypes import DType
-from tilec.tile_dialect.hardware import Space
-from tilec.tools.tile_run import main
-
-
-@pytest.fixture
-def run_example(tmp_path):
-    def run(name, *inputs, flags=()):
-        arguments = [str(EXAMPLES / f"{name}.mlir"), "--check", *flags]
-        for number, x in enumerate(inputs):
-            np.save(tmp_path / f"{number}.npy", x)
-            arguments += ["--input", str(tmp_path / f"{number}.npy")]
-        assert main([*arguments, "--output", str(tmp_path / "y.npy")]) == 0
-        return np.load(tmp_path / "y.npy")
-
-    return run
-
-
-@pytest.mark.parametrize("arch", ["2201", "3510"])
-def test_conv2d_example(run_example, arch):
-    rng = np.random.default_rng(0)
-    shapes = ((4, 64, 56, 56), (128, 64, 3, 3), (128,))
-    x, w, bias = (rng.integers(-4, 5, shape).astype(np.float16) for shape in shapes)
-    expected = convolve(x, w, bias, strides=(2, 2), pads=(1, 1, 1, 1)).astype(np.float16)
-    y = run_example("conv2d", x, w, bias, flags=["--arch", arch])
-    np.testing.assert_array_equal(y, expected)
-
-
-def test_int8_matmul_example(run_example):
-    rng = np.random.default_rng(0)
-    x, w = (rng.integers(-128, 128, (rows, 1024), np.int8) for rows in (512, 1024))
-    bias = rng.integers(-(10**5), 10**5, (1, 1024), np.int32)
-    x_scale, w_scale = (rng.random(shape, np.float32) / 100 for shape in ((512, 1), (1, 1024)))
-    total = (x.astype(float) @ w.astype(float) + bias).astype(np.float32)
-    y = run_example("int8_matmul", x, w, bias, x_scale, w_scale)
-    np.testing.assert_array_equal(y, (total * x_scale * w_scale).astype(np.float16))
-
-
-def test_mx_matmul_example(run_example):
-    rng = np.random.default_rng(0)
-    a, b = (rng.integers(-8, 9, (rows, 1024)).astype(np.float32) for rows in (512, 1024))
-    assert np.array_equal(a, a.astype(float8_e4m3fn).astype(np.float32))
-    shapes = ((512, 16, 2), (16, 1024, 2))
-    sa, sb = (np.exp2(rng.integers(-2, 3, shape)).astype(np.float32) for shape in shapes)
-    k = np.arange(1024)
-    expected = (a * sa[:, k // 64, k // 32 % 2]).astype(float) @ (b * sb[k // 64, :, k // 32 % 2])
-    np.testing.assert_array_equal(run_example("mx_matmul", a, b, sa, sb), expected)
 
 
 def test_a_bias_and_the_fixpipe_need_no_vector_core_and_no_workspace():
@@ -73,10 +25,10 @@ def test_a_bias_and_the_fixpipe_need_no_vector_core_and_no_workspace():
     a, b = (rng.integers(-9, 9, shape, np.int8) for shape in ((200, 96), (96, 600)))
     bias = rng.integers(-99, 99, (1, 600), np.int32)
     module = compiled(text)
-    (y,), run = simulation(module, a, b, bias, np.zeros((200, 600), np.float16))
+    (y,), report = profiled(module, a, b, bias, np.zeros((200, 600), np.float16))
     expected = np.maximum(a.astype(int) @ b.astype(int) + bias, 0) / 4
     np.testing.assert_array_equal(y, expected.astype(np.float16))
-    assert run.report.workspace_bytes == 0
+    assert report.workspace_bytes == 0
     assert "#tile.space<ub>" not in show(module)
 
 
@@ -106,18 +58,8 @@ def test_the_code_of_a_convolution_does_not_grow_with_its_images():
 
 def test_a_filter_that_spans_more_than_l1_is_refused():
     text = convolution_of((1, 16, 200, 200), (16, 16, 2, 2), "{dilations = [199]}", (1, 16, 1, 1))
-    parse(text)
     with pytest.raises(CompileError, match="does not fit in l1 of 2201"):
         compiled(text)
-
-
-def test_a_chip_tells_what_it_has():
-    old, new = CHIP_2201, CHIP_3510
-    assert set(new.spaces) - set(old.spaces) == {Space.L0SCALEA, Space.L0SCALEB, Space.SSBUF}
-    assert set(old.matmul_types) - set(new.matmul_types) == {DType.I4}
-    assert [DType.HIF8 in chip.types for chip in (old, new)] == [False, True]
-    assert [chip.has_path(Space.L0C, Space.UB) for chip in (old, new)] == [False, True]
-    assert [chip.has_path(Space.L1, Space.GM) for chip in (old, new)] == [True, False]
 
 
 def test_the_sum_of_a_split_k_does_not_raise_the_bound():
@@ -127,6 +69,40 @@ def test_the_sum_of_a_split_k_does_not_raise_the_bound():
           %c = tile.a_mul_bt %a, %a : (!a, !a) -> tensor<16x16xf32>
           func.return %c : tensor<16x16xf32>
         }"""
-    report = simulation(compiled(text), np.ones((16, 16000), np.float16))[1].report
+    (c,), report = profiled(compiled(text), np.ones((16, 16000), np.float16))
+    assert (c == 16000).all()
     assert report.cores_used["AIV"] > 0
     assert report.bound_cycles < CHIP_2201.cycles(CHIP_2201.launch_us)
+
+
+def test_the_fixpipe_quantises_a_result():
+    a, b, c = "tensor<40x64xi8>", "tensor<64x50xi8>", "tensor<40x50xi8>"
+    text = f"""
+        func.func @f(%a: {a}, %b: {b}) -> {c} {{
+          %c = tile.a_mul_b %a, %b {{relu, scale = 0.375}} : ({a}, {b}) -> {c}
+          func.return %c : {c}
+        }}"""
+    rng = np.random.default_rng(0)
+    x, w = (rng.integers(-9, 9, shape, np.int8) for shape in ((40, 64), (64, 50)))
+    (y,) = simulated(compiled(text), x, w)
+    np.testing.assert_array_equal(y, np.clip(np.rint(x.astype(int) @ w * 0.375), 0, 127))
+    with pytest.raises(CompileError, match="'scale' must be a positive float"):
+        compiled(text.replace("0.375", "-0.375"))
+
+
+def test_the_fixpipe_applies_the_relu_of_a_convolution():
+    x, w, y = "tensor<1x4x6x6xf16>", "tensor<5x4x3x3xf16>", "tensor<1x5x4x4xf16>"
+    text = f"""
+        func.func @f(%x: {x}, %w: {w}) -> {y} {{
+          %c = tile.conv2d %x, %w : ({x}, {w}) -> {y}
+          %y = tile.relu %c : ({y}) -> {y}
+          func.return %y : {y}
+        }}"""
+    rng = np.random.default_rng(0)
+    image, filters = (
+        rng.integers(-3, 4, shape).astype(np.float16) for shape in ((1, 4, 6, 6), (5, 4, 3, 3))
+    )
+    module = compiled(text)
+    assert "npu.vector relu" not in show(module)
+    expected = np.maximum(convolve(image, filters), 0)
+    np.testing.assert_array_equal(simulated(module, image, filters)[0], expected)

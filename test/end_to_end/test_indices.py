@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support import EXAMPLES, parse, reference, show
+from support import parse, reference, show
 from support.opcode_cases import on_tensors
 from support.running import compiled, simulated, simulation
 from tilec.tile_dialect.diagnostics import CompileError
@@ -132,18 +132,3 @@ def test_elements_of_lines_that_do_not_fit_in_ub(shape, taken, axis, dtype, inde
         for wrong in (-1, shape[axis]):
             inputs[1] = np.where(i == 0, wrong, i).astype(index_type)
             assert "out of bounds" in complaint(module, *inputs)
-
-
-def test_kv_cache_example():
-    rng = np.random.default_rng(0)
-    new = rng.integers(1, 999, (2, 8, 16, 1, 1024)).astype(np.float16)
-    slots = rng.integers(0, 64 * 128, (8, 16)).astype(np.int32)
-    slots[3, 9:], slots[7, 0] = -1, slots[0, 0]
-    empty = np.zeros((64, 128, 1, 1024), np.float16)
-    module = compiled((EXAMPLES / "kv_cache_update.mlir").read_text())
-    for rows, cache in zip(new, simulated(module, *new, slots, empty, empty), strict=True):
-        expected = empty.reshape(-1, 1024).copy()
-        for slot, row in zip(slots.flat, rows.reshape(-1, 1024)):
-            if slot >= 0:
-                expected[slot] = row
-        assert np.array_equal(cache.reshape(-1, 1024), expected)

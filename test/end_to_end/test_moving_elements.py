@@ -1,18 +1,16 @@
-"""Layout and sort ops through the whole path: buffers, raw bits, tasks, and the example."""
+"""Layout and sort ops through the whole path: buffers, raw bits and tasks."""
 
 from itertools import combinations
 
 import numpy as np
 import pytest
 
-from support import EXAMPLES, parse, reference
-from support.opcode_cases import on_tensors
-from support.running import compiled, simulated, simulation
-from support.tile_cases import on_tiles
+from support import parse, reference
+from support.opcode_cases import on_tensors, on_tiles
+from support.running import compiled, profiled, simulated
 from tilec.lowering import npu
 from tilec.tile_dialect.diagnostics import CompileError
 from tilec.tile_dialect.shaped import Shaped
-from tilec.tools.tile_run import main
 
 rng = np.random.default_rng(0)
 LEFT, RIGHT = rng.standard_normal((2, 32, 16)).astype(np.float32)
@@ -94,7 +92,7 @@ def test_equal_subgraphs_store_their_parts_of_a_format_through_one_leaf():
     x = np.arange(144, dtype=np.float32).reshape(1, 24, 2, 3)
     due = x.reshape(1, 3, 8, 2, 3).transpose(0, 1, 3, 4, 2)
     inputs = [x, np.zeros(due.shape, np.float32)]
-    report = simulation(check_bits(text, inputs, [due]), *inputs)[1].report
+    _, report = profiled(check_bits(text, inputs, [due]), *inputs)
     assert (report.tasks, report.leaves) == (3, 1)
 
 
@@ -103,14 +101,3 @@ def test_a_permuting_load_of_a_tile_is_refused():
     case = on_tiles("permute_element", [x], [[8, 7]], "{perm = [1, 0]}", (8, 8), x)
     with pytest.raises(CompileError, match="must be in gm"):
         compiled(case.text.replace(", #tile.space<ub>", ""))
-
-
-def test_the_topk_example_matches_numpy(tmp_path):
-    x = rng.standard_normal((8, 32768)).round(1).astype(np.float32)
-    source, values, columns = (str(tmp_path / f"{name}.npy") for name in "xvi")
-    np.save(source, x)
-    files = ["--input", source, "--output", values, "--output", columns]
-    assert main([str(EXAMPLES / "topk.mlir"), "--check", *files]) == 0
-    due = np.argsort(-x, kind="stable")[:, :50]
-    np.testing.assert_array_equal(np.load(columns), due)
-    np.testing.assert_array_equal(np.load(values), np.take_along_axis(x, due, -1))

@@ -3,12 +3,9 @@
 import numpy as np
 import pytest
 
-from fuzz.task_orders import Tasks, latest_first
+from fuzz.task_orders import Tasks, latest_first, legal_order
 from support import parse, reference
-from support.running import compiled, simulated
-from tilec.lowering.context import new_context
-from tilec.lowering.npu_insert_sync import NpuInsertSync
-from tilec.lowering.tile_compile import TileCompile
+from support.running import compiled, compiled_with_few_ids, simulated
 from tilec.tile_dialect.diagnostics import CompileError
 
 CONSTANTS = "\n".join(f"%c{n} = arith.constant {n} : index" for n in (0, 1, 2, 3, 4, 32))
@@ -257,8 +254,34 @@ def test_a_dependency_through_a_reshape():
         }"""
     check(text, [full((4, 16, 64), 0)], [1, 2])
     tasks, rng = Tasks(compiled(text), [full((4, 16, 64), 0)]), np.random.default_rng(0)
-    for priority in (latest_first, lambda node: rng.random()):
+    assert len(tasks.graph.nodes) >= 3
+    for priority in (latest_first, *[lambda node: rng.random()] * 20):
         assert [np.unique(x).tolist() for x in tasks.outputs_in(priority)] == [[1], [2]]
+
+
+def test_a_dependency_through_a_reshape_leaves_three_tasks_one_order():
+    whole, flat, tall = map(ub, ("4x16x64", "64x64", "128x32"))
+    text = f"""
+        !t = memref<4x16x64xf32>
+        !flat = memref<64x64xf32>
+        !tall = memref<128x32xf32>
+        func.func @f(%copy: !t, %t: !t) {{
+          %flat = tile.reshape %t : (!t) -> !flat
+          %tall = tile.reshape %t : (!t) -> !tall
+          %ones = tile.vec_dup {{scalar = 1.0, subgraph = 0}} : () -> {flat}
+          tile.copy_out %ones, %flat[0, 0] {{subgraph = 0}} : ({flat}, !flat) -> ()
+          %all = tile.copy_in %t[0, 0, 0] {{subgraph = 1}} : (!t) -> {whole}
+          tile.copy_out %all, %copy[0, 0, 0] {{subgraph = 1}} : ({whole}, !t) -> ()
+          %twos = tile.vec_dup {{scalar = 2.0, subgraph = 2}} : () -> {tall}
+          tile.copy_out %twos, %tall[0, 0] {{subgraph = 2}} : ({tall}, !tall) -> ()
+          func.return
+        }}"""
+    zeros = [full((4, 16, 64), 0)] * 2
+    check(text, zeros, [1, 2])
+    # Only if no other order is legal does the latest ready task always come in its turn.
+    nodes = Tasks(compiled(text), zeros).graph.nodes
+    assert len(nodes) >= 3
+    assert list(legal_order(nodes, latest_first)) == nodes
 
 
 def test_a_row_count_read_from_a_tensor():
@@ -288,7 +311,7 @@ def test_a_row_count_read_from_a_tensor():
 
 
 def test_reading_and_writing_one_tensor_is_no_cycle():
-    module = compiled("""
+    text = """
         !x = tensor<32x32xf32>
         !quarter = tensor<16x16xf32>
         func.func @f(%x: !x) -> !x {
@@ -297,34 +320,72 @@ def test_reading_and_writing_one_tensor_is_no_cycle():
           %updated = tile.assemble_ssa %e, %x[16, 16] : (!quarter, !x) -> !x
           %y = tile.adds %updated {scalar = 1.0} : (!x) -> !x
           func.return %y : !x
-        }""")
+        }"""
     expected = np.ones((32, 32), np.float32)
     expected[16:, 16:] = 2
-    np.testing.assert_array_equal(simulated(module, np.zeros_like(expected))[0], expected)
+    check(text, [np.zeros_like(expected)], [expected])
+
+
+FOR_THE_SCHEDULER = """
+    !gm = memref<64x1024xf32>
+    !ub = tensor<1x1024xf32, #tile.space<ub>>
+    func.func @f(%x: !gm, %z: !gm, %y: !gm) {
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %c64 = arith.constant 64 : index
+      scf.for %i = %c0 to %c64 step %c1 {
+        %a = tile.copy_in %x[%i, 0] : (!gm) -> !ub
+        %b = tile.copy_in %z[%i, 0] : (!gm) -> !ub
+        %sum = tile.add %a, %b : (!ub, !ub) -> !ub
+        %r = tile.adds %sum {scalar = 1.0} : (!ub) -> !ub
+        tile.copy_out %r, %y[%i, 0] : (!ub, !gm) -> ()
+      } {subgraph = 0}
+      func.return
+    }"""
+
+
+def in_three_slots():
+    """The same with its slots written out, for the passes that plan and synchronise."""
+    slots = [f"%{name}{slot} = npu.buffer : !ub" for name in "abr" for slot in range(3)]
+
+    def trip(slot, row):
+        a, b, r = (f"%{name}{slot}" for name in "abr")
+        return f"""
+            npu.copy copy_in ins(%x[{row}, 0] size [1, 1024]) outs({a}) : (!gm, !ub)
+            npu.copy copy_in ins(%z[{row}, 0] size [1, 1024]) outs({b}) : (!gm, !ub)
+            npu.vector add ins({a}, {b}) outs({r}) : (!ub, !ub, !ub)
+            npu.vector adds ins({r}) outs({r}) {{scalar = 1.0}} : (!ub, !ub)
+            npu.copy copy_out ins({r}) outs(%y[{row}, 0] size [1, 1024]) : (!ub, !gm)"""
+
+    return f"""
+        !gm = memref<64x1024xf32>
+        !ub = memref<1x1024xf32, #tile.space<ub>>
+        module attributes {{npu.stages = ["converted", "scheduled"]}} {{
+          func.func @f(%x: !gm, %z: !gm, %y: !gm) {{
+            tile.call @leaf(%x, %z, %y) : (!gm, !gm, !gm) -> ()
+            func.return
+          }}
+          func.func private @leaf(%x: !gm, %z: !gm, %y: !gm) {{
+            {CONSTANTS} {" ".join(slots)}
+            %c63 = arith.constant 63 : index
+            scf.for %i = %c0 to %c63 step %c3 {{
+              %j = arith.addi %i, %c1 : index
+              %k = arith.addi %i, %c2 : index
+              {trip(0, "%i")} {trip(1, "%j")} {trip(2, "%k")}
+            }}
+            {trip(0, 63)}
+            func.return
+          }}
+        }}"""
 
 
 @pytest.mark.parametrize("event_ids", [7, 2])
-def test_a_pipelined_loop_needs_no_full_barrier_however_few_the_ids(event_ids):
-    module = parse("""
-        !gm = memref<64x1024xf32>
-        !ub = tensor<1x1024xf32, #tile.space<ub>>
-        func.func @f(%x: !gm, %z: !gm, %y: !gm) {
-          %c0 = arith.constant 0 : index
-          %c1 = arith.constant 1 : index
-          %c64 = arith.constant 64 : index
-          scf.for %i = %c0 to %c64 step %c1 {
-            %a = tile.copy_in %x[%i, 0] : (!gm) -> !ub
-            %b = tile.copy_in %z[%i, 0] : (!gm) -> !ub
-            %sum = tile.add %a, %b : (!ub, !ub) -> !ub
-            %r = tile.adds %sum {scalar = 1.0} : (!ub) -> !ub
-            tile.copy_out %r, %y[%i, 0] : (!ub, !gm) -> ()
-          } {subgraph = 0}
-          func.return
-        }""")
-    for stage in [*TileCompile().passes(module)[:-1], NpuInsertSync(event_ids)]:
-        stage.apply(new_context(), module)
-    loops = (op for op in module.walk() if op.name == "scf.for")
-    barriers = {str(op) for loop in loops for op in loop.walk() if op.name == "npu.barrier"}
-    assert barriers <= {"npu.barrier <V>"}
+@pytest.mark.parametrize(
+    "text", [FOR_THE_SCHEDULER, in_three_slots()], ids=["scheduled", "by hand"]
+)
+def test_a_pipelined_loop_needs_no_full_barrier_however_few_the_ids(text, event_ids):
+    module = compiled_with_few_ids(text, event_ids)
+    (loop,) = (op for op in module.walk() if op.name == "scf.for")
+    assert {str(op) for op in loop.walk() if op.name == "npu.barrier"} <= {"npu.barrier <V>"}
     x, z = np.random.default_rng(0).standard_normal((2, 64, 1024), np.float32)
     np.testing.assert_array_equal(simulated(module, x, z, np.zeros_like(x))[0], x + z + 1)

@@ -1,6 +1,5 @@
 """The examples and the builder's collectives on 2, 4 and 8 ranks, against NumPy in one process."""
 
-import json
 from functools import cache
 
 import numpy as np
@@ -173,10 +172,8 @@ def test_gather_scatter_and_a_barrier_in_a_loop():
 
 
 @pytest.mark.parametrize("name", ["all_reduce", "moe"])
-def test_the_examples_pass_their_check(name, tmp_path):
-    flags = ["--ranks", "4", "--check", "--json", str(tmp_path / "report.json")]
-    assert tile_run.main([str(EXAMPLES / f"{name}.mlir"), *flags]) == 0
-    report = json.loads((tmp_path / "report.json").read_text())
+def test_the_examples_pass_their_check(name, run_example):
+    _, report = run_example(name, flags=["--ranks", "4"])
     assert (report["ranks"], report["matches"], report["hazards"]) == (4, True, [])
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from support import EXAMPLES, parse, reference
-from support.running import compiled, simulated, simulation
+from support.running import compiled, profiled, simulated
 from tilec.tile_dialect.diagnostics import CompileError
 
 rng = np.random.default_rng(0)
@@ -43,8 +43,10 @@ def test_softmax(rows, columns, tiles):
 
 def test_a_large_size_spreads_over_the_cores():
     module = compiled((EXAMPLES / "add.mlir").read_text().replace("<1024x", "<?x"))
-    _, run = simulation(module, normal(2000, 1024), normal(2000, 1024))
-    assert run.report.cores_used["AIV"] >= 40
+    x, y = normal(2, 2000, 1024)
+    (total,), report = profiled(module, x, y)
+    np.testing.assert_array_equal(total, x + y)
+    assert report.cores_used["AIV"] >= 40
 
 
 @pytest.mark.parametrize("tiles", [{}, {"cube_tile": (16, 32, 48)}])
@@ -246,11 +248,12 @@ def test_a_carried_tensor_is_updated_in_place():
           func.return %all : !x
         }"""
     x = normal(64, 512)
-    (y,), run = simulation(compiled(text), x, 40)
+    module = compiled(text)
+    (y,), report = profiled(module, x, 40)
     np.testing.assert_array_equal(y, np.concatenate([-x[:40], x[40:]]))
-    assert run.report.gm_write_bytes == x.nbytes + x[:40].nbytes
+    assert report.gm_write_bytes == x.nbytes + x[:40].nbytes
     with pytest.raises(CompileError, match="out of bounds"):
-        simulation(compiled(text), x, 65)
+        simulated(module, x, 65)
 
 
 def test_recursion_is_refused():

@@ -1,6 +1,5 @@
-"""The examples at full size, through `tile-run` and .npy files, against plain NumPy."""
+"""The eight workloads at full size, through `tile-run` and .npy files, against plain NumPy."""
 
-import json
 import re
 from pathlib import Path
 
@@ -14,7 +13,6 @@ from tilec.lowering.context import new_context
 from tilec.lowering.tile_compile import TileCompile
 from tilec.tile_dialect.program import entry_function
 from tilec.tile_dialect.shaped import Shaped
-from tilec.tools.tile_run import main
 
 
 def softmax(x):
@@ -72,27 +70,15 @@ def expectation(name, inputs):
 def test_every_example_is_tested():
     others = "".join(path.read_text() for path in Path(__file__).parent.glob("test_*.py"))
     for name in {path.stem for path in EXAMPLES.glob("*.mlir")} - set(WORKLOADS):
-        assert f'"{name}' in others
+        assert f'run_example("{name}"' in others or f'"{name}.mlir"' in others
 
 
 @pytest.mark.parametrize("name", WORKLOADS)
-def test_runs_without_hazard_and_matches_numpy(name, tmp_path):
-    path = EXAMPLES / f"{name}.mlir"
-    inputs = inputs_for(name, parse(path.read_text()))
-    command = [
-        str(path),
-        "--check",
-        "--output",
-        str(tmp_path / "y.npy"),
-        "--json",
-        str(tmp_path / "r"),
-    ]
-    for n, x in enumerate(inputs):
-        np.save(tmp_path / f"{n}.npy", x.astype(np.float32) if x.dtype == bfloat16 else x)
-        command += ["--input", str(tmp_path / f"{n}.npy")]
-    assert main(command) == 0
-    expectation(name, inputs)(np.load(tmp_path / "y.npy"))
-    report = json.loads((tmp_path / "r").read_text())
+def test_runs_without_hazard_and_matches_numpy(name, run_example):
+    inputs = inputs_for(name, parse((EXAMPLES / f"{name}.mlir").read_text()))
+    as_saved = (x.astype(np.float32) if x.dtype == bfloat16 else x for x in inputs)
+    (y,), report = run_example(name, *as_saved)
+    expectation(name, inputs)(y)
     assert report["hazards"] == []
     assert report["bound_cycles"] <= report["cycles"]
     if name in ("add", "softmax", "rmsnorm", "rmsnorm_bf16"):
@@ -115,8 +101,8 @@ def test_every_dump_parses_verifies_and_gives_the_same_values(name):
     text = show(module)
     for stage in TileCompile().passes(module):
         stage.apply(new_context(), module)
-        if show(module) != text:
-            module = parse(show(module))
+        if (dump := show(module)) != text:
+            module = parse(dump)
             text = show(module)
             check(*reference(module, *inputs))
 

@@ -2,7 +2,6 @@
 
 import gc
 import re
-import warnings
 
 import numpy as np
 import pytest
@@ -10,6 +9,7 @@ from ml_dtypes import bfloat16
 from xdsl.dialects import get_all_dialects
 from xdsl.dialects.builtin import FileLineColLoc
 from xdsl.ir import Block
+from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.traits import SymbolTable
 
 from support import EXAMPLES, parse, reference, show
@@ -18,6 +18,7 @@ from tilec.lowering import npu
 from tilec.lowering.tile_compile import TileCompile
 from tilec.tile_dialect.diagnostics import CompileError
 from tilec.tile_dialect.ops import Tile
+from tilec.tile_dialect.program import entry_function
 from tilec.tools import tile_opt
 
 
@@ -74,10 +75,16 @@ def test_every_instruction_has_the_position_of_an_op_that_was_written():
     written = {
         n for n, line in enumerate(text.splitlines(), 1) if re.search(r"tile\.|return", line)
     }
-    for op in compiled(text).walk():
-        if isinstance(op, npu.Instruction):
-            assert isinstance(op.location, FileLineColLoc)
-            assert op.location.line.data in written
+    ops = list(compiled(text).walk())
+    assert all(isinstance(op.location, FileLineColLoc) for op in ops)
+    lines = {op: op.location.line.data for op in ops if isinstance(op, npu.Instruction)}
+    assert set(lines.values()) <= written
+    vector = {
+        op.opcode.opcode: n for op, n in lines.items() if isinstance(op, npu.VectorInstructionOp)
+    }
+    assert vector == {
+        "muls": 4, "rowmax_single": 5, "sub": 6, "exp": 7, "rowsum_single": 8, "div": 9, "cast": 10
+    }  # fmt: skip
 
 
 def test_a_file_name_in_chinese_survives_a_dump():
@@ -100,12 +107,15 @@ def test_many_calls_are_verified_without_a_search_for_each(monkeypatch):
         parse(f"{callees} func.func @f() {{ func.call @g20() : () -> () func.return }}")
 
 
-def test_a_command_relaxes_the_collector_while_it_runs(monkeypatch, tmp_path):
-    seen, before = [], gc.get_threshold()
+def test_a_command_relaxes_the_collector_while_it_runs(monkeypatch, tmp_path, request):
+    # The test session has relaxed it already.
+    seen, of_session = [], gc.get_threshold()
+    request.addfinalizer(lambda: gc.set_threshold(*of_session))
+    gc.set_threshold(700, 10, 10)
     monkeypatch.setattr(TileCompile, "passes", lambda *_: seen.append(gc.get_threshold()) or [])
     tile_opt.main([str(EXAMPLES / "add.mlir"), "--tile-compile", "-o", str(tmp_path / "out")])
     assert seen[0][0] >= 20 * 700
-    assert gc.get_threshold() == before
+    assert gc.get_threshold()[0] == 700
 
 
 def test_a_chain_too_long_to_pickle_is_cloned_and_compiled():
@@ -117,8 +127,9 @@ def test_a_chain_too_long_to_pickle_is_cloned_and_compiled():
 
 
 def test_a_deprecated_call_fails_a_test():
+    last = entry_function(parse(fill("1.0", "f32"))).body.block.last_op
     with pytest.raises(DeprecationWarning):
-        warnings.warn("as xDSL does", DeprecationWarning, stacklevel=1)
+        PatternRewriter(last).erase_op(last)
 
 
 def test_no_dialect_of_xdsl_has_the_name_of_ours():

@@ -190,7 +190,7 @@ def test_what_cannot_be_one_task_goes_through_global_memory():
     check(program(scalar), C * C[0, 1], mixed=False)
 
 
-def test_such_a_leaf_is_refused():
+def test_a_leaf_that_cannot_be_one_task_is_refused():
     module = parse(program(BOTH_HALVES))
     OutlineSubgraphsToFunc().apply(new_context(), module)
     with pytest.raises(CompileError, match="cannot be one task: this needs tiles of both"):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from support.leaves import leaf
-from support.running import compiled, simulation
+from support.running import compiled, profiled, simulated
 from tilec.lowering import npu
 from tilec.tile_dialect.hardware import Pipe
 
@@ -30,9 +30,7 @@ def loop(rows, trips, body):
 
 def run(module, *inputs):
     """The last output, and the task's time over that of its busiest pipe."""
-    outputs, result = simulation(module, *inputs)
-    assert result.hazards == []
-    report = result.report
+    outputs, report = profiled(module, *inputs)
     busiest = max(use.max_cycles for use in report.pipes["AIV"].values())
     return outputs[-1], (report.cycles - report.launch_cycles) / busiest
 
@@ -142,6 +140,5 @@ def test_a_loop_whose_work_never_runs():
     text = loop(1, 4, "%z = tile.add %x, %y : (!ub, !ub) -> !ub")
     text = text.replace("%x = ", "scf.for %never = %c0 to %c0 step %step { %x = ")
     a, b, out = data(3, 4, 1024)
-    (result,), simulated = simulation(compiled(text.replace("-> ()", "-> () }")), a, b, out)
-    assert simulated.hazards == []
+    (result,) = simulated(compiled(text.replace("-> ()", "-> () }")), a, b, out)
     np.testing.assert_array_equal(result, out)

@@ -12,15 +12,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from support import parse
-from tilec.lowering import npu
-from tilec.lowering.context import new_context
-from tilec.lowering.npu_insert_sync import NpuInsertSync
-from tilec.lowering.tile_compile import TileCompile
+from support.running import compiled_with_few_ids
 from tilec.simulator.simulate import simulate
 from tilec.tile_dialect.chips import CHIP_2201, CHIPS
 from tilec.tile_dialect.program import entry_function
-from tilec.tile_dialect.verifier import verify
 
 ROWS, HEIGHT, WIDTH = 64, 4, 16
 HEADER = """
@@ -241,18 +236,13 @@ class StreamingLeaf(RandomLeaf):
 
 
 def check(leaf, seed, event_ids=7):
-    module = parse(leaf.text)
-    for stage in [*TileCompile().passes(module)[:-1], NpuInsertSync(event_ids)]:
-        stage.apply(new_context(), module)
-    verify(module)
-    assert all(op.flag.event < event_ids for op in module.walk() if isinstance(op, npu.FlagOp))
+    module = compiled_with_few_ids(leaf.text, event_ids)
     a, b, fixed = np.random.default_rng(seed).integers(-999, 999, (3, ROWS, WIDTH), np.int32)
     for trips in (0, 1, 2, 5):
         arrays = [a.copy(), b.copy()]
         run = simulate(module, entry_function(module), [*arrays, fixed, trips], CHIP_2201)
         assert [hazard.diagnostic.render() for hazard in run.hazards] == []
         np.testing.assert_array_equal(arrays, leaf.expected(a, b, fixed, trips), err_msg=leaf.text)
-    return module
 
 
 @pytest.mark.parametrize("seed", range(24))

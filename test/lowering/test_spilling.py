@@ -5,7 +5,7 @@ import pytest
 
 from support import parse
 from support.leaves import leaf
-from support.running import compiled, simulated, simulation
+from support.running import compiled, profiled, simulated
 from tilec.lowering.context import new_context
 from tilec.lowering.tile_compile import TileCompile
 from tilec.tile_dialect.chips import CHIPS, record_chip
@@ -43,11 +43,10 @@ def integers(shape, dtype):
 @pytest.mark.parametrize(("rows", "end"), [(4 * 48 + 5, 5 * 48), (4 * 48, 5 * 48)])
 def test_tasks_spill_side_by_side(rows, end):
     module, x = compiled(POWERS), integers((rows, 256), np.float32)
-    (y,), run = simulation(module, x, np.zeros_like(x), rows, end)
-    assert run.hazards == []
+    (y,), report = profiled(module, x, np.zeros_like(x), rows, end)
     np.testing.assert_array_equal(y, x + x**2 + x**3 + x**4 + x**5)
-    assert run.report.gm_write_bytes > x.nbytes
-    assert run.report.cores_used["AIV"] == 5  # tasks that waited would all take the first core
+    assert report.gm_write_bytes > x.nbytes
+    assert report.cores_used["AIV"] == 5  # tasks that waited would all take the first core
 
 
 def test_a_tile_that_was_only_loaded_is_loaded_again_and_never_stored():
@@ -56,10 +55,9 @@ def test_a_tile_that_was_only_loaded_is_loaded_again_and_never_stored():
     sums = [f"%s{n} = sub %{'st'[n == 1]}{n - 1}, %t{n} -> ub<48x256xf32>" for n in range(1, 6)]
     arrays = [x, np.zeros_like(x[:48])]
     module = compiled(leaf("\n".join([*loads, *sums, "copy_out %s5, %in1[0, 0]"]), arrays, 0))
-    (y,), run = simulation(module, *arrays)
-    assert run.hazards == []
+    (y,), report = profiled(module, *arrays)
     np.testing.assert_array_equal(y, x[:48] - x[48:].reshape(5, 48, 256).sum(0))
-    assert (run.report.gm_read_bytes, run.report.gm_write_bytes) == (x.nbytes, y.nbytes)
+    assert (report.gm_read_bytes, report.gm_write_bytes) == (x.nbytes, y.nbytes)
 
 
 def products(steps, accumulate):

@@ -4,19 +4,13 @@ data/opcodes.json lists what PyPTO (hicann/pypto at fdfa0101) registers for each
 """
 
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-from support import EXAMPLES, ROOT
-from tilec.tile_dialect.chips import CHIPS
 from tilec.tile_dialect.dtypes import DType
 from tilec.tile_dialect.hardware import Pipe, Space
 from tilec.tile_dialect.registry import SETS, UnknownNameError, lookup, opcodes, opcodes_in
-from tilec.tools import catalog
-from tilec.tools.tile_opt import main
 
 REGISTERED = json.loads((Path(__file__).parent / "data" / "opcodes.json").read_text())
 VENDOR = {row["name"].upper(): row for row in REGISTERED}
@@ -96,35 +90,9 @@ def test_a_near_miss_gets_a_suggestion():
         opcodes_in("last_use")
 
 
-def test_questions_about_an_opcode_a_type_and_a_chip():
+def test_questions_about_an_opcode_and_a_type():
     move = lookup("l1_to_l0a")
     assert (move.pipes, move.inputs[0], move.results) == ((Pipe.MTE1,), (Space.L1,), (Space.L0A,))
     assert [option.name for option in lookup("cast").attributes] == ["mode", "saturate"]
     assert lookup("conv2d").formats == (("NC1HWC0", "Fractal_Z", "ND"), ("NC1HWC0",))
     assert (DType.I4.bits, DType.I4.c0, DType.I4.packing) == (4, 64, 2)
-    assert [(Space.L0C, Space.UB) in chip.paths for chip in CHIPS.values()] == [False, True]
-
-
-def test_the_commands_list_and_describe(capsys):
-    assert main(["--list-ops"]) == 0
-    assert len(capsys.readouterr().out.splitlines()) == 300
-    assert main(["--list-passes"]) == 0
-    assert "outline-subgraphs-to-func" in capsys.readouterr().out
-    assert main(["--describe", "TILE_EXP"]) == 0
-    assert "  class      ELMWISE\n" in capsys.readouterr().out
-    assert main(["--describe", "epx"]) == 1
-    assert "did you mean 'EXP'?" in capsys.readouterr().err
-
-
-def test_the_op_reference_is_current():
-    assert (ROOT / "docs" / "ops.md").read_text() == catalog.reference_page(), "run: make docs"
-
-
-def test_plain_xdsl_opt_knows_our_dialects_and_passes():
-    command = [
-        Path(sys.executable).with_name("xdsl-opt"),
-        EXAMPLES / "add.mlir",
-        "-p",
-        "tile-compile",
-    ]
-    assert "npu.vector add" in subprocess.run(command, capture_output=True, text=True).stdout

@@ -1,3 +1,5 @@
+"""The edges between tasks, against a comparison of all pairs of windows."""
+
 import random
 
 import pytest

@@ -5,20 +5,26 @@ from math import ceil
 
 import pytest
 
-from support.npu_programs import buffer, flag, one_task, run
+from support.npu_programs import buffer, one_task, run
+from support.timelines import (
+    CHAIN,
+    CHAIN_CYCLES,
+    EXP,
+    EXP_CYCLES,
+    LOAD,
+    LOAD_CYCLES,
+    PICKUP,
+    STORE,
+    STORE_CYCLES,
+    TILE,
+)
 from tilec.tile_dialect.chips import CHIP_2201
 
-PICKUP = 1480
 ONE_CORE = 925 + PICKUP
 MANY_CORES = 11100 + PICKUP
-TILE = 16 * 1024
 
 XY = {"%x": "memref<64x128xf32>", "%y": "memref<64x128xf32>"}
 BUFFERS = (buffer("%t", "32x128xf32", 0), buffer("%e", "32x128xf32", TILE))
-LOAD = "npu.copy copy_in ins(%x size [32, 128]) outs(%t)"
-EXP = "npu.vector exp ins(%t) outs(%e)"
-STORE = "npu.copy copy_out ins(%e) outs(%y size [32, 128])"
-LOAD_CYCLES, EXP_CYCLES, STORE_CYCLES = TILE / 110, 31 + 2 * 64, TILE / 64
 
 
 def timed(text, chip=CHIP_2201):
@@ -60,9 +66,8 @@ STORE_ROWS = STORE.replace("%y", "%y[%row, 0]")
 
 
 def test_a_chain_adds_up_its_latencies():
-    report = task(LOAD, flag("MTE2", "V"), EXP, flag("V", "MTE3"), STORE)
-    chain = 1 + LOAD_CYCLES + 550 + 2 + EXP_CYCLES + 2 + STORE_CYCLES + 200
-    assert report.cycles == ceil(ONE_CORE + chain)
+    report = task(*CHAIN)
+    assert report.cycles == ceil(ONE_CORE + CHAIN_CYCLES)
     assert report.time_us == report.cycles / 1850
     busy = {pipe: use.max_cycles for pipe, use in report.pipes["AIV"].items()}
     assert busy == pytest.approx(

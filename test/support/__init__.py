@@ -38,6 +38,13 @@ def reference(module, *inputs, listeners=()):
     return results + [arguments[n] for n in written_arguments(module, function)]
 
 
+def tensor(shape, element):
+    return f"tensor<{'x'.join(map(str, shape))}x{element}>"
+
+
 def tensor_type(array):
-    element = next(dtype for dtype in DType if dtype.numpy == array.dtype)
-    return f"tensor<{'x'.join(map(str, array.shape))}x{element}>"
+    return tensor(array.shape, next(dtype for dtype in DType if dtype.numpy == array.dtype))
+
+
+def memref_type(array):
+    return tensor_type(array).replace("tensor", "memref")

@@ -7,6 +7,8 @@ from tilec.simulator.simulate import simulate
 from tilec.tile_dialect.chips import chip_of
 from tilec.tile_dialect.program import entry_function
 
+from . import tensor
+
 
 def on_3510(text):
     aliases, start, rest = text.partition("func.func")
@@ -31,10 +33,6 @@ def is_mixed(module):
 def normal(*shapes, dtype=np.float16):
     random = np.random.default_rng(0)
     return [random.standard_normal(shape).astype(dtype) for shape in shapes]
-
-
-def tensor(shape, dtype):
-    return f"tensor<{'x'.join(map(str, shape))}x{dtype}>"
 
 
 def attention(batch, rows, keys, width):

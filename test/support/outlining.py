@@ -119,3 +119,14 @@ def declared_windows(module, *inputs):
     arguments = [x.copy() if hasattr(x, "copy") else x for x in inputs]
     interpret(module, entry_function(module), arguments, listeners=[log])
     return log.tasks
+
+
+DIAMOND = program(
+    move(0, "y", 48, "y", 0)
+    + move(1, "y", 0, "y", 16)
+    + move(2, "y", 0, "y", 32)
+    + load("a", "y", 16, 3)
+    + load("b", "y", 32, 3)
+    + "%c = tile.add %a, %b {subgraph = 3} : (!ub, !ub) -> !ub\n"
+    + store("c", "y", 48, 3)
+)

@@ -1,6 +1,8 @@
 """Compiles a module and runs it on the simulator."""
 
+from tilec.lowering import npu
 from tilec.lowering.context import new_context
+from tilec.lowering.npu_insert_sync import NpuInsertSync
 from tilec.lowering.tile_compile import TileCompile
 from tilec.simulator.simulate import simulate
 from tilec.tile_dialect.chips import chip_of
@@ -17,6 +19,16 @@ def compiled(text, **tiles):
     return module
 
 
+def compiled_with_few_ids(text, event_ids):
+    """With only that many event ids for each pair of pipes."""
+    module = parse(text)
+    pipeline = TileCompile().pipeline.replace("npu-insert-sync", NpuInsertSync(event_ids))
+    pipeline.apply(new_context(), module)
+    verify(module)
+    assert all(op.flag.event < event_ids for op in module.walk() if isinstance(op, npu.FlagOp))
+    return module
+
+
 def simulation(module, *inputs):
     """The outputs in the order of `reference`, and the simulation that they came from."""
     function = entry_function(module)
@@ -25,9 +37,14 @@ def simulation(module, *inputs):
     return run.results + [arguments[n] for n in written_arguments(module, function)], run
 
 
-def simulated(module, *inputs):
-    """The outputs of a run that must have no hazard."""
+def profiled(module, *inputs):
+    """The outputs and the report of a run that must have no hazard."""
     outputs, run = simulation(module, *inputs)
     assert [hazard.diagnostic.render() for hazard in run.hazards] == []
     assert run.report.bound_cycles <= run.report.cycles
-    return outputs
+    return outputs, run.report
+
+
+def simulated(module, *inputs):
+    """The outputs of a run that must have no hazard."""
+    return profiled(module, *inputs)[0]

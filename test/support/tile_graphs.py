@@ -1,5 +1,9 @@
 """Runs the passes on tile graphs, and checks what each of them promises."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 
 from tilec.lowering.context import new_context
@@ -59,3 +63,16 @@ def check_end_to_end(text, inputs, expected, tolerance=0.0):
     verify_runnable(module, chip_of(module))
     assert_same(simulated(compiled(text), *inputs), expected, tolerance)
     return module
+
+
+def check_with_another_hash_seed(text, *passes):
+    """A process in which strings hash differently prints the same module after the passes."""
+    seed = "2" if os.environ.get("PYTHONHASHSEED") == "1" else "1"
+    tile_opt = [sys.executable, "-c", "from tilec.tools.tile_opt import main; main()"]
+    printed = subprocess.check_output(
+        [*tile_opt, "-p", ",".join(passes)],
+        input=text,
+        env=os.environ | {"PYTHONHASHSEED": seed},
+        text=True,
+    )
+    assert printed.strip() == show(applied(parse(text), *passes)).strip()

@@ -18,6 +18,7 @@ EXP = "npu.vector exp ins(%t) outs(%e)"
 STORE = "npu.copy copy_out ins(%e) outs(%y size [32, 128])"
 CHAIN = (LOAD, flag("MTE2", "V"), EXP, flag("V", "MTE3"), STORE)
 CHAIN_CYCLES = 1 + LOAD_CYCLES + LOAD_LATENCY + 2 + EXP_CYCLES + 2 + STORE_CYCLES + STORE_LATENCY
+TASK_CYCLES = PICKUP + CHAIN_CYCLES
 
 _GM = "memref<32x128xf32>"
 

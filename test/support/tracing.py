@@ -41,3 +41,10 @@ def check(function, *arguments, **options):
     with np.errstate(all="ignore"):
         expected = function(*arguments)
     assert_same(tl.jit(function, **options)(*arguments), expected)
+
+
+def profile_of(function, *arguments, **options):
+    """The figures of a run whose values are checked, too."""
+    kernel = tl.jit(function, **options)
+    np.testing.assert_allclose(kernel(*arguments), function(*arguments), rtol=1e-4, atol=1e-6)
+    return kernel.profile(*arguments)

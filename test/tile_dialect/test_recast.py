@@ -1,3 +1,5 @@
+"""Windows that show the bytes of an array as another type."""
+
 from itertools import product
 
 import numpy as np

@@ -1,3 +1,5 @@
+"""The rounding modes, overflow and underflow of casts, against hand calculations."""
+
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16

@@ -1,3 +1,5 @@
+"""Packing buffers by their lifetimes."""
+
 from itertools import combinations
 
 from hypothesis import given, settings

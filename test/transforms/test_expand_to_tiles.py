@@ -4,9 +4,12 @@ import numpy as np
 import pytest
 
 from support import EXAMPLES, SAMPLES, parse, reference
-from support.running import compiled, simulation
+from support.running import compiled, profiled, simulated
 from tilec.lowering import npu
-from tilec.tile_dialect.diagnostics import CompileError, Position
+from tilec.simulator.simulate import simulate
+from tilec.tile_dialect.chips import CHIP_2201
+from tilec.tile_dialect.diagnostics import CompileError
+from tilec.tile_dialect.program import entry_function
 
 rng = np.random.default_rng(0)
 
@@ -15,10 +18,8 @@ def normal(*shape):
     return rng.standard_normal(shape).astype(np.float32)
 
 
-def run(text, *inputs, **tiles):
-    outputs, simulated = simulation(compiled(text, **tiles), *inputs)
-    assert simulated.hazards == []
-    return outputs, simulated.report
+def run(text, *inputs):
+    return profiled(compiled(text), *inputs)
 
 
 def softmax_text(shape, reduced, axis):
@@ -69,13 +70,16 @@ def test_shifted_views_do_not_multiply_the_code():
         expected = expected[: -(2**n)] + expected[2**n :]
     body = " ".join([*lines, f"func.return %x11 : {new}"])
     text = f"func.func @f(%x0: tensor<5000xi32>) -> {new} {{ {body} }}"
-    np.testing.assert_array_equal(run(text, x)[0][0], expected)
-    assert sum(isinstance(op, npu.Instruction) for op in compiled(text).walk()) < 150
+    module = compiled(text)
+    np.testing.assert_array_equal(simulated(module, x)[0], expected)
+    assert sum(isinstance(op, npu.Instruction) for op in module.walk()) < 150
 
 
 def test_an_update_leaves_its_argument_alone():
-    x = normal(32, 64)
-    (y,), _ = run((SAMPLES / "window_update.mlir").read_text(), x)
+    module, x = compiled((SAMPLES / "window_update.mlir").read_text()), normal(32, 64)
+    given = x.copy()
+    (y,) = simulate(module, entry_function(module), [given], CHIP_2201).results
+    np.testing.assert_array_equal(given, x)
     np.testing.assert_array_equal(y, np.concatenate([x[:16], 2 * x[:16]]))
 
 
@@ -129,18 +133,6 @@ def test_whole_tensors_and_tiles_in_one_function():
     for y, r in (reference(parse(text), x), run(text, x)[0]):
         np.testing.assert_array_equal(y, np.concatenate([top, x[16:]]))
         np.testing.assert_array_equal(r, top)
-
-
-def test_every_op_keeps_a_line_of_the_source():
-    module = compiled((EXAMPLES / "attention.mlir").read_text())
-    lines = {op: Position.of(op).line for op in module.walk()}
-    assert all(type(op.location).__name__ == "FileLineColLoc" for op in lines)
-    vector = {
-        op.opcode.opcode: n for op, n in lines.items() if isinstance(op, npu.VectorInstructionOp)
-    }
-    assert vector == {
-        "muls": 4, "rowmax_single": 5, "sub": 6, "exp": 7, "rowsum_single": 8, "div": 9, "cast": 10
-    }  # fmt: skip
 
 
 def test_a_cube_tile_that_cannot_fit():

@@ -209,13 +209,22 @@ def case(opcode, inputs, attributes, expected):
 CASES = [case(*row) for row in ROWS]
 
 
-def misuse(opcode, inputs, attributes, expected):
+OTHER_COMPLAINTS = {
+    "expand": "only axes of size 1 grow",
+    "reshape": "the element counts differ",
+    "pairargmax": "shaped like 12x70",
+    "pairargmin": "shaped like 12x70",
+}
+
+
+def too_long(opcode, inputs, attributes, expected):
     """The same op with a result that is one row too long, or without the scalar that it needs."""
     if not inputs:
         return on_tensors(opcode, inputs, "", expected).text, "needs either the attribute 'scalar'"
     first, *rest = expected if isinstance(expected, tuple) else (expected,)
     longer = np.concatenate([first, first[:1]])
-    return on_tensors(opcode, inputs, attributes, (longer, *rest)).text, f"tile.{opcode}: "
+    text = on_tensors(opcode, inputs, attributes, (longer, *rest)).text
+    return text, OTHER_COMPLAINTS.get(opcode, "must have shape")
 
 
-MISUSES = [misuse(*row) for row in {row[0]: row for row in ROWS}.values()]
+MISUSES = [too_long(*row) for row in {row[0]: row for row in ROWS}.values()]

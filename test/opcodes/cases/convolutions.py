@@ -3,8 +3,7 @@
 import numpy as np
 
 from support.convolution import attributes, convolve, fractal_z, in_blocks, max_pool
-from support.leaves import in_leaf, misuse, placed
-from support.opcode_cases import SMALL_TILES, on_tensors
+from support.opcode_cases import SMALL_TILES, in_leaf, misuse, on_tensors, placed
 
 rng = np.random.default_rng(3)
 

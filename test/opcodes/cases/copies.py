@@ -3,8 +3,7 @@
 import numpy as np
 from ml_dtypes import bfloat16
 
-from support.leaves import in_leaf, misuse, placed
-from support.opcode_cases import SMALL_TILES, Case, on_tensors
+from support.opcode_cases import SMALL_TILES, Case, in_leaf, misuse, on_tensors, placed
 
 rng = np.random.default_rng(1)
 X = rng.standard_normal((20, 48)).astype(np.float32)

@@ -3,7 +3,7 @@
 import numpy as np
 from ml_dtypes import bfloat16, float4_e2m1fn, float8_e4m3fn, float8_e5m2, float8_e8m0fnu, int4
 
-from support.opcode_cases import Case, on_tensors
+from support.opcode_cases import Case, misuse, on_tensors
 
 rng = np.random.default_rng(0)
 ON_2201, ON_3510 = {"archs": (2201,)}, {"archs": (3510,)}
@@ -186,31 +186,40 @@ QUANTIZE = [
 CASES = CASTS + VIEWS + QUANTIZE
 
 
-def misuse(opcode, operands, results, message, attributes=""):
-    given, due = (
-        [f"tensor<{entry}>" for entry in entries.split()] for entries in (operands, results)
-    )
-    names = [f"%a{n}" for n in range(len(given))]
-    text = f"""func.func @f({", ".join(map(": ".join, zip(names, given)))}) {{
-        %r:{len(due)} = tile.{opcode} {", ".join(names)} {attributes}
-            : ({", ".join(given)}) -> ({", ".join(due)})
-        func.return
-    }}"""
-    return text, message
-
-
 MISUSES = [
-    misuse("cast", "8xf16", "8xf8E5M2", "no chip casts from f16 to f8E5M2"),
-    misuse("cast", "8xf32", "8x!tile.hif8", "the only mode", '{mode = "floor"}'),
-    misuse("cast", "8xf32", "8xbf16", "f32 to f16 only", '{mode = "odd"}'),
-    misuse("view_type", "2x3xi4", "2x1xi8", "no whole number of i8"),
-    misuse("view_type", "2x4xi8", "2x4xi4", "must have shape 2x8"),
-    misuse("quantize_sym", "4x8xf32 8xf32", "4x8xi8", "one element per row"),
-    misuse("quantize_asym", "4x8xf32 4xf32 4xf32", "4x8xi8", "the result must be ui8"),
-    misuse("dequantize", "4x8xi8 4xf32 4xf16", "4x8xf32", "the zero point must be f32"),
-    misuse("quant_mx", "4x96xf32", "4x96xf8E4M3FN 4x3xf8E8M0FNU", "multiple of 256 bytes"),
-    misuse("quant_mx", "4x64xf32", "4x64xf4E2M1FN 4x2xf8E8M0FNU", "f32 is quantized to"),
-    misuse("quant_mx", "4x64xf32", "4x64xf8E4M3FN 8xf8E8M0FNU", "must have shape 4x2"),
+    misuse("cast", "tile<8xf16>", "tile<8xf8E5M2>", "no chip casts from f16 to f8E5M2"),
+    misuse("cast", "tile<8xf32>", "tile<8x!tile.hif8>", "the only mode", '{mode = "floor"}'),
+    misuse("cast", "tile<8xf32>", "tile<8xbf16>", "f32 to f16 only", '{mode = "odd"}'),
+    misuse("view_type", "tile<2x3xi4>", "tile<2x1xi8>", "no whole number of i8"),
+    misuse("view_type", "tile<2x4xi8>", "tile<2x4xi4>", "must have shape 2x8"),
+    misuse("quantize_sym", "tile<4x8xf32> tile<8xf32>", "tile<4x8xi8>", "one element per row"),
+    misuse(
+        "quantize_asym",
+        "tile<4x8xf32> tile<4xf32> tile<4xf32>",
+        "tile<4x8xi8>",
+        "the result must be ui8",
+    ),
+    misuse(
+        "dequantize",
+        "tile<4x8xi8> tile<4xf32> tile<4xf16>",
+        "tile<4x8xf32>",
+        "the zero point must be f32",
+    ),
+    misuse(
+        "quant_mx",
+        "tile<4x96xf32>",
+        "tile<4x96xf8E4M3FN> tile<4x3xf8E8M0FNU>",
+        "multiple of 256 bytes",
+    ),
+    misuse(
+        "quant_mx",
+        "tile<4x64xf32>",
+        "tile<4x64xf4E2M1FN> tile<4x2xf8E8M0FNU>",
+        "f32 is quantized to",
+    ),
+    misuse(
+        "quant_mx", "tile<4x64xf32>", "tile<4x64xf8E4M3FN> tile<8xf8E8M0FNU>", "must have shape 4x2"
+    ),
     (
         """func.func @f(%x: memref<2x3xi4>) {
             %r = tile.reshape %x : (memref<2x3xi4>) -> memref<6xi4>

@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 
-from support import tensor_type
+from support import memref_type, tensor_type
 from support.opcode_cases import SMALL_TILES, Case, on_tensors
 
 rng = np.random.default_rng(0)
@@ -18,10 +18,6 @@ def picks(end, *shape, dtype=np.int32, start=0):
     return rng.integers(start, end, shape).astype(dtype)
 
 
-def memref_type(array):
-    return tensor_type(array).replace("tensor", "memref")
-
-
 def in_place(opcode, inputs, attributes, expected, tiles=SMALL_TILES):
     """A store of whole memrefs."""
     parameters = ", ".join(f"%in{n}: {memref_type(x)}" for n, x in enumerate(inputs))
@@ -34,7 +30,7 @@ def in_place(opcode, inputs, attributes, expected, tiles=SMALL_TILES):
     return Case(opcode, text, inputs, [expected], tiles=tiles)
 
 
-def on_tiles(opcode, inputs, places, attributes, expected, placed=True):
+def among_loads(opcode, inputs, places, attributes, expected, placed=True):
     """The op among loads and a store. A place is "gm", or the valid shape of a tile to load.
 
     Unless it is `placed`, the compiler chooses the spaces and the subgraphs.
@@ -159,20 +155,22 @@ ones, total = np.ones(100, ml_dtypes.bfloat16), np.array([356, 0], ml_dtypes.bfl
 CASES = [
     on_tensors("gather", [table, tokens], "{axis = 0}", table[tokens], tiles={}),
     on_tensors("gather", [long, far], "{axis = -1}", long[:, far]),
-    on_tiles("gather", [x, rows], ["gm", "gm"], "axis = 0", x[rows]),
-    on_tiles(
+    among_loads("gather", [x, rows], ["gm", "gm"], "axis = 0", x[rows]),
+    among_loads(
         "gather", [cube, grid], ["gm", (2, 2)], "axis = 1", only(cube[:, grid], 3, 2, 2), False
     ),
-    on_tiles("gather", [x, rows], [(9, 20), "gm"], "", only(x[rows], 7, 20), False),
+    among_loads("gather", [x, rows], [(9, 20), "gm"], "", only(x[rows], 7, 20), False),
     on_tensors("gather_from_ub", [x, columns], "{axis = 1}", x[:, columns]),
-    on_tiles("gather_from_ub", [cube, grid], [ALL, (1, 3)], "axis = 1", only(cube[:, grid], 3, 1)),
+    among_loads(
+        "gather_from_ub", [cube, grid], [ALL, (1, 3)], "axis = 1", only(cube[:, grid], 3, 1)
+    ),
     on_tensors("gather_element", [x, down], "{axis = 0}", gathered(x, down, 0)),
     on_tensors("gather_element", [long, far], "{axis = -1}", gathered(long, far, 1)),
     on_tensors("gather_mask_buildin", [long], "{pattern = 5}", long[:, 2::4], tiles={}),
     on_tensors("gather_mask", [x], "{pattern = 2}", x[:, 1::2]),
-    on_tiles("gather_mask", [x], [(9, 13)], "pattern = 1", only(x[:, ::2], 9, 7)),
+    among_loads("gather_mask", [x], [(9, 13)], "pattern = 1", only(x[:, ::2], 9, 7)),
     on_tensors("gather_in_ub", [x, slots, pages], f"{{{PAGED}}}", paged),
-    on_tiles("gather_in_ub", [x, slots, pages], ["gm"] * 3, PAGED, paged),
+    among_loads("gather_in_ub", [x, slots, pages], ["gm"] * 3, PAGED, paged),
     Case("gather_in_l1", PAGED_MATMUL, [x, slots, pages, x[:7, :40], x[:7, :7]], [scores]),
     on_tensors("scatter", [x, columns, spread], "{axis = 1}", scattered(x, columns, spread, 1)),
     on_tensors("scatter", [long, far, few], "{axis = 1}", scattered(long, far, few, 1)),
@@ -191,7 +189,7 @@ CASES = [
     ),
     on_tensors("scatter_scalar", [x, down], "{axis = 0, scalar = 9}", scattered(x, down, 9, 0)),
     on_tensors("scatter_update", [seven, rows], "", put(0 * x, seven, rows)),
-    on_tiles("scatter_update", [seven, rows], [ALL, (5,)], "", put(0 * x, seven, rows[:5])),
+    among_loads("scatter_update", [seven, rows], [ALL, (5,)], "", put(0 * x, seven, rows[:5])),
     on_tensors(
         "index_add_ub",
         [x[:6], spread[:, :70], columns[0]],
@@ -205,7 +203,9 @@ CASES = [
     in_place(
         "index_add", [table, updates, many], "{alpha = -2}", added(table, updates, many, 0, -2), {}
     ),
-    on_tiles("index_add", [x, seven, rows], ["gm", (4, 50), ALL], "", added(x, seven, rows[:4], 0)),
+    among_loads(
+        "index_add", [x, seven, rows], ["gm", (4, 50), ALL], "", added(x, seven, rows[:4], 0)
+    ),
     on_tensors("index_put", [cube, twenty, *pair], "", put(cube, twenty, *pair)),
     in_place(
         "index_put",
@@ -213,39 +213,55 @@ CASES = [
         "{accumulate}",
         put(cube, twenty, *pair, accumulate=True),
     ),
-    on_tiles("index_put", [x, seven, rows], ["gm", ALL, (5,)], "", put(x, seven, rows[:5]), False),
+    among_loads(
+        "index_put", [x, seven, rows], ["gm", ALL, (5,)], "", put(x, seven, rows[:5]), False
+    ),
     outcast(on_tensors, new_rows, turns, cache, "pa_bsnd"),
     outcast(in_place, flat_rows, turns.astype(np.int16), flat_cache, "pa_nz"),
     outcast(in_place, own_rows, turns, own_caches, "pa_bnsd"),
-    outcast(on_tiles, new_rows, turns, flat_cache, "pa_bsnd", ALL, ALL, "gm"),
+    outcast(among_loads, new_rows, turns, flat_cache, "pa_bsnd", ALL, ALL, "gm"),
     outcast(in_place, flat_rows, turns, cache, "pa_bsnd"),
-    outcast(on_tiles, flat_rows, turns, cache, "pa_nz", ALL, ALL, "gm"),
-    outcast(on_tiles, own_rows, turns, own_caches, "any", "gm", "gm", "gm"),
+    outcast(among_loads, flat_rows, turns, cache, "pa_nz", ALL, ALL, "gm"),
+    outcast(among_loads, own_rows, turns, own_caches, "any", "gm", "gm", "gm"),
 ]
 
 
-def misuse(opcode, inputs, attributes, result, message):
+def misuse_on_tensors(opcode, inputs, attributes, result, message):
     return on_tensors(opcode, inputs, attributes, result).text, message
 
 
 MISUSES = [
-    misuse("gather", [x, x[0]], "", x, "indices must be i32, i64, not f32"),
-    misuse("gather_from_ub", [x, rows], "{axis = 2}", x, "has no axis 2"),
-    misuse(
+    misuse_on_tensors("gather", [x, x[0]], "", x, "indices must be i32, i64, not f32"),
+    misuse_on_tensors("gather_from_ub", [x, rows], "{axis = 2}", x, "has no axis 2"),
+    misuse_on_tensors(
         "gather_element", [x, down], "{axis = 1}", data(12, 30), "larger than x 9x50xf32 on axis 0"
     ),
-    misuse("gather_mask", [x], "{pattern = 3}", x, "the stride 4 does not divide rows of 50"),
-    misuse("gather_mask_buildin", [x], "{pattern = 0}", x, "'pattern' must be 1 to 7"),
-    misuse("gather_in_ub", [x, slots, pages], "{block_size = 0}", paged, "at least 1, not 0"),
-    misuse("gather_in_l1", [x[:, :40], slots, pages], f"{{{PAGED}}}", paged, "columns 8 to 48"),
-    misuse("scatter", [x, columns, few], "{axis = 1}", x, "larger than the source"),
-    misuse("scatter_element", [x, down], '{scalar = 1, reduce = "max"}', x, "'reduce' must be one"),
-    misuse("scatter_scalar", [x, rows], "{scalar = 1}", x, "differ in rank"),
-    misuse("scatter_update", [x, rows], "", x, "the indices must have shape 9, not 7"),
-    misuse("index_add_ub", [x, x, rows], "", x, "the source must have shape 7x50, not 9x50"),
-    misuse("index_add", [x, seven, grid], "", x, "the indices must have shape ?, not 2x3"),
-    misuse("index_put", [x[0], seven[:, 0], rows, rows], "", x[0], "too few axes for 2 index"),
-    misuse(
+    misuse_on_tensors(
+        "gather_mask", [x], "{pattern = 3}", x, "the stride 4 does not divide rows of 50"
+    ),
+    misuse_on_tensors("gather_mask_buildin", [x], "{pattern = 0}", x, "'pattern' must be 1 to 7"),
+    misuse_on_tensors(
+        "gather_in_ub", [x, slots, pages], "{block_size = 0}", paged, "at least 1, not 0"
+    ),
+    misuse_on_tensors(
+        "gather_in_l1", [x[:, :40], slots, pages], f"{{{PAGED}}}", paged, "columns 8 to 48"
+    ),
+    misuse_on_tensors("scatter", [x, columns, few], "{axis = 1}", x, "larger than the source"),
+    misuse_on_tensors(
+        "scatter_element", [x, down], '{scalar = 1, reduce = "max"}', x, "'reduce' must be one"
+    ),
+    misuse_on_tensors("scatter_scalar", [x, rows], "{scalar = 1}", x, "differ in rank"),
+    misuse_on_tensors("scatter_update", [x, rows], "", x, "the indices must have shape 9, not 7"),
+    misuse_on_tensors(
+        "index_add_ub", [x, x, rows], "", x, "the source must have shape 7x50, not 9x50"
+    ),
+    misuse_on_tensors(
+        "index_add", [x, seven, grid], "", x, "the indices must have shape ?, not 2x3"
+    ),
+    misuse_on_tensors(
+        "index_put", [x[0], seven[:, 0], rows, rows], "", x[0], "too few axes for 2 index"
+    ),
+    misuse_on_tensors(
         "index_outcast",
         [flat_rows, turns, flat_cache],
         '{cache_mode = "pa_nz"}',

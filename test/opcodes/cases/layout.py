@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from support import tensor_type
-from support.opcode_cases import Case, on_tensors
-from support.tile_cases import at, memref, misuse, on_tiles, t, ub
+from support import memref_type, tensor_type
+from support.convolution import fractal_z, in_blocks
+from support.opcode_cases import Case, at, misuse, on_tensors, on_tiles, ub
 
 rng = np.random.default_rng(0)
 
@@ -13,26 +13,9 @@ def data(*shape, dtype=np.float32):
     return rng.integers(1, 120, shape).astype(dtype)
 
 
-def pad(x, axis, unit):
-    widths = [(0, -size % unit * (n == axis)) for n, size in enumerate(x.shape)]
-    return np.pad(x, widths)
-
-
 def nc1hwc0(x, groups=1):
     """Also with a depth axis after N."""
-    c0, axis = 32 // x.itemsize, x.ndim - 3
-    x = np.concatenate([pad(part, axis, c0) for part in np.split(x, groups, axis)], axis)
-    return np.stack([np.take(x, range(c, x.shape[axis], c0), axis) for c in range(c0)], -1)
-
-
-def fractal_z(w, groups=1):
-    if groups > 1:
-        return np.concatenate([fractal_z(part) for part in np.split(w, groups)])
-    c0 = 32 // w.itemsize
-    w = pad(pad(w, 0, 16), 1, c0)
-    n1 = len(w) // 16
-    order = (2, 4, 5, 0, 1, 3) if w.ndim == 4 else (4, 2, 5, 6, 0, 1, 3)
-    return w.reshape(n1, 16, -1, c0, *w.shape[2:]).transpose(order).reshape(-1, n1, 16, c0)
+    return in_blocks(np.moveaxis(x, -3, 1), groups=groups)
 
 
 def joined(x):
@@ -43,9 +26,9 @@ def joined(x):
 def stored(opcode, x, use, target, expected, load="", tile=ub):
     """Loads x as one tile, and stores it into `target` by the op."""
     text = f"""
-        func.func @f(%x: {memref(x)}, %y: {memref(target)}) {{
-          %t = tile.copy_in %x{[0] * x.ndim} {load} : ({memref(x)}) -> {tile(x)}
-          tile.{opcode} %t, %y{use} : ({tile(x)}, {memref(target)}) -> ()
+        func.func @f(%x: {memref_type(x)}, %y: {memref_type(target)}) {{
+          %t = tile.copy_in %x{[0] * x.ndim} {load} : ({memref_type(x)}) -> {tile(x)}
+          tile.{opcode} %t, %y{use} : ({tile(x)}, {memref_type(target)}) -> ()
           func.return
         }}"""
     return Case(opcode, text, [x, target], [expected])
@@ -55,9 +38,9 @@ def loaded(opcode, x, use, tile, expected):
     """Loads a tile by the op, and stores its valid part over -1."""
     target = np.full(tile, -1, x.dtype)
     text = f"""
-        func.func @f(%x: {memref(x)}, %y: {memref(target)}) {{
-          %t = tile.{opcode} %x{use} : ({memref(x)}) -> {ub(target)}
-          tile.copy_out %t, %y{[0] * len(tile)} : ({ub(target)}, {memref(target)}) -> ()
+        func.func @f(%x: {memref_type(x)}, %y: {memref_type(target)}) {{
+          %t = tile.{opcode} %x{use} : ({memref_type(x)}) -> {ub(target)}
+          tile.copy_out %t, %y{[0] * len(tile)} : ({ub(target)}, {memref_type(target)}) -> ()
           func.return
         }}"""
     return Case(opcode, text, [x, target], [at(target, [0] * len(tile), expected)])
@@ -205,33 +188,42 @@ CASES = [
 ]
 
 
-CUBES = [t("4x4x4xf32")], t("4x4x4xf32")
-MAP_STORE = [t("1x16x2x2xf16", "ub"), "memref<1x2x2x2x16xf16>"], []
+BOX = "tile<4x4x4xf32>"
+MAP_STORE = "ub<1x16x2x2xf16> gm<1x2x2x2x16xf16>"
 
 MISUSES = [
-    misuse("transpose_vnchwconv %x", [t("4x8xf32")], t("4x8xf32"), "must have shape 8x4"),
-    misuse("transpose_vnchwconv %x", [t("4x4xi64")], t("4x4xi64"), "not i64"),
-    misuse("transpose_movein %x {axes = [0, 2]}", *CUBES, "cannot move the last axis"),
-    misuse("transpose_moveout %x {axes = [0, 3]}", *CUBES, "has no axis 3"),
-    misuse("permute %x {perm = [0, 2, 1]}", *CUBES, "use tile.permute_element"),
-    misuse("permute %x[1, 0, 0] {perm = [1, 0, 2]}", *CUBES, "out of bounds"),
-    misuse("permute %x {perm = [0]}", [t("8xf32", "ub")], t("8xf32", "ub"), "must be in gm"),
-    misuse("permute_element %x {perm = [2, 2, 1]}", *CUBES, "each of 3 axes once"),
-    misuse("compact %x", [t("4x16xf16")], t("4x1xf16"), "not f16"),
+    misuse("transpose_vnchwconv", "tile<4x8xf32>", "tile<4x8xf32>", "must have shape 8x4"),
+    misuse("transpose_vnchwconv", "tile<4x4xi64>", "tile<4x4xi64>", "not i64"),
+    misuse("transpose_movein", BOX, BOX, "cannot move the last axis", "{axes = [0, 2]}"),
+    misuse("transpose_moveout", BOX, BOX, "has no axis 3", "{axes = [0, 3]}"),
+    misuse("permute", BOX, BOX, "use tile.permute_element", "{perm = [0, 2, 1]}"),
+    misuse("permute", BOX, BOX, "out of bounds", "{perm = [1, 0, 2]}", offsets=["[1, 0, 0]"]),
+    misuse("permute", "ub<8xf32>", "ub<8xf32>", "must be in gm", "{perm = [0]}"),
+    misuse("permute_element", BOX, BOX, "each of 3 axes once", "{perm = [2, 2, 1]}"),
+    misuse("compact", "tile<4x16xf16>", "tile<4x1xf16>", "not f16"),
     misuse(
-        "concat %x, %y {axis = 0}", [t("4x8xf32"), t("4x9xf32")], t("8x8xf32"), "only on axis 0"
+        "concat", "tile<4x8xf32> tile<4x9xf32>", "tile<8x8xf32>", "only on axis 0", "{axis = 0}"
     ),
-    misuse("nchw2nc1hwc0 %x", [t("1x9x2x2xf32")], t("1x1x2x2x8xf32"), "shape 1x2x2x2x8"),
-    misuse("nchw2nc1hwc0 %x, %y[0, 8, 0, 0]", *MAP_STORE, "no multiple of 16"),
-    misuse("nchw2nc1hwc0 %x, %y[0, 16, 0, 0] {groups = 2}", *MAP_STORE, "must span axis 1"),
-    misuse("nc1hwc02nchw %x", [t("1x1x2x2x16xf32")], t("1x16x2x2xf32"), "block of 8 channels"),
-    misuse("nchw2fractal_z %x {groups = 3}", [t("8x8x1x1xf32")], t("3x1x16x8xf32"), "3 equal"),
-    misuse("ncdhw2ndc1hwc0 %x", [t("1x8x2x2xf32")], t("1x1x2x2x8xf32"), "of rank 5"),
-    misuse("ndc1hwc02ncdhw %x", [t("1x1x1x1x1x4xi64")], t("1x1x4x1x1xi64"), "not i64"),
-    misuse("ncdhw2fractal_z_3d %x", [t("8x8x2x1x1xf32")], t("1x1x16x8xf32"), "shape 2x1x16x8"),
+    misuse("nchw2nc1hwc0", "tile<1x9x2x2xf32>", "tile<1x1x2x2x8xf32>", "shape 1x2x2x2x8"),
+    misuse("nchw2nc1hwc0", MAP_STORE, "", "no multiple of 16", offsets=["", "[0, 8, 0, 0]"]),
     misuse(
-        'fake_trans %x {in_format = "NC1HWC0", out_format = "Fractal_Z"}',
-        *CUBES,
+        "nchw2nc1hwc0",
+        MAP_STORE,
+        "",
+        "must span axis 1",
+        "{groups = 2}",
+        offsets=["", "[0, 16, 0, 0]"],
+    ),
+    misuse("nc1hwc02nchw", "tile<1x1x2x2x16xf32>", "tile<1x16x2x2xf32>", "block of 8 channels"),
+    misuse("nchw2fractal_z", "tile<8x8x1x1xf32>", "tile<3x1x16x8xf32>", "3 equal", "{groups = 3}"),
+    misuse("ncdhw2ndc1hwc0", "tile<1x8x2x2xf32>", "tile<1x1x2x2x8xf32>", "of rank 5"),
+    misuse("ndc1hwc02ncdhw", "tile<1x1x1x1x1x4xi64>", "tile<1x1x4x1x1xi64>", "not i64"),
+    misuse("ncdhw2fractal_z_3d", "tile<8x8x2x1x1xf32>", "tile<1x1x16x8xf32>", "shape 2x1x16x8"),
+    misuse(
+        "fake_trans",
+        BOX,
+        BOX,
         "nothing converts NC1HWC0 to FRACTAL_Z",
+        '{in_format = "NC1HWC0", out_format = "Fractal_Z"}',
     ),
 ]

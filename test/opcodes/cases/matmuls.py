@@ -12,8 +12,7 @@ from ml_dtypes import (
     int4,
 )
 
-from support.leaves import in_leaf, misuse
-from support.opcode_cases import on_tensors
+from support.opcode_cases import in_leaf, misuse, on_tensors
 
 rng = np.random.default_rng(2)
 M, K, N = 20, 192, 38

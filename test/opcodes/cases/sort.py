@@ -7,8 +7,7 @@ import numpy as np
 from ml_dtypes import bfloat16
 
 from support import tensor_type
-from support.opcode_cases import Case, on_tensors
-from support.tile_cases import misuse, on_tiles, t
+from support.opcode_cases import Case, misuse, on_tensors, on_tiles
 
 rng = np.random.default_rng(0)
 
@@ -130,26 +129,26 @@ CASES = [
     on_tiles("compare_swap", [A, AT_A, B, AT_B], [[5, 40]] * 4, "", (5, 40), swapped(A <= B)),
 ]
 
-F, N = t("1x64xf32"), t("1x64xi32")
+F, N = "tile<1x64xf32>", "tile<1x64xi32>"
 
 MISUSES = [
-    misuse("bitsort %x", [F], F, "must have shape 1x128"),
-    misuse("bitsort %x {offset = -1}", [F], t("1x128xf32"), "from 0 up"),
-    misuse("mrgsort %x {k = 4}", [t("1x63xf32")], t("1x8xf32"), "no whole number of pairs"),
-    misuse("tiledmrgsort %x, %y, %z, %w {valid_inputs = 1}", [F] * 4, F, "2 to 4, not 1"),
-    misuse("twotilemrgsort %x {first_length = 7}", [F], F, "counts slots"),
-    misuse("extract %x {k = 64}", [F], F, "cannot take 64 of 32 pairs"),
-    misuse("extract_single %x {is_index}", [F], t("1x32xf32"), "must be i32"),
-    misuse("topk %x {k = 65}", [F], [t("1x65xf32"), t("1x65xi32")], "cannot take 65 of 64"),
-    misuse("topk %x", [t("1x64xf16")], [t("1x64xf16"), N], "unless algorithm"),
-    misuse("radix_select %x {k = 0}", [F], [F, N], "at least 1"),
-    misuse("sort_ub %x", [t("1x64xf32", "ub")], [F, N], "whole tensors"),
-    misuse("argsort %x {axis = 2}", [F], N, "has no axis 2"),
-    misuse("topk_sort %x", [t("2x64xf32")], t("2x128xf32"), "a single row"),
-    misuse("topk_sort %x, %y", [F, "f32"], t("1x128xf32"), "must be an integer"),
-    misuse("topk_merge %x {merge_size = 0}", [F], F, "'merge_size' must be"),
-    misuse("topk_extract %x {k = 8}", [F], t("1x16xf32"), "must have shape 1x8"),
-    misuse("sort %x", [t("1x48xf32")], [t("1x48xf32"), t("1x48xi32")], "a power of two"),
-    misuse("merge %x, %y", [F, F], [F, N], "operand 1 must be i32"),
-    misuse("compare_swap %x, %y, %z, %w", [F, N, F, N], [F, N], "gives 4 result(s)"),
+    misuse("bitsort", F, F, "must have shape 1x128"),
+    misuse("bitsort", F, "tile<1x128xf32>", "from 0 up", "{offset = -1}"),
+    misuse("mrgsort", "tile<1x63xf32>", "tile<1x8xf32>", "no whole number of pairs", "{k = 4}"),
+    misuse("tiledmrgsort", f"{F} {F} {F} {F}", F, "2 to 4, not 1", "{valid_inputs = 1}"),
+    misuse("twotilemrgsort", F, F, "counts slots", "{first_length = 7}"),
+    misuse("extract", F, F, "cannot take 64 of 32 pairs", "{k = 64}"),
+    misuse("extract_single", F, "tile<1x32xf32>", "must be i32", "{is_index}"),
+    misuse("topk", F, "tile<1x65xf32> tile<1x65xi32>", "cannot take 65 of 64", "{k = 65}"),
+    misuse("topk", "tile<1x64xf16>", f"tile<1x64xf16> {N}", "unless algorithm"),
+    misuse("radix_select", F, f"{F} {N}", "at least 1", "{k = 0}"),
+    misuse("sort_ub", "ub<1x64xf32>", f"{F} {N}", "whole tensors"),
+    misuse("argsort", F, N, "has no axis 2", "{axis = 2}"),
+    misuse("topk_sort", "tile<2x64xf32>", "tile<2x128xf32>", "a single row"),
+    misuse("topk_sort", f"{F} f32", "tile<1x128xf32>", "must be an integer"),
+    misuse("topk_merge", F, F, "'merge_size' must be", "{merge_size = 0}"),
+    misuse("topk_extract", F, "tile<1x16xf32>", "must have shape 1x8", "{k = 8}"),
+    misuse("sort", "tile<1x48xf32>", "tile<1x48xf32> tile<1x48xi32>", "a power of two"),
+    misuse("merge", f"{F} {F}", f"{F} {N}", "operand 1 must be i32"),
+    misuse("compare_swap", f"{F} {N} {F} {N}", f"{F} {N}", "gives 4 result(s)"),
 ]

@@ -7,7 +7,6 @@ import pytest
 from support.npu_programs import flag
 from support.timelines import (
     CHAIN,
-    CHAIN_CYCLES,
     EXP,
     EXP_CYCLES,
     LOAD,
@@ -17,6 +16,7 @@ from support.timelines import (
     STORE,
     STORE_CYCLES,
     STORE_LATENCY,
+    TASK_CYCLES,
     program,
     recorded,
 )
@@ -81,7 +81,7 @@ def tasks_on_path(calls, chip=CHIP_2201):
 
 
 def test_the_path_follows_edges():
-    assert tasks_on_path(["ab", "cd", "be"]) == ([0, 2], pytest.approx(2 * (PICKUP + CHAIN_CYCLES)))
+    assert tasks_on_path(["ab", "cd", "be"]) == ([0, 2], pytest.approx(2 * TASK_CYCLES))
 
 
 def test_the_path_follows_a_core_that_tasks_queue_for():

@@ -1,3 +1,5 @@
+"""The public analyses for authors of passes."""
+
 import pytest
 
 from support import SAMPLES

@@ -1,3 +1,5 @@
+"""Writing, checking and chaining passes through the public API."""
+
 import subprocess
 import sys
 

@@ -1,5 +1,7 @@
 """How graphs without ids are cut, and that the pieces compile and run."""
 
+import cProfile
+
 import numpy as np
 import pytest
 
@@ -80,12 +82,15 @@ def test_the_outputs_of_one_kernel_stay_together():
     assert len(subgraph_ops(module)) == 1
 
 
-def test_a_long_chain_is_cut_into_like_pieces():
+def chain_of_adds(count):
     lines = ["%v0 = tile.copy_in %x[0] : (!gm) -> !t"]
-    lines += [f"%v{n + 1} = tile.adds %v{n} {{scalar = 1.0}} : (!t) -> !t" for n in range(5000)]
-    lines += ["tile.copy_out %v5000, %x[0] : (!t, !gm) -> ()"]
-    text = function("%x: !gm", lines, gm="memref<8xf32>", t="tensor<8xf32, #tile.space<ub>>")
-    module = applied(parse(text), *GRAPH_PASSES[1:3])
+    lines += [f"%v{n + 1} = tile.adds %v{n} {{scalar = 1.0}} : (!t) -> !t" for n in range(count)]
+    lines += [f"tile.copy_out %v{count}, %x[0] : (!t, !gm) -> ()"]
+    return function("%x: !gm", lines, gm="memref<8xf32>", t="tensor<8xf32, #tile.space<ub>>")
+
+
+def test_a_long_chain_is_cut_into_like_pieces():
+    module = applied(parse(chain_of_adds(5000)), *GRAPH_PASSES[1:3])
     x = whole_numbers(8)
     assert_same(reference(module, x), [x + 5000])
     pieces = list(map(tuple, subgraph_ops(module).values()))
@@ -93,21 +98,39 @@ def test_a_long_chain_is_cut_into_like_pieces():
     assert len(set(pieces[1:-1])) == 1
 
 
-def test_a_chain_of_branches():
+def chain_of_branches(count):
     lines = ["%v0 = tile.copy_in %x[0] valid [%n] : (!gm) -> !t"]
-    for n in range(64):
+    for n in range(count):
         lines += [
             f"%v{n + 1} = scf.if %p -> (!t) {{",
             f"%a{n} = tile.adds %v{n} {{scalar = 1.0}} : (!t) -> !t",
             f"scf.yield %a{n} : !t",
             f"}} else {{ scf.yield %v{n} : !t }}",
         ]
-    lines += ["tile.copy_out %v64, %x[0] : (!t, !gm) -> ()"]
-    text = function("%x: !gm, %n: index, %p: i1", lines, gm="memref<8xf32>", t="tensor<8xf32>")
-    module = applied(parse(text), *GRAPH_PASSES)
+    lines += [f"tile.copy_out %v{count}, %x[0] : (!t, !gm) -> ()"]
+    return function("%x: !gm, %n: index, %p: i1", lines, gm="memref<8xf32>", t="tensor<8xf32>")
+
+
+def test_a_chain_of_branches():
+    module = applied(parse(chain_of_branches(64)), *GRAPH_PASSES)
     x = whole_numbers(8)
     assert_same(reference(module, x, 5, 1), [x + 64 * (np.arange(8) < 5)])
     assert subgraph_ops(module) == {0: ["copy_in", *["if"] * 64, "copy_out"]}
+
+
+def calls_to_cut(text):
+    """Python's calls stand for the time, which would depend on the host."""
+    module, profile = parse(text), cProfile.Profile()
+    profile.runcall(applied, module, *GRAPH_PASSES)
+    return sum(entry.callcount for entry in profile.getstats())
+
+
+@pytest.mark.parametrize(
+    ("graph", "size"), [(scaled_blocks, 25), (chain_of_adds, 300), (chain_of_branches, 32)]
+)
+def test_twice_the_graph_is_about_twice_the_work(graph, size):
+    calls_to_cut(graph(2))  # The first use imports the passes.
+    assert calls_to_cut(graph(2 * size)) <= 2.1 * calls_to_cut(graph(size))
 
 
 def test_what_does_not_fit_is_cut_until_it_does():

@@ -1,9 +1,5 @@
 """Seeded random graphs, through each pass and then through the simulator."""
 
-import os
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from xdsl.dialects.builtin import IntegerAttr
@@ -14,7 +10,13 @@ from xdsl.transforms.dead_code_elimination import DeadCodeElimination
 from support import parse, reference, show
 from support.random_tile_graphs import RandomGraph
 from support.running import compiled, simulated
-from support.tile_graphs import GRAPH_PASSES, applied, assert_same, check_each_pass
+from support.tile_graphs import (
+    GRAPH_PASSES,
+    applied,
+    assert_same,
+    check_each_pass,
+    check_with_another_hash_seed,
+)
 from tilec.lowering.context import new_context
 
 
@@ -46,17 +48,7 @@ def test_the_clean_ups_of_xdsl_keep_the_values_at_every_stage(seed):
 
 
 def test_the_output_does_not_depend_on_the_hash_seed():
-    text = RandomGraph(0, steps=60).text
-    command = [sys.executable, "-c", "from tilec.tools.tile_opt import main; main()"]
-    printed = subprocess.run(
-        [*command, "-p", ",".join(GRAPH_PASSES)],
-        input=text,
-        env={**os.environ, "PYTHONHASHSEED": "1"},
-        capture_output=True,
-        text=True,
-        check=True,
-    ).stdout
-    assert printed.strip() == show(applied(parse(text), *GRAPH_PASSES)).strip()
+    check_with_another_hash_seed(RandomGraph(0, steps=60).text, *GRAPH_PASSES)
 
 
 def with_some_ids(seed):

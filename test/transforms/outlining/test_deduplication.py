@@ -1,15 +1,12 @@
 """Subgraphs share a leaf exactly when they are isomorphic."""
 
-import os
 import random
-import subprocess
-import sys
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
 
-from support import parse, reference
+from support import parse, reference, show
 from support.outlining import (
     TYPES,
     assert_computes,
@@ -24,6 +21,8 @@ from support.outlining import (
     program,
     store,
 )
+from support.running import compiled, simulated
+from support.tile_graphs import check_with_another_hash_seed
 from tilec.tile_dialect.program import functions
 
 
@@ -41,7 +40,10 @@ def binary(subgraph, opcode, left, right, row):
 
 
 def run_on_constants(module, a, b):
-    (y,) = reference(module, *(np.full((64, 16), n, np.float32) for n in (a, b, 0)))
+    """The values in the first two tiles of y, on which the interpreter and the simulator agree."""
+    inputs = [np.full((64, 16), n, np.float32) for n in (a, b, 0)]
+    (y,) = reference(module, *inputs)
+    np.testing.assert_array_equal(simulated(compiled(show(module)), *inputs), [y])
     return np.unique(y[:16]).tolist(), np.unique(y[16:32]).tolist()
 
 
@@ -56,7 +58,7 @@ def test_a_minus_b_and_b_minus_a_share_a_leaf_with_swapped_arguments():
     assert run_on_constants(module, 5, 3) == ([2], [-2])
 
 
-def test_a_times_b_and_a_times_a_do_not():
+def test_a_times_b_and_a_times_a_share_no_leaf():
     body = binary(0, "mul", "a", "b", 0) + binary(1, "mul", "a", "a", 16)
     module = outline(program(body, "%a: !gm, %b: !gm, %y: !gm"))
     assert leaf_count(module) == 2
@@ -302,17 +304,4 @@ def test_only_a_real_change_splits_a_leaf(seed):
 
 
 def test_the_output_does_not_depend_on_the_hash_seed():
-    command = [sys.executable, "-c", "from tilec.tools.tile_opt import main; main()"]
-    outputs = {
-        subprocess.run(
-            [*command, "-p", "outline-subgraphs-to-func"],
-            input=random_program(0),
-            env={**os.environ, "PYTHONHASHSEED": seed},
-            capture_output=True,
-            text=True,
-            check=True,
-        ).stdout
-        for seed in ("1", "2")
-    }
-    assert len(outputs) == 1
-    assert "tile.call" in outputs.pop()
+    check_with_another_hash_seed(random_program(0), "outline-subgraphs-to-func")

@@ -3,21 +3,15 @@
 import numpy as np
 import pytest
 
-from support import EXAMPLES, parse, show
-from support.convolution import convolve
-from support.running import compiled, simulated, simulation
+from support import EXAMPLES, parse, show, tensor
+from support.running import compiled, profiled
 from tilec.simulator.simulate import simulate
 from tilec.tile_dialect.chips import CHIP_2201
-from tilec.tile_dialect.diagnostics import CompileError
 from tilec.tile_dialect.ops.matmul import MatmulOp
 from tilec.tile_dialect.program import entry_function
 from tilec.transforms.tiling.cube import plan as cube_plan
 from tilec.transforms.tiling.cube.model import Choice
 from tilec.transforms.tiling.cube.search import Rated, ranked
-
-
-def tensor(shape, dtype):
-    return f"tensor<{'x'.join(map(str, shape))}x{dtype}>"
 
 
 def layer(a, b, result="f16"):
@@ -41,10 +35,9 @@ def run_layer(a_shape, b_shape):
     a, b = (rng.integers(-3, 4, shape).astype(np.float32) for shape in (a_shape, b_shape))
     bias = rng.integers(-9, 9, (*[1] * (max(a.ndim, b.ndim) - 1), b_shape[-1])).astype(np.float32)
     module = compiled(layer(a_shape, b_shape))
-    (y,), run = simulation(module, a.astype(np.float16), b.astype(np.float16), bias)
-    assert not run.hazards
+    (y,), report = profiled(module, a.astype(np.float16), b.astype(np.float16), bias)
     np.testing.assert_array_equal(y, np.maximum(a @ b + bias, 0).astype(np.float16))
-    return module, run.report
+    return module, report
 
 
 def question(text):
@@ -127,36 +120,3 @@ def test_the_candidates_for_tuning_differ_and_fit():
     tiles = cube_plan.candidate_tiles(question(text))
     assert len(set(tiles)) == len(tiles) >= 4
     assert all(m * n * 4 <= 128 * 1024 and (m + n) * k * 2 <= 512 * 1024 for m, n, k in tiles)
-
-
-def test_the_fixpipe_quantises_a_result():
-    a, b, c = "tensor<40x64xi8>", "tensor<64x50xi8>", "tensor<40x50xi8>"
-    text = f"""
-        func.func @f(%a: {a}, %b: {b}) -> {c} {{
-          %c = tile.a_mul_b %a, %b {{relu, scale = 0.375}} : ({a}, {b}) -> {c}
-          func.return %c : {c}
-        }}"""
-    rng = np.random.default_rng(0)
-    x, w = (rng.integers(-9, 9, shape, np.int8) for shape in ((40, 64), (64, 50)))
-    (y,) = simulated(compiled(text), x, w)
-    np.testing.assert_array_equal(y, np.clip(np.rint(x.astype(int) @ w * 0.375), 0, 127))
-    with pytest.raises(CompileError, match="'scale' must be a positive float"):
-        compiled(text.replace("0.375", "-0.375"))
-
-
-def test_the_fixpipe_applies_the_relu_of_a_convolution():
-    x, w, y = "tensor<1x4x6x6xf16>", "tensor<5x4x3x3xf16>", "tensor<1x5x4x4xf16>"
-    text = f"""
-        func.func @f(%x: {x}, %w: {w}) -> {y} {{
-          %c = tile.conv2d %x, %w : ({x}, {w}) -> {y}
-          %y = tile.relu %c : ({y}) -> {y}
-          func.return %y : {y}
-        }}"""
-    rng = np.random.default_rng(0)
-    image, filters = (
-        rng.integers(-3, 4, shape).astype(np.float16) for shape in ((1, 4, 6, 6), (5, 4, 3, 3))
-    )
-    module = compiled(text)
-    assert "npu.vector relu" not in show(module)
-    expected = np.maximum(convolve(image, filters), 0)
-    np.testing.assert_array_equal(simulated(module, image, filters)[0], expected)

@@ -5,7 +5,7 @@ import pytest
 
 from support import parse, reference
 from support.mixed import attention, hazards_without, is_mixed, normal, on_3510
-from support.running import compiled, simulated, simulation
+from support.running import compiled, profiled, simulated, simulation
 from tilec.lowering import npu
 from tilec.lowering.context import new_context
 from tilec.simulator.hazard import HazardKind
@@ -56,7 +56,7 @@ def test_attention_keeps_its_scores_on_chip_and_is_faster_for_it():
     np.testing.assert_allclose(reference(module, *inputs)[0], expected, atol=2e-3)
     apart = compiled(text, mix_cores=False)
     assert not is_mixed(apart)
-    assert report.cycles < simulation(apart, *inputs)[1].report.cycles
+    assert report.cycles < profiled(apart, *inputs)[1].cycles
 
 
 @pytest.mark.parametrize(
@@ -77,7 +77,7 @@ def test_products_that_are_made_again_do_not_raise_the_bound(force):
     text, inputs, _ = attention((), 512, 512, 128)
     mixed, apart = (compiled(text, mix_cores=mix) for mix in (True, False))
     assert is_mixed(mixed)
-    assert len({simulation(x, *inputs)[1].report.bound_cycles for x in (mixed, apart)}) == 1
+    assert len({profiled(x, *inputs)[1].bound_cycles for x in (mixed, apart)}) == 1
 
 
 def test_the_cube_core_works_ahead_and_every_flag_is_needed(force):

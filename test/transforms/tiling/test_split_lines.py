@@ -1,3 +1,5 @@
+"""A reduction of few, long lines is split between the cores."""
+
 import numpy as np
 import pytest
 
