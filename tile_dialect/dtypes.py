@@ -18,6 +18,8 @@ from . import floats
 from .attributes import Float4E1M2Type, HiFloat8Type
 from .lazy import Array, np
 
+__all__ = ["DType"]
+
 BLOCK_BYTES = 32
 """On-chip memories are addressed in blocks of this size."""
 
