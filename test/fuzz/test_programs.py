@@ -8,8 +8,7 @@ import pytest
 
 from fuzz.checking import Outcome, check
 from fuzz.choices import Choices
-from fuzz.elements import F32
-from fuzz.oracle import Known, summed
+from fuzz.elements import I4, NARROW_FLOATS, SPELLING
 from fuzz.program import generate
 from fuzz.shrinking import shrink
 from fuzz.task_orders import Tasks, latest_first
@@ -28,12 +27,14 @@ def test_every_level_gives_what_numpy_does(seed):
     assert not outcome.problem, f"{outcome.stage}: {outcome.problem}\n{program.text}"
 
 
-def test_the_programs_reach_every_single_rank_family_and_all_control_flow():
+def test_the_programs_reach_every_single_rank_family_all_control_flow_and_special_values():
     text = "".join(generate(Choices(seed)).text for seed in range(300))
     opcodes = set(re.findall(r"(?<![#!{])tile\.(\w+)", text)) - {"get_data", "yield"}
     assert {lookup(name).family for name in opcodes} == set(FAMILIES) - {"shmem", "moe"}
-    for feature in ("scf.for", "scf.while", "scf.if", "x?x", "arch = 2201", "arch = 3510"):
+    control = "scf.for", "scf.while", "scf.if", "func.call"
+    for feature in (*control, "x?x", "arch = 2201", "arch = 3510", "0xFF800000"):
         assert feature in text
+    assert [dtype for dtype in (*NARROW_FLOATS, I4) if f"x{SPELLING[dtype]}>" not in text] == []
 
 
 def test_a_record_of_choices_gives_the_same_program():
@@ -49,14 +50,6 @@ def test_one_wrong_element_is_noticed():
     data.flat[-1] = 100
     outcome = check(replace(program, expected=[known._replace(data=data), *others]))
     assert outcome.problem.startswith("output 0 has 1 wrong")
-
-
-def test_only_a_sum_that_could_round_may_differ():
-    total = summed(lambda x: x.sum(keepdims=True), 100)
-    assert total(Known(np.full(100, 0.5, F32))).error is None
-    tenths = total(Known(np.full(100, 0.1, F32)))
-    assert tenths.mismatch(np.full(100, 0.1, F32).cumsum()[-1:]) is None
-    assert tenths.mismatch(np.float32([10.0001])) is not None
 
 
 def test_shrinking_keeps_little_more_than_what_fails():

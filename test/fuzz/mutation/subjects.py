@@ -9,6 +9,7 @@ from tilec.lowering import npu
 from tilec.tile_dialect.diagnostics import CompileError
 
 from ..choices import Choices
+from ..elements import FP4, HIF8, I4, SPELLING
 from ..program import generate
 
 _ATTENTION = """
@@ -22,6 +23,8 @@ _ATTENTION = """
     }}
     }}"""
 _MOST_OPS = 250
+_UNPLACEABLE = I4, *FP4, HIF8
+"""The judge lays NumPy arrays over the chip's bytes, which no array of these types has."""
 
 
 def mixed_subject(seed):
@@ -35,11 +38,13 @@ def mixed_subject(seed):
 
 
 def subject(seed):
-    """A module and its inputs. None if the program is refused, or too large for brute force."""
+    """A module and its inputs. None if the program is refused, or does not suit the judge."""
     if seed % 8 == 7:
         return mixed_subject(seed)
     program = generate(Choices(seed))
     if sum(np.size(x) for x in program.inputs) > 8_000:
+        return None
+    if any(f"x{SPELLING[dtype]}>" in program.text for dtype in _UNPLACEABLE):
         return None
     try:
         module = compiled(program.text, **program.options)
