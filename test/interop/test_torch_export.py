@@ -37,13 +37,25 @@ def program():
 
 
 @pytest.fixture(scope="module")
-def model(program):
+def shared_model(program):
     return tl.from_torch(program)
 
 
-def test_a_call_keeps_its_nesting_and_its_writes(program, model):
-    eager, model.weights["calls"] = Counter(), np.zeros_like(model.weights["calls"])
+@pytest.fixture
+def model(shared_model):
+    """Compiled once for all tests, and not yet called."""
+    shared_model.weights["calls"] = np.zeros_like(shared_model.weights["calls"])
+    return shared_model
+
+
+def original(program):
+    eager = Counter()
     eager.load_state_dict(program.state_dict)
+    return eager
+
+
+def test_a_call_keeps_its_nesting_and_its_writes(program, model):
+    eager = original(program)
     x, y = (normal(2, 4, dtype=torch.bfloat16) for _ in range(2))
     for _ in range(2):
         found = model(x, scale=2)
@@ -65,12 +77,14 @@ def test_a_call_must_be_like_the_example(model, rows, options, message):
         model(normal(rows, 4, dtype=torch.bfloat16), **options)
 
 
-def test_a_saved_model_runs_from_any_level(model, tmp_path, capsys):
+def test_a_saved_model_runs_from_any_level(program, model, tmp_path, capsys):
     x = normal(2, 4, dtype=torch.bfloat16)
     graph, lowered, given, output = (str(tmp_path / x) for x in ("m.mlir", "n", "x.npy", "y.npy"))
     model.save(graph)
     np.save(given, x.float().numpy())
-    expected = model(x, scale=2)["y"].float().numpy()
+    y = model(x.clone(), scale=2)["y"]
+    assert_close(y, original(program)(x, scale=2)["y"])
+    expected = y.float().numpy()
     assert tile_opt.main([graph, "--tile-compile", "-o", lowered]) == 0
     for file in graph, lowered:
         assert tile_run.main([file, "--input", given, "--output", output, "--check"]) == 0

@@ -95,7 +95,7 @@ def test_weights_come_from_a_file_beside_the_program(tmp_path):
         ('["long"], tile.weights = "lost.npz"', "lost.npz': No such file"),
         ('["long"], tile.weights = "f.mlir"', "not a zip file"),
         ('["lost"], tile.weights = "w.npz"', "no item named 'lost.npy'"),
-        ('["objects"], tile.weights = "w.npz"', "Object arrays cannot be loaded"),
+        ('["objects"], tile.weights = "w.npz"', "pickled objects, which are never loaded"),
         ('["long"], tile.weights = "w.npz"', "is 2, but its input is 3"),
     ],
 )

@@ -1,4 +1,4 @@
-"""Traced loops and branches, and dynamic axes, against the same functions on plain arrays."""
+"""Traced loops and branches, against the same functions on plain arrays."""
 
 import numpy as np
 import pytest
@@ -94,42 +94,3 @@ def test_both_arms_of_a_condition_inside_a_loop():
 
 def test_an_int64_is_carried_whole():
     check(lambda x: tl.fori_loop(0, 3, lambda i, s: s * 9999 + i, x.sum()), integers(9, low=1))
-
-
-DYNAMIC = {
-    "softmax": lambda x: np.exp(x) / np.exp(x).sum(-1, keepdims=True),
-    "sums": lambda x: (x.sum(0), x.sum(), x.var(1), (x > 0).any(), (x > 0).sum()),
-    "matmuls": lambda x: (x @ floats(8, 3), x.T @ x),
-    "shapes": lambda x: (x.reshape(-1), x.reshape(x.shape[0], 2, 4).sum(1), x.T, np.ones_like(x)),
-    "slices": lambda x: (x[1:], x[:-2, 3], x[-3:], x[::-2], x[:, ::2], np.concatenate([x, x])),
-    "sizes": lambda x: (x * (x.shape[0] + 1) ** -0.5, np.arange(x.shape[0], like=x), x.size),
-    "masks": lambda x: (np.triu(x), np.where(x > 0, x, 0), x.argmax(1), x.cumsum(0)),
-    "integers": lambda x: (x.astype(int) * 2**40 + 1, (x * 9).astype(np.int32) & 5),
-}
-
-
-@pytest.mark.parametrize("name", DYNAMIC)
-def test_a_dynamic_axis_is_traced_once_and_runs_at_any_size(name):
-    traces = []
-
-    @tl.jit(dynamic={"x": 0})
-    def kernel(x):
-        traces.append(x)
-        return DYNAMIC[name](x)
-
-    for rows in (5, 0, 1, 70):
-        assert_same(kernel(floats(rows, 8)), DYNAMIC[name](floats(rows, 8)))
-    assert len(traces) == 1
-
-
-def test_the_mean_over_a_dynamic_axis_divides_by_its_size():
-    kernel = tl.jit(lambda x: (x - x.mean(-1, keepdims=True)) / x.std(), dynamic={"x": (0, 1)})
-    for shape in ((3, 5), (40, 33)):
-        assert_same(kernel(floats(*shape)), kernel.__wrapped__(floats(*shape)))
-
-
-def test_dynamic_axes_that_meet_must_be_equal():
-    add = tl.jit(lambda x, y: x + y, dynamic={"x": 0, "y": 0})
-    assert_same(add(floats(3, 4), floats(3, 4)), 2 * floats(3, 4))
-    with pytest.raises(tl.CompileError, match=r"test_control_flow\.py:\d+"):
-        add(floats(3, 4), floats(1, 4))

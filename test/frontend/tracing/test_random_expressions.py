@@ -7,6 +7,7 @@ import random
 import re
 
 import numpy as np
+import pytest
 
 import tilec.frontend as tl
 
@@ -90,22 +91,12 @@ def random_program(seed, length=7):
     return "\n".join(["def f(a, b, c):", *lines, f"    return {results}"]), arguments
 
 
-def check_program(seed):
-    """Whether the program ran. It may be refused only for a type that the chip lacks."""
+@pytest.mark.parametrize("seed", range(16))
+def test_a_random_program(seed):
     text, arguments = random_program(seed)
     print(text, [(x.dtype.name, x.shape) for x in arguments])
     scope = {"np": np, "written": written}
     exec(text, scope)
-    try:
-        found = tl.jit(scope["f"], arch=(2201, 3510)[seed % 2], demote_float64=False)(*arguments)
-    except tl.CompileError as error:
-        if re.search(r"float64|u?int64", str(error)):
-            return False
-        raise
+    found = tl.jit(scope["f"], arch=(2201, 3510)[seed % 2], demote_float64=False)(*arguments)
     for own, expected in zip(found, scope["f"](*arguments), strict=True):
         np.testing.assert_array_equal(own, expected, strict=True)
-    return True
-
-
-def test_random_programs():
-    assert sum(map(check_program, range(16))) >= 12

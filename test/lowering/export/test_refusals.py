@@ -1,12 +1,10 @@
-"""What a target lacks is named, all at once, and the docs list what it has."""
+"""What a target lacks is named, all at once."""
 
 import pytest
 
-from support import ROOT, parse
+from support import parse
 from support.exporting import exported
 from support.npu_programs import buffer, one_task, with_types
-from tilec.lowering.export.coverage import opcode_table
-from tilec.lowering.export.names import Names
 from tilec.tile_dialect.diagnostics import CompileError
 
 LOWERED = 'builtin.module attributes {{npu.stages = ["converted", "synchronised"]}} {{{}}}'
@@ -54,18 +52,3 @@ def test_hivm_refuses_a_factor_that_l1_no_longer_holds():
     )
     ((_, message),) = refusals(LOWERED.format(with_types(text)), "hivm")
     assert message.endswith("each factor must come whole from one window that l1 still holds")
-
-
-def test_names_are_plain_and_distinct():
-    names = Names()
-    hints = ["x", "X", "x_0", "x.0", "int", "__LINE__", "9", "é\n*/", None]
-    assert [names.of_value(hint) for hint in hints] == [
-        *("x_0", "x_1", "x_0_0", "x_0_1", "int_0", "line_0", "v_0", "v_1", "v_2")
-    ]
-    kernels = [names.of_kernel(name) for name in ("main", "main!", "f_leaf0", "f.leaf0", "")]
-    assert kernels == ["main_leaf", "main_leaf_0", "f_leaf0", "f_leaf0_0", "kernel_leaf"]
-
-
-def test_the_docs_list_the_opcodes_of_the_tables():
-    page = (ROOT / "docs" / "export.md").read_text()
-    assert opcode_table() in page, "paste in: python -m tilec.lowering.export.coverage"

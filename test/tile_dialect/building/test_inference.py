@@ -75,7 +75,7 @@ def test_explicit_types_are_taken():
         ("conv2d", ["1x4x8x8xf16", "6x4x3x3xf16"], {}, ["1x6x6x6xf32"]),
     ],
 )
-def test_by_hand(opcode, operands, given, due):
+def test_result_types_that_are_worked_out_by_hand(opcode, operands, given, due):
     b = Builder()
     with b.function("f") as f:
         spelled = (text.split("x") for text in operands)

@@ -27,7 +27,7 @@ def ops_named(module, name):
 
 
 @pytest.mark.parametrize("name", ["flash_attention", "paged_attention", "while_break"])
-def test_example(name, capsys):
+def test_examples_check_themselves(name, capsys):
     runpy.run_path(str(EXAMPLES / f"{name}.py"))
     assert "NumPy" in capsys.readouterr().out
 

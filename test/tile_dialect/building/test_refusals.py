@@ -54,7 +54,7 @@ def build(fault):
 
 
 @pytest.mark.parametrize("message", ONE_LINE)
-def test_one_line(message):
+def test_a_faulty_call_is_refused_at_its_line(message):
     fault = ONE_LINE[message]
     with pytest.raises(CompileError) as caught:
         build(fault)
@@ -134,7 +134,7 @@ def jumps_too_often(b, x, m, n):
         (jumps_too_often, "nest over 40 deep"),
     ],
 )
-def test_structure(fault, message):
+def test_faulty_control_flow_is_refused(fault, message):
     with pytest.raises(CompileError, match=rf"test_refusals.py:\d+:\d+: error: .*{message}"):
         build(fault)
 
@@ -150,7 +150,7 @@ def test_a_refused_op_leaves_nothing_behind():
     assert [op.name for op in b.module().walk()] == ["builtin.module", "func.func", "func.return"]
 
 
-def test_outside_a_function():
+def test_an_op_outside_a_function_is_refused():
     with pytest.raises(CompileError, match="no function is being built"):
         Builder().full((4,), 0)
 

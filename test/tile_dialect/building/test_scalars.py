@@ -36,7 +36,7 @@ def test_binary_operator(name, dtype, values):
         assert [folded.constant, *reference(b.module(), x, y)] == [due] * 4
 
 
-def test_other_functions():
+def test_unary_operators_and_the_builders_functions():
     b = Builder()
     with b.function("f") as f:
         n, x = f.scalar("n"), f.scalar("x", "f32")
