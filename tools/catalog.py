@@ -14,6 +14,7 @@ from xdsl.passes import ModulePass
 
 from ..lowering.passes import PASSES
 from ..tile_dialect.chips import CHIPS
+from ..tile_dialect.dtypes import DType
 from ..tile_dialect.ops.options import Option
 from ..tile_dialect.registry import OpcodeInfo, Spaces, lookup, opcodes
 
@@ -87,10 +88,17 @@ def _row(info: OpcodeInfo) -> str:
         info.summary + only,
         ", ".join([info.core, *info.pipes[:1] * (len(info.pipes) == 1)]),
         _spaces(info),
-        "any" if len(info.types) > 11 else ", ".join(map(str, info.types)),
+        _types(info),
         ", ".join(f"`{_option(option)}`" for option in info.attributes),
     )
     return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
+
+
+def _types(info: OpcodeInfo) -> str:
+    others = [dtype for dtype in DType if dtype not in info.types]
+    if 2 * len(others) > len(info.types):
+        return ", ".join(map(str, info.types))
+    return "any" + f" but {', '.join(map(str, others))}" * bool(others)
 
 
 def _spaces(info: OpcodeInfo) -> str:
