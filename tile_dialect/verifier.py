@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from math import prod
 
-from xdsl.dialects import func, memref, scf
+from xdsl.dialects import arith, func, memref, scf
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.traits import IsTerminator
@@ -32,6 +32,11 @@ _MOST_AXES = 30
 """Parts of NumPy stop at 32, and ranks and batches add theirs."""
 _MOST_ELEMENTS = 2**56
 """With this many, offsets in bytes still fit in 64 bits, however a tensor is padded."""
+
+_PREDICATES: dict[type[Operation], Sequence[str]] = {
+    arith.CmpiOp: arith.CMPI_COMPARISON_OPERATIONS,
+    arith.CmpfOp: arith.CMPF_COMPARISON_OPERATIONS,
+}
 
 _RUNNABLE = (
     *SCALAR_OPS,
@@ -171,6 +176,10 @@ class _Verifier:
                 _check_call(op, _look_up(op.callee, self._functions))
             case func.FuncOp() if any(block.is_empty for block in op.body.blocks):
                 raise OpError("the body is empty; end it with func.return")
+            case arith.CmpiOp() | arith.CmpfOp():
+                count = len(_PREDICATES[type(op)])
+                if not 0 <= op.predicate.value.data < count:
+                    raise OpError(f"the predicate must be from 0 to {count - 1}")
             case scf.IfOp():
                 for region in op.regions:
                     last = region.blocks[0].last_op if region.blocks else None

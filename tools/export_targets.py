@@ -13,9 +13,16 @@ from ..lowering.export.hivm import source as hivm
 from ..lowering.export.pto import source as pto
 from ..lowering.tile_compile import TileCompile
 from ..tile_dialect.chips import chip_of
+from ..tile_dialect.verifier import verify_runnable
 from .manifest import manifest_lines, manifest_of
 
 _MANIFEST_HEADING = "// The manifest, which `tile-opt -t pto-manifest` gives as a file of its own:"
+
+
+def _finish(ctx: Context, module: ModuleOp, pipeline: TileCompile) -> None:
+    # A module that is finished already goes through no pass that would check it.
+    verify_runnable(module, chip_of(module))
+    pipeline.apply(ctx, module)
 
 
 @dataclass(frozen=True)
@@ -23,7 +30,7 @@ class PtoTarget(Target):
     name = "pto-cpp"
 
     def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
-        TileCompile().apply(ctx, module)
+        _finish(ctx, module, TileCompile())
         kernels = pto.kernels_of(module)
         manifest = [f"// {line}" for line in manifest_lines(manifest_of(module, kernels))]
         code = pto.source_text(chip_of(module), kernels)
@@ -35,7 +42,7 @@ class ManifestTarget(Target):
     name = "pto-manifest"
 
     def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
-        TileCompile().apply(ctx, module)
+        _finish(ctx, module, TileCompile())
         output.write("\n".join([*manifest_lines(manifest_of(module, pto.kernels_of(module))), ""]))
 
 
@@ -44,7 +51,8 @@ class HivmTarget(Target):
     name = "hivm"
 
     def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
-        TileCompile(mix_cores=False).apply(ctx, module)  # HIVM can express only some mixed leaves
+        # HIVM can express only some mixed leaves.
+        _finish(ctx, module, TileCompile(mix_cores=False))
         output.write(hivm.source_text(module))
 
 

@@ -42,3 +42,19 @@ def test_a_body_that_xdsl_lets_through(run, opt, body, message):
     text = f"func.func @f(%n: index) {{\n{body} }}"
     assert refusal(run, text) == refusal(opt, text) == message
     assert refusal(opt, f"module {{ {text} }}").endswith(message.partition(" ")[2])
+
+
+@pytest.mark.parametrize(("name", "type_", "last"), [("cmpi", "i32", 9), ("cmpf", "f32", 15)])
+@pytest.mark.parametrize("predicate", [-1, 16])
+def test_a_comparison_with_no_meaning(opt, name, type_, last, predicate):
+    text = f"""func.func @f(%a: {type_}) {{
+%c = "arith.{name}"(%a, %a) <{{predicate = {predicate}}}> : ({type_}, {type_}) -> i1
+func.return }}"""
+    assert refusal(opt, text) == f"2:6: error: arith.{name}: the predicate must be from 0 to {last}"
+
+
+@pytest.mark.parametrize("target", ["pto-cpp", "pto-manifest", "hivm"])
+def test_a_finished_module_is_checked_before_export(opt, target):
+    text = """module attributes {npu.stages = ["synchronised"]} {
+func.func @f() { cf.br ^next ^next: func.return } }"""
+    assert "2:1: error: func.func: a function must be one block" in refusal(opt, text, "-t", target)
