@@ -21,6 +21,8 @@ RELATIVE_TOLERANCE = LAST_PLACE | {DType.F32: 1e-5}
 
 _JITTERED_RUNS = 16
 _JITTER_MARGIN = 3
+_BLOCK = 2**20
+"""Elements to compare at once. Each takes several numbers in f64."""
 
 
 @dataclass(frozen=True)
@@ -66,13 +68,20 @@ class _Pair:
         self._suspects: Array = np.empty(0, np.intp)
         if actual.shape != expected.shape:
             return
+        self._actual, self._expected = (np.asarray(x, order="C") for x in (actual, expected))
+        found = [self._compare_block(start) for start in range(0, actual.size, _BLOCK)]
+        self._suspects = np.concatenate(found) if found else self._suspects
+
+    def _compare_block(self, start: int) -> Array:
+        a, b = (x.reshape(-1)[start : start + _BLOCK] for x in (self._actual, self._expected))
         with np.errstate(invalid="ignore"):
-            differs = (actual != expected) & ((actual == actual) | (expected == expected))
-        self._suspects = np.flatnonzero(differs)
-        if output.dtype.is_float:
-            errors = self._distance(actual)
-            self.largest_error = float(errors.max(initial=0, where=np.isfinite(errors)))
+            self._suspects = start + np.flatnonzero((a != b) & ((a == a) | (b == b)))
+        if self._output.dtype.is_float:
+            errors = self._distance(self._actual)
+            finite = np.isfinite(errors)
+            self.largest_error = float(errors.max(initial=self.largest_error, where=finite))
             self._keep(errors, self._tolerance())
+        return self._suspects
 
     def needs_leeway(self) -> bool:
         return self._output.dtype.is_float and bool(np.isfinite(self._distance(self._actual)).any())

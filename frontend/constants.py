@@ -10,10 +10,13 @@ file lies beside the one that the function's location names, and so beside the o
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
 from math import prod
 from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import IO, Any, BinaryIO, NamedTuple, cast
+from warnings import catch_warnings
 from zipfile import ZipFile
 
 import numpy as np
@@ -29,10 +32,12 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute
 from xdsl.utils.hints import isa
 
-from ..tile_dialect.diagnostics import CompileError, Position
+from ..tile_dialect.diagnostics import CompileError, Position, format_bytes
 from ..tile_dialect.dtypes import DType
 from ..tile_dialect.lazy import Array
-from .npy import save_array
+from ..tile_dialect.limits import Limit
+from ..tile_dialect.shaped import Shape
+from .npy import read_header, reason_for, save_array
 from .parameters import Parameter, describe_shape, parameters_of
 
 CONSTANTS = "tile.constants"
@@ -65,16 +70,26 @@ def constant_count(function: func.FuncOp) -> int:
     return len(_entries(function))
 
 
-def constants_of(function: func.FuncOp) -> dict[int, Array]:
-    """A new array for each argument that has a value, by its number. Raises `CompileError`."""
+class Constant(NamedTuple):
+    shape: Shape
+    read: Callable[[], Array]
+    """Gives a new array. Raises `CompileError`."""
+
+
+@contextmanager
+def constants_of(function: func.FuncOp, first: int) -> Generator[dict[int, Constant]]:
+    """By argument, from number `first` on. Of a weight, only the header is read so far."""
     entries, parameters = _entries(function), parameters_of(function)
-    numbered = dict(enumerate(entries, len(parameters) - len(entries)))
-    names = {n: entry.data for n, entry in numbered.items() if isinstance(entry, StringAttr)}
-    weights = _weights(function, names.values()) if names else {}
-    return {
-        n: weights[names[n]] if n in names else _array(function, parameters[n], entry)
-        for n, entry in numbered.items()
-    }
+    constants: dict[int, Constant] = {}
+    with closing(_Weights(function)) as weights:
+        for number, entry in enumerate(entries, len(parameters) - len(entries)):
+            if number < first:
+                continue
+            if isinstance(entry, StringAttr):
+                constants[number] = weights.named(entry.data)
+            else:
+                constants[number] = _dense(function, parameters[number], entry)
+        yield constants
 
 
 def _entries(function: func.FuncOp) -> Sequence[Attribute]:
@@ -87,22 +102,46 @@ def _entries(function: func.FuncOp) -> Sequence[Attribute]:
     return entries.data
 
 
-def _weights(function: func.FuncOp, names: Collection[str]) -> dict[str, Array]:
-    file, position = function.attributes.get(WEIGHTS), Position.of(function)
-    if not isinstance(file, StringAttr) or Path(file.data).name != file.data:
-        message = f"{CONSTANTS} names weights, so {WEIGHTS} must name a file, without a folder"
-        raise CompileError.at(function, message)
-    path, arrays = Path(position.file if position else "").parent / file.data, dict[str, Array]()
-    try:
-        with ZipFile(path) as archive:
-            for name in names:
-                with archive.open(f"{name}.npy") as member:
-                    arrays[name] = np.lib.format.read_array(member, allow_pickle=False)
-    except Exception as error:  # the readers of zip and .npy raise a dozen kinds
-        reason = error.args[0] if isinstance(error, KeyError) else getattr(error, "strerror", None)
-        message = f"cannot read the weights in '{path}': {reason or error}"
-        raise CompileError.at(function, message, "they belong beside this program") from None
-    return arrays
+class _Weights:
+    """The .npz of a function, which is opened only if a weight is asked for."""
+
+    def __init__(self, function: func.FuncOp) -> None:
+        self._function = function
+        self._archive: ZipFile | None = None
+
+    def named(self, name: str) -> Constant:
+        with self._member(name) as member:
+            shape, itemsize = read_header(member)
+        if (size := prod(shape) * itemsize) > Limit.MEMORY.current:
+            raise Limit.MEMORY.error(
+                self._function, f"the weight '{name}' has {format_bytes(size)}"
+            )
+        return Constant(shape, partial(self._read, name))
+
+    def close(self) -> None:
+        if self._archive is not None:
+            self._archive.close()
+
+    def _read(self, name: str) -> Array:
+        with self._member(name) as member:
+            return np.lib.format.read_array(member, allow_pickle=False)
+
+    @contextmanager
+    def _member(self, name: str) -> Generator[IO[bytes]]:
+        function = self._function
+        file, position = function.attributes.get(WEIGHTS), Position.of(function)
+        if not isinstance(file, StringAttr) or Path(file.data).name != file.data:
+            message = f"{CONSTANTS} names weights, so {WEIGHTS} must name a file, without a folder"
+            raise CompileError.at(function, message)
+        path = Path(position.file if position else "").parent / file.data
+        try:
+            self._archive = self._archive or ZipFile(path)
+            with self._archive.open(f"{name}.npy") as member, catch_warnings(action="ignore"):
+                yield member
+        except Exception as error:  # the readers of zip and .npy raise a dozen kinds
+            message = f"cannot read the weights in '{path}': {reason_for(error)}"
+            notes = ["they belong beside this program"] * isinstance(error, FileNotFoundError)
+            raise CompileError.at(function, message, *notes) from None
 
 
 def _bits_type(dtype: DType) -> IntegerType:
@@ -116,7 +155,7 @@ def _entry(parameter: Parameter, array: Array) -> Attribute:
     return DenseIntOrFPElementsAttr(TensorType(cast(Any, element), array.shape), data)
 
 
-def _array(function: func.FuncOp, parameter: Parameter, entry: Attribute) -> Array:
+def _dense(function: func.FuncOp, parameter: Parameter, entry: Attribute) -> Constant:
     dtype, shape = parameter.dtype, parameter.shape
     if not (
         isa(entry, DenseIntOrFPElementsAttr)
@@ -127,6 +166,10 @@ def _array(function: func.FuncOp, parameter: Parameter, entry: Attribute) -> Arr
         message = f"must be a dense attribute for {describe_shape(shape)} of {dtype}"
         raise CompileError.at(function, f"{CONSTANTS}: the value of {parameter.label} {message}")
     codes = np.frombuffer(entry.data.data, f"u{dtype.size}").reshape(shape)
+    return Constant(shape, partial(_decoded, dtype, codes))
+
+
+def _decoded(dtype: DType, codes: Array) -> Array:
     if dtype is DType.BOOL:
         return np.asarray(codes != 0)
     return dtype.decode(np.asarray(codes & (2**dtype.bits - 1)))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from math import prod
 
@@ -24,6 +24,8 @@ Input = Array | Shape | float
 DEFAULT_EXTENT = 100
 """For a `?` that no input settles. No usual tile size divides it, so edge tiles run too."""
 
+_BLOCK = 2**18
+
 
 def bind_inputs(
     function: func.FuncOp,
@@ -42,29 +44,35 @@ def bind_inputs(
     parameters = parameters_of(function)
     if len(given) > len(parameters):
         raise count_error(function, len(given))
-    known = constants_of(function)
-    if ranks is not None:
-        parameters = [parameter.with_ranks(ranks) for parameter in parameters]
-        known = {number: np.broadcast_to(x, (ranks, *x.shape)) for number, x in known.items()}
-    known |= dict(enumerate(given))
-    inputs: list[Input] = []
-    needed: dict[int, Parameter] = {}
-    for number, parameter in enumerate(parameters):
-        if number in known:
-            shape = known[number].shape
-            _check_shape(function, parameter, shape)
-        else:
-            shape = _settled_shape(parameter, parameters, given)
-        is_scalar = not is_shaped(function.args[number].type)
-        may_steer = is_scalar or (number in known and not parameter.dtype.is_float)
-        inputs.append(shape)
-        if values or may_steer:
-            needed[number] = replace(parameter, shape=shape)
-    _check_memory(function, needed.values())
-    for number, parameter in needed.items():
-        # Each argument has a stream of its own, so giving one input leaves the others the same.
-        array = known[number] if number in known else _seeded(parameter, (seed, number))
-        inputs[number] = _as_input(parameter, _converted(function, parameter, array))
+    with constants_of(function, len(given)) as constants:
+        leading = () if ranks is None else (ranks,)
+        shapes = {number: (*leading, *x.shape) for number, x in constants.items()}
+        shapes |= {number: x.shape for number, x in enumerate(given)}
+        if ranks is not None:
+            parameters = [parameter.with_ranks(ranks) for parameter in parameters]
+        inputs: list[Input] = []
+        needed: dict[int, Parameter] = {}
+        for number, parameter in enumerate(parameters):
+            if (shape := shapes.get(number)) is not None:
+                _check_shape(function, parameter, shape)
+            else:
+                shape = _settled_shape(parameter, parameters, given)
+            is_scalar = not is_shaped(function.args[number].type)
+            may_steer = is_scalar or (number in shapes and not parameter.dtype.is_float)
+            inputs.append(shape)
+            if values or may_steer:
+                needed[number] = replace(parameter, shape=shape)
+        check_memory(function, needed.values())
+        for number, parameter in needed.items():
+            if number < len(given):
+                array = _converted(function, parameter, given[number])
+            elif number in constants:
+                array = _converted(function, parameter, constants[number].read())
+                array = np.repeat(array[None], ranks, 0) if ranks else array
+            else:
+                # Each has a stream of its own, so giving one input leaves the others the same.
+                array = _seeded(parameter, (seed, number))
+            inputs[number] = _as_input(parameter, array)
     return inputs
 
 
@@ -101,9 +109,9 @@ def _settled_shape(
     return tuple(size if size >= 0 else DEFAULT_EXTENT for size in parameter.shape)
 
 
-def _check_memory(function: func.FuncOp, parameters: Collection[Parameter]) -> None:
+def check_memory(function: func.FuncOp, parameters: Collection[Parameter]) -> None:
     def size(parameter: Parameter) -> int:
-        return prod(filter(None, parameter.shape)) * parameter.dtype.size
+        return prod(filter(None, parameter.shape)) * parameter.dtype.numpy.itemsize
 
     if (total := sum(map(size, parameters))) > Limit.MEMORY.current:
         largest = max(parameters, key=size)
@@ -116,11 +124,15 @@ def _check_memory(function: func.FuncOp, parameters: Collection[Parameter]) -> N
 
 
 def _seeded(parameter: Parameter, seed: tuple[int, int]) -> Array:
-    random, shape = np.random.default_rng(seed), parameter.shape
-    if parameter.dtype.is_float:
-        normal = random.standard_normal(shape, np.float32)
-        return np.abs(normal) if parameter.dtype is DType.E8M0 else normal
-    return random.integers(0, 2, shape, np.int8)
+    random, dtype = np.random.default_rng(seed), parameter.dtype
+
+    def draw(start: int, end: int) -> Array:
+        if not dtype.is_float:
+            return dtype.nearest(random.integers(0, 2, end - start, np.int8))
+        normal = random.standard_normal(end - start, np.float32)
+        return dtype.nearest(np.abs(normal) if dtype is DType.E8M0 else normal)
+
+    return _in_blocks(parameter.shape, dtype, draw)
 
 
 def _converted(function: func.FuncOp, parameter: Parameter, array: Array) -> Array:
@@ -129,13 +141,28 @@ def _converted(function: func.FuncOp, parameter: Parameter, array: Array) -> Arr
     # NumPy saves an array of ml_dtypes as raw bytes, without the name of its type.
     if is_extension(dtype.numpy) and array.dtype == np.dtype(f"V{dtype.size}"):
         array = array.view(dtype.numpy)
-    if array.dtype != dtype.numpy or not dtype.is_float:
-        array = portable(array)
-    if array.dtype != dtype.numpy and array.dtype.kind not in ("biuf" if dtype.is_float else "biu"):
-        message = f"{parameter.label} holds {dtype}, but its input holds {array.dtype.name}"
+    if array.dtype == dtype.numpy and dtype.is_plain:
+        return np.asarray(array, order="C")
+    held = portable(np.empty(0, array.dtype)).dtype
+    if held.kind not in ("biuf" if dtype.is_float else "biu"):
+        message = f"{parameter.label} holds {dtype}, but its input holds {held.name}"
         raise CompileError.at(function, message)
-    converted = np.asarray(dtype.nearest(array), order="C")
-    if not dtype.is_float and (lost := array[portable(converted) != array]).size:
-        message = f"{parameter.label} holds {dtype}, and {lost[0]} in its input does not fit"
-        raise CompileError.at(function, message)
-    return converted
+    elements = array.reshape(-1) if array.flags.c_contiguous else array.flat
+
+    def convert(start: int, end: int) -> Array:
+        block = portable(elements[start:end])
+        converted = dtype.nearest(block)
+        if not dtype.is_float and (lost := block[portable(converted) != block]).size:
+            message = f"{parameter.label} holds {dtype}, and {lost[0]} in its input does not fit"
+            raise CompileError.at(function, message)
+        return converted
+
+    return _in_blocks(array.shape, dtype, convert)
+
+
+def _in_blocks(shape: Shape, dtype: DType, make: Callable[[int, int], Array]) -> Array:
+    """Rounding to a narrow type takes many times the memory of its result."""
+    flat = np.empty(prod(shape), dtype.numpy)
+    for start in range(0, flat.size, _BLOCK):
+        flat[start : start + _BLOCK] = make(start, min(start + _BLOCK, flat.size))
+    return flat.reshape(shape)

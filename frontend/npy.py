@@ -6,14 +6,17 @@ import warnings
 from io import BytesIO
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, BinaryIO, cast
+from typing import IO, Any, BinaryIO, cast
 
 import numpy as np
 
 from ..tile_dialect.diagnostics import CompileError, Diagnostic, file_error
 from ..tile_dialect.dtypes import DType
 from ..tile_dialect.lazy import Array
+from ..tile_dialect.shaped import Shape
 from .source import read_whole
+
+_HEADER_BYTES = 2**16
 
 
 def load_array(path: str) -> Array:
@@ -33,12 +36,25 @@ def load_array(path: str) -> Array:
     except OSError as error:
         raise file_error("read", path, error) from None
     except Exception as error:  # NumPy's header parser raises half a dozen kinds
-        raise CompileError(Diagnostic(f"cannot read '{path}': {_reason(error)}")) from None
+        raise CompileError(Diagnostic(f"cannot read '{path}': {reason_for(error)}")) from None
 
 
-def _reason(error: Exception) -> str:
-    text = str(error)
-    if "object" in text.lower():
+def read_header(stream: IO[bytes]) -> tuple[Shape, int]:
+    """The shape, and the bytes of an element. Raises whatever NumPy does."""
+    start, npy = BytesIO(stream.read(_HEADER_BYTES)), np.lib.format
+    is_first = npy.read_magic(start) == (1, 0)
+    shape, _, dtype = (npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0)(start)
+    if min(shape, default=0) < 0:
+        raise ValueError(f"a size is negative: {list(shape)}")
+    return shape, dtype.itemsize
+
+
+def reason_for(error: Exception) -> str:
+    """Why an array cannot be read."""
+    text = str(
+        error.args[0] if isinstance(error, KeyError) else getattr(error, "strerror", None) or error
+    )
+    if "object arrays" in text.lower() or "Python objects" in text:
         return "it holds pickled objects, which are never loaded"
     return "it is cut short" if "file size" in text else text
 

@@ -17,6 +17,7 @@ from ..lowering.context import new_context
 from ..lowering.npu_interpreter import NpuFunctions
 from ..simulator.simulate import Simulation, simulate_ranks
 from ..tile_dialect.chips import Chip
+from ..tile_dialect.collector import collecting_rarely
 from ..tile_dialect.diagnostics import CompileError
 from ..tile_dialect.interpreter import interpret
 from ..tile_dialect.lazy import Array
@@ -92,7 +93,7 @@ class Runnable:
         module = self.module.clone()
         steps = pipeline.passes(module) if isinstance(pipeline, CompositePass) else [pipeline]
         context = new_context()
-        with progress("compiling", len(steps)) as advance:
+        with collecting_rarely(), progress("compiling", len(steps)) as advance:
             for step in steps:
                 step.apply(context, module)
                 advance()

@@ -22,8 +22,9 @@ from ..tile_dialect.program import called_names, is_public, roots
 from ..tile_dialect.verifier import verify
 from ..transforms.authoring.checking import WrongPassError
 from .comparison import compare_with_reference
-from .constants import constants_of
-from .inputs import Input, bind_inputs
+from .constants import constant_count
+from .inputs import Input, bind_inputs, check_memory
+from .parameters import Parameter
 from .runnable import Runnable
 
 _LARGER_INTEGERS = (2, 8)
@@ -188,9 +189,10 @@ def _trials(program: Runnable, given: Sequence[Array], seed: int) -> list[_Trial
     trials: list[_Trial] = []
     failures: list[CompileError] = []
     usual = list(_input_sets(program, given, seed))
-    for sets in (usual, (_enlarged(program, inputs, len(given)) for inputs in usual)):
-        for inputs in sets:
+    for enlarges in (False, True):
+        for inputs in usual:
             try:
+                inputs = _enlarged(program, inputs, len(given)) if enlarges else inputs
                 outputs = program.interpret(inputs, [trips := _Trips()])
                 trials.append(_Trial(program, inputs, program, outputs, trips.total))
             except CompileError as error:
@@ -202,23 +204,25 @@ def _trials(program: Runnable, given: Sequence[Array], seed: int) -> list[_Trial
 
 
 def _enlarged(program: Runnable, inputs: Sequence[Input], given: int) -> list[Input]:
-    larger = list(inputs)
+    larger: dict[int, Parameter] = {}
     for number, parameter in list(enumerate(program.parameters))[given:]:
         if not parameter.is_scalar:
-            shape = [size if size >= 0 else _LARGER_EXTENT for size in parameter.shape]
-            ranks = [] if program.ranks is None else [program.ranks]
-            larger[number] = np.resize(inputs[number], ranks + shape)
-    return larger
+            shape = tuple(size if size >= 0 else _LARGER_EXTENT for size in parameter.shape)
+            parameter = replace(parameter, shape=shape)
+            larger[number] = parameter.with_ranks(program.ranks) if program.ranks else parameter
+    check_memory(program.function, larger.values())
+    return [np.resize(x, larger[n].shape) if n in larger else x for n, x in enumerate(inputs)]
 
 
 def _input_sets(program: Runnable, given: Sequence[Array], seed: int) -> Iterator[list[Input]]:
     inputs = bind_inputs(program.function, given, seed, ranks=program.ranks)
     yield inputs
     larger, random = list(inputs), np.random.default_rng(seed)
-    constants = constants_of(program.function)
-    for number, parameter in list(enumerate(program.parameters))[len(given) :]:
-        if not parameter.dtype.is_float and parameter.dtype.bits > 1 and number not in constants:
-            drawn = np.asarray(random.integers(*_LARGER_INTEGERS, np.shape(inputs[number])))
+    first_constant = len(inputs) - constant_count(program.function)
+    for number, parameter in list(enumerate(program.parameters))[len(given) : first_constant]:
+        if not parameter.dtype.is_float and parameter.dtype.bits > 1:
+            shape = np.shape(inputs[number])
+            drawn = np.asarray(random.integers(*_LARGER_INTEGERS, shape, np.int8))
             larger[number] = parameter.dtype.nearest(drawn) if drawn.ndim else int(drawn)
     if any(new is not old for new, old in zip(larger, inputs)):
         yield larger

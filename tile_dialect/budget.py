@@ -1,7 +1,8 @@
 """Holds one run, of the interpreter or the simulator, to the limits on steps and memory.
 
 Nothing is counted op by op. A loop or a function pays for its whole body as it is entered, and is
-refused then if the loops and calls that it is sure to run cannot be paid for.
+refused then if the loops and calls that it is sure to run cannot be paid for. It pays in steps, and
+in the bytes of the record that the simulator keeps of it.
 """
 
 from __future__ import annotations
@@ -15,29 +16,25 @@ from math import inf, prod
 from typing import Any, NamedTuple, cast
 
 from xdsl.dialects import func, scf
-from xdsl.dialects.builtin import ModuleOp, TensorType
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from .diagnostics import CompileError, format_bytes, format_shape
 from .dtypes import DType
+from .host_cost import ELEMENTS_PER_STEP, has_run_time_size, steps_of
 from .indices import fold
 from .lazy import Array, np
 from .limits import Limit
 from .ops.call import CallOp
 from .program import callee_of, functions
-from .shaped import Shape, ceil_div, is_tensor
-
-# In steps, of which a scalar op is one. They follow what each costs this computer, roughly.
-_INSTRUCTION_STEPS = 10
-_TASK_STEPS = 200
-_ELEMENTS_PER_STEP = 4096
+from .shaped import Shape, ceil_div
 
 _FREE_TRIPS = 1000
 """An `scf.while` with a large body is no more likely to be endless than one with a small body."""
 _FORECAST_MARGIN = 4
 """Later trips may be cheaper than the first, as in a triangular nest."""
 _LONG_SHARE = 0.02
-_SMALLEST_COUNTED = 2**16
+_SMALLEST_COUNTED = 2**12
 """In bytes. Watching for the death of a smaller array would cost more than making it."""
 
 
@@ -49,7 +46,9 @@ class _Cost(NamedTuple):
     least: int
     """With those of them that are sure to run."""
     is_flat: bool
-    """Whether there are none inside."""
+    """Whether there are none inside, and no size that is known only at run time."""
+    own_record: int
+    least_record: int
 
 
 class _Around(threading.local):
@@ -62,13 +61,20 @@ class _Around(threading.local):
 class Budget:
     """One serves all the ranks of a run."""
 
-    def __init__(self, arguments: Iterable[Sequence[Any]] = ()) -> None:
+    def __init__(
+        self,
+        arguments: Sequence[Sequence[Any]] = (),
+        record_of: Callable[[Operation], int] = lambda op: 0,
+    ) -> None:
+        """`record_of` gives the bytes that the run keeps, each time that an op runs."""
         self._steps, self._most_steps = 0, Limit.STEPS.current
+        self._record_of, self._most_bytes = record_of, Limit.MEMORY.current
         arrays = (cast(Array, x) for own in arguments for x in own if isinstance(x, np.ndarray))
         self._bytes = sum(array.nbytes for array in arrays)
-        self._around = _Around()
+        self._around, self._ranks = _Around(), max(len(arguments), 1)
         self._functions: dict[str, func.FuncOp] = {}
         self._costs: dict[Operation, _Cost] = {}
+        self._sized_at_run_time: set[Operation] = set()
 
     def enter(self, function: func.FuncOp) -> None:
         if function not in self._costs:
@@ -100,7 +106,7 @@ class Budget:
                 raise CompileError.at(loop, message, f"no {Limit.WHILE_STEPS.flag} is enough")
 
     def unwritten(self, op: Operation, dtype: DType, shape: Shape) -> Array:
-        return self.allocate(op, shape, dtype.size, dtype.poisoned)
+        return self.allocate(op, shape, dtype.numpy.itemsize, dtype.poisoned)
 
     def copy(self, op: Operation, array: Array) -> Array:
         return self.allocate(op, array.shape, array.dtype.itemsize, lambda _: array.copy())
@@ -113,9 +119,11 @@ class Budget:
         if (size := prod(filter(None, shape)) * itemsize) < _SMALLEST_COUNTED:
             return make(shape)
         what = f"these {format_shape(shape)} elements"
-        if self._bytes + size > Limit.MEMORY.current:
-            fault = f"with {what}, tensors would take {format_bytes(self._bytes + size)}"
-            raise Limit.MEMORY.error(op, fault)
+        self.require_room(op, size, what)
+        if op in self._sized_at_run_time:
+            self._steps += prod(shape) // ELEMENTS_PER_STEP
+            if self._steps > self._most_steps:
+                raise Limit.STEPS.error(op, f"{what} take the run to {self._steps:,} steps")
         try:
             array = make(shape)
         except MemoryError:
@@ -124,27 +132,41 @@ class Budget:
         weakref.finalize(array if array.base is None else array.base, self._release, size)
         return array
 
+    def require_room(self, op: Operation, size: int, what: str) -> None:
+        if (total := self._bytes + size) > self._most_bytes:
+            fault = f"with {what}, the run would take {format_bytes(total)}"
+            raise Limit.MEMORY.error(op, fault)
+
     def _release(self, size: int) -> None:
         self._bytes -= size
 
     def _pay(self, op: Operation, times: int) -> _Cost:
         cost = self._costs[op]
-        if self._steps + times * cost.least > self._most_steps:
+        if self._steps + times * cost.least > self._most_steps or (
+            cost.least_record and self._bytes + times * cost.least_record > self._most_bytes
+        ):
             raise self._refusal(op, times)
         self._steps += times * cost.own
+        self._bytes += times * cost.own_record
         return cost
 
     def _refusal(self, op: Operation, times: int) -> CompileError:
-        total = self._steps + times * self._costs[op].least
         if isinstance(op, func.FuncOp):
             # A loop that is too much by itself says more than the function around it.
-            loops = (x for x in op.body.block.ops if isinstance(x, scf.ForOp))
-            for loop in loops:
-                if _known_trips(loop) * self._costs[loop].least > self._most_steps:
-                    return self._refusal(loop, _known_trips(loop))
+            for loop in (x for x in op.body.block.ops if isinstance(x, scf.ForOp)):
+                trips, cost = _known_trips(loop), self._costs[loop]
+                if (
+                    trips * cost.least > self._most_steps
+                    or trips * cost.least_record > self._most_bytes
+                ):
+                    return self._refusal(loop, trips)
         subject = "this function" if isinstance(op, func.FuncOp) else "this loop"
         subject += f" of {times:,} trips" * (times > 1)
-        return Limit.STEPS.error(op, f"{subject} takes the run to {total:,} steps or more")
+        if (total := self._steps + times * self._costs[op].least) > self._most_steps:
+            return Limit.STEPS.error(op, f"{subject} takes the run to {total:,} steps or more")
+        size = format_bytes(self._bytes + times * self._costs[op].least_record)
+        fault = f"with the simulator's record of {subject}, the run would take {size}"
+        return Limit.MEMORY.error(op, fault, "larger tiles make fewer tasks and copies to record")
 
     def _watched(self, loop: scf.ForOp, indices: range, trips: int) -> Iterator[int]:
         """Inner trip counts that are known only at run time show in what the first trips take."""
@@ -159,8 +181,8 @@ class Budget:
         self._around.trips = around
 
     def _forecast(self, loop: scf.ForOp, steps: float, times: int) -> None:
-        """Only a long loop is taken to be as long in each trip of those around it."""
-        most = self._most_steps
+        """A loop is taken to be as long on each rank, and a long one in each trip around it."""
+        most, steps = self._most_steps, steps * self._ranks
         if steps > most * _LONG_SHARE and steps * times > most * _FORECAST_MARGIN:
             fault = f"at the pace of this loop, the run would take {steps * times:,} steps"
             raise Limit.STEPS.error(loop, fault)
@@ -179,32 +201,29 @@ class Budget:
         return self._functions.get(callee_of(op)) if isinstance(op, CallOp | func.CallOp) else None
 
     def _measure(self, parent: Operation) -> _Cost:
-        own, inner, is_flat = 0, 0, True
+        own, own_record, is_flat = 0, 0, True
+        inner: list[tuple[int, _Cost]] = []
         for op in (op for region in parent.regions for block in region.blocks for op in block.ops):
-            own += _steps_of(op)
+            own += steps_of(op)
+            own_record += self._record_of(op)
             if (callee := self._callee(op)) is not None:
-                inner += self._costs[callee].least if callee in self._costs else 0
+                inner += [(1, self._costs[callee])] if callee in self._costs else []
                 is_flat = False
             elif isinstance(op, scf.ForOp | scf.WhileOp):
                 self._costs[op] = self._measure(op)
-                inner += _known_trips(op) * self._costs[op].least
+                inner.append((_known_trips(op), self._costs[op]))
                 is_flat = False
             elif op.regions:
                 nested = self._measure(op)
                 own += nested.own
+                own_record += nested.own_record
                 is_flat &= nested.is_flat
-        return _Cost(own, own + inner, is_flat)
-
-
-def _steps_of(op: Operation) -> int:
-    if isinstance(op, CallOp):
-        return _TASK_STEPS
-    if not op.name.startswith(("tile.", "npu.")):
-        return 1
-    types = (cast(TensorType, x.type) for x in (*op.operands, *op.results) if is_tensor(x))
-    elements = max((prod(max(n, 1) for n in type_.get_shape()) for type_ in types), default=0)
-    # What is too large to hold is for the limit on memory to refuse.
-    return _INSTRUCTION_STEPS + min(elements, 2**32) // _ELEMENTS_PER_STEP
+            elif has_run_time_size(op):
+                self._sized_at_run_time.add(op)
+                is_flat = False
+        least = own + sum(times * cost.least for times, cost in inner)
+        least_record = own_record + sum(times * cost.least_record for times, cost in inner)
+        return _Cost(own, least, is_flat, own_record, least_record)
 
 
 def _has_fixed_condition(loop: scf.WhileOp) -> bool:

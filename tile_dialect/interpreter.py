@@ -26,6 +26,7 @@ from xdsl.ir import Operation
 from .blas import single_threaded
 from .budget import Budget
 from .diagnostics import CompileError, OpError, format_shape
+from .host_cost import temporary_bytes
 from .indices import IndexMath, Indices, Window
 from .lazy import Array, np
 from .limits import too_deep
@@ -196,6 +197,8 @@ def _run_opcode(interpreter: Interpreter, op: Opcode, args: PythonValues) -> Pyt
         sizes = (cast(Shape, footprint.write_of(n).sizes) for n in range(len(sig.results)))
         outputs = [_unwritten(interpreter, op, *pair) for pair in zip(sig.results, sizes)]
     writes = [_window(output, footprint.write_of(n)) for n, output in enumerate(outputs)]
+    temporaries = temporary_bytes(op, sig, (*reads, *writes))
+    budget_of(interpreter).require_room(op, temporaries, "the temporaries of this op")
     on_arrays(op.execute, sig, reads, writes)
     valid = [cast(Shape, footprint.valid_of(n)) for n in range(len(sig.results))]
     return with_token(op, list(map(Tile, outputs, valid)))

@@ -21,7 +21,7 @@ class Limit(Enum):
     FILE_SIZE = 2 * 2**30, "bytes in a file"
     NESTING = 48, "regions inside one another"
     OPS = 1_000_000, "ops in a program"
-    MEMORY = 8 * 2**30, "bytes of tensors held at once"
+    MEMORY = 8 * 2**30, "bytes that a run holds at once"
     STEPS = 500_000_000, "steps in a run"
     WHILE_STEPS = 3_000_000, "steps in an scf.while of over 1,000 trips"
     RANKS = 1024, "ranks"

@@ -95,3 +95,14 @@ def test_the_tolerance_of_each_type(element, dtype, expected, near, far):
     inputs = [np.array([expected, expected], dtype)]
     (message,) = mismatches(identity(element), inputs, np.array([near, far], dtype))
     assert "in 1 of 2 elements, first at [1]" in message
+
+
+def test_every_part_of_a_large_output_is_compared():
+    type_ = "tensor<1100x1000xf32>"
+    program = Runnable.of(parse(f"func.func @f(%x: {type_}) -> {type_} {{ return %x : {type_} }}"))
+    x = np.ones((1100, 1000), np.float32)
+    output = x.copy()
+    output[3, 4], output[1099, 999] = 5, 2
+    comparison = compare_with_reference(program, [x], [output])
+    assert "in 2 of 1,100,000 elements, first at [3, 4]" in comparison.mismatches[0].message
+    assert comparison.largest_error == 4

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -74,3 +76,24 @@ def test_an_open_extent_follows_an_input_like_it():
 def test_what_cannot_be_bound(type_, given, message):
     with pytest.raises(CompileError, match=rf"test.mlir:1:1: error: argument 0 \(%x0\).*{message}"):
         bind(type_, given)
+
+
+@pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray])
+def test_a_large_input_is_converted_in_little_memory(layout):
+    given = layout(np.arange(1500 * 1400, dtype=np.float64).reshape(1500, 1400) % 251)
+    tracemalloc.start()
+    try:
+        (bound,) = bind("tensor<1500x1400xf16>", given)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    np.testing.assert_array_equal(bound, given.astype(np.float16), strict=True)
+    assert peak < given.nbytes
+
+
+def test_a_large_seeded_input_is_one_stream():
+    floats, integers = bind("tensor<600x1001xf32> tensor<600x1001xi8>", seed=7)
+    normal = np.random.default_rng((7, 0)).standard_normal((600, 1001), np.float32)
+    np.testing.assert_array_equal(floats, normal)
+    bits = np.random.default_rng((7, 1)).integers(0, 2, (600, 1001), np.int8)
+    np.testing.assert_array_equal(integers, bits)

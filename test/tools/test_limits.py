@@ -2,6 +2,7 @@
 
 import re
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -200,6 +201,53 @@ def test_memory_that_is_given_back_does_not_count(run):
     write("""%end = arith.constant 10 : index
       scf.for %i = %c0 to %end step %c1 { %a = memref.alloc() : memref<256x256xbf16> }""")
     assert run("in.mlir", "--reference", "--max-memory=512KiB").code == 0
+
+
+def test_temporaries_count(run):
+    Path("in.mlir").write_text(re.sub(r"<\d+x\d+x\w+", "<512x512xf16", ADD.read_text()))
+    outcome = run("in.mlir", "--reference", "--max-memory=2MiB")
+    refused(outcome, "--max-memory", 3, "the temporaries of this op")
+    assert run("in.mlir", "--reference", "--max-memory=8MiB").code == 0
+
+
+def convolution(size, taps, result, options=""):
+    x, w, y = (f"tensor<1x1x{n}x{n}xf32>" for n in (size, taps, result))
+    Path("in.mlir").write_text(f"""func.func @f(%x: {x}, %w: {w}) -> {y} {{
+      %y = tile.conv2d %x, %w {{{options}}} : ({x}, {w}) -> {y}
+      func.return %y : {y}
+    }}""")
+    return "in.mlir", "--reference"
+
+
+def test_small_convolutions_that_are_much_work(run):
+    refused(run(*convolution(2000, 1000, 1001)), "--max-steps", 1)
+    wide = "pads = [50000, 50000, 50000, 50000], strides = [50000, 50000]"
+    refused(run(*convolution(1, 1, 3, wide)), "--max-memory", 2, "the temporaries of this op")
+
+
+@pytest.mark.parametrize(
+    "alloc", ["memref.alloc() : memref<4000000xi8>", "memref.alloc(%n) : memref<?xi8>"]
+)
+def test_an_allocation_takes_steps_by_its_size(run, alloc):
+    write(f"%e = arith.constant 9999999 : index scf.for %i = %c0 to %e step %c1 {{ %a = {alloc} }}")
+    refused(run("in.mlir", *given(4_000_000), "--reference"), "--max-steps", 5)
+
+
+def test_a_loop_counts_for_each_rank_before_the_first_runs_it(run):
+    refused(run(loops(10**8), "--reference", "--ranks=64"), "--max-steps", 5, "at the pace of")
+
+
+def test_weights_are_measured_before_they_are_read(run):
+    big = "tensor<1024x1024xf32>"
+    Path("in.mlir").write_text(f"""func.func @f(%a: {big}, %b: {big})
+      attributes {{tile.constants = ["w", "w"], tile.weights = "w.npz"}} {{ func.return }}""")
+    with zipfile.ZipFile("w.npz", "w") as archive, archive.open("w.npy", "w") as member:
+        header = {"descr": "<f4", "fortran_order": False, "shape": (1024, 1024)}
+        np.lib.format.write_array_header_1_0(member, header)  # and no elements
+    refused(run("in.mlir", "--max-memory=3MiB"), "--max-memory", 1, "the weight 'w' has 4 MiB")
+    refused(run("in.mlir", "--max-memory=5MiB"), "--max-memory", 1, "the inputs would take 8 MiB")
+    assert run("in.mlir", "--timing-only").code == 0
+    assert "cannot read the weights in 'w.npz'" in run("in.mlir").err
 
 
 def test_ranks(run):
