@@ -35,7 +35,7 @@ def test_links(page):
 
 def public_names():
     """By module. A row with an empty first cell goes on with the module above."""
-    section = prose_of(ROOT / "docs/architecture.md").split("## What is public")[1].split("## ")[0]
+    section = prose_of(ROOT / "docs/api.md").split("## Names")[1].split("## ")[0]
     names = {}
     for module, cell in re.findall(r"(?m)^\| (?:`(.*?)` )?\| (`.*?) \|", section):
         if module:

@@ -1,4 +1,4 @@
-"""The Python blocks of each tutorial run, in order, as one script."""
+"""The Python blocks of each tutorial, and of the page on the API, run, in order, as one script."""
 
 import re
 import subprocess
@@ -8,6 +8,7 @@ import pytest
 
 from support import ROOT
 
+PAGES = [*sorted(ROOT.glob("docs/tutorial-*.md")), ROOT / "docs/api.md"]
 FENCE = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
@@ -24,7 +25,7 @@ def test_blocks_keep_their_lines():
     assert script_of(page) == "\n\na = 1\n\n\n\n\n\nb = 2\n"
 
 
-@pytest.mark.parametrize("page", sorted(ROOT.glob("docs/tutorial-*.md")), ids=lambda p: p.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
 def test_tutorial_runs(page, tmp_path):
     text = script_of(page.read_text(encoding="utf-8"))
     assert "assert" in text, "a tutorial checks its own results"

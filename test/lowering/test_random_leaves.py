@@ -236,6 +236,7 @@ class StreamingLeaf(RandomLeaf):
 
 
 def check(leaf, seed, event_ids=7):
+    """Gives the names of the compiled values, which show what the passes had to do."""
     module = compiled_with_few_ids(leaf.text, event_ids)
     a, b, fixed = np.random.default_rng(seed).integers(-999, 999, (3, ROWS, WIDTH), np.int32)
     for trips in (0, 1, 2, 5):
@@ -243,6 +244,7 @@ def check(leaf, seed, event_ids=7):
         run = simulate(module, entry_function(module), [*arrays, fixed, trips], CHIP_2201)
         assert [hazard.diagnostic.render() for hazard in run.hazards] == []
         np.testing.assert_array_equal(arrays, leaf.expected(a, b, fixed, trips), err_msg=leaf.text)
+    return {result.name_hint for op in module.walk() for result in op.results}
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -250,12 +252,12 @@ def test_values_and_flags_hold_on_every_path(seed):
     check(RandomLeaf(seed), seed, event_ids=(7, 7, 2, 1)[seed % 4])
 
 
-@pytest.mark.parametrize("seed", range(100, 110))
-def test_with_room_for_three_or_four_tiles(seed):
-    check(RandomLeaf(seed, tile_rows=(960, 720)[seed % 2]), seed)
+def test_with_room_for_three_or_four_tiles():
+    leaves = {seed: RandomLeaf(seed, tile_rows=(960, 720)[seed % 2]) for seed in range(100, 110)}
+    assert sum("spill" in check(leaf, seed) for seed, leaf in leaves.items()) >= 3
 
 
-@pytest.mark.parametrize("seed", range(200, 208))
-def test_with_queues_so_short_that_loops_prefetch(seed, monkeypatch):
+def test_with_queues_so_short_that_loops_prefetch(monkeypatch):
     monkeypatch.setitem(CHIPS, 2201, replace(CHIP_2201, queue_depth=1))
-    check(StreamingLeaf(seed), seed, event_ids=(7, 3)[seed % 2])
+    names = [check(StreamingLeaf(seed), seed, (7, 3)[seed % 2]) for seed in range(200, 208)]
+    assert sum("next" in each for each in names) >= 3

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from support import EXAMPLES, parse, reference, show
-from support.running import compiled
 from support.tile_graphs import (
     GRAPH_PASSES,
     applied,
@@ -26,8 +25,8 @@ def function(arguments, lines, **types):
     return "\n".join([*aliases, f"func.func @f({arguments}) {{", *lines, "func.return", "}"])
 
 
-def calls_per_leaf(text):
-    return sorted(map(len, calls_by_leaf(compiled(text)).values()))
+def calls_per_leaf(graph):
+    return sorted(map(len, calls_by_leaf(applied(graph, "outline-subgraphs-to-func")).values()))
 
 
 def scaled_blocks(blocks, breadth_first=False):
@@ -56,8 +55,8 @@ def test_like_regions_share_a_leaf_and_a_value_they_share_is_computed_once(block
     x, g = (whole_numbers(16 * blocks, 32, seed=seed) for seed in range(2))
     expected = (x - x.max(1, keepdims=True)) * np.tile(np.abs(g[:16]), (blocks, 1))
     text = scaled_blocks(blocks, breadth_first)
-    check_end_to_end(text, [x, g, np.zeros_like(x)], [expected])
-    assert calls_per_leaf(text) == [1, blocks]
+    graph = check_end_to_end(text, [x, g, np.zeros_like(x)], [expected])
+    assert calls_per_leaf(graph) == [1, blocks]
 
 
 def test_many_independent_blocks_are_cut_alike():
@@ -170,8 +169,8 @@ def test_a_grid_of_matmuls_has_one_cube_leaf_and_one_vector_leaf(arch):
     text = "!gm = memref<64x64xf32>\n!t = tensor<32x32xf32>\n"
     text += f"module attributes {{tile.arch = {arch}}} {{ {body} }}"
     a, b = (whole_numbers(64, 64, seed=seed) for seed in range(2))
-    check_end_to_end(text, [a, b, a], [np.maximum(a @ b, 0)])
-    assert calls_per_leaf(text) == [4, 4]
+    graph = check_end_to_end(text, [a, b, a], [np.maximum(a @ b, 0)])
+    assert calls_per_leaf(graph) == [4, 4]
 
 
 def test_reading_and_writing_one_tensor_is_no_cycle():
