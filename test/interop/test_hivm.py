@@ -1,11 +1,11 @@
 """`bishengir-opt` accepts what `-t hivm` writes."""
 
-import re
 from itertools import islice
 
 import pytest
 
 from support import EXAMPLES, parse
+from support.examples import resized
 from support.exporting import exported, for_chip
 from support.npu_programs import buffer, one_task, with_types
 from support.vendor import BISHENGIR_OPT, run_opt
@@ -27,7 +27,7 @@ WORKLOADS = {
     "softmax": "vreduce",
     "swiglu": "vexp",
 }
-RAGGED = {"128": "72", "256": "131", "512": "203", "1024": "777", "2048": "1001"}
+RAGGED = {128: 72, 256: 131, 512: 203, 1024: 777, 2048: 1001}
 OPTIONS = {
     "scalar": "scalar = 1",
     "predicate": 'predicate = "lt"',
@@ -56,10 +56,7 @@ def accepted(text):
     ],
 )
 def test_workload(name, ragged, arch):
-    text = (EXAMPLES / f"{name}.mlir").read_text()
-    if ragged:
-        text = re.sub(r"(?<=[<x])\d+(?=x)", lambda size: RAGGED.get(size[0], size[0]), text)
-    module = for_chip(text, arch)
+    module = for_chip(resized(name, RAGGED if ragged else {}), arch)
     if arch == 3510:
         TileCompile().apply(new_context(), module)  # with mixed leaves, which the target avoids
     printed = accepted(exported(module, "hivm"))

@@ -3,25 +3,22 @@
 `bishengir-opt` always serves as `mlir-opt`. So does one of that name on the path.
 """
 
-import re
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from support import EXAMPLES, parse, reference
+from support import parse, reference
+from support.examples import normal_inputs, resized
 from support.running import simulated
 from support.vendor import BISHENGIR_OPT, run_opt
 from tilec.lowering.stages import stages_of
 from tilec.tile_dialect.diagnostics import Position
-from tilec.tile_dialect.program import entry_function
-from tilec.tile_dialect.shaped import Shaped
 from tilec.tools import tile_opt
 
 TOOLS = {"bishengir-opt": BISHENGIR_OPT, "mlir-opt": shutil.which("mlir-opt")}
 LEVELS = ("input", "expand-to-tiles", "outline-subgraphs-to-func")
-SMALL = {"128": "40", "512": "70", "1024": "50"}
 
 # Bits that decimal text could lose, a branch, and a type that MLIR does not have.
 ODD = """
@@ -45,12 +42,7 @@ func.func @odd(%x: !t) -> (!t, !t) {
 """
 
 
-def small(name):
-    text = (EXAMPLES / f"{name}.mlir").read_text()
-    return re.sub(r"(?<=[<x])\d+(?=x)", lambda size: SMALL.get(size[0], size[0]), text)
-
-
-PROGRAMS = {"attention": (small("attention"), 2201), "odd": (ODD, 3510)}
+PROGRAMS = {"attention": (resized("attention", {128: 40, 512: 70}), 2201), "odd": (ODD, 3510)}
 
 
 def positions(module):
@@ -71,9 +63,8 @@ def test_every_level_comes_back(name, tool, tmp_path):
         f"--dump-dir={tmp_path}/d",
     ]
     assert tile_opt.main([str(source), "--tile-compile", "-o", str(last), *flags]) == 0
-    rng, shapes = np.random.default_rng(0), map(Shaped.of, entry_function(parse(text)).args)
-    inputs = [rng.standard_normal(x.shape).astype(x.dtype.numpy) for x in shapes]
-    dumps = [next((tmp_path / "d").glob(f"*{name}*")) for name in LEVELS]
+    inputs = normal_inputs(parse(text))
+    dumps = [next((tmp_path / "d").glob(f"*{level}*")) for level in LEVELS]
     for generic in map(Path.read_text, [*dumps, last]):
         done = run_opt(
             TOOLS[tool], generic, "--allow-unregistered-dialect", "--mlir-print-debuginfo"
