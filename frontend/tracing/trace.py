@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import inspect
 import os
 from collections.abc import Generator
 from contextvars import ContextVar
-from functools import lru_cache
-from types import CodeType
 
 import numpy as np
 
+from ...tile_dialect.building.locations import position_outside
 from ...tile_dialect.diagnostics import CompileError, Diagnostic, Note, Position
 from ..arrays.graph import Graph
 from ..arrays.tensor import Refusal
@@ -57,15 +55,4 @@ def error(name: str, message: str, *advice: str, position: Position | None = Non
 
 
 def user_position() -> Position:
-    frame = inspect.currentframe()
-    assert frame is not None
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PLUMBING):
-        frame = frame.f_back
-    # There is one position for each two bytes of code.
-    column = _columns(frame.f_code)[frame.f_lasti // 2]
-    return Position(frame.f_code.co_filename, frame.f_lineno, column)
-
-
-@lru_cache(maxsize=256)
-def _columns(code: CodeType) -> list[int]:
-    return [(column or 0) + 1 for _, _, column, _ in code.co_positions()]
+    return position_outside(_PLUMBING)

@@ -6,16 +6,10 @@ import contextlib
 import inspect
 import os
 from collections.abc import Generator
+from functools import lru_cache
 from types import CodeType
 
-from xdsl.dialects.builtin import (
-    FileLineColLoc,
-    IntAttr,
-    LocationAttr,
-    ModuleOp,
-    StringAttr,
-    UnknownLoc,
-)
+from xdsl.dialects.builtin import FileLineColLoc, IntAttr, LocationAttr, ModuleOp, StringAttr
 
 from ..diagnostics import CompileError, Position
 
@@ -29,10 +23,9 @@ class Locator:
 
     def __init__(self, given: Location | None = None) -> None:
         self._given = given
-        self._columns: dict[CodeType, list[int]] = {}
 
     def here(self) -> LocationAttr:
-        location = self._given or self._caller()
+        location = self._given or position_outside(_PLUMBING)
         if not isinstance(location, Position):
             return location
         line, column = IntAttr(location.line), IntAttr(location.column)
@@ -52,14 +45,19 @@ class Locator:
         marker.location = self.here()
         return CompileError.at(marker, message)
 
-    def _caller(self) -> Location:
-        frame = inspect.currentframe()
-        while frame is not None and frame.f_code.co_filename.startswith(_PLUMBING):
-            frame = frame.f_back
-        if frame is None:
-            return UnknownLoc()
-        code = frame.f_code
-        if code not in self._columns:
-            self._columns[code] = [(column or 0) + 1 for _, _, column, _ in code.co_positions()]
-        # There is one position for each two bytes of code.
-        return Position(code.co_filename, frame.f_lineno, self._columns[code][frame.f_lasti // 2])
+
+def position_outside(plumbing: tuple[str, ...]) -> Position:
+    """That of the innermost caller whose file starts with none of these, else of the outermost."""
+    frame = inspect.currentframe()
+    assert frame is not None
+    frame = frame.f_back or frame
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(plumbing):
+        frame = frame.f_back
+    # There is one position for each two bytes of code.
+    column = _columns(frame.f_code)[frame.f_lasti // 2]
+    return Position(frame.f_code.co_filename, frame.f_lineno, column)
+
+
+@lru_cache(maxsize=256)
+def _columns(code: CodeType) -> list[int]:
+    return [(column or 0) + 1 for _, _, column, _ in code.co_positions()]
