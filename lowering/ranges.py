@@ -1,18 +1,30 @@
-"""The least and the greatest value that an index of a leaf can take, over all of its calls."""
+"""The least and the greatest value of a leaf's index over all its calls, and what divides it."""
 
 from __future__ import annotations
 
-from math import ceil, inf, isfinite
+from collections.abc import Sequence
+from math import ceil, gcd, inf, isfinite
 from typing import NamedTuple
 
-from xdsl.dialects import scf
-from xdsl.ir import BlockArgument, SSAValue
+from xdsl.dialects import arith, scf
+from xdsl.ir import Block, SSAValue
 
 from ..tile_dialect.indices import Index
 from ..tile_dialect.ops.index_lists import INDEX
-from ..transforms.bounds import Atom, Bounds, Form, Variable
+from ..transforms.bounds import Atom, Bounds, Extreme, Form, Variable
 from .leaves import Leaf
 from .loops import Loop
+
+_KEEP_DIVISORS = (
+    arith.AddiOp,
+    arith.SubiOp,
+    arith.MuliOp,
+    arith.MinSIOp,
+    arith.MaxSIOp,
+    arith.RemSIOp,
+)
+_DEPTH = 24
+"""How far back the making of an index is followed for its divisors."""
 
 
 class Range(NamedTuple):
@@ -29,11 +41,14 @@ class Range(NamedTuple):
 class Ranges:
     def __init__(self, leaf: Leaf) -> None:
         self._bounds = Bounds()
+        self._divisors: dict[tuple[int, Atom], bool] = {}
         self._trips: dict[tuple[SSAValue, ...], Range] = {}
-        passed = zip(leaf.function.args, zip(*(call.arguments for call in leaf.calls)))
+        self._passed = dict[SSAValue, Sequence[SSAValue]](
+            zip(leaf.function.args, zip(*(call.arguments for call in leaf.calls)))
+        )
         forms: dict[SSAValue, Form] = {
             parameter: self._covering(parameter, {*map(self.form, arguments)})
-            for parameter, arguments in passed
+            for parameter, arguments in self._passed.items()
             if parameter.type == INDEX
         }
         self._parameters = forms
@@ -53,17 +68,12 @@ class Ranges:
         low, high = self._bounds.least(form), self._bounds.most(form)
         return Range(-inf if low is None else low, inf if high is None else high)
 
-    def is_multiple(self, form: Form, unit: int) -> bool:
-        """Whether it can be proved to be one, from its factors and the steps of loops."""
-        for atom, factor in form.terms:
-            if factor % unit:
-                loop = _counting_loop(atom)
-                if loop is None or not all(
-                    self.is_multiple(self.form(index) * factor, unit)
-                    for index in (loop.lb, loop.step)
-                ):
-                    return False
-        return form.constant % unit == 0
+    def is_multiple(self, form: Form, unit: int, depth: int = _DEPTH) -> bool:
+        """Whether it can be proved to be one, from its factors and from how its atoms are made."""
+        return form.constant % unit == 0 and all(
+            factor % unit == 0 or self._divides(unit // gcd(unit, factor), atom, depth)
+            for atom, factor in form.terms
+        )
 
     def trips(self, loop: Loop) -> Range:
         if isinstance(loop, scf.WhileOp):
@@ -80,6 +90,30 @@ class Ranges:
             max(0, ceil(longest / max(step.low, 1))) if isfinite(longest) else inf,
         )
 
+    def _divides(self, unit: int, atom: Atom, depth: int) -> bool:
+        if depth and (unit, atom) not in self._divisors:
+            value = atom.value if isinstance(atom, Variable) else None
+            if isinstance(atom, Extreme):
+                sources = atom.arms
+            else:
+                sources = () if value is None else tuple(map(self.form, self._sources(value)))
+            proofs = (self.is_multiple(source, unit, depth - 1) for source in sources)
+            is_product = value is not None and isinstance(value.owner, arith.MuliOp)
+            self._divisors[unit, atom] = bool(sources) and (any if is_product else all)(proofs)
+        return self._divisors.get((unit, atom), False)
+
+    def _sources(self, value: SSAValue) -> Sequence[SSAValue]:
+        """The factors of a product, or else values whose common divisors all divide this one."""
+        owner = value.owner
+        if isinstance(owner, _KEEP_DIVISORS):
+            return owner.operands
+        if isinstance(owner, arith.SelectOp):
+            return owner.lhs, owner.rhs
+        loop = owner.parent_op() if isinstance(owner, Block) else None
+        if isinstance(loop, scf.ForOp) and value is loop.body.block.args[0]:
+            return loop.lb, loop.step
+        return self._passed.get(value, ())
+
     def _covering(self, parameter: SSAValue, forms: set[Form]) -> Form:
         """One form for whichever of these the parameter is given."""
         if len(forms) == 1:
@@ -87,9 +121,3 @@ class Ranges:
         lows, highs = zip(*map(self.of, forms))
         ends = (Form(int(end)) if isfinite(end) else None for end in (min(lows), max(highs)))
         return self._bounds.variable(parameter, *ends)
-
-
-def _counting_loop(atom: Atom) -> scf.ForOp | None:
-    value = atom.value if isinstance(atom, Variable) else None
-    loop = value.block.parent_op() if isinstance(value, BlockArgument) and not value.index else None
-    return loop if isinstance(loop, scf.ForOp) else None

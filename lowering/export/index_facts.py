@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 from xdsl.dialects import arith, scf
-from xdsl.ir import BlockArgument, SSAValue
+from xdsl.ir import SSAValue
 
-from ...tile_dialect.indices import Index, Indices, fold
+from ...tile_dialect.indices import Index, fold
 from ..leaves import Leaf
 from ..ranges import Ranges
 
-_KEEP_MULTIPLES = (arith.AddiOp, arith.SubiOp, arith.MinSIOp, arith.MaxSIOp, arith.RemSIOp)
 _DEPTH = 24
 """How far back the making of an index is followed."""
 
 
 class IndexFacts:
     def __init__(self, leaf: Leaf) -> None:
-        self._leaf = leaf
         self._ranges = Ranges(leaf)
-        self._multiples: dict[tuple[SSAValue, int], bool] = {}
 
     def is_positive(self, index: Index, depth: int = _DEPTH) -> bool:
         index = fold(index)
@@ -40,32 +37,8 @@ class IndexFacts:
     def most(self, index: Index, limit: int) -> int:
         return int(min(self._ranges.of(index).high, limit))
 
-    def is_multiple(self, index: Index, unit: int, depth: int = _DEPTH) -> bool:
-        index = fold(index)
-        if isinstance(index, int):
-            return index % unit == 0
-        if depth and (index, unit) not in self._multiples:
-            owner, sources = index.owner, self._sources(index)
-            if isinstance(owner, arith.MuliOp):
-                known = any(self.is_multiple(x, unit, depth - 1) for x in owner.operands)
-            else:
-                known = bool(sources) and all(self.is_multiple(x, unit, depth - 1) for x in sources)
-            self._multiples[index, unit] = known
-        return self._multiples.get((index, unit), False)
-
-    def _sources(self, value: SSAValue) -> Indices:
-        """Values whose common divisors all divide this one."""
-        if isinstance(value.owner, _KEEP_MULTIPLES):
-            return tuple(value.owner.operands)
-        if isinstance(value.owner, arith.SelectOp):
-            return value.owner.lhs, value.owner.rhs
-        if isinstance(value, BlockArgument):
-            parent = value.block.parent_op()
-            if parent is self._leaf.function:
-                return tuple(call.arguments[value.index] for call in self._leaf.calls)
-            if isinstance(parent, scf.ForOp) and value.index == 0:
-                return parent.lb, parent.step
-        return ()
+    def is_multiple(self, index: Index, unit: int) -> bool:
+        return self._ranges.is_multiple(self._ranges.form(index), unit)
 
 
 def _runs_only_if_less(op: arith.SubiOp, a: SSAValue, b: SSAValue) -> bool:

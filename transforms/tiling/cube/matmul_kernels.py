@@ -25,7 +25,7 @@ from ...home import Home
 from ..emission import Emission, Tilers, is_dense_for
 from ..graph import Node
 from ..grid import UNBOUNDED
-from ..kernels.boxes import Box, copy, new_box
+from ..kernels.copies import Box, copy, new_box
 from .loops import CubeKernelEmitter, Drain
 from .model import Matmul
 from .partial_sums import add_up

@@ -1,3 +1,0 @@
-from .copies import Box, copy, new_box
-
-__all__ = ["Box", "copy", "new_box"]
