@@ -6,13 +6,9 @@ from importlib import import_module
 import pytest
 
 from support import ROOT
+from support.manual import prose_of, public_names
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-FENCE = re.compile(r"^```.*?^```$", re.MULTILINE | re.DOTALL)
-
-
-def prose_of(page):
-    return FENCE.sub("", page.read_text(encoding="utf-8"))
 
 
 def anchors_of(page):
@@ -31,17 +27,6 @@ def leads_somewhere(page, link):
 def test_links(page):
     links = re.findall(r"\]\((?!https?:)([^)\s]+)\)", re.sub(r"`[^`\n]*`", "", prose_of(page)))
     assert [link for link in links if not leads_somewhere(page, link)] == []
-
-
-def public_names():
-    """By module. A row with an empty first cell goes on with the module above."""
-    section = prose_of(ROOT / "docs/api.md").split("## Names")[1].split("## ")[0]
-    names = {}
-    for module, cell in re.findall(r"(?m)^\| (?:`(.*?)` )?\| (`.*?) \|", section):
-        if module:
-            listed = names[module] = []
-        listed += re.findall(r"`(\w+)`", cell)
-    return names
 
 
 def test_the_public_names_are_those_that_the_modules_export():
