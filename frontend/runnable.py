@@ -24,7 +24,7 @@ from ..tile_dialect.lazy import Array
 from ..tile_dialect.limits import Limit
 from ..tile_dialect.ops.call import CallOp
 from ..tile_dialect.ops.distributed import uses_ranks
-from ..tile_dialect.program import callee_of, entry_function, written_arguments
+from ..tile_dialect.program import callee_of, entry_function, roots, written_arguments
 from ..tile_dialect.ranks.interpreter import interpret_ranks
 from ..tile_dialect.verifier import verify, verify_runnable
 from ..transforms.authoring.pipeline import CompositePass
@@ -107,6 +107,7 @@ class Runnable:
         if self.ranks is None and not uses_ranks(self.module):
             results = [interpret(self.module, self.function, arguments[0], *context)]
         else:
+            _require_instructions_in_leaves(self.module)
             results = interpret_ranks(self.module, self.function, arguments, *context)
         return self._outputs(results, arguments)
 
@@ -165,6 +166,12 @@ class Runnable:
             message = f"{output.label} must have one shape on all ranks, not {' and '.join(shapes)}"
             raise CompileError.at(self.function, message)
         return np.stack(values)
+
+
+def _require_instructions_in_leaves(module: ModuleOp) -> None:
+    """A rank's root only hands work out, and an instruction is no work by itself."""
+    for op in (op for root in roots(module) for op in root.walk() if op.dialect_name() == "npu"):
+        raise CompileError.at(op, f"{op.name}: runs only in a leaf, which a tile.call starts")
 
 
 def _drop_uncalled(module: ModuleOp, entry: func.FuncOp) -> None:

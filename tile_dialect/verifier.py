@@ -6,11 +6,11 @@ through one table.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from math import prod
 
 from xdsl.dialects import arith, func, memref, scf
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.traits import IsTerminator
 from xdsl.utils.exceptions import DiagnosticException
@@ -21,12 +21,17 @@ from .hardware import Space
 from .ops.call import CallOp
 from .ops.opcode import Opcode
 from .ops.options import ANNOTATIONS
-from .program import callee_of, functions
+from .program import OUTPUTS, callee_of, functions
 from .scalars import SCALAR_OPS, scalar_function
 from .shaped import Shaped, is_memref, is_passable, is_shaped
 
 MAX_ERRORS = 20
 
+_OUR_ATTRIBUTES: dict[type[Operation], Collection[str]] = {
+    ModuleOp: (ARCH, "tile.tuned", "npu.stages"),
+    func.FuncOp: (*ANNOTATIONS, OUTPUTS, "tile.constants", "tile.weights"),
+}
+"""Those that people write by hand. Some belong to the folders above this one."""
 _NEAR_MISS = 0.85
 _MOST_AXES = 30
 """Parts of NumPy stop at 32, and ranks and batches add theirs."""
@@ -59,7 +64,8 @@ _RUNNABLE = (
 def verify(module: ModuleOp) -> None:
     """Raises `CompileError` unless the module is well formed, whatever the chip."""
     chip_of(module)
-    # In the generic form a function may lack even its name, and calls are checked against those.
+    # In the generic form a module may lack even its body, and a function its name.
+    _raise_any(_malformed([module]))
     _raise_any(_malformed(op for op in module.ops if isinstance(op, func.FuncOp)))
     _raise_any(_Verifier(module).faults(module, set()))
 
@@ -74,7 +80,7 @@ def _raise_any(faults: Iterator[Diagnostic]) -> None:
         raise CompileError(*found)
 
 
-def _malformed(declared: Iterable[func.FuncOp]) -> Iterator[Diagnostic]:
+def _malformed(declared: Iterable[ModuleOp | func.FuncOp]) -> Iterator[Diagnostic]:
     for op in declared:
         try:
             op.get_irdl_definition().verify(op)
@@ -159,12 +165,10 @@ class _Verifier:
                 inner.difference_update(own, others)
 
     def _check(self, op: Operation) -> None:
-        if isinstance(op, func.CallOp):
-            callee = _look_up(callee_of(op), self._declared).function_type
-            _require_types("the arguments", op.operand_types, callee.inputs.data)
-            _require_types("the results", op.result_types, callee.outputs.data)
-            return
-        if op.dialect_name() in ("tile", "npu"):
+        if isinstance(op, scf.WhileOp):
+            _check_while(op)  # first, since xDSL's own half of this raises a bare Exception
+        # xDSL would search the module for the callee of each call.
+        if op.dialect_name() in ("tile", "npu") or isinstance(op, func.CallOp):
             ends = op.next_op is None and not isinstance(op.parent_op(), ModuleOp)
             if ends and not op.has_trait(IsTerminator):
                 raise OpError("a terminator must follow, such as func.return")
@@ -174,6 +178,16 @@ class _Verifier:
         match op:
             case CallOp():
                 _check_call(op, _look_up(op.callee, self._functions))
+            case func.CallOp():
+                if (
+                    op.regions
+                    or op.successors
+                    or not isinstance(op.properties.get("callee"), SymbolRefAttr)
+                ):
+                    raise OpError("takes a symbol as its 'callee', and no region or successor")
+                callee = _look_up(callee_of(op), self._declared).function_type
+                _require_types("the arguments", op.operand_types, callee.inputs.data)
+                _require_types("the results", op.result_types, callee.outputs.data)
             case func.FuncOp() if any(block.is_empty for block in op.body.blocks):
                 raise OpError("the body is empty; end it with func.return")
             case arith.CmpiOp() | arith.CmpfOp():
@@ -198,7 +212,7 @@ def _verify_foreign(op: Operation) -> None:
         op.verify(verify_nested_ops=False)
     except (AssertionError, AttributeError, LookupError, TypeError) as error:
         raise OpError(f"this is malformed: {type(error).__name__}: {error}") from None
-    ours = (ARCH,) if isinstance(op, ModuleOp) else ANNOTATIONS if op.regions else ()
+    ours = _OUR_ATTRIBUTES.get(type(op), ANNOTATIONS) if op.regions else ()
     for name in op.attributes if ours else ():
         if name not in ours and (meant := nearest(name, ours, _NEAR_MISS)):
             raise OpError(f"unknown attribute '{name}'; did you mean '{meant}'?")
@@ -221,6 +235,18 @@ def _require_types(what: str, given: Sequence[Attribute], wanted: Sequence[Attri
     if tuple(given) != tuple(wanted):
         due, found = (", ".join(map(str, types)) for types in (wanted, given))
         raise OpError(f"{what} must have types ({due}), not ({found})")
+
+
+def _check_while(loop: scf.WhileOp) -> None:
+    if [len(region.blocks) for region in loop.regions] != [1, 1]:
+        raise OpError("takes two regions of one block each")
+    test, body = (region.block for region in loop.regions)
+    if not (isinstance(test.last_op, scf.ConditionOp) and isinstance(body.last_op, scf.YieldOp)):
+        raise OpError("its regions must end with scf.condition and scf.yield")
+    _require_types("the operands", loop.operand_types, test.arg_types)
+    _require_types("the values after the condition", test.last_op.operand_types[1:], body.arg_types)
+    _require_types("the yielded values", body.last_op.operand_types, test.arg_types)
+    _require_types("the results", loop.result_types, body.arg_types)
 
 
 def _check_call(call: CallOp, leaf: func.FuncOp) -> None:

@@ -8,7 +8,10 @@ from pathlib import Path
 import pytest
 
 from support import EXAMPLES, ROOT
+from tilec.frontend.constants import CONSTANTS, WEIGHTS
+from tilec.lowering.stages import STAGES
 from tilec.tools import tile_run
+from tilec.transforms.tiling.tuned_tiles import TUNED
 
 DATA = ROOT / "test" / "frontend" / "data"
 PROGRAM = """\
@@ -52,6 +55,10 @@ def test_other_files_as_people_save_them(opt, kind, encoding):
         ("xf32>", "xf32, #tile.spcae<ub>>", "did you mean 'tile.space'?"),
         ("xf32>", "xfp32>", "expected an element type, one of"),
         ("func.func", "module attributes {tile.arc = 3510} {} func.func", "mean 'tile.arch'?"),
+        ("func.func", "module attributes {npu.stage = []} {} func.func", f"mean '{STAGES}'?"),
+        ("func.func", "module attributes {tile.tune = {}} {} func.func", f"mean '{TUNED}'?"),
+        ("> {\n", "> attributes {tile.constant = []} {\n", f"did you mean '{CONSTANTS}'?"),
+        ("> {\n", '> attributes {tile.weight = ""} {\n', f"did you mean '{WEIGHTS}'?"),
         ("> {\n", "> attributes {subgrap = 0} {\n", "did you mean 'subgraph'?"),
         (", s", "\N{FULLWIDTH COMMA} s", "U+FF0C FULLWIDTH COMMA"),
         ("%y", "%和", "expected a name of ASCII letters"),

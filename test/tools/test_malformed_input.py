@@ -1,5 +1,6 @@
 """One input for each kind of fault that `python -m bad_input` has found, and its message."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -58,3 +59,41 @@ def test_a_finished_module_is_checked_before_export(opt, target):
     text = """module attributes {npu.stages = ["synchronised"]} {
 func.func @f() { cf.br ^next ^next: func.return } }"""
     assert "2:1: error: func.func: a function must be one block" in refusal(opt, text, "-t", target)
+
+
+@pytest.mark.parametrize("regions", ["", "({})", "({^a: ^b:})"])
+def test_a_module_without_one_body(run, opt, regions):
+    text = f'"builtin.module"() {regions} : () -> ()'
+    assert refusal(run, text) == refusal(opt, text)
+    assert refusal(opt, text).startswith("1:1: error: builtin.module: ")
+
+
+WHILE = """"scf.while"(%n) ({ ^a(%i: index): "scf.condition"(%c, %i) : (i1, index) -> () },
+{ ^b(%j: index): "scf.yield"(%j) : (index) -> () }) : (index) -> index"""
+CALL = '"func.call"(%n, %c) <{callee = @f}> : (index, i1) -> () func.return'
+
+
+@pytest.mark.parametrize(
+    ("op", "edits", "message"),
+    [
+        (WHILE, {"(%n)": "()", "(index) -> index": "() -> index"}, "the operands must have"),
+        (WHILE, {"(%n)": "(%c)", "(index) -> index": "(i1) -> index"}, "the operands must have"),
+        (WHILE, {"(%c, %i) : (i1, index)": "(%c) : (i1)"}, "after the condition must have"),
+        (WHILE, {"(%j) : (index)": "(%c) : (i1)"}, "the yielded values must have types (index)"),
+        (WHILE, {"-> index": "-> i1"}, "the results must have types (index), not (i1)"),
+        (WHILE, {"scf.condition": "scf.yield"}, "must end with scf.condition and scf.yield"),
+        (CALL, {"= @f": '= "f"'}, "takes a symbol as its 'callee'"),
+        (CALL, {" func.return": ""}, "a terminator must follow"),
+    ],
+)
+def test_what_only_the_generic_form_can_say(opt, op, edits, message):
+    text = f"func.func @f(%n: index, %c: i1) {{\n{op}{' func.return' * (op is WHILE)} }}"
+    for old, new in edits.items():
+        text = text.replace(old, new)
+    assert re.match(rf"2:1: error: .*{re.escape(message)}", refusal(opt, text))
+
+
+def test_an_instruction_in_the_root_of_a_rank(run):
+    text = "func.func @f() {\nnpu.barrier <V> func.return }"
+    message = "2:1: error: npu.barrier: runs only in a leaf, which a tile.call starts"
+    assert refusal(run, text, "--reference", "--ranks=2") == message
