@@ -46,6 +46,7 @@ _BOOKKEEPING = frozenset(
         "isInplace",
         "last_use",
         "remain_redundant_op_flag",
+        "row_pad",
     }
 )
 _REPEATED_ELSEWHERE = frozenset(
@@ -56,9 +57,11 @@ _ONLY_WHEN_OFF = frozenset(
         "act_k",
         "act_m",
         "act_n",
+        "cmp_mode",
         "copy_in_l1_padding_mode",
         "curH",
         "curW",
+        "flag",
         "gm_acc",
         "has_bias",
         "inner_value",
@@ -68,8 +71,10 @@ _ONLY_WHEN_OFF = frozenset(
         "relu_type",
         "scale_value",
         "trans_mode",
+        "whereBitMode",
     }
 )
+_PREDICATES = dict(enumerate(("eq", "ne", "lt", "le", "gt", "ge")))
 
 
 @dataclass(frozen=True)
@@ -130,6 +135,10 @@ def _options(op: Op, opcode: type[Opcode]) -> Iterator[tuple[str, OptionValue]]:
     for key, given in named.fields.items():
         value = given.fields.get("value") if isinstance(given, Record) else given
         match key.removeprefix("op_attr_"), value:
+            case "shape", _ if opcode.opcode == "transpose_vnchwconv" and op.inputs:
+                last = op.inputs[0].shaped.rank - 1
+                if value not in ([last - 1, last], [last, last - 1]):
+                    raise OpError("only a swap of the last two axes is supported")
             case name, _ if name in _BOOKKEEPING or name in _REPEATED_ELSEWHERE:
                 pass
             case name, _ if name in _ONLY_WHEN_OFF:
@@ -142,6 +151,10 @@ def _options(op: Op, opcode: type[Opcode]) -> Iterator[tuple[str, OptionValue]]:
                 yield "scalar", value
             case "AXIS", int():
                 yield "axis", value
+            case "axis", int() if opcode.opcode in ("gather_element", "cum_sum"):
+                yield "axis", value
+            case "cmp_operation", _:
+                yield "predicate", look_up(_PREDICATES, checked(value, int, key), key)
             case "reverseOperand", bool():
                 yield from [("reverse", True)] * value
             case "mode", _:

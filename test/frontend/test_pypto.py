@@ -34,6 +34,8 @@ FORMULAS = {
     "add_tail": np.add,
     "attention": lambda q, k, v: softmax(q @ k.T / np.sqrt(32)).astype(np.float16) @ v,
     "concat": lambda a, b: np.exp(np.hstack([2 * a, b])),
+    "cumsum": lambda a, b: (a + b).cumsum(1),
+    "gather": lambda a, i: np.take_along_axis(a, i.astype(int), 1),
     "linear_relu": lambda x, w, bias: np.maximum(x @ w + bias, 0),
     "looped_matmul": np.matmul,
     "matmul": np.matmul,
@@ -48,6 +50,8 @@ FORMULAS = {
     "softmax": softmax,
     "softmax_tail": lambda a, b: softmax(a + b),
     "two_loops": lambda a, b: np.exp(a) * b,
+    "where": lambda a, b: np.where(a > b, a, 2 * b),
+    "where_scalar": lambda a, b: np.where(a < 0, 0, b),
 }
 PYPTO_LEAVES = {
     "add_tail": 4,
@@ -261,3 +265,10 @@ def test_a_damaged_dump_raises_nothing_but_compile_errors(name):
 )
 def test_expressions_where_i_is_5(items, value):
     assert evaluate(parse_expression(items), IndexMath(), {"i": 5}.__getitem__) == value
+
+
+def test_a_transpose_of_other_axes_is_refused():
+    dump = load("cumsum.graph")
+    first(dump, "TRANSPOSE_VNCHWCONV")["op_attr"]["op_attr_shape"] = [0, 0]
+    with pytest.raises(CompileError, match="only a swap of the last two axes"):
+        imported(dump)
