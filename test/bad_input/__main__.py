@@ -9,17 +9,24 @@ from contextlib import chdir
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from .trials import KINDS, attempt, trial_of
+from .trials import KINDS, attempt, trial_of, write_all
 
-SHARES = {"programs": 0.8, "dumps": 0.1, "tuning": 0.03, "options": 0.07}
+SHARES = {
+    "programs": 0.3,
+    "modules": 0.3,
+    "pipelines": 0.1,
+    "dumps": 0.1,
+    "arrays": 0.1,
+    "tuning": 0.03,
+    "options": 0.07,
+}
 MEMORY_BYTES = 4 * 2**30
 
 
 def save(trial, ending, folder):
     folder.mkdir(parents=True, exist_ok=True)
     report = f"{shlex.join(trial.command)}\n\n{ending.details}"
-    for name, text in {**trial.files, "fault.txt": report}.items():
-        (folder / name).write_text(text, errors="backslashreplace")
+    write_all({**trial.files, "fault.txt": report}, folder)
 
 
 def main():

@@ -6,7 +6,16 @@ from bad_input.trials import attempt, trial_of
 
 
 @pytest.mark.parametrize(
-    ("kind", "count"), [("programs", 60), ("dumps", 10), ("tuning", 10), ("options", 20)]
+    ("kind", "count"),
+    [
+        ("programs", 30),
+        ("modules", 30),
+        ("pipelines", 10),
+        ("dumps", 10),
+        ("arrays", 20),
+        ("tuning", 10),
+        ("options", 20),
+    ],
 )
 def test_damaged_input_ends_in_a_message(tmp_path, monkeypatch, kind, count):
     monkeypatch.chdir(tmp_path)

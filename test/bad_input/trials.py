@@ -2,10 +2,11 @@
 
 import json
 import os
+import re
 import signal
 import traceback
 import warnings
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout, suppress
 from dataclasses import fields
 from io import StringIO
 from pathlib import Path
@@ -13,13 +14,18 @@ from random import Random
 from typing import NamedTuple
 from unittest import mock
 
+from support import show
+from tilec.lowering.context import new_context
 from tilec.lowering.passes import PASSES
 from tilec.tile_dialect.diagnostics import CompileError
 from tilec.tile_dialect.limits import Limit
+from tilec.tile_dialect.parser import parse_module
 from tilec.tools import tile_opt, tile_run
 
 from . import corpus
+from .arrays import damaged_npy, damaged_npz
 from .mutations import NUMBERS, damage_json, damaged_text
+from .structure import damage_module
 
 COMMANDS = {"tile-run": tile_run.main, "tile-opt": tile_opt.main}
 LIMITS = ["--max-steps=500000", "--max-while-steps=50000", "--max-memory=64MiB"]
@@ -33,6 +39,22 @@ func.func @f(%a: tensor<48x64xf16>, %b: tensor<64x32xf16>) -> tensor<48x32xf32> 
   func.return %e : tensor<48x32xf32>
 }"""
 
+_IDENTITY = """
+func.func @f(%x: TYPE) -> TYPE attributes {tile.constants = ["w"], tile.weights = "w.npz"} {
+  func.return %x : TYPE
+}"""
+
+_TARGETS = ["dot", "pto-cpp", "pto-manifest", "hivm"]
+_REPORTS = ["--html=page.html", "--trace=trace.json", "--json=report.json"]
+_OF_XDSL = ["canonicalize", "cse", "dce", "licm", "control-flow-hoist", "convert-scf-to-cf"]
+_SETTINGS = {
+    "vec-tile": ["1", "8", "1,1", "3,5", "8,64", "2,2,16", "1000,1000", f"{2**40},{2**40}"],
+    "cube-tile": ["1,1,1", "16,16,16", "17,33,5", "64,32,128", "4096,4096,4096"],
+    "mix-cores": ["true", "false"],
+    "event-ids": ["1", "2", "8"],
+    "report": ['"health.json"', '"missing/health.json"', '""'],
+    "use-max-freq-label": ["true"],
+}
 _WORDS = [
     *("", " ", ",", "{", "}", "=", '"', '"a', '"\\q"', "-", "--", "²", "٣", "中", "\udcff", "x"),
     *("true", "1.5", "1e99", "1,", "1,1", "0,0", "-1,8", "16,16,16", "1,2,3,4,5,6", "9" * 5000),
@@ -49,28 +71,86 @@ class Trial(NamedTuple):
 class Ending(NamedTuple):
     code: int | None
     fault: str | None = None
-    """What should never be: an exception and where it came from, a warning, or a hang."""
+    """What should never be: an exception, a warning, a hang, or invalid code from a pass."""
     details: str = ""
 
 
 def program_trial(chance, lasting):
-    program = lasting.choice(corpus.programs())
-    files = {"in.mlir": damaged_text(corpus.at_some_level(program, chance), chance)}
-    common = ["in.mlir", f"--arch={program.arch}"]
-    if chance.random() < 0.25:
+    program = corpus.any_program(lasting)
+    return _any_use(program, damaged_text(corpus.at_some_level(program, chance), chance), chance)
+
+
+def module_trial(chance, lasting):
+    program = corpus.any_program(lasting)
+    text = corpus.at_some_level(program, chance)
+    with suppress(CompileError):  # some of lit's files are there for their errors
+        module = parse_module(new_context(), text)
+        damage_module(module, chance)
+        text = show(module, print_generic_format=True)
+    return _any_use(program, text, chance)
+
+
+def _any_use(program, text, chance):
+    common = ["in.mlir", *[f"--arch={program.arch}"] * (chance.random() < 0.8)]
+    if chance.random() < 0.35:
         ways = [[], ["--print-op-generic"], ["--tile-compile"], ["--canonicalize", "--cse"]]
-        ways += [[f"-t={target}"] for target in ("dot", "pto-cpp", "pto-manifest", "hivm")]
+        ways += [[f"-t={target}"] for target in _TARGETS]
         ways += [[f"--{chance.choice(list(PASSES))}"]] * 3
-        return Trial(["tile-opt", *common, *chance.choice(ways)], files)
-    common += [f"--ranks={program.ranks}"] * bool(program.ranks)
-    ways = [["--check"], ["--check"], ["--reference"], ["--timing-only", "--html=page.html"]]
-    return Trial(["tile-run", *common, *chance.choice(ways)], files)
+        return Trial(["tile-opt", *common, *chance.choice(ways)], {"in.mlir": text})
+    ways = [["--check"], ["--check"], ["--reference"], ["--timing-only", *_REPORTS]]
+    command = ["tile-run", *common, *_ranks(program, chance), *chance.choice(ways)]
+    return Trial(command, {"in.mlir": text})
+
+
+def _ranks(program, chance):
+    ranks = program.ranks if chance.random() < 0.85 else chance.choice([None, 1, 2, 3, 9])
+    return [f"--ranks={ranks}"] * bool(ranks)
+
+
+def pipeline_trial(chance, lasting):
+    """The program is sound. The passes come in any order, with any sizes."""
+    program = corpus.any_program(lasting)
+
+    def spec(name):
+        options = [x for x in _options_of(name) if chance.random() < 0.4] if name in PASSES else []
+        return f"{name}{{{' '.join(f'{x}={chance.choice(_SETTINGS[x])}' for x in options)}}}"
+
+    names = chance.choices([*PASSES, *_OF_XDSL], k=chance.randint(1, 4))
+    names += ["tile-compile"] * (chance.random() < 0.4)
+    ways = [[], ["--validate-passes", *_ranks(program, chance)], ["--dump-dir=dumps"]]
+    ways += [[f"-t={chance.choice(_TARGETS)}"]] * 2
+    command = ["tile-opt", "in.mlir", f"--arch={program.arch}", "-p", ",".join(map(spec, names))]
+    return Trial(command + chance.choice(ways), {"in.mlir": corpus.at_some_level(program, chance)})
+
+
+def _options_of(name):
+    return [field.name.replace("_", "-") for field in fields(PASSES[name]())]
+
+
+def array_trial(chance, lasting):
+    """It goes to the argument as an input, or as a weight."""
+    element = chance.choice(["f32", "bf16", "f8E4M3FN", "i1", "i4", "ui8", "i64"])
+    type_, shape = chance.choice(
+        [(f"tensor<2x8x{element}>", (2, 8)), (f"memref<?x8x{element}>", (2, 8)), ("index", ())]
+    )
+    ranks = chance.choice([(), (), (), (2,)])
+    flags = [chance.choice(["--check", "--reference", "--timing-only"])]
+    flags += ["--ranks=2"] * len(ranks) + ["--output=y.npy"] * ("--timing-only" not in flags)
+    text = _IDENTITY.replace("TYPE", type_)
+    if chance.random() < 0.6:
+        text = text.replace('tile.constants = ["w"], ', "")
+        files = {"in.mlir": text, "x.npy": damaged_npy((*ranks, *shape), chance)}
+        return Trial(["tile-run", "in.mlir", "--input=x.npy", *flags], files)
+    members = {chance.choice(["w.npy"] * 9 + ["w", "v.npy"]): damaged_npy(shape, chance)}
+    files = {"in.mlir": text, "w.npz": damaged_npz(members, chance)}
+    return Trial(["tile-run", "in.mlir", *flags], files)
 
 
 def dump_trial(chance, lasting):
     text = _damaged_json(lasting.choice(corpus.dumps()), chance)
-    mode = chance.choice(["--check", "--timing-only"])
-    return Trial(["tile-run", "in.json", "-f=pypto", mode], {"in.json": text})
+    ways = [["tile-run", "--check"], ["tile-run", "--timing-only", *_REPORTS]] * 2
+    ways += [["tile-opt", f"-t={chance.choice(['mlir', *_TARGETS])}"]]
+    return Trial([*chance.choice(ways), "in.json", "-f=pypto"], {"in.json": text})
 
 
 def tuning_trial(chance, lasting):
@@ -82,7 +162,7 @@ def tuning_trial(chance, lasting):
 
 def option_trial(chance, lasting):
     word, name = chance.choice(_WORDS), chance.choice(list(PASSES))
-    options = [field.name.replace("_", "-") for field in fields(PASSES[name]())] or ["x"]
+    options = _options_of(name) or ["x"]
     spec = f"{name}{{{chance.choice(options)}={word}}}"
     shared = ["--arch", "-f", "--ranks", "--tuning", *(limit.flag for limit in Limit)]
     of_run = ["--entry", "--seed", "--input", *["--vec-tile", "--cube-tile"] * 3, *shared]
@@ -101,7 +181,10 @@ def option_trial(chance, lasting):
 
 KINDS = {
     "programs": program_trial,
+    "modules": module_trial,
+    "pipelines": pipeline_trial,
     "dumps": dump_trial,
+    "arrays": array_trial,
     "tuning": tuning_trial,
     "options": option_trial,
 }
@@ -130,10 +213,17 @@ def _give_up(number, frame):
     raise _Hang
 
 
+def write_all(files, folder):
+    for name, contents in files.items():
+        is_text = isinstance(contents, str)
+        (folder / name).write_bytes(
+            contents.encode(errors="backslashreplace") if is_text else contents
+        )
+
+
 def attempt(trial):
     """Runs it in the current folder."""
-    for name, text in trial.files.items():
-        Path(name).write_text(text)
+    write_all(trial.files, Path())
     name, *arguments = trial.command
     handler = signal.signal(signal.SIGVTALRM, _give_up)
     signal.setitimer(signal.ITIMER_VIRTUAL, HANG_SECONDS)
@@ -146,7 +236,10 @@ def attempt(trial):
         ):
             return Ending(COMMANDS[name]([*LIMITS, *arguments]))
     except CompileError as error:
-        error.render(trial.files)
+        message = error.render({name: x for name, x in trial.files.items() if isinstance(x, str)})
+        blamed = re.search(r"note: (\S+) left the module in this state", message)
+        if blamed and blamed[1] in PASSES:
+            return Ending(None, f"{blamed[1]} makes an invalid module", message)
         return Ending(1)
     except (Exception, _Hang) as error:
         own = [x for x in traceback.extract_tb(error.__traceback__) if x.filename != __file__]
