@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from xdsl.ir import OpResult
@@ -18,15 +19,23 @@ from ..tile_dialect.recast import reinterpreted
 from ..tile_dialect.shaped import Shape, Shaped
 from .hazard import HazardLog
 from .memory import Storage, View
+from .record_size import record_size
 
 
 class Machine:
     """Tasks compute one at a time, so one set of on-chip memories serves them all."""
 
-    def __init__(self, chip: Chip, values: bool, arguments: Iterable[Sequence[Any]] = ()) -> None:
+    def __init__(
+        self,
+        chip: Chip,
+        values: bool,
+        arguments: Sequence[Sequence[Any]] = (),
+        *,
+        record: bool = False,
+    ) -> None:
         self.chip = chip
         self.values = values
-        self.budget = Budget(arguments)
+        self.budget = Budget(arguments, partial(record_size, has_timeline=record))
         self.log = HazardLog()
         self.allocations: list[Storage] = []
         self._on_chip: dict[tuple[Space, Unit | None], Storage] = {}

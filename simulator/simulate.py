@@ -84,7 +84,7 @@ def simulate_ranks(
 
     A seed in `shuffle` steps the ranks in other orders, which must change nothing.
     """
-    machine = Machine(chip, values, arguments)
+    machine = Machine(chip, values, arguments, record=record)
     bound = [_bind_all(function, own, machine) for own in arguments]
     with single_threaded(), collecting_rarely():
         if len(bound) > 1 or uses_ranks(module):

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
+from math import prod
 from typing import Any
 
-from ..diagnostics import OpError
+from ..diagnostics import OpError, format_bytes
 from ..indices import Index, IndexMath
 from ..lazy import Array, np
+from ..limits import Limit
 from ..shaped import Shape
 from .options import Kind, Option
 
@@ -91,6 +93,10 @@ def padded(x: Array, slides: Sequence[Slide], first_axis: int, value: Array | fl
     for axis, slide in enumerate(slides, first_axis):
         shape[axis] += slide.before + slide.after
         inner[axis] = slice(slide.before, slide.before + x.shape[axis])
+    if (size := prod(shape) * x.itemsize) > Limit.MEMORY.current:
+        raise OpError(
+            f"the padded feature map has {format_bytes(size)}, which is over {Limit.MEMORY.flag}"
+        )
     result = np.full(shape, value, x.dtype)
     result[tuple(inner)] = x
     return result
