@@ -11,12 +11,12 @@ from xdsl.passes import ModulePass
 _LOCATIONS = {
     "inline-calls": ("..transforms.inline_calls", "InlineCalls"),
     "lower-control-ops": ("..transforms.lower_control_ops", "LowerControlOps"),
-    "fold-into-matmuls": ("..transforms.fold_into_matmuls", "FoldIntoMatmuls"),
     "expand-rank-ops": ("..transforms.expand_rank_ops", "ExpandRankOps"),
+    "fold-into-matmuls": ("..transforms.fold_into_matmuls", "FoldIntoMatmuls"),
     "auto-cast": ("..transforms.auto_cast", "AutoCast"),
     "expand-to-tiles": ("..transforms.expand_to_tiles", "ExpandToTiles"),
-    "expand-composites": ("..transforms.expand_composites", "ExpandComposites"),
     "assign-memory-spaces": ("..transforms.assign_memory_spaces", "AssignMemorySpaces"),
+    "expand-composites": ("..transforms.expand_composites", "ExpandComposites"),
     "split-mixed-subgraphs": ("..transforms.split_mixed_subgraphs", "SplitMixedSubgraphs"),
     "partition-subgraphs": ("..transforms.partition_subgraphs", "PartitionSubgraphs"),
     "adapt-subgraph-boundaries": (

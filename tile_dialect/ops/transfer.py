@@ -15,8 +15,9 @@ from collections.abc import Sequence
 from math import prod
 from typing import ClassVar, TypeVar
 
+from xdsl.dialects import func
 from xdsl.dialects.builtin import MemRefType, StridedLayoutAttr
-from xdsl.ir import Attribute
+from xdsl.ir import Attribute, Block, SSAValue
 from xdsl.utils.hints import isa
 
 from ..chips import Chip
@@ -25,7 +26,7 @@ from ..dtypes import FLOATS, DType
 from ..hardware import PATH_PIPES, Core, Pipe, Space
 from ..indices import Index, IndexMath, Indices, Window, fold
 from ..lazy import Array, np
-from ..shaped import Shape, Shaped
+from ..shaped import Shape, Shaped, is_tensor
 from .facts import Calc
 from .opcode import Footprint, Opcode, Placement, Signature
 from .options import Option
@@ -176,9 +177,15 @@ class TransferOp(Opcode):
             known = with_leading_ones(sizes, source.rank) if self.takes_offsets else known
         require_inside(source, offsets[0], known)
         if len(sig.inputs) == 2:
-            whole = source.space is None and target.space is None and not offsets[0]
-            sizes = self.crossed(sig, valid or (source.shape if whole else [0] * source.rank))
+            sizes = self.crossed(sig, valid or [0] * source.rank)
             require_inside(target, offsets[1], with_leading_ones(sizes, target.rank))
+            if source.space is None and target.space is None and not (offsets[0] or valid):
+                try:
+                    sizes = self.crossed(sig, source.shape)
+                    require_inside(target, offsets[1], with_leading_ones(sizes, target.rank))
+                except OpError:
+                    if _is_surely_full(self.inputs[0]):
+                        raise
         if self.is_alias:
             self.check_layout(offsets[0])
 
@@ -301,6 +308,26 @@ def require_inside(whole: Shaped, offsets: Indices, sizes: Sequence[Index]) -> N
         end = start + (max(size, 0) if isinstance(size, int) else 0)
         if start < 0 or 0 <= extent < end:
             raise OpError(f"elements {start} to {end} of axis {axis} are out of bounds for {whole}")
+
+
+def _is_surely_full(tensor: SSAValue) -> bool:
+    """Whether it comes from arguments, and nothing on the way could leave part of it not valid."""
+    reached, seen = [tensor], {tensor}
+    for value in reached:
+        op = value.owner
+        if isinstance(op, Block):
+            if not isinstance(op.parent_op(), func.FuncOp):
+                return False
+        elif not isinstance(op, Opcode) or op.parts.valid or _may_clip(op):
+            return False
+        else:
+            reached += (x for x in op.inputs if is_tensor(x) and x not in seen)
+            seen.update(op.inputs)
+    return True
+
+
+def _may_clip(op: Opcode) -> bool:
+    return isinstance(op, TransferOp) and op.takes_offsets and op.clips and len(op.inputs) == 1
 
 
 def has_strided_layout(type_: Attribute) -> bool:

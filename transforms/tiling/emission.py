@@ -49,7 +49,7 @@ class Emission:
         self.fusion = Fusion(graph, chip, vec_tile, tuned)
         self.builder = TileBuilder(InsertPoint.at_start(function.body.block), function.location)
         self.homes: dict[SSAValue, Home] = {}
-        self.sizes = Sizes(self.builder)
+        self.sizes = Sizes(self.builder, graph)
         self.vector_work: dict[Operation, float] = {}
         """The least cycles of each of the user's ops, however often kernels repeat it."""
         self._entire: set[SSAValue] = set()

@@ -7,14 +7,16 @@ it is left alone.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Container, Mapping
 from dataclasses import dataclass
 
-from xdsl.dialects import func
-from xdsl.ir import Operation, SSAValue
+from xdsl.dialects import func, scf
+from xdsl.ir import BlockArgument, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
+from ...tile_dialect.chips import Chip
 from ...tile_dialect.diagnostics import CompileError
+from ...tile_dialect.hardware import Space
 from ...tile_dialect.indices import Indices, fold
 from ...tile_dialect.ops.base import TOKEN
 from ...tile_dialect.ops.call import CallOp
@@ -24,7 +26,8 @@ from ...tile_dialect.ops.opcode import Needs, Opcode, Signature
 from ...tile_dialect.ops.view import AssembleOp, AssembleSsaOp, AtomicRmwOp, ViewOp
 from ...tile_dialect.program import Effects, storage_of, subgraph_of
 from ...tile_dialect.shaped import Shaped, is_tensor
-from ..bounds import Bounds
+from ..authoring.matching import chip_for
+from ..bounds import Bounds, Form
 from ..graph.carries import Carry, carries
 from .grid import UNBOUNDED, planned
 
@@ -93,9 +96,13 @@ class TensorGraph:
         accesses = (access for op in function.walk() for access in effects.of_op(op))
         self._written = {storage_of(memref) for memref, writes in accesses if writes}
         self.whole: set[SSAValue] = set()
-        self.carries = [carry for op in function.walk() for carry in _open_carries(op)]
+        self.carries: list[Carry] = []
         """The whole tensors that loops and branches hand on."""
         ops = self._classify(function)
+        if edges := {op for op in ops if isinstance(op, ViewOp) and self._may_overrun(op)}:
+            whole, ops = set(ops), self._classify(function, edges)
+            if not _are_small_tiles(whole.difference(ops), chip_for(function)):
+                ops = self._classify(function)
         work = (op for op in function.body.walk() if op.regions or isinstance(op, Opcode | CallOp))
         self.is_straight = set(ops).issuperset(work)
         """Whether it is ops on whole tensors and no more: no loop, branch, tile or task."""
@@ -105,8 +112,9 @@ class TensorGraph:
             self.nodes[part] = Node.of(part)
             self.whole.update(part.outputs)
 
-    def _classify(self, function: func.FuncOp) -> list[Opcode]:
+    def _classify(self, function: func.FuncOp, tiles: Container[Operation] = ()) -> list[Opcode]:
         """Takes each carried tensor for whole, until a tile turns out to be handed on as it."""
+        self.carries = [carry for op in function.walk() for carry in _open_carries(op)]
         while True:
             self.whole = set(filter(is_tensor, function.args))
             self.whole.update(target for carry in self.carries for target in carry.targets)
@@ -116,7 +124,7 @@ class TensorGraph:
                     raise CompileError.at(
                         op, "func.call takes tensors here; run inline-calls first"
                     )
-                if isinstance(op, Opcode) and not isinstance(op, NopOp) and self._is_whole(op):
+                if isinstance(op, Opcode) and op not in tiles and self._is_whole(op):
                     ops.append(op)
                     self.whole.update(op.outputs)
             kept = [carry for carry in self.carries if self.whole.issuperset(carry.values)]
@@ -143,7 +151,7 @@ class TensorGraph:
         if isinstance(op, AssembleSsaOp) and inputs[1] in self.whole:
             # Also a tile that is put into a whole tensor gives a whole tensor.
             return subgraph_of(op.parent_op()) is None and not Shaped.of(inputs[1]).on_chip
-        if subgraph_of(op) is not None or op.is_alias:
+        if subgraph_of(op) is not None or op.is_alias or isinstance(op, NopOp):
             return False
         if any(is_tensor(value) and value not in self.whole for value in inputs):
             return False
@@ -161,11 +169,41 @@ class TensorGraph:
 
     def _overruns(self, view: Node) -> bool:
         """Whether it is seen to reach past the end, so that part of it is not valid."""
-        shapes = (shaped.shape[::-1] for shaped in (view.sig.results[0], view.sig.inputs[0]))
         return any(
-            size != UNBOUNDED and (self._bounds.most(self._bounds.form(at)) or 0) + size > extent
-            for at, size, extent in zip(view.offsets[0][::-1], *shapes)
+            (self._bounds.most(at) or 0) + size > extent for at, size, extent in self._axes(view)
         )
+
+    def _may_overrun(self, view: Opcode) -> bool:
+        """Whether a loop of unknown length moves it along, so that its last place is an edge."""
+        return any(
+            size > 1
+            and (extent == UNBOUNDED or self._bounds.most(at) is None)
+            and any(_is_counter(value) for atom, _ in at.terms for value in atom.values)
+            for at, size, extent in self._axes(Node.of(view))
+        )
+
+    def _axes(self, view: Node) -> list[tuple[Form, int, int]]:
+        """The offset, the size and the source's extent on each axis of known size."""
+        shapes = (shaped.shape[::-1] for shaped in (view.sig.results[0], view.sig.inputs[0]))
+        axes = zip(map(self._bounds.form, view.offsets[0][::-1]), *shapes)
+        return [(at, size, extent) for at, size, extent in axes if size != UNBOUNDED]
+
+
+def _is_counter(value: SSAValue) -> bool:
+    parent = value.block.parent_op() if isinstance(value, BlockArgument) else None
+    return isinstance(parent, scf.ForOp | scf.WhileOp)
+
+
+def _are_small_tiles(ops: Collection[Opcode], chip: Chip) -> bool:
+    """Whether a vector core can run all these as they stand, however little its buffers share."""
+    if not all(isinstance(op, (ViewOp, *STORES)) or Node.of(op).needs is not None for op in ops):
+        return False
+    taken = (x for op in ops if not isinstance(op, (ViewOp, *STORES)) for x in op.inputs)
+    made = (x for op in ops for x in op.outputs)
+    tiles = [Shaped.of(x)._replace(space=Space.UB) for x in {*taken, *made} if is_tensor(x)]
+    if not all(tile.is_static for tile in tiles):
+        return False
+    return sum(tile.storage_bytes for tile in tiles) <= chip.memories[Space.UB].free
 
 
 def _may_decompose(op: Opcode) -> bool:

@@ -11,14 +11,16 @@ from ...tile_dialect.ops.opcode import Placement
 from ...tile_dialect.ops.view import ViewOp
 from ...tile_dialect.shaped import Shaped, is_memref
 from ...tile_dialect.tile_builder import TileBuilder
-from .graph import Node
+from .graph import Node, TensorGraph
+
+_AT_AN_EDGE = "; to stop at an edge, give it a '?' there and state its size in 'valid'"
 
 
 class Sizes:
     """Emits the arithmetic for each where its op stands, and the checks that the op would make."""
 
-    def __init__(self, builder: TileBuilder) -> None:
-        self._builder = builder
+    def __init__(self, builder: TileBuilder, graph: TensorGraph) -> None:
+        self._builder, self._graph = builder, graph
         self._known: dict[SSAValue, Indices] = {}
 
     def of(self, value: SSAValue) -> Indices:
@@ -46,12 +48,13 @@ class Sizes:
         except OpError as error:
             raise CompileError.at(op, f"{op.name}: {error}") from None
         for number, result in enumerate(op.outputs):
-            self.set(result, footprint.valid_of(number))
+            self.set(result, at.valid[1] if node.is_store else footprint.valid_of(number))
             if any(isinstance(size, int) and size < 0 for size in self.of(result)):
                 raise CompileError.at(op, f"{op.name}: cannot be compiled with a '?' on this axis")
         if isinstance(op, ViewOp):
-            self._require_inside(node, 0, self.of(op.result))
-        elif node.is_store:
+            self._require_inside(node, 0, self.of(op.result), _AT_AN_EDGE)
+        elif node.is_store and self._graph.is_whole_source(node):
+            # How much of a tile is valid is not known here. Its store is checked as it runs.
             self._require_inside(node, 1, footprint.write.sizes)
 
     def require(self, predicate: str, a: Index, b: Index, message: str) -> None:
@@ -60,9 +63,9 @@ class Sizes:
         if a != b and not holds:
             self._builder.insert(cf.AssertOp(self._builder.compare(predicate, a, b), message))
 
-    def _require_inside(self, node: Node, number: int, sizes: Indices) -> None:
+    def _require_inside(self, node: Node, number: int, sizes: Indices, advice: str = "") -> None:
         """A tensor may lie inside a larger one, where the simulator would see no overrun."""
-        message = f"{node.op.name}: the window is out of bounds"
+        message = f"{node.op.name}: the window is out of bounds{advice}"
         ends = zip(node.offsets[number][::-1], sizes[::-1], self.of(node.inputs[number])[::-1])
         for offset, size, extent in ends:
             if fold(size) != fold(extent) or fold(offset) != 0:
