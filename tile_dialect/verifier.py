@@ -72,7 +72,15 @@ def verify(module: ModuleOp) -> None:
 
 def verify_runnable(module: ModuleOp, chip: Chip) -> None:
     """Raises `CompileError` for ops that we give no meaning, and for what the chip lacks."""
+    verify_structured(module)
     _raise_any(_unsupported(module, chip))
+
+
+def verify_structured(module: ModuleOp) -> None:
+    """Raises `CompileError` for blocks that branch to one another, which no pass of ours takes."""
+    message = "func.func: a function must be one block; use scf for control flow"
+    branching = (op for op in functions(module).values() if len(op.body.blocks) > 1)
+    _raise_any(Diagnostic.at(op, message) for op in branching)
 
 
 def _raise_any(faults: Iterator[Diagnostic]) -> None:
@@ -107,8 +115,6 @@ def _check_runnable(op: Operation, chip: Chip) -> None:
         raise OpError("this op is not supported" + "; use tile.get_data" * reads)
     if isinstance(op, func.FuncOp | ModuleOp) and not isinstance(op.parent_op(), ModuleOp | None):
         raise OpError("cannot stand inside a function")
-    if isinstance(op, func.FuncOp) and len(op.body.blocks) > 1:
-        raise OpError("a function must be one block; use scf for control flow")
     arguments = (value for region in op.regions for block in region.blocks for value in block.args)
     for value in (*op.results, *arguments):
         if is_shaped(value.type):
@@ -167,11 +173,10 @@ class _Verifier:
     def _check(self, op: Operation) -> None:
         if isinstance(op, scf.WhileOp):
             _check_while(op)  # first, since xDSL's own half of this raises a bare Exception
-        # xDSL would search the module for the callee of each call.
-        if op.dialect_name() in ("tile", "npu") or isinstance(op, func.CallOp):
-            ends = op.next_op is None and not isinstance(op.parent_op(), ModuleOp)
-            if ends and not op.has_trait(IsTerminator):
-                raise OpError("a terminator must follow, such as func.return")
+        if isinstance(op, func.CallOp):  # xDSL would search the module for each callee
+            _require_terminator_after(op)
+        elif op.dialect_name() in ("tile", "npu"):
+            _require_terminator_after(op)
             op.verify_()
         else:
             _verify_foreign(op)
@@ -204,6 +209,12 @@ class _Verifier:
             for name, option in ANNOTATIONS.items():
                 if name in op.attributes:
                     option.read(op.attributes[name])
+
+
+def _require_terminator_after(op: Operation) -> None:
+    ends = op.next_op is None and not isinstance(op.parent_op(), ModuleOp)
+    if ends and not op.has_trait(IsTerminator):
+        raise OpError("a terminator must follow, such as func.return")
 
 
 def _verify_foreign(op: Operation) -> None:

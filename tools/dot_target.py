@@ -13,6 +13,7 @@ from xdsl.utils.target import Target
 from ..lowering.convert_tile_to_npu import ConvertTileToNpu
 from ..lowering.stages import stages_of
 from ..lowering.tile_compile import TileCompile
+from ..tile_dialect.verifier import verify_structured
 from ..transforms.outlining.dot import task_graph_dot
 
 
@@ -23,6 +24,7 @@ class DotTarget(Target):
     name = "dot"
 
     def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
+        verify_structured(module)
         if not stages_of(module):
             passes = TileCompile().passes(module)
             for step in takewhile(lambda step: not isinstance(step, ConvertTileToNpu), passes):

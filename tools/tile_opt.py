@@ -28,11 +28,13 @@ from ..frontend.target import select_chip
 from ..frontend.tuning.result import parse_tuning, record_tuning
 from ..lowering.context import new_context
 from ..lowering.passes import PASSES
+from ..lowering.stages import stages_of
+from ..tile_dialect.chips import chip_of
 from ..tile_dialect.diagnostics import CompileError, Diagnostic, Position, suggestion
 from ..tile_dialect.output_files import OutputFile, check_writable, write_files
 from ..tile_dialect.parser import parse_module
 from ..tile_dialect.program import keeping_outputs
-from ..tile_dialect.verifier import verify
+from ..tile_dialect.verifier import verify, verify_runnable, verify_structured
 from ..transforms.authoring.checking import Validator, WrongPassError
 from ..transforms.authoring.pipeline import steps
 from .command import VERSION, Exit, Sources, add_arch_flag, arguments, flags_of, run_command
@@ -234,12 +236,14 @@ class TileOpt(xDSLOptMain):
             verify(prog)
         self._dumps.of_input(prog)
         validator = _validator(prog, self.args.ranks) if self.args.validate_passes else None
-        previous = None
+        previous: ModulePass | None = None
         for step in self._steps(prog):
             if previous is not None and self.args.print_between_passes:
                 print(f"IR after {previous.name}:")
                 Printer(sys.stdout).print_op(prog)
                 print("\n")
+            if step.name in PASSES and not (previous and previous.name in PASSES):
+                self._verify_for_our_passes(prog)
             self._apply(step, prog)
             self._dumps.after(step.name, prog)
             if validator is not None:
@@ -247,6 +251,12 @@ class TileOpt(xDSLOptMain):
             elif not self.args.disable_verify:
                 self._verify_after(step, prog)
             previous = step
+
+    def _verify_for_our_passes(self, module: ModuleOp) -> None:
+        verify_structured(module)
+        # Lowering checks this as it starts, and the later stages rely on it.
+        if stages_of(module) and not self.args.disable_verify:
+            verify_runnable(module, chip_of(module))
 
     def _steps(self, module: ModuleOp) -> Iterator[ModulePass]:
         """The pipeline, with `tile-compile` opened up for whoever watches the passes go by."""

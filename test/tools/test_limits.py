@@ -203,6 +203,24 @@ def test_memory_that_is_given_back_does_not_count(run):
     assert run("in.mlir", "--reference", "--max-memory=512KiB").code == 0
 
 
+@pytest.mark.parametrize("place", ["root", "leaf"])
+def test_the_simulators_record_counts(run, place):
+    on_ops, on_loop = ("{subgraph = 0}", "") if place == "root" else ("", "{subgraph = 0}")
+    Path("in.mlir").write_text(f"""!gm = memref<200x8xf32> !ub = tensor<1x8xf32, #tile.space<ub>>
+    func.func @f(%x: !gm, %y: !gm) {{
+      %c0 = arith.constant 0 : index %c1 = arith.constant 1 : index %n = arith.constant 200 : index
+      scf.for %i = %c0 to %n step %c1 {{
+        %t = tile.copy_in %x[%i, 0] {on_ops} : (!gm) -> !ub
+        tile.copy_out %t, %y[%i, 0] {on_ops} : (!ub, !gm) -> ()
+      }} {on_loop}
+      func.return
+    }}""")
+    outcome = run("in.mlir", "--timing-only", "--max-memory=400KiB")
+    refused(outcome, "--max-memory", "[24]", "with the simulator's record of")
+    assert run("in.mlir", "--timing-only", "--max-memory=800KiB").code == 0
+    assert run("in.mlir", "--timing-only", "--max-memory=800KiB", "--trace=trace.json").code == 1
+
+
 def test_temporaries_count(run):
     Path("in.mlir").write_text(re.sub(r"<\d+x\d+x\w+", "<512x512xf16", ADD.read_text()))
     outcome = run("in.mlir", "--reference", "--max-memory=2MiB")

@@ -54,11 +54,19 @@ func.return }}"""
     assert refusal(opt, text) == f"2:6: error: arith.{name}: the predicate must be from 0 to {last}"
 
 
-@pytest.mark.parametrize("target", ["pto-cpp", "pto-manifest", "hivm"])
-def test_a_finished_module_is_checked_before_export(opt, target):
-    text = """module attributes {npu.stages = ["synchronised"]} {
-func.func @f() { cf.br ^next ^next: func.return } }"""
-    assert "2:1: error: func.func: a function must be one block" in refusal(opt, text, "-t", target)
+@pytest.mark.parametrize("flag", ["--inline-calls", "--partition-subgraphs", "-t=dot"])
+def test_no_pass_of_ours_takes_branches(opt, flag):
+    text = """func.func @f() { func.call @g() : () -> () func.return }
+func.func private @g() { cf.br ^next ^next: func.return }"""
+    assert "2:1: error: func.func: a function must be one block" in refusal(opt, text, flag)
+    assert opt("f.mlir", "--cse").code == 0
+
+
+@pytest.mark.parametrize("flag", ["-t=pto-cpp", "-t=pto-manifest", "-t=hivm", "--npu-schedule"])
+def test_a_lowered_module_is_checked_again(opt, flag):
+    text = """module attributes {npu.stages = ["converted"]} {
+func.func @f() { "test.op"() : () -> () func.return } }"""
+    assert refusal(opt, text, flag) == "2:18: error: test.op: this op is not supported"
 
 
 @pytest.mark.parametrize("regions", ["", "({})", "({^a: ^b:})"])
@@ -82,7 +90,7 @@ CALL = '"func.call"(%n, %c) <{callee = @f}> : (index, i1) -> () func.return'
         (WHILE, {"(%j) : (index)": "(%c) : (i1)"}, "the yielded values must have types (index)"),
         (WHILE, {"-> index": "-> i1"}, "the results must have types (index), not (i1)"),
         (WHILE, {"scf.condition": "scf.yield"}, "must end with scf.condition and scf.yield"),
-        (CALL, {"= @f": '= "f"'}, "takes a symbol as its 'callee'"),
+        (CALL, {"= @f": "= 3"}, "takes a symbol as its 'callee'"),
         (CALL, {" func.return": ""}, "a terminator must follow"),
     ],
 )
