@@ -11,14 +11,21 @@ from xdsl.ir import Operation
 
 from .lazy import Array, np
 from .ops.call import CallOp
+from .ops.cast import CastOp
 from .ops.conv import ConvOp
+from .ops.generate import RangeOp, UniformOp
 from .ops.opcode import Opcode, Signature
+from .ops.quantize import QuantMxOp, RowScaledOp
+from .ops.sort import RowOp
 from .shaped import Shape, is_tensor
 
 # In steps, of which a scalar op is one.
 _INSTRUCTION_STEPS = 10
 _TASK_STEPS = 200
 ELEMENTS_PER_STEP = 4096
+
+_ROUNDING_FACTOR = 5
+"""Rounding by our own rules, and sorting, hold several arrays of 64-bit numbers at once."""
 
 
 def steps_of(op: Operation) -> int:
@@ -47,8 +54,17 @@ def _shapes(op: Operation) -> list[Shape]:
 def temporary_bytes(op: Opcode, sig: Signature, windows: Iterable[Array]) -> int:
     """What NumPy holds while it computes the op, which reads and writes these."""
     size = sum(x.size * (4 if x.dtype == np.float32 else 8) for x in windows)
+    if isinstance(op, QuantMxOp | RowScaledOp | RangeOp | UniformOp | RowOp) or (
+        isinstance(op, CastOp) and not _is_plain_cast(sig)
+    ):
+        size *= _ROUNDING_FACTOR
     if isinstance(op, ConvOp):
         conv = op.convolution(sig)
         sizes = (n + slide.before + slide.after for n, slide in zip(conv.sizes, conv.slides))
         size += 8 * conv.batch * conv.groups * conv.channels * prod(sizes)
     return size
+
+
+def _is_plain_cast(sig: Signature) -> bool:
+    dtypes = sig.inputs[0].dtype, sig.results[0].dtype
+    return sig.options["mode"] == "none" and all(x.is_float and x.bits > 8 for x in dtypes)

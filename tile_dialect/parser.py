@@ -38,7 +38,7 @@ from .limits import Limit
 from .portable_types import from_portable
 
 _WIDEST_INTEGER = 1024
-_BYTES_PER_ELEMENT = 16
+_BYTES_PER_ELEMENT = 32
 """About what an element of a constant takes in a file, and in xDSL's hands."""
 
 _ALIAS = re.compile(r"[#!][\w$.-]+")

@@ -228,6 +228,15 @@ def test_temporaries_count(run):
     assert run("in.mlir", "--reference", "--max-memory=8MiB").code == 0
 
 
+@pytest.mark.parametrize(("element", "code"), [("f16", 0), ("i8", 1)])
+def test_rounding_by_our_own_rules_needs_more(run, element, code):
+    x, y = "tensor<256x256xf32>", f"tensor<256x256x{element}>"
+    Path("in.mlir").write_text(
+        f"func.func @f(%x: {x}) -> {y} {{ %y = tile.cast %x : ({x}) -> {y} return %y : {y} }}"
+    )
+    assert run("in.mlir", "--reference", "--max-memory=2MiB").code == code
+
+
 def convolution(size, taps, result, options=""):
     x, w, y = (f"tensor<1x1x{n}x{n}xf32>" for n in (size, taps, result))
     Path("in.mlir").write_text(f"""func.func @f(%x: {x}, %w: {w}) -> {y} {{
