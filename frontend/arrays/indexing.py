@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import EllipsisType
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from ...tile_dialect.dtypes import DType
 from ...tile_dialect.ops.binary import AddOp, MulOp
 from ...tile_dialect.ops.index import GatherElementOp, GatherMaskOp, ScatterOp
 from ...tile_dialect.ops.index_global import GatherOp
+from ...tile_dialect.ops.layout import inverse
 from ...tile_dialect.shaped import spliced
 from . import narrow, wide
 from .conversion import as_size, as_tensor, in_one_storage, progression, saturated
@@ -249,23 +250,27 @@ def subscript(graph: Graph, x: Tensor, keys: Sequence[Subscript]) -> Tensor:
         axis += 1
     if basic:
         return x
-    # Index arrays with anything between them, even a `...` of no axes, put their axes first.
-    places = [n for n, key in enumerate(keys) if not isinstance(key, Slice | EllipsisType | None)]
-    adjacent = places[-1] - places[0] < len(places)
+    adjacent = _are_adjacent(keys)
     start = min(arrays) if adjacent else 0
     if not adjacent:
         x = transpose(graph, x, [*arrays, *(n for n in range(x.rank) if n not in arrays)])
     return _take_jointly(graph, x, list(arrays.values()), start)
 
 
+def _are_adjacent(keys: Sequence[Subscript]) -> bool:
+    """Index arrays with anything between them, even a `...` of no axes, put their axes first."""
+    places = [n for n, key in enumerate(keys) if not isinstance(key, Slice | EllipsisType | None)]
+    return places[-1] - places[0] < len(places)
+
+
 def _take_jointly(graph: Graph, x: Tensor, keys: Sequence[Operand], start: int) -> Tensor:
     """Indexes adjacent axes, which are merged into one."""
     lengths = x.shape[start : start + len(keys)]
     merged = (*x.shape[:start], product(lengths), *x.shape[start + len(keys) :])
-    return gathered(graph, x.shaped(merged), merged_index(graph, keys, lengths), start)
+    return gathered(graph, x.shaped(merged), _merged_index(graph, keys, lengths), start)
 
 
-def merged_index(graph: Graph, keys: Sequence[Operand], lengths: Sizes) -> Tensor:
+def _merged_index(graph: Graph, keys: Sequence[Operand], lengths: Sizes) -> Tensor:
     """The row-major positions that index arrays name together, on axes of these lengths."""
     flat = _checked(graph, keys[0], lengths[0])
     if len(keys) > 1:
@@ -283,6 +288,42 @@ def merged_index(graph: Graph, keys: Sequence[Operand], lengths: Sizes) -> Tenso
     return flat
 
 
+def put_jointly(
+    graph: Graph,
+    x: Tensor,
+    arrays: Mapping[int, Operand],
+    new: Tensor,
+    *,
+    adjacent: bool,
+    adds: bool = False,
+) -> Tensor:
+    """Writes through an index array for each of some axes. `new` has the type of `x`.
+
+    Those axes are merged into one: where they are if the arrays are `adjacent`, else in front.
+    """
+    start = min(arrays) if adjacent else 0
+    others = [axis for axis in range(x.rank) if axis not in arrays]
+    order = (*others[:start], *arrays, *others[start:])
+    moved = transpose(graph, x, order)
+    before, after = moved.shape[:start], moved.shape[start + len(arrays) :]
+    lengths = tuple(x.shape[axis] for axis in arrays)
+    indices = _merged_index(graph, list(arrays.values()), lengths)
+    lines = (product(before), indices.size, product(after))
+    new = _spread(graph, new, (*before, *indices.shape, *after)).shaped(lines)
+    indices = broadcast_to(graph, indices.shaped((indices.size, 1)), lines)
+    flat = moved.shaped(spliced(lines, 1, product(lengths)))
+    flat = put_along_axis(graph, flat, indices, new, 1, adds=adds)
+    return transpose(graph, flat.shaped(moved.shape), inverse(order))
+
+
+def _spread(graph: Graph, new: Tensor, shape: Sizes) -> Tensor:
+    """Broadcasts what is assigned, which may have further axes of size 1 in front."""
+    extra = max(new.rank - len(shape), 0)
+    if new.shape[:extra] == padded((), extra):
+        new = new.shaped(new.shape[extra:])
+    return broadcast_to(graph, new, shape)
+
+
 def assign(graph: Graph, x: Tensor, keys: Sequence[Subscript], new: Operand) -> Tensor:
     """What `x` is after `x[keys] = new`."""
     mask = keys[0] if len(keys) == 1 else None
@@ -293,7 +334,7 @@ def assign(graph: Graph, x: Tensor, keys: Sequence[Subscript], new: Operand) -> 
         mask = mask.shaped((*mask.shape, *[1] * (x.rank - mask.rank)))
         return where(graph, mask, as_tensor(graph, new, x.dtype).shaped(()), x)
     if not is_basic(keys):
-        raise Refusal("assignment through an index array is not supported", "use np.where")
+        return _assign_through_arrays(graph, x, keys, as_tensor(graph, new, x.dtype))
     x, part = in_one_storage(graph, [x, new], x.dtype)
     spans, seen = list[Span](), list[Size]()
     for key in _spelled_out(x, keys):
@@ -304,16 +345,25 @@ def assign(graph: Graph, x: Tensor, keys: Sequence[Subscript], new: Operand) -> 
             seen.append(spans[-1].size)
         else:
             spans.append(Span(_position(graph, key, x.shape[len(spans)]), 1, 1))
-    extra = max(part.rank - len(seen), 0)
-    if part.shape[:extra] == padded((), extra):
-        part = part.shaped(part.shape[extra:])
-    part = broadcast_to(graph, part, tuple(seen)).shaped(tuple(span.size for span in spans))
+    part = _spread(graph, part, tuple(seen)).shaped(tuple(span.size for span in spans))
     nested = [x]
     for axis, span in enumerate(spans[:-1]):
         nested.append(sliced(graph, nested[-1], axis, span))
     for axis in reversed(range(len(spans))):
         part = _replaced(graph, nested[axis], axis, spans[axis], part)
     return part
+
+
+def _assign_through_arrays(
+    graph: Graph, x: Tensor, keys: Sequence[Subscript], new: Tensor
+) -> Tensor:
+    """Takes out what the slices pick, writes into that, and puts it back."""
+    entries = _spelled_out(x, keys)
+    arrays = {n: key for n, key in enumerate(entries) if not isinstance(key, Slice | None)}
+    slices = [Slice() if n in arrays else key for n, key in enumerate(entries)]
+    part = subscript(graph, x, slices)
+    part = put_jointly(graph, part, arrays, new, adjacent=_are_adjacent(keys))
+    return assign(graph, x, slices, part)
 
 
 def _replaced(graph: Graph, x: Tensor, axis: int, span: Span, part: Tensor) -> Tensor:

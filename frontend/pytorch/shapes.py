@@ -16,7 +16,7 @@ from ...tile_dialect.shaped import Shape, spliced
 from ..arrays import indexing, layout
 from ..arrays.conversion import as_tensor, full, in_one_storage, progression, saturated
 from ..arrays.indexing import Slice, Span
-from ..arrays.sizes import I32_BOUNDS, Bounds, product
+from ..arrays.sizes import I32_BOUNDS, Bounds
 from ..arrays.tensor import BOOL, Number, Refusal, Tensor, axis_number, is_float
 from ..arrays.ufuncs import where
 from ..arrays.windows import with_margins
@@ -232,22 +232,8 @@ def _index_put(
         mask = arrays[0].shaped((*arrays[0].shape, *[1] * (x.rank - first - arrays[0].rank)))
         new = new.shaped(())
         return where(graph, mask, call(np.add, x, new) if accumulate else new, x)
-    # The indexed axes are merged into one: where they are if they are adjacent, else in front.
-    start = first if max(given) - first < len(given) else 0
-    others = [axis for axis in range(x.rank) if axis not in given]
-    order = (*others[:start], *given, *others[start:])
-    moved = layout.transpose(graph, x, order)
-    before, after = moved.shape[:start], moved.shape[start + len(given) :]
-    lengths = [x.shape[axis] for axis in given]
-    indices = indexing.merged_index(graph, arrays, tuple(lengths))
-    shape = (*before, *indices.shape, *after)
-    new = new.shaped(new.shape[max(new.rank - len(shape), 0) :])
-    lines = (product(before), indices.size, product(after))
-    new = layout.broadcast_to(graph, new, shape).shaped(lines)
-    indices = layout.broadcast_to(graph, indices.shaped((indices.size, 1)), lines)
-    flat = moved.shaped(spliced(lines, 1, product(lengths)))
-    flat = indexing.put_along_axis(graph, flat, indices, new, 1, adds=accumulate)
-    return layout.transpose(graph, flat.shaped(moved.shape), inverse(order))
+    adjacent = max(given) - first < len(given)
+    return indexing.put_jointly(graph, x, given, new, adjacent=adjacent, adds=accumulate)
 
 
 _UNCHANGED = """
