@@ -30,6 +30,7 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import AttributeInvT, Operation, Region, SSAValue, TypeAttribute
 from xdsl.parser import ForwardDeclaredValue, Parser, UnresolvedOperand
 from xdsl.utils.exceptions import DiagnosticException, ParseError
+from xdsl.utils.lexer import Span
 from xdsl.utils.mlir_lexer import MLIRTokenKind, StringLiteral
 
 from .diagnostics import CompileError, Diagnostic, Position, format_bytes, suggestion
@@ -165,10 +166,13 @@ class _LocatingParser(Parser):
         return super().parse_region(arguments)
 
     def _parse_alias_def(self) -> None:
-        """Aliases that each use the last twice are quick to read, and endless to print."""
         name = self._current_token.span
         super()._parse_alias_def()
-        used = _ALIAS.findall(self._text, name.end, self._current_token.span.start)
+        self._measure_alias(name, name.end)
+
+    def _measure_alias(self, name: Span, start: int) -> None:
+        """Aliases that each use another twice are quick to read, and endless to print."""
+        used = _ALIAS.findall(self._text, start, self._current_token.span.start)
         size = self._alias_sizes[name.text] = 1 + sum(self._alias_sizes.get(x, 0) for x in used)
         depth = 1 + max((self._alias_depths.get(x, 0) for x in used), default=0)
         self._alias_depths[name.text] = depth
@@ -182,7 +186,9 @@ class _LocatingParser(Parser):
     def _parse_dense_literal_type(self) -> RankedStructure[AnyDenseElement]:
         """xDSL stores each element of a constant that is written as one."""
         start, type_ = self.pos, super()._parse_dense_literal_type()
-        self._elements += prod(type_.get_shape())
+        element = type_.get_element_type()
+        words = -(-element.bitwidth // 64) if isinstance(element, IntegerType) else 1
+        self._elements += prod(type_.get_shape()) * words
         if (self._elements - len(self._text)) * _BYTES_PER_ELEMENT > Limit.FILE_SIZE.current:
             size = format_bytes(self._elements * _BYTES_PER_ELEMENT)
             fault = f"with its constants written out, this file would have {size}"
@@ -228,6 +234,7 @@ class _LocatingParser(Parser):
             self._later_locations[use.text] = None  # so that a cycle ends
             self._resume_from(self._location_aliases[use.text])
             self._later_locations[use.text] = self.parse_optional_location()
+            self._measure_alias(use, self._location_aliases[use.text])
         if (location := self._later_locations.get(use.text)) is None:
             self.raise_error(f"the location {use.text} is not defined", use)
         self._resume_from(use.end)

@@ -171,6 +171,11 @@ def test_file_size(run, opt):
 def test_short_files_that_stand_for_long_ones(opt):
     write("%w = arith.constant dense<1.0> : tensor<999999x999999xf32>")
     refused(opt("in.mlir"), "--max-file-size", 5)
+    write("%w = arith.constant dense<1> : tensor<60000000xi1024>")
+    refused(opt("in.mlir"), "--max-file-size", 5)
+    later = "".join(f"#l{n} = loc(fused[#l{n + 1}, #l{n + 1}])\n" for n in range(40))
+    Path("in.mlir").write_text(f"builtin.module {{}} loc(#l0)\n{later}#l40 = loc(unknown)")
+    refused(opt("in.mlir", "--print-debuginfo"), "--max-ops", 22)
     aliases = "".join(f"#a{n + 1} = [#a{n}, #a{n}]\n" for n in range(60))
     Path("in.mlir").write_text(f"#a0 = 1\n{aliases}builtin.module attributes {{a = #a60}} {{}}")
     refused(opt("in.mlir"), "--max-ops", 20)
