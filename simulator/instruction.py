@@ -11,6 +11,7 @@ from ..tile_dialect.diagnostics import OpError
 from ..tile_dialect.dtypes import BLOCK_BYTES
 from ..tile_dialect.hardware import Space
 from ..tile_dialect.indices import Index
+from ..tile_dialect.ops.broadcast import ExpandOp
 from ..tile_dialect.ops.matmul import MatmulOp, result_fractals
 from ..tile_dialect.ops.transfer import TransferOp
 from ..tile_dialect.ops.vector import VectorOp
@@ -148,8 +149,10 @@ class Instruction:
                     continue
                 a, b = pair[0].region, pair[1].region
                 allowed = in_place or earlier == opcode.reuses_input
-                exact = earlier in self._ins and later in self._outs and a.same_bytes(b)
-                if a.overlaps(b) and not (allowed and exact):
+                is_safe = (allowed and a.same_bytes(b)) or (
+                    opcode is ExpandOp and _fills_own_blocks(windows[earlier], windows[later])
+                )
+                if a.overlaps(b) and not (is_safe and earlier in self._ins and later in self._outs):
                     self._machine.log.add(
                         HazardKind.OVERLAP,
                         [self._op],
@@ -173,3 +176,12 @@ def _on_chip(windows: Sequence[Window | None], numbers: Sequence[int]) -> list[W
 def _forget_values(window: Window | None, scalar: float | None) -> None:
     if window is not None:
         window.storage.has_values = False
+
+
+def _fills_own_blocks(source: Window | None, target: Window | None) -> bool:
+    """Whether each row is one block, the same in both. A block is read before it is written."""
+    if not (source and source.region and target and target.region):
+        return False
+    a, b, frame = source.region, target.region, source.view.frame
+    is_same = frame == target.view.frame and a.start == b.start and b.end - a.end < BLOCK_BYTES
+    return is_same and frame.shape[-1] == BLOCK_BYTES
