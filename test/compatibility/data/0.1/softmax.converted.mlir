@@ -1,0 +1,47 @@
+builtin.module attributes {tile.arch = 2201 : i64, npu.stages = ["converted"]} {
+  func.func @softmax(%x: memref<?x40xf32>) -> memref<?x40xf32> {
+    %c0 = arith.constant 0 : index
+    %c191 = arith.constant 191 : index
+    %c192 = arith.constant 192 : index
+    %c1 = arith.constant 1 : index
+    %c4 = arith.constant 4 : index
+    %0 = memref.dim %x, %c0 : memref<?x40xf32>
+    %1 = memref.alloc(%0) : memref<?x40xf32>
+    %2 = arith.addi %0, %c191 : index
+    %3 = arith.divsi %2, %c192 : index
+    %4 = arith.maxsi %3, %c1 : index
+    %5 = arith.muli %4, %c4 : index
+    scf.for %first = %c0 to %0 step %5 {
+      %6 = arith.subi %0, %first : index
+      %7 = arith.minsi %6, %5 : index
+      tile.call @softmax_leaf0(%x, %1, %7, %first) reads [%x[%first, 0] size [%7, 40]] writes [%1[%first, 0] size [%7, 40]] {subgraph = 0 : i64, core = "AIV", parameters = [{name = "x", class = "tensor", location = 0 : i64, access = "read"}, {name = "tensor1", class = "tensor", location = 1 : i64, access = "write"}]} : (memref<?x40xf32>, memref<?x40xf32>, index, index) -> ()
+    }
+    func.return %1 : memref<?x40xf32>
+  }
+  func.func private @softmax_leaf0(%x: memref<?x?xf32, strided<[?, ?], offset: ?>>, %arg1: memref<?x?xf32, strided<[?, ?], offset: ?>>, %arg2: index, %first: index) attributes {tile.program_id = 0 : i64} {
+    %c4 = arith.constant 4 : index
+    %c0 = arith.constant 0 : index
+    scf.for %i = %c0 to %arg2 step %c4 {
+      %0 = arith.subi %arg2, %i : index
+      %1 = arith.minsi %0, %c4 : index
+      %2 = arith.addi %first, %i : index
+      %x_1 = npu.buffer : memref<4x40xf32, #tile.space<ub>>
+      npu.copy copy_in ins(%x[%2, 0] size [%1, 40]) outs(%x_1 size [%1, 40]) : (memref<?x?xf32, strided<[?, ?], offset: ?>>, memref<4x40xf32, #tile.space<ub>>)
+      %3 = npu.buffer : memref<4x1xf32, #tile.space<ub>>
+      %scratch = npu.buffer : memref<320xui8, #tile.space<ub>>
+      npu.vector rowmax_single ins(%x_1 size [%1, 40]) outs(%3 size [%1, 1]) scratch(%scratch) : (memref<4x40xf32, #tile.space<ub>>, memref<4x1xf32, #tile.space<ub>>, memref<320xui8, #tile.space<ub>>)
+      %4 = npu.buffer : memref<4x40xf32, #tile.space<ub>>
+      npu.vector sub ins(%x_1 size [%1, 40], %3 size [%1, 1]) outs(%4 size [%1, 40]) : (memref<4x40xf32, #tile.space<ub>>, memref<4x1xf32, #tile.space<ub>>, memref<4x40xf32, #tile.space<ub>>)
+      %5 = npu.buffer : memref<4x40xf32, #tile.space<ub>>
+      npu.vector exp ins(%4 size [%1, 40]) outs(%5 size [%1, 40]) : (memref<4x40xf32, #tile.space<ub>>, memref<4x40xf32, #tile.space<ub>>)
+      %6 = npu.buffer : memref<4x1xf32, #tile.space<ub>>
+      %scratch_1 = npu.buffer : memref<320xui8, #tile.space<ub>>
+      npu.vector rowsum_single ins(%5 size [%1, 40]) outs(%6 size [%1, 1]) scratch(%scratch_1) : (memref<4x40xf32, #tile.space<ub>>, memref<4x1xf32, #tile.space<ub>>, memref<320xui8, #tile.space<ub>>)
+      %7 = npu.buffer : memref<4x40xf32, #tile.space<ub>>
+      npu.vector div ins(%5 size [%1, 40], %6 size [%1, 1]) outs(%7 size [%1, 40]) : (memref<4x40xf32, #tile.space<ub>>, memref<4x1xf32, #tile.space<ub>>, memref<4x40xf32, #tile.space<ub>>)
+      npu.copy copy_out ins(%7 size [%1, 40]) outs(%arg1[%2, 0] size [%1, 40]) : (memref<4x40xf32, #tile.space<ub>>, memref<?x?xf32, strided<[?, ?], offset: ?>>)
+    }
+    func.return
+  }
+}
+
