@@ -5,7 +5,6 @@ Exits with 1 if a target is missed.
 """
 
 import json
-import resource
 import subprocess
 import sys
 import time
@@ -13,7 +12,7 @@ from itertools import cycle, islice
 from statistics import geometric_mean
 from typing import NamedTuple
 
-from harness import example, heading, program_of, row, simulated
+from harness import example, heading, peak_bytes, program_of, row, simulated
 from peers import pypto_jobs
 
 from tilec.lowering.tile_compile import TileCompile
@@ -47,7 +46,7 @@ def compile_here(tile):
     text, start = sys.stdin.read(), time.perf_counter()
     program_of(text).compiled(TileCompile(vec_tile=tile))
     seconds = time.perf_counter() - start
-    print(json.dumps([seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024]))
+    print(json.dumps([seconds, peak_bytes() / 2**20]))
 
 
 def ours_alone():

@@ -32,7 +32,7 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute
 from xdsl.utils.hints import isa
 
-from ..tile_dialect.diagnostics import CompileError, Position, format_bytes
+from ..tile_dialect.diagnostics import CompileError, Position
 from ..tile_dialect.dtypes import DType
 from ..tile_dialect.lazy import Array
 from ..tile_dialect.limits import Limit
@@ -114,7 +114,7 @@ class _Weights:
             shape, itemsize = read_header(member)
         if (size := prod(shape) * itemsize) > Limit.MEMORY.current:
             raise Limit.MEMORY.error(
-                self._function, f"the weight '{name}' has {format_bytes(size)}"
+                self._function, f"the weight '{name}' has {Limit.MEMORY.spelled(size)}"
             )
         return Constant(shape, partial(self._read, name))
 

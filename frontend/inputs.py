@@ -9,7 +9,7 @@ from math import prod
 import numpy as np
 from xdsl.dialects import func
 
-from ..tile_dialect.diagnostics import CompileError, format_bytes
+from ..tile_dialect.diagnostics import CompileError
 from ..tile_dialect.dtypes import DType
 from ..tile_dialect.lazy import Array
 from ..tile_dialect.limits import Limit
@@ -117,7 +117,7 @@ def check_memory(function: func.FuncOp, parameters: Collection[Parameter]) -> No
         largest = max(parameters, key=size)
         raise Limit.MEMORY.error(
             function,
-            f"the inputs would take {format_bytes(total)}",
+            f"the inputs would take {Limit.MEMORY.spelled(total)}",
             f"{largest.label} is {describe_shape(largest.shape)}",
             "--timing-only allocates no tensor",
         )

@@ -7,7 +7,7 @@ import os
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from ..tile_dialect.diagnostics import CompileError, Diagnostic, Position, file_error, format_bytes
+from ..tile_dialect.diagnostics import CompileError, Diagnostic, Position, file_error
 from ..tile_dialect.limits import Limit
 
 STDIN = "-"
@@ -42,13 +42,13 @@ def read_bytes(path: str) -> bytearray:
 
 def read_whole(stream: BinaryIO, name: str) -> bytearray:
     """Raises `LimitError`, also for a pipe or a device that never ends."""
-    most, start, data = Limit.FILE_SIZE.current, Position(name, 1, 1), bytearray()
-    if (size := os.fstat(stream.fileno()).st_size) > most:
-        raise Limit.FILE_SIZE.error(start, f"this file has {format_bytes(size)}")
+    limit, start, data = Limit.FILE_SIZE, Position(name, 1, 1), bytearray()
+    if (size := os.fstat(stream.fileno()).st_size) > limit.current:
+        raise limit.error(start, f"this file has {limit.spelled(size)}")
     while chunk := stream.read(_CHUNK_BYTES):
         data += chunk
-        if len(data) > most:
-            raise Limit.FILE_SIZE.error(start, f"this file has {format_bytes(len(data))} or more")
+        if len(data) > limit.current:
+            raise limit.error(start, f"this file has {limit.spelled(len(data))} or more")
     return data
 
 

@@ -19,7 +19,7 @@ from xdsl.dialects import func, scf
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
-from .diagnostics import CompileError, format_bytes, format_shape
+from .diagnostics import CompileError, format_shape
 from .dtypes import DType
 from .host_cost import ELEMENTS_PER_STEP, has_run_time_size, steps_of
 from .indices import fold
@@ -134,7 +134,7 @@ class Budget:
 
     def require_room(self, op: Operation, size: int, what: str) -> None:
         if (total := self._bytes + size) > self._most_bytes:
-            fault = f"with {what}, the run would take {format_bytes(total)}"
+            fault = f"with {what}, the run would take {Limit.MEMORY.spelled(total)}"
             raise Limit.MEMORY.error(op, fault)
 
     def _release(self, size: int) -> None:
@@ -164,7 +164,7 @@ class Budget:
         subject += f" of {times:,} trips" * (times > 1)
         if (total := self._steps + times * self._costs[op].least) > self._most_steps:
             return Limit.STEPS.error(op, f"{subject} takes the run to {total:,} steps or more")
-        size = format_bytes(self._bytes + times * self._costs[op].least_record)
+        size = Limit.MEMORY.spelled(self._bytes + times * self._costs[op].least_record)
         fault = f"with the simulator's record of {subject}, the run would take {size}"
         return Limit.MEMORY.error(op, fault, "larger tiles make fewer tasks and copies to record")
 

@@ -47,7 +47,12 @@ class Limit(Enum):
         return 500 if self is Limit.NESTING else sys.maxsize
 
     def spelled(self, amount: int) -> str:
-        return format_bytes(amount) if self in (Limit.FILE_SIZE, Limit.MEMORY) else f"{amount:,}"
+        if self not in (Limit.FILE_SIZE, Limit.MEMORY):
+            return f"{amount:,}"
+        rounded, excess = format_bytes(amount), amount - self.current
+        if excess > 0 and rounded == format_bytes(self.current):
+            return f"{rounded} and {format_bytes(excess)}"
+        return rounded
 
     def error(self, where: Operation | Position | None, fault: str, *notes: str) -> LimitError:
         position = Position.of(where) if isinstance(where, Operation) else where

@@ -33,7 +33,7 @@ from xdsl.utils.exceptions import DiagnosticException, ParseError
 from xdsl.utils.lexer import Span
 from xdsl.utils.mlir_lexer import MLIRTokenKind, StringLiteral
 
-from .diagnostics import CompileError, Diagnostic, Position, format_bytes, suggestion
+from .diagnostics import CompileError, Diagnostic, Position, suggestion
 from .dtypes import ANY_TYPE, list_types
 from .limits import Limit
 from .portable_types import from_portable
@@ -190,7 +190,7 @@ class _LocatingParser(Parser):
         words = -(-element.bitwidth // 64) if isinstance(element, IntegerType) else 1
         self._elements += prod(type_.get_shape()) * words
         if (self._elements - len(self._text)) * _BYTES_PER_ELEMENT > Limit.FILE_SIZE.current:
-            size = format_bytes(self._elements * _BYTES_PER_ELEMENT)
+            size = Limit.FILE_SIZE.spelled(self._elements * _BYTES_PER_ELEMENT)
             fault = f"with its constants written out, this file would have {size}"
             raise Limit.FILE_SIZE.error(self._lines.position(start), fault)
         return type_

@@ -199,7 +199,14 @@ def test_allocations_add_up(run, mode):
       func.return %a, %b : {big}, {big}
     }}""")
     refused(run("in.mlir", *mode, "--max-memory=1500KiB"), "--max-memory", 3, "would take 2 MiB")
-    assert run("in.mlir", *mode, "--max-memory=2MiB").code == 0
+    assert run("in.mlir", *mode, "--max-memory=2050KiB").code == 0  # with the record of each
+
+
+def test_a_small_excess_is_not_rounded_away(run):
+    x = "tensor<524289xf32>"
+    Path("in.mlir").write_text(f"func.func @f(%x: {x}) -> {x} {{ return %x : {x} }}")
+    outcome = run("in.mlir", "--reference", "--max-memory=2MiB")
+    refused(outcome, "--max-memory", 1, "would take 2 MiB and 4 B")
 
 
 def test_memory_that_is_given_back_does_not_count(run):
