@@ -7,7 +7,7 @@ from functools import cache
 from math import prod
 from typing import NamedTuple, TypeVar, cast
 
-from xdsl.dialects.builtin import MemRefType, NoneAttr, TensorType
+from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, NoneAttr, TensorType
 from xdsl.ir import Attribute, SSAValue
 
 from .attributes import SpaceAttr
@@ -113,14 +113,19 @@ def _space_marker(shaped: Shaped) -> Attribute:
     return SpaceAttr(shaped.space) if shaped.space and shaped.on_chip else NoneAttr()
 
 
+def _mlir_shape(shaped: Shaped) -> Shape:
+    """We take any negative size for a `?`, but xDSL prints only its own as one."""
+    return tuple(size if size >= 0 else DYNAMIC_INDEX for size in shaped.shape)
+
+
 @cache
 def _tensor_type(shaped: Shaped) -> TensorType:
-    return TensorType(shaped.dtype.mlir, shaped.shape, _space_marker(shaped))
+    return TensorType(shaped.dtype.mlir, _mlir_shape(shaped), _space_marker(shaped))
 
 
 @cache
 def _memref_type(shaped: Shaped) -> MemRefType:
-    return MemRefType(shaped.dtype.mlir, shaped.shape, NoneAttr(), _space_marker(shaped))
+    return MemRefType(shaped.dtype.mlir, _mlir_shape(shaped), NoneAttr(), _space_marker(shaped))
 
 
 def is_shaped(type_: Attribute) -> bool:

@@ -269,3 +269,13 @@ def test_an_op_that_needs_static_shapes_is_refused_by_name():
         }"""
     with pytest.raises(CompileError, match=r"tile\.argsort.*'\?'"):
         compiled(text)
+
+
+def test_the_table_of_a_gather_survives_a_dump():
+    x, y = "tensor<4x?x7xf32>", "tensor<4x?x2xf32>"
+    module = compiled(f"""func.func @f(%x: {x}, %at: tensor<2xi32>) -> {y} {{
+      %y = tile.gather %x, %at {{axis = 2}} : ({x}, tensor<2xi32>) -> {y}
+      func.return %y : {y}
+    }}""")
+    table, at = normal(4, 3, 7), np.array([5, 1], np.int32)
+    np.testing.assert_array_equal(simulated(parse(str(module)), table, at)[0], table[..., at])

@@ -24,6 +24,8 @@ _UNKNOWN_MOVES = [
     *(lines.reduction, lines.reduction, lines.centred, lines.softmax, cube.matmul, cube.linear),
     *(layout.transpose, layout.concat, indexing.gather, control.loop, control.branch, control.call),
 ]
+_FOR_MIXING = 0.2
+"""The share of 3510's programs that have nothing to keep them from being one mixed kernel."""
 _MOST_TILES = 12
 """For one tensor, if tiles are forced. Each tile is interpreted again after every pass."""
 
@@ -91,6 +93,8 @@ def generate(choices):
     if d.chance(0.1) and (size := d.pick(shape)) > 1 and prod(shape) < 150 * size:
         d.unknown = size
     d.moves = _UNKNOWN_MOVES if d.unknown else _LARGE_MOVES if is_large else control.MOVES
+    is_for_mixing = arch == 3510 and not d.unknown and d.chance(_FOR_MIXING)
+    d.moves = [cube.beside_matmuls] if is_for_mixing else d.moves
     d.has_non_finite = d.chance(0.4)
     dtypes = [F32, F32, F32, F16, F16, BF16, I32]
     if d.chance(0.2):
@@ -100,6 +104,8 @@ def generate(choices):
     vec_tile = [d.integer(1, 24), d.integer(8, 90)] if d.chance(0.4) else []
     cube_tile = [d.integer(5, 70) for _ in "mnk"] if d.chance(0.35) else []
     tuning, mix_cores = d.chance(0.3) * d.integer(1, 99), not d.chance(0.1)
+    if is_for_mixing:
+        vec_tile, cube_tile, mix_cores, steps = [], [], True, 1
     while choices.next_step(steps):
         x = d.pick(d.values) if d.chance(0.25) else d.values[-1]
         control.extended(d, x)

@@ -12,22 +12,26 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ...tile_dialect.chips import Chip
 from ...tile_dialect.hardware import Space
-from ...tile_dialect.ops.alloc import AllocOp
 from ...tile_dialect.ops.call import CallOp
+from ...tile_dialect.ops.index_global import GlobalIndexOp
+from ...tile_dialect.ops.matmul import MatmulOp
 from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.transfer import TransferOp
+from ...tile_dialect.ops.vector import VectorOp
 from ...tile_dialect.program import Effects
 from ...tile_dialect.shaped import Shaped, ceil_div, is_tensor
 from ..bounds import Bounds, Form
-from ..subgraphs import CoreKind, blocks_of, needs_subgraph
+from ..subgraphs import CoreKind, blocks_of
 from .footprints import Footprints
+
+_WORK = (VectorOp, MatmulOp, TransferOp, GlobalIndexOp)
 
 
 @dataclass(frozen=True)
 class Estimate:
     core: CoreKind
     cycles: float
-    """Of all its ops, one after another. A loop of unknown length counts once."""
+    """Of its copies and arithmetic, in turn. A loop of unknown length counts once."""
     peak_bytes: Mapping[Space, int]
     """The most that its live tiles and scratch take of each space, in program order."""
 
@@ -63,7 +67,7 @@ class Estimator:
                 inner = [self._cycles(body, footprints) for body in blocks_of(op)]
                 is_branch = isinstance(op, scf.IfOp)
                 total += max(inner) if is_branch else sum(inner) * _trips(op, footprints.bounds)
-            elif isinstance(op, Opcode) and needs_subgraph(op) and not isinstance(op, AllocOp):
+            elif isinstance(op, _WORK) and not op.is_alias:
                 sig = footprints.signatures[op]
                 if not isinstance(op, TransferOp) or op.path(sig) in self._chip.paths:
                     total += op.cycles(sig, self._chip, *footprints.window_sizes(op))

@@ -6,9 +6,14 @@ from support.convolution import convolve, in_blocks, max_pool
 
 from ..elements import BF16, E8M0, F16, F32, FLOATS, FP4, FP8, HIF8, I4, I8, I32, is_float
 from ..oracle import bounded, continuous, exact, finite, moved, require, summed
+from . import casts, elementwise, layout, lines
 from .casts import microscaled
 from .elementwise import binary, select, transcendental, unary, with_number, with_scalar
 from .lines import centred, reduction, softmax
+
+_VECTOR_MOVES = dict.fromkeys(
+    [*elementwise.MOVES, *casts.MOVES, *lines.MOVES, layout.generate, layout.view]
+)
 
 
 def _swapped(x, swaps=True):
@@ -140,6 +145,15 @@ def sandwich(d, x):
     if d.chance(0.15):
         return reduction(d, y, axis=y.rank - 1)
     return matmul(d, y, d.size(140), as_left=True) if d.chance(0.8) else y
+
+
+def beside_matmuls(d, x):
+    """Vector work of any kind after a matmul, before one, or both, as a mixed kernel may hold."""
+    before, after = d.pick([(True, True), (True, False), (False, True)])
+    y = d.tamed(matmul(d, x, as_left=True)) if before else x
+    for _ in range(d.integer(1, 2)):
+        y = d.tamed(d.pick(_VECTOR_MOVES)(d, y))
+    return matmul(d, y, as_left=True) if after else y
 
 
 def convolution(d, x):

@@ -1,11 +1,14 @@
 """The health report of an outlined module."""
 
 import json
+from itertools import takewhile
 
 import pytest
 
-from support import SAMPLES
+from support import EXAMPLES, SAMPLES, parse
 from support.outlining import DIAMOND, TYPES, function, load, move, outline, program
+from tilec.lowering.context import new_context
+from tilec.lowering.tile_compile import TileCompile
 from tilec.tile_dialect.diagnostics import CompileError
 from tilec.transforms.outlining.health import health_report
 
@@ -79,3 +82,12 @@ def test_a_pass_that_fails_leaves_an_old_report_alone(tmp_path):
 def test_a_report_that_cannot_be_written(tmp_path, name):
     with pytest.raises(CompileError, match="cannot write"):
         outline(DIAMOND, report=str(tmp_path / name))
+
+
+def test_signals_and_waits_take_no_cycles():
+    module = parse((EXAMPLES / "all_reduce.mlir").read_text())
+    for step in takewhile(lambda x: x.name != "copy-in-to-view", TileCompile().passes(module)):
+        step.apply(new_context(), module)
+    cycles = health_report(module)["cycles"]
+    assert cycles["least"] == {"value": 0, "subgraphs": [0, 1]}
+    assert cycles["most"]["value"] > 0

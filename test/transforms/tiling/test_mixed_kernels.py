@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support import parse, reference
+from support import parse, reference, tensor, tensor_type
 from support.mixed import attention, hazards_without, is_mixed, normal, on_3510
 from support.running import compiled, profiled, simulated, simulation
 from tilec.lowering import npu
@@ -158,3 +158,28 @@ def test_what_is_left_apart():
     # A reduction down the columns needs the rows of other tasks.
     columns = text.replace("64x1x", "1x64x").replace("axis = 1", "axis = 0")
     assert "l0c_copy_ub" not in tiled(columns.replace("axis = -1", "axis = 0"))
+
+
+@pytest.mark.parametrize("shape", [(32, 32), (1, 32, 32), (2, 32, 32), (2, 3, 32, 32)], ids=str)
+@pytest.mark.parametrize("op", ["prelu", "dequantize"])
+def test_an_operand_that_lies_along_another_axis_of_a_matrix(op, shape):
+    """The chain drops its batch axes, but prelu counts axes from the front."""
+    own = shape[1:2] if op == "prelu" else shape[:-1]
+    random = np.random.default_rng(0)
+    x, w, by = (random.integers(-3, 4, sizes) for sizes in (shape, shape, own))
+    x = x.astype(np.float32 if op == "prelu" else np.int8)
+    w, by = w.astype(np.float16), by.astype(np.float32)
+    if op == "prelu":
+        y, count = np.where(x >= 0, x, x * by.reshape(-1, *[1] * len(shape[2:]))), 1
+    else:
+        y, count = (x - by[..., None]) * by[..., None], 2
+    tx, tw, tb, ty = *map(tensor_type, (x, w, by)), tensor(shape, "f32")
+    text = f"""func.func @f(%x: {tx}, %w: {tw}, %by: {tb}) -> {ty} {{
+      %y = tile.{op} %x{", %by" * count} : ({tx}{f", {tb}" * count}) -> {ty}
+      %narrow = tile.cast %y : ({ty}) -> {tw}
+      %z = tile.a_mul_b %narrow, %w : ({tw}, {tw}) -> {ty}
+      func.return %z : {ty}
+    }}"""
+    module = compiled(on_3510(text))
+    assert is_mixed(module) == (len(shape) == 2)
+    np.testing.assert_array_equal(simulated(module, x, w, by)[0], y @ w.astype(np.float32))

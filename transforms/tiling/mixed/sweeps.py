@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from xdsl.ir import SSAValue
 
 from ....tile_dialect.ops.copy_special import UbCopyNd2nzOp
+from ....tile_dialect.ops.opcode import Need, Opcode, Signature
 from ....tile_dialect.ops.reduce import ArgReduceOp, AxisOp, ReduceOp
 from ....tile_dialect.shaped import Shape, Shaped
 from ..graph import Node
@@ -167,8 +168,17 @@ class _Sweeps:
         )
         if step.loads is None:
             sizes = (*[1] * len(self._group.extents[:-2]), 2, 3)
-            if issubclass(step.opcode, AxisOp) and not step.opcode.along_rows(
-                signature(step, sizes)
-            ):
+            if not _means_the_same(step.opcode, signature(step, sizes), signature(flat, sizes)):
                 raise _Misfit
         return flat
+
+
+def _means_the_same(opcode: type[Opcode], whole: Signature, flat: Signature) -> bool:
+    """Whether each axis of an operand meets the same axis of the result, once batch axes go."""
+    if issubclass(opcode, AxisOp) and not opcode.along_rows(whole):
+        return False
+    if (needs := opcode.needs(whole)) is None:
+        return True
+    dropped = whole.results[0].rank - flat.results[0].rank
+    kept = tuple(tuple(n if isinstance(n, Need) else n - dropped for n in x[-2:]) for x in needs)
+    return kept == opcode.needs(flat)
