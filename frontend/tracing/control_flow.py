@@ -34,7 +34,7 @@ def asarray(a: ArrayLike, dtype: DTypeLike | None = None) -> NDArray[Any]:
         if isinstance(a, TracedArray):
             return np.asarray(a, dtype, like=cast(Any, a))
         x = as_tensor(graph, operand(graph, described(graph, a)), optional_type(dtype))
-        return cast(Any, TracedArray(graph, x, is_input=True))
+        return cast(Any, TracedArray(graph, x, is_input=True, is_array=True))
 
 
 def fori_loop(start: Any, stop: Any, body: Callable[[int, _T], _T], initial: _T) -> _T:

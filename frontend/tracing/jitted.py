@@ -47,6 +47,8 @@ class _ArrayType(NamedTuple):
     shape: tuple[int, ...]
     """With -1 for a dynamic axis."""
     dtype: NumpyType
+    is_array: bool
+    """False for a NumPy scalar."""
 
 
 class _Computed(NamedTuple):
@@ -165,9 +167,8 @@ class Jitted(Generic[_P, _R]):
         axes = axes_of(self._options.dynamic.get(name, ()), array.ndim)
         if any(array.shape[axis] > SIZE_BOUNDS.high for axis in axes):
             raise Refusal(f"a dynamic axis may have at most {SIZE_BOUNDS.high} elements")
-        return _ArrayType(
-            name, tuple(-1 if n in axes else size for n, size in enumerate(array.shape)), dtype
-        )
+        shape = tuple(-1 if n in axes else size for n, size in enumerate(array.shape))
+        return _ArrayType(name, shape, dtype, isinstance(leaf, np.ndarray))
 
     def _trace(
         self, bound: inspect.BoundArguments, structure: Structure, leaves: Sequence[object]
@@ -272,7 +273,7 @@ def _stand_in(graph: Graph, leaf: object) -> object:
     value = graph.parameter(leaf.name, leaf.shape or (1,), stored_type(leaf.dtype))
     layout = graph.sizes_of(value)
     x = Tensor.of(value, layout, layout if leaf.shape else ()).typed(leaf.dtype)
-    return TracedArray(graph, x, is_input=True)
+    return TracedArray(graph, x, is_input=True, is_array=leaf.is_array)
 
 
 @overload

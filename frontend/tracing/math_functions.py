@@ -189,14 +189,25 @@ def _reachable(x: Tensor, limit: Operand, ufunc: np.ufunc) -> Operand:
 
 def _round(graph: Graph, a: Tensor, decimals: object = 0) -> Tensor:
     places = integer(decimals)
-    if places >= 0 and a.dtype.kind in "iu":
-        return a
+    if a.dtype.kind in "iu":
+        return a if places >= 0 else _nearest_multiple(graph, a, 10 ** min(-places, 20))
     if places == 0:
         return apply(graph, np.rint, a)
     there, back = (np.multiply, np.divide)[:: 1 if places > 0 else -1]
     scale = 10.0 ** abs(places)
     y = apply(graph, back, apply(graph, np.rint, apply(graph, there, a, scale)), scale)
     return astype(graph, y, a.dtype)
+
+
+def _nearest_multiple(graph: Graph, a: Tensor, unit: int) -> Tensor:
+    """In integers, since f32 would lose digits. A tie goes to the even multiple."""
+    do = partial(apply, graph)
+    if unit > np.iinfo(a.dtype).max:
+        return do(np.multiply, a, 0)
+    below = do(np.floor_divide, a, unit)
+    rest = do(np.subtract, a, do(np.multiply, below, unit))
+    is_up = do(np.greater, do(np.add, rest, do(np.bitwise_and, below, 1)), unit // 2)
+    return do(np.multiply, do(np.add, below, is_up), unit)
 
 
 def _nan_to_num(

@@ -19,7 +19,7 @@ from ..arrays.tensor import BOOL, NumpyType, Refusal, Tensor
 from ..arrays.ufuncs import PREDICATES
 from .arguments import integer, operand
 from .dispatch import FUNCTIONS, call_function, call_operator, call_ufunc
-from .shape_functions import VIEWS
+from .shape_functions import COPIES, VIEWS
 from .trace import call, error, user_position
 from .trees import flatten, map_leaves
 
@@ -28,6 +28,10 @@ _Method = Callable[..., Any]
 _CONTROL_FLOW = "use np.where, tl.cond, tl.fori_loop or tl.while_loop"
 _MAKE_TRACED = "make the plain array a traced one, with tl.asarray, np.zeros_like or like=x"
 _CONVERT = "to convert a traced array, use its .astype"
+
+_GIVE_ARRAYS = {*VIEWS, *COPIES, "where", "tensordot"} - {"take", "flip"}
+"""Where a result has no axes, the other functions give a scalar."""
+_KEEP_SCALARS = {"reshape", "transpose", "squeeze", "astype", "copy"}
 
 
 class UnknownValueError(CompileError):
@@ -61,8 +65,7 @@ def _operators(symbol: str, ufunc: np.ufunc) -> tuple[_Method, _Method, _Method]
 
     def in_place(self: Traced, other: object) -> Any:
         result = plain(self, other)
-        # What has no axes is a scalar in NumPy, and scalars never change.
-        if not (isinstance(self, TracedArray) and self.ndim):
+        if not isinstance(self, TracedArray) or self.is_scalar:
             return result
         with call(f"operator {symbol}=") as graph:
             self.receive(graph, described(graph, result))
@@ -186,9 +189,18 @@ class TracedArray(Traced):
     """Stands for an array. A change in place gives it a new descriptor."""
 
     def __init__(
-        self, graph: Graph, tensor: Tensor, view: _View | None = None, *, is_input: bool = False
+        self,
+        graph: Graph,
+        tensor: Tensor,
+        view: _View | None = None,
+        *,
+        is_input: bool = False,
+        is_array: bool = False,
     ) -> None:
+        """`is_array` says that it is one even without axes."""
         super().__init__(graph)
+        self.is_scalar = not (is_array or tensor.rank)
+        """A NumPy scalar never changes, has no views, and as an index counts as an integer."""
         self._tensor, self._view, self._is_input = tensor, view, is_input
         self._root: TracedArray = self if view is None else view.base._root
         self._version: int = 0 if view is None else self._root._version
@@ -297,8 +309,10 @@ class TracedArray(Traced):
         with call("x[...]") as graph:
             keys = _subscripts(graph, key)
             y = indexing.subscript(graph, self.tensor_in(graph), keys)
-            is_view = indexing.is_basic(keys) and y.rank
-            return TracedArray(graph, y, _View(self, keys) if is_view else None)
+            is_array = y.rank > 0 or any(entry is ... for entry in keys)
+            is_view = is_array and indexing.is_basic(keys) and not self.is_scalar
+            is_view &= not any(map(_is_array, _entries(key)))
+            return TracedArray(graph, y, _View(self, keys) if is_view else None, is_array=is_array)
 
     def __setitem__(self, key: object, value: object) -> None:
         with call("x[...] = value") as graph:
@@ -320,7 +334,15 @@ def _subscripts(graph: Graph, key: Any) -> list[Subscript]:
         start, stop = (None if end is None else as_size(graph, end) for end in ends)
         return Slice(start, stop, 1 if step is None else integer(step))
 
-    return list(map(subscript, cast(Any, key) if isinstance(key, tuple) else [key]))
+    return list(map(subscript, _entries(key)))
+
+
+def _entries(key: object) -> Sequence[object]:
+    return cast(Any, key) if isinstance(key, tuple) else [key]
+
+
+def _is_array(x: object) -> bool:
+    return isinstance(x, np.ndarray) or (isinstance(x, TracedArray) and not x.is_scalar)
 
 
 def _call(label: str, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -329,13 +351,17 @@ def _call(label: str, name: str, args: Sequence[Any], kwargs: Mapping[str, Any])
         only_reorders = name == "einsum" and len(args) == 2
         may_share = name in VIEWS or only_reorders or kwargs.get("copy") is False
         bases = [x for x in flatten((args, kwargs))[1] if isinstance(x, TracedArray)]
+        may_share |= name == "diff" and any(result is x.tensor_in(graph) for x in bases)
+        of_scalar = bool(bases) and bases[0].is_scalar
+        is_array = name in _GIVE_ARRAYS and not (of_scalar and name in _KEEP_SCALARS)
         if may_share and name == "broadcast_arrays":
             pairs = zip(cast(Sequence[Tensor], result), args)
             return tuple(
                 traced(graph, x, base if isinstance(base, TracedArray) else None)
                 for x, base in pairs
             )
-        return traced(graph, result, bases[0] if may_share and bases else None)
+        base = bases[0] if may_share and bases and not of_scalar else None
+        return traced(graph, result, base, is_array=is_array)
 
 
 def described(graph: Graph, tree: object) -> Any:
@@ -353,12 +379,15 @@ def described(graph: Graph, tree: object) -> Any:
     return map_leaves(describe, tree)
 
 
-def traced(graph: Graph, tree: object, base: TracedArray | None = None) -> Any:
+def traced(
+    graph: Graph, tree: object, base: TracedArray | None = None, *, is_array: bool = False
+) -> Any:
     """The reverse of `described`. With a `base`, the arrays may be views of it."""
 
     def stand_in(x: object) -> object:
         if isinstance(x, Tensor):
-            return TracedArray(graph, x, None if base is None else _View(base, None))
+            view = None if base is None else _View(base, None)
+            return TracedArray(graph, x, view, is_array=is_array)
         return TracedInteger(graph, x) if isinstance(x, Dynamic) else x
 
     return map_leaves(stand_in, tree)

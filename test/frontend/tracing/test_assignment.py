@@ -45,3 +45,39 @@ def test_an_index_out_of_bounds_is_an_error(key):
 def test_a_value_of_another_shape_is_refused():
     with pytest.raises(tl.CompileError, match="broadcast"):
         tl.jit(writing(lambda i: i))(floats(4, 5), ROWS, floats(2, 4, 5))
+
+
+PARTS = {
+    "by the argument": lambda y, i: y[i],
+    "by a computed scalar": lambda y, i: y[i + 0],
+    "by an array made of it": lambda y, i: y[np.where(i > 0, i, 0)],
+    "by its copy": lambda y, i: y[i.copy()],
+    "by a constant array": lambda y, i: y[np.array(1)],
+    "by a constant scalar": lambda y, i: y[np.int32(1)],
+    "an element": lambda y, i: y[0, 1],
+    "an element as an array": lambda y, i: y[0, 1, ...],
+    "all of an element": lambda y, i: y[0, 1][...],
+}
+
+
+@pytest.mark.parametrize("index", [np.array(1, np.int32), np.int32(1)], ids=["array", "scalar"])
+@pytest.mark.parametrize("name", PARTS)
+def test_what_has_no_axes_gives_a_view_or_a_copy_as_in_numpy(name, index):
+    def changed(x, i):
+        y = x + 0
+        part = alias = PARTS[name](y, i)
+        part += 100
+        y[i] *= 2
+        return y, part, alias
+
+    check(changed, floats(2, 3), index)
+
+
+def test_no_differences_are_the_array_itself():
+    def changed(x):
+        same = np.diff(y := x + 0, 0)
+        same += 1
+        return y
+
+    with pytest.raises(tl.CompileError, match="view cannot be changed in place"):
+        tl.jit(changed)(floats(4))

@@ -53,3 +53,11 @@ def test_products_of_int32_are_int64():
 
 def test_scans_of_an_empty_axis():
     check(lambda x, i: (x.cumsum(0), x.cumprod(0), i.cumsum()), floats(0, 3), integers(0))
+
+
+@pytest.mark.parametrize(("dtype", "decimals"), [("i4", -1), ("i8", -2), ("u2", -1), ("i1", -3)])
+def test_rounding_to_tens_keeps_every_digit(dtype, decimals):
+    x = np.array([5, 15, 25, 26, 50, 150, 250, 123456789, 10**12 + 7])
+    x = np.concatenate([x, -x])
+    x = x[(np.iinfo(dtype).min <= x) & (x <= np.iinfo(dtype).max)].astype(dtype)
+    np.testing.assert_array_equal(tl.jit(np.round)(x, decimals), np.round(x, decimals))
