@@ -16,7 +16,7 @@ from copy import copy
 from dataclasses import dataclass
 from itertools import count
 
-from xdsl.dialects import arith, memref, scf
+from xdsl.dialects import arith, memref, scf, tensor
 from xdsl.dialects.builtin import IndexType
 from xdsl.ir import Block, Operation, SSAValue
 
@@ -138,12 +138,12 @@ class Bounds:
         inner._forms = dict(parameters)
         return inner
 
-    def extent(self, tensor: SSAValue, axis: int) -> Form:
+    def extent(self, source: SSAValue, axis: int) -> Form:
         """The size of a `?` axis."""
-        if (tensor, axis) not in self._atoms:
-            atom = Extent(next(self._numbers), frozenset([tensor]), 0, tensor, axis)
-            self._atoms[tensor, axis] = atom
-        return Form.of(self._atoms[tensor, axis])
+        if (source, axis) not in self._atoms:
+            atom = Extent(next(self._numbers), frozenset([source]), 0, source, axis)
+            self._atoms[source, axis] = atom
+        return Form.of(self._atoms[source, axis])
 
     def min(self, *forms: Form) -> Form:
         return self._extreme(False, forms)
@@ -231,8 +231,11 @@ class Bounds:
             case scf.ForOp(), [start, end, step]:
                 stride = 1 if step.terms else max(step.constant, 1)
                 return self.variable(value, start, start + self._floor(end - start - ONE, stride))
-            case memref.DimOp(source=tensor), [Form(axis, ())]:
-                return self._dim(value, tensor, axis)
+            case memref.DimOp(source=source), [Form(axis, ())]:
+                return self._dim(value, source, axis)
+            case tensor.DimOp(source=source), [Form(axis, ())]:
+                size = dict(enumerate(Shaped.of(source).shape)).get(axis, -1)
+                return Form(size) if size >= 0 else None
             case arith.AddiOp(), [a, b]:
                 return a + b
             case arith.SubiOp(), [a, b]:
@@ -250,15 +253,15 @@ class Bounds:
             case _:
                 return None
 
-    def _dim(self, value: SSAValue, tensor: SSAValue, axis: int) -> Form | None:
-        shape = Shaped.of(tensor).shape
+    def _dim(self, value: SSAValue, source: SSAValue, axis: int) -> Form | None:
+        shape = Shaped.of(source).shape
         if axis not in range(len(shape)):
             return None
         if shape[axis] < 0:
-            return self.extent(tensor, axis)
+            return self.extent(source, axis)
         # An alias stops at the edge of its source, and may be smaller than its type says.
         size = Form(shape[axis])
-        return size if storage_of(tensor) is tensor else self.variable(value, ZERO, size)
+        return size if storage_of(source) is source else self.variable(value, ZERO, size)
 
     def _divided(self, value: SSAValue, op: Operation | None, a: Form, by: int) -> Form | None:
         """The quotient or remainder of a form that is not negative."""
@@ -301,7 +304,7 @@ def _definer(value: SSAValue) -> Operation | None:
     if isinstance(owner, Block):
         loop = owner.parent_op()
         return loop if isinstance(loop, scf.ForOp) and value is owner.args[0] else None
-    return owner if owner.name.startswith("arith.") or isinstance(owner, memref.DimOp) else None
+    return owner if owner.name.startswith(("arith.", "memref.dim", "tensor.dim")) else None
 
 
 def _sources(value: SSAValue) -> list[SSAValue]:

@@ -100,3 +100,26 @@ def test_an_edge_tile_at_a_constant_offset():
 def test_a_full_tensor_that_overruns_is_still_refused():
     with pytest.raises(CompileError, match="elements 16 to 32 of axis 0 are out of bounds"):
         parse(AT_THE_END.replace("SOURCE", "%whole"))
+
+
+def test_a_static_size_is_known_through_tensor_dim():
+    text = loop(37, 24).replace("arith.constant 37 : index", "tensor.dim %x, %c0 : !x")
+    squares = """%w = tile.vec_dup {scalar = 2.0} : () -> tensor<24x24xf32>
+      %e = tile.a_mul_b %v, %w : (!t, tensor<24x24xf32>) -> !t"""
+    x = rng.standard_normal((37, 24), np.float32)
+    expected = x @ np.full((24, 24), 2, np.float32)
+    check(text.replace("%e = tile.exp %v : (!t) -> !t", squares), x, expected)
+
+
+@pytest.mark.parametrize("op", ["index_put", "index_add"])
+def test_an_edge_tile_goes_into_a_tensor_by_index(op):
+    store = f"""%at = tile.view %ids[%i] : (tensor<37xi32>) -> tensor<16xi32>
+      %next = tile.{op} %y, %e, %at AXIS : (!x, !t, tensor<16xi32>) -> !x"""
+    text = loop(37, 24).replace("%x: !x", "%x: !x, %ids: tensor<37xi32>")
+    text = text.replace("%next = tile.assemble_ssa %e, %y[%i, 0] : (!t, !x) -> !x", store)
+    text = text.replace("AXIS", "{axis = 0}" * (op == "index_add"))
+    x, ids = rng.standard_normal((37, 24), np.float32), rng.permutation(37).astype(np.int32)
+    expected = x.copy()
+    expected[ids] = np.exp(x) + x[ids] * (op == "index_add")
+    for (output,) in (reference(parse(text), x, ids), simulated(compiled(text), x, ids)):
+        np.testing.assert_allclose(output, expected, rtol=1e-5, atol=1e-5)

@@ -22,6 +22,7 @@ from ...tile_dialect.ops.base import TOKEN
 from ...tile_dialect.ops.call import CallOp
 from ...tile_dialect.ops.control import NopOp
 from ...tile_dialect.ops.copy import CopyOutOp
+from ...tile_dialect.ops.index_global import IndexedStoreOp
 from ...tile_dialect.ops.opcode import Needs, Opcode, Signature
 from ...tile_dialect.ops.view import AssembleOp, AssembleSsaOp, AtomicRmwOp, ViewOp
 from ...tile_dialect.program import Effects, storage_of, subgraph_of
@@ -154,7 +155,7 @@ class TensorGraph:
         if subgraph_of(op) is not None or op.is_alias or isinstance(op, NopOp):
             return False
         if any(is_tensor(value) and value not in self.whole for value in inputs):
-            return False
+            return isinstance(op, IndexedStoreOp) and inputs[op.target] in self.whole
         node = Node.of(op)
         operands = (*node.sig.inputs, *node.sig.results)
         if any(shaped.on_chip for shaped in operands):

@@ -8,8 +8,8 @@ that duplicates stay in order.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import reduce
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from math import prod
 
 from xdsl.ir import SSAValue
@@ -33,6 +33,7 @@ from ....tile_dialect.ops.index_global import (
     CacheMode,
     GatherOp,
     IndexAddOp,
+    IndexedStoreOp,
     IndexOutcastOp,
     IndexPutOp,
     PagedGatherOp,
@@ -40,8 +41,8 @@ from ....tile_dialect.ops.index_global import (
 from ....tile_dialect.ops.options import SCALAR
 from ....tile_dialect.ops.transfer import has_strided_layout
 from ....tile_dialect.ops.view import ViewOp
-from ....tile_dialect.program import storage_of
-from ....tile_dialect.shaped import Shape, Shaped, is_memref, spliced
+from ....tile_dialect.program import own_subgraph, storage_of
+from ....tile_dialect.shaped import Shape, Shaped, is_memref, is_tensor, spliced
 from ...indexed_copies import Box, IndexedCopies
 from ..emission import Emission, Tilers
 from ..graph import Node
@@ -328,9 +329,27 @@ class _Kernels:
         return self._emission.updatable(self._inputs[number], self._op).memref
 
 
+def _tile(emit: Callable[[_Kernels], None], emission: Emission, node: Node) -> None:
+    op, whole = node.op, emission.graph.whole
+    if isinstance(op, IndexedStoreOp) and any(is_tensor(x) and x not in whole for x in node.inputs):
+        _store_tiles(emission, op)
+    else:
+        emit(_Kernels(emission, node))
+
+
+def _store_tiles(emission: Emission, op: IndexedStoreOp) -> None:
+    """The user has cut the tiles, so the op stays, with a memref as its destination."""
+    home = emission.updatable(op.inputs[op.target], op)
+    inputs = [
+        home.memref if n == op.target else emission.tile(x, op) for n, x in enumerate(op.inputs)
+    ]
+    emission.builder.subgraph = own_subgraph(op)
+    emission.builder.op(type(op), inputs, attributes=op.option_attributes())
+
+
 ANY_SIZE = (GatherOp, GatherFromUbOp)
 TILERS: Tilers = {
-    opcode: lambda emission, node, emit=emit: emit(_Kernels(emission, node))
+    opcode: partial(_tile, emit)
     for opcode, emit in {
         GatherOp: _Kernels.gather,
         GatherFromUbOp: _Kernels.gather,
