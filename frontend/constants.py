@@ -36,12 +36,10 @@ from ..tile_dialect.diagnostics import CompileError, Position
 from ..tile_dialect.dtypes import DType
 from ..tile_dialect.lazy import Array
 from ..tile_dialect.limits import Limit
+from ..tile_dialect.program import CONSTANTS, WEIGHTS
 from ..tile_dialect.shaped import Shape
 from .npy import read_header, reason_for, save_array
 from .parameters import Parameter, describe_shape, parameters_of
-
-CONSTANTS = "tile.constants"
-WEIGHTS = "tile.weights"
 
 
 def record_constants(function: func.FuncOp, arrays: Sequence[Array]) -> None:

@@ -8,7 +8,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from functools import cached_property
 from math import prod
-from typing import cast
+from typing import Any, cast
 
 from xdsl.context import Context
 from xdsl.dialects import func
@@ -33,10 +33,12 @@ from xdsl.utils.exceptions import DiagnosticException, ParseError
 from xdsl.utils.lexer import Span
 from xdsl.utils.mlir_lexer import MLIRTokenKind, StringLiteral
 
+from .dense_literals import HexElement, with_signs_of_zeros
 from .diagnostics import CompileError, Diagnostic, Position, suggestion
 from .dtypes import ANY_TYPE, list_types
 from .limits import Limit
 from .portable_types import from_portable
+from .program import CONSTANTS
 
 _WIDEST_INTEGER = 1024
 _BYTES_PER_ELEMENT = 32
@@ -45,6 +47,20 @@ _BYTES_PER_ELEMENT = 32
 _ALIAS = re.compile(r"[#!][\w$.-]+")
 _RESULTS = re.compile(r"%[^=]*=\s*")
 _LOCATION_ALIAS = re.compile(r"^[ \t]*(#[\w$.-]+)\s*=\s*(?=loc\b)", re.MULTILINE)
+_STRING_OR_COMMENT = re.compile(r'"(?:\\.|[^"\\\n])*+"?|//.*')
+_UNDECODED = "\N{REPLACEMENT CHARACTER}"
+
+_ELSEWHERE = {
+    "tile.log": "tile.ln",
+    "tile.matmul": "tile.a_mul_b",
+    "tile.dot": "tile.a_mul_b",
+    "tile.sum": "tile.rowsum_single",
+    "tile.where": "tile.where_tt",
+    "tile.select": "tile.where_tt",
+    "tile.load": "tile.copy_in",
+    "tile.store": "tile.copy_out",
+}
+"""What other tools call an op, where its spelling would suggest a wrong one."""
 
 
 def parse_module(
@@ -52,6 +68,7 @@ def parse_module(
 ) -> ModuleOp:
     """Parses `text` without verifying it. Raises `CompileError`."""
     lines = _Lines(file, text)
+    _require_decoded_strings(text, lines)
     parser: _LocatingParser | None = None
     try:
         parser = _LocatingParser(ctx, text, lines)
@@ -65,7 +82,7 @@ def parse_module(
         message = "brackets are nested too deeply"
     except (DiagnosticException, ValueError, OverflowError, NotImplementedError) as error:
         # xDSL builds attributes and ops as it parses, and their constructors check them.
-        message = str(error)
+        message = "this integer is too long" if "max_str_digits" in str(error) else str(error)
     except Exception as error:  # not all of xDSL's dialects check before they use what they read
         message = f"this is malformed: {type(error).__name__}: {error}"
     else:
@@ -73,6 +90,14 @@ def parse_module(
             module.location = lines.location(0)
         return module
     raise CompileError(Diagnostic(message, lines.position(parser.pos if parser else 0)))
+
+
+def _require_decoded_strings(text: str, lines: _Lines) -> None:
+    """A comment in a legacy code page does no harm, but a name would change."""
+    for match in _STRING_OR_COMMENT.finditer(text) if _UNDECODED in text else ():
+        if match[0].startswith('"') and _UNDECODED in match[0]:
+            message = "this string is in another encoding; save the file as UTF-8"
+            raise CompileError(Diagnostic(message, lines.position(match.start())))
 
 
 def _plainer(error: ParseError, ctx: Context) -> str:
@@ -134,6 +159,8 @@ class _LocatingParser(Parser):
         self._depth -= 1
         if isinstance(op.location, UnknownLoc):
             op.location = self._lines.location(offset)
+        if CONSTANTS in op.attributes:
+            op.attributes[CONSTANTS] = with_signs_of_zeros(op.attributes[CONSTANTS])
         if self._early_uses:
             self._check_early_uses(op)
         return op
@@ -182,6 +209,26 @@ class _LocatingParser(Parser):
         if size > self._most_ops:
             fault = f"{name.text} stands for {size:,} attributes, which count as ops"
             raise Limit.OPS.error(self._lines.position(name.start), fault)
+
+    def _parse_extended_type_or_attribute(self, attr_or_dialect_name: str, is_type: bool) -> Any:
+        """xDSL would blame the token after an unknown name, which is often on another line."""
+        name = ("!" if is_type else "#") + attr_or_dialect_name
+        try:
+            return super()._parse_extended_type_or_attribute(attr_or_dialect_name, is_type)
+        except ParseError as error:
+            if error.msg == f"undefined symbol alias '{name}'":
+                message = f"{name} is not defined{suggestion(name, self.attribute_aliases)}"
+            elif error.msg == f"'{attr_or_dialect_name}' is not registered":
+                message = error.msg
+            else:
+                raise
+            start = self._text.rindex(name, 0, error.span.start)
+            self.raise_error(message, start, start)
+
+    def _parse_tensor_literal_element(self) -> Parser._TensorLiteralElement:
+        element = super()._parse_tensor_literal_element()
+        is_hex = "x" in element.span.text.lower() and type(element.value) is int
+        return HexElement(element.is_negative, element.value, element.span) if is_hex else element
 
     def _parse_dense_literal_type(self) -> RankedStructure[AnyDenseElement]:
         """xDSL stores each element of a constant that is written as one."""
@@ -246,6 +293,7 @@ class _LocatingParser(Parser):
         if found is None:
             known = (op.name for op in self.ctx.loaded_ops)
             near = suggestion(name, sorted(known, key=lambda other: not other.startswith("tile.")))
+            near = f"; did you mean '{_ELSEWHERE[name]}'?" if name in _ELSEWHERE else near
             self.raise_error(f"unknown op '{name}'{near}", self._name_offset, self._name_offset)
         return found
 

@@ -21,6 +21,11 @@ from .ops.shmem import BindTensorOp, ShmemGetOp
 from .shaped import is_memref
 from .walking import ops_of_kind
 
+CONSTANTS = "tile.constants"
+"""On a function: the values of its last arguments, or their names among the weights."""
+WEIGHTS = "tile.weights"
+"""On a function: the file that holds those weights."""
+
 VECTOR_WORK = "tile.vector_work"
 """On a tiled function: the vector cycles that its tensor graph needs, with nothing recomputed."""
 CUBE_WORK = "tile.cube_work"

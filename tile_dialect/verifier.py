@@ -21,7 +21,7 @@ from .hardware import Space
 from .ops.call import CallOp
 from .ops.opcode import Opcode
 from .ops.options import ANNOTATIONS
-from .program import OUTPUTS, callee_of, functions
+from .program import CONSTANTS, OUTPUTS, WEIGHTS, callee_of, functions
 from .scalars import SCALAR_OPS, scalar_function
 from .shaped import Shaped, is_memref, is_passable, is_shaped
 
@@ -29,7 +29,7 @@ MAX_ERRORS = 20
 
 _OUR_ATTRIBUTES: dict[type[Operation], Collection[str]] = {
     ModuleOp: (ARCH, "tile.tuned", "npu.stages"),
-    func.FuncOp: (*ANNOTATIONS, OUTPUTS, "tile.constants", "tile.weights"),
+    func.FuncOp: (*ANNOTATIONS, OUTPUTS, CONSTANTS, WEIGHTS),
 }
 """Those that people write by hand. Some belong to the folders above this one."""
 _NEAR_MISS = 0.85

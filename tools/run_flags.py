@@ -7,6 +7,7 @@ import os
 from collections.abc import Sequence
 
 from ..frontend.formats import FORMATS
+from ..frontend.source import STDIN
 from ..tile_dialect.diagnostics import suggestion
 from .command import VERSION, add_arch_flag, flags_of
 from .limit_flags import add_limit_flags
@@ -37,6 +38,9 @@ def parse_flags(argv: Sequence[str] | None) -> argparse.Namespace:
     for path in paths:
         if paths.count(path) > 1 and path != os.devnull:
             parser.error(f"two outputs would go to '{path}'")
+    for what, kept in (("the program", flags.file), ("the tuning file", flags.tuning)):
+        if kept not in (None, STDIN) and os.path.realpath(kept) in paths:
+            parser.error(f"an output would replace {what}, '{kept}'")
     return flags
 
 

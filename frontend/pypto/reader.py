@@ -7,6 +7,7 @@ from xdsl.dialects.builtin import ModuleOp
 from ...lowering.stages import Stage, record_stage
 from ...tile_dialect.chips import CHIP_2201, record_chip
 from ...tile_dialect.diagnostics import OpError
+from ...tile_dialect.limits import Limit
 from ..source import Source
 from .graph import WHICH_DUMP, Function
 from .program import import_program
@@ -23,6 +24,9 @@ def read_dump(source: Source) -> ModuleOp:
         if (version := document.get("version", str)) != VERSION:
             raise OpError(f"version {version} is not supported, only {VERSION}")
         functions = list(map(Function, document.list_of("functions", Record)))
+        count = sum(len(function.record.entries("operations")) for function in functions)
+        if count > Limit.OPS.current:
+            raise Limit.OPS.error(document.position, f"this dump has {count:,} ops")
         if len(functions) > 1:
             module = ModuleOp([*import_program(functions, document.get("entryhash", str))])
             record_chip(module, CHIP_2201)

@@ -15,10 +15,10 @@ from ...lowering.context import new_context
 from ...lowering.tile_compile import TileCompile
 from ...tile_dialect.diagnostics import CompileError
 from ...tile_dialect.parser import parse_module
+from ...tile_dialect.program import CONSTANTS
 from ...tile_dialect.shaped import Shape
 from ...transforms.tiling.tuned_tiles import record_tiles
 from ..compile_and_run import Mode, Run, compile_and_run
-from ..constants import CONSTANTS
 from ..inputs import Input
 from ..runnable import Runnable
 

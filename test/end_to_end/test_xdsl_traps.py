@@ -12,6 +12,7 @@ from xdsl.ir import Block
 from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.traits import SymbolTable
 
+import tilec.frontend as tl
 from support import EXAMPLES, parse, reference, show
 from support.running import compiled, simulated
 from tilec.lowering import npu
@@ -60,6 +61,25 @@ def test_branches_that_differ_only_in_type_are_not_merged():
 def test_a_fill_keeps_its_bits_through_text(scalar, bits):
     for (y,) in outputs_at_both_ends(fill(scalar, "f32")):
         assert y.view(np.uint32).tolist() == [bits] * 8
+
+
+@pytest.mark.parametrize(
+    ("element", "literal", "due"),
+    [
+        ("f32", "[0xFF800000, -0.0, 0x7FC00000, 123456792.0]", [-np.inf, -0.0, np.nan, 123456792]),
+        ("f32", '"0x000080FF000080FF0000807F0000803F"', [-np.inf, -np.inf, np.inf, 1]),
+        ("f32", "[0.0, -0.0, 0.0, -0.0]", [0.0, -0.0, 0.0, -0.0]),
+        ("f16", "0xFC00", [-np.inf] * 4),
+        ("bf16", "[0xFF80, 0x3F80, 2, -0.0]", [-np.inf, 1, 2, -0.0]),
+        ("i32", "[0x10, -0x1, 2, 0]", [16, -1, 2, 0]),
+    ],
+)
+def test_a_dense_constant_keeps_its_bits_through_text(element, literal, due):
+    x = f"tensor<4x{element}>"
+    text = f"""func.func @f(%x: {x}) -> {x} attributes {{tile.constants = [dense<{literal}> : {x}]}}
+      {{ func.return %x : {x} }}"""
+    for module in (parse(text), parse(show(parse(text))), parse(show(compiled(text)))):
+        assert repr(tl.run(module).astype(float).tolist()) == repr(list(map(float, due)))
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ from tilec.lowering import npu
 from tilec.lowering.tile_compile import TileCompile
 from tilec.tile_dialect.diagnostics import CompileError
 from tilec.tile_dialect.indices import IndexMath
+from tilec.tile_dialect.limits import limits
 from tilec.tile_dialect.program import own_subgraph
 from tilec.tools import tile_opt, tile_run
 
@@ -272,3 +273,8 @@ def test_a_transpose_of_other_axes_is_refused():
     first(dump, "TRANSPOSE_VNCHWCONV")["op_attr"]["op_attr_shape"] = [0, 0]
     with pytest.raises(CompileError, match="only a swap of the last two axes"):
         imported(dump)
+
+
+def test_the_limit_on_ops_holds_for_a_dump():
+    with limits(ops=5), pytest.raises(CompileError, match=r"this dump has \d+ ops"):
+        imported(load("add_tail.graph"))

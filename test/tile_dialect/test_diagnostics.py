@@ -72,6 +72,7 @@ MISUSES = [
     ("tile.call @f(%n) : (index) -> ()", "takes 9 arguments, not 1"),
     ('%r = "tile.exp"(%x) {static_indices = 3} : (!x) -> !x', "must be a list of i64 arrays"),
     ("%r = tile.epx %x : (!x) -> !x", "unknown op 'tile.epx'; did you mean 'tile.exp'?"),
+    ("%r = tile.log %x : (!x) -> !x", "unknown op 'tile.log'; did you mean 'tile.ln'?"),
     ("%r = tile.exp %r : (!x) -> !x", "%r is used before its definition"),
     ("npu.set_flag <MTE2, V, 8>", "event ids run from 0 to 7"),
     ("npu.wait_flag <V, V, 0>", "use a barrier"),
@@ -111,6 +112,21 @@ def test_an_undefined_value_is_reported_where_it_is_used():
     diagnostic = fault(PROGRAM.format("%r = tile.exp %nothing : (!x) -> !x"))
     assert diagnostic.message == "%nothing is not defined here"
     assert (diagnostic.position.line, diagnostic.position.column) == (9, 17)
+
+
+@pytest.mark.parametrize(
+    ("line", "culprit", "message"),
+    [
+        ("%r = tile.exp %x : (!x) -> !xx", "!xx", "!xx is not defined; did you mean '!x'?"),
+        ("%r = tile.nop : () -> !tile.tokn", "!tile", "did you mean 'tile.token'?"),
+        ("%r = arith.constant dense<0x10000> : tensor<2xf16>", "0x", "not the bits of an f16"),
+        ("%r = arith.constant dense<-0x1> : tensor<2xf16>", "-0x", "not the bits of an f16"),
+    ],
+)
+def test_a_fault_in_a_type_or_a_literal_is_reported_there(line, culprit, message):
+    diagnostic = fault(PROGRAM.format(line))
+    assert message in diagnostic.message
+    assert diagnostic.position == Position("test.mlir", 9, 3 + line.index(culprit))
 
 
 def test_a_value_does_not_reach_outside_its_region():

@@ -24,6 +24,20 @@ def test_files_as_people_save_them(opt, encoding, newline):
     assert opt("加法.mlir") == opt(ADD)
 
 
+def test_a_name_in_a_legacy_code_page_is_refused(opt):
+    Path("in.mlir").write_bytes('// "加法\nfunc.func @"加法"() { return }'.encode("gbk"))
+    assert opt("in.mlir").err.startswith("in.mlir:2:12: error: this string is in another encoding")
+
+
+@pytest.mark.parametrize("victim", ["in.mlir", "./tiles.json"])
+def test_a_report_does_not_replace_the_program_or_its_tuning(run, victim):
+    Path("in.mlir").write_text(ADD.read_text())
+    outcome = run("in.mlir", "--tune", "--tuning=tiles.json", "--json", victim)
+    assert outcome.code == 2
+    assert "an output would replace" in outcome.err
+    assert Path("in.mlir").read_text() == ADD.read_text()
+
+
 @pytest.mark.parametrize(
     ("name", "message"),
     [

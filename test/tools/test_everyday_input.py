@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from support import EXAMPLES, ROOT
-from tilec.frontend.constants import CONSTANTS, WEIGHTS
 from tilec.lowering.stages import STAGES
+from tilec.tile_dialect.program import CONSTANTS, WEIGHTS
 from tilec.tools import tile_run
 from tilec.transforms.tiling.tuned_tiles import TUNED
 
