@@ -12,15 +12,13 @@ from ..tile_dialect.dtypes import DType
 from ..tile_dialect.lazy import Array
 from ..tile_dialect.ops.printing import muted
 from .inputs import Input
-from .jitter import LAST_PLACE, Jitter
+from .jitter import LAST_PLACE, shakers
 from .parameters import Parameter, describe_shape
 from .runnable import Runnable
 
 RELATIVE_TOLERANCE = LAST_PLACE | {DType.F32: 1e-5}
 """Values of other types must be equal: in 8 bits or fewer, a neighbour is no small error."""
 
-_JITTERED_RUNS = 16
-_JITTER_MARGIN = 3
 _BLOCK = 2**20
 """Elements to compare at once. Each takes several numbers in f64."""
 
@@ -42,15 +40,15 @@ def compare_with_reference(
     expected = reference.interpret(inputs)
     pairs = list(map(_Pair, reference.outputs, outputs, expected))
     # Each run can only widen the tolerance, so a result that already passes needs no more.
-    for run in range(_JITTERED_RUNS):
+    for shaker in shakers(reference.module):
         if not any(pair.needs_leeway() for pair in pairs):
             break
         try:
-            jittered = reference.interpret(inputs, [Jitter(run)])
+            jittered = reference.interpret(inputs, [shaker])
         except CompileError:
             continue  # the errors moved an index that the program computes out of bounds
         for pair, values in zip(pairs, jittered):
-            pair.allow_as_far_as(values)
+            pair.allow_as_far_as(values, shaker.margin)
     faults = filter(None, (pair.describe_mismatch() for pair in pairs))
     return Comparison(
         sum(output.size for output in outputs),
@@ -86,9 +84,9 @@ class _Pair:
     def needs_leeway(self) -> bool:
         return self._output.dtype.is_float and bool(np.isfinite(self._distance(self._actual)).any())
 
-    def allow_as_far_as(self, jittered: Array) -> None:
+    def allow_as_far_as(self, jittered: Array, margin: int) -> None:
         if self.needs_leeway() and jittered.shape == self._expected.shape:
-            leeway = np.nan_to_num(self._distance(jittered), posinf=0) * _JITTER_MARGIN
+            leeway = np.nan_to_num(self._distance(jittered), posinf=0) * margin
             self._keep(self._distance(self._actual), self._tolerance() + leeway)
 
     def describe_mismatch(self) -> str | None:

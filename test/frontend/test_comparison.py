@@ -106,3 +106,27 @@ def test_every_part_of_a_large_output_is_compared():
     comparison = compare_with_reference(program, [x], [output])
     assert "in 2 of 1,100,000 elements, first at [3, 4]" in comparison.mismatches[0].message
     assert comparison.largest_error == 4
+
+
+@pytest.mark.parametrize(
+    ("second", "formula"),
+    [("exp %a : (!t)", lambda a, b: np.exp(a)), ("sub %a, %b : (!t, !t)", np.subtract)],
+    ids=["magnified", "cancelled"],
+)
+def test_values_that_stay_in_f32_pass_and_one_wrong_element_does_not(second, formula):
+    program = Runnable.of(
+        parse(f"""!t = tensor<256x256xbf16>
+        func.func @f(%x: !t, %y: !t) -> !t {{
+          %a = tile.add %x, %y : (!t, !t) -> !t
+          %b = tile.mul %x, %y : (!t, !t) -> !t
+          %c = tile.{second} -> !t
+          func.return %c : !t
+        }}""")
+    )
+    inputs = bind_inputs(program.function, [])
+    x, y = (given.astype(np.float32) for given in inputs)
+    output = formula(x + y, x * y).astype(ml_dtypes.bfloat16)
+    assert mismatches(program, inputs, output) == []
+    output.flat[np.argmax(output)] *= 1.2
+    (message,) = mismatches(program, inputs, output)
+    assert "in 1 of 65,536 elements" in message
