@@ -87,13 +87,10 @@ class CompiledGraph:
         if not self._is_watched:
             warn_of_no_watch()
         faults = [fault for place in self._breaks for fault in place.report()]
-        # A real tensor appears in the trace where the model calls `torch.tensor`. Symbols let it go
-        # on past `nonzero` or `item`, so that the importer can name them with the other faults.
-        fakes = FakeTensorMode(allow_non_fake_inputs=True, static_shapes=True, shape_env=ShapeEnv())
         try:
             function = aot_module_simplified(
                 _specialised(self._source, numbers),
-                [fakes.from_tensor(x) for x in tensors],
+                _fakes_of(tensors),
                 cast(Any, self._lowered),
                 decompositions=decomposition_table(),
             )
@@ -130,14 +127,25 @@ def _is_wrapped_number(node: Node) -> bool:
     return is_wrapped and all(user.target == "item" for user in node.users)
 
 
+def _fakes_of(tensors: Sequence[torch.Tensor]) -> list[Any]:
+    # A real tensor appears in the trace where the model calls `torch.tensor`. Symbols let it go on
+    # past `nonzero` or `item`, so that the importer can name them with the other faults.
+    mode = FakeTensorMode(allow_non_fake_inputs=True, static_shapes=True, shape_env=ShapeEnv())
+    # A fake gets only the storage that it spans, unless there is one of all that storage already.
+    wholes = [x.new_empty(0).set_(x.untyped_storage()) for x in tensors]
+    return list(map(mode.from_tensor, (*wholes, *tensors)))[len(wholes) :]
+
+
 def _layouts(tensors: Sequence[torch.Tensor]) -> list[Hashable]:
     """All that a trace depends on, down to which tensors share their memory."""
     first: dict[int, int] = {}
-    return [
-        (x.shape, x.dtype, x.stride(), x.storage_offset(), first.setdefault(memory, number))
-        for number, x in enumerate(tensors)
-        for memory in [x.untyped_storage().data_ptr()]
-    ]
+    layouts: list[Hashable] = []
+    for number, x in enumerate(tensors):
+        memory = x.untyped_storage()
+        owner = first.setdefault(memory.data_ptr(), number)
+        shared = None if owner == number else (owner, memory.nbytes())
+        layouts.append((x.shape, x.dtype, x.stride(), x.storage_offset(), shared))
+    return layouts
 
 
 def _specialised(source: GraphModule, numbers: dict[Node, Any]) -> GraphModule:

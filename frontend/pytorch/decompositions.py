@@ -100,6 +100,14 @@ def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     return torch.where(mask, source.flatten()[places].reshape(x.shape), x)
 
 
+def _diagonal_scatter(x: Tensor, new: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Any:
+    """PyTorch's own decomposition writes in place, which a captured graph may not."""
+    steps = torch.arange(new.shape[-1], device=x.device)
+    keys = [*[None] * (x.ndim - 2), steps + max(-offset, 0), steps + max(offset, 0)]
+    matrices = _aten.index_put(x.movedim((dim1, dim2), (-2, -1)), keys, new.to(x.dtype))
+    return matrices.movedim((-2, -1), (dim1, dim2))
+
+
 def _scatter_reduce(
     x: Tensor, dim: int, indices: Tensor, source: Tensor, merge: str, *, include_self: bool = True
 ) -> Any:
@@ -115,6 +123,7 @@ def _scatter_reduce(
 _aten: Any = torch.ops.aten
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     _aten._cdist_forward.default: _distances,
+    _aten.diagonal_scatter.default: _diagonal_scatter,
     _aten.masked_scatter.default: _masked_scatter,
     _aten.scatter_reduce.two: _scatter_reduce,
     _aten._native_multi_head_attention.default: _multi_head_attention,

@@ -41,7 +41,8 @@ def _compare(ufunc: np.ufunc, call: Call, a: Value, b: Value) -> Tensor:
 
     common = numpy_type(torch.result_type(sample(a), sample(b)))
     if not is_float(common):
-        return call(ufunc, a, b)
+        # PyTorch wraps a number that does not fit, where NumPy would compare the true values.
+        return call(ufunc, *(np.array(x).astype(common) if type(x) is int else x for x in (a, b)))
     return call(
         ufunc, *(as_tensor(call.graph, x, common) if isinstance(x, Tensor) else x for x in (a, b))
     )

@@ -9,8 +9,10 @@ from functools import partial
 import numpy as np
 
 from ..arrays import reductions
+from ..arrays.indexing import take_along_axis
 from ..arrays.sizes import Sizes
-from ..arrays.tensor import Tensor
+from ..arrays.tensor import Tensor, is_float
+from ..arrays.ufuncs import where
 from .call import Call, Rules, along, axes_of, sizes
 from .elementwise import rsqrt
 
@@ -77,7 +79,14 @@ def _scan(scan: Callable[..., Tensor], call: Call, x: Tensor, dim: int, dtype: o
 def _topk(
     call: Call, x: Tensor, count: int, dim: int, largest: bool, in_order: bool = True
 ) -> tuple[Tensor, Tensor]:
-    return reductions.top(call.graph, *along(x, dim), count, greatest=largest)
+    x, axis = along(x, dim)
+    if not (largest and is_float(x.dtype)):
+        return reductions.top(call.graph, x, axis, count, greatest=largest)
+    # The chip sorts a NaN last either way, but PyTorch takes it for the greatest of all.
+    keys = call(np.minimum, call.wide(x), float(_FLOAT32.max))
+    keys = where(call.graph, call(np.isnan, x), np.inf, keys)
+    _, order = reductions.top(call.graph, keys, axis, count, greatest=True)
+    return take_along_axis(call.graph, x, order, axis), order
 
 
 def _sort(call: Call, x: Tensor, dim: int, descending: bool) -> tuple[Tensor, Tensor]:

@@ -18,7 +18,7 @@ RULES: Rules = {**elementwise.RULES, **layers.RULES, **lines.RULES, **shapes.RUL
 _BEYOND_CORE = """
     _addmm_activation _batch_norm_with_update_functional _native_batch_norm_legit
     _native_batch_norm_legit_functional _upsample_nearest_exact1d _upsample_nearest_exact2d
-    bucketize diagonal_scatter dist linalg_vector_norm narrow_copy native_batch_norm permute_copy
+    bucketize dist linalg_vector_norm narrow_copy native_batch_norm permute_copy
     tril_indices triu_indices unbind_copy upsample_bicubic2d upsample_bilinear2d upsample_linear1d
     upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_trilinear3d view_copy
     grid_sampler_2d
@@ -45,6 +45,8 @@ def decomposition_table() -> dict[Any, Callable[..., Any]]:
         **import_module("torch._decomp").get_decompositions(beyond),
         **DECOMPOSITIONS,
     }
+    # It stands for a write through `unfold`, and would zero all that lies outside the windows.
+    del table[torch.ops.aten.unfold_backward.default]
     return {op: parts for op, parts in table.items() if not rule_for(op) or _is_composite(op)}
 
 

@@ -247,3 +247,24 @@ def test_a_bad_index_is_reported_at_its_line(token):
         compiled(model)(torch.tensor([1, token]))
     position = caught.value.diagnostics[0].position
     assert (position.file, position.line) == (__file__, line_of(model, "table("))
+
+
+def test_inputs_that_overlap_in_part_of_their_storage():
+    def bump(a, b):
+        a.add_(1)
+        return a * b
+
+    for size in (6, 9):
+        ours, theirs = torch.arange(float(size)), torch.arange(float(size))
+        assert_close(compiled(bump)(ours[:3], ours[1:4]), bump(theirs[:3], theirs[1:4]))
+        assert_close(ours, theirs)
+
+
+def test_a_write_through_unfold_is_refused():
+    def bump(x):
+        y = x * 1
+        y.unfold(0, 2, 3).add_(1)
+        return y
+
+    with pytest.raises(tl.CompileError, match="unfold_backward"):
+        compiled(bump)(normal(6))

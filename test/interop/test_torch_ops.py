@@ -233,3 +233,15 @@ def test_pooling_and_indexing_on_the_simulator():
         return *pooled, x.scatter_add(3, picks, x), x[:, picks[0, 0, 0]]
 
     check(some, normal(2, 3, 7, 10) - 2, indices(3, 2, 3, 2, 2))
+
+
+def test_corners_where_numpy_and_the_chip_have_other_rules():
+    def corners(x, n):
+        y = torch.ones(2, 3, 4)
+        y.diagonal(-1, 2, 0).add_(x[:3, None])
+        z = torch.diagonal_scatter(x.expand(3, 5), x[:3] * 2, 1)
+        return [*x.topk(3), *x.sort(descending=True), n > -1, n < 256, y, z.nan_to_num()]
+
+    x, n = torch.tensor([1, math.inf, 3, math.nan, -2]), torch.tensor([0, 7], dtype=torch.uint8)
+    model = imported(Function(corners), x, n)
+    torch.testing.assert_close(model(x, n), corners(x, n), rtol=0, atol=0, equal_nan=True)
