@@ -1,7 +1,8 @@
 """The reference meaning of `npu` code: program order, and a memory of its own for each buffer.
 
 Addresses and the flags inside a core play no part, so comparing with the simulator shows a fault in
-either. The programs of a mixed leaf take turns: each runs until it has to wait for another.
+either. The programs of a mixed leaf take turns: each runs until it has to wait for another. Only if
+all of them wait does a step go ahead, as it may on a pipe that no wait holds.
 """
 
 from __future__ import annotations
@@ -13,15 +14,17 @@ from functools import partial
 from xdsl.interpreter import Interpreter, PythonValues
 
 from ..tile_dialect.diagnostics import CompileError, OpError
-from ..tile_dialect.interpreter import budget_of, decoded, do_nothing, meanings, resolve, window_of
+from ..tile_dialect.hardware import Pipe
+from ..tile_dialect.interpreter import budget_of, decoded, meanings, resolve, window_of
 from ..tile_dialect.lazy import Array
 from ..tile_dialect.recast import on_arrays
 from ..tile_dialect.shaped import Shaped
 from . import npu
 
-_Step = tuple[npu.Instruction, Callable[[], None]] | npu.CrossFlagOp
+_Step = tuple[npu.Instruction, Callable[[], None]] | npu.SyncOp
 _Program = deque[_Step]
 """What a core has yet to do."""
+_Counters = Counter[tuple[npu.Unit, npu.Unit, int]]
 
 
 def _programs(interpreter: Interpreter) -> list[_Program]:
@@ -55,10 +58,11 @@ def _run_instruction(
     return ()
 
 
-def _run_cross_flag(interpreter: Interpreter, op: npu.CrossFlagOp, _: PythonValues) -> PythonValues:
-    if not (programs := _programs(interpreter)):
+def _run_sync(interpreter: Interpreter, op: npu.SyncOp, args: PythonValues) -> PythonValues:
+    if programs := _programs(interpreter):
+        programs[-1].append(op)
+    elif isinstance(op, npu.CrossFlagOp):
         raise OpError("stands only in an npu.core")
-    programs[-1].append(op)
     return ()
 
 
@@ -76,16 +80,37 @@ def _run_core(interpreter: Interpreter, op: npu.CoreOp, args: PythonValues) -> P
 
 def _take_turns(programs: Sequence[_Program]) -> None:
     """A wait that nothing answers is passed over. The simulator reports it."""
-    counters: Counter[tuple[npu.Unit, npu.Unit, int]] = Counter()
+    counters = _Counters()
     while left := sum(map(len, programs)):
         for program in programs:
             while program and _try(program[0], counters):
                 program.popleft()
-        if left == sum(map(len, programs)):
+        if left == sum(map(len, programs)) and not any(_overtake(x, counters) for x in programs):
             next(filter(None, programs)).popleft()
 
 
-def _try(step: _Step, counters: Counter[tuple[npu.Unit, npu.Unit, int]]) -> bool:
+def _overtake(program: _Program, counters: _Counters) -> bool:
+    """Runs the first step that no wait holds, directly or through flags. Says if there is one."""
+    held, unset = set[Pipe](), set[npu.Flag]()
+    for place, step in enumerate(program):
+        pipe = _pipe_of(step)
+        if pipe is None or Pipe.S in held or (pipe is Pipe.S and held):
+            break
+        is_free = pipe not in held and not (isinstance(step, npu.WaitFlagOp) and step.flag in unset)
+        if is_free and _try(step, counters):
+            del program[place]
+            return True
+        held.add(pipe)
+        if isinstance(step, npu.SetFlagOp):
+            unset.add(step.flag)
+    return False
+
+
+def _pipe_of(step: _Step) -> Pipe | None:
+    return step[0].pipe if isinstance(step, tuple) else step.pipe
+
+
+def _try(step: _Step, counters: _Counters) -> bool:
     if isinstance(step, npu.CrossFlagOp):
         source, _, target, _, event = step.flag
         count = counters[source, target, event] + (
@@ -93,6 +118,8 @@ def _try(step: _Step, counters: Counter[tuple[npu.Unit, npu.Unit, int]]) -> bool
         )
         counters[source, target, event] = max(count, 0)
         return count >= 0
+    if isinstance(step, npu.SyncOp):
+        return True
     op, run = step
     try:
         run()
@@ -105,8 +132,8 @@ NpuFunctions = meanings(
     {
         npu.BufferOp: _run_buffer,
         npu.CoreOp: _run_core,
-        **dict.fromkeys((npu.SetCrossFlagOp, npu.WaitCrossFlagOp), _run_cross_flag),
+        **dict.fromkeys((npu.SetCrossFlagOp, npu.WaitCrossFlagOp), _run_sync),
         **dict.fromkeys(npu.INSTRUCTIONS, _run_instruction),
-        **dict.fromkeys((npu.SetFlagOp, npu.WaitFlagOp, npu.BarrierOp), do_nothing),
+        **dict.fromkeys((npu.SetFlagOp, npu.WaitFlagOp, npu.BarrierOp), _run_sync),
     }
 )

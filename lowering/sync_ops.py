@@ -41,6 +41,11 @@ class SyncOp(PlainOp):
     traits = OpTraits(lambda: ())
     options: ClassVar[tuple[Option, ...]]
 
+    @property
+    def pipe(self) -> Pipe | None:
+        """The one that runs this op. None for all pipes."""
+        raise NotImplementedError
+
     def verify_(self) -> None:
         if self.operands or self.results or self.regions:
             raise OpError("takes no operands and gives no results")
@@ -86,11 +91,19 @@ class SetFlagOp(FlagOp):
 
     name = "npu.set_flag"
 
+    @property
+    def pipe(self) -> Pipe:
+        return self.flag.source
+
 
 class WaitFlagOp(FlagOp):
     """Holds the target pipe until the flag is up, then lowers it."""
 
     name = "npu.wait_flag"
+
+    @property
+    def pipe(self) -> Pipe:
+        return self.flag.target
 
 
 class BarrierOp(SyncOp):
@@ -105,7 +118,6 @@ class BarrierOp(SyncOp):
 
     @property
     def pipe(self) -> Pipe | None:
-        """None for all pipes."""
         name = _BARRIER_PIPE.read(self.attributes[_BARRIER_PIPE.name])
         return None if name == _ALL_PIPES else Pipe(name)
 
@@ -165,6 +177,10 @@ class CrossFlagOp(SyncOp):
     def place(self) -> tuple[Unit, Pipe]:
         """The core and the pipe that run this op."""
         raise NotImplementedError
+
+    @property
+    def pipe(self) -> Pipe:
+        return self.place[1]
 
     def verify_(self) -> None:
         super().verify_()

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from support import parse, reference, show
-from support.mixed import hazards_without, is_mixed, normal, on_3510
+from support.mixed import attention, hazards_without, is_mixed, normal, on_3510
 from support.running import compiled, simulated
 from tilec.lowering import npu
 from tilec.lowering.context import new_context
@@ -195,3 +195,17 @@ def test_a_leaf_that_cannot_be_one_task_is_refused():
     OutlineSubgraphsToFunc().apply(new_context(), module)
     with pytest.raises(CompileError, match="cannot be one task: this needs tiles of both"):
         ConvertTileToNpu().apply(new_context(), module)
+
+
+def test_the_reference_lets_a_set_pass_a_wait_on_another_pipe():
+    text, inputs, expected = attention((), 16, 32, 16)
+    module = compiled(text)
+    sets = (op for op in module.walk() if isinstance(op, npu.SetCrossFlagOp))
+    scores_ready = next(op for op in sets if op.place == (npu.Unit.AIC, "FIX"))
+    ops = list(scores_ready.parent.ops)
+    *_, weights_ready = (op for op in ops if isinstance(op, npu.WaitCrossFlagOp))
+    assert ops.index(scores_ready) < ops.index(weights_ready)
+    scores_ready.detach()
+    weights_ready.parent.insert_op_after(scores_ready, weights_ready)
+    for (output,) in (simulated(module, *inputs), reference(module, *inputs)):
+        np.testing.assert_allclose(output, expected, atol=2e-3)

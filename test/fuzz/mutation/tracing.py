@@ -88,7 +88,7 @@ class Tracer(Interpreter.Listener):
 
     def will_interpret_op(self, op, args):
         if isinstance(op, npu.SyncOp):
-            self._task.events.append(Event(op, unit_of(op), _pipe_of(op)))
+            self._task.events.append(Event(op, unit_of(op), op.pipe))
         elif isinstance(op, func.ReturnOp):
             self._task = None
         elif isinstance(op, npu.Instruction | CallOp | GetDataOp):
@@ -133,11 +133,3 @@ class Tracer(Interpreter.Listener):
                 touches.append(Touch(*resolved([memref]), resolved(offsets), resolved(sizes), kind))
                 self._task.in_gm += touches[-1:] * in_gm
         self._task.events.append(Event(op, unit, pipe, tuple(touches), shape))
-
-
-def _pipe_of(op):
-    if isinstance(op, npu.CrossFlagOp):
-        return op.place[1]
-    if isinstance(op, npu.FlagOp):
-        return op.flag.source if isinstance(op, npu.SetFlagOp) else op.flag.target
-    return op.pipe
