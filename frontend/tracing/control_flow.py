@@ -2,7 +2,7 @@
 
 On plain arrays each is the Python statement that its docstring shows, so an undecorated function
 stays its own reference. What is handed on may be nested in tuples, lists and dicts. Each function
-gets copies of it, which it may change in place.
+gets copies of it, which it may change in place. What has no axes is handed on as a scalar.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ def asarray(a: ArrayLike, dtype: DTypeLike | None = None) -> NDArray[Any]:
         if isinstance(a, TracedArray):
             return np.asarray(a, dtype, like=cast(Any, a))
         x = as_tensor(graph, operand(graph, described(graph, a)), optional_type(dtype))
-        return cast(Any, TracedArray(graph, x, is_input=True, is_array=True))
+        return cast(Any, TracedArray(graph, x, is_input=isinstance(a, np.ndarray), is_array=True))
 
 
 def fori_loop(start: Any, stop: Any, body: Callable[[int, _T], _T], initial: _T) -> _T:
@@ -90,7 +90,10 @@ def cond(
 
 def _copied(tree: _T) -> _T:
     def copy(x: Any) -> object:
-        return x.copy() if getattr(x, "ndim", 0) else x
+        if not isinstance(x, np.ndarray | TracedArray):
+            return x
+        array = cast(Any, x)
+        return array.copy() if array.ndim else array[()]
 
     return map_leaves(copy, tree)
 

@@ -28,7 +28,7 @@ def call_function(
 ) -> object:
     if name not in FUNCTIONS:
         raise Refusal(_NOT_TRACED, _COVERAGE)
-    given = {key: value for key, value in kwargs.items() if key != "out" or value is not None}
+    given = {k: v for k, v in kwargs.items() if k not in ("out", "device") or v is not None}
     if name == "take" and given.get("mode") == "raise":  # np.take spells the default out
         del given["mode"]
     try:

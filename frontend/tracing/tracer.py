@@ -31,7 +31,7 @@ _CONVERT = "to convert a traced array, use its .astype"
 
 _GIVE_ARRAYS = {*VIEWS, *COPIES, "where", "tensordot"} - {"take", "flip"}
 """Where a result has no axes, the other functions give a scalar."""
-_KEEP_SCALARS = {"reshape", "transpose", "squeeze", "astype", "copy"}
+_KEEP_SCALARS = {"reshape", "transpose", "squeeze", "astype"}
 
 
 class UnknownValueError(CompileError):
@@ -295,6 +295,17 @@ class TracedArray(Traced):
 
         return method
 
+    def __setattr__(self, name: str, value: object) -> None:
+        if not name.startswith("_") and hasattr(np.ndarray, name):
+            raise error(f"x.{name} = value", "an attribute cannot be set while tracing")
+        super().__setattr__(name, value)
+
+    def __copy__(self) -> TracedArray:
+        return self.copy()
+
+    def __deepcopy__(self, memo: object) -> TracedArray:
+        return self.copy()
+
     def __len__(self) -> int:
         if not self.ndim:
             raise TypeError("an array without axes has no length")
@@ -353,7 +364,8 @@ def _call(label: str, name: str, args: Sequence[Any], kwargs: Mapping[str, Any])
         bases = [x for x in flatten((args, kwargs))[1] if isinstance(x, TracedArray)]
         may_share |= name == "diff" and any(result is x.tensor_in(graph) for x in bases)
         of_scalar = bool(bases) and bases[0].is_scalar
-        is_array = name in _GIVE_ARRAYS and not (of_scalar and name in _KEEP_SCALARS)
+        keeps_scalars = name in _KEEP_SCALARS or label == "x.copy"
+        is_array = name in _GIVE_ARRAYS and not (of_scalar and keeps_scalars)
         if may_share and name == "broadcast_arrays":
             pairs = zip(cast(Sequence[Tensor], result), args)
             return tuple(

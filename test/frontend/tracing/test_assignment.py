@@ -1,5 +1,7 @@
 """Assignment through index arrays gives NumPy's values."""
 
+import copy
+
 import numpy as np
 import pytest
 
@@ -81,3 +83,36 @@ def test_no_differences_are_the_array_itself():
 
     with pytest.raises(tl.CompileError, match="view cannot be changed in place"):
         tl.jit(changed)(floats(4))
+
+
+def test_what_has_no_axes_is_handed_on_as_a_scalar():
+    def trip(i, state):
+        rows, at, count, total = state
+        rows[at] += 1
+        count += 1
+        return rows, at, count, total + rows[i, 0]
+
+    def loop(x):
+        zero, once = np.zeros_like(x.sum()), tl.asarray(0, np.float32)
+        once += 1
+        return tl.fori_loop(0, 2, trip, (x, np.where(x[0, 0] > 0, 1, 0), zero, zero)), once
+
+    x = np.float32([[1, 2], [3, 4]])
+    for (rows, _, count, total), once in (loop(x), tl.jit(loop)(x)):
+        assert (rows.tolist(), count, total, once) == ([[1, 2], [5, 6]], 2, 6, 1)
+
+
+def test_copies_share_nothing():
+    def changed(x):
+        y = x + np.ones(3, x.dtype, like=x) * np.full(3, 2, x.dtype, like=x)
+        total = alias = np.copy(x.sum())
+        for part in (copy.copy(y[0]), copy.deepcopy(y), total):
+            part += 1
+        return y, alias
+
+    check(changed, floats(2, 3))
+
+
+def test_an_attribute_cannot_be_set():
+    with pytest.raises(tl.CompileError, match=r"x\.flat = value"):
+        tl.jit(lambda x: setattr(x + 1, "flat", 0))(floats(3))
