@@ -12,13 +12,15 @@ from ..tile_dialect.dtypes import DType
 from ..tile_dialect.lazy import Array
 from ..tile_dialect.ops.printing import muted
 from .inputs import Input
-from .jitter import LAST_PLACE, shakers
+from .jitter import LAST_PLACE, Jitter
 from .parameters import Parameter, describe_shape
 from .runnable import Runnable
 
 RELATIVE_TOLERANCE = LAST_PLACE | {DType.F32: 1e-5}
 """Values of other types must be equal: in 8 bits or fewer, a neighbour is no small error."""
 
+_JITTERED_RUNS = 16
+_JITTER_MARGIN = 3
 _BLOCK = 2**20
 """Elements to compare at once. Each takes several numbers in f64."""
 
@@ -40,15 +42,15 @@ def compare_with_reference(
     expected = reference.interpret(inputs)
     pairs = list(map(_Pair, reference.outputs, outputs, expected))
     # Each run can only widen the tolerance, so a result that already passes needs no more.
-    for shaker in shakers(reference.module):
+    for run in range(_JITTERED_RUNS):
         if not any(pair.needs_leeway() for pair in pairs):
             break
         try:
-            jittered = reference.interpret(inputs, [shaker])
+            jittered = reference.interpret(inputs, [Jitter(run)])
         except CompileError:
             continue  # the errors moved an index that the program computes out of bounds
         for pair, values in zip(pairs, jittered):
-            pair.allow_as_far_as(values, shaker.margin)
+            pair.allow_as_far_as(values)
     faults = filter(None, (pair.describe_mismatch() for pair in pairs))
     return Comparison(
         sum(output.size for output in outputs),
@@ -84,9 +86,9 @@ class _Pair:
     def needs_leeway(self) -> bool:
         return self._output.dtype.is_float and bool(np.isfinite(self._distance(self._actual)).any())
 
-    def allow_as_far_as(self, jittered: Array, margin: int) -> None:
+    def allow_as_far_as(self, jittered: Array) -> None:
         if self.needs_leeway() and jittered.shape == self._expected.shape:
-            leeway = np.nan_to_num(self._distance(jittered), posinf=0) * margin
+            leeway = np.nan_to_num(self._distance(jittered), posinf=0) * _JITTER_MARGIN
             self._keep(self._distance(self._actual), self._tolerance() + leeway)
 
     def describe_mismatch(self) -> str | None:

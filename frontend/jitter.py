@@ -7,26 +7,21 @@ Running the program with random errors of that size shows how far each output el
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from math import sqrt
 from typing import cast
 
 import numpy as np
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.interpreter import Interpreter, PythonValues
 from xdsl.ir import Operation
 
 from ..tile_dialect.dtypes import DType
 from ..tile_dialect.interpreter import Tile
 from ..tile_dialect.lazy import Array
-from ..tile_dialect.ops.cast import CastOp
 from ..tile_dialect.ops.conv import ConvOp
 from ..tile_dialect.ops.matmul import MatmulOp
 from ..tile_dialect.ops.opcode import Opcode, Signature
 from ..tile_dialect.ops.reduce import ReduceOp, ScanOp
 from ..tile_dialect.ops.vector import VectorOp
-from ..tile_dialect.ops.view import ReshapeOp, ViewOp
-from ..tile_dialect.shaped import Shaped
 
 LAST_PLACE = {DType.F32: 2.0**-23, DType.F16: 2.0**-10, DType.BF16: 2.0**-7}
 """The most that one unit in the last place can be, relative to the value."""
@@ -40,53 +35,6 @@ _NARROW_SHARE = 1 / 4
 The few results that cross a boundary by themselves can cancel in every run; so many cannot.
 """
 
-_NEIGHBOUR_SHARE = 0.6
-"""Of the last place. Once rounded, that moves any value by one step."""
-
-_RUNS = 16
-
-
-def shakers(module: ModuleOp) -> Iterator[Jitter | Unrounding]:
-    """One for each run to try. An output may move `margin` times as far as it does in that run."""
-    if any(map(_may_stay_wide, module.walk())):
-        yield from map(Unrounding, range(_RUNS))
-    yield from map(Jitter, range(_RUNS))
-
-
-class Unrounding(Interpreter.Listener):
-    """Moves to a neighbour each f16 or bf16 value that the compiler may leave in f32.
-
-    Over the runs, the ops take the signs of a Hadamard matrix, so no two cancel in all of them.
-    """
-
-    margin = 1
-    """A step is twice what a rounding can be."""
-
-    def __init__(self, run: int) -> None:
-        self._run, self._ops, self._random = run, 0, np.random.default_rng(0)
-
-    def did_interpret_op(self, op: Operation, results: PythonValues) -> None:
-        if _may_stay_wide(op):
-            self._ops += 1
-            result, dtype = cast(Tile, results[0]).data, Shaped.of(op.results[0]).dtype
-            assert dtype.format is not None
-            sign = (-1) ** (self._ops & self._run).bit_count()
-            signs = self._random.choice(np.array([-sign, sign], np.float32), result.shape)
-            with np.errstate(all="ignore"):
-                exact = result.astype(np.float32)
-                size = np.maximum(np.abs(exact), 2.0**dtype.format.min_exponent)
-                moved = exact + signs * _NEIGHBOUR_SHARE * LAST_PLACE[dtype] * size
-                np.copyto(result, moved, "unsafe", where=np.isfinite(exact))
-
-
-def _may_stay_wide(op: Operation) -> bool:
-    """Whether it hands a narrow float to another vector op, on whole tensors."""
-    if not isinstance(op, VectorOp) or isinstance(op, CastOp) or len(op.outputs) != 1:
-        return False
-    shaped, users = Shaped.of(op.result), (use.operation for use in op.result.uses)
-    is_narrow = shaped.dtype in (DType.F16, DType.BF16) and shaped.space is None
-    return is_narrow and any(isinstance(x, VectorOp | ViewOp | ReshapeOp) for x in users)
-
 
 class Jitter(Interpreter.Listener):
     """Adds errors to results as they are computed.
@@ -94,8 +42,6 @@ class Jitter(Interpreter.Listener):
     Runs `2n` and `2n + 1` get opposite errors, so that a value next to a rounding boundary crosses
     it in one of them.
     """
-
-    margin = 3
 
     def __init__(self, run: int) -> None:
         self._random = np.random.default_rng(run // 2)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from ...tile_dialect.dtypes import DType
@@ -15,7 +18,7 @@ from .conversion import as_element, astype, full, in_one_storage, permit_roundin
 from .graph import Graph
 from .indexing import take_along_axis
 from .layout import along_lines, joined, window
-from .sizes import I32_BOUNDS, Bounds, Dynamic, Size, Sizes, bounds_of, product
+from .sizes import I32_BOUNDS, Bounds, Size, Sizes, bounds_of, product
 from .storage import held, rounded, working_type
 from .tensor import (
     BOOL,
@@ -34,6 +37,9 @@ from .wide import DIGIT
 
 Axes = tuple[int, ...]
 """Distinct, and counted from the front. Every reduction keeps them, with size 1."""
+
+_LONGEST_WIDE_SCAN = 1024
+"""A scan in i64 needs whole lines in ub."""
 
 
 def _along(
@@ -92,13 +98,33 @@ def total(graph: Graph, x: Tensor, axes: Axes, dtype: NumpyType | None = None) -
     if exact.within(I32_BOUNDS) or range_of(dtype).within(I32_BOUNDS):
         y = _reduced(graph, ops.RowSumSingleOp, x, axes, DType.I32)
         return narrow.wrapped(graph, y, dtype, exact)
+    axis, *others = axes
+    if others:
+        return total(graph, total(graph, x, (axis,), dtype), tuple(others), dtype)
+    if _is_long(x, axis):
+        return _by_digits(graph, x, axis, lambda digit: total(graph, digit, axes, INT32))
     # The scan is the only sum that the chip has in i64.
-    for axis in axes:
-        if isinstance(x.shape[axis], Dynamic):  # a leading zero gives an empty line a last element
-            zero = full(graph, spliced(x.shape, axis, 1), dtype, 0)
-            x = joined(graph, in_one_storage(graph, [zero, x], dtype), axis)
-        x = window(graph, running_total(graph, x, axis, dtype), axis, x.shape[axis] - 1, 1)
-    return x
+    return window(graph, running_total(graph, x, axis, dtype), axis, x.shape[axis] - 1, 1)
+
+
+def _is_long(x: Tensor, axis: int) -> bool:
+    return bounds_of(x.shape[axis]).high > _LONGEST_WIDE_SCAN
+
+
+def _by_digits(graph: Graph, x: Tensor, axis: int, add_up: Callable[[Tensor], Tensor]) -> Tensor:
+    """Sums in i64, from the sums of digits that are too short to overflow i32."""
+    do, count = partial(apply, graph), bounds_of(x.shape[axis]).high
+    width = max(31 - (count - 1).bit_length(), 1)
+    rest, sums = x.typed(INT64, x.bounds), list[Tensor]()
+    while not (bounds := rest.bounds).within(Bounds(-(2**width), 2**width - 1)):
+        digit = astype(graph, do(np.bitwise_and, rest, 2**width - 1), INT32)
+        sums.append(add_up(digit.typed(INT32, Bounds(0, 2**width - 1))))
+        higher = Bounds(bounds.low >> width, bounds.high >> width)
+        rest = do(np.right_shift, rest, width).typed(INT64, higher)
+    y = astype(graph, add_up(astype(graph, rest, INT32)), INT64)
+    for lower in reversed(sums):
+        y = do(np.add, do(np.left_shift, y, width), lower)
+    return y.typed(x.dtype, _sum_bounds(x, x.shape[axis]))
 
 
 def running_total(graph: Graph, x: Tensor, axis: int, dtype: NumpyType | None = None) -> Tensor:
@@ -111,6 +137,8 @@ def running_total(graph: Graph, x: Tensor, axis: int, dtype: NumpyType | None = 
     narrows = exact.within(I32_BOUNDS) or range_of(dtype).within(I32_BOUNDS)
     if dtype == BOOL or not (narrows or dtype.itemsize == 8):
         raise Refusal(f"the chip cannot add up {dtype.name}")
+    if not narrows and _is_long(x, axis):
+        return _by_digits(graph, x, axis, lambda digit: running_total(graph, digit, axis, INT32))
     stored = DType.F32 if is_float(dtype) else DType.I32 if narrows else DType.I64
     (y,) = _along(graph, ops.CumSumOp, held(graph, x, stored), axis, length, stored)
     if is_float(dtype):

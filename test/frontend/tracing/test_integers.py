@@ -61,3 +61,17 @@ def test_rounding_to_tens_keeps_every_digit(dtype, decimals):
     x = np.concatenate([x, -x])
     x = x[(np.iinfo(dtype).min <= x) & (x <= np.iinfo(dtype).max)].astype(dtype)
     np.testing.assert_array_equal(tl.jit(np.round)(x, decimals), np.round(x, decimals))
+
+
+@pytest.mark.parametrize("rows", [1024, 1500])
+def test_long_sums_in_int64(rows):
+    x = np.resize(spread(np.int32), (rows, 63))
+    x[:, 0], x[:, 1] = np.iinfo(np.int32).min, np.iinfo(np.int32).max
+    check(lambda x: (x.sum(0), x.sum(), x[:, :2].cumsum(0)), x)
+
+
+def test_a_sum_in_int64_over_a_dynamic_axis():
+    x = spread(np.int8).reshape(-1, 4)
+    total = tl.jit(lambda x: x.sum(0), dynamic={"x": 0})
+    for rows in (x, x[:0]):
+        np.testing.assert_array_equal(total(rows), rows.sum(0), strict=True)

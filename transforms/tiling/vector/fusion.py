@@ -30,6 +30,9 @@ _RECOMPUTED_TRAFFIC = 3
 """Storing a tensor and loading it twice moves three times its size."""
 _NAMING = (ReinterpretOp, ViewOp)
 
+_NARROW_TILES = ((32,), (16,), (8,), (4,), (2,), (1,))
+"""Rows shorter than the cost model offers, for tiles that must be as tall as a long column."""
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -72,14 +75,13 @@ class Fusion:
         return self._plan(Kernel(source, [value], []))
 
     def _plan(self, kernel: Kernel) -> Plan:
-        if self._tile:
-            grid = given_grid(kernel, self._chip, self._tile)
-            if fits(kernel, grid, self._chip):
-                return Plan(kernel, grid)
-        elif estimates := self._estimates(kernel, self._cores):
+        if not self._tile and (estimates := self._estimates(kernel, self._cores)):
             best, *others = (estimate.grid for estimate in estimates)
             tuned = self._tuned.tile("vector", kernel.extents, lambda: [x.tile for x in others])
             return Plan(kernel, retiled(kernel, best, self._chip, tuned))
+        for tile in [self._tile] if self._tile else _NARROW_TILES:
+            if fits(kernel, grid := given_grid(kernel, self._chip, tile), self._chip):
+                return Plan(kernel, grid)
         raise self._error(kernel)
 
     def _live_nodes(self) -> list[Node]:
