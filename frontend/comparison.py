@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import takewhile
 
 import numpy as np
 
+from ..lowering.tile_compile import TileCompile
 from ..tile_dialect.diagnostics import CompileError, Diagnostic
 from ..tile_dialect.dtypes import DType
 from ..tile_dialect.lazy import Array
 from ..tile_dialect.ops.printing import muted
+from ..tile_dialect.walking import nested_ops
+from ..transforms.authoring.pipeline import Pipeline
+from ..transforms.auto_cast import AutoCast, RoundingAutoCast
 from .inputs import Input
 from .jitter import LAST_PLACE, Jitter
 from .parameters import Parameter, describe_shape
@@ -39,24 +45,64 @@ def compare_with_reference(
     reference: Runnable, inputs: Sequence[Input], outputs: Sequence[Array]
 ) -> Comparison:
     """Interprets `reference` on `inputs`, and holds `outputs` against what it gives."""
-    expected = reference.interpret(inputs)
-    pairs = list(map(_Pair, reference.outputs, outputs, expected))
-    # Each run can only widen the tolerance, so a result that already passes needs no more.
-    for run in range(_JITTERED_RUNS):
-        if not any(pair.needs_leeway() for pair in pairs):
-            break
-        try:
-            jittered = reference.interpret(inputs, [Jitter(run)])
-        except CompileError:
-            continue  # the errors moved an index that the program computes out of bounds
-        for pair, values in zip(pairs, jittered):
-            pair.allow_as_far_as(values)
-    faults = filter(None, (pair.describe_mismatch() for pair in pairs))
+    written = _Match(reference, inputs, outputs)
+    matches = [written]
+    if written.wrong and (unrounded := _unrounded(reference, inputs)):
+        matches.insert(0, _Match(unrounded, inputs, outputs))
+    best = next((x for x in matches if x.holds()), None) or min(matches, key=lambda x: x.wrong)
+    faults = filter(None, (pair.describe_mismatch() for pair in best.pairs))
     return Comparison(
         sum(output.size for output in outputs),
-        max((pair.largest_error for pair in pairs), default=0.0),
+        max((pair.largest_error for pair in best.pairs), default=0.0),
         tuple(Diagnostic.at(reference.function, fault) for fault in faults),
     )
+
+
+def _unrounded(program: Runnable, inputs: Sequence[Input]) -> Runnable | None:
+    """The program without the roundings that `auto-cast` skips. None if it skips none.
+
+    The passes are trusted only if, with all roundings kept, they give the program's own values.
+    """
+    with suppress(CompileError):
+        passes = TileCompile().passes(program.module)
+        before = list(takewhile(lambda step: not isinstance(step, AutoCast), passes))
+        if len(before) == len(passes):
+            return None
+        skipping, rounding = (
+            program.compiled(Pipeline([*before, last])) for last in (AutoCast(), RoundingAutoCast())
+        )
+        if len(nested_ops(skipping.module)) == len(nested_ops(rounding.module)):
+            return None
+        return skipping if _Match(program, inputs, rounding.interpret(inputs)).holds() else None
+    return None
+
+
+class _Match:
+    """Outputs beside those of one program."""
+
+    def __init__(
+        self, program: Runnable, inputs: Sequence[Input], outputs: Sequence[Array]
+    ) -> None:
+        self._program, self._inputs = program, inputs
+        self.pairs = list(map(_Pair, program.outputs, outputs, program.interpret(inputs)))
+
+    @property
+    def wrong(self) -> int:
+        """The elements that are not accepted so far."""
+        return sum(pair.wrong for pair in self.pairs)
+
+    def holds(self) -> bool:
+        # Each run can only widen the tolerance, so a result that already passes needs no more.
+        for run in range(_JITTERED_RUNS):
+            if not any(pair.needs_leeway() for pair in self.pairs):
+                break
+            try:
+                jittered = self._program.interpret(self._inputs, [Jitter(run)])
+            except CompileError:
+                continue  # the errors moved an index that the program computes out of bounds
+            for pair, values in zip(self.pairs, jittered):
+                pair.allow_as_far_as(values)
+        return not self.wrong
 
 
 class _Pair:
@@ -82,6 +128,11 @@ class _Pair:
             self.largest_error = float(errors.max(initial=self.largest_error, where=finite))
             self._keep(errors, self._tolerance())
         return self._suspects
+
+    @property
+    def wrong(self) -> int:
+        fits = self._actual.shape == self._expected.shape
+        return self._suspects.size if fits else max(self._actual.size, 1)
 
     def needs_leeway(self) -> bool:
         return self._output.dtype.is_float and bool(np.isfinite(self._distance(self._actual)).any())

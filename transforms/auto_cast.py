@@ -13,13 +13,15 @@ becomes
 
 The ops are those with a `NO_FP16` or `NO_BF16` fact for the chip, on tensors that have no space.
 Between two of them a value stays in f32, also through views and transposes, and so is rounded less
-often than written. The user's own casts stay, and so does the rounding before an op whose result
-jumps, such as an argmax.
+often than written. The user's own casts stay, and so does each rounding in a chain of vector ops
+that ends in a jump, such as an argmax or a cast to integers.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import FloatAttr, ModuleOp, f32
@@ -35,6 +37,7 @@ from ..tile_dialect.ops.facts import Fact
 from ..tile_dialect.ops.layout import PermutingLoadOp, TransposeVnchwconvOp
 from ..tile_dialect.ops.opcode import Opcode
 from ..tile_dialect.ops.options import Kind
+from ..tile_dialect.ops.vector import VectorOp
 from ..tile_dialect.ops.view import ReshapeOp, ViewOp
 from ..tile_dialect.program import own_subgraph
 from ..tile_dialect.shaped import Shaped, is_tensor
@@ -49,15 +52,35 @@ class AutoCast(ModulePass):
     """Widens the f16 and bf16 ops that the chip runs in f32."""
 
     name = "auto-cast"
+    skips_roundings: ClassVar[bool] = True
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        ops = list(op.walk())
         chip, widening = chip_of(op), _Widening()
-        for nested in list(op.walk()):
+        exact = _before_jumps(ops) if self.skips_roundings else set(ops)
+        for nested in ops:
             if isinstance(nested, Opcode) and (dtype := _lacking_type(nested, chip)) is not None:
-                widening.widen(nested, dtype)
+                widening.widen(nested, dtype, smooth=nested not in exact)
             elif isinstance(nested, _MOVES) and widening.has_unrounded(nested):
                 widening.follow(nested)
         widening.erase_unused()
+
+
+class RoundingAutoCast(AutoCast):
+    """Rounds wherever the program does, and so must give the values that the program gives."""
+
+    skips_roundings = False
+
+
+def _before_jumps(ops: Sequence[Operation]) -> set[Operation | Block]:
+    """The ops whose results jump, and the vector ops and moves that lead up to those."""
+    found: set[Operation | Block] = set()
+    for op in reversed(ops):
+        if isinstance(op, (VectorOp, *_MOVES)):
+            is_float = all(Shaped.of(result).dtype.is_float for result in op.outputs)
+            if op in found or not (op.is_continuous and is_float):
+                found.update((op, *(value.owner for value in op.inputs)))
+    return found
 
 
 def _lacking_type(op: Opcode, chip: Chip) -> DType | None:
@@ -79,13 +102,14 @@ class _Widening:
         """For each value that a narrowing cast of ours has rounded, the same in f32."""
         self._widened: dict[tuple[SSAValue, Block | None, int | None], SSAValue] = {}
 
-    def widen(self, op: Opcode, dtype: DType) -> None:
+    def widen(self, op: Opcode, dtype: DType, *, smooth: bool) -> None:
+        """If it is `smooth`, it may take its operands unrounded."""
         builder = TileBuilder.before(op)
 
         def is_narrow(value: SSAValue) -> bool:
             return is_tensor(value) and Shaped.of(value).dtype is dtype
 
-        smooth = op.is_continuous and all(map(is_narrow, op.outputs))
+        smooth &= all(map(is_narrow, op.outputs))
         inputs = [self._wide(x, op, builder, smooth) if is_narrow(x) else x for x in op.inputs]
         types = [_in_f32(x).tensor() if is_narrow(x) else x.type for x in op.results]
         wide = builder.insert(op.with_inputs(inputs, types))

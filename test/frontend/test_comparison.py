@@ -3,11 +3,13 @@
 import ml_dtypes
 import numpy as np
 import pytest
+from xdsl.dialects.builtin import FloatAttr
 
 from support import EXAMPLES, parse
 from tilec.frontend.comparison import compare_with_reference
 from tilec.frontend.inputs import bind_inputs
 from tilec.frontend.runnable import Runnable
+from tilec.transforms import auto_cast
 
 
 def mismatches(program, inputs, output):
@@ -130,3 +132,22 @@ def test_values_that_stay_in_f32_pass_and_one_wrong_element_does_not(second, for
     output.flat[np.argmax(output)] *= 1.2
     (message,) = mismatches(program, inputs, output)
     assert "in 1 of 65,536 elements" in message
+
+
+def test_a_rounding_may_be_skipped_but_a_faulty_pass_is_not_trusted(monkeypatch):
+    program = Runnable.of(
+        parse("""!t = tensor<1xbf16>
+        func.func @f(%x: !t) -> !t {
+          %more = tile.adds %x {scalar = 0.25} : (!t) -> !t
+          %less = tile.sub %more, %x : (!t, !t) -> !t
+          func.return %less : !t
+        }""")
+    )
+
+    def is_accepted(output):
+        x, y = (np.array([value], ml_dtypes.bfloat16) for value in (256, output))
+        return not mismatches(program, [x], y)
+
+    assert [is_accepted(y) for y in (0, 0.25, 100)] == [True, True, False]
+    monkeypatch.setattr(auto_cast, "FloatAttr", lambda value, type_: FloatAttr(400 * value, type_))
+    assert not is_accepted(100)

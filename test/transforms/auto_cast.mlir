@@ -38,6 +38,22 @@ func.func @jump(%a: !x) -> tensor<4x1xi32> {
 
 // -----
 
+// Each earlier rounding can decide an integer too.
+!x = tensor<4x8xbf16>
+func.func @quantise(%a: !x) -> tensor<4x8xi32> {
+  %square = tile.mul %a, %a : (!x, !x) -> !x
+  %sum = tile.add %square, %square : (!x, !x) -> !x
+  %n = tile.cast %sum : (!x) -> tensor<4x8xi32>
+  func.return %n : tensor<4x8xi32>
+}
+// CHECK-LABEL: func.func @quantise
+// CHECK:      tile.mul
+// CHECK-NEXT: tile.cast {{.*}} -> tensor<4x8xbf16>
+// CHECK-NEXT: tile.cast {{.*}} -> tensor<4x8xf32>
+// CHECK-NEXT: tile.add
+
+// -----
+
 // The chip has exp in f16, and tiles that the user has placed are left alone.
 !x = tensor<4x8xf16>
 !ub = tensor<4x16xf16, #tile.space<ub>>

@@ -176,6 +176,7 @@ class CopysignOp(BinaryOp):
     """a with the sign of b."""
 
     name = "tile.copysign"
+    is_continuous = False
     facts = Fact.BINARY | Fact.VECTOR_SCALAR | Fact.DYNAMIC_UNALIGNED | Fact.NO_BF16_2201
     scratch = 1
     cost = (VectorClass.SIMPLE, VectorClass.SIMPLE, VectorClass.BINARY)

@@ -158,6 +158,7 @@ class CeilOp(UnaryOp):
     """`ceil(x)`, in the type of x."""
 
     name = "tile.ceil"
+    is_continuous = False
     facts = Fact.UNARY | Fact.DYNAMIC_UNALIGNED
     types = FLOATS | INTS
     cost = (VectorClass.CAST,)
@@ -168,6 +169,7 @@ class FloorOp(UnaryOp):
     """`floor(x)`, in the type of x."""
 
     name = "tile.floor"
+    is_continuous = False
     facts = Fact.UNARY | Fact.DYNAMIC_UNALIGNED
     types = FLOATS | INTS
     cost = (VectorClass.CAST,)
@@ -178,6 +180,7 @@ class TruncOp(UnaryOp):
     """`trunc(x)`, in the type of x."""
 
     name = "tile.trunc"
+    is_continuous = False
     facts = Fact.UNARY | Fact.DYNAMIC_UNALIGNED
     types = FLOATS | INTS
     cost = (VectorClass.CAST,)
@@ -188,6 +191,7 @@ class RoundOp(UnaryOp):
     """Rounds to `decimals` places, ties to even."""
 
     name = "tile.round"
+    is_continuous = False
     facts = Fact.UNARY | Fact.DYNAMIC_UNALIGNED
     types = FLOATS | INTS
     options = (Option("decimals", Kind.INTEGER, default=0),)
@@ -204,6 +208,7 @@ class SignOp(UnaryOp):
     """-1, 0 or 1."""
 
     name = "tile.sign"
+    is_continuous = False
     facts = Fact.UNARY | Fact.DYNAMIC_UNALIGNED | Fact.LASTUSE | Fact.NO_BF16_2201
     types = FLOATS | INTS | {DType.I8}
     scratch = 1
