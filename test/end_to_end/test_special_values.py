@@ -7,6 +7,7 @@ from ml_dtypes import float4_e2m1fn, float8_e4m3fn
 from support import tensor_type
 from support.running import compiled, simulated
 from tilec.lowering import npu
+from tilec.tile_dialect.diagnostics import CompileError
 
 NAN, INF = np.nan, np.inf
 LENGTH = 100
@@ -114,3 +115,15 @@ def test_a_nan_stays_in_its_group_of_a_convolution():
     x[0, 3, 4, 4] = due[0, 2:, 4, 4] = NAN
     x[0, 2, 0, 1] = due[0, :2, 0, 1] = -INF
     np.testing.assert_array_equal(simulated(module, x, np.ones((4, 3, 1, 1), np.float16))[0], due)
+
+
+def test_a_position_beyond_64_bits_is_refused():
+    module = compiled(
+        f"""func.func @f() -> tensor<99xi32> {{
+          %all = tile.range {{tile_offset = {2**63 - 1}}} : () -> tensor<99xi32>
+          func.return %all : tensor<99xi32>
+        }}""",
+        vec_tile=(8,),
+    )
+    with pytest.raises(CompileError, match="a position does not fit in 64 bits"):
+        simulated(module)

@@ -275,6 +275,8 @@ class Opcode(TileOp):
         except ValueError:
             sizes = ", ".join(format_shape(array.shape) for array in (*inputs, *outputs))
             raise OpError(f"the sizes of the operands do not agree: {sizes}") from None
+        except OverflowError:
+            raise OpError("a position does not fit in 64 bits") from None
 
     @classmethod
     def cycles(cls, sig: Signature, chip: Chip, reads: Sequence[Shape], write: Shape) -> float:
