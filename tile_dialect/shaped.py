@@ -10,8 +10,8 @@ from typing import NamedTuple, TypeVar, cast
 from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, NoneAttr, TensorType
 from xdsl.ir import Attribute, SSAValue
 
+from .attribute_cache import cached_on_attribute
 from .attributes import SpaceAttr
-from .by_identity import cached_by_identity
 from .diagnostics import OpError, format_shape
 from .dtypes import ANY_TYPE, DType, list_types
 from .hardware import FRACTAL_ROWS, Space
@@ -89,7 +89,7 @@ class Shaped(NamedTuple):
         return f"{format_shape(self.shape)}x{self.dtype}"
 
 
-@cached_by_identity
+@cached_on_attribute
 def _read(given: Attribute) -> Shaped:
     if not is_shaped(given):
         raise OpError(f"expected a tensor or a memref, not {given}")

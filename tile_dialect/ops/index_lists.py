@@ -22,7 +22,7 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.hints import isa
 
-from ..by_identity import cached_by_identity
+from ..attribute_cache import cached_on_attribute
 from ..diagnostics import OpError
 from ..indices import Index, Indices
 
@@ -53,7 +53,7 @@ def _array(entries: tuple[int, ...]) -> Attribute:
     return DenseArrayBase.from_list(i64, entries)
 
 
-@cached_by_identity
+@cached_on_attribute
 def _entries(stored: Attribute) -> tuple[tuple[tuple[int, ...], ...], list[tuple[int, int]]]:
     """The lists with their markers, and the list and the place of each marker."""
     packed = [array.data.data for array in cast("ArrayAttr[DenseArrayBase[I64]]", stored).data]

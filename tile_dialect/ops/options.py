@@ -25,8 +25,8 @@ from xdsl.ir import Attribute
 from xdsl.irdl import irdl_to_attr_constraint
 from xdsl.utils.hints import isa
 
+from ..attribute_cache import cached_on_attribute
 from ..attributes import is_integer
-from ..by_identity import cached_by_identity
 from ..diagnostics import OpError, suggestion
 
 OptionValue = bool | int | float | str | tuple[int, ...]
@@ -87,7 +87,7 @@ class Option:
                 return None
 
 
-@cached_by_identity
+@cached_on_attribute
 def _integers(attribute: Attribute) -> tuple[int, ...] | None:
     if _INTEGER_ARRAY.verifies(attribute):
         return attribute.get_values()
