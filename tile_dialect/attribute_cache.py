@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import wraps
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from xdsl.ir import Attribute
 
@@ -21,7 +21,7 @@ def cached_on_attribute(read: Callable[[Attribute], _Result]) -> Callable[[Attri
 
     @wraps(read)
     def cached(attribute: Attribute) -> _Result:
-        known = attribute.__dict__
+        known = cast("dict[str, _Result]", attribute.__dict__)
         if key not in known:
             known[key] = read(attribute)
         return known[key]
