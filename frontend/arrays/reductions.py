@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
@@ -98,9 +98,9 @@ def total(graph: Graph, x: Tensor, axes: Axes, dtype: NumpyType | None = None) -
     if exact.within(I32_BOUNDS) or range_of(dtype).within(I32_BOUNDS):
         y = _reduced(graph, ops.RowSumSingleOp, x, axes, DType.I32)
         return narrow.wrapped(graph, y, dtype, exact)
-    axis, *others = axes
-    if others:
-        return total(graph, total(graph, x, (axis,), dtype), tuple(others), dtype)
+    if len(axes) != 1:
+        return reduce(lambda y, axis: total(graph, y, (axis,), dtype), axes, x)
+    (axis,) = axes
     if _is_long(x, axis):
         return _by_digits(graph, x, axis, lambda digit: total(graph, digit, axes, INT32))
     # The scan is the only sum that the chip has in i64.
@@ -108,7 +108,7 @@ def total(graph: Graph, x: Tensor, axes: Axes, dtype: NumpyType | None = None) -
 
 
 def _is_long(x: Tensor, axis: int) -> bool:
-    return bounds_of(x.shape[axis]).high > _LONGEST_WIDE_SCAN
+    return not isinstance(length := x.shape[axis], int) or length > _LONGEST_WIDE_SCAN
 
 
 def _by_digits(graph: Graph, x: Tensor, axis: int, add_up: Callable[[Tensor], Tensor]) -> Tensor:

@@ -75,3 +75,11 @@ def test_a_sum_in_int64_over_a_dynamic_axis():
     total = tl.jit(lambda x: x.sum(0), dynamic={"x": 0})
     for rows in (x, x[:0]):
         np.testing.assert_array_equal(total(rows), rows.sum(0), strict=True)
+
+
+def test_sums_in_int64_of_one_element_and_of_a_short_run_time_slice():
+    x = spread(np.int64)[:4]
+    check(lambda x: (x[1].sum(), x.sum(())), x)
+    head = tl.jit(lambda x: x[:2].sum(), dynamic={"x": 0})
+    for rows in (np.int32([2**31 - 1, 5, 7]), np.int32([])):
+        assert head(rows) == rows[:2].sum()
