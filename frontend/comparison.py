@@ -68,9 +68,8 @@ def _unrounded(program: Runnable, inputs: Sequence[Input]) -> Runnable | None:
         before = list(takewhile(lambda step: not isinstance(step, AutoCast), passes))
         if len(before) == len(passes):
             return None
-        skipping, rounding = (
-            program.compiled(Pipeline([*before, last])) for last in (AutoCast(), RoundingAutoCast())
-        )
+        prepared = program.compiled(Pipeline(before))
+        skipping, rounding = prepared.compiled(AutoCast()), prepared.compiled(RoundingAutoCast())
         if len(nested_ops(skipping.module)) == len(nested_ops(rounding.module)):
             return None
         return skipping if _Match(program, inputs, rounding.interpret(inputs)).holds() else None
