@@ -46,7 +46,7 @@ def decomposition_table() -> dict[Any, Callable[..., Any]]:
         **DECOMPOSITIONS,
     }
     # It stands for a write through `unfold`, and would zero all that lies outside the windows.
-    del table[torch.ops.aten.unfold_backward.default]
+    table.pop(torch.ops.aten.unfold_backward.default, None)
     return {op: parts for op, parts in table.items() if not rule_for(op) or _is_composite(op)}
 
 
