@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import IntegerAttr, ModuleOp, i64
 
 from .attributes import is_integer
+from .device_rules import RULES_2201, RULES_3510, DeviceRules
 from .diagnostics import CompileError
 from .dtypes import DType
 from .hardware import REPEAT_BYTES, Core, Pipe, Space, VectorClass
@@ -58,6 +59,7 @@ class Chip:
     mhz: int
     memories: Mapping[Space, Memory]
     paths: Mapping[tuple[Space, Space], Path]
+    rules: DeviceRules
 
     hbm_rate: float
     l2_rate: float
@@ -162,6 +164,7 @@ CHIP_2201 = Chip(
         (Space.L0C, Space.GM): Path(86, 200),
         (Space.L0C, Space.L1): Path(128, 20),
     },
+    rules=RULES_2201,
     hbm_rate=811,
     l2_rate=2811,
     l2_size=192 * MIB,
@@ -235,6 +238,7 @@ CHIP_3510 = Chip(
         (Space.L0C, Space.L1): Path(128, 26),
         (Space.L0C, Space.UB): Path(128, 26),
     },
+    rules=RULES_3510,
     hbm_rate=970,
     l2_rate=3152,
     l2_size=128 * MIB,
