@@ -3,20 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from itertools import takewhile
 
 import numpy as np
 
-from ..lowering.tile_compile import TileCompile
 from ..tile_dialect.diagnostics import CompileError, Diagnostic
 from ..tile_dialect.dtypes import DType
 from ..tile_dialect.lazy import Array
 from ..tile_dialect.ops.printing import muted
-from ..tile_dialect.walking import nested_ops
-from ..transforms.authoring.pipeline import Pipeline
-from ..transforms.auto_cast import AutoCast, RoundingAutoCast
 from .inputs import Input
 from .jitter import LAST_PLACE, Jitter
 from .parameters import Parameter, describe_shape
@@ -45,35 +39,14 @@ def compare_with_reference(
     reference: Runnable, inputs: Sequence[Input], outputs: Sequence[Array]
 ) -> Comparison:
     """Interprets `reference` on `inputs`, and holds `outputs` against what it gives."""
-    written = _Match(reference, inputs, outputs)
-    matches = [written]
-    if written.wrong and (unrounded := _unrounded(reference, inputs)):
-        matches.insert(0, _Match(unrounded, inputs, outputs))
-    best = next((x for x in matches if x.holds()), None) or min(matches, key=lambda x: x.wrong)
+    best = _Match(reference, inputs, outputs)
+    best.holds()
     faults = filter(None, (pair.describe_mismatch() for pair in best.pairs))
     return Comparison(
         sum(output.size for output in outputs),
         max((pair.largest_error for pair in best.pairs), default=0.0),
         tuple(Diagnostic.at(reference.function, fault) for fault in faults),
     )
-
-
-def _unrounded(program: Runnable, inputs: Sequence[Input]) -> Runnable | None:
-    """The program without the roundings that `auto-cast` skips. None if it skips none.
-
-    The passes are trusted only if, with all roundings kept, they give the program's own values.
-    """
-    with suppress(CompileError):
-        passes = TileCompile().passes(program.module)
-        before = list(takewhile(lambda step: not isinstance(step, AutoCast), passes))
-        if len(before) == len(passes):
-            return None
-        prepared = program.compiled(Pipeline(before))
-        skipping, rounding = prepared.compiled(AutoCast()), prepared.compiled(RoundingAutoCast())
-        if len(nested_ops(skipping.module)) == len(nested_ops(rounding.module)):
-            return None
-        return skipping if _Match(program, inputs, rounding.interpret(inputs)).holds() else None
-    return None
 
 
 class _Match:

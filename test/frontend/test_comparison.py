@@ -3,13 +3,11 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from xdsl.dialects.builtin import FloatAttr
 
 from support import EXAMPLES, parse
 from tilec.frontend.comparison import compare_with_reference
 from tilec.frontend.inputs import bind_inputs
 from tilec.frontend.runnable import Runnable
-from tilec.transforms import auto_cast
 
 
 def mismatches(program, inputs, output):
@@ -110,31 +108,7 @@ def test_every_part_of_a_large_output_is_compared():
     assert comparison.largest_error == 4
 
 
-@pytest.mark.parametrize(
-    ("second", "formula"),
-    [("exp %a : (!t)", lambda a, b: np.exp(a)), ("sub %a, %b : (!t, !t)", np.subtract)],
-    ids=["magnified", "cancelled"],
-)
-def test_values_that_stay_in_f32_pass_and_one_wrong_element_does_not(second, formula):
-    program = Runnable.of(
-        parse(f"""!t = tensor<256x256xbf16>
-        func.func @f(%x: !t, %y: !t) -> !t {{
-          %a = tile.add %x, %y : (!t, !t) -> !t
-          %b = tile.mul %x, %y : (!t, !t) -> !t
-          %c = tile.{second} -> !t
-          func.return %c : !t
-        }}""")
-    )
-    inputs = bind_inputs(program.function, [])
-    x, y = (given.astype(np.float32) for given in inputs)
-    output = formula(x + y, x * y).astype(ml_dtypes.bfloat16)
-    assert mismatches(program, inputs, output) == []
-    output.flat[np.argmax(output)] *= 1.2
-    (message,) = mismatches(program, inputs, output)
-    assert "in 1 of 65,536 elements" in message
-
-
-def test_a_rounding_may_be_skipped_but_a_faulty_pass_is_not_trusted(monkeypatch):
+def test_a_rounding_may_not_be_skipped():
     program = Runnable.of(
         parse("""!t = tensor<1xbf16>
         func.func @f(%x: !t) -> !t {
@@ -143,11 +117,6 @@ def test_a_rounding_may_be_skipped_but_a_faulty_pass_is_not_trusted(monkeypatch)
           func.return %less : !t
         }""")
     )
-
-    def is_accepted(output):
-        x, y = (np.array([value], ml_dtypes.bfloat16) for value in (256, output))
-        return not mismatches(program, [x], y)
-
-    assert [is_accepted(y) for y in (0, 0.25, 100)] == [True, True, False]
-    monkeypatch.setattr(auto_cast, "FloatAttr", lambda value, type_: FloatAttr(400 * value, type_))
-    assert not is_accepted(100)
+    x, rounded, unrounded = (np.array([y], ml_dtypes.bfloat16) for y in (256, 0, 0.25))
+    assert mismatches(program, [x], rounded) == []
+    assert mismatches(program, [x], unrounded) != []
