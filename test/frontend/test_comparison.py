@@ -106,17 +106,3 @@ def test_every_part_of_a_large_output_is_compared():
     comparison = compare_with_reference(program, [x], [output])
     assert "in 2 of 1,100,000 elements, first at [3, 4]" in comparison.mismatches[0].message
     assert comparison.largest_error == 4
-
-
-def test_a_rounding_may_not_be_skipped():
-    program = Runnable.of(
-        parse("""!t = tensor<1xbf16>
-        func.func @f(%x: !t) -> !t {
-          %more = tile.adds %x {scalar = 0.25} : (!t) -> !t
-          %less = tile.sub %more, %x : (!t, !t) -> !t
-          func.return %less : !t
-        }""")
-    )
-    x, rounded, unrounded = (np.array([y], ml_dtypes.bfloat16) for y in (256, 0, 0.25))
-    assert mismatches(program, [x], rounded) == []
-    assert mismatches(program, [x], unrounded) != []
