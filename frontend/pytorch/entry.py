@@ -1,4 +1,7 @@
-"""The two ways in from PyTorch. This module imports PyTorch only when one is called."""
+"""The two ways in from PyTorch. This module imports PyTorch only when one is called.
+
+Its annotations name none of PyTorch's types, so that they are known where PyTorch is not installed.
+"""
 
 from __future__ import annotations
 
@@ -11,9 +14,6 @@ from ...tile_dialect.diagnostics import CompileError, Diagnostic, Note
 from ..target import require_arch
 
 if TYPE_CHECKING:
-    from torch.export import ExportedProgram
-    from torch.fx import GraphModule
-
     from .model import TorchModel
 
 
@@ -25,7 +25,7 @@ class _Backend:
 
     def __call__(
         self,
-        graph: GraphModule,
+        graph: Any,
         inputs: Sequence[Any],
         *,
         options: Mapping[str, Any] | None = None,
@@ -55,7 +55,7 @@ class _Backend:
 torch_backend = _Backend()
 
 
-def from_torch(program: ExportedProgram, *, arch: int = 2201) -> TorchModel:
+def from_torch(program: object, *, arch: int = 2201) -> TorchModel:
     """The tensor graph and the weights of what `torch.export.export` gave."""
     _require_torch("from_torch")
     from torch.export import ExportedProgram
