@@ -79,11 +79,14 @@ def compile(
     arch: int | None = None,
     vec_tile: Sequence[int] = (),
     cube_tile: Sequence[int] = (),
+    excess_precision: bool = False,
     ranks: int | None = None,
 ) -> Executable:
     """Compiles a copy of a module of any level. The options are those of `tile-run`."""
     pipeline = TileCompile(
-        vec_tile=_sizes("vec_tile", vec_tile), cube_tile=_sizes("cube_tile", cube_tile)
+        vec_tile=_sizes("vec_tile", vec_tile),
+        cube_tile=_sizes("cube_tile", cube_tile),
+        excess_precision=excess_precision,
     )
     return Executable(Runnable.of_copy(module, entry, arch, ranks), pipeline)
 

@@ -44,6 +44,7 @@ class TileCompile(CompositePass):
     vec_tile: tuple[int, ...] = ()
     cube_tile: tuple[int, ...] = ()
     mix_cores: bool = True
+    excess_precision: bool = False
 
     @property
     def pipeline(self) -> Pipeline:
@@ -53,7 +54,7 @@ class TileCompile(CompositePass):
             LowerControlOps(),
             ExpandRankOps(),
             FoldIntoMatmuls(),
-            AutoCast(),
+            AutoCast(excess_precision=self.excess_precision),
             ExpandToTiles(self.vec_tile, self.cube_tile, self.mix_cores),
             AssignMemorySpaces(),
             ExpandComposites(),

@@ -88,6 +88,7 @@ class MaximumOp(_ArithmeticOp):
     """`maximum(a, b)`"""
 
     name = "tile.maximum"
+    is_exact = True
     facts = Fact.BINARY | Fact.DYNAMIC_UNALIGNED | Fact.LASTUSE | Fact.NO_BF16_2201
     formula = ufunc("maximum")
 
@@ -96,6 +97,7 @@ class MinimumOp(_ArithmeticOp):
     """`minimum(a, b)`"""
 
     name = "tile.minimum"
+    is_exact = True
     facts = Fact.BINARY | Fact.DYNAMIC_UNALIGNED | Fact.LASTUSE | Fact.NO_BF16_2201
     formula = ufunc("minimum")
 
@@ -104,9 +106,9 @@ class ModOp(BinaryOp):
     """The remainder with the sign of a."""
 
     name = "tile.mod"
+    is_exact = True
     facts = Fact.BINARY | Fact.DYNAMIC_UNALIGNED | Fact.LASTUSE | Fact.NO_FP16_2201 | Fact.NO_BF16
     cost = (VectorClass.DIV, VectorClass.CAST, VectorClass.BINARY, VectorClass.BINARY)
-    is_continuous = False
     formula = ufunc("fmod")
 
 
@@ -118,7 +120,6 @@ class RemOp(BinaryOp):
     types = FLOATS | INTS
     scratch = 1
     cost = ModOp.cost
-    is_continuous = False
     formula = formulas.remainder
 
 
@@ -176,7 +177,7 @@ class CopysignOp(BinaryOp):
     """a with the sign of b."""
 
     name = "tile.copysign"
-    is_continuous = False
+    is_exact = True
     facts = Fact.BINARY | Fact.VECTOR_SCALAR | Fact.DYNAMIC_UNALIGNED | Fact.NO_BF16_2201
     scratch = 1
     cost = (VectorClass.SIMPLE, VectorClass.SIMPLE, VectorClass.BINARY)

@@ -25,7 +25,7 @@ class BinaryScalarOp(ElementwiseOp):
         super().__init_subclass__()
         if like is not None:
             cls.types, cls.types_3510, cls.formula = like.types, like.types_3510, like.formula
-            cls.is_continuous = like.is_continuous
+            cls.is_exact = like.is_exact
             cls.cost = (VectorClass.SIMPLE,) if like.cost == binary.BinaryOp.cost else like.cost
 
     @classmethod

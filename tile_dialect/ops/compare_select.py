@@ -139,6 +139,7 @@ class WhereOp(MaskOp):
     """The condition comes first. All operands broadcast."""
 
     mask = 0
+    is_exact = True
     types = FLOATS | INTS
     types_3510 = BYTES
 

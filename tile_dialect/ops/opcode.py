@@ -140,8 +140,8 @@ class Opcode(TileOp):
     """The input whose buffer the result must take over."""
     elementwise: ClassVar[bool] = False
     """Whether the result may share the buffer of an input of its own type."""
-    is_continuous: ClassVar[bool] = True
-    """Whether a small change in an operand can only make a small change in a float result."""
+    is_exact: ClassVar[bool] = False
+    """Whether a float result never needs rounding, and so is the same in any wider type."""
     runtime_option: ClassVar[str] = SCALAR.name
     """The option that a scalar operand may stand for. Its value then arrives as "scalar"."""
     is_fence: ClassVar[bool] = False

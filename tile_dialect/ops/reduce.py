@@ -125,7 +125,7 @@ class ReduceOp(AxisOp):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         if "reduction" in vars(cls):
-            cls.types = cls.reduction.types
+            cls.types, cls.is_exact = cls.reduction.types, cls.reduction.exact
             _REDUCE_OPS.setdefault((cls.reduction, cls.last_axis), cls)
 
     @classmethod

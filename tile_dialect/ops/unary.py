@@ -133,6 +133,7 @@ class NegOp(UnaryOp):
     """`-x`"""
 
     name = "tile.neg"
+    is_exact = True
     facts = Fact.UNARY | Fact.DYNAMIC_UNALIGNED | Fact.NO_BF16_2201
     types = FLOATS | INTS
     formula = ufunc("negative")
@@ -142,6 +143,7 @@ class AbsOp(UnaryOp):
     """`abs(x)`"""
 
     name = "tile.abs"
+    is_exact = True
     facts = Fact.UNARY | Fact.DYNAMIC_UNALIGNED | Fact.LASTUSE | Fact.NO_BF16
     formula = ufunc("absolute")
 
@@ -150,6 +152,7 @@ class ReluOp(UnaryOp):
     """`maximum(x, 0)`"""
 
     name = "tile.relu"
+    is_exact = True
     facts = Fact.UNARY | Fact.DYNAMIC_UNALIGNED | Fact.LASTUSE | Fact.NO_BF16
     formula = formulas.relu
 
@@ -158,7 +161,6 @@ class CeilOp(UnaryOp):
     """`ceil(x)`, in the type of x."""
 
     name = "tile.ceil"
-    is_continuous = False
     facts = Fact.UNARY | Fact.DYNAMIC_UNALIGNED
     types = FLOATS | INTS
     cost = (VectorClass.CAST,)
@@ -169,7 +171,6 @@ class FloorOp(UnaryOp):
     """`floor(x)`, in the type of x."""
 
     name = "tile.floor"
-    is_continuous = False
     facts = Fact.UNARY | Fact.DYNAMIC_UNALIGNED
     types = FLOATS | INTS
     cost = (VectorClass.CAST,)
@@ -180,7 +181,6 @@ class TruncOp(UnaryOp):
     """`trunc(x)`, in the type of x."""
 
     name = "tile.trunc"
-    is_continuous = False
     facts = Fact.UNARY | Fact.DYNAMIC_UNALIGNED
     types = FLOATS | INTS
     cost = (VectorClass.CAST,)
@@ -191,7 +191,6 @@ class RoundOp(UnaryOp):
     """Rounds to `decimals` places, ties to even."""
 
     name = "tile.round"
-    is_continuous = False
     facts = Fact.UNARY | Fact.DYNAMIC_UNALIGNED
     types = FLOATS | INTS
     options = (Option("decimals", Kind.INTEGER, default=0),)
@@ -208,7 +207,7 @@ class SignOp(UnaryOp):
     """-1, 0 or 1."""
 
     name = "tile.sign"
-    is_continuous = False
+    is_exact = True
     facts = Fact.UNARY | Fact.DYNAMIC_UNALIGNED | Fact.LASTUSE | Fact.NO_BF16_2201
     types = FLOATS | INTS | {DType.I8}
     scratch = 1
