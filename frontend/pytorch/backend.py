@@ -8,18 +8,14 @@ from functools import cached_property
 from typing import Any, cast
 
 import torch
-from torch._functorch._aot_autograd.utils import make_boxed_func
-from torch._functorch.aot_autograd import aot_module_simplified
-from torch._subclasses.fake_tensor import FakeTensorMode, unset_fake_temporarily
 from torch.fx import Graph, GraphModule, Node
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from ...tile_dialect.diagnostics import CompileError, Diagnostic, suggestion
 from ..executable import Profile, compile
 from ..target import require_arch
-from .fallbacks import count_run, is_watched, warn_of_no_watch
 from .graph_breaks import breaks_around
 from .importer import Signature, example, import_graph, outputs_of
+from .internals import compiled_through_aten, is_wrapped_number
 from .operators import decomposition_table
 from .tensors import to_array, to_tensor
 
@@ -55,10 +51,9 @@ class CompiledGraph:
     def __init__(self, source: GraphModule, options: Mapping[str, Any], mode: str | None) -> None:
         self._source, self._request = source, (options, mode)
         self._breaks = breaks_around(source)
-        self._is_watched = is_watched()
         self._functions: dict[Hashable, Callable[..., Any]] = {}
         self._nodes = list(source.graph.find_nodes(op="placeholder"))
-        self._wrapped = set(filter(_is_wrapped_number, self._nodes))
+        self._wrapped = set(filter(is_wrapped_number, self._nodes))
 
     def run(self, *inputs: Any) -> Sequence[Any]:
         given = {
@@ -72,7 +67,6 @@ class CompiledGraph:
         if key not in self._functions:
             self._functions[key] = self._traced(numbers, detached)
         outputs = self._functions[key](*detached)
-        count_run()
         needs = [x for x in tensors if x.requires_grad]
         return [
             cast(Any, _WithoutGradient).apply(y, *needs) if _requires_grad(node) else y
@@ -84,16 +78,10 @@ class CompiledGraph:
         return Options.of(*self._request)
 
     def _traced(self, numbers: dict[Node, Any], tensors: Sequence[torch.Tensor]) -> Any:
-        if not self._is_watched:
-            warn_of_no_watch()
         faults = [fault for place in self._breaks for fault in place.report()]
         try:
-            function = aot_module_simplified(
-                _specialised(self._source, numbers),
-                _fakes_of(tensors),
-                cast(Any, self._lowered),
-                decompositions=decomposition_table(),
-            )
+            source = _specialised(self._source, numbers)
+            function = compiled_through_aten(source, tensors, decomposition_table(), self._lowered)
         except CompileError as error:
             faults += error.diagnostics
         else:
@@ -101,13 +89,12 @@ class CompiledGraph:
                 return function
         raise CompileError(*faults) from None
 
-    def _lowered(self, source: GraphModule, _: object) -> Any:
+    def _lowered(self, source: GraphModule) -> Callable[..., list[Any]]:
         nodes = source.graph.find_nodes(op="placeholder")
         outputs = outputs_of(source)
         results = [y for y in outputs if isinstance(y, Node)]
         signature = Signature("forward", {node: node.name for node in nodes}, results)
-        with unset_fake_temporarily():
-            executable = compile(import_graph(source, signature, self._options.arch))
+        executable = compile(import_graph(source, signature, self._options.arch))
 
         def run(*inputs: torch.Tensor) -> list[Any]:
             found, profile = executable.simulate(*map(to_array, inputs))
@@ -118,22 +105,7 @@ class CompiledGraph:
                 to_tensor(next(arrays), example(y)) if isinstance(y, Node) else y for y in outputs
             ]
 
-        return make_boxed_func(run)
-
-
-def _is_wrapped_number(node: Node) -> bool:
-    """Dynamo passes a Python float that has changed between calls as a tensor."""
-    is_wrapped = getattr(node.meta.get("grapharg"), "pass_arg_as_tensor", False)
-    return is_wrapped and all(user.target == "item" for user in node.users)
-
-
-def _fakes_of(tensors: Sequence[torch.Tensor]) -> list[Any]:
-    # A real tensor appears in the trace where the model calls `torch.tensor`. Symbols let it go on
-    # past `nonzero` or `item`, so that the importer can name them with the other faults.
-    mode = FakeTensorMode(allow_non_fake_inputs=True, static_shapes=True, shape_env=ShapeEnv())
-    # A fake gets only the storage that it spans, unless there is one of all that storage already.
-    wholes = [x.new_empty(0).set_(x.untyped_storage()) for x in tensors]
-    return list(map(mode.from_tensor, (*wholes, *tensors)))[len(wholes) :]
+        return run
 
 
 def _layouts(tensors: Sequence[torch.Tensor]) -> list[Hashable]:

@@ -5,7 +5,6 @@ Its annotations name none of PyTorch's types, so that they are known where PyTor
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
@@ -17,42 +16,21 @@ if TYPE_CHECKING:
     from .model import TorchModel
 
 
-class _Backend:
+def torch_backend(
+    graph: Any,
+    inputs: Sequence[Any],
+    *,
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
+) -> Callable[..., Sequence[Any]]:
     """A backend for `torch.compile` that runs inference on the simulator.
 
     Its `options` are `arch`, and `on_profile`: a function that gets the `Profile` of each run.
     """
+    _require_torch("torch_backend")
+    from .backend import CompiledGraph
 
-    def __call__(
-        self,
-        graph: Any,
-        inputs: Sequence[Any],
-        *,
-        options: Mapping[str, Any] | None = None,
-        mode: str | None = None,
-    ) -> Callable[..., Sequence[Any]]:
-        _require_torch("torch_backend")
-        from .backend import CompiledGraph
-
-        return CompiledGraph(graph, options or {}, mode).run
-
-    @property
-    def __name__(self) -> str:
-        # Dynamo runs each call in the `backend_ctx_ctor` of a backend. But PyTorch first puts ours
-        # in wrappers that pass on only its name, so each gets it as its constructor asks for that.
-        # Should this stop working, `is_watched` finds out, and the user is warned.
-        frame = inspect.currentframe()
-        asking = frame.f_back if frame else None
-        if asking is not None and asking.f_code.co_name == "__init__":
-            wrapper: Any = asking.f_locals.get("self")
-            if type(wrapper).__module__.partition(".")[0] == "torch":
-                from .fallbacks import watched_call
-
-                wrapper.backend_ctx_ctor = watched_call
-        return "torch_backend"
-
-
-torch_backend = _Backend()
+    return CompiledGraph(graph, options or {}, mode).run
 
 
 def from_torch(program: object, *, arch: int = 2201) -> TorchModel:

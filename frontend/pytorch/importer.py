@@ -10,7 +10,6 @@ from typing import Any, cast
 
 import torch
 from torch.fx import GraphModule, Node
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from xdsl.dialects.builtin import ModuleOp
 
 from ...tile_dialect.chips import CHIPS
@@ -19,6 +18,7 @@ from ..arrays.conversion import astype, constant, full, plain
 from ..arrays.graph import Graph
 from ..arrays.tensor import FLOAT64, Refusal, Tensor, stored_type
 from .call import Call
+from .internals import free_unbacked_symbols, schema_of
 from .operators import rule_for
 from .origins import caller_position, name_of, position_of
 from .tensors import numpy_type, to_array
@@ -135,7 +135,7 @@ class _Importer:
         return self._finished(node, results) if isinstance(results, Tensor) else results
 
     def _arguments(self, node: Node) -> list[Any]:
-        schema = cast(Any, node.target)._schema
+        schema = schema_of(node.target)
         given = dict(zip((formal.name for formal in schema.arguments), node.args)) | node.kwargs
         return [
             self._value(given.get(formal.name, formal.default_value))

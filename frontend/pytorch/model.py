@@ -14,7 +14,6 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
-from torch.utils._pytree import tree_flatten, tree_unflatten
 from xdsl.dialects.builtin import ModuleOp, UnknownLoc
 from xdsl.printer import Printer
 
@@ -26,6 +25,7 @@ from ..constants import record_weights, write_weights
 from ..executable import Executable, Profile, compile
 from ..parameters import describe_shape
 from .importer import Signature, example, import_graph, needed_nodes, outputs_of
+from .internals import tree_flatten, tree_unflatten
 from .operators import decomposition_table
 from .tensors import to_array, to_tensor
 

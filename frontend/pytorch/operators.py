@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
-from importlib import import_module
 from typing import Any, cast
 
 import torch
@@ -12,6 +11,7 @@ import torch
 from . import elementwise, layers, lines, shapes
 from .call import Rule, Rules
 from .decompositions import DECOMPOSITIONS
+from .internals import decompositions_of, schema_of
 
 RULES: Rules = {**elementwise.RULES, **layers.RULES, **lines.RULES, **shapes.RULES}
 
@@ -26,7 +26,7 @@ _BEYOND_CORE = """
 
 
 def rule_for(op: Any) -> Rule | None:
-    schema = getattr(op, "_schema", None)
+    schema = schema_of(op)
     if schema is None or schema.is_mutable:
         return None
     if op.namespace != "aten":
@@ -42,7 +42,7 @@ def decomposition_table() -> dict[Any, Callable[..., Any]]:
     beyond = [getattr(torch.ops.aten, name) for name in _BEYOND_CORE.split()]
     table: dict[Any, Callable[..., Any]] = {
         **cast(Any, torch.export.default_decompositions()).materialize(),
-        **import_module("torch._decomp").get_decompositions(beyond),
+        **decompositions_of(beyond),
         **DECOMPOSITIONS,
     }
     # It stands for a write through `unfold`, and would zero all that lies outside the windows.

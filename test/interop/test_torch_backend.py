@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import warnings
 
 import numpy as np
 import pytest
@@ -118,8 +119,8 @@ def test_unsupported_ops_are_listed_together_with_their_lines():
 
 @pytest.mark.parametrize(
     ("first", "last"),
-    [(torch.exp, torch.neg), (lambda x: x, torch.neg), (lambda x: x, lambda x: x)],
-    ids=["later", "at once", "alone"],
+    [(torch.exp, torch.neg), (lambda x: x, torch.neg)],
+    ids=["later", "at once"],
 )
 def test_an_op_that_cannot_be_captured_is_refused(first, last):
     def model(x):
@@ -149,14 +150,6 @@ def test_a_float_item_stays_on_the_chip_in_a_full_graph():
         assert_close(function(x), model(x))
 
 
-def test_a_call_of_which_nothing_is_captured_warns_each_time():
-    lstm = compiled(nn.LSTM(2, 2))
-    for _ in range(2):
-        with pytest.warns(RuntimeWarning, match="runs on the host") as caught:
-            lstm(normal(1, 2))
-        assert {x.filename for x in caught} == {__file__}
-
-
 def test_layers_that_are_left_out_around_a_captured_one_warn():
     class Printing(nn.Module):
         def forward(self, x):
@@ -171,14 +164,6 @@ def test_layers_that_are_left_out_around_a_captured_one_warn():
     with pytest.warns(RuntimeWarning, match="runs on the host"):
         compiled(nn.Sequential(nn.Linear(2, 2), Printing(), Doubling()), runs)(normal(2))
     assert len(runs) == 1
-
-
-def test_the_limit_of_recompilations_warns():
-    function = compiled(lambda x: x + 1)
-    with torch._dynamo.config.patch(recompile_limit=1):
-        function(normal(2))
-        with pytest.warns(RuntimeWarning, match="nothing of this call .*recompile limit"):
-            function(normal(2, 2))
 
 
 def test_another_graph_break_warns():
@@ -206,34 +191,13 @@ def test_a_function_that_is_given_up_on_warns():
         compiled(model)(normal(4))
 
 
-def wrapping_backend(graph, inputs):
-    return tl.torch_backend(graph, inputs)
+def test_a_backend_may_wrap_ours():
+    def wrapping(graph, inputs):
+        return tl.torch_backend(graph, inputs)
 
-
-def test_a_call_that_cannot_be_watched_warns_unless_it_is_a_full_graph():
     x = normal(4)
-    assert_close(torch.compile(torch.neg, backend=wrapping_backend, fullgraph=True)(x), -x)
-    with pytest.warns(RuntimeWarning, match="watch this call") as caught:
-        assert_close(torch.compile(lambda x: x + 1, backend=wrapping_backend)(x), x + 1)
-    assert [x.filename for x in caught] == [__file__]
-
-
-def test_a_pytorch_that_drops_our_hook_is_noticed(monkeypatch):
-    wrap = torch._TorchCompileWrapper.__init__
-
-    def wrap_without_hook(self, *arguments):
-        wrap(self, *arguments)
-        del self.backend_ctx_ctor
-
-    monkeypatch.setattr(torch._TorchCompileWrapper, "__init__", wrap_without_hook)
-    with pytest.warns(RuntimeWarning, match="watch this call"):
-        compiled(lambda x: x + 1)(normal(4))
-
-
-def test_dynamos_own_entry_point_is_watched_too():
-    lstm = torch._dynamo.optimize(tl.torch_backend)(nn.LSTM(2, 2))
-    with pytest.warns(RuntimeWarning, match="runs on the host"):
-        lstm(normal(1, 2))
+    with warnings.catch_warnings(action="error", category=RuntimeWarning):
+        assert_close(torch.compile(lambda x: x + 1, backend=wrapping)(x), x + 1)
 
 
 @pytest.mark.parametrize("token", [5, -1, 2**32])
