@@ -96,11 +96,19 @@ def _counting(clock: Clock, lane: int, count: int) -> Clock:
     return (*clock[:lane], count, *clock[lane + 1 :])
 
 
+def _report_second_set(first: Operation, second: SetFlag, log: HazardLog) -> None:
+    """A flag is one bit, so a set that comes before the wait has cleared it is lost."""
+    message = f"flag {second.flag} is set twice with no wait in between"
+    note = Note.at(first, "it was set here")
+    log.add(HazardKind.FLAG_SET_TWICE, [second.op, first], message, note)
+
+
 def stamps_of(trace: Trace, units: Units, log: HazardLog) -> Iterator[Stamp]:
-    """Also reports the flags between cores whose counting depends on timing."""
+    """Also reports the flags whose counting depends on timing."""
     issued = [0] * len(Pipe) * (len(Unit) if units else 1)
     clocks: list[Clock] = [tuple(issued)] * len(issued)
     flags: dict[tuple[Unit | None, Flag], deque[Clock]] = defaultdict(deque)
+    last_waits: dict[tuple[Unit | None, Flag], tuple[int, int]] = {}
     counters: dict[CrossFlag, _Counter] = defaultdict(lambda: _Counter(log))
     for step in trace:
         unit = units.get(step.op)
@@ -117,8 +125,15 @@ def stamps_of(trace: Trace, units: Units, log: HazardLog) -> Iterator[Stamp]:
                 issued[lane] += 1
                 yield Stamp(step, unit, lane, issued[lane], clocks[lane])
             case SetFlag():
-                flags[unit, step.flag].append(_counting(clocks[lane], lane, issued[lane]))
+                raised = flags[unit, step.flag]
+                if step.previous is not None:
+                    waiting_lane, number = last_waits.get((unit, step.flag), (0, 0))
+                    if raised or clocks[lane][waiting_lane] < number:
+                        _report_second_set(step.previous, step, log)
+                raised.append(_counting(clocks[lane], lane, issued[lane]))
             case WaitFlag():
+                issued[lane] += 1
+                last_waits[unit, step.flag] = lane, issued[lane]
                 sent = flags[unit, step.flag].popleft()
             case Barrier():
                 clocks[lane] = _counting(clocks[lane], lane, issued[lane])

@@ -8,7 +8,10 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import cast
+
+from xdsl.ir import Operation
 
 from ..lowering import npu
 from ..tile_dialect.diagnostics import Note
@@ -74,9 +77,8 @@ class Issuer:
         self._raised: dict[npu.Flag | CrossFlag, list[_Set]] = defaultdict(list)
         """The sets that this core has yet to wait for."""
         self._held: dict[Pipe, tuple[_Wait, list[Issued]]] = {}
-        self._surplus: dict[npu.Flag, int] = defaultdict(int)
-        """Sets less waits, in program order: whether a pipe is really held depends on timing."""
-        self._last_set: dict[npu.Flag, SetFlag] = {}
+        self._last_set: dict[npu.Flag, Operation] = {}
+        """For each flag that has had no wait since, in program order."""
 
     @property
     def is_held(self) -> bool:
@@ -91,12 +93,11 @@ class Issuer:
 
     def issue(self, step: Step, window: Window | None = None, scalar: float | None = None) -> None:
         if type(step) is WaitFlag:
-            self._surplus[step.flag] -= 1
+            self._last_set.pop(step.flag, None)
         elif type(step) is SetFlag:
-            if self._surplus[step.flag] > 0:
-                self._report_second_set(self._last_set[step.flag], step)
-            self._surplus[step.flag] += 1
-            self._last_set[step.flag] = step
+            if step.flag in self._last_set:
+                step = replace(step, previous=self._last_set[step.flag])
+            self._last_set[step.flag] = step.op
         if not (self._held and self._hold_back(step, window, scalar)):
             self._start(step, window, scalar)
 
@@ -131,7 +132,7 @@ class Issuer:
                 note = "every set needs a wait"
                 self._log.add(HazardKind.FLAG_LEFT_SET, [raised[-1].op], message, note)
         self._raised.clear()
-        self._surplus.clear()
+        self._last_set.clear()
 
     def _is_full(self, pipe: Pipe) -> bool:
         return pipe in self._held and len(self._held[pipe][1]) + 1 >= self._queue_depth
@@ -176,14 +177,6 @@ class Issuer:
         message = f"deadlock: {wait.pipe} waits for flag {_name(wait)}, which is never set"
         self._log.add(HazardKind.DEADLOCK, [wait.op], message, reason, *others)
         self._resume(wait.pipe, behind)
-
-    def _report_second_set(self, first: SetFlag, second: SetFlag) -> None:
-        self._log.add(
-            HazardKind.FLAG_SET_TWICE,
-            [second.op, first.op],
-            f"flag {second.flag} is set twice with no wait in between",
-            Note.at(first.op, "it was set here"),
-        )
 
 
 def _name(step: _Set | _Wait) -> str:

@@ -56,6 +56,8 @@ class SetFlag:
     op: Operation
     pipe: Pipe
     flag: Flag
+    previous: Operation | None = None
+    """The last set of the same flag, if no wait for it was issued between the two."""
 
 
 @dataclass(eq=False, slots=True)

@@ -5,7 +5,7 @@ The simulator uses vector clocks and indexes of regions. This shares no code wit
 
 from collections import defaultdict
 from graphlib import CycleError, TopologicalSorter
-from itertools import combinations
+from itertools import combinations, pairwise
 
 from tilec.lowering import npu
 from tilec.tile_dialect.hardware import Pipe
@@ -85,7 +85,8 @@ def _inside(events, arch):
         if len(sets[flag]) != len(waits[flag]):
             return "sets and waits do not pair up"
         is_one_bit = isinstance(events[sets[flag][0]].op, npu.FlagOp)
-        if is_one_bit and any(again < wait for again, wait in zip(sets[flag][1:], waits[flag])):
+        in_a_row = (range(*pair) for pair in pairwise(sets[flag]))
+        if is_one_bit and not all(any(n in gap for n in waits[flag]) for gap in in_a_row):
             return "a flag is set twice"
         for set_, wait in zip(sets[flag], waits[flag]):
             before[3 * wait + _END].append(3 * set_ + _END)
