@@ -126,10 +126,10 @@ class Leaf(Routine):
         if space not in chip.memories:
             raise OpError(f"{chip} has no {space}")
         memory, end = chip.memories[space], address + shaped.storage_bytes
-        if address < 0 or end > memory.free:
+        if address < 0 or end > memory.addressable:
             message = (
                 f"{name} takes bytes {address} to {end} of {space}, "
-                f"and {chip} has {format_bytes(memory.free)} free"
+                f"and {chip} has {format_bytes(memory.addressable)}"
             )
             self.machine.log.add(HazardKind.OUT_OF_BOUNDS, [op], message)
         if address % memory.alignment:

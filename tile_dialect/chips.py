@@ -28,11 +28,19 @@ class Memory:
     size: int
     alignment: int
     reserved: int = 0
-    """Bytes at the top that the vendor's library writes to."""
+    """Bytes at the top that our planner leaves free, for the vendor's library to write to."""
+    enforces_reserve: bool = False
+    """Whether the chip itself keeps every program out of those bytes."""
 
     @property
     def free(self) -> int:
+        """What our passes may use."""
         return self.size - self.reserved
+
+    @property
+    def addressable(self) -> int:
+        """What any program may use."""
+        return self.free if self.enforces_reserve else self.size
 
 
 @dataclass(frozen=True)
@@ -206,7 +214,7 @@ CHIP_3510 = Chip(
     mhz=1650,
     memories={
         Space.GM: Memory(128 * GIB, 1),
-        Space.UB: Memory(256 * KIB, 32, reserved=8 * KIB),
+        Space.UB: Memory(256 * KIB, 32, reserved=8 * KIB, enforces_reserve=True),
         Space.L1: Memory(512 * KIB, 32),
         Space.L0A: Memory(64 * KIB, 512),
         Space.L0B: Memory(64 * KIB, 512),

@@ -76,6 +76,17 @@ CASES = {
         [],
     ),
     "set twice": ([SET, SET, WAIT, WAIT], [Kind.FLAG_SET_TWICE]),
+    "set twice behind both waits": ([WAIT, WAIT, SET, SET], [Kind.FLAG_SET_TWICE]),
+    "set twice behind one wait": ([WAIT, SET, SET, WAIT], [Kind.FLAG_SET_TWICE]),
+    "each wait before its set": ([WAIT, SET, WAIT, SET], []),
+    "a flag back shows that the first wait has passed": (
+        [WAIT, "npu.set_flag <V, MTE2, 0>", WAIT, SET, "npu.wait_flag <V, MTE2, 0>", SET],
+        [],
+    ),
+    "a flag back from before the first wait": (
+        ["npu.set_flag <V, MTE2, 0>", WAIT, WAIT, SET, "npu.wait_flag <V, MTE2, 0>", SET],
+        [Kind.FLAG_SET_TWICE],
+    ),
     "one id used again": ([SET, WAIT, SET, WAIT], []),
     "left set": ([SET], [Kind.FLAG_LEFT_SET]),
     "never set": ([WAIT], [Kind.DEADLOCK]),
@@ -125,7 +136,8 @@ CASES = {
         [Kind.OUT_OF_BOUNDS],
     ),
     "the last free block": ([buffer("%b", "8xf32", 184 * 1024 - 32)], []),
-    "the reserved top of ub": ([buffer("%b", "8xf32", 184 * 1024)], [Kind.OUT_OF_BOUNDS]),
+    "the last block of ub": ([buffer("%b", "8xf32", 192 * 1024 - 32)], []),
+    "past the end of ub": ([buffer("%b", "16xf32", 192 * 1024 - 32)], [Kind.OUT_OF_BOUNDS]),
     "far past ub": ([buffer("%b", "8xf32", 2**40)], [Kind.OUT_OF_BOUNDS]),
     "a misaligned buffer": ([buffer("%b", "8xf32", 1040)], [Kind.MISALIGNED]),
     "a vector window off a block": (
