@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from math import prod
+from math import inf, prod
 
 from xdsl.dialects import func
 from xdsl.ir import Block, Region, SSAValue
@@ -17,6 +17,9 @@ from ...tile_dialect.tile_builder import TileBuilder
 from .graph import Cast, Function, Raw, name_hint
 
 ENTRY = "kernel"
+
+_NUMBERED = re.compile(r"in([0-9]{1,9})")
+_NAMELESS = re.compile(r"INCAST_SYMBOL\d*|")
 
 
 class Entry:
@@ -78,10 +81,13 @@ def _shaped(raw: Raw) -> Shaped:
 
 
 def _in_order(casts: Iterable[Cast]) -> list[Cast]:
-    """in0, in1, ... by number, then others by slot, which follows the kernel's parameters."""
+    """in0, in1, ... by number, then others by slot, which follows the kernel's parameters.
 
-    def rank(cast: Cast) -> tuple[bool, tuple[int, ...]]:
-        numbered = re.fullmatch(r"in([0-9]{1,9})", cast.raw.symbol)
-        return not numbered, (int(numbered[1]),) if numbered else cast.slots
-
-    return sorted(dict.fromkeys(casts), key=rank)
+    Some ops make PyPTO forget a tensor's name. Such tensors fill the gaps in the numbers.
+    """
+    by_slot = sorted(dict.fromkeys(casts), key=lambda cast: cast.slots)
+    numbers = {x: int(found[1]) for x in by_slot if (found := _NUMBERED.fullmatch(x.raw.symbol))}
+    taken = set(numbers.values())
+    gaps = (n for n in range(max(taken, default=0)) if n not in taken)
+    numbers.update(zip((x for x in by_slot if _NAMELESS.fullmatch(x.raw.symbol)), gaps))
+    return sorted(by_slot, key=lambda cast: numbers.get(cast, inf))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
@@ -20,13 +19,27 @@ from .graph import WHICH_DUMP, Cast, Function, Op, look_up, name_hint, writers_f
 from .leaf import Call, Leaf, import_leaf
 from .records import Record
 
-_TEMPORARY = re.compile(r"(IN|OUT)CAST_SYMBOL\d*|")
-"""The names that PyPTO gives to tensors that are no parameters of the kernel."""
-
 
 def import_program(functions: Sequence[Function], entry_hash: str) -> list[func.FuncOp]:
     """The entry function, then the leaves."""
     return _Importer(functions, entry_hash).functions()
+
+
+def _parameters(kernel: Function) -> tuple[list[Cast], list[Cast]]:
+    """The inputs and the outputs, without the temporaries that pass from one loop to another.
+
+    Those are listed as both, and so is a parameter that is read and written. Names cannot tell them
+    apart, since a temporary may have one and a parameter may lose its own. But the slots of n
+    parameters run from 2n up to 3n, and temporaries come after them.
+    """
+    inputs, outputs = kernel.incasts, kernel.outcasts
+    read, written = ({x for cast in casts for x in cast.slots} for casts in (inputs, outputs))
+    end = max(3 * min(read | written, default=0) // 2, max(read ^ written, default=-1) + 1)
+
+    def kept(casts: Sequence[Cast]) -> list[Cast]:
+        return [cast for cast in casts if min(cast.slots, default=0) < end]
+
+    return kept(inputs), kept(outputs)
 
 
 class _Importer:
@@ -43,11 +56,7 @@ class _Importer:
         self._calls: dict[Op, Call] = {}
         self._leaves = self._import_leaves()
 
-        inputs, outputs = (
-            [cast for cast in casts if not _TEMPORARY.fullmatch(cast.raw.symbol)]
-            for casts in (self._kernel.incasts, self._kernel.outcasts)
-        )
-        self._entry = Entry(self._kernel, inputs, outputs)
+        self._entry = Entry(self._kernel, *_parameters(self._kernel))
         self._builder = self._entry.builder
         self._slots = {
             slot: argument

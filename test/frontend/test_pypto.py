@@ -53,6 +53,14 @@ FORMULAS = {
     "two_loops": lambda a, b: np.exp(a) * b,
     "where": lambda a, b: np.where(a > b, a, 2 * b),
     "where_scalar": lambda a, b: np.where(a < 0, 0, b),
+    "whole_ub": np.add,
+}
+# PyPTO forgets the name of a tensor whose logarithm is taken.
+WITH_LOGARITHMS = {
+    "half_written": lambda a, c: (c := np.vstack([2 * a[:16], c[16:]]), np.log(c)),
+    "log_first": lambda in0, in1: [np.log(in0) - in1],
+    "logs": lambda z, b, a: [np.log(z) - b / np.log(a)],
+    "temporaries": lambda a, b: [np.log(a) - b, np.log(a) + np.log(b)],
 }
 PYPTO_LEAVES = {
     "add_tail": 4,
@@ -102,6 +110,18 @@ def test_values_hazards_and_leaves(name):
     np.testing.assert_allclose(run.outputs[0].astype(np.float64), expected, rtol, atol, strict=True)
     if kernel in PYPTO_LEAVES:
         assert run.report.leaves <= PYPTO_LEAVES[kernel]
+
+
+@pytest.mark.parametrize("name", [name for name in DUMPS if name.split(".")[0] in WITH_LOGARITHMS])
+def test_parameters_are_found_whatever_their_names(name):
+    formula, program = WITH_LOGARITHMS[name.split(".")[0]], imported(load(name))
+    assert len(program.function.args) == formula.__code__.co_argcount
+    shape = len(program.function.args), 32, 32
+    inputs = np.random.default_rng(0).uniform(2, 9, shape).astype(np.float32)
+    _, run = checked_run(program, *inputs)
+    assert run.is_clean
+    results = run.outputs[: len(program.function.function_type.outputs)]
+    np.testing.assert_allclose(results, formula(*inputs.astype(np.float64)), 1e-5, 1e-5)
 
 
 @pytest.mark.parametrize("index", [0, 1, 2])
