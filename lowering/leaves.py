@@ -9,7 +9,6 @@ from typing import ClassVar
 from xdsl.context import Context
 from xdsl.dialects import func, memref
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from ..tile_dialect.chips import Chip, chip_of, record_chip
@@ -19,6 +18,7 @@ from ..tile_dialect.ops.shmem import has_counter_ops
 from ..tile_dialect.program import calls_by_leaf, functions
 from ..tile_dialect.scalars import SCALAR_OPS
 from ..tile_dialect.walking import nested_ops
+from ..transforms.authoring.pipeline import StagePass
 from . import npu
 from .mixed.programs import SharedBuffers, as_function
 from .stages import Stage, is_past, record_stage, stages_of
@@ -34,7 +34,7 @@ class Leaf:
 
 
 @dataclass(frozen=True)
-class LeafPass(ModulePass):
+class LeafPass(StagePass):
     """One stage of lowering. It works on each distinct leaf once, and never runs twice."""
 
     stage: ClassVar[Stage]
@@ -42,7 +42,7 @@ class LeafPass(ModulePass):
     """The stage that must have run, and the name of its pass."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if is_past(op, self.stage):
+        if self.has_run(op):
             return
         if self.requires is not None and self.requires[0] not in stages_of(op):
             raise CompileError.at(op, f"{self.name} needs {self.requires[1]} to have run")
@@ -52,8 +52,15 @@ class LeafPass(ModulePass):
             # Signals and waits use no buffer and no pipe but S, so they run as they are.
             if not has_counter_ops(table[name]):
                 self.lower_programs(Leaf(table[name], calls, chip))
-        record_chip(op, chip)
-        record_stage(op, self.stage)
+        self.record(op)
+
+    def has_run(self, module: ModuleOp) -> bool:
+        return is_past(module, self.stage)
+
+    def record(self, module: ModuleOp) -> None:
+        if not self.has_run(module):
+            record_chip(module, chip_of(module))
+            record_stage(module, self.stage)
 
     def lower_programs(self, leaf: Leaf) -> None:
         """Lowers a leaf, or each program of a mixed one."""

@@ -28,11 +28,8 @@ from .convert_tile_to_npu import ConvertTileToNpu
 from .npu_insert_sync import NpuInsertSync
 from .npu_plan_memory import NpuPlanMemory
 from .npu_schedule import NpuSchedule
-from .stages import is_past
 
 __all__ = ["TileCompile"]
-
-_ON_LEAVES = (ConvertTileToNpu(), NpuSchedule(), NpuPlanMemory(), NpuInsertSync())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,12 +65,8 @@ class TileCompile(CompositePass):
             OutlineSubgraphsToFunc(),
             CopyInToView(),
         ]
-        return Pipeline([*on_tiles, *_ON_LEAVES], done=_finished_stages)
+        on_leaves = [ConvertTileToNpu(), NpuSchedule(), NpuPlanMemory(), NpuInsertSync()]
+        return Pipeline([*on_tiles, *on_leaves])
 
     def passes(self, module: ModuleOp) -> list[ModulePass]:
         return self.pipeline.passes(module)
-
-
-def _finished_stages(module: ModuleOp) -> list[str]:
-    """Passes on `tile` record nothing: they leave alone what they have done before."""
-    return [stage.name for stage in _ON_LEAVES if is_past(module, stage.stage)]

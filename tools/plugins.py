@@ -19,6 +19,7 @@ from xdsl.utils.exceptions import ShrinkException
 
 from ..frontend.source import read_bytes
 from ..tile_dialect.diagnostics import CompileError, Diagnostic, Note, Position
+from ..transforms.authoring.pipeline import StandIn
 from .command import TRACEBACK_VARIABLE, Sources
 
 _LIBRARIES = ("tilec", "xdsl")
@@ -67,6 +68,8 @@ class Plugins:
 
     def position_of(self, step: ModulePass | type[ModulePass]) -> Position | None:
         """Where a pass is written, if it comes from a plug-in."""
+        if isinstance(step, StandIn):
+            step = step.replacement
         for method in ("rewrite", "apply"):
             code = getattr(getattr(step, method, None), "__code__", None)
             if code is not None and code.co_filename in self._files.values():

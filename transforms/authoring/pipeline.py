@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -31,6 +31,39 @@ class CompositePass(ModulePass):
                 step.apply(ctx, op)
 
 
+@dataclass(frozen=True)
+class StagePass(ModulePass):
+    """A pass that runs once, because the module records that it has."""
+
+    @abstractmethod
+    def has_run(self, module: ModuleOp) -> bool:
+        """Whether this stage or a later one is recorded."""
+
+    @abstractmethod
+    def record(self, module: ModuleOp) -> None: ...
+
+
+@dataclass(frozen=True)
+class StandIn(StagePass):
+    """The last of the passes that replace a stage. It goes by that pass's name."""
+
+    replacement: ModulePass
+    replaced: StagePass
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "name", self.replacement.name)
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        self.replacement.apply(ctx, op)
+        self.record(op)
+
+    def has_run(self, module: ModuleOp) -> bool:
+        return self.replaced.has_run(module)
+
+    def record(self, module: ModuleOp) -> None:
+        self.replaced.record(module)
+
+
 def steps(given: PassLike, module: ModuleOp) -> Iterator[ModulePass]:
     """The single passes in `given`. Apply each before asking for the next."""
     step = _instance(given)
@@ -44,20 +77,13 @@ def steps(given: PassLike, module: ModuleOp) -> Iterator[ModulePass]:
 class Pipeline(CompositePass):
     """Passes in order. It never changes: each method gives a new one.
 
-    `done` names the passes that a module has been through already. The pipeline resumes after the
-    last of them.
+    It resumes after the last stage that a module has been through.
     """
 
     name = "pipeline"
 
-    def __init__(
-        self,
-        passes: Iterable[PassLike],
-        *,
-        done: Callable[[ModuleOp], Collection[str]] = lambda _: (),
-    ) -> None:
+    def __init__(self, passes: Iterable[PassLike]) -> None:
         self._passes = tuple(map(_instance, passes))
-        self._done = done
 
     def __iter__(self) -> Iterator[ModulePass]:
         return iter(self._passes)
@@ -82,20 +108,27 @@ class Pipeline(CompositePass):
         return self._spliced(self._position(name) + 1, 0, passes)
 
     def replace(self, name: str, *passes: PassLike) -> Pipeline:
-        """With no `passes`, this drops the one of that name."""
-        return self._spliced(self._position(name), 1, passes)
+        """With no `passes`, this drops the one of that name.
+
+        Those that replace a stage take it over: the module then counts as having been through it.
+        """
+        position, new = self._position(name), list(map(_instance, passes))
+        if new and isinstance(old := self._passes[position], StagePass):
+            new[-1] = StandIn(new[-1], old)
+        return self._spliced(position, 1, new)
 
     def named(self, name: str) -> Pipeline:
         """The same passes, under the name by which a plug-in offers them to `tile-opt`."""
         summary = f"Runs {len(self._passes)} passes."
         # xDSL keeps the name of a pass on its class. No library module defines this one.
         kind = type("Pipeline", (Pipeline,), {"name": name, "__doc__": summary, "__module__": name})
-        return kind(self._passes, done=self._done)
+        return kind(self._passes)
 
     def passes(self, module: ModuleOp) -> list[ModulePass]:
-        done = self._done(module)
-        start = max((n + 1 for n, name in enumerate(self.names) if name in done), default=0)
-        return list(self._passes[start:])
+        for position, step in reversed(list(enumerate(self._passes))):
+            if isinstance(step, StagePass) and step.has_run(module):
+                return list(self._passes[position + 1 :])
+        return list(self._passes)
 
     def _position(self, name: str) -> int:
         names = self.names
@@ -107,7 +140,7 @@ class Pipeline(CompositePass):
 
     def _spliced(self, start: int, count: int, passes: Sequence[PassLike]) -> Pipeline:
         kept = self._passes
-        return Pipeline([*kept[:start], *passes, *kept[start + count :]], done=self._done)
+        return Pipeline([*kept[:start], *passes, *kept[start + count :]])
 
 
 def _instance(given: object) -> ModulePass:
