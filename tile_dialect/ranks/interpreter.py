@@ -1,15 +1,15 @@
 """The reference interpreter for a group of ranks.
 
 A rank's ops run in program order, but for those that follow a wait which is not met yet: by a
-token, by a value, or by using the same memory. Those are put off until it is. The root stops only
-where it needs a scalar from one of them.
+token, by a value, or by using the same elements of a memref. Those are put off until it is. The
+root stops only where it needs a scalar from one of them.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -42,13 +42,12 @@ from ..program import Effects, functions, subgraph_of
 from ..shaped import is_memref, is_tensor
 from .lockstep import Job, Lockstep, Wait
 from .meanings import Use, act, waits
+from .memory_order import MemoryOrder
 from .windows import shared_arguments
 
 _DISTRIBUTED = [kind for kind in OPCODES.values() if issubclass(kind, DistributedOp)]
 _QUERIES = (GetDataOp, RankOp, GroupSizeOp, memref.DimOp, tensor.DimOp)
 _SUBMITTED = (*OPCODES.values(), CallOp, BlockCallOp, *_QUERIES)
-
-_READ, _WRITE, _POLL = "read", "write", "poll"
 
 
 def interpret_ranks(
@@ -174,21 +173,11 @@ class _Worker:
         return with_token(op, [self._windows.bind(op, self._rank).on(self._rank)])
 
 
-@dataclass(eq=False, slots=True)
-class _Users:
-    """The latest jobs that use a storage in one way, and those that they all follow."""
-
-    mode: str = _WRITE
-    latest: list[Job] = field(default_factory=list[Job])
-    earlier: list[Job] = field(default_factory=list[Job])
-
-
 class _Rank:
     def __init__(self, rank: int, lockstep: Lockstep, worker: _Worker, effects: Effects) -> None:
-        self._rank, self._lockstep, self._worker, self._effects = rank, lockstep, worker, effects
-        self._users: dict[object, _Users] = defaultdict(_Users)
+        self._rank, self._lockstep, self._worker = rank, lockstep, worker
+        self._order = MemoryOrder(lockstep.windows, effects, self._join)
         self._subgraphs: dict[int | None, list[Job]] = defaultdict(list)
-        self._modes: dict[Operation, list[tuple[int, str]]] = {}
 
     def submit(self, interpreter: Interpreter, op: Operation, args: PythonValues) -> PythonValues:
         after = [x.job for x in args if isinstance(x, _Promise)]
@@ -196,12 +185,8 @@ class _Rank:
             if is_memref(value) and isinstance(given, _Promise):
                 self._lockstep.finish(given.job)
         args = tuple(_settled(x) if is_memref(value) else x for value, x in zip(op.operands, args))
-        used = self._storages(op, args)
-        for users, mode in used:
-            if mode != users.mode or mode == _WRITE:
-                users.earlier, users.latest = self._join([*users.latest, *users.earlier]), []
-            users.mode = mode
-            after += users.earlier
+        uses = self._order.uses(interpreter, op, args)
+        after += self._order.predecessors(uses)
         members = self._subgraphs[subgraph := subgraph_of(op)]
         if isinstance(op, NopOp):
             # Its task's token will stand for its own.
@@ -214,8 +199,7 @@ class _Rank:
             self._lockstep.finish(job)
         if job.is_done:
             return tuple(results)
-        for users, _ in used:
-            users.latest.append(job)
+        self._order.put_off(job, uses)
         if subgraph is not None:
             members.append(job)
         return tuple(_Promise(job, results, n) for n in range(len(op.results)))
@@ -226,34 +210,6 @@ class _Rank:
         if len(unfinished) < 2:
             return unfinished
         return [self._lockstep.submit(self._rank, iter(()), unfinished)]
-
-    def _storages(self, op: Operation, args: PythonValues) -> list[tuple[_Users, str]]:
-        windows = self._lockstep.windows
-        if op not in self._modes:
-            self._modes[op] = self._modes_of(op)
-        memories = list(args)
-        if isinstance(op, shmem.ShmemTransferOp) and not op.is_alias:
-            sig = op.signature
-            last = len(sig.inputs) - 1
-            peer = args[last + 1] if op.scalar else op.runtime_value(sig)
-            memories[last] = windows.on_rank(args[last], peer)
-        modes: dict[object, str] = {}
-        for number, mode in self._modes[op]:
-            key = windows.storage(memories[number])
-            modes[key] = mode if modes.setdefault(key, mode) == mode else _WRITE
-        return [(self._users[key], mode) for key, mode in modes.items()]
-
-    def _modes_of(self, op: Operation) -> list[tuple[int, str]]:
-        """Only tokens order a signal, and waits do not hold one another back."""
-        body = self._effects.body_of(op)
-        kinds = {type(inner) for inner in body.walk()}
-        modes = (_POLL, _POLL) if shmem.ShmemWaitUntilOp in kinds else (_READ, _WRITE)
-        return [
-            (number, modes[writes])
-            for value, writes in self._effects.of_op(op)
-            for number, operand in enumerate(op.operands)
-            if operand is value and not (writes and shmem.ShmemSignalOp in kinds)
-        ]
 
 
 def _is_filled(op: Operation) -> bool:
