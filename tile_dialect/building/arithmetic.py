@@ -57,6 +57,11 @@ def is_float(type_: Attribute) -> bool:
     return isinstance(type_, AnyFloat)
 
 
+def is_same_kind(a: Attribute, b: Attribute) -> bool:
+    """Whether both are floats, both integers, or both flags."""
+    return is_float(a) == is_float(b) and (a == i1) == (b == i1)
+
+
 def typed(term: Term, type_: Attribute | None = None) -> Datum:
     """A number as a constant: of `type_` if that holds its kind, else i1, index or f32."""
     if isinstance(term, Datum):

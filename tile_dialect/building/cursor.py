@@ -161,12 +161,14 @@ class Cursor:
         assert isinstance(datum.type, AnyFloat)
         return self.insert(arith.ConstantOp(FloatAttr(datum.value, datum.type))).result
 
-    def sees(self, datum: Datum) -> bool:
+    def sees(self, datum: Datum, outside: Scope | None = None) -> bool:
+        """Whether it can be used here, or just outside one of the open scopes."""
         if isinstance(datum, Constant):
             return True
         block = block_of(datum)
+        scopes = self.scopes if outside is None else self.scopes[: self.scopes.index(outside)]
         return block in self._around or any(
-            block is scope.block or block is scope.stand_ins for scope in self.scopes
+            block is scope.block or block is scope.stand_ins for scope in scopes
         )
 
     def size(self, value: SSAValue, axis: int) -> Index:

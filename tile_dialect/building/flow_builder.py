@@ -11,6 +11,7 @@ from ..ops.index_lists import INDEX
 from .arithmetic import Term, typed
 from .data_builder import DataBuilder
 from .loops import Count
+from .rebinding import refusing_rebinding
 from .regions import Branch, CountedLoop, Loop
 from .sources import Fixed
 from .spelling import identifier
@@ -35,12 +36,17 @@ class FlowBuilder(DataBuilder):
     def if_(self, condition: Number) -> Generator[Branch]:
         """Runs the block if `condition` is not zero. `else_` may follow."""
         site, flow = self._site, self._site.body.flow
-        with site.statement(), flow.if_(scalar_of(site, condition), site.marks.subgraph) as exit:
+        with (
+            site.statement(),
+            flow.if_(scalar_of(site, condition), site.marks.subgraph) as exit,
+            refusing_rebinding(site, repeats=False),
+        ):
             yield Branch(site, exit)
 
     @contextmanager
     def else_(self) -> Generator[None]:
-        with self._site.refusals(), self._site.body.flow.else_():
+        site = self._site
+        with site.refusals(), site.body.flow.else_(), refusing_rebinding(site, repeats=False):
             yield
 
     @contextmanager
@@ -62,7 +68,10 @@ class FlowBuilder(DataBuilder):
                 raise OpError(f"the step must be positive, not {stride}")
             flow, count = site.body.flow, Count(typed(first), typed(end), typed(stride))
             exit = flow.carry(passed(site, _sequence(carried)))
-            with flow.loop(count, exit, site.marks.subgraph) as body:
+            with (
+                flow.loop(count, exit, site.marks.subgraph) as body,
+                refusing_rebinding(site, repeats=True),
+            ):
                 index = body.block.insert_arg(INDEX, 0)
                 index.name_hint = identifier(name)
                 yield CountedLoop(site, exit, Scalar(site, Fixed(index)))
@@ -82,7 +91,10 @@ class FlowBuilder(DataBuilder):
             def test() -> Term:
                 return True if condition is True else scalar_of(site, condition(*loop.carried))
 
-            with site.body.flow.loop(test, exit, site.marks.subgraph):
+            with (
+                site.body.flow.loop(test, exit, site.marks.subgraph),
+                refusing_rebinding(site, repeats=True, test=condition),
+            ):
                 yield loop
 
     def yield_(self, *values: Operand | NoValue) -> None:

@@ -7,7 +7,7 @@ import inspect
 import os
 from collections.abc import Generator
 from functools import lru_cache
-from types import CodeType
+from types import CodeType, FrameType
 
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, LocationAttr, ModuleOp, StringAttr
 
@@ -46,13 +46,18 @@ class Locator:
         return CompileError.at(marker, message)
 
 
-def position_outside(plumbing: tuple[str, ...]) -> Position:
-    """That of the innermost caller whose file starts with none of these, else of the outermost."""
+def caller(plumbing: tuple[str, ...] = _PLUMBING) -> FrameType:
+    """The innermost one whose file starts with none of these, else the outermost."""
     frame = inspect.currentframe()
     assert frame is not None
     frame = frame.f_back or frame
     while frame.f_back is not None and frame.f_code.co_filename.startswith(plumbing):
         frame = frame.f_back
+    return frame
+
+
+def position_outside(plumbing: tuple[str, ...]) -> Position:
+    frame = caller(plumbing)
     # There is one position for each two bytes of code.
     column = _columns(frame.f_code)[frame.f_lasti // 2]
     return Position(frame.f_code.co_filename, frame.f_lineno, column)

@@ -67,6 +67,8 @@ class Site:
     def __init__(self, location: Location | None) -> None:
         self.locator = Locator(location)
         self.marks = Marks()
+        self.reads: list[object] = []
+        """The values that have been operands, in order."""
         self._bodies: list[Body] = []
 
     @property

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from enum import Enum
 from numbers import Integral, Real
-from typing import ClassVar, Final, NoReturn, TypeAlias
+from typing import ClassVar, Final, NoReturn, TypeAlias, TypeVar
 
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import FloatAttr, IntegerAttr, i1
@@ -25,7 +26,7 @@ from ..scalars import convert_scalar
 from ..shaped import Shaped, is_memref, is_shaped, is_tensor
 from . import arithmetic
 from .arithmetic import Term
-from .cursor import Constant, Datum, Slot
+from .cursor import Constant, Datum, Scope, Slot
 from .site import Request, Site
 from .sources import Fixed, Source, Variable
 from .spelling import DTypeLike, scalar_type
@@ -77,6 +78,27 @@ class Token(Value):
     """Comes from an op that is built with `token=True`. Give it to another as `after=[token]`."""
 
 
+V = TypeVar("V", bound=Value)
+
+
+def _in_place(name: str) -> Callable[[V, Operand], V]:
+    """Assigns a variable or a window. Any other value never changes, so its name gets a new one."""
+
+    def method(self: V, other: Operand) -> V:
+        site, result = site_of(self), getattr(operator, f"__{name}__")(self, other)
+        if isinstance(source := source_of(site, self), Fixed):
+            return result
+        with site.statement() as cursor:
+            datum = source_of(site, result).read(site)
+            are_scalars = isinstance(self, Scalar) and isinstance(result, Scalar)
+            if are_scalars and arithmetic.is_same_kind(datum.type, self.type):
+                datum = arithmetic.convert(cursor, datum, self.type)
+            source.write(site, datum)
+        return self
+
+    return method
+
+
 def _on_scalars(symbol: str, reverse: bool = False) -> Callable[[Scalar, Number], Scalar]:
     def method(self: Scalar, other: Number) -> Scalar:
         if isinstance(other, Tensor):
@@ -113,6 +135,12 @@ class Scalar(Value):
     __and__ = __rand__ = _on_scalars("&")
     __or__ = __ror__ = _on_scalars("|")
     __xor__ = __rxor__ = _on_scalars("^")
+    __iadd__, __isub__ = _in_place("add"), _in_place("sub")
+    __imul__, __itruediv__ = _in_place("mul"), _in_place("truediv")
+    __ifloordiv__, __imod__ = _in_place("floordiv"), _in_place("mod")
+    __ilshift__, __irshift__ = _in_place("lshift"), _in_place("rshift")
+    __iand__, __ior__ = _in_place("and"), _in_place("or")
+    __ixor__ = _in_place("xor")
     __lt__, __le__, __gt__, __ge__ = map(_on_scalars, ("lt", "le", "gt", "ge"))
     __eq__ = _on_scalars("eq")  # pyright: ignore[reportAssignmentType]
     __ne__ = _on_scalars("ne")  # pyright: ignore[reportAssignmentType]
@@ -164,6 +192,9 @@ class _Array(Value):
         """One element. That of an integer type is read as an index."""
         return element(self._site, self, offsets if isinstance(offsets, tuple) else (offsets,))
 
+    def __setitem__(self, offsets: object, value: object) -> NoReturn:
+        raise self._site.locator.error("an item cannot be assigned; assign a `window`, or `store`")
+
     def __iter__(self) -> NoReturn:
         self._refuse_as("a sequence", "use `for_`")
 
@@ -209,6 +240,9 @@ class Tensor(_Array):
     __sub__, __rsub__ = _on_tensors("sub", "subs"), _on_tensors("sub", "subs", reverse=True)
     __truediv__ = _on_tensors("div", "divs")
     __rtruediv__ = _on_tensors("div", "divs", reverse=True)
+    __iadd__, __isub__ = _in_place("add"), _in_place("sub")
+    __imul__, __itruediv__ = _in_place("mul"), _in_place("truediv")
+    __imatmul__ = _in_place("matmul")
     __lt__ = _on_tensors("cmp", "cmps", predicate="lt")
     __le__ = _on_tensors("cmp", "cmps", predicate="le")
     __gt__ = _on_tensors("cmp", "cmps", predicate="gt")
@@ -235,10 +269,19 @@ def source_of(site: Site, value: Value) -> Source:
     return value._source  # pyright: ignore[reportPrivateUsage]
 
 
+def outlives(site: Site, value: object, region: Scope) -> bool:
+    """Whether a use of it may be accepted once that open region has ended."""
+    source = source_of(site_of(value), value) if isinstance(value, Value) else None
+    if not isinstance(source, Fixed):
+        return True
+    return site.cursor.sees(source.datum, outside=region)
+
+
 def term_of(site: Site, operand: object) -> Term:
     """What an operand holds now."""
     match operand:
         case Value():
+            site.reads.append(operand)
             return source_of(site, operand).read(site)
         case SSAValue():
             return site.cursor.require_visible(_folded(operand))
@@ -248,6 +291,8 @@ def term_of(site: Site, operand: object) -> Term:
             return int(operand)
         case Real():
             return float(operand)
+        case slice():
+            raise OpError("expected an offset, not slice; for a part use `window` or `view`")
         case NoValue():
             raise OpError("a value is needed here")
         case _:
