@@ -50,8 +50,7 @@ def caller(plumbing: tuple[str, ...] = _PLUMBING) -> FrameType:
     """The innermost one whose file starts with none of these, else the outermost."""
     frame = inspect.currentframe()
     assert frame is not None
-    frame = frame.f_back or frame
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(plumbing):
+    while frame.f_back is not None and frame.f_code.co_filename.startswith((__file__, *plumbing)):
         frame = frame.f_back
     return frame
 
