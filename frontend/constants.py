@@ -14,7 +14,6 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
 from math import prod
-from pathlib import Path
 from typing import IO, Any, BinaryIO, NamedTuple, cast
 from warnings import catch_warnings
 from zipfile import ZipFile
@@ -32,11 +31,11 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute
 from xdsl.utils.hints import isa
 
-from ..tile_dialect.diagnostics import CompileError, Position
+from ..tile_dialect.diagnostics import CompileError
 from ..tile_dialect.dtypes import DType
 from ..tile_dialect.lazy import Array
 from ..tile_dialect.limits import Limit
-from ..tile_dialect.program import CONSTANTS, WEIGHTS
+from ..tile_dialect.program import CONSTANTS, WEIGHTS, weights_path
 from ..tile_dialect.shaped import Shape
 from .npy import read_header, reason_for, save_array
 from .parameters import Parameter, describe_shape, parameters_of
@@ -127,11 +126,9 @@ class _Weights:
     @contextmanager
     def _member(self, name: str) -> Generator[IO[bytes]]:
         function = self._function
-        file, position = function.attributes.get(WEIGHTS), Position.of(function)
-        if not isinstance(file, StringAttr) or Path(file.data).name != file.data:
+        if (path := weights_path(function)) is None:
             message = f"{CONSTANTS} names weights, so {WEIGHTS} must name a file, without a folder"
             raise CompileError.at(function, message)
-        path = Path(position.file if position else "").parent / file.data
         try:
             self._archive = self._archive or ZipFile(path)
             with self._archive.open(f"{name}.npy") as member, catch_warnings(action="ignore"):

@@ -7,11 +7,14 @@ import re
 from collections.abc import Callable
 
 from xdsl.context import Context
+from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 
 from ..lowering.context import new_context
 from ..tile_dialect.diagnostics import CompileError, Diagnostic, Position
+from ..tile_dialect.file_claims import claim_input
 from ..tile_dialect.parser import parse_module
+from ..tile_dialect.program import weights_path
 from ..tile_dialect.verifier import verify
 from .source import Source
 
@@ -25,7 +28,11 @@ def _read_mlir(ctx: Context, source: Source) -> ModuleOp:
         raise CompileError(Diagnostic(message, Position(source.name, 1, 1)))
     # xDSL refuses a file with no op, such as the header before a first `// -----`.
     is_blank = _BLANK.fullmatch(source.text)
-    return parse_module(ctx, "builtin.module {}" if is_blank else source.text, source.name)
+    module = parse_module(ctx, "builtin.module {}" if is_blank else source.text, source.name)
+    for op in module.ops:
+        if isinstance(op, func.FuncOp) and (path := weights_path(op)):
+            claim_input(str(path), "the weights")
+    return module
 
 
 def _read_pypto(ctx: Context, source: Source) -> ModuleOp:

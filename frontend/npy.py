@@ -12,6 +12,7 @@ import numpy as np
 
 from ..tile_dialect.diagnostics import CompileError, Diagnostic, file_error
 from ..tile_dialect.dtypes import DType
+from ..tile_dialect.file_claims import claim_input
 from ..tile_dialect.lazy import Array
 from ..tile_dialect.shaped import Shape
 from .source import read_whole
@@ -21,6 +22,7 @@ _HEADER_BYTES = 2**16
 
 def load_array(path: str) -> Array:
     """Raises `CompileError`. A file is mapped, so its shape can be checked before it is read."""
+    claim_input(path)
     file = Path(path)
     try:
         with file.open("rb") as stream:

@@ -1,13 +1,15 @@
-"""Reads program files as people save them: with a byte-order mark, in UTF-16, or with CRLF."""
+"""Reads text files as people save them: with a byte-order mark, in UTF-16, or with CRLF."""
 
 from __future__ import annotations
 
 import json
 import os
 from dataclasses import dataclass
+from io import BytesIO, TextIOWrapper
 from typing import BinaryIO
 
 from ..tile_dialect.diagnostics import CompileError, Diagnostic, Position, file_error
+from ..tile_dialect.file_claims import claim_input
 from ..tile_dialect.limits import Limit
 
 STDIN = "-"
@@ -24,7 +26,12 @@ class Source:
     def read(path: str) -> Source:
         """Reads a file, or standard input for `-`. Raises `CompileError`."""
         name = _name_of(path)
-        return Source(name, _decode(read_bytes(path), name))
+        data = _read_bytes(path, name)
+        # Stray bytes are most often a comment in a legacy code page. Elsewhere the parser objects.
+        text = TextIOWrapper(BytesIO(data), json.detect_encoding(data), errors="replace").read()
+        if "\0" in text:
+            raise CompileError(Diagnostic("this is not a text file", Position(name, 1, 1)))
+        return Source(name, text)
 
 
 def _name_of(path: str) -> str:
@@ -32,12 +39,13 @@ def _name_of(path: str) -> str:
     return "<stdin>" if path == STDIN else path.encode(errors="replace").decode()
 
 
-def read_bytes(path: str) -> bytearray:
+def _read_bytes(path: str, name: str) -> bytearray:
+    claim_input("/dev/stdin" if path == STDIN else path)
     try:
         with open(0 if path == STDIN else path, "rb", closefd=path != STDIN) as stream:
-            return read_whole(stream, _name_of(path))
+            return read_whole(stream, name)
     except OSError as error:
-        raise file_error("read", _name_of(path), error) from None
+        raise file_error("read", name, error) from None
 
 
 def read_whole(stream: BinaryIO, name: str) -> bytearray:
@@ -50,11 +58,3 @@ def read_whole(stream: BinaryIO, name: str) -> bytearray:
         if len(data) > limit.current:
             raise limit.error(start, f"this file has {limit.spelled(len(data))} or more")
     return data
-
-
-def _decode(data: bytearray, name: str) -> str:
-    # Stray bytes are most often a comment in a legacy code page. Elsewhere the parser objects.
-    text = data.decode(json.detect_encoding(data), errors="replace")
-    if "\0" in text:
-        raise CompileError(Diagnostic("this is not a text file", Position(name, 1, 1)))
-    return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -8,13 +8,14 @@ import shutil
 import signal
 import threading
 from collections.abc import Callable, Generator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO
 
 from .diagnostics import file_error
+from .file_claims import claim_output, claiming_files
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,10 @@ def check_writable(path: str) -> None:
 
 def write_files(files: Sequence[OutputFile]) -> None:
     """Fills a draft beside each file, and renames the drafts once all of them are complete."""
-    for file in files:
-        check_writable(file.path)
+    with claiming_files():
+        for file in files:
+            claim_output(file.path)
+            check_writable(file.path)
     devices = [file for file in files if _is_device(file.path)]
     drafts: dict[Path, str] = {}
     try:
@@ -69,6 +72,18 @@ def write_files(files: Sequence[OutputFile]) -> None:
             for draft in drafts:
                 with suppress(OSError):
                     draft.unlink()
+
+
+@contextmanager
+def locked(path: str) -> Generator[None]:
+    """Keeps other writers that lock the file out, from reading it until it is replaced."""
+    from filelock import SoftFileLock  # only when needed, to keep start-up short
+
+    check_writable(path)
+    target = Path(os.path.realpath(path))
+    lock = SoftFileLock(target.with_name(f".{target.name}.lock"), timeout=60)
+    with _writing(path), nullcontext() if _is_device(path) else lock:
+        yield
 
 
 @contextmanager

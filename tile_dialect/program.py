@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import NamedTuple
 
 from xdsl.dialects import func, memref
-from xdsl.dialects.builtin import DenseArrayBase, IntegerType, ModuleOp, i64
+from xdsl.dialects.builtin import DenseArrayBase, IntegerType, ModuleOp, StringAttr, i64
 from xdsl.ir import Operation, SSAValue
 from xdsl.traits import MemoryEffect, MemoryEffectKind
 from xdsl.utils.hints import isa
 
 from .attributes import is_integer
-from .diagnostics import CompileError, suggestion
+from .diagnostics import CompileError, Position, suggestion
 from .ops.call import CallOp
 from .ops.opcode import Opcode
 from .ops.options import SUBGRAPH
@@ -41,6 +42,14 @@ def functions(module: ModuleOp) -> dict[str, func.FuncOp]:
         for op in module.ops
         if isinstance(op, func.FuncOp) and not op.is_declaration
     }
+
+
+def weights_path(function: func.FuncOp) -> Path | None:
+    """The file of its weights, beside the one that it was read from. None if it names no such."""
+    file, position = function.attributes.get(WEIGHTS), Position.of(function)
+    if not isinstance(file, StringAttr) or Path(file.data).name != file.data:
+        return None
+    return Path(position.file if position else "").parent / file.data
 
 
 def is_public(function: func.FuncOp) -> bool:

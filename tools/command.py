@@ -16,6 +16,7 @@ from ..frontend.source import Source
 from ..tile_dialect.chips import CHIPS
 from ..tile_dialect.collector import collecting_rarely
 from ..tile_dialect.diagnostics import CompileError, Diagnostic, Note
+from ..tile_dialect.file_claims import FileClashError, claiming_files
 
 TRACEBACK_VARIABLE = "TILEC_TRACEBACK"
 VERSION = version("tilec")
@@ -87,12 +88,12 @@ def run_command(work: Callable[[Sources], Exit]) -> int:
         print(_explain(error).render(sources), file=sys.stderr)
         if isinstance(error, OSError):
             _discard_stdout()
-        return Exit.BAD_INPUT
+        return Exit.BAD_USAGE if isinstance(error, FileClashError) else Exit.BAD_INPUT
 
 
 def _exit_code(work: Callable[[Sources], Exit], sources: Sources) -> int:
     try:
-        with collecting_rarely():
+        with collecting_rarely(), claiming_files():
             return work(sources)
     except SystemExit as request:
         return int(request.code or 0)

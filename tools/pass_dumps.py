@@ -12,6 +12,7 @@ from pathlib import Path
 from xdsl.dialects.builtin import ModuleOp
 
 from ..tile_dialect.diagnostics import file_error
+from ..tile_dialect.file_claims import claim_output
 from ..tile_dialect.output_files import OutputFile, write_files
 from ..tile_dialect.portable_types import PortablePrinter
 
@@ -50,6 +51,7 @@ class PassDumps:
             raise file_error("make the folder", str(folder), error) from None
         stem = re.sub(r"[^\w.-]", "_", name)
         path = folder / f"{next(self._numbers):02}-{stem}.mlir"
+        claim_output(str(path))
         write_files([OutputFile.of_text(str(path), text)])
 
     def _text(self, module: ModuleOp) -> str:

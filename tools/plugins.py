@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import inspect
-import json
 import os
 import sys
 import traceback
 from collections.abc import Container, Generator
 from contextlib import contextmanager
 from dataclasses import replace
-from importlib.util import decode_source
 from pathlib import Path
 from types import ModuleType
 
 from xdsl.passes import ModulePass
 from xdsl.utils.exceptions import ShrinkException
 
-from ..frontend.source import read_bytes
 from ..tile_dialect.diagnostics import CompileError, Diagnostic, Note, Position
 from ..transforms.authoring.pipeline import StandIn
 from .command import TRACEBACK_VARIABLE, Sources
@@ -47,7 +44,7 @@ class Plugins:
         sys.modules[module.__name__] = module
         if str(file.parent) not in sys.path:
             sys.path.append(str(file.parent))
-        text = self._sources[path] = _read(path)
+        text = self._sources.read(path).text
         with self.reporting(Position(path, 1, 1)):
             exec(compile(text, path, "exec", dont_inherit=True), vars(module))
         found = [offered for value in vars(module).values() if (offered := _as_pass(value))]
@@ -95,16 +92,6 @@ class Plugins:
                 raise
             position = _position_of(own[-1]) if own else fallback
             raise CompileError(*_explain(error, position)) from None
-
-
-def _read(path: str) -> str:
-    """Python has its own way to name an encoding, but cannot read UTF-16."""
-    data = read_bytes(path)
-    try:
-        encoding = json.detect_encoding(data)
-        return decode_source(data if encoding == "utf-8" else data.decode(encoding).encode())
-    except (SyntaxError, UnicodeError) as error:
-        raise CompileError(Diagnostic(f"cannot read '{path}': {error}")) from None
 
 
 def _position_of(frame: traceback.FrameSummary) -> Position:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import argparse
-import os
 from collections.abc import Sequence
 
 from ..frontend.formats import FORMATS
-from ..frontend.source import STDIN
 from ..tile_dialect.diagnostics import suggestion
+from ..tile_dialect.file_claims import claim_input, claim_output
 from .command import VERSION, add_arch_flag, flags_of
 from .limit_flags import add_limit_flags
 
@@ -34,13 +33,10 @@ def parse_flags(argv: Sequence[str] | None) -> argparse.Namespace:
         parser.error("--reference compiles nothing, so it has no tiles to tune")
     if flags.cube_tile and len(flags.cube_tile) != 3:
         parser.error("--cube-tile takes three sizes: M,N,K")
-    paths = list(map(os.path.realpath, output_paths(flags)))
-    for path in paths:
-        if paths.count(path) > 1 and path != os.devnull:
-            parser.error(f"two outputs would go to '{path}'")
-    for what, kept in (("the program", flags.file), ("the tuning file", flags.tuning)):
-        if kept not in (None, STDIN) and os.path.realpath(kept) in paths:
-            parser.error(f"an output would replace {what}, '{kept}'")
+    for path in output_paths(flags):
+        claim_output(path)
+    if flags.tuning is not None:
+        claim_input(flags.tuning, "the tuning file")
     return flags
 
 

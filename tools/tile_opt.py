@@ -31,6 +31,7 @@ from ..lowering.passes import PASSES
 from ..lowering.stages import stages_of
 from ..tile_dialect.chips import chip_of
 from ..tile_dialect.diagnostics import CompileError, Diagnostic, Position, suggestion
+from ..tile_dialect.file_claims import FileClashError, claim_output
 from ..tile_dialect.output_files import OutputFile, check_writable, write_files
 from ..tile_dialect.parser import parse_module
 from ..tile_dialect.program import keeping_outputs
@@ -38,6 +39,7 @@ from ..tile_dialect.verifier import verify, verify_runnable, verify_structured
 from ..transforms.authoring.checking import Validator, WrongPassError
 from ..transforms.authoring.pipeline import steps
 from .command import VERSION, Exit, Sources, add_arch_flag, arguments, flags_of, run_command
+from .expected_diagnostics import has_expectations, unmet_expectations
 from .limit_flags import add_limit_flags, limited_by
 from .mlir_target import MlirTarget
 from .pass_dumps import PassDumps
@@ -73,6 +75,7 @@ class TileOpt(xDSLOptMain):
             super().__init__("Reads a module, runs passes on it and prints it.", self._argv)
         except (ArgSpecParseError, ValueError) as error:
             self._parser.error(str(error).rstrip())
+        self._expects, self._unmet = False, list[Diagnostic]()
         flags = self.args
         self._dumps = PassDumps(
             flags.print_after_all, flags.dump_dir, flags.print_op_generic, flags.print_debuginfo
@@ -165,9 +168,11 @@ class TileOpt(xDSLOptMain):
             return Exit.SUCCESS
         path: str | None = None if self.args.output_file == STDIN else self.args.output_file
         if path is not None:
+            claim_output(path)
             check_writable(path)
         source = sources.read(self.args.input_file or STDIN)
         pieces: list[str] = []
+        self._expects = self.args.verify_diagnostics and has_expectations(source)
         emit: Callable[[str], object] = sys.stdout.write if path is None else pieces.append
         try:
             for number, chunk in enumerate(self._chunks(source)):
@@ -181,6 +186,8 @@ class TileOpt(xDSLOptMain):
                 raise
             print("Success, can shrink")
             return Exit.SUCCESS
+        if self._unmet:
+            raise CompileError(*self._unmet)
         if path is not None:
             write_files([OutputFile.of_text(path, "".join(pieces))])
         if self.args.shrink:
@@ -209,21 +216,25 @@ class TileOpt(xDSLOptMain):
             lines += text.count("\n")
 
     def _process_chunk(self, chunk: Source, sources: Sources) -> str:
-        module = None
+        module, text, produced = None, "", ()
         try:
             module = self._parse(chunk)
             if self.args.tuning is not None:
                 select_chip(module, self.args.arch)
                 record_tuning(module, parse_tuning(sources.read(self.args.tuning)))
             self.apply_passes(module)
-            return self.output_resulting_program(module)
-        except WrongPassError:
+            text = self.output_resulting_program(module)
+        except (WrongPassError, FileClashError):
             raise
         except CompileError as error:
             if not (self.args.verify_diagnostics or (self.args.parsing_diagnostics and not module)):
                 raise
-            print(error.render(sources))
-            return ""
+            produced = error.diagnostics
+            if not self._expects:
+                print(error.render(sources))
+        if self._expects:
+            self._unmet += unmet_expectations(chunk, produced)
+        return text
 
     def _parse(self, source: Source) -> ModuleOp:
         if self.args.no_implicit_module and self.args.frontend in (None, "mlir"):

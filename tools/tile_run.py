@@ -62,7 +62,7 @@ def _run(flags: argparse.Namespace, sources: Sources) -> Exit:
 
     mode = Mode.CHECK if flags.check else Mode.TIMING_ONLY if flags.timing_only else Mode.VALUES
     pipeline = TileCompile(vec_tile=flags.vec_tile, cube_tile=flags.cube_tile)
-    tuned = tune(program, inputs, pipeline, flags.tuning, sources) if flags.tune else None
+    tuned = tune(program, inputs, pipeline, flags.tuning) if flags.tune else None
     record = flags.trace is not None or flags.html is not None
     run = compile_and_run(program, inputs, pipeline, mode, record=record)
     faults = [hazard.diagnostic for hazard in run.hazards]

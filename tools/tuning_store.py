@@ -10,12 +10,11 @@ from pathlib import Path
 
 from ..frontend.inputs import Input
 from ..frontend.runnable import Runnable
-from ..frontend.tuning.result import Tuning, parse_tuning, record_tuning
+from ..frontend.tuning.result import Tuning, record_tuning, stored_results
 from ..frontend.tuning.search import Search
 from ..lowering.tile_compile import TileCompile
 from ..tile_dialect.diagnostics import CompileError
 from ..tile_dialect.output_files import check_writable
-from .command import Sources
 
 
 def tune(
@@ -23,21 +22,15 @@ def tune(
     inputs: Sequence[Input],
     pipeline: TileCompile,
     path: str | None,
-    sources: Sources,
 ) -> str:
     """Gives `program` its best tiles, searching if none are saved. Says what it did."""
-    search, saved = Search(program, inputs, pipeline), None
+    search = Search(program, inputs, pipeline)
+    place = path or str(_cache() / f"{search.fingerprint[:32]}.json")
     if path is not None:
         check_writable(path)
-        # A file of the user's is replaced only if it is a tuning file.
-        if os.path.isfile(path) and os.path.getsize(path):
-            saved = parse_tuning(sources.read(path))
-    place = path or str(_cache() / f"{search.fingerprint[:32]}.json")
-    if path is None:
-        with suppress(CompileError):
-            saved = Tuning.load(place)
-    if saved is not None and saved.fingerprint == search.fingerprint:
-        tuning, how = saved, f"reused from {place}"
+    saved = _cached_results(place) if path is None else stored_results(path)
+    if tuning := next((x for x in saved if x.fingerprint == search.fingerprint), None):
+        how = f"reused from {place}"
     else:
         tuning = search.run()
         how = f"{tuning.trials} trials"
@@ -52,6 +45,16 @@ def tune(
 def _cache() -> Path:
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     return Path(home, "tilec", "tuning")
+
+
+def _cached_results(place: str) -> list[Tuning]:
+    """A damaged entry of the cache is dropped. A file of the user's never is."""
+    try:
+        return stored_results(place)
+    except CompileError:
+        with suppress(OSError):
+            os.remove(place)
+        return []
 
 
 def _save_in_cache(tuning: Tuning, place: str) -> bool:

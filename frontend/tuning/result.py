@@ -5,20 +5,23 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field, replace
+from hashlib import sha256
 from typing import Any, TypeVar, cast
 
 from xdsl.dialects.builtin import ModuleOp
 
 from ...tile_dialect.chips import ARCH, CHIPS, chip_of, record_chip
 from ...tile_dialect.diagnostics import CompileError, Diagnostic, Position
-from ...tile_dialect.output_files import OutputFile, write_files
+from ...tile_dialect.output_files import OutputFile, locked, write_files
+from ...tile_dialect.program import CONSTANTS
 from ...transforms.tiling.tuned_tiles import record_tiles
 from ..source import Source
 
 _T = TypeVar("_T")
 _FORMAT, _VERSION = "tilec-tuning", 1
 _LARGEST_SIZE = 2**40
+_KINDS: dict[type, str] = {int: "an integer", str: "a string", list: "a list", dict: "an object"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +36,14 @@ class Tuning:
     trials: int
     fingerprint: str
     """Of the program, the sizes of its inputs and the options, and of the version of tilec."""
+    program: str = ""
+    """A digest of the program's functions alone."""
+    earlier: tuple[Tuning, ...] = field(default=(), compare=False)
+    """The other results in the file that this one was read from, the latest first."""
+
+    @property
+    def results(self) -> list[Tuning]:
+        return [replace(self, earlier=()), *self.earlier]
 
     def apply(self, module: ModuleOp) -> ModuleOp:
         """A copy of a tensor graph that compiles for this chip, with these tiles."""
@@ -41,7 +52,16 @@ class Tuning:
         return tuned
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        write_files([tuning_file(os.fspath(path), self)])
+        """Adds this result to those in the file. Raises `CompileError`, also for another file."""
+        path = os.fspath(path)
+        with locked(path):
+            results: dict[str, Tuning] = {}
+            for result in self.results + stored_results(path):
+                results.setdefault(result.fingerprint, result)
+            latest, *earlier = results.values()
+            fields = {"format": _FORMAT, "version": _VERSION, **_fields(latest)}
+            fields |= {"earlier": list(map(_fields, earlier))} if earlier else {}
+            write_files([OutputFile.of_text(path, json.dumps(fields, indent=2) + "\n")])
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> Tuning:
@@ -50,16 +70,36 @@ class Tuning:
 
 
 def record_tuning(module: ModuleOp, tuning: Tuning) -> None:
-    """As `Tuning.apply`, in place."""
-    if ARCH in module.attributes and (chip := chip_of(module)).arch != tuning.arch:
-        raise CompileError.at(module, f"these tiles were tuned for {tuning.arch}, not {chip}")
-    record_chip(module, CHIPS[tuning.arch])
-    record_tiles(module, tuning.tiles)
+    """As `Tuning.apply`, in place. A program without a result of its own gets the tiles of all."""
+    results = tuning.results
+    if ARCH in module.attributes:
+        chip = chip_of(module)
+        if not (results := [x for x in results if x.arch == chip.arch]):
+            raise CompileError.at(module, f"these tiles were tuned for {tuning.arch}, not {chip}")
+    if len(results) > 1:
+        digest = program_digest(module)
+        results = [x for x in results if x.program == digest][:1] or results
+    arch = results[0].arch
+    record_chip(module, CHIPS[arch])
+    tiles = (x.tiles for x in reversed(results) if x.arch == arch)
+    record_tiles(module, {name: tile for own in tiles for name, tile in own.items()})
 
 
-def tuning_file(path: str, tuning: Tuning) -> OutputFile:
-    fields = {"format": _FORMAT, "version": _VERSION, **asdict(tuning)}
-    return OutputFile.of_text(path, json.dumps(fields, indent=2) + "\n")
+def program_digest(module: ModuleOp) -> str:
+    bare = module.clone()
+    bare.attributes.clear()
+    for function in bare.ops:
+        function.attributes.pop(CONSTANTS, None)
+    return sha256(str(bare).encode()).hexdigest()
+
+
+def stored_results(path: str) -> list[Tuning]:
+    """Those in a file that may not exist yet. Raises `CompileError`."""
+    return Tuning.load(path).results if os.path.isfile(path) and os.path.getsize(path) else []
+
+
+def _fields(result: Tuning) -> dict[str, object]:
+    return {name: value for name, value in vars(result).items() if name != "earlier"}
 
 
 def parse_tuning(source: Source) -> Tuning:
@@ -76,29 +116,34 @@ def parse_tuning(source: Source) -> Tuning:
 
 
 def _tuning(document: object) -> Tuning:
-    fields = cast(dict[str, object], document) if isinstance(document, dict) else {}
-
-    def field(name: str, kind: type[_T]) -> _T:
-        if type(value := fields.get(name)) is not kind:
-            due = {int: "an integer", str: "a string"}.get(cast(Any, kind), "an object")
-            raise ValueError(f"'{name}' must be {due}")
-        return cast(_T, value)
-
-    if fields.get("format") != _FORMAT:
+    if _field(document, "format", str, "") != _FORMAT:
         raise ValueError(f"'format' must be \"{_FORMAT}\"")
-    if (version := field("version", int)) != _VERSION:
+    if (version := _field(document, "version", int)) != _VERSION:
         raise ValueError(f"it has version {version}, and this tilec knows only {_VERSION}")
-    if (arch := field("arch", int)) not in CHIPS:
+    earlier = _field(document, "earlier", cast(type[list[object]], list), [])
+    return replace(_result(document), earlier=tuple(map(_result, earlier)))
+
+
+def _result(record: object) -> Tuning:
+    if (arch := _field(record, "arch", int)) not in CHIPS:
         raise ValueError(f"there is no architecture {arch}")
-    tiles = field("tiles", cast(type[dict[str, object]], dict))
+    tiles = _field(record, "tiles", cast(type[dict[str, object]], dict))
     return Tuning(
         arch=arch,
         tiles={name: _sizes(name, tile) for name, tile in tiles.items()},
-        cycles=field("cycles", int),
-        default_cycles=field("default_cycles", int),
-        trials=field("trials", int),
-        fingerprint=field("fingerprint", str),
+        cycles=_field(record, "cycles", int),
+        default_cycles=_field(record, "default_cycles", int),
+        trials=_field(record, "trials", int),
+        fingerprint=_field(record, "fingerprint", str),
+        program=_field(record, "program", str, ""),
     )
+
+
+def _field(record: object, name: str, kind: type[_T], default: _T | None = None) -> _T:
+    fields = cast(dict[str, object], record) if isinstance(record, dict) else {}
+    if type(value := fields.get(name, default)) is not kind:
+        raise ValueError(f"'{name}' must be {_KINDS[kind]}")
+    return cast(_T, value)
 
 
 def _sizes(name: str, tile: object) -> tuple[int, ...]:

@@ -20,7 +20,7 @@ from ..compile_and_run import Mode
 from ..inputs import Input
 from ..progress import progress
 from ..runnable import Runnable
-from .result import Tuning
+from .result import Tuning, program_digest
 from .trial import Problem, measure, with_tiles
 
 TRIALS = 32
@@ -61,6 +61,7 @@ class Search:
             default_cycles=default,
             trials=len(singles) + len(last),
             fingerprint=self.fingerprint,
+            program=program_digest(self._program.module),
         )
 
     def _default_cycles(self) -> int:

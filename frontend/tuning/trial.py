@@ -47,6 +47,7 @@ class Problem:
     def fingerprint(self) -> str:
         options = version("tilec"), self.entry, self.pipeline.vec_tile, self.pipeline.cube_tile
         options += (self.ranks,) * (self.ranks is not None)
+        options += ("excess_precision",) * self.pipeline.excess_precision
         digest = sha256(repr((self.text, options)).encode())
         for given in self.inputs:
             is_array = isinstance(given, np.ndarray)

@@ -58,8 +58,8 @@ def test_outputs_are_results_then_written_arguments(run):
 def test_an_output_whose_store_is_dead_stays_an_output(run, opt):
     store = "tile.copy_out %t, %x[0, 0] {subgraph = 1} : (!ub, !gm) -> ()"
     dead = f"%never = arith.constant false\nscf.if %never {{ {store} }}\nfunc.return"
-    Path("dump.mlir").write_text(COPY.replace("func.return", dead))
-    assert opt("dump.mlir", "--canonicalize", "-o", "dump.mlir").code == 0
+    Path("dead.mlir").write_text(COPY.replace("func.return", dead))
+    assert opt("dead.mlir", "--canonicalize", "-o", "dump.mlir").code == 0
     assert "scf.if" not in Path("dump.mlir").read_text()
     np.save("x.npy", A[:8, :16].round())
     np.save("row.npy", 0)

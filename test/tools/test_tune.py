@@ -1,8 +1,10 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
+import tilec.frontend as tl
 from support import ROOT
 
 
@@ -32,6 +34,31 @@ def test_a_named_file_serves_both_commands(run, opt):
     assert "memref<3x64xf32" in opt("k.mlir", "--tuning", "t.json", "--tile-compile").out
     assert run("k.mlir", "--tuning", "t.json", "--check").code == 0
     assert "tuned for 2201, not 3510" in run("k.mlir", "--tuning", "t.json", "--arch", 3510).err
+
+
+def test_a_file_keeps_the_result_of_each_program(run, opt):
+    Path("other.mlir").write_text(Path("k.mlir").read_text().replace("tile.exp", "tile.abs"))
+    for program, tile in (("k.mlir", [3, 64]), ("other.mlir", [5, 64])):
+        assert run(program, "--tune", "--tuning=t.json", "--timing-only").code == 0
+        edited = json.loads(Path("t.json").read_text()) | {"tiles": {"vector 1024x64": tile}}
+        Path("t.json").write_text(json.dumps(edited))
+    assert run("k.mlir", "--tune", "--tuning=t.json", "--timing-only", "--arch=3510").code == 0
+    for program, rows in (("k.mlir", 3), ("other.mlir", 5)):
+        assert "reused from" in run(program, "--tune", "--tuning=t.json", "--timing-only").out
+        compiled = opt(program, "--tuning=t.json", "--arch=2201", "--tile-compile").out
+        assert f"memref<{rows}x64xf32" in compiled
+
+
+def test_writers_at_the_same_time_lose_nothing():
+    def save(n):
+        figures = {"cycles": 1, "default_cycles": 2, "trials": 3, "fingerprint": str(n)}
+        tl.Tuning(arch=2201, tiles={f"vector {n}x64": (n, 64)}, **figures).save("t.json")
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(save, range(1, 17)))
+    tuned = str(tl.Tuning.load("t.json").apply(tl.load("k.mlir")))
+    assert all(f'"vector {n}x64" = array<i64: {n}, 64>' in tuned for n in range(1, 17))
+    assert sorted(path.name for path in Path().iterdir()) == ["k.mlir", "t.json"]
 
 
 def test_another_kind_of_file_is_not_replaced(run):

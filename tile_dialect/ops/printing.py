@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from io import BytesIO
 
 from ..diagnostics import CompileError, OpError
+from ..file_claims import claim_output
 from ..hardware import Core
 from ..indices import IndexMath, Window
 from ..lazy import Array, np
@@ -93,6 +94,7 @@ class PrintOp(Opcode):
             path, contents = options["filename"].removesuffix(".npy") + ".npy", BytesIO()
             np.save(contents, arrays[0])
             try:
+                claim_output(path, cls.name, may_repeat=True)
                 write_files([OutputFile(path, lambda stream: stream.write(contents.getbuffer()))])
             except CompileError as error:
                 raise OpError(error.diagnostics[0].message) from None

@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ...tile_dialect.chips import chip_of
 from ...tile_dialect.diagnostics import CompileError
+from ...tile_dialect.file_claims import claim_output
 from ...tile_dialect.output_files import OutputFile, write_files
 from ...tile_dialect.program import Effects, functions, roots
 from ..subgraphs import CoreKind
@@ -25,6 +26,7 @@ def write_health_report(module: ModuleOp, file: str) -> None:
     """Writes all of the report or none of it."""
     text = json.dumps(health_report(module), indent=2) + "\n"
     try:
+        claim_output(file, "the health report", may_repeat=True)
         write_files([OutputFile.of_text(file, text)])
     except CompileError as error:
         raise CompileError.at(module, error.diagnostics[0].message) from None
