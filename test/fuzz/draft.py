@@ -26,7 +26,7 @@ from .elements import (
     converted,
     is_float,
 )
-from .oracle import Known, UnfitError, continuous, finite, moved, require
+from .oracle import Known, UnfitError, continuous, finite, moved, require, with_constant
 
 NON_FINITE = -np.inf, np.nan, np.inf
 
@@ -123,7 +123,7 @@ class Draft:
     def given(self, data):
         """A new argument."""
         value = self.value(data, f"%in{len(self.arguments)}")
-        return self.parameter(value, Known(np.ascontiguousarray(data)))
+        return self.parameter(value, Known(np.ascontiguousarray(data), has_signed_zeros=True))
 
     def argument(self, *description, **stated):
         return self.given(self.contents(*description, **stated))
@@ -272,7 +272,7 @@ class Draft:
         if x.dtype not in FLOATS or (peak := abs(finite(self.table[x.name].wide)).max()) <= 32:
             return x
         scale = 2.0 ** -int(np.log2(peak) - 2)
-        return self.op("muls", [x], continuous(lambda x: x * scale), scalar=scale)
+        return self.op("muls", [x], with_constant(np.multiply, scale), scalar=scale)
 
     def cast(self, x, dtype):
         """By steps that both chips have."""
@@ -290,7 +290,7 @@ class Draft:
         def meaning(x):
             if x.error is None:
                 require(is_float(x.data.dtype) or abs(x.wide).max() < 2**53)
-                return Known(converted(x.data, dtype, **stated))
+                return Known(converted(x.data, dtype, **stated), None, x.is_bitwise)
             require(dtype in FLOATS and stated["mode"] in ("none", "rint"))
             return continuous(lambda x: x, dtype=dtype)(x)
 

@@ -1,8 +1,9 @@
 """What NumPy says that a tensor holds, and how far from that a correct compiler may be.
 
-A compiler may sum in any order and round less often than it is told to. So each element carries a
-bound on its error, which is zero where no order could round. A NaN or an infinity has no bound: it
-must come out of every order, or the op is unfit. Nothing here comes from tilec.
+Every op rounds to its stated type, but a sum may be taken in any order, and a function such as
+`exp` may be off by a few ulps. So each element carries a bound on its error, which is zero unless
+one of those could reach it. A NaN or an infinity has no bound: it must come out of every order, or
+the op is unfit. Nothing here comes from tilec.
 """
 
 from functools import reduce
@@ -12,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from ml_dtypes import finfo
 
-from .elements import F32, FLOATS, as_tilec_holds
+from .elements import F32, FLOATS, as_tilec_holds, converted, is_float
 
 _EPSILON = 2.0**-23
 _LOOSEST = 0.06
@@ -32,6 +33,15 @@ class Known(NamedTuple):
     data: np.ndarray
     error: np.ndarray | None = None
     """For each element. None if all are exact."""
+    has_signed_zeros: bool = False
+    """Whether the sign of each zero is due. That of a sum or a maximum of zeros is open."""
+    terms: np.ndarray | None = None
+    """For a matmul or a convolution, the sum of the magnitudes of each element's terms."""
+
+    @property
+    def is_bitwise(self):
+        has_open_zeros = is_float(self.data.dtype) and not self.has_signed_zeros
+        return self.error is None and not (has_open_zeros and (self.data == 0).any())
 
     @property
     def wide(self):
@@ -48,6 +58,8 @@ class Known(NamedTuple):
             return f"is {given.dtype}{given.shape}, not {data.dtype}{data.shape}"
         with np.errstate(invalid="ignore"):
             right = _same(given, data)
+            if self.has_signed_zeros and is_float(data.dtype):
+                right &= (data != 0) | (np.signbit(given) == np.signbit(data))
             if self.error is not None:
                 right |= np.abs(given.astype(np.float64) - data) <= self.error
         if right.all():
@@ -67,17 +79,21 @@ def finite(x):
 
 
 def rounded(true, dtype, error=0.0):
-    """A result in `dtype`, from its value in f64 and how far from that it is before rounding."""
-    data, limits, sizes = true.astype(dtype), finfo(dtype), np.abs(finite(true))
-    # What overflows only if it is rounded, or only in some orders, could be either.
-    require((sizes + error).max() <= float(limits.max))
-    is_inexact = np.isfinite(true) & ((data.astype(np.float64) != true) | (error != 0))
+    """A result in `dtype`, from its value in f64 and how far from that it is before rounding.
+
+    Rounding keeps order, so the result lies between the rounded ends of that interval.
+    """
+    data, sizes = true.astype(dtype), np.abs(finite(true))
+    require(np.isfinite(error).all())
+    is_inexact = np.isfinite(true) & (error != 0)
     if not is_inexact.any():
         return Known(data)
-    rounding = float(limits.eps) * (sizes + error) + float(limits.smallest_subnormal)
-    error = np.where(is_inexact, error + rounding, 0)
+    error = error + _EPSILON * (sizes + error) + float(finfo(F32).smallest_subnormal)
+    ends = [(true + side * error).astype(dtype).astype(np.float64) for side in (-1, 1)]
+    error = np.where(is_inexact, np.maximum(*(abs(end - data) for end in ends)), 0)
+    # This also fails for what overflows only in some orders.
     require(error.max() <= _LOOSEST * sizes.max())
-    return Known(data, error)
+    return Known(data, error if error.any() else None)
 
 
 def bounded(data, error):
@@ -90,11 +106,13 @@ def moved(function):
 
     def meaning(*operands):
         data = function(*(x.data for x in operands))
+        is_product = len(operands) == 1 and operands[0].terms is not None
+        terms = abs(function(operands[0].terms)) if is_product else None
         if all(x.error is None for x in operands):
-            return Known(data)
+            return Known(data, None, all(x.is_bitwise for x in operands), terms)
         bounds = [x.bound if x.data.dtype in FLOATS else x.data for x in operands]
         zeros = [0 * y if x.data.dtype in FLOATS else y for x, y in zip(operands, bounds)]
-        return bounded(data, function(*bounds) - function(*zeros))
+        return bounded(data, function(*bounds) - function(*zeros))._replace(terms=terms)
 
     return meaning
 
@@ -134,6 +152,42 @@ def continuous(function, ulps=0, dtype=None):
     return meaning
 
 
+def arithmetic(function):
+    """The meaning of `+ - * /` and of ops on signs: on exact operands, NumPy's bit for bit."""
+
+    def meaning(*operands):
+        # The sign of a zero decides that of an infinity.
+        require(function is not np.divide or operands[1].is_bitwise)
+        if function is np.add and any(x.terms is not None for x in operands):
+            return _with_bias(*operands)
+        if any(x.error is not None for x in operands):
+            return continuous(function)(*operands)
+        data = function(*(x.data for x in operands))
+        return Known(data, None, all(x.is_bitwise for x in operands))
+
+    return meaning
+
+
+def with_constant(function, number, reverse=False):
+    """As `arithmetic`, with a number for one operand. It is first rounded to the other's type."""
+
+    def meaning(x):
+        constant = Known(converted(np.array([number]), x.data.dtype), has_signed_zeros=True)
+        return arithmetic(function)(*[x._replace(terms=None), constant][:: -1 if reverse else 1])
+
+    return meaning
+
+
+def _with_bias(a, b):
+    """What is added to an f32 product is one more of its terms, and may be summed first."""
+    result = continuous(np.add)(a, b)
+    sizes = sum(np.abs(finite(x.wide)) if x.terms is None else x.terms for x in (a, b))
+    bias = finite(b.wide if b.terms is None else a.wide)
+    if result.error is None and (bias * 2 % 1 == 0).all() and np.abs(bias).max() <= 32:
+        return result
+    return bounded(result.data, result.bound + 2.0**-19 * sizes)
+
+
 def _grain(x):
     """A power of two of which each element is a multiple, or 0."""
     values = finite(x.data.astype(np.float32))
@@ -141,8 +195,8 @@ def _grain(x):
     return next((g for g in grains if (np.rint(values / g) == values / g).all()), 0)
 
 
-def summed(function, terms, dtype=None):
-    """The meaning of an op that adds up to `terms` elements, or products of one of each operand."""
+def summed(function, count, dtype=None):
+    """The meaning of an op that adds up to `count` elements, or products of one of each operand."""
 
     def meaning(*operands):
         result = dtype or operands[0].data.dtype
@@ -158,13 +212,13 @@ def summed(function, terms, dtype=None):
             )
         sizes = function(*magnitudes)
         require(sizes.max() < float(finfo(F32).max))
-        if all(x.error is None for x in operands):
-            if sizes.max() * _EPSILON <= np.prod([*map(_grain, operands)]):
-                return rounded(true, result)
-            largest = sizes
-        else:
-            largest = function(*(y + x.bound for x, y in zip(operands, magnitudes)))
+        largest = function(*(y + x.bound for x, y in zip(operands, magnitudes)))
         # Rounding errors add up as a random walk does; the worst case would check nothing.
-        return rounded(true, result, largest - sizes + (4 + terms**0.5) * _EPSILON * largest)
+        error = largest - sizes + (4 + count**0.5) * _EPSILON * largest
+        is_exact = all(x.error is None for x in operands)
+        if is_exact and sizes.max() * _EPSILON <= np.prod([*map(_grain, operands)]):
+            error = 0.0
+        is_product = len(operands) > 1 and result == F32
+        return rounded(true, result, error)._replace(terms=sizes if is_product else None)
 
     return meaning

@@ -6,8 +6,8 @@ from math import prod
 import numpy as np
 
 from .draft import Draft, mentions, names, text_of, types
-from .elements import BF16, F16, F32, I4, I8, I32, NARROW_FLOATS, SPELLING, as_tilec_holds
-from .moves import casts, control, cube, elementwise, indexing, layout, lines, memory
+from .elements import BF16, F16, F32, I4, I8, I32, NARROW_FLOATS, SPELLING, as_tilec_holds, is_float
+from .moves import casts, chains, control, cube, elementwise, indexing, layout, lines, memory
 from .oracle import Known
 
 _SMALL, _LARGE = 12_000, 400_000
@@ -17,12 +17,13 @@ _LARGE_MOVES = [
     *(elementwise.unary, elementwise.transcendental, elementwise.jumping, casts.cast),
     *(lines.scan, lines.position, lines.pair, lines.sort, cube.scaled_matmul, casts.by_mode),
     *(casts.moved_narrow, layout.transpose, layout.view, layout.reshape, layout.assemble),
-    *(layout.concat, indexing.gather, memory.update, control.loop),
+    *(layout.concat, indexing.gather, memory.update, control.loop, *[chains.chain] * 3),
 ]
 _UNKNOWN_MOVES = [
     *(*elementwise.MOVES, casts.cast, casts.cast, casts.by_mode, casts.through_narrow),
     *(lines.reduction, lines.reduction, lines.centred, lines.softmax, cube.matmul, cube.linear),
     *(layout.transpose, layout.concat, indexing.gather, control.loop, control.branch, control.call),
+    *[chains.chain] * 4,
 ]
 _FOR_MIXING = 0.2
 """The share of 3510's programs that have nothing to keep them from being one mixed kernel."""
@@ -50,6 +51,9 @@ class Program:
             "a float of 8 bits or fewer": any(SPELLING[x] in self.text for x in NARROW_FLOATS),
             "a loop or a branch": "scf." in self.text,
             "a run-time size": "?" in self.text,
+            "an output that is compared bit for bit": any(
+                is_float(known.data.dtype) and known.is_bitwise for known in self.expected
+            ),
             "only exact outputs": all(known.error is None for known in self.expected),
         }
         return [feature for feature, holds in has.items() if holds]
@@ -112,8 +116,17 @@ def generate(choices):
         results += [x] * d.chance(0.1)
     results.append(d.values[-1])
     results += [x for x in d.values[:-1] if _is_unused(d, x)]
+    options = {
+        "vec_tile": _grown(d, vec_tile, 5000),
+        "cube_tile": _grown(d, cube_tile, 128 * 128),
+        "mix_cores": mix_cores,
+    }
+    return finished(d, results, options, tuning)
+
+
+def finished(d, results, options, tuning=0):
     parameters = ", ".join(f"{x.name}: {x.type}" for x in d.arguments)
-    text = f"""module attributes {{tile.arch = {arch}}} {{
+    text = f"""module attributes {{tile.arch = {d.arch}}} {{
 {"".join(d.functions)}func.func @f({parameters}) -> ({types(results)}) {{
 {text_of(d.block)}
   func.return {names(results)} : {types(results)}
@@ -123,11 +136,6 @@ def generate(choices):
     given = (d.inputs[x.name] for x in d.arguments)
     inputs = [as_tilec_holds(x.data) if isinstance(x, Known) else x for x in given]
     outputs = [*results, *(x for x in d.arguments if x in d.written)]
-    options = {
-        "vec_tile": _grown(d, vec_tile, 5000),
-        "cube_tile": _grown(d, cube_tile, 128 * 128),
-        "mix_cores": mix_cores,
-    }
     return Program(text, inputs, [d.table[x.name] for x in outputs], options, tuning)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fuzz.elements import BF16, E2M1, E4M3, E5M2, F16, F32, converted
-from fuzz.oracle import Known, UnfitError, continuous, moved, summed
+from fuzz.oracle import Known, UnfitError, arithmetic, continuous, moved, summed
 
 INEXACT_ZERO = Known(np.float32([0, 1]), np.array([1e-6, 1e-6]))
 
@@ -15,6 +15,32 @@ def test_only_a_sum_that_could_round_may_differ():
     tenths = total(Known(np.full(100, 0.1, F32)))
     assert tenths.mismatch(np.full(100, 0.1, F32).cumsum()[-1:]) is None
     assert tenths.mismatch(np.float32([10.0001])) is not None
+
+
+@pytest.mark.parametrize("meaning", [arithmetic, continuous])
+def test_a_skipped_rounding_is_wrong(meaning):
+    x, large = Known(np.float16([1.3])), Known(np.float16([1536]))
+    y = meaning(np.subtract)(meaning(np.add)(x, large), large)
+    assert y.mismatch(np.float16([1])) is None
+    assert y.mismatch(np.float16([1.3])) is not None
+    assert y.mismatch(np.float16([1 + 2**-10])) is not None
+
+
+def test_the_sign_of_a_zero_counts_unless_a_maximum_chose_it():
+    zero, negative = Known(np.float32([0]), has_signed_zeros=True), Known(np.float32([-2]))
+    assert arithmetic(np.multiply)(zero, negative).mismatch(np.float32([-0.0])) is None
+    assert arithmetic(np.multiply)(zero, negative).mismatch(np.float32([0])) is not None
+    chosen = continuous(np.maximum)(zero, negative)
+    assert arithmetic(np.multiply)(chosen, negative).mismatch(np.float32([0])) is None
+
+
+def test_a_bias_may_be_summed_first_only_in_f32():
+    a, b = Known(np.float32([[4096, -4096]])), Known(np.float32([[1], [1]]))
+    bias = np.float32([[0.1]])
+    first = (bias + 4096) - 4096
+    assert arithmetic(np.add)(summed(np.matmul, 2)(a, b), Known(bias)).mismatch(first) is None
+    narrow = arithmetic(np.add)(summed(np.matmul, 2, F16)(a, b), Known(bias.astype(F16)))
+    assert narrow.mismatch(first.astype(F16)) is not None
 
 
 @pytest.mark.parametrize("due", [np.nan, np.inf, -np.inf, 1])

@@ -8,8 +8,10 @@ import pytest
 
 from fuzz.checking import Outcome, check
 from fuzz.choices import Choices
-from fuzz.elements import I4, NARROW_FLOATS, SPELLING
-from fuzz.program import generate
+from fuzz.draft import Draft
+from fuzz.elements import BF16, F16, I4, NARROW_FLOATS, SPELLING
+from fuzz.moves import chains
+from fuzz.program import finished, generate
 from fuzz.shrinking import shrink
 from fuzz.task_orders import Tasks, latest_first
 from support.running import compiled
@@ -50,6 +52,16 @@ def test_one_wrong_element_is_noticed():
     data.flat[-1] = 100
     outcome = check(replace(program, expected=[known._replace(data=data), *others]))
     assert outcome.problem.startswith("output 0 has 1 wrong")
+
+
+@pytest.mark.parametrize("link", [chains.multiply_add, chains.cancellation, chains.overflow])
+@pytest.mark.parametrize("dtype", [F16, BF16], ids=str)
+def test_a_skipped_rounding_is_noticed(dtype, link):
+    d = Draft(Choices(0), 2201, room=1000)
+    with np.errstate(all="ignore"):
+        y = link(d, d.given(chains.numbers(d, (16, 32), dtype)))
+    assert not check(finished(d, [y], {})).problem
+    assert check(finished(d, [y], {"excess_precision": True})).kind == "auto-cast: wrong values"
 
 
 def test_shrinking_keeps_little_more_than_what_fails():

@@ -5,7 +5,7 @@ from itertools import pairwise
 from ..draft import Value, mentions, names, run_block, text_of, types
 from ..elements import BOOL, F32
 from ..oracle import moved, require
-from . import casts, cube, elementwise, indexing, layout, lines, memory
+from . import casts, chains, cube, elementwise, indexing, layout, lines, memory
 
 _DEEPEST = 2
 
@@ -154,5 +154,5 @@ def call(d, x):
 
 MOVES = [
     *(*elementwise.MOVES, *casts.MOVES, *lines.MOVES, *layout.MOVES, *indexing.MOVES),
-    *(*cube.MOVES, *memory.MOVES, *[loop] * 4, *[branch] * 3, call, call),
+    *(*cube.MOVES, *memory.MOVES, *[chains.chain] * 10, *[loop] * 4, *[branch] * 3, call, call),
 ]

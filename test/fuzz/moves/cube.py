@@ -5,15 +5,16 @@ import numpy as np
 from support.convolution import convolve, in_blocks, max_pool
 
 from ..elements import BF16, E8M0, F16, F32, FLOATS, FP4, FP8, HIF8, I4, I8, I32, is_float
-from ..oracle import bounded, continuous, exact, finite, moved, require, summed
-from . import casts, elementwise, layout, lines
+from ..oracle import arithmetic, continuous, exact, moved, require, summed
+from . import casts, chains, elementwise, layout, lines
 from .casts import microscaled
 from .elementwise import binary, select, transcendental, unary, with_number, with_scalar
 from .lines import centred, reduction, softmax
 
-_VECTOR_MOVES = dict.fromkeys(
-    [*elementwise.MOVES, *casts.MOVES, *lines.MOVES, layout.generate, layout.view]
-)
+_VECTOR_MOVES = [
+    *dict.fromkeys([*elementwise.MOVES, *casts.MOVES, *lines.MOVES, layout.generate, layout.view]),
+    *[chains.chain] * 4,
+]
 
 
 def _swapped(x, swaps=True):
@@ -22,17 +23,7 @@ def _swapped(x, swaps=True):
 
 def _plus(meaning):
     """With a last operand that is one more term of the sum."""
-
-    def total(a, b, term):
-        if term.data.dtype not in FLOATS:
-            return continuous(np.add)(meaning(a, b), term)
-        sizes = meaning(*(x._replace(data=np.abs(finite(x.wide))) for x in (a, b))).wide
-        result, addend = continuous(np.add)(meaning(a, b), term), finite(term.wide)
-        if result.error is None and (addend * 2 % 1 == 0).all():
-            return result
-        return bounded(result.data, result.bound + 2.0**-19 * (sizes + np.abs(addend)))
-
-    return total
+    return lambda a, b, term: arithmetic(np.add)(meaning(a, b), term)
 
 
 def _factor_type(d, x):
@@ -107,7 +98,7 @@ def _epilogue(d, y, axis):
     def bias(y):
         shape = [size if n == axis % y.rank else 1 for n, size in enumerate(y.shape)]
         row = d.given(d.random().integers(-4, 5, shape).astype(y.dtype))
-        return d.op("add", d.shuffled([y, row]), continuous(np.add))
+        return d.op("add", d.shuffled([y, row]), arithmetic(np.add))
 
     def scale(y):
         return with_number(d, "muls", d.floating(y), np.multiply, d.pick([0.125, -0.25, 0.375]))
@@ -194,7 +185,11 @@ def pool(d, x):
     window = [d.integer(1, min(size, 4)) for size in (height, width)]
     strides = [d.integer(1, 3) for _ in window]
     pads = [d.integer(0, size - 1) for size in window for _ in "ab"]
-    meaning = moved(lambda x: max_pool(x, window, strides, pads))
+
+    def meaning(x):
+        largest = moved(lambda x: max_pool(x, window, strides, pads))(x)
+        return largest._replace(has_signed_zeros=False)
+
     return d.op("max_pool", [x], meaning, pools=window, strides=strides, pads=pads)
 
 

@@ -7,7 +7,7 @@ from scipy import special
 
 from ..draft import Value
 from ..elements import F32, FLOATS, I32, U8, is_float
-from ..oracle import continuous, exact, moved, require
+from ..oracle import arithmetic, continuous, exact, moved, require
 
 _EXACT = {"abs": np.abs, "neg": np.negative, "relu": lambda x: np.maximum(x, 0)}
 _ANYWHERE = {
@@ -116,7 +116,8 @@ def binary(d, x):
     kind = d.pick(_ARITHMETIC)
     opcode = {"max": "maximum", "min": "minimum"}.get(kind, kind)
     x = d.typed(x, opcode)
-    return d.op(opcode, d.shuffled([x, d.partner(x)]), continuous(_ARITHMETIC[kind]))
+    meaning = continuous if kind in ("max", "min") else arithmetic
+    return d.op(opcode, d.shuffled([x, d.partner(x)]), meaning(_ARITHMETIC[kind]))
 
 
 def rare_binary(d, x):

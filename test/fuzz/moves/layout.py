@@ -5,7 +5,7 @@ import numpy as np
 from support.convolution import in_blocks
 
 from ..elements import BOOL, F32, I16, I32, I64
-from ..oracle import Known, continuous, exact, moved, require
+from ..oracle import Known, arithmetic, exact, moved, require
 
 
 def static(d, x):
@@ -113,7 +113,7 @@ def generate(d, x):
             x, classes = d.cast(d.exactly(x), I32), d.integer(1, 12)
             meaning = exact(lambda x: (x[..., None] == np.arange(classes)).astype(np.int64))
             return d.cast(d.op("onehot", [x], meaning), F32)
-    return d.op("add", [x, made], continuous(np.add))
+    return d.op("add", [x, made], arithmetic(np.add))
 
 
 MOVES = [

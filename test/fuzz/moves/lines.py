@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..elements import F32, I32
-from ..oracle import Known, bounded, continuous, exact, moved, require, summed
+from ..oracle import Known, arithmetic, bounded, continuous, exact, moved, require, summed
 
 _PAIRS = {
     "pairsum": np.add,
@@ -62,7 +62,7 @@ def _masked(d, x, axis):
     keeps = d.pick([places[axis] <= edge, places[axis] >= edge, scattered])
     fill = d.pick([-np.inf, -np.inf, -1e9, float(np.finfo(F32).min)])
     if np.isinf(fill) and d.chance(0.5):
-        return d.op("add", [x, d.given(np.where(keeps, 0, fill).astype(F32))], continuous(np.add))
+        return d.op("add", [x, d.given(np.where(keeps, 0, fill).astype(F32))], arithmetic(np.add))
     meaning = moved(lambda keeps, x: np.where(keeps, x, F32.type(fill)))
     return d.op("where_ts", [d.given(keeps), x], meaning, scalar=fill)
 

@@ -56,9 +56,12 @@ def _update_window(d, x, memory):
     join = {"add": np.add, "max": np.maximum, "min": np.minimum}.get(mode)
 
     def meaning(part, whole):
-        joined = continuous(join)(moved(lambda x: x[window])(whole), part) if mode else part
-        # Atomic adds may come in any order, so only those that cannot round will do.
-        require(mode != "add" or (joined.error is None and (finite(part.wide) * 64 % 1 == 0).all()))
+        old = moved(lambda x: x[window])(whole)
+        joined = continuous(join)(old, part) if mode else part
+        if mode == "add":
+            # Atomic adds may come in any order, so only those that cannot round will do.
+            require(joined.error is None and (finite(part.wide) * 64 % 1 == 0).all())
+            require(np.array_equal(joined.wide, old.wide + part.wide, equal_nan=True))
         return moved(lambda whole, part: placed(whole, window, part))(whole, joined)
 
     stated = {"mode": mode} if mode else {}
