@@ -8,7 +8,7 @@ from typing import Literal, TypeVarTuple, cast
 
 from ..diagnostics import OpError
 from ..ops.index_lists import INDEX
-from .arithmetic import Term, typed
+from .arithmetic import Term, truth, typed
 from .data_builder import DataBuilder
 from .loops import Count
 from .rebinding import refusing_rebinding
@@ -96,6 +96,14 @@ class FlowBuilder(DataBuilder):
                 refusing_rebinding(site, repeats=True, test=condition),
             ):
                 yield loop
+
+    def assert_(self, condition: Number, message: str) -> None:
+        """Stops the run with `message`, as an error at this line, if `condition` is zero."""
+        from xdsl.dialects import cf  # most programs need neither the dialect nor its import time
+
+        with self._site.statement() as cursor:
+            holds = truth(cursor, scalar_of(self._site, condition))
+            cursor.insert(cf.AssertOp(cursor.ssa(holds), message))
 
     def yield_(self, *values: Operand | NoValue) -> None:
         """Ends an arm with the branch's results, or a loop's body with the next carried values."""
