@@ -32,7 +32,7 @@ from ..tile_dialect.chips import Chip, chip_of
 from ..tile_dialect.dtypes import DType
 from ..tile_dialect.ops.binary import AddOp, MulOp, SubOp
 from ..tile_dialect.ops.binary_scalar import AddScalarOp, MulScalarOp, SubScalarOp
-from ..tile_dialect.ops.broadcast import ExpandOp
+from ..tile_dialect.ops.broadcast import BrcbOp, ExpandOp
 from ..tile_dialect.ops.cast import CastOp
 from ..tile_dialect.ops.facts import Fact
 from ..tile_dialect.ops.layout import PermutingLoadOp, TransposeVnchwconvOp
@@ -62,7 +62,7 @@ class AutoCast(ModulePass):
         for nested in list(op.walk()):
             if isinstance(nested, Opcode) and (dtype := self._type_to_widen(nested, chip)):
                 widening.widen(nested, dtype, stays_wide=self.excess_precision or nested.is_exact)
-            elif isinstance(nested, _MOVES) and widening.has_unrounded(nested):
+            elif isinstance(nested, _MOVES) and widening.can_follow(nested):
                 widening.follow(nested)
         widening.erase_unused()
 
@@ -113,7 +113,9 @@ class _Widening:
                 self._unrounded[cast.result] = new
         Rewriter.replace_op(op, [], results)
 
-    def has_unrounded(self, move: Opcode) -> bool:
+    def can_follow(self, move: Opcode) -> bool:
+        if isinstance(move, BrcbOp):  # the shape of its result depends on the type
+            return False
         result, *others = move.results
         return not others and move.inputs[0] in self._unrounded and Shaped.of(result).space is None
 

@@ -100,3 +100,24 @@ def test_a_narrow_product_is_rounded_before_its_bias_and_its_scale(arch, name):
     product = (a.astype(np.float32) @ w.astype(np.float32)).astype(dtype)
     due = np.maximum(product + bias, dtype(0)) * dtype(0.375)
     assert_same_bits(tl.run(b.module(), a, w, bias, arch=arch), due)
+
+
+@on_both_chips
+@pytest.mark.parametrize("name", ["f16", "bf16"])
+def test_a_sum_of_tensors_is_formed_in_f32(arch, name):
+    module = parse(f"""
+        !x = tensor<4x{name}>
+        func.func @f(%large: !x, %one: !x, %negative: !x) -> !x {{
+          %y = tile.reduce_acc %large, %one, %negative : (!x, !x, !x) -> !x
+          func.return %y : !x
+        }}""")
+    terms = [np.full(4, term, TYPES[name]) for term in (4096, 1, -4096)]
+    for run in (tl.interpret, tl.run):
+        assert run(module, *terms, arch=arch).tolist() == [1] * 4
+
+
+def test_a_block_broadcast_between_widened_ops_keeps_its_shape():
+    x, b = np.arange(-4, 4).reshape(8, 1).astype(ml_dtypes.bfloat16), Builder()
+    with b.function("f") as f:
+        b.return_(b.brcb(b.abs(f.tensor("x", x.shape, "bf16"))) * 3.0)
+    assert_same_bits(tl.run(b.module(), x), np.tile(abs(x) * 3.0, 16))

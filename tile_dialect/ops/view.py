@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from functools import reduce
 from math import prod
 
+from xdsl.ir import SSAValue
+
 from ..diagnostics import OpError, format_shape
 from ..dtypes import DType
 from ..hardware import Space
@@ -19,7 +21,7 @@ from .facts import Calc, Fact
 from .opcode import Footprint, Needs, Opcode, Placement, Signature, require_result
 from .options import Option
 from .transfer import ATOMIC_ADD, INPLACE, TILES, TransferOp, only
-from .vector import ElementwiseOp
+from .vector import ElementwiseOp, widened
 
 
 class ViewOp(TransferOp):
@@ -260,12 +262,22 @@ class ReduceAccOp(ElementwiseOp):
 
     @classmethod
     def compute(cls, sig: Signature, inputs: Sequence[Array], shape: Shape) -> Sequence[Array]:
-        return (sum(inputs[1:], inputs[0]),)
+        first, *rest = map(widened, sig.inputs, inputs)
+        return (sum(rest, first),)
 
     def decompose(self) -> Sequence[Opcode]:
-        total, *rest = self.inputs
-        adds: list[Opcode] = []
-        for value in rest:
-            adds.append(AddOp.get([total, value], [total.type]))
-            total = adds[-1].result
-        return adds
+        """Like any sum, one of 16-bit floats is formed in f32."""
+        result, steps = self.signature.results[0], list[Opcode]()
+
+        def converted(value: SSAValue, dtype: DType) -> SSAValue:
+            if Shaped.of(value).dtype is dtype:
+                return value
+            steps.append(CastOp.get([value], [result._replace(dtype=dtype).tensor()]))
+            return steps[-1].result
+
+        total = converted(self.inputs[0], result.dtype.working)
+        for value in self.inputs[1:]:
+            steps.append(AddOp.get([total, converted(value, result.dtype.working)], [total.type]))
+            total = steps[-1].result
+        converted(total, result.dtype)
+        return steps
