@@ -26,7 +26,7 @@ class Position:
     def of(op: Operation | None) -> Position | None:
         """Where `op` was written, else where the nearest op around it was."""
         while op is not None:
-            if (position := _position_in(op.location)) is not None:
+            if (position := position_in(op.location)) is not None:
                 return position
             op = op.parent_op()
         return None
@@ -35,16 +35,16 @@ class Position:
         return f"{self.file}:{self.line}:{self.column}"
 
 
-def _position_in(location: Attribute) -> Position | None:
+def position_in(location: Attribute) -> Position | None:
     match location:
         case FileLineColLoc():
             return Position(location.filename.data, location.line.data, location.column.data)
         case NameLoc():
-            return _position_in(location.location)
+            return position_in(location.location)
         case CallSiteLoc():
-            return _position_in(location.callee)
+            return position_in(location.callee)
         case FusedLoc() if isa(location.locations, ArrayAttr):
-            return next(filter(None, map(_position_in, location.locations.data)), None)
+            return next(filter(None, map(position_in, location.locations.data)), None)
         case _:
             return None
 
