@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
+from xdsl.ir import Operation
+
 from ...frontend.compile_and_run import Run
 from ...simulator.analysis.critical_path import Cause, Segment, critical_path, folded
 from ...simulator.analysis.links import Executed, instructions
@@ -43,12 +45,16 @@ class Digest:
         self.samples = {name: max(own, key=self._interest) for name, own in self.leaves.items()}
         """For each leaf its longest task on the critical path, else its longest."""
 
-        # Cores go by number first, so that every rank and kind has some that are shown in full.
-        by_core = sorted(tasks, key=lambda task: (task.cores[0].core.number, task.cores[0].core))
-        wanted = list(dict.fromkeys([*self.samples.values(), *self.critical, *by_core]))[:MAX_TASKS]
-        self.tasks = sorted(wanted, key=lambda task: (task.picked, task.node.number))
         waits = signal_waits(run.timeline)
         self.waits = waits[:MAX_TASKS]
+        self._signals = {signal.flight: signal for wait in waits for signal in wait.signals}
+        senders = [wait.signals[-1].sender for wait in self.waits if wait.signals]
+
+        # Cores go by number first, so that every rank and kind has some that are shown in full.
+        by_core = sorted(tasks, key=lambda task: (task.cores[0].core.number, task.cores[0].core))
+        in_order = [*self.samples.values(), *self.critical, *senders, *by_core]
+        wanted = list(dict.fromkeys(in_order))[:MAX_TASKS]
+        self.tasks = sorted(wanted, key=lambda task: (task.picked, task.node.number))
         self.segments = folded(self.path, MAX_SEGMENTS)
         self.instructions: dict[TaskSpan, list[Executed]] = {}
         """A task that is not here is folded: only the busy share of each pipe is shown."""
@@ -63,6 +69,14 @@ class Digest:
 
     def in_rank(self, rank: int, name: str, *, padded: bool = False) -> str:
         return f"rank {rank:0{len(str(self.ranks - 1)) * padded}} " * (self.ranks > 1) + name
+
+    def origin(self, segment: Segment) -> tuple[str, Operation | None]:
+        """What a segment of the critical path belongs to, and the op whose line it counts for."""
+        step, task = segment.step, segment.task
+        if signal := self._signals.get(task):
+            return f"rank {signal.sender.node.rank}", signal.op
+        name = step.name if isinstance(step, Work) else leaf_of(task)
+        return name, step.op if step else task.node.op
 
     def _interest(self, task: TaskSpan) -> tuple[bool, float]:
         return task in self.critical, round(task.end - task.start, 3)
@@ -88,13 +102,13 @@ class Digest:
         if len(self.tasks) < tasks:
             notes.append(
                 f"Only {len(self.tasks):,} of the {tasks:,} tasks are drawn: those on the critical "
-                "path, then those of the lowest cores."
+                "path or with a wait's last signal, then those of the lowest cores."
             )
         if len(self.instructions) < len(self.tasks):
             notes.append(
                 f"Instructions are drawn for {len(self.instructions):,} of the {tasks:,} tasks: "
-                "one of each leaf, those on the critical path, then those of the lowest cores. "
-                "The others are folded to the busy share of each pipe."
+                "one of each leaf, those on the critical path or with a wait's last signal, then "
+                "those of the lowest cores. The others are folded to the busy share of each pipe."
             )
         if len(self.waits) < waits:
             notes.append(f"Only the first {len(self.waits):,} of {waits:,} waits are drawn.")

@@ -20,7 +20,12 @@ from .page_data import page_data
 _SCRIPTS = (
     "model",
     "widgets",
+    "table",
+    "subjects",
+    "zoom",
     "time_axis",
+    "painter",
+    "cursor",
     "summary",
     "timeline",
     "causes",

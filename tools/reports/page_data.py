@@ -15,7 +15,7 @@ from ...simulator.analysis.critical_path import Segment
 from ...simulator.analysis.lifetimes import Buffer, lifetimes
 from ...simulator.analysis.links import Executed, released
 from ...simulator.analysis.roofline import active_cycles, gm_bytes, roofline
-from ...simulator.analysis.signal_waits import SignalWait
+from ...simulator.analysis.signal_waits import SentSignal, SignalWait
 from ...simulator.analysis.stalls import Reason
 from ...simulator.analysis.task_groups import depths, leaf_of, task_groups
 from ...simulator.memory import READ
@@ -63,8 +63,9 @@ class _PageData:
                 "pipes": CORE_PIPES,
                 "hbm": chip.hbm_rate,
                 "l2": chip.l2_rate,
-                "memories": {space: memory.free for space, memory in chip.memories.items()},
+                "memories": {space: memory.size for space, memory in chip.memories.items()},
             },
+            "on_chip": self._on_chip(),
             "cores": [[digest.core_name(core), core.kind, core.rank] for core in self._cores],
             "tasks": list(map(self._task, digest.tasks)),
             "waits": list(map(self._wait, digest.waits)),
@@ -80,6 +81,14 @@ class _PageData:
 
     def _time(self, time: float) -> float:
         return _short(self._digest.launch + time)
+
+    def _on_chip(self) -> list[_Row]:
+        peaks, memories = self._digest.run.report.peak_bytes, self._digest.chip.memories
+        return [
+            [space, peak / memory.size, f"{format_bytes(peak)} of {format_bytes(memory.size)}"]
+            for space, memory in memories.items()
+            if (peak := peaks.get(space))
+        ]
 
     def _faults(self) -> list[_Row]:
         run = self._digest.run
@@ -127,7 +136,13 @@ class _PageData:
             wait.name,
             self._place(task.node.op),
             *times,
+            self._signal(wait.signals[-1]) if wait.signals else None,
         ]
+
+    def _signal(self, signal: SentSignal) -> _Row:
+        sender, op, flight = signal
+        times = map(self._time, (flight.start, flight.end))
+        return [sender.node.rank, sender.node.number, self._place(op), *times]
 
     def _instructions(self, task: TaskSpan, executed: Sequence[Executed]) -> list[float]:
         """Six numbers each: kind, part, start in the task, length, stall, and producer."""
@@ -208,9 +223,8 @@ class _PageData:
         }
 
     def _site(self, segment: Segment) -> tuple[str, str, int]:
-        step, task = segment.step, segment.task
-        name = step.name if isinstance(step, Work) else leaf_of(task)
-        return cause_name(segment), name, self._place(step.op if step else task.node.op)
+        name, op = self._digest.origin(segment)
+        return cause_name(segment), name, self._place(op)
 
     def _stalls(self) -> dict[str, object]:
         stalls = self._digest.stalls

@@ -65,7 +65,7 @@ class _Tracer:
             if self._nanoseconds(x.start) == self._nanoseconds(x.end):
                 continue
             name = cause_name(x) + (f": {x.step.name}" if isinstance(x.step, Work) else "")
-            source = self._source(x.step.op if x.step else x.task.node.op)
+            source = self._source(digest.origin(x)[1])
             core = x.core and digest.core_name(x.core, padded=True)
             yield self._slice(
                 _CRITICAL_PATH, "critical path", name, x.start, x.end, core=core, source=source
@@ -81,7 +81,7 @@ class _Tracer:
 
     def _waits(self) -> Iterator[_Event]:
         tracks: dict[int, _Track] = {}
-        for task, name, start in self._digest.waits:
+        for task, name, start, signals in self._digest.waits:
             if (rank := task.node.rank) not in tracks:
                 process = 2 + len(self._processes) + rank
                 track = tracks[rank] = process, process * _TRACKS_PER_PROCESS
@@ -89,8 +89,11 @@ class _Tracer:
                     "process", track, self._digest.in_rank(rank, "AICPU", padded=True)
                 )
                 yield from _named("thread", track, "waits")
-            source = self._source(task.node.op)
-            yield self._slice(tracks[rank], "wait", name, start, task.end, source=source)
+            about: dict[str, object] = {"source": self._source(task.node.op)}
+            if signals:
+                about["last_signal_rank"] = signals[-1].sender.node.rank
+                about["last_signal_source"] = self._source(signals[-1].op)
+            yield self._slice(tracks[rank], "wait", name, start, task.end, **about)
 
     def _task(self, task: TaskSpan) -> Iterator[_Event]:
         digest = self._digest

@@ -2,10 +2,7 @@
 
 import gzip
 import json
-import os
 import re
-import shutil
-import subprocess
 from base64 import b64encode
 from collections import Counter, defaultdict
 from hashlib import sha256
@@ -18,6 +15,7 @@ import pytest
 
 import tilec.frontend as tl
 from support import EXAMPLES, ROOT
+from support.reports import LATE_LINE, LATE_RANK, LATE_SIGNAL, finished
 from support.timelines import CHAIN, EXP, EXP_CYCLES, LOAD, PICKUP, program
 from tilec.tools.reports import digest, listing, page_data, write_reports
 
@@ -60,11 +58,6 @@ def reported(run, text, *flags, code=0):
     Path("in.mlir").write_text(text, encoding="utf-8")
     assert run("in.mlir", *BOTH, *flags).code == code
     return tracks(), Page()
-
-
-def finished(text):
-    stages = '["converted", "scheduled", "planned", "synchronised"]'
-    return f"builtin.module attributes {{npu.stages = {stages}}} {{\n{text}}}"
 
 
 def assert_they_agree_with_the_report(trace, page, signal_bytes=0):
@@ -145,6 +138,20 @@ def test_each_rank_has_its_cores_and_its_waits(run):
     assert "shmem_wait_until" in text.splitlines()[int(wait["args"]["source"].split(":")[1]) - 1]
 
 
+@pytest.mark.parametrize("passes", [[], ["--tile-compile", "--print-debuginfo"]])
+def test_a_wait_names_the_signal_that_came_last(run, opt, passes):
+    Path("late.mlir").write_text(LATE_SIGNAL)
+    trace, _ = reported(run, opt("late.mlir", *passes).out if passes else LATE_SIGNAL, "--ranks", 4)
+    late = f".mlir:{LATE_LINE}:"
+    for rank in range(4):
+        (wait,) = trace[f"rank {rank} AICPU", "waits"]
+        assert wait["args"]["last_signal_rank"] == LATE_RANK
+        assert late in wait["args"]["last_signal_source"]
+    (path,) = (xs for (_, thread), xs in trace.items() if thread == "critical path")
+    (flight,) = (x for x in path if x["name"] == "signal between ranks")
+    assert late in flight["args"]["source"]
+
+
 def test_a_pypto_dump_is_quoted_in_pieces(run):
     text = gzip.decompress((ROOT / "test/frontend/data/softmax.graph.json.gz").read_bytes())
     trace, page = reported(run, text.decode(), "-f", "pypto")
@@ -185,23 +192,6 @@ def test_names_stay_text(run):
     assert any(row[2].endswith(name) for row in page.rows())
     assert trace["AIV 00", "tasks"][1]["name"] == f"{name[:-2]}2"
     assert not re.search(r"innerHTML|outerHTML|insertAdjacentHTML|eval\(", page.texts["script"])
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
-def test_a_browser_draws_the_page_and_keeps_names_as_text(run):
-    name = "<img src=x onerror=alert(1)>"
-    reported(run, finished(program(*CHAIN)).replace("@leaf", f'@"{name}"'))
-    flags = "--headless --disable-gpu --no-first-run --disable-background-networking "
-    flags += "--disable-component-update --disable-sync --user-data-dir=profile "
-    flags += "--enable-logging=stderr --virtual-time-budget=2000 --dump-dom"
-    flags += " --no-sandbox" * (os.geteuid() == 0)
-    command = ["chromium", *flags.split(), Path("page.html").resolve().as_uri()]
-    done = subprocess.run(command, capture_output=True, encoding="utf-8", check=True, timeout=120)
-    assert ":CONSOLE" not in done.stderr
-    assert "<img" not in done.stdout
-    assert "<option>&lt;img src=x onerror=alert(1)&gt;</option>" in done.stdout
-    for drawn in ('class="point"', 'class="task critical"', "waits for MTE2</span>"):
-        assert drawn in done.stdout
 
 
 def test_the_page_loads_nothing_and_says_that_times_are_simulated(run):

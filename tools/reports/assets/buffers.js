@@ -9,8 +9,10 @@ class Buffers {
     this.rows = [];
     this.panels = [];
     this.height = RULER;
-    this.axis = new TimeAxis(this.canvas, byId("buffer-zoom"), () => this.draw());
-    this.axis.attach(this.canvas, (x, y) => (x < GUTTER ? null : this.subjectAt(x, y)));
+    this.axis = new TimeAxis(this.canvas, this.canvas, byId("buffer-zoom"), () => this.draw());
+    this.cursor = new Cursor(this.canvas, this.axis, () => [...this.rows, ...this.panels].sort((a, b) => a.y - b.y));
+    byId("on-chip").append(...data.on_chip.map(([space, share, detail]) =>
+      element("span", {}, element("b", {}, space), ` ${percent(share)} used, ${detail}`)));
     const menu = byId("buffer-leaf");
     for (const leaf of leaves) menu.append(element("option", {}, leaf.name));
     menu.onchange = () => select(leafSubject(leaves[menu.selectedIndex]));
@@ -24,7 +26,7 @@ class Buffers {
     byId("buffer-leaf").selectedIndex = leaf.number;
     if (!task) return this.axis.redraw();
     const cut = task.cut === null ? "" : ", cut short";
-    byId("buffer-task").replaceChildren(link(`task ${task.number} on ${task.parts[0].core.name}${cut}`, () => timeline.reveal(task)));
+    byId("buffer-task").replaceChildren(link(`task ${task.number} on ${task.parts[0].core.name}${cut}`, taskLead(task).follow));
 
     const buffers = leaf.buffers.map(([name, type, space, address, size]) => ({ name, type, space, address, size }));
     const lives = leaf.lifetimes.map(([buffer, core, writer, start, written, end, firstRead]) =>
@@ -33,7 +35,8 @@ class Buffers {
       const prefix = task.parts.length > 1 ? `${core.kind} ${core.name.split(" ").pop()} ` : "";
       const byPipe = groupBy(instructionsOf(task).filter(each => each.core === core), each => each.kind.pipe);
       for (const pipe of inPipeOrder(core.kind, byPipe.keys())) {
-        this.rows.push({ core, pipe, name: prefix + pipe, bars: byPipe.get(pipe), y: this.height });
+        const [name, bars] = [prefix + pipe, byPipe.get(pipe)];
+        this.rows.push({ pipe, name, bars, y: this.height, height: ROW_HEIGHT, subject: instructionSubject });
         this.height += ROW_HEIGHT;
       }
       const bySpace = groupBy(lives.filter(life => life.core === core), life => life.buffer.space);
@@ -49,13 +52,11 @@ class Buffers {
   addPanel(space, lives, count) {
     const peak = lives.reduce((most, { buffer }) => Math.max(most, buffer.address + buffer.size), 1);
     const height = Math.max(64, 260 / count);
-    this.panels.push({ space, lives, peak, y: this.height + 12, height });
+    const y = this.height + 12;
+    // Addresses grow upwards.
+    const band = ({ buffer: { address, size } }) => [y + height * (1 - (address + size) / peak), Math.max(height * size / peak, 1.5)];
+    this.panels.push({ space, bars: lives, peak, y, height, band, subject: lifetimeSubject });
     this.height += height + 12;
-  }
-
-  /** The top and the height of a buffer in its panel. Addresses grow upwards. */
-  static band({ y, height, peak }, { address, size }) {
-    return [y + height * (1 - (address + size) / peak), Math.max(height * size / peak, 1.5)];
   }
 
   draw() {
@@ -70,24 +71,24 @@ class Buffers {
       const row = this.rows.find(({ bars }) => bars.includes(each));
       return row && row.y + ROW_HEIGHT / 2;
     });
-    painter.range();
+    this.cursor.draw(painter);
   }
 
   drawPanel(painter, panel) {
-    const { space, lives, peak, y, height } = panel;
+    const { space, bars, peak, y, height } = panel;
     const ink = themed("ink");
     painter.fill(themed("grey5"), GUTTER, y, this.axis.width, height, 0.45);
     painter.text(space, 0, y + height / 2 - 7, ink);
-    painter.text(`${percent(peak / chip.memories[space])} used`, 0, y + height / 2 + 7);
+    painter.text(`${percent(peak / chip.memories[space])} in this task`, 0, y + height / 2 + 7);
     painter.text(bytes(peak), GUTTER - 8, y + 5, themed("soft"), "right");
     painter.text("0", GUTTER - 8, y + height - 5, themed("soft"), "right");
     const painted = new Map();
-    for (const life of lives) {
+    for (const life of bars) {
       const { buffer, start, written, end, firstRead } = life;
       const [left, width] = painter.extent(start, end);
       if (!width || left + width < (painted.get(buffer) ?? 0) + 1) continue;
       painted.set(buffer, left + width);
-      const [top, full] = Buffers.band(panel, buffer);
+      const [top, full] = panel.band(life);
       const [colour, band] = [PIPE_COLOURS[life.writer.pipe], full > 3 ? full - 1 : full];
       const alpha = emphasis(life.writer.place, tasks.get(this.leaf.sample));
       if (width < 2) painter.fill(colour, left, top, 1, band, 0.6 * alpha);
@@ -96,31 +97,10 @@ class Buffers {
         painter.span(colour, written, firstRead ?? end, top, band, 0.2 * alpha);
         painter.span(colour, Math.max(firstRead ?? end, written), end, top, band, 0.45 * alpha);
       }
-      if (width > 4 && this.axis.x(start) > GUTTER) painter.fill(themed("card"), left - 0.5, top, 1, band);
+      if (width > 6) {
+        for (const x of [this.axis.x(start), this.axis.x(end) - 1]) if (x >= GUTTER) painter.fill(ink, x, top, 1, band, 0.6 * alpha);
+      }
       if (band > 10) painter.label(buffer.name || life.writer.name, start, end, top + band / 2, ink);
-      if (selection.life === life) painter.outline(start, end, top, band);
     }
-  }
-
-  subjectAt(x, y) {
-    const row = this.rows.find(each => each.y <= y && y < each.y + ROW_HEIGHT);
-    const instruction = row && this.axis.barAt(row.bars, x);
-    if (instruction) return instructionSubject(instruction);
-    const panel = this.panels.find(each => each.y - 2 <= y && y < each.y + each.height + 2);
-    const life = panel?.lives.findLast(({ buffer, start, end }) => {
-      const [top, height] = Buffers.band(panel, buffer);
-      return top - 1 <= y && y <= top + height + 1 && this.axis.x(start) - 1 <= x && x <= this.axis.x(end) + 1;
-    });
-    if (!life) return null;
-    const { buffer, writer: { name, pipe, place }, start, written, end, firstRead } = life;
-    const facts = {
-      "type": buffer.type,
-      "bytes": `${whole(buffer.address)} to ${whole(buffer.address + buffer.size)} of ${buffer.space}, ${bytes(buffer.size)}`,
-      "written by": `${name} on ${pipe}`,
-      "lives for": duration(end - start),
-      "until first read": firstRead === null ? "never read" : duration(Math.max(firstRead - written, 0)),
-      "source": placeLabel(place),
-    };
-    return { life, place, start, end, card: () => card(buffer.name || "buffer", facts) };
   }
 }

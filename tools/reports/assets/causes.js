@@ -7,6 +7,7 @@ function stack(parts) {
   const total = parts.reduce((sum, [, cycles]) => sum + cycles, 0);
   return element("div", { className: "stack" }, ...parts.map(([name, cycles, colour]) => interactive(
     element("div", { style: { width: `${100 * cycles / total}%`, background: colour } }),
+    `${name} ${percent(cycles / total)}`,
     () => ({ card: () => card(name, { share: percent(cycles / total), time: duration(cycles) }) }),
   )));
 }
@@ -15,45 +16,60 @@ function showCriticalPath() {
   const causes = data.path.causes.map(([cause, cycles]) => [cause, cycles, causeColour(cause)]).sort((a, b) => b[1] - a[1]);
   const share = cycles => percent(cycles / report.cycles);
   const legend = causes.map(([cause, cycles, colour]) => swatch(colour, `${cause} ${share(cycles)}`));
-  byId("path-causes").append(stack(causes), element("div", { className: "legend" }, ...legend));
+  const bar = stack(causes);
+  byId("path-causes").append(bar, element("div", { className: "legend" }, ...legend));
+  new FocusGroup(bar, [[...bar.children]]);
 
   const longest = [...sites].sort((a, b) => b.cycles - a.cycles).slice(0, TABLE_ROWS);
-  byId("path-sites").append(table(
-    ["Cause", "Of", "Source", "Cycles:", "Share:"],
-    longest.map(({ cause, name, place, cycles }) => [
-      [swatch(causeColour(cause), cause), name, placeLabel(place), whole(cycles), share(cycles)],
-      () => select(placeSubject(place)),
-    ]),
-  ));
+  byId("path-sites").append(table("The longest parts of the critical path", longest, ({ place }) => select(placeSubject(place)), [
+    textColumn("Cause", site => site.cause, site => causeColour(site.cause)),
+    textColumn("Of", site => site.name),
+    textColumn("Source", site => placeLabel(site.place)),
+    { ...numberColumn("Cycles", site => site.cycles), sortsFirst: true },
+    numberColumn("Share", site => site.cycles, share),
+  ]));
 }
 
 function showStalls() {
-  const greys = ["sets and barriers", "nothing issued", "done with its task", "task pickup", "no task"];
+  const greys = ["sets and barriers", "nothing issued", "done with its task", "task pickup", "no task", "launch"];
   const order = name => (name === "busy" ? -2 : greys.indexOf(name));
   const inOrder = names => [...names].sort((a, b) => order(a) - order(b) || a.localeCompare(b));
-  const after = report.cycles - report.launch_cycles;
   const [grid, states] = [element("div", { className: "pipe-states" }), new Set()];
   for (const kind of Object.keys(chip.cores)) {
     const own = new Map(data.stalls.pipes.filter(([core]) => core === kind).map(([, pipe, cycles]) => [pipe, cycles]));
     for (const pipe of inPipeOrder(kind, own.keys())) {
-      const cycles = own.get(pipe);
+      const cycles = { ...own.get(pipe), launch: report.launch_cycles };
       const parts = inOrder(Object.keys(cycles)).map(state => {
         const name = state === "busy" ? `${pipe} busy` : state;
-        if (state !== "busy" && cycles[state] > after / 200) states.add(state);
+        if (state !== "busy" && cycles[state] > report.cycles / 200) states.add(state);
         return [name, cycles[state], causeColour(name)];
       });
-      const busy = element("span", { className: "number soft" }, `${percent((cycles.busy ?? 0) / after)} busy`);
+      const busy = element("span", { className: "number soft" }, `${percent((cycles.busy ?? 0) / report.cycles)} busy`);
       grid.append(element("span", {}, `${kind} ${pipe}`), stack(parts), busy);
     }
   }
   const legend = inOrder(states).map(state => swatch(causeColour(state), state));
   byId("stall-pipes").append(grid, element("div", { className: "legend" }, ...legend));
+  new FocusGroup(grid, [...grid.querySelectorAll(".stack")].map(bar => [...bar.children]));
 
-  byId("stall-waits").append(table(
-    ["Pipe", "Held up", "Cause", "Source", "Cycles:"],
-    data.stalls.waits.slice(0, Math.max(5, TABLE_ROWS + 2 - data.stalls.pipes.length)).map(([core, pipe, name, reason, place, cycles]) => [
-      [`${core} ${pipe}`, name, swatch(causeColour(reason), reason), placeLabel(place), whole(cycles)],
-      () => select(placeSubject(place)),
-    ]),
-  ));
+  const longest = data.stalls.waits.slice(0, Math.max(5, TABLE_ROWS + 2 - data.stalls.pipes.length))
+    .map(([core, pipe, name, reason, place, cycles]) => ({ pipe: `${core} ${pipe}`, name, reason, place, cycles }));
+  byId("stall-waits").append(table("The longest stalls", longest, ({ place }) => select(placeSubject(place)), [
+    textColumn("Pipe", stall => stall.pipe),
+    textColumn("Held up", stall => stall.name),
+    textColumn("Cause", stall => stall.reason, stall => causeColour(stall.reason)),
+    textColumn("Source", stall => placeLabel(stall.place)),
+    { ...numberColumn("Cycles", stall => stall.cycles), sortsFirst: true },
+  ]));
+}
+
+function showRankWaits() {
+  const longest = waits.filter(wait => wait.signal).sort((a, b) => b.held - a.held).slice(0, TABLE_ROWS);
+  byId("waits").hidden = !longest.length;
+  byId("waits").append(table("The longest waits between ranks", longest, wait => timeline.reveal(waitSubject(wait)), [
+    textColumn("Waiting", wait => `rank ${wait.rank}`),
+    textColumn("Source", wait => placeLabel(wait.place)),
+    textColumn("Last signal from", wait => signalLabel(wait.signal)),
+    { ...numberColumn("Cycles", wait => wait.held), sortsFirst: true },
+  ]));
 }

@@ -8,8 +8,9 @@ const BOX_WIDTH = SQUARES_ACROSS * SQUARE + 14;
 function showGraph() {
   const chart = byId("graph-chart");
   const groups = layOutGroups();
-  chart.setAttribute("width", Math.max(0, ...groups.map(group => group.x + BOX_WIDTH + 30)));
-  chart.setAttribute("height", Math.max(0, ...groups.map(group => group.y + group.height + 4)));
+  const width = Math.max(1, ...groups.map(group => group.x + BOX_WIDTH + 30));
+  const height = Math.max(1, ...groups.map(group => group.y + group.height + 4));
+  addZoomControls(new ScaledView(chart, width, height), chart.parentElement, byId("graph-zoom"));
 
   const groupOf = new Map(groups.flatMap(group => group.tasks.map(task => [task, group])));
   const visited = [...new Set(path.map(segment => segment.task))].map(task => groupOf.get(task));
@@ -27,7 +28,8 @@ function showGraph() {
   }
 
   const centres = new Map();
-  const boxes = groups.map(group => drawGroup(chart, group, centres));
+  const drawn = groups.map(group => drawGroup(chart, group, centres));
+  new FocusGroup(chart.parentElement, drawn);
   const overlay = shape(chart, "path", { class: "neighbour" });
   const neighbours = neighbourFinder();
   const showEdges = task => {
@@ -38,9 +40,11 @@ function showGraph() {
     const ring = ([x, y]) => `M${x - 5},${y - 5} h10 v10 h-10 z`;
     overlay.setAttribute("d", own ? ring(own) + others.map(other => line(other) + ring(centres.get(other))).join("") : "");
   };
-  chart.onpointerover = event => showEdges(event.target.task ?? selection.task);
+  for (const type of ["pointerover", "focusin"]) {
+    chart.parentElement.addEventListener(type, event => showEdges(event.target.task ?? selection.task));
+  }
   selectionListeners.push(({ leaf, task }) => {
-    boxes.forEach((box, number) => box.classList.toggle("chosen", groups[number].leaf === leaf));
+    drawn.forEach(([box], number) => box.classList.toggle("chosen", groups[number].leaf === leaf));
     showEdges(task);
   });
 }
@@ -58,19 +62,21 @@ function layOutGroups() {
   });
 }
 
+/** Gives the box and then its squares. */
 function drawGroup(chart, { leaf, count, squares, x, y, height }, centres) {
-  const box = interactive(shape(chart, "rect", { class: "box", x, y, width: BOX_WIDTH, height, rx: 6 }), () => leafSubject(leaf));
   const size = counted(count, "task") + (squares.length < count ? `, ${squares.length} drawn` : "");
+  const box = shape(chart, "rect", { class: "box", x, y, width: BOX_WIDTH, height, rx: 6 });
+  interactive(box, `${leaf.name}, ${size}`, () => leafSubject(leaf));
   shape(chart, "text", { class: "name", x: x + 8, y: y + 16, "pointer-events": "none" }, shortened(leaf.name, 26));
   shape(chart, "text", { x: x + 8, y: y + 30, "pointer-events": "none" }, size);
-  squares.forEach((task, n) => {
+  return [box, ...squares.map((task, n) => {
     const [left, top] = [x + 8 + SQUARE * (n % SQUARES_ACROSS), y + 36 + SQUARE * Math.floor(n / SQUARES_ACROSS)];
     const looks = { class: task.critical ? "task critical" : "task", fill: leaf.colour, rx: 2 };
     const square = shape(chart, "rect", { ...looks, x: left, y: top, width: SQUARE - 2, height: SQUARE - 2 });
-    Object.assign(interactive(square, () => taskSubject(task)), { task, ondblclick: () => timeline.reveal(task) });
     centres.set(task, [left + SQUARE / 2 - 1, top + SQUARE / 2 - 1]);
-  });
-  return box;
+    interactive(square, `task ${task.number}`, () => taskSubject(task));
+    return Object.assign(square, { task, ondblclick: taskLead(task).follow });
+  })];
 }
 
 /** Makes a function from a task to those directly before and after it. It sees through nodes with no core. */

@@ -8,8 +8,12 @@ const places = [];
 for (const file of data.files) {
   for (const [line, column, text, place] of file.rows) {
     const label = `${file.name.split(/[\\/]/).pop()}:${line}${column ? `:${column}` : ""}`;
-    if (place !== NOWHERE) places[place] = { label, text };
+    if (place !== NOWHERE) places[place] = { label, text, faults: new Set() };
   }
+}
+
+for (const [kind, messages] of data.faults) {
+  for (const [, place] of messages) places[place]?.faults.add(kind);
 }
 
 const PIPE_COLOURS = {
@@ -19,9 +23,9 @@ const LEAF_COLOURS = [
   "#8fa8d8", "#e6bd72", "#8cc5b0", "#d99a94", "#b3a0d6", "#b4c478", "#7fbfd4", "#d9a3c6", "#c2a688", "#9aa7b5",
 ];
 const BETWEEN_CORES = "#d9b310";
-const GREYS = {
-  "launch": 4, "task pickup": 2, "issue": 1, "flags and barriers": 1, "sets and barriers": 1,
-  "nothing issued": 3, "done with its task": 4, "no task": 5,
+const NEUTRALS = {
+  "launch": "launch", "task pickup": "grey2", "issue": "grey1", "flags and barriers": "grey1", "sets and barriers": "grey1",
+  "nothing issued": "grey3", "done with its task": "grey4", "no task": "grey5",
 };
 
 const cores = data.cores.map(([name, kind, rank]) => ({ name, kind, rank, bars: [], pipes: new Set() }));
@@ -41,8 +45,9 @@ for (const [number, leaf, place, ready, picked, start, end, parts, critical, pac
   tasks.set(number, task);
 }
 
-const waits = data.waits.map(([rank, track, name, place, start, arrived, end]) =>
-  ({ rank, track, name, place, start, arrived, end }));
+const unpackSignal = ([rank, task, place, sent, arrived]) => ({ rank, task: tasks.get(task), place, sent, arrived });
+const waits = data.waits.map(([rank, track, name, place, start, arrived, end, last]) =>
+  ({ rank, track, name, place, start, arrived, end, held: Math.max(arrived - start, 0), signal: last && unpackSignal(last) }));
 
 const sites = data.path.sites.map(([cause, name, place, cycles]) => ({ cause, name, place, cycles }));
 const path = [
@@ -102,10 +107,13 @@ function emphasis(place, task) {
 
 // Numbers and colours
 
+const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 const whole = value => Math.round(value).toLocaleString("en-US");
 const rounded = value => value.toLocaleString("en-US", value >= 100 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 3 });
 const counted = (count, one, many = `${one}s`) => `${whole(count)} ${count === 1 ? one : many}`;
-const percent = share => (share > 0 && share < 0.005 ? "<1%" : `${Math.round(100 * share)}%`);
+// Halves go to the even neighbour, as in the summary that tile-run prints.
+const PERCENTS = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0, roundingMode: "halfEven" });
+const percent = share => (share > 0 && share <= 0.005 ? "<1%" : `${PERCENTS.format(100 * share)}%`);
 const micros = cycles => `${rounded(cycles / chip.mhz)} µs`;
 const duration = cycles => `${counted(Math.round(cycles), "cycle")}, ${micros(cycles)}`;
 const gigabytesPerSecond = perCycle => `${rounded(perCycle * chip.mhz / 1e3)} GB/s`;
@@ -127,5 +135,5 @@ function themed(name) {
 function causeColour(cause) {
   const pipe = cause.split(" ").find(word => Object.hasOwn(PIPE_COLOURS, word));
   if (pipe) return PIPE_COLOURS[pipe] + (cause.endsWith("busy") ? "" : "66");
-  return Object.hasOwn(GREYS, cause) ? themed(`grey${GREYS[cause]}`) : BETWEEN_CORES;
+  return Object.hasOwn(NEUTRALS, cause) ? themed(NEUTRALS[cause]) : BETWEEN_CORES;
 }

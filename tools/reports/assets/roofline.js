@@ -1,18 +1,35 @@
 // The roofline, on logarithmic axes, and the table of leaves.
 
+const MAX_LABELS = 60;
+const LABEL_GAPS = [3, 14, 28, 44];
+const LABEL_DIRECTIONS = [[1, 0], [-1, 0], [0, -1], [0, 1], [1, -1], [1, 1], [-1, -1], [-1, 1]];
+const UNITS = { AIC: ["cube", "M"], AIV: ["vector", "V"] };
 const tickLabel = value => (value < 0.01 ? value.toExponential(0) : rounded(value));
 const teraOperations = perCycle => perCycle * chip.mhz / 1e6;
 
 function showRoofline() {
   showLeafTable();
   const chart = byId("roofline-chart");
-  const [left, right, top, bottom] = [46, 510, 12, 282];
   const points = leaves.flatMap(leaf => leaf.points.filter(point => point.gm_bytes).map(point =>
     ({ ...point, leaf, intensity: point.operations / point.gm_bytes, rate: point.operations / point.cycles })));
-  if (!points.length) {
-    shape(chart, "text", { x: 260, y: 150, "text-anchor": "middle" }, "No leaf both computes and moves bytes.");
-    return;
-  }
+  if (!points.length) return chart.replaceWith(element("p", { className: "hint" }, "No leaf both computes and moves bytes."));
+  points.sort((a, b) => b.cycles - a.cycles);
+  const focus = new FocusGroup(chart.parentElement);
+  const markChosen = ({ leaf }) => {
+    for (const point of points) point.mark?.classList.toggle("chosen", point.leaf === leaf);
+  };
+  selectionListeners.push(markChosen);
+  // Drawing at the real size keeps the text legible in a narrow window.
+  new ResizeObserver(() => {
+    chart.replaceChildren();
+    drawRoofline(chart, points);
+    focus.arrange([...points].sort((a, b) => a.intensity - b.intensity).map(point => [point.circle]));
+    markChosen(selection);
+  }).observe(chart.parentElement);
+}
+
+function drawRoofline(chart, points) {
+  const [left, right, top, bottom] = [52, chart.clientWidth - 10, 12, chart.clientHeight - 38];
   const peaks = new Map();
   for (const { core, peak } of points) peaks.set(core, Math.max(peaks.get(core) ?? 0, peak));
   const highest = Math.max(...peaks.values());
@@ -34,7 +51,7 @@ function showRoofline() {
     shape(chart, "text", { x: left - 5, y: at + 4, "text-anchor": "end" }, tickLabel(value));
   }
   shape(chart, "rect", { class: "grid", fill: "none", x: left, y: top, width: right - left, height: bottom - top });
-  shape(chart, "text", { x: (left + right) / 2, y: 314, "text-anchor": "middle" }, "operations per byte of global traffic");
+  shape(chart, "text", { x: (left + right) / 2, y: bottom + 32, "text-anchor": "middle" }, "operations per byte of global traffic");
   shape(chart, "text", { transform: `translate(9 ${(top + bottom) / 2}) rotate(-90)`, "text-anchor": "middle" }, "Top/s");
 
   const slope = Math.atan2(y(10) - y(1), x(10) - x(1)) * 180 / Math.PI;
@@ -47,19 +64,49 @@ function showRoofline() {
     shape(chart, "text", { transform, y: name === "L2" ? -5 : 13, "text-anchor": "middle" }, `${name} ${gigabytesPerSecond(rate)}`);
   }
   for (const [core, peak] of peaks) {
-    const [name, pipe] = core === "AIC" ? ["cube", "M"] : ["vector", "V"];
+    const [name, pipe] = UNITS[core];
     shape(chart, "path", { d: `M${x(peak / chip.l2)},${y(peak)} H${right}`, class: "roof", stroke: PIPE_COLOURS[pipe] });
     shape(chart, "text", { x: right - 3, y: y(peak) - 5, "text-anchor": "end" }, `${name} ${rounded(teraOperations(peak))} Top/s`);
   }
 
-  const longest = Math.max(...points.map(point => point.cycles));
-  for (const point of points.sort((a, b) => b.cycles - a.cycles)) {
-    const { leaf, intensity, rate, cycles } = point;
-    const circle = { class: "point", cx: x(intensity), cy: y(rate), r: 3 + 5 * Math.sqrt(cycles / longest), fill: leaf.colour };
-    point.circle = interactive(shape(chart, "circle", circle), () => leafSubject(leaf));
+  const taken = [...chart.querySelectorAll("text")].map(text => boxIn(chart, text));
+  for (const point of points) {
+    const { leaf, core, intensity, rate, cycles } = point;
+    point.name = shortened(leaf.name, 22) + (leaf.points.length > 1 ? ` ${UNITS[core][0]}` : "");
+    point.at = { cx: x(intensity), cy: y(rate), r: 3 + 5 * Math.sqrt(cycles / points[0].cycles) };
+    point.mark = shape(chart, "g", { class: "mark" });
+    point.circle = interactive(shape(point.mark, "circle", { class: "point", ...point.at, fill: leaf.colour }), point.name, () => leafSubject(leaf));
+    point.label = shape(point.mark, "text", { class: "name" }, point.name);
   }
-  selectionListeners.push(({ leaf }) => {
-    for (const point of points) point.circle.classList.toggle("chosen", point.leaf === leaf);
+  labelPoints(points, taken, new DOMRect(left, top, right - left, bottom - top));
+}
+
+function boxIn(chart, item) {
+  const [origin, { x, y, width, height }] = [chart, item].map(each => each.getBoundingClientRect());
+  return new DOMRect(x - origin.x, y - origin.y, width, height);
+}
+
+/**
+ * Puts each label at the nearest place in `frame` that is clear of the points, the other labels and the boxes
+ * that are `taken`. Earlier points choose first. A label that finds no place shows only with its point's focus.
+ */
+function labelPoints(points, taken, frame) {
+  const overlap = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
+  const isInside = box => frame.left < box.left && box.right < frame.right && frame.top < box.top && box.bottom < frame.bottom;
+  const sizes = points.map(point => point.label.getBBox());
+  taken = [...taken, ...points.map(({ at: { cx, cy, r } }) => new DOMRect(cx - r, cy - r, 2 * r, 2 * r))];
+  points.forEach(({ at: { cx, cy, r }, mark, label }, number) => {
+    const { y: ascent, width, height } = sizes[number];
+    const spots = LABEL_GAPS.flatMap(gap => LABEL_DIRECTIONS.map(([dx, dy]) => {
+      const [x, y] = [cx + dx * (r + gap), cy + dy * (r + gap)];
+      return { x, y, gap, box: new DOMRect(x + (dx - 1) * width / 2, y + (dy - 1) * height / 2, width, height) };
+    })).filter(({ box }) => isInside(box));
+    const free = number < MAX_LABELS && spots.find(({ box }) => !taken.some(other => overlap(box, other)));
+    const { x, y, gap, box } = free || spots[0] || { box: frame };
+    label.setAttribute("transform", `translate(${box.x} ${box.y - ascent})`);
+    if (gap > LABEL_GAPS[0]) mark.prepend(shape(mark, "line", { class: "leader", x1: cx, y1: cy, x2: x, y2: y }));
+    if (free) taken.push(box);
+    else mark.classList.add("crowded");
   });
 }
 
@@ -73,16 +120,12 @@ function logTicks(low, high) {
 }
 
 function showLeafTable() {
-  const rows = [...leaves].sort((a, b) => b.active - a.active).map(leaf => {
-    const ofPeak = leaf.points.map(({ operations, cycles, peak }) => percent(operations / cycles / peak));
-    const cells = [
-      swatch(leaf.colour, leaf.name),
-      whole(leaf.count),
-      micros(leaf.active / data.ranks),
-      ofPeak.join(", ") || "–",
-      gigabytesPerSecond(leaf.bytes / leaf.active),
-    ];
-    return [cells, () => select(leafSubject(leaf))];
-  });
-  byId("leaf-table").append(table(["Leaf", "Tasks:", "Running:", "Of peak:", "Traffic:"], rows));
+  const ofPeak = leaf => leaf.points.map(({ operations, cycles, peak }) => operations / cycles / peak);
+  byId("leaf-table").append(table("Leaves", leaves, leaf => select(leafSubject(leaf)), [
+    textColumn("Leaf", leaf => leaf.name, leaf => leaf.colour),
+    numberColumn("Tasks", leaf => leaf.count),
+    { ...numberColumn("Running µs", leaf => leaf.active / data.ranks / chip.mhz, rounded), sortsFirst: true },
+    numberColumn("Of peak", leaf => Math.max(0, ...ofPeak(leaf)), (_, leaf) => ofPeak(leaf).map(percent).join(", ") || "–"),
+    numberColumn("Traffic GB/s", leaf => leaf.bytes / leaf.active * chip.mhz / 1e3, rounded),
+  ]));
 }

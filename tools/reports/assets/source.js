@@ -24,6 +24,11 @@ function showSource() {
       );
       if (place !== NOWHERE) {
         row.classList.add("placed");
+        row.role = "button";
+        if (faultsOf(place)) {
+          row.classList.add("faulty");
+          row.append(element("span", { className: "fault" }, faultsOf(place)));
+        }
         row.onclick = () => select(selection.isLine && selection.place === place ? {} : placeSubject(place));
         rows[place] = row;
       }
@@ -32,12 +37,14 @@ function showSource() {
     }
   }
 
+  const lines = new FocusGroup(pane, [...pane.querySelectorAll(".placed")].map(row => [row]));
   let marked;
   selectionListeners.push(chosen => {
     marked?.classList.remove("chosen");
     marked = rows[chosen.place];
     marked?.classList.add("chosen");
     marked?.scrollIntoView({ block: "nearest" });
+    lines.enterAt(marked);
     showDetails(chosen);
   });
 }
@@ -48,10 +55,11 @@ function highlighted(text, file) {
   return at < 0 ? [text] : [text.slice(0, at), element("span", { className: "soft" }, text.slice(at))];
 }
 
-function showDetails({ card: describe, task }) {
+function showDetails({ card: describe, lead }) {
   const help = "Click a bar, a point or a row to find its source line. Click a line to pick out its instructions " +
-    "and buffers. The figure beside a line is its share of the critical path.";
+    "and buffers. The figure beside a line is its share of the critical path. Tab, the arrow keys and Enter " +
+    "work everywhere.";
   const details = byId("details");
   details.replaceChildren(describe ? describe() : element("p", { className: "hint" }, help));
-  if (task) details.append(link("Zoom the timeline to this task", () => timeline.reveal(task)));
+  if (lead) details.querySelector("h2").after(link(lead.label, lead.follow));
 }

@@ -16,8 +16,9 @@ function showSummary() {
   );
 
   const located = ([message, place]) =>
-    element("div", {}, message, " ", link(placeLabel(place), () => select(placeSubject(place))));
+    element("div", {}, message, " ", place === NOWHERE ? "" : link(placeLabel(place), () => select(placeSubject(place))));
   fillList("faults", data.faults.map(([kind, messages]) => [element("b", { className: "bad" }, kind), ...messages.map(located)]));
+  new FocusGroup(byId("faults"), [...byId("faults").querySelectorAll("button")].map(button => [button]));
   fillList("omissions", data.omissions.map(note => [note]));
 }
 

@@ -5,19 +5,21 @@ const PATH_HEIGHT = 18;
 const TRAFFIC_TOP = PATH_TOP + PATH_HEIGHT + 6;
 const TRAFFIC_HEIGHT = 34;
 const ROW_HEIGHT = 17;
+const NAME_HEIGHT = 15;
 
 class Timeline {
   constructor() {
     this.scroller = byId("timeline-scroll");
-    this.axis = new TimeAxis(byId("timeline-body"), byId("timeline-zoom"), () => {
+    this.axis = new TimeAxis(byId("timeline-chart"), byId("timeline-body"), byId("timeline-zoom"), () => {
       this.drawHead();
       this.drawRows();
     });
     this.axis.limit(0, report.cycles);
     // Nothing happens during the launch, so only its end is in view at first.
     this.axis.show(Math.max(0, report.launch_cycles - (report.cycles - report.launch_cycles) / 16), report.cycles);
-    this.axis.attach(byId("timeline-head"), (x, y) => this.headSubject(x, y));
-    this.axis.attach(byId("timeline-body"), (x, y) => this.rowSubject(x, y + this.scroller.scrollTop));
+    const head = Timeline.headLanes();
+    this.headCursor = new Cursor(byId("timeline-head"), this.axis, () => head);
+    this.cursor = new Cursor(byId("timeline-body"), this.axis, () => this.rows, this.scroller);
     this.scroller.onscroll = () => this.axis.redraw();
 
     // The first core of each kind that the critical path visits starts open.
@@ -26,40 +28,104 @@ class Timeline {
     for (const [core, own] of groupBy(path.filter(segment => segment.core), segment => segment.core)) {
       core.critical = groupBy(own, segment => segment.site.cause.split(" ")[0]);
     }
+    this.addRows();
     this.layOut();
     const pipes = Object.keys(PIPE_COLOURS).filter(pipe => cores.some(core => core.pipes.has(pipe)));
     byId("timeline-legend").append(...pipes.map(pipe => swatch(PIPE_COLOURS[pipe], pipe)));
   }
 
-  /** Brings a task into view, with its pipes. */
-  reveal(task) {
-    for (const { core } of task.parts) this.open.add(core);
-    this.layOut();
-    this.axis.showAround({ start: task.picked, end: task.end });
-    this.scroller.scrollTop = this.rows.find(row => row.core === task.parts[0].core).y - 2 * ROW_HEIGHT;
-    byId("timeline").scrollIntoView({ block: "nearest" });
+  static headLanes() {
+    const [length, read, written] = data.traffic;
+    const traffic = read.map((rate, n) => {
+      const start = report.launch_cycles + n * length;
+      return { start, end: start + length, read: rate, written: written[n] };
+    });
+    const trafficSubject = ({ read, written }) => {
+      const rates = Object.entries({ read, written, "HBM gives": chip.hbm * data.ranks, "L2 gives": chip.l2 * data.ranks });
+      const facts = Object.fromEntries(rates.map(([name, rate]) => [name, gigabytesPerSecond(rate)]));
+      return { card: () => card("Traffic to global memory", facts) };
+    };
+    return [
+      { y: PATH_TOP, height: PATH_HEIGHT, bars: path, subject: segmentSubject },
+      { y: TRAFFIC_TOP, height: TRAFFIC_HEIGHT, bars: length ? traffic : [], subject: trafficSubject },
+    ];
   }
 
+  /** Gives each core its rows, which are lanes of the cursor, and the button with its name. */
+  addRows() {
+    this.waitRows = new Map([...groupBy(waits, wait => wait.rank)].map(([rank, bars]) => [rank, { bars, subject: waitSubject }]));
+    for (const core of cores) {
+      core.row = { core, bars: core.bars, subject: part => taskSubject(part.task, part) };
+      core.pipeRows = inPipeOrder(core.kind, core.pipes).map(pipe => Timeline.pipeRow(core, pipe));
+      core.button = element("button", { onclick: () => this.toggle(core) }, core.name);
+      byId("timeline-names").append(core.button);
+    }
+    this.names = new FocusGroup(byId("timeline-names"));
+    // A core that has been open keeps its name, so that the name stays under the pointer as the core closes.
+    this.named = new Set(this.open);
+    byId("timeline-tall").onchange = () => this.layOut();
+  }
+
+  static pipeRow(core, pipe) {
+    let bars;
+    const folded = core.bars.filter(({ task, busy }) => busy[pipe] && (!task.packed || task.cut !== null));
+    return {
+      core,
+      pipe,
+      get bars() {
+        const rest = part => ({ part, start: part.task.cut ?? part.task.start, end: part.end });
+        return bars ??= [...Timeline.instructionsOn(core, pipe), ...folded.map(rest)].sort((a, b) => a.start - b.start);
+      },
+      subject: bar => (bar.part ? taskSubject(bar.part.task, bar.part) : instructionSubject(bar)),
+    };
+  }
+
+  toggle(core) {
+    if (!this.open.delete(core)) this.open.add(core);
+    this.named.add(core);
+    this.layOut();
+  }
+
+  /** Selects the subject of a task or a wait, and zooms to it. A task's cores open. */
+  reveal(subject) {
+    const { task, wait } = subject;
+    for (const { core } of task?.parts ?? []) if (!this.open.has(core)) this.toggle(core);
+    const [row, bar] = wait ? [this.waitRows.get(wait.rank), wait] : [task.parts[0].core.row, task.parts[0]];
+    this.axis.showAround(subject);
+    this.scroller.scrollTop = row.y - 2 * ROW_HEIGHT;
+    this.cursor.moveTo(row, bar, subject);
+    byId("timeline").scrollIntoView({ block: "nearest" });
+    this.cursor.canvas.focus({ preventScroll: true });
+  }
+
+  /** Closed rows are thin, so that a whole chip is in view. Only as many of them as have room get a name. */
   layOut() {
-    const closed = Math.max(3, Math.min(ROW_HEIGHT, Math.floor(260 / cores.length)));
-    const waitsByRank = groupBy(waits, wait => wait.rank);
+    const closed = byId("timeline-tall").checked ? ROW_HEIGHT : clamp(Math.floor(260 / cores.length), 3, ROW_HEIGHT);
     this.rows = [];
-    let y = 2;
+    let [y, nameEnd] = [2, 0];
     const add = (row, height) => {
-      this.rows.push({ ...row, y, height });
+      this.rows.push(Object.assign(row, { y, height }));
       y += height;
     };
     cores.forEach((core, number) => {
-      const before = cores[number - 1];
+      const [before, isOpen] = [cores[number - 1], this.open.has(core)];
       const isFirst = before?.kind !== core.kind || before.rank !== core.rank;
-      if (before && (isFirst || this.open.has(core) || this.open.has(before))) y += 6;
-      add({ core }, this.open.has(core) ? ROW_HEIGHT : closed);
-      if (this.open.has(core)) for (const pipe of inPipeOrder(core.kind, core.pipes)) add({ core, pipe }, ROW_HEIGHT);
-      const own = cores[number + 1]?.rank !== core.rank && waitsByRank.get(core.rank);
-      if (own) add({ waits: own }, ROW_HEIGHT);
+      if (isFirst || this.named.has(core)) y = Math.max(y, nameEnd);
+      if (before && (isFirst || this.open.has(before))) y += 6;
+      Object.assign(core.button, { hidden: y < nameEnd, ariaExpanded: isOpen }).style.top = `${y}px`;
+      if (!core.button.hidden) nameEnd = y + NAME_HEIGHT;
+      add(core.row, isOpen ? ROW_HEIGHT : closed);
+      if (isOpen) for (const row of core.pipeRows) add(row, ROW_HEIGHT);
+      if (cores[number + 1]?.rank !== core.rank && this.waitRows.has(core.rank)) {
+        y = Math.max(y, nameEnd);
+        add(this.waitRows.get(core.rank), ROW_HEIGHT);
+      }
     });
-    this.height = y + 6;
+    // A rank may only wait, and have no core at work.
+    for (const row of this.waitRows.values()) if (!this.rows.includes(row)) add(row, ROW_HEIGHT);
+    this.height = Math.max(y, nameEnd) + 6;
     byId("timeline-rows").style.height = `${this.height}px`;
+    this.names.arrange(cores.filter(core => !core.button.hidden).map(core => [core.button]));
     this.axis.redraw();
   }
 
@@ -87,18 +153,18 @@ class Timeline {
       painter.label(isWork ? site.name : site.cause, start, end, PATH_TOP + PATH_HEIGHT / 2, isWork ? "#fff" : themed("ink"));
     });
     this.drawTraffic(painter);
-    painter.range();
+    this.headCursor.draw(painter);
   }
 
   drawTraffic(painter) {
-    const [interval, read, written] = data.traffic;
+    const [length, read, written] = data.traffic;
     const hbm = chip.hbm * data.ranks;
     const scale = TRAFFIC_HEIGHT / Math.max(hbm, ...read.map((rate, n) => rate + written[n]));
     const bottom = TRAFFIC_TOP + TRAFFIC_HEIGHT;
     painter.text("gm traffic", 0, TRAFFIC_TOP + TRAFFIC_HEIGHT / 2, themed("ink"));
     for (let x = GUTTER; x < this.axis.width; x++) {
-      const n = this.trafficInterval(x + 0.5);
-      if (!interval || !(n in read)) continue;
+      const n = Math.floor((this.axis.time(x + 0.5) - report.launch_cycles) / length);
+      if (!length || !(n in read)) continue;
       painter.fill(PIPE_COLOURS.MTE2, x, bottom, 1, -read[n] * scale, 0.55);
       painter.fill(PIPE_COLOURS.MTE3, x, bottom - read[n] * scale, 1, -written[n] * scale, 0.55);
     }
@@ -107,34 +173,22 @@ class Timeline {
     painter.text("HBM", GUTTER - 4, level, themed("soft"), "right");
   }
 
-  trafficInterval(x) {
-    return Math.floor((this.axis.time(x) - report.launch_cycles) / data.traffic[0]);
-  }
-
   drawRows() {
     const { scrollTop, clientHeight } = this.scroller;
     const painter = new Painter(byId("timeline-body"), this.axis, Math.min(clientHeight, this.height));
     painter.grid(false);
-    const shown = this.rows.filter(row => row.y + row.height > scrollTop && row.y < scrollTop + clientHeight);
-    let labelled = -Infinity;
-    shown.forEach((row, number) => {
-      const [y, isOpen] = [row.y - scrollTop, this.open.has(row.core)];
-      if (row.waits) return this.drawWaits(painter, row, y);
+    for (const row of this.rows) {
+      const y = row.y - scrollTop;
+      if (y + row.height <= 0 || y >= clientHeight) continue;
       if (row.pipe) this.drawPipe(painter, row, y);
-      else this.drawTasks(painter, row, y);
-      // Thin rows have no room for a name each.
-      const middle = y + row.height / 2;
-      const crowdsNext = shown.slice(number + 1, number + 4).some(next => (next.waits || this.open.has(next.core)) && next.y - row.y < 10);
-      if (!isOpen && (middle - labelled < 15 || crowdsNext || middle < 5)) return;
-      labelled = middle;
-      if (row.pipe) painter.text(row.pipe, GUTTER - 8, middle, themed("soft"), "right");
-      else painter.text(`${isOpen ? "▾" : "▸"} ${row.core.name}`, 0, middle, themed(isOpen ? "ink" : "soft"));
-    });
-    painter.dependence(({ core, kind }) => {
-      const row = this.rows.find(each => each.core === core && each.pipe === kind.pipe);
-      return row && row.y + row.height / 2 - scrollTop;
-    });
-    painter.range();
+      else if (row.core) this.drawTasks(painter, row, y);
+      else this.drawWaits(painter, row, y);
+    }
+    const middle = row => row && row.y + row.height / 2 - scrollTop;
+    painter.dependence(({ core, kind }) => middle(this.rows.find(row => row.core === core && row.pipe === kind.pipe)));
+    const { rank, signal } = selection.wait ?? {};
+    if (signal?.task) painter.arrow(signal.sent, middle(signal.task.parts[0].core.row), signal.arrived, middle(this.waitRows.get(rank)));
+    this.cursor.draw(painter);
   }
 
   drawTasks(painter, { core, height }, y) {
@@ -154,16 +208,18 @@ class Timeline {
     if (chosen) painter.outline(chosen.start, chosen.end, y, height - 1, themed("accent"));
   }
 
-  drawWaits(painter, { waits, height }, y) {
-    painter.text(waits[0].track, 10, y + height / 2);
-    painter.visible(waits, ({ start, arrived, end }) => {
+  drawWaits(painter, { bars, height }, y) {
+    painter.text(bars[0].track, 10, y + height / 2);
+    painter.visible(bars, ({ start, arrived, end, signal }) => {
       painter.span(BETWEEN_CORES, start, arrived, y + 2, height - 3, 0.5);
       painter.span(themed("grey4"), Math.max(start, arrived), end, y + 2, height - 3);
-      painter.label("waits for signals", start, arrived, y + height / 2, themed("ink"));
+      const labels = signal ? [`waits for ${signalLabel(signal)}`, `rank ${signal.rank}`] : [];
+      labels.some(text => painter.label(text, start, arrived, y + height / 2, themed("ink")));
     });
   }
 
   drawPipe(painter, { core, pipe, height }, y) {
+    painter.text(pipe, GUTTER - 8, y + height / 2, themed("soft"), "right");
     painter.span(themed("grey5"), 0, report.cycles, y + 1, height - 2, 0.45);
     painter.visible(core.bars, ({ task, end, busy }) => {
       const from = task.packed ? task.cut : task.start;
@@ -175,41 +231,5 @@ class Timeline {
     painter.instructions(Timeline.instructionsOn(core, pipe), pipe, y + 1, height - 2);
     const ink = themed("ink");
     painter.visible(core.critical?.get(pipe) ?? [], ({ start, end }) => painter.span(ink, start, end, y + height - 2, 1.5));
-  }
-
-  headSubject(x, y) {
-    if (x < GUTTER || y < PATH_TOP) return null;
-    if (y >= TRAFFIC_TOP) {
-      const [read, written] = data.traffic.slice(1).map(rates => rates[this.trafficInterval(x)] ?? 0);
-      const facts = { read, written, "HBM gives": chip.hbm * data.ranks, "L2 gives": chip.l2 * data.ranks };
-      for (const name of Object.keys(facts)) facts[name] = gigabytesPerSecond(facts[name]);
-      return { card: () => card("Traffic to global memory", facts) };
-    }
-    const segment = this.axis.barAt(path, x);
-    if (!segment) return null;
-    const { site, start, end, task, core } = segment;
-    const facts = { "of": site.name, "on": core?.name, "starts at": duration(start), "takes": duration(end - start), "source": placeLabel(site.place) };
-    return { place: site.place, task, leaf: task?.leaf, start, end, card: () => card(site.cause, facts) };
-  }
-
-  rowSubject(x, y) {
-    const row = this.rows.find(each => each.y <= y && y < each.y + each.height);
-    if (!row) return null;
-    if (row.waits) {
-      const wait = x >= GUTTER && this.axis.barAt(row.waits, x);
-      return wait ? waitSubject(wait) : null;
-    }
-    const { core, pipe } = row;
-    if (x < GUTTER) {
-      const activate = () => {
-        if (!this.open.delete(core)) this.open.add(core);
-        this.layOut();
-      };
-      return { activate, card: () => card(core.name, { click: this.open.has(core) ? "hides its pipes" : "shows its pipes" }) };
-    }
-    const instruction = pipe && this.axis.barAt(Timeline.instructionsOn(core, pipe), x);
-    if (instruction) return instructionSubject(instruction);
-    const part = this.axis.barAt(core.bars, x);
-    return part && (!pipe || !part.task.packed || part.task.cut !== null) ? taskSubject(part.task, part) : null;
   }
 }

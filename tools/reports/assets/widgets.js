@@ -1,4 +1,4 @@
-// Elements, tables and the cards that describe things. Strings only ever become text nodes.
+// Elements, the cards that describe things, and keyboard focus. Strings only ever become text nodes.
 
 const byId = id => document.getElementById(id);
 
@@ -18,23 +18,13 @@ function shape(parent, tag, attributes, text = "") {
   return parent.appendChild(made);
 }
 
-const swatch = (colour, text) =>
-  element("span", {}, element("i", { className: "swatch", style: { background: colour } }), text);
+const swatch = (colour, ...text) =>
+  element("span", {}, element("i", { className: "swatch", style: { background: colour } }), ...text);
 const placeLabel = place => places[place]?.label ?? "";
 const shortened = (text, length) => (text.length > length ? `…${text.slice(1 - length)}` : text);
 
 function link(text, onclick) {
   return element("button", { className: "link", onclick }, text);
-}
-
-/** A heading that ends with a colon is that of a column of numbers. Each row is [cells, onclick]. */
-function table(headings, rows) {
-  const cell = tag => (content, column) =>
-    element(tag, { className: headings[column].endsWith(":") ? "number" : "" }, content);
-  const head = element("tr", {}, ...headings.map(text => text.replace(/:$/, "")).map(cell("th")));
-  const body = element("tbody");
-  for (const [cells, onclick] of rows) body.append(element("tr", { onclick }, ...cells.map(cell("td"))));
-  return element("table", {}, element("thead", {}, head), body);
 }
 
 function card(title, facts) {
@@ -54,76 +44,50 @@ function showTooltip(event, content) {
 }
 
 /** Pointing at `target` shows a subject's card, and a click selects the subject. */
-function interactive(target, subject) {
+function interactive(target, ariaLabel, subject) {
   target.addEventListener("pointermove", event => showTooltip(event, subject().card()));
   target.addEventListener("pointerleave", event => showTooltip(event, null));
   target.addEventListener("click", () => select(subject()));
-  return target;
+  return Object.assign(target, { role: "button", ariaLabel });
 }
 
-// Subjects: what can be pointed at and selected.
+const hasModifier = event => event.ctrlKey || event.metaKey || event.altKey;
 
-function placeSubject(place) {
-  const cycles = data.path.places[place];
-  const share = cycles ? `${percent(cycles / report.cycles)} of the run, ${duration(cycles)}` : "not on it";
-  return { place, isLine: true, card: () => card(placeLabel(place) || "No location", { "critical path": share }) };
-}
-
-function leafSubject(leaf) {
-  const facts = {
-    "tasks": whole(leaf.count),
-    "mean task": duration(leaf.mean),
-    "running for": duration(leaf.active / data.ranks),
-    "gm traffic": `${bytes(leaf.bytes)}, ${gigabytesPerSecond(leaf.bytes / leaf.active)}`,
-  };
-  for (const { core, operations, cycles, peak } of leaf.points) {
-    const rate = operations / cycles;
-    facts[core] = `${rounded(teraOperations(rate))} Top/s, ${percent(rate / peak)} of its peak`;
+/**
+ * Makes many items one stop for Tab. They come in lines: Up and Down go from line to line, Left and Right
+ * from item to item, and Enter or Space clicks.
+ */
+class FocusGroup {
+  constructor(container, lines = []) {
+    this.arrange(lines);
+    container.addEventListener("focusin", event => this.enterAt(event.target));
+    container.addEventListener("keydown", event => this.press(event));
   }
-  return { leaf, place: leaf.place, card: () => card(leaf.name, { ...facts, source: placeLabel(leaf.place) }) };
-}
 
-function taskSubject(task, part = task.parts[0]) {
-  const length = part.end - task.start;
-  const shares = inPipeOrder(part.core.kind, Object.keys(part.busy))
-    .map(pipe => `${pipe} ${percent(part.busy[pipe] / length)}`);
-  const facts = {
-    "task": `${task.number}${task.critical ? ", on the critical path" : ""}`,
-    "on": task.parts.map(each => each.core.name).join(", "),
-    "starts at": duration(task.start),
-    "takes": duration(task.end - task.start),
-    "waited for a core": task.picked > task.ready && duration(task.picked - task.ready),
-    "busy": shares.join(", "),
-    "instructions": task.packed ? task.cut !== null && `cut at ${micros(task.cut)}` : "folded",
-    "source": placeLabel(task.place),
-  };
-  const { leaf, place } = task;
-  return { task, leaf, place, start: task.picked, end: task.end, card: () => card(leaf.name, facts) };
-}
+  arrange(lines) {
+    Object.assign(this, { lines, items: lines.flat() });
+    for (const item of this.items) item.tabIndex = -1;
+    this.enterAt(this.items.includes(this.entry) ? this.entry : this.items[0]);
+  }
 
-function waitSubject({ track, name, place, start, arrived, end }) {
-  const facts = {
-    "on": track,
-    "starts at": duration(start),
-    "waits for signals": duration(Math.max(arrived - start, 0)),
-    "source": placeLabel(place),
-  };
-  return { place, start, end, card: () => card(name, facts) };
-}
+  /** Tab will lead to this item. */
+  enterAt(item) {
+    if (!this.items.includes(item)) return;
+    if (this.entry) this.entry.tabIndex = -1;
+    this.entry = Object.assign(item, { tabIndex: 0 });
+  }
 
-function instructionSubject(instruction) {
-  const { task, kind, core, start, end, stalled, producer } = instruction;
-  const cause = producer ? `, for ${producer.kind.name} on ${producer.core === core ? "" : `${producer.core.name} `}${producer.kind.pipe}` : "";
-  const facts = {
-    "on": `${core.name} ${kind.pipe}, in task ${task.number} of ${task.leaf.name}`,
-    "starts at": duration(start),
-    "takes": duration(end - start),
-    "stalled": stalled && counted(Math.round(stalled), "cycle") + cause,
-    "gm": kind.transfer && `${kind.transfer}, at ${gigabytesPerSecond(kind.bytes / (end - start))}`,
-    "latency": kind.latency && counted(kind.latency, "cycle"),
-    "writes": kind.written,
-    "source": placeLabel(kind.place),
-    "its task's source": task.place !== kind.place && placeLabel(task.place),
-  };
-  return { instruction, task, leaf: task.leaf, place: kind.place, start, end, card: () => card(kind.name, facts) };
+  press(event) {
+    const { lines, items, entry } = this;
+    if (event.target !== entry || hasModifier(event)) return;
+    const [at, line] = [items.indexOf(entry), lines.findIndex(each => each.includes(entry))];
+    const targets = {
+      ArrowLeft: items[at - 1], ArrowRight: items[at + 1], Home: items[0], End: items.at(-1),
+      ArrowUp: lines[line - 1]?.[0], ArrowDown: lines[line + 1]?.[0],
+    };
+    if (event.key in targets) targets[event.key]?.focus();
+    else if (event.key === "Enter" || event.key === " ") entry.dispatchEvent(new MouseEvent("click"));
+    else return;
+    event.preventDefault();
+  }
 }
