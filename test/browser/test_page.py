@@ -8,8 +8,9 @@ from playwright.sync_api import expect
 
 from support.reports import LATE_LINE, LATE_RANK
 from support.timelines import EXP, EXP_CYCLES, LOAD, LOAD_CYCLES, LOAD_LATENCY, PICKUP
+from tilec.tile_dialect.chips import CHIP_2201
 
-LAUNCH = 6 * 1850
+LAUNCH = CHIP_2201.launch_us * CHIP_2201.mhz
 
 
 def facts(page):
