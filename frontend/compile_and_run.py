@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import asdict, dataclass, replace
 from enum import Enum, auto
 from time import perf_counter
 
@@ -13,8 +14,11 @@ from ..simulator.report import Report
 from ..simulator.timeline import Timeline
 from ..tile_dialect.diagnostics import CompileError
 from ..tile_dialect.lazy import Array
-from .comparison import Comparison, compare_with_reference
+from ..tile_dialect.ops.printing import muted
+from .census import Census, require_evidence, take_census
+from .comparison import Comparison
 from .inputs import Input
+from .reference import Reference
 from .runnable import Runnable
 
 
@@ -30,11 +34,16 @@ class Run:
     hazards: Sequence[Hazard]
     outputs: Sequence[Array]
     """Empty if values were skipped, or a deadlock between ranks stopped the run."""
-    comparison: Comparison | None
+    census: Sequence[Census]
+    """Of each output."""
     compile_s: float
     simulate_s: float
     compiled: Runnable
     timeline: Timeline
+    reference: Reference | None = None
+    comparison: Comparison | None = None
+    input_sets: Sequence[str] = ()
+    """Those that were compared, in words. If the run is not clean, only its own."""
 
     @property
     def is_clean(self) -> bool:
@@ -50,7 +59,19 @@ class Run:
                 {"kind": hazard.kind.value, "message": hazard.diagnostic.render()}
                 for hazard in self.hazards
             ],
+            "outputs": list(map(asdict, self.census)),
             "matches": self.comparison and not self.comparison.mismatches,
+            "compared": self._compared(),
+        }
+
+    def _compared(self) -> dict[str, object] | None:
+        if self.reference is None or self.comparison is None:
+            return None
+        return {
+            "with": self.reference.basis.value,
+            "file": self.reference.file,
+            "description": self.reference.describe(),
+            "inputs": list(self.input_sets),
         }
 
 
@@ -61,24 +82,55 @@ def compile_and_run(
     mode: Mode = Mode.VALUES,
     *,
     record: bool = False,
+    reference: Reference | None = None,
 ) -> Run:
-    """Raises `CompileError`. Hazards and mismatches are no errors: they are part of the `Run`."""
+    """Raises `CompileError`. Hazards and mismatches are no errors: they are part of the `Run`.
+
+    A check without a `reference` compares with `program`, on `inputs` alone.
+    """
     start = perf_counter()
     compiled = program.compiled(pipeline)
-    middle = perf_counter()
-    if mode is Mode.TIMING_ONLY:
-        simulation, outputs = compiled.time(inputs, record=record), []
-    else:
-        simulation, outputs = compiled.simulate(inputs, record=record)
-    end = perf_counter()
-    comparison = None
-    if mode is Mode.CHECK and simulation.is_complete:
-        try:
-            comparison = compare_with_reference(program, inputs, outputs)
-        except CompileError:
-            # The reference stops at an access out of bounds, which the simulator has reported.
-            if not simulation.hazards:
-                raise
-    report, hazards = simulation.report, simulation.hazards
-    times = middle - start, end - middle
-    return Run(report, hazards, outputs, comparison, *times, compiled, simulation.timeline)
+    compile_s = perf_counter() - start
+
+    def run_on(inputs: Sequence[Input]) -> Run:
+        start = perf_counter()
+        if mode is Mode.TIMING_ONLY:
+            simulation, outputs = compiled.time(inputs, record=record), []
+        else:
+            simulation, outputs = compiled.simulate(inputs, record=record)
+        times = compile_s, perf_counter() - start
+        census = take_census(program, inputs, outputs, simulation.unwritten) if outputs else []
+        report, hazards = simulation.report, simulation.hazards
+        return Run(report, hazards, outputs, census, *times, compiled, simulation.timeline)
+
+    if mode is not Mode.CHECK:
+        return run_on(inputs)
+    return _checked(run_on, inputs, reference or Reference.itself(program, inputs, len(inputs)))
+
+
+def _checked(
+    run_on: Callable[[Sequence[Input]], Run], inputs: Sequence[Input], reference: Reference
+) -> Run:
+    """The first run that is not clean, else the first."""
+    try:
+        trials = reference.trials()
+    except CompileError:
+        # The reference stops at an access out of bounds or a deadlock, which the simulator reports.
+        if (run := run_on(inputs)).hazards:
+            return run
+        raise
+    first: Run | None = None
+    censuses: list[Sequence[Census]] = []
+    for trial in trials:
+        with muted() if first else nullcontext():
+            run = run_on(reference.inputs_of(trial, inputs))
+        if run.outputs:
+            comparison = reference.compare(trial, run.compiled, run.outputs)
+            run = replace(run, reference=reference, comparison=comparison)
+        if not run.is_clean:
+            return replace(run, input_sets=[trial.describe()])
+        first = first or run
+        censuses.append(run.census)
+    assert first is not None
+    require_evidence(reference.program, censuses, bool(reference.seeded))
+    return replace(first, input_sets=[trial.describe() for trial in trials])

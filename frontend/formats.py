@@ -48,6 +48,11 @@ FORMATS: dict[str, Callable[[Context, Source], ModuleOp]] = {
 """Readers by the name that `-f` takes. Each gives a module that is not yet verified."""
 
 
+def format_of(path: str) -> str:
+    """For a file whose format no flag states."""
+    return "pypto" if path.lower().endswith(".json") else "mlir"
+
+
 def load(path: str | os.PathLike[str], *, format: str = "mlir") -> ModuleOp:
     """The verified module in a file, read as the commands do. `format` is their `-f`."""
     if format not in FORMATS:

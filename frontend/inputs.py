@@ -14,9 +14,10 @@ from ..tile_dialect.dtypes import DType
 from ..tile_dialect.lazy import Array
 from ..tile_dialect.limits import Limit
 from ..tile_dialect.shaped import Shape, is_shaped
-from .constants import constants_of
+from .constants import constant_count, constants_of
 from .npy import is_extension, portable
 from .parameters import Parameter, describe_shape, parameters_of
+from .seeding import Distribution, default_distribution
 
 Input = Array | Shape | float
 """An array or just its shape for a tensor, and a Python number for a scalar."""
@@ -71,9 +72,15 @@ def bind_inputs(
                 array = np.repeat(array[None], ranks, 0) if ranks else array
             else:
                 # Each has a stream of its own, so giving one input leaves the others the same.
-                array = _seeded(parameter, (seed, number))
+                inputs[number] = seeded(parameter, (seed, number))
+                continue
             inputs[number] = _as_input(parameter, array)
     return inputs
+
+
+def seeded_arguments(function: func.FuncOp, given: int) -> range:
+    """The numbers of those that have neither an input nor a constant."""
+    return range(given, len(function.args) - constant_count(function))
 
 
 def count_error(function: func.FuncOp, given: int) -> CompileError:
@@ -123,16 +130,17 @@ def check_memory(function: func.FuncOp, parameters: Collection[Parameter]) -> No
         )
 
 
-def _seeded(parameter: Parameter, seed: tuple[int, int]) -> Array:
+def seeded(
+    parameter: Parameter, seed: tuple[int, int], distribution: Distribution | None = None
+) -> Input:
     random, dtype = np.random.default_rng(seed), parameter.dtype
+    source = distribution or default_distribution(dtype)
 
     def draw(start: int, end: int) -> Array:
-        if not dtype.is_float:
-            return dtype.nearest(random.integers(0, 2, end - start, np.int8))
-        normal = random.standard_normal(end - start, np.float32)
-        return dtype.nearest(np.abs(normal) if dtype is DType.E8M0 else normal)
+        values = source.draw(random, end - start)
+        return dtype.nearest(np.abs(values) if dtype is DType.E8M0 else values)
 
-    return _in_blocks(parameter.shape, dtype, draw)
+    return _as_input(parameter, _in_blocks(parameter.shape, dtype, draw))
 
 
 def _converted(function: func.FuncOp, parameter: Parameter, array: Array) -> Array:

@@ -1,27 +1,36 @@
 """Shakes the reference interpreter's arithmetic by as much as a correct compiler may change it.
 
 The order of a sum is unspecified, so two correct runs differ in the last bits of it. What becomes
-of those bits depends on the program: a later subtraction, `exp` or cast to f16 can make them large.
-Running the program with random errors of that size shows how far each output element can move.
+of those bits depends on the program: a later subtraction, `exp` or cast to f16 can make them large,
+and a comparison or a sort can turn them into another answer. Running the program with random errors
+of that size shows how far each output element can move.
+
+What is exact gets no error. Otherwise `x == max(x)` would be in doubt, and so would every element
+of `trunc(floor(x))`.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from math import sqrt
-from typing import cast
 
 import numpy as np
-from xdsl.interpreter import Interpreter, PythonValues
-from xdsl.ir import Operation
 
 from ..tile_dialect.dtypes import DType
-from ..tile_dialect.interpreter import Tile
+from ..tile_dialect.interpreter import Executor
 from ..tile_dialect.lazy import Array
+from ..tile_dialect.ops.binary import AddOp, DivOp, MulOp, SubOp
+from ..tile_dialect.ops.broadcast import ExpandOp
+from ..tile_dialect.ops.cast import CastOp
 from ..tile_dialect.ops.conv import ConvOp
+from ..tile_dialect.ops.copy_fixpipe import SCALE, scaled
 from ..tile_dialect.ops.matmul import MatmulOp
 from ..tile_dialect.ops.opcode import Opcode, Signature
+from ..tile_dialect.ops.pair import PairProdOp, PairSumOp
 from ..tile_dialect.ops.reduce import ReduceOp, ScanOp
-from ..tile_dialect.ops.vector import VectorOp
+from ..tile_dialect.ops.transfer import RELU
+from ..tile_dialect.ops.vector import ElementwiseOp, widened
+from ..tile_dialect.shaped import Shape
 
 LAST_PLACE = {DType.F32: 2.0**-23, DType.F16: 2.0**-10, DType.BF16: 2.0**-7}
 """The most that one unit in the last place can be, relative to the value."""
@@ -35,9 +44,11 @@ _NARROW_SHARE = 1 / 4
 The few results that cross a boundary by themselves can cancel in every run; so many cannot.
 """
 
+_CORRECTLY_ROUNDED = (AddOp.formula, SubOp.formula, MulOp.formula, DivOp.formula)
 
-class Jitter(Interpreter.Listener):
-    """Adds errors to results as they are computed.
+
+class Jitter(Executor):
+    """Adds errors to results before they are rounded.
 
     Runs `2n` and `2n + 1` get opposite errors, so that a value next to a rounding boundary crosses
     it in one of them.
@@ -46,47 +57,109 @@ class Jitter(Interpreter.Listener):
     def __init__(self, run: int) -> None:
         self._random = np.random.default_rng(run // 2)
         self._sign = -1 if run % 2 else 1
-        self._operands: PythonValues = ()
+        self._has_summed = False
+        """Until then, the roundings of `+ - * /` and casts to f16 and bf16 are beyond doubt."""
 
-    def will_interpret_op(self, op: Operation, args: PythonValues) -> None:
-        self._operands = args
-
-    def did_interpret_op(self, op: Operation, results: PythonValues) -> None:
-        if not isinstance(op, VectorOp | MatmulOp | ConvOp):
-            return
-        sig = op.signature
-        # Narrower floats move only where an error in their operands crosses a rounding boundary.
-        if not sig.results or sig.results[0].dtype not in LAST_PLACE:
-            return
-        result = cast(Tile, results[0]).data
+    def execute(
+        self,
+        opcode: type[Opcode],
+        sig: Signature,
+        inputs: Sequence[Array],
+        outputs: Sequence[Array],
+    ) -> None:
         with np.errstate(all="ignore"):
-            exact = result.astype(np.float32)
-            error: Array = self._random.standard_normal(result.shape, np.float32)
-            error *= self._sign * self._usual_error(op, sig, np.abs(exact))
-            np.copyto(result, exact + error, "unsafe", where=np.isfinite(error) & (error != 0))
+            if not outputs or not outputs[0].size:
+                opcode.execute(sig, inputs, outputs)
+            elif terms := _terms_in_any_order(opcode, sig, inputs):
+                value = self._sum(opcode, sig, inputs, outputs[0].shape, terms)
+                np.copyto(outputs[0], value, "unsafe")
+            elif issubclass(opcode, ElementwiseOp) and (share := self._share(opcode, sig)):
+                value = self._elementwise(opcode, sig, inputs, outputs[0].shape, share)
+                np.copyto(outputs[0], value, "unsafe")
+            else:
+                opcode.execute(sig, inputs, outputs)
 
-    def _usual_error(self, op: Opcode, sig: Signature, size: Array) -> Array:
-        """A few times what f32 typically loses on the way to a result of this size."""
-        terms, last_place = _terms_in_any_order(op, sig), LAST_PLACE[sig.results[0].dtype]
-        if terms == 0:
-            return max(_EPSILON, _NARROW_SHARE * last_place) * size
+    def _sum(
+        self,
+        opcode: type[Opcode],
+        sig: Signature,
+        inputs: Sequence[Array],
+        shape: Shape,
+        terms: int,
+    ) -> Array:
+        """The error comes before the ReLU and the quantisation that a matmul may end in."""
+        dtype = sig.results[0].dtype
+        plain = sig._replace(options={**sig.options, RELU.name: False, SCALE.name: None})
+        (value,) = opcode.compute(plain, inputs, shape)
         # A sum errs in proportion to its terms, however much of them cancels.
-        magnitudes = [_magnitude(operand) for operand in self._operands[: len(sig.inputs)]]
-        (uncancelled,) = op.compute(sig, magnitudes, size.shape)
-        return 2 * _EPSILON * uncancelled + (_EPSILON * sqrt(terms) + last_place) * size
+        magnitudes = [np.nan_to_num(np.abs(x.astype(np.float32)), posinf=0) for x in inputs]
+        (uncancelled,) = opcode.compute(plain, magnitudes, shape)
+        share = _EPSILON * sqrt(terms) + _usual_share(dtype)
+        error = 2 * _EPSILON * uncancelled + share * np.abs(value)
+        if all(map(_is_all_whole, magnitudes)):
+            error = np.where(uncancelled * _EPSILON < 2, 0, error)
+        self._has_summed = True
+        value = self._shaken(value, error, shape)
+        if sig.options.get(RELU.name):
+            value = np.maximum(value, 0)
+        scale = sig.options.get(SCALE.name)
+        return scaled(value, scale, dtype) if scale else value
+
+    def _share(self, opcode: type[ElementwiseOp], sig: Signature) -> float:
+        """The usual error of an elementwise op, relative to its result."""
+        dtype = sig.results[0].dtype
+        # Narrower floats move only where an error in their operands crosses a rounding boundary.
+        if dtype not in LAST_PLACE or issubclass(opcode, ExpandOp):
+            return 0
+        is_basic = opcode is CastOp or getattr(opcode, "formula", None) in _CORRECTLY_ROUNDED
+        if is_basic and dtype is not DType.F32 and not self._has_summed:
+            return 0
+        return _usual_share(dtype)
+
+    def _elementwise(
+        self,
+        opcode: type[ElementwiseOp],
+        sig: Signature,
+        inputs: Sequence[Array],
+        shape: Shape,
+        share: float,
+    ) -> Array:
+        value = opcode.compute(sig, inputs, shape)[0].astype(np.float32)
+        operands = [
+            np.asarray(x) for x in opcode.arguments(sig, [*map(widened, sig.inputs, inputs)])
+        ]
+        size = np.abs(value)
+        unrounded = operands[0] if opcode is CastOp else value
+        is_exact = _is_whole(unrounded) & (size * _EPSILON < 1)
+        for operand in operands:
+            is_exact = is_exact | (size == np.abs(operand))
+        return self._shaken(value, np.where(is_exact, 0, share * size), shape)
+
+    def _shaken(self, value: Array, usual_error: Array, shape: Shape) -> Array:
+        error = self._random.standard_normal(shape, np.float32) * self._sign * usual_error
+        return np.where(np.isfinite(error) & (error != 0), value + error, value)
 
 
-def _terms_in_any_order(op: Opcode, sig: Signature) -> int:
+def _usual_share(dtype: DType) -> float:
+    return max(_EPSILON, _NARROW_SHARE * LAST_PLACE.get(dtype, 0))
+
+
+def _terms_in_any_order(opcode: type[Opcode], sig: Signature, inputs: Sequence[Array]) -> int:
     """How many terms each result combines, if the order matters to its value. Otherwise 0."""
-    if isinstance(op, MatmulOp):
-        return max(1, sig.inputs[0].shape[-2 if op.transposes(sig)[0] else -1])
-    if isinstance(op, ConvOp):
-        return max(1, op.terms(sig))
-    if isinstance(op, ReduceOp | ScanOp) and not op.reduction.exact:
-        return max(1, sig.inputs[0].shape[op.axis(sig)])
-    return 0
+    if not inputs or not sig.inputs[0].dtype.is_float:
+        return 0
+    if issubclass(opcode, MatmulOp):
+        return inputs[0].shape[-2 if opcode.transposes(sig)[0] else -1]
+    if issubclass(opcode, ConvOp):
+        return opcode.terms(sig)
+    if issubclass(opcode, ReduceOp | ScanOp) and not opcode.reduction.exact:
+        return inputs[0].shape[opcode.axis(sig)]
+    return 2 if issubclass(opcode, PairSumOp | PairProdOp) else 0
 
 
-def _magnitude(operand: Tile) -> Array:
-    """The padding beyond a valid shape is NaN, and counts as nothing."""
-    return np.nan_to_num(np.abs(operand.data.astype(np.float32)), posinf=0)
+def _is_whole(x: Array) -> Array:
+    return x == np.rint(x)
+
+
+def _is_all_whole(x: Array) -> bool:
+    return bool(_is_whole(x).all())

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import inf
 
-import numpy as np
 from xdsl.dialects import scf
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.interpreter import Interpreter, PythonValues
@@ -21,16 +20,12 @@ from ..tile_dialect.ops.printing import muted
 from ..tile_dialect.program import called_names, is_public, roots
 from ..tile_dialect.verifier import verify
 from ..transforms.authoring.checking import WrongPassError
+from .census import require_evidence
 from .comparison import compare_with_reference
-from .constants import constant_count
-from .inputs import Input, bind_inputs, check_memory
-from .parameters import Parameter
+from .inputs import Input, bind_inputs, seeded_arguments
 from .runnable import Runnable
+from .trials import find_trials
 
-_LARGER_INTEGERS = (2, 8)
-"""Seeded integers are 0 or 1, on which `x * x` is `x` and a loop never takes a second trip."""
-_LARGER_EXTENT = 1024
-"""For each `?`, where the program reaches beyond the usual made-up size."""
 _GROUP_SIZES = (2, 4, 8, 1)
 
 
@@ -185,47 +180,21 @@ def _first_trials(program: Runnable, given: Sequence[Array], seed: int) -> list[
 
 
 def _trials(program: Runnable, given: Sequence[Array], seed: int) -> list[_Trial]:
-    """Those that the program can run: 0 is no divisor, and 7 may be too large an index."""
-    trials: list[_Trial] = []
-    failures: list[CompileError] = []
-    usual = list(_input_sets(program, given, seed))
-    for enlarges in (False, True):
-        for inputs in usual:
-            try:
-                inputs = _enlarged(program, inputs, len(given)) if enlarges else inputs
-                outputs = program.interpret(inputs, [trips := _Trips()])
-                trials.append(_Trial(program, inputs, program, outputs, trips.total))
-            except CompileError as error:
-                failures.append(error)
-        if trials:
-            return trials
-    note = Diagnostic("inputs that are not given are made up, with their sizes", severity="note")
-    raise CompileError(*failures[0].diagnostics, note)
-
-
-def _enlarged(program: Runnable, inputs: Sequence[Input], given: int) -> list[Input]:
-    larger: dict[int, Parameter] = {}
-    for number, parameter in list(enumerate(program.parameters))[given:]:
-        if not parameter.is_scalar:
-            shape = tuple(size if size >= 0 else _LARGER_EXTENT for size in parameter.shape)
-            parameter = replace(parameter, shape=shape)
-            larger[number] = parameter.with_ranks(program.ranks) if program.ranks else parameter
-    check_memory(program.function, larger.values())
-    return [np.resize(x, larger[n].shape) if n in larger else x for n, x in enumerate(inputs)]
-
-
-def _input_sets(program: Runnable, given: Sequence[Array], seed: int) -> Iterator[list[Input]]:
     inputs = bind_inputs(program.function, given, seed, ranks=program.ranks)
-    yield inputs
-    larger, random = list(inputs), np.random.default_rng(seed)
-    first_constant = len(inputs) - constant_count(program.function)
-    for number, parameter in list(enumerate(program.parameters))[len(given) : first_constant]:
-        if not parameter.dtype.is_float and parameter.dtype.bits > 1:
-            shape = np.shape(inputs[number])
-            drawn = np.asarray(random.integers(*_LARGER_INTEGERS, shape, np.int8))
-            larger[number] = parameter.dtype.nearest(drawn) if drawn.ndim else int(drawn)
-    if any(new is not old for new, old in zip(larger, inputs)):
-        yield larger
+    seeded = seeded_arguments(program.function, len(given))
+    try:
+        found = find_trials(program, inputs, seeded, seed)
+    except CompileError as error:
+        note = Diagnostic(
+            "inputs that are not given are made up, with their sizes", severity="note"
+        )
+        raise CompileError(*error.diagnostics, note) from None
+    require_evidence(program, [trial.census for trial in found], bool(seeded))
+    trials: list[_Trial] = []
+    for trial in found:
+        program.interpret(trial.inputs, [trips := _Trips()])
+        trials.append(_Trial(program, trial.inputs, program, trial.outputs, trips.total))
+    return trials
 
 
 def _is_identical(a: Array, b: Array) -> bool:

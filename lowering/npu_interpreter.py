@@ -15,7 +15,7 @@ from xdsl.interpreter import Interpreter, PythonValues
 
 from ..tile_dialect.diagnostics import CompileError, OpError
 from ..tile_dialect.hardware import Pipe
-from ..tile_dialect.interpreter import budget_of, decoded, meanings, resolve, window_of
+from ..tile_dialect.interpreter import budget_of, decoded, executing, meanings, resolve, window_of
 from ..tile_dialect.lazy import Array
 from ..tile_dialect.recast import on_arrays
 from ..tile_dialect.shaped import Shaped
@@ -50,7 +50,8 @@ def _run_instruction(
         sig = sig.with_scalar(scalar)
     outputs = list(map(window, parts.outs))
     if not outputs or outputs[0].size:
-        run = partial(on_arrays, op.opcode.execute, sig, list(map(window, parts.ins)), outputs)
+        execute = executing(interpreter, op.opcode)
+        run = partial(on_arrays, execute, sig, list(map(window, parts.ins)), outputs)
         if programs := _programs(interpreter):
             programs[-1].append((op, run))
         else:

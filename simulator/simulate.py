@@ -20,7 +20,8 @@ from ..tile_dialect.diagnostics import CompileError, OpError, format_shape
 from ..tile_dialect.hardware import CORE_PIPES, Core, Space
 from ..tile_dialect.lazy import Array, np
 from ..tile_dialect.ops.distributed import uses_ranks
-from ..tile_dialect.program import CUBE_WORK, VECTOR_WORK
+from ..tile_dialect.program import CUBE_WORK, VECTOR_WORK, functions
+from ..tile_dialect.ranks.windows import shared_arguments
 from ..tile_dialect.shaped import Shape, Shaped, is_memref
 from .bound import lower_bound
 from .hazard import Hazard
@@ -44,6 +45,8 @@ class Simulation:
     timeline: Timeline
     is_complete: bool
     """False if a hazard, such as a deadlock between ranks, stopped it before any result."""
+    unwritten: list[int]
+    """For each result and then each argument, the elements that nothing wrote on all ranks."""
 
 
 def simulate(
@@ -104,7 +107,28 @@ def simulate_ranks(
         _report(run, function, timed),
         timed.timeline,
         run.is_complete,
+        _unwritten(run, bound, shared_arguments(function, functions(module))) if values else [],
     )
+
+
+def _unwritten(
+    run: Execution, arguments: Sequence[Sequence[Any]], shared: Collection[int]
+) -> list[int]:
+    """Other ranks write shared tensors, and a returned argument has the caller's values."""
+    by_rank: list[list[int]] = []
+    for program, results, own in zip(run.programs, run.results, arguments):
+        new = [
+            x if isinstance(x, View) and _is_own_allocation(x.storage) else None for x in results
+        ]
+        private = [
+            x if isinstance(x, View) and n not in shared else None for n, x in enumerate(own)
+        ]
+        by_rank.append([program.traffic.unwritten_elements(x) if x else 0 for x in new + private])
+    return list(map(sum, zip(*by_rank)))
+
+
+def _is_own_allocation(storage: Storage) -> bool:
+    return not storage.is_argument and storage.copies is None
 
 
 def _bind_all(function: func.FuncOp, arguments: Sequence[Any], machine: Machine) -> list[Any]:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from math import prod
 
 from .hazard import HazardKind, HazardLog
-from .memory import READ, WRITE, Storage
+from .memory import READ, WRITE, Storage, View
 from .region_index import Coverage
 from .regions import Region, union_size
 from .steps import GlobalAccess
@@ -43,6 +44,14 @@ class Traffic:
                 f"{work.name} reads byte {address} of {storage.name} in gm, which is unwritten"
             )
             self._log.add(HazardKind.UNWRITTEN_READ, [work.op], message)
+
+    def unwritten_elements(self, view: View) -> int:
+        """How many of a memref's elements nothing has written."""
+        if (region := view.clipped().region) is None:
+            return 0
+        written = self._written[view.storage].regions if view.storage in self._written else ()
+        missing = union_size([*written, region]) - (union_size(written) if written else 0)
+        return prod(view.shape) * missing // region.size
 
     def input_bytes(self) -> int:
         """The distinct bytes of arguments that were read before anything wrote them."""

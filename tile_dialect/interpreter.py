@@ -7,6 +7,7 @@ scalar is a Python number.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, cast
 
 from xdsl.dialects import cf, func, memref, scf, tensor
@@ -49,6 +50,29 @@ _MATH = IndexMath()
 class Tile(NamedTuple):
     data: Array
     valid: Shape
+
+
+class Executor(Interpreter.Listener):
+    """A listener that carries out each opcode in its place, at every level."""
+
+    def execute(
+        self,
+        opcode: type[Opcode],
+        sig: Signature,
+        inputs: Sequence[Array],
+        outputs: Sequence[Array],
+    ) -> None:
+        raise NotImplementedError
+
+
+def executing(
+    interpreter: Interpreter, opcode: type[Opcode]
+) -> Callable[[Signature, Sequence[Array], Sequence[Array]], None]:
+    """The opcode's `execute`, or what an `Executor` puts in its place."""
+    for listener in interpreter.listeners:
+        if isinstance(listener, Executor):
+            return partial(listener.execute, opcode)
+    return opcode.execute
 
 
 def interpret(
@@ -199,7 +223,7 @@ def _run_opcode(interpreter: Interpreter, op: Opcode, args: PythonValues) -> Pyt
     writes = [_window(output, footprint.write_of(n)) for n, output in enumerate(outputs)]
     temporaries = temporary_bytes(op, sig, (*reads, *writes))
     budget_of(interpreter).require_room(op, temporaries, "the temporaries of this op")
-    on_arrays(op.execute, sig, reads, writes)
+    on_arrays(executing(interpreter, type(op)), sig, reads, writes)
     valid = [cast(Shape, footprint.valid_of(n)) for n in range(len(sig.results))]
     return with_token(op, list(map(Tile, outputs, valid)))
 

@@ -24,6 +24,12 @@ def parse_flags(argv: Sequence[str] | None) -> argparse.Namespace:
     if unknown:
         near = suggestion(unknown[0].partition("=")[0], flags_of(parser))
         parser.error(f"unrecognized arguments: {' '.join(unknown)}{near}")
+    if flags.check_against is not None:
+        if flags.reference or flags.timing_only:
+            parser.error("--check-against goes with neither --reference nor --timing-only")
+        if flags.check_against == flags.file == STDIN:
+            parser.error("only one of the two programs can come from standard input")
+        flags.check = True
     if flags.timing_only and flags.output:
         parser.error("--timing-only computes no values for --output")
     for name in ("json", "trace", "html"):
@@ -70,10 +76,18 @@ def _parser() -> argparse.ArgumentParser:
         help="the next output: the results, then the arguments that are written",
     )
 
-    add = parser.add_argument_group("what to run").add_mutually_exclusive_group().add_argument
+    modes = parser.add_argument_group("what to run")
+    add = modes.add_mutually_exclusive_group().add_argument
     add("--check", action="store_true", help="simulate, and compare with the reference")
     add("--reference", action="store_true", help="only interpret the file as it stands")
     add("--timing-only", action="store_true", help="simulate time and hazards, and no values")
+    add = modes.add_argument
+    add("--check-against", metavar="OTHER", help="as --check, with this program as the reference")
+    add(
+        "--excess-precision",
+        action="store_true",
+        help="keep f32 between f16 and bf16 ops, and skip their roundings",
+    )
 
     add = parser.add_argument_group("tiles (default: chosen for the chip)").add_argument
     add("--vec-tile", metavar="R,C", type=_sizes, default=(), help="the tile of vector ops")

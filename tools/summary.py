@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from rich.console import Console, RenderableType
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from ..frontend.census import Census
 from ..frontend.compile_and_run import Run
+from ..frontend.reference import Basis
 from ..frontend.runnable import Runnable
 from ..simulator.report import Report
 from ..tile_dialect.chips import Chip
@@ -18,7 +21,7 @@ from ..tile_dialect.diagnostics import format_bytes, format_shape
 from ..tile_dialect.hardware import Core, Space
 from ..tile_dialect.lazy import Array
 
-_GOOD, _BAD = "green", "bold red"
+_GOOD, _WEAK, _BAD = "green", "yellow", "bold red"
 _BAR_WIDTH = 24
 
 
@@ -26,6 +29,8 @@ def run_summary(program: Runnable, run: Run, tuned: str | None = None) -> str:
     report, chip = run.report, program.chip
     rows: list[tuple[str, RenderableType]] = [
         ("values", _values(run)),
+        *_compared(run),
+        *([("outputs", _outputs(run.census))] if run.census else []),
         ("hazards", _hazards(run)),
         ("time", _time(report)),
         ("work", _work(report, chip)),
@@ -46,11 +51,13 @@ def run_summary(program: Runnable, run: Run, tuned: str | None = None) -> str:
     return _render(f"@{program.name} on a simulated {chip}", rows)
 
 
-def reference_summary(program: Runnable, outputs: Sequence[Array]) -> str:
-    rows = [
-        (output.label, "x".join(filter(None, (format_shape(array.shape), str(output.dtype)))))
-        for output, array in zip(program.outputs, outputs)
-    ]
+def reference_summary(program: Runnable, outputs: Sequence[Array], census: Sequence[Census]) -> str:
+    rows: list[tuple[str, RenderableType]] = []
+    for output, array, counts in zip(program.outputs, outputs, census):
+        type_ = "x".join(filter(None, (format_shape(array.shape), str(output.dtype))))
+        # The interpreter does not tell an element that is kept from one that is written the same.
+        odd = str(replace(counts, kept=0))
+        rows.append((output.label, f"{type_}, {odd}" if odd else type_))
     return _render(f"@{program.name} on the reference interpreter", rows)
 
 
@@ -70,14 +77,32 @@ def _render(title: str, rows: Sequence[tuple[str, RenderableType]]) -> str:
 
 def _values(run: Run) -> Text:
     comparison = run.comparison
-    if comparison is None:
+    if comparison is None or run.reference is None:
         return Text("not checked")
+    is_own = run.reference.basis is Basis.SAME_INSTRUCTIONS
+    other = "the same instructions in program order" if is_own else "the reference"
     if comparison.mismatches:
-        return Text("differ from the reference", _BAD)
+        return Text(f"differ from {other}", _BAD)
+    if not comparison.elements:
+        return Text("none to compare")
     error = comparison.largest_error
     detail = f"largest difference {error:.2g}" if error else "all equal"
     elements = _counted(comparison.elements, "element")
-    return Text.assemble(("match the reference", _GOOD), f" ({elements}, {detail})")
+    return Text.assemble((f"match {other}", _WEAK if is_own else _GOOD), f" ({elements}, {detail})")
+
+
+def _compared(run: Run) -> list[tuple[str, RenderableType]]:
+    rows: list[tuple[str, RenderableType]] = []
+    if run.reference is not None:
+        rows.append(("against", run.reference.describe()))
+    if run.input_sets:
+        rows.append(("inputs", "\n".join(run.input_sets)))
+    return rows
+
+
+def _outputs(census: Sequence[Census]) -> Text:
+    lines = [f"{counts.output}: {counts}" for counts in census if str(counts)]
+    return Text("\n".join(lines), _WEAK) if lines else Text("all written and finite")
 
 
 def _hazards(run: Run) -> Text:

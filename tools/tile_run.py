@@ -8,10 +8,12 @@ import sys
 from collections.abc import Sequence
 from functools import partial
 
+from ..frontend.census import take_census
 from ..frontend.compile_and_run import Mode, compile_and_run
-from ..frontend.formats import FORMATS
+from ..frontend.formats import FORMATS, format_of
 from ..frontend.inputs import bind_inputs
 from ..frontend.npy import load_array, save_array
+from ..frontend.reference import Reference, pair_with
 from ..frontend.runnable import Runnable
 from ..frontend.target import select_chip
 from ..frontend.tuning.result import parse_tuning, record_tuning
@@ -46,9 +48,14 @@ def _run(flags: argparse.Namespace, sources: Sources) -> Exit:
     program = Runnable.of(module, flags.entry, flags.arch, flags.ranks)
     _check_outputs(program, flags)
     given = list(map(load_array, flags.input))
-    inputs = bind_inputs(
-        program.function, given, flags.seed, values=not flags.timing_only, ranks=flags.ranks
-    )
+    if (file := flags.check_against) is not None:
+        other = FORMATS[format_of(file)](new_context(), source := sources.read(file))
+        reference, inputs = pair_with(program, other, source.name, given, flags.seed)
+    else:
+        inputs = bind_inputs(
+            program.function, given, flags.seed, values=not flags.timing_only, ranks=flags.ranks
+        )
+        reference = Reference.itself(program, inputs, len(given), flags.seed)
 
     if flags.reference:
         try:
@@ -57,14 +64,16 @@ def _run(flags: argparse.Namespace, sources: Sources) -> Exit:
             print(error.render(sources), file=sys.stderr)
             return Exit.WRONG
         write_files(_array_files(flags.output, outputs))
-        sys.stdout.write(reference_summary(program, outputs))
+        sys.stdout.write(reference_summary(program, outputs, take_census(program, inputs, outputs)))
         return Exit.SUCCESS
 
     mode = Mode.CHECK if flags.check else Mode.TIMING_ONLY if flags.timing_only else Mode.VALUES
-    pipeline = TileCompile(vec_tile=flags.vec_tile, cube_tile=flags.cube_tile)
+    pipeline = TileCompile(
+        vec_tile=flags.vec_tile, cube_tile=flags.cube_tile, excess_precision=flags.excess_precision
+    )
     tuned = tune(program, inputs, pipeline, flags.tuning) if flags.tune else None
     record = flags.trace is not None or flags.html is not None
-    run = compile_and_run(program, inputs, pipeline, mode, record=record)
+    run = compile_and_run(program, inputs, pipeline, mode, record=record, reference=reference)
     faults = [hazard.diagnostic for hazard in run.hazards]
     for fault in (*faults, *(run.comparison.mismatches if run.comparison else ())):
         print(fault.render(sources), file=sys.stderr)

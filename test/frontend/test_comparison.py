@@ -8,6 +8,7 @@ from support import EXAMPLES, parse
 from tilec.frontend.comparison import compare_with_reference
 from tilec.frontend.inputs import bind_inputs
 from tilec.frontend.runnable import Runnable
+from tilec.lowering.tile_compile import TileCompile
 
 
 def mismatches(program, inputs, output):
@@ -106,3 +107,152 @@ def test_every_part_of_a_large_output_is_compared():
     comparison = compare_with_reference(program, [x], [output])
     assert "in 2 of 1,100,000 elements, first at [3, 4]" in comparison.mismatches[0].message
     assert comparison.largest_error == 4
+
+
+def test_a_rounding_may_not_be_skipped():
+    program = Runnable.of(
+        parse("""!t = tensor<1xbf16>
+        func.func @f(%x: !t) -> !t {
+          %more = tile.adds %x {scalar = 0.25} : (!t) -> !t
+          %less = tile.sub %more, %x : (!t, !t) -> !t
+          func.return %less : !t
+        }""")
+    )
+    x, rounded, unrounded = (np.array([y], ml_dtypes.bfloat16) for y in (256, 0, 0.25))
+    assert mismatches(program, [x], rounded) == []
+    assert mismatches(program, [x], unrounded) != []
+
+
+def of_product(result, body):
+    """A function of `%p`, a product of 64x512 by 512x256, with inputs for it."""
+    program = Runnable.of(
+        parse(f"""!p = tensor<64x256xf32>
+        !h = tensor<64x256xf16>
+        !r = tensor<{result}>
+        !a = tensor<64x512xf16>
+        !b = tensor<512x256xf16>
+        func.func @f(%a: !a, %b: !b) -> !r {{
+          %p = tile.a_mul_b %a, %b : (!a, !b) -> !p
+          {body}
+          func.return %r : !r
+        }}"""),
+        arch=3510,
+    )
+    a, b = bind_inputs(program.function, [])
+    # Near-equal columns, products near zero and large products put many elements on an edge.
+    b[:, 1::2] = b[:, ::2]
+    b[0, 1::2] = np.nextafter(b[0, ::2], np.float16(9))
+    a[:, 0] /= 64
+    a[:8, 256:], b[256:, :16] = -a[:8, :256], b[:256, :16]
+    return program, [a, b]
+
+
+def to_i8(x):
+    return np.clip(np.rint(x), -128, 127).astype(np.int8)
+
+
+def descending(p):
+    return np.argsort(-p, kind="stable").astype(np.int32)
+
+
+DISCONTINUOUS = {
+    "round": (
+        "64x256xi32",
+        """%s = tile.muls %p {scalar = 64.0} : (!p) -> !p
+        %r = tile.cast %s {mode = "rint"} : (!p) -> !r""",
+        lambda p: np.rint(p * 64).astype(np.int32),
+    ),
+    "fixed point": (
+        "64x256xi32",
+        """%s = tile.muls %p {scalar = 1048576.0} : (!p) -> !p
+        %r = tile.cast %s {mode = "rint"} : (!p) -> !r""",
+        lambda p: np.rint(p * 2**20).astype(np.int32),
+    ),
+    "floor": (
+        "64x256xi32",
+        """%f = tile.floor %p : (!p) -> !p
+        %r = tile.cast %f {mode = "trunc"} : (!p) -> !r""",
+        lambda p: np.floor(p).astype(np.int32),
+    ),
+    "sign": ("64x256xi1", "%r = tile.signbit %p : (!p) -> !r", np.signbit),
+    "argsort": ("64x256xi32", "%r = tile.argsort %p {descending = true} : (!p) -> !r", descending),
+    "argsort in f16": (
+        "64x256xi32",
+        """%h = tile.cast %p : (!p) -> !h
+        %r = tile.argsort %h {descending = true} : (!h) -> !r""",
+        lambda p: descending(p.astype(np.float16)),
+    ),
+    "topk": (
+        "64x8xi32",
+        "%v, %r = tile.topk %p {k = 8, descending = true} : (!p) -> (tensor<64x8xf32>, !r)",
+        lambda p: descending(p)[:, :8],
+    ),
+    "argmax": (
+        "64x1xi32",
+        "%r = tile.rowargmax_single %p : (!p) -> !r",
+        lambda p: descending(p)[:, :1],
+    ),
+    "int8 from the cube": (
+        "64x256xi8",
+        "%r = tile.a_mul_b %a, %b {scale = 1048576.0} : (!a, !b) -> !r",
+        lambda p: to_i8(p * 2**20),
+    ),
+    "fp8": (
+        "64x256xf8E4M3FN",
+        """%s = tile.muls %p {scalar = 2.0} : (!p) -> !p
+        %r = tile.cast %s : (!p) -> !r""",
+        lambda p: (p * 2).astype(ml_dtypes.float8_e4m3fn),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", DISCONTINUOUS)
+def test_a_jump_after_a_sum_may_go_either_way_but_the_sum_must_be_right(name):
+    result, body, formula = DISCONTINUOUS[name]
+    program, (a, b) = of_product(result, body)
+    output = formula(backwards_matmul(a, b))
+    assert (output != program.interpret([a, b])[0]).any()
+    assert mismatches(program, [a, b], output) == []
+    assert mismatches(program, [a, b], formula(backwards_matmul(a[:, :-1], b[:-1]))) != []
+
+
+@pytest.mark.parametrize("name", ["round", "floor", "argmax"])
+@pytest.mark.parametrize("step", [1, -1])
+def test_an_integer_that_is_off_by_one_is_wrong(name, step):
+    result, body, formula = DISCONTINUOUS[name]
+    program, inputs = of_product(result, body)
+    output = formula(backwards_matmul(*inputs))
+    assert mismatches(program, inputs, output + step) != []
+    output[20, 0] += 2 * step
+    (message,) = mismatches(program, inputs, output)
+    assert "in 1 of" in message
+
+
+def test_the_indices_of_different_values_may_not_change_places():
+    result, body, formula = DISCONTINUOUS["argsort"]
+    program, inputs = of_product(result, body)
+    output = formula(backwards_matmul(*inputs))
+    output[20, [1, 2]] = output[20, [2, 1]]
+    (message,) = mismatches(program, inputs, output)
+    assert "in 2 of" in message
+
+
+def test_an_exact_op_casts_no_doubt():
+    body = """%m = tile.rowmax_single %p : (!p) -> tensor<64x1xf32>
+    %e = tile.expand %m : (tensor<64x1xf32>) -> !p
+    %x = tile.maximum %e, %p : (!p, !p) -> !p
+    %d = tile.sub %x, %e : (!p, !p) -> !p
+    %r = tile.signbit %d : (!p) -> !r"""
+    program, inputs = of_product("64x256xi1", body)
+    output = np.zeros((64, 256), bool)
+    assert mismatches(program, inputs, output) == []
+    output[5, 5] = True
+    assert mismatches(program, inputs, output) != []
+
+
+def test_a_compiled_reference_allows_for_other_orders_too():
+    result, body, formula = DISCONTINUOUS["round"]
+    program, inputs = of_product(result, body)
+    compiled, output = program.compiled(TileCompile()), formula(backwards_matmul(*inputs))
+    assert mismatches(compiled, inputs, output) == []
+    assert compare_with_reference(compiled, inputs, [output], any_order=False).mismatches

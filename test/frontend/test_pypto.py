@@ -127,7 +127,7 @@ def test_parameters_are_found_whatever_their_names(name):
 @pytest.mark.parametrize("index", [0, 1, 2])
 def test_a_loop_body_takes_its_index_last(index):
     a, b = np.random.default_rng(0).standard_normal((2, 32, 32), np.float32)
-    _, run = checked_run(imported(load("loop_add.graph")), a, b, np.array(index))
+    run = compile_and_run(imported(load("loop_add.graph")), [a, b, index], TileCompile())
     expected, rows = np.full_like(a, np.nan), slice(16 * index, 16 * index + 16)
     expected[rows] = (a + b)[rows]
     np.testing.assert_array_equal(run.outputs[0], expected)
