@@ -5,11 +5,12 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 DEV_INSTALLED := .venv/installed-dev
 INTEROP_INSTALLED := .venv/installed-interop
+BROWSER_INSTALLED := .venv/installed-browser
 
 # The tests start hundreds of processes, and each would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test pytest lit lint install-interop test-interop fuzz mutants bench peers docs clean
+.PHONY: demo test pytest lit lint test-interop test-browser fuzz mutants bench peers docs clean
 
 demo: $(INSTALLED)
 	$(BIN)/tile-run examples/attention.mlir --check
@@ -36,7 +37,9 @@ test-interop: $(INTEROP_INSTALLED)
 	$(BIN)/basedpyright --project frontend/pytorch/pyrightconfig.json
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 -p no:logging -m "$(SELECT)" test/interop
 
-install-interop: $(INTEROP_INSTALLED)
+# The HTML report, in the `chromium` that is on the path.
+test-browser: $(BROWSER_INSTALLED)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest test/browser
 
 # As in: make fuzz COUNT=5000 SEED=0 JOBS=2
 COUNT ?= 500
@@ -82,4 +85,8 @@ $(DEV_INSTALLED): pyproject.toml | $(BIN)/pip
 
 $(INTEROP_INSTALLED): pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --editable '.[dev,interop]'
+	@touch $@ $(DEV_INSTALLED) $(INSTALLED)
+
+$(BROWSER_INSTALLED): pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev,browser]'
 	@touch $@ $(DEV_INSTALLED) $(INSTALLED)
