@@ -5,7 +5,7 @@ from __future__ import annotations
 from enum import StrEnum
 from typing import ClassVar, NamedTuple, Self
 
-from xdsl.dialects.builtin import StringAttr
+from xdsl.dialects.builtin import StringAttr, UnitAttr
 from xdsl.ir import Attribute, OpTraits
 from xdsl.parser import Parser
 from xdsl.printer import Printer
@@ -32,6 +32,7 @@ class Flag(NamedTuple):
 
 
 _ALL_PIPES = "ALL"
+_UNIT_FLAG = Option.flag("unit_flag")
 _BARRIER_PIPE = Option("pipe", Kind.TEXT, required=True, choices=(*Pipe, _ALL_PIPES))
 
 
@@ -40,6 +41,8 @@ class SyncOp(PlainOp):
 
     traits = OpTraits(lambda: ())
     options: ClassVar[tuple[Option, ...]]
+    hints: ClassVar[tuple[Option, ...]] = ()
+    """Attributes that change only the time. They follow in braces."""
 
     @property
     def pipe(self) -> Pipe | None:
@@ -49,8 +52,8 @@ class SyncOp(PlainOp):
     def verify_(self) -> None:
         if self.operands or self.results or self.regions:
             raise OpError("takes no operands and gives no results")
-        check_names(self.options, self.attributes, ())
-        read_options(self.options, self.attributes)
+        check_names((*self.options, *self.hints), self.attributes, ())
+        read_options((*self.options, *self.hints), self.attributes)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
@@ -61,11 +64,15 @@ class SyncOp(PlainOp):
                     parser.parse_punctuation(",")
                 value = parser.parse_identifier() if option.choices else parser.parse_integer()
                 attributes[option.name] = to_attribute(value)
-        return cls.create(attributes=attributes)
+        hints = parser.parse_optional_attr_dict() if cls.hints else {}
+        return cls.create(attributes=hints | attributes)
 
     def print(self, printer: Printer) -> None:
         values = read_options(self.options, self.attributes).values()
         printer.print_string(f" <{', '.join(map(str, values))}>")
+        if self.hints:
+            shown = [option.name for option in self.options]
+            printer.print_op_attributes(self.attributes, reserved_attr_names=shown)
 
 
 class FlagOp(SyncOp):
@@ -97,9 +104,30 @@ class SetFlagOp(FlagOp):
 
 
 class WaitFlagOp(FlagOp):
-    """Holds the target pipe until the flag is up, then lowers it."""
+    """Holds the target pipe until the flag is up, then lowers it.
+
+    With `unit_flag`, M and FIX hand l0c over a fractal at a time. The next instruction then starts
+    along with the last one before the set, and stays behind it. The same accesses are ordered.
+    """
 
     name = "npu.wait_flag"
+    hints = (_UNIT_FLAG,)
+
+    @classmethod
+    def get(cls, flag: Flag, *, unit_flag: bool = False) -> Self:
+        op = super().get(flag)
+        if unit_flag:
+            op.attributes[_UNIT_FLAG.name] = UnitAttr()
+        return op
+
+    @property
+    def unit_flag(self) -> bool:
+        return read_options(self.hints, self.attributes)[_UNIT_FLAG.name]
+
+    def verify_(self) -> None:
+        super().verify_()
+        if self.unit_flag and set(self.flag[:2]) != {Pipe.M, Pipe.FIX}:
+            raise OpError(f"'{_UNIT_FLAG.name}' is for flags between M and FIX")
 
     @property
     def pipe(self) -> Pipe:

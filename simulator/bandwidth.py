@@ -1,7 +1,8 @@
 """Shares the bandwidth of L2 and HBM among the copies in flight, as a fluid.
 
 With n copies in flight, each moves its hits at min(its path's rate, L2 / n) and then its misses at
-min(its path's rate, HBM / n).
+min(its path's rate, HBM / m). m leaves out the stores that L2 is taking in. It counts a load that
+hits, since that may be following another core's miss.
 """
 
 from __future__ import annotations
@@ -14,13 +15,15 @@ from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
+_LOADING, _STORING, _MISSING = range(3)
+
 
 @dataclass(slots=True)
 class _Lane(Generic[T]):
     """Copies that all move at one speed, so that one running total serves them all."""
 
     rate: float
-    shared: float
+    stage: int
     copies: list[tuple[float, int, float, T]]
     """A heap of (the total at which it is through, its turn, its bytes for HBM, its owner)."""
     moved: float = 0.0
@@ -30,22 +33,25 @@ class _Lane(Generic[T]):
 class Bandwidth(Generic[T]):
     def __init__(self, l2_rate: float, hbm_rate: float) -> None:
         self._l2, self._hbm = l2_rate, hbm_rate
-        self._lanes: dict[tuple[float, float], _Lane[T]] = {}
+        self._lanes: dict[tuple[float, int], _Lane[T]] = {}
         self._turns = count()
-        self._in_flight = 0
+        self._in_flight = self._storing = 0
         self._now = 0.0
         self._first: _Lane[T] | None = None
         self.next_change = inf
         """When `advance` is due, unless another copy starts before."""
 
-    def start(self, now: float, owner: T, rate: float, hit: float, miss: float) -> None:
+    def start(
+        self, now: float, owner: T, rate: float, hit: float, miss: float, stores: bool
+    ) -> None:
         if now > self._now:
             self._flow(now)
         self._in_flight += 1
         if hit:
-            self._enter(rate, self._l2, hit, miss, owner)
+            self._storing += stores
+            self._enter(rate, _STORING if stores else _LOADING, hit, miss, owner)
         else:
-            self._enter(rate, self._hbm, miss, 0, owner)
+            self._enter(rate, _MISSING, miss, 0, owner)
         self._share()
 
     def advance(self) -> T | None:
@@ -55,16 +61,18 @@ class Bandwidth(Generic[T]):
         if self.next_change > self._now:
             self._flow(self.next_change)
         _, _, miss, owner = heappop(lane.copies)
+        if lane.stage == _STORING:
+            self._storing -= 1
         if miss:
-            self._enter(lane.rate, self._hbm, miss, 0, owner)
+            self._enter(lane.rate, _MISSING, miss, 0, owner)
         else:
             self._in_flight -= 1
         self._share()
         return None if miss else owner
 
-    def _enter(self, rate: float, shared: float, size: float, then: float, owner: T) -> None:
-        if (lane := self._lanes.get((rate, shared))) is None:
-            lane = self._lanes[rate, shared] = _Lane[T](rate, shared, [])
+    def _enter(self, rate: float, stage: int, size: float, then: float, owner: T) -> None:
+        if (lane := self._lanes.get((rate, stage))) is None:
+            lane = self._lanes[rate, stage] = _Lane[T](rate, stage, [])
         heappush(lane.copies, (lane.moved + size, next(self._turns), then, owner))
 
     def _flow(self, now: float) -> None:
@@ -78,7 +86,10 @@ class Bandwidth(Generic[T]):
         soonest = inf
         for lane in self._lanes.values():
             if lane.copies:
-                share = lane.shared / self._in_flight
+                if lane.stage == _MISSING:
+                    share = self._hbm / (self._in_flight - self._storing)
+                else:
+                    share = self._l2 / self._in_flight
                 speed = lane.speed = share if share < lane.rate else lane.rate
                 if (left := (lane.copies[0][0] - lane.moved) / speed) < soonest:
                     soonest, self._first = left, lane

@@ -48,6 +48,8 @@ class Dependences:
         """The step whose start makes room in the queue. None for a step that stops the issue."""
         self.sets: dict[int, int] = {}
         """For each wait, the set that it takes."""
+        self.leaders: dict[int, int] = {}
+        """For each wait with the unit flag, the last instruction before its set."""
         self.turns: dict[int, int] = {}
         """For each use of a flag between cores, how many this core has made of it before."""
         raised: dict[Flag, deque[int]] = defaultdict(deque)
@@ -63,10 +65,18 @@ class Dependences:
             if type(step) is SetFlag:
                 raised[step.flag].append(position)
             elif type(step) is WaitFlag:
-                self.sets[position] = raised[step.flag].popleft()
+                source = self.sets[position] = raised[step.flag].popleft()
+                if step.unit_flag:
+                    self.leaders[position] = self._leader(source, step.flag.source)
             elif type(step) is SetCrossFlag or type(step) is WaitCrossFlag:
                 self.turns[position] = uses[step.flag]
                 uses[step.flag] += 1
+
+    def _leader(self, source: int, pipe: Pipe) -> int:
+        """The set itself, unless only other sets lie between it and an instruction."""
+        earlier = (position for position in reversed(self.positions[pipe]) if position < source)
+        last = next((n for n in earlier if type(self.trace[n]) is not SetFlag), source)
+        return last if type(self.trace[last]) is Work else source
 
 
 @dataclass(eq=False, slots=True)
@@ -182,8 +192,8 @@ class TaskTiming:
     def _run(self, pipe: Pipe, copies: Iterator[GlobalAccess]) -> _Progress:
         trace, sets, state = self._dependences.trace, self._dependences.sets, self._pipes[pipe]
         issued, starts, raised, log = self._issued, self._starts, self._raised, self._log
-        cross, turns = self._cross, self._dependences.turns
-        ready = visible = state.ready
+        cross, turns, leaders = self._cross, self._dependences.turns, self._dependences.leaders
+        ready = visible = behind = state.ready
         busy = 0.0
         for position in self._dependences.positions[pipe]:
             if position >= len(issued):
@@ -196,6 +206,9 @@ class TaskTiming:
                 source = sets[position]
                 while (fired := raised[source]) < 0:
                     yield 2 * position
+                if step.unit_flag:
+                    behind, visible = fired, max(visible, fired)
+                    fired = starts[leaders[position]]
                 if fired > start:
                     start = fired
                 effect = ready = start + FLAG_CYCLES
@@ -213,6 +226,8 @@ class TaskTiming:
                         yield 2 * position + 1
                     effect = ready + copy.latency
                     busy += ready - start
+                if behind > ready:
+                    effect, ready = effect + behind - ready, behind
                 if effect > visible:
                     visible = effect
             elif type(step) is WaitCrossFlag:

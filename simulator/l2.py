@@ -67,8 +67,8 @@ class L2Cache:
             groups = np.zeros(ceil_div(storage.size, granule), np.int32)
             self._tensors[storage] = _Tensor(granule, groups, {})
 
-    def touch(self, access: GlobalAccess) -> tuple[int, int]:
-        """The bytes that hit, and the bytes that go to or come from HBM."""
+    def touch(self, access: GlobalAccess) -> tuple[int, int, int]:
+        """The bytes that hit, that come from HBM, and that are written back to make room."""
         storage, region, mode, _ = access
         tensor, present, writes = self._tensors[storage], self._present, mode != READ
         group = tensor.copies.get((region.start, region.run, region.strides))
@@ -77,17 +77,17 @@ class L2Cache:
         elif group in present:
             present.move_to_end(group)
             group.dirty |= writes
-            return region.size, 0
+            return region.size, 0, 0
         else:
             present[group] = None
             absent, group.dirty = group.size, writes
         self._room -= absent
-        moved = fetched = 0 if writes else absent
+        fetched, evicted = 0 if writes else absent, 0
         while self._room < 0:
             oldest, _ = present.popitem(last=False)
             self._room += oldest.size
-            moved += oldest.size * oldest.dirty
-        return max(region.size - fetched, 0), moved
+            evicted += oldest.size * oldest.dirty
+        return max(region.size - fetched, 0), fetched, evicted
 
     def _regroup(self, tensor: _Tensor, region: Region, writes: bool) -> int:
         """Moves the granules under a region into new groups. Gives the bytes that were absent."""

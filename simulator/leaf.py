@@ -92,7 +92,7 @@ class Leaf(Routine):
                 return self._decode_sync(SetFlag(op, flag.source, flag), flag[:2])
             case npu.WaitFlagOp():
                 flag = op.flag
-                return self._decode_sync(WaitFlag(op, flag.target, flag), flag[:2])
+                return self._decode_sync(WaitFlag(op, flag.target, flag, op.unit_flag), flag[:2])
             case npu.BarrierOp():
                 pipe = op.pipe
                 return self._decode_sync(Barrier(op, pipe), [pipe] if pipe else [])

@@ -11,16 +11,28 @@ from math import inf
 from typing import Any
 
 from ..tile_dialect.chips import Chip
+from ..tile_dialect.gm_copies import CopyCost, copy_cost
 from ..tile_dialect.hardware import Pipe
 from .bandwidth import Bandwidth
 from .core_pool import CorePool
 from .core_timing import Copy, CrossFlags, Dependences, TaskTiming
 from .l2 import L2Cache
-from .steps import GlobalAccess
+from .memory import READ, Storage
+from .regions import Strides
+from .steps import GlobalAccess, Work
 from .task_graph import Node
 from .timeline import CoreId, CoreSpan, TaskSpan, Timeline
 
-_Flows = Bandwidth[tuple[Copy, float]]
+
+@dataclass(slots=True)
+class _AddressQueue:
+    """The loads of one window. They are served line by line in turn, and so all end together."""
+
+    end: float = 0.0
+
+
+_Flows = Bandwidth[tuple[Copy, float, _AddressQueue | None]]
+"""A copy, and the two things that it must outlast: its least time, and its queue."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +59,7 @@ class _Rank:
         self.l2 = L2Cache(chip, (x for x in accesses if x.work.path and self.holds(x)))
         self.memory = _Flows(chip.l2_rate, chip.hbm_rate)
         self.link = _Flows(chip.link_rate, chip.link_rate)
+        self.queues: dict[tuple[Storage, int], _AddressQueue] = {}
 
     def holds(self, access: GlobalAccess) -> bool:
         return access.storage.rank in (None, self.number)
@@ -80,6 +93,8 @@ class _Scheduler:
         self._running: dict[TaskTiming, tuple[_Running, CoreId]] = {}
         self._dependences: dict[int, Dependences] = {}
         """By the `id` of a trace: tasks that are alike share one, and it is slow to hash."""
+        self._costs: dict[tuple[Work, Strides], tuple[CopyCost, bool]] = {}
+        """Of a copy, and whether it bypasses L2."""
         self._last_on: dict[CoreId, TaskSpan] = {}
         self._busy: dict[CoreId, dict[Pipe, float]] = defaultdict(lambda: dict.fromkeys(Pipe, 0.0))
 
@@ -100,7 +115,9 @@ class _Scheduler:
             if flows.next_change == inf:
                 del flowing[flows]
             if moved is not None:
-                copy, earliest = moved
+                copy, earliest, queue = moved
+                if queue is not None and queue.end > earliest:
+                    earliest = queue.end
                 if earliest > self._now:
                     self._at(earliest, self._end_copy, copy)
                 else:
@@ -181,20 +198,37 @@ class _Scheduler:
         heappush(self._events, (copy.start, next(self._turns), self._start_copy, copy))
 
     def _start_copy(self, copy: Copy) -> None:
-        chip, region, rank = self._chip, copy.access.region, self._running[copy.task][0].rank
-        least, penalty = copy.access.work.cycles, 1.0
-        if region.strides:
-            least = max(least, region.rows * chip.gm_row_cycles)
-            if region.strides[0][1] % chip.gm_burst:
-                penalty = copy.path.unaligned_penalty
-        if rank.holds(copy.access):
-            flows, (hit, miss) = rank.memory, rank.l2.touch(copy.access)
-        else:
-            flows, hit, miss = rank.link, 0, region.size
+        chip, now, rank = self._chip, self._now, self._running[copy.task][0].rank
+        storage, region, mode, work = access = copy.access
+        costs = self._costs.get((work, region.strides)) or self._learn_costs(copy)
+        (least, l2_weight, hbm_weight, turn), bypasses_l2 = costs
+        flows, hit, queue = rank.memory, 0, None
+        if not rank.holds(access):
+            flows, miss, turn = rank.link, region.size * l2_weight, 0
             copy.latency += chip.link_latency
-        owner = copy, self._now + least * penalty
-        flows.start(self._now, owner, copy.path.rate, hit * penalty, miss * penalty)
+        elif bypasses_l2:
+            miss = region.size * hbm_weight
+        else:
+            hit, fetched, evicted = rank.l2.touch(access)
+            miss = fetched * hbm_weight + evicted * chip.write_back_cost
+            if not fetched and mode == READ:
+                copy.latency = chip.l2_latency
+        if turn:
+            if (queue := rank.queues.get(address := (storage, region.start))) is None:
+                queue = rank.queues[address] = _AddressQueue()
+            queue.end = (queue.end if queue.end > now else now) + turn
+        owner = copy, now + least, queue
+        flows.start(now, owner, copy.path.rate, hit * l2_weight, miss, mode != READ)
         self._flowing[flows] = None
+
+    def _learn_costs(self, copy: Copy) -> tuple[CopyCost, bool]:
+        _, region, _, work = copy.access
+        pitch, bypasses_l2 = region.strides[0][1] if region.strides else 0, work.bypasses_l2
+        shape = region.rows, region.run, pitch
+        cost = copy_cost(self._chip, copy.path, *shape, bypasses_l2=bypasses_l2)
+        cost = cost._replace(least=max(cost.least, work.cycles * cost.l2_weight))
+        self._costs[work, region.strides] = cost, bypasses_l2
+        return cost, bypasses_l2
 
     def _end_copy(self, copy: Copy) -> None:
         copy.end = self._now

@@ -15,6 +15,8 @@ from xdsl.ir import Operation
 from ..lowering.npu import Flag
 from ..tile_dialect.chips import Path
 from ..tile_dialect.hardware import Pipe
+from ..tile_dialect.ops.options import read_options
+from ..tile_dialect.ops.transfer import BYPASS_L2
 from .memory import Mode, Storage, View, Window
 from .regions import Region
 
@@ -50,6 +52,10 @@ class Work:
     execute: Callable[[Window | None, float | None], None] | None = None
     """Computes its values, given its global window and its run-time scalar."""
 
+    @property
+    def bypasses_l2(self) -> bool:
+        return read_options((BYPASS_L2,), self.op.attributes)[BYPASS_L2.name]
+
 
 @dataclass(eq=False, slots=True)
 class SetFlag:
@@ -65,6 +71,7 @@ class WaitFlag:
     op: Operation
     pipe: Pipe
     flag: Flag
+    unit_flag: bool = False
 
 
 class CrossFlag(NamedTuple):

@@ -51,6 +51,12 @@ class Path:
     latency: int
     unaligned_penalty: float = 1.0
     """Multiplies the time of a global copy whose row pitch is no multiple of `Chip.gm_burst`."""
+    hbm_efficiency: float = 1.0
+    """The part of `Chip.hbm_rate` that loads on this path reach."""
+    short_row_bytes: float = 0.0
+    """What HBM spends on a row beside its bytes. It falls to 0 as the row grows to a line."""
+    same_address_cycles: float = 0.0
+    """Loads of one address take turns: this long for each line or shorter row."""
 
 
 @dataclass(frozen=True)
@@ -70,13 +76,21 @@ class Chip:
     rules: DeviceRules
 
     hbm_rate: float
+    hbm_sector: int
+    """The least that HBM moves for a row that bypasses L2."""
+    write_back_cost: float
+    """The time that HBM takes for a dirty byte between reads, over that for a read one."""
     l2_rate: float
+    l2_latency: int
+    """Of a load that finds all its bytes there. Any other has the latency of its path."""
     l2_size: int
     l2_line: int
     gm_burst: int
+    split_row_cost: float
+    """The cost of a burst that a row touches only by being unaligned, over that of any other."""
     gm_issue: int
     """The least that a global copy holds its pipe."""
-    gm_row_cycles: int
+    gm_row_cycles: float
     """The least that each strided row of a global copy costs."""
     link_rate: float
     """What the copies that one chip makes to and from the others share."""
@@ -126,7 +140,8 @@ class Chip:
     def streaming_rate(self, read: float, written: float) -> float:
         """What HBM leaves for the reads of a kernel, once its writes have no room in L2."""
         overflow = max(1 - self.l2_size / max(read + written, 1), 0)
-        return self.hbm_rate / (1 + overflow * written / read) if read else self.hbm_rate
+        evicted = overflow * written * self.write_back_cost
+        return self.hbm_rate / (1 + evicted / read) if read else self.hbm_rate
 
     def cycles(self, microseconds: float) -> float:
         return microseconds * self.mhz
@@ -138,6 +153,10 @@ class Chip:
 # Assumed: 32 vector registers, and one of them loaded or stored in a cycle.
 _REGISTERS = Memory(32 * REPEAT_BYTES, REPEAT_BYTES)
 _REGISTER_PATH = Path(REPEAT_BYTES, 10)
+
+_CUBE_LOAD_2201 = Path(
+    87, 550, unaligned_penalty=2.0, hbm_efficiency=0.9, short_row_bytes=54, same_address_cycles=0.42
+)
 
 CHIP_2201 = Chip(
     arch=2201,
@@ -155,15 +174,15 @@ CHIP_2201 = Chip(
         Space.REG: _REGISTERS,
     },
     paths={
-        (Space.GM, Space.UB): Path(110, 550, unaligned_penalty=1.3),
-        (Space.GM, Space.L1): Path(88, 550, unaligned_penalty=2.0),
-        (Space.GM, Space.L0A): Path(88, 550, unaligned_penalty=2.0),
-        (Space.GM, Space.L0B): Path(88, 550, unaligned_penalty=2.0),
-        (Space.UB, Space.GM): Path(64, 200, unaligned_penalty=1.3),
+        (Space.GM, Space.UB): Path(110, 550, short_row_bytes=21, same_address_cycles=0.42),
+        (Space.GM, Space.L1): _CUBE_LOAD_2201,
+        (Space.GM, Space.L0A): _CUBE_LOAD_2201,
+        (Space.GM, Space.L0B): _CUBE_LOAD_2201,
+        (Space.UB, Space.GM): Path(64, 200),
         (Space.UB, Space.UB): Path(256, 24),
         (Space.UB, Space.REG): _REGISTER_PATH,
         (Space.REG, Space.UB): _REGISTER_PATH,
-        (Space.L1, Space.GM): Path(86, 200, unaligned_penalty=2.0),
+        (Space.L1, Space.GM): Path(86, 200),
         (Space.L1, Space.L1): Path(128, 28),
         (Space.L1, Space.L0A): Path(256, 28),
         (Space.L1, Space.L0B): Path(128, 28),
@@ -174,12 +193,16 @@ CHIP_2201 = Chip(
     },
     rules=RULES_2201,
     hbm_rate=811,
+    hbm_sector=256,
+    write_back_cost=1.65,
     l2_rate=2811,
+    l2_latency=140,
     l2_size=192 * MIB,
     l2_line=512,
     gm_burst=512,
+    split_row_cost=0.95,
     gm_issue=21,
-    gm_row_cycles=4,
+    gm_row_cycles=3.3,
     link_rate=106,
     link_latency=1850,
     launch_us=6.0,
@@ -227,8 +250,10 @@ CHIP_3510 = Chip(
         Space.REG: _REGISTERS,
     },
     paths={
-        (Space.GM, Space.UB): Path(100, 600),
-        (Space.GM, Space.L1): Path(100, 600, unaligned_penalty=1.1),
+        (Space.GM, Space.UB): Path(100, 600, short_row_bytes=21),
+        (Space.GM, Space.L1): Path(
+            100, 600, unaligned_penalty=1.1, short_row_bytes=54, same_address_cycles=0.29
+        ),
         (Space.UB, Space.GM): Path(42, 200),
         (Space.UB, Space.UB): Path(256, 55),
         (Space.UB, Space.REG): _REGISTER_PATH,
@@ -247,13 +272,17 @@ CHIP_3510 = Chip(
         (Space.L0C, Space.UB): Path(128, 26),
     },
     rules=RULES_3510,
-    hbm_rate=970,
+    hbm_rate=985,
+    hbm_sector=128,
+    write_back_cost=1.4,
     l2_rate=3152,
+    l2_latency=500,
     l2_size=128 * MIB,
     l2_line=512,
     gm_burst=128,
+    split_row_cost=0.34,
     gm_issue=39,
-    gm_row_cycles=2,
+    gm_row_cycles=1.4,
     link_rate=119,
     link_latency=1650,
     launch_us=1.0,
@@ -268,7 +297,7 @@ CHIP_3510 = Chip(
         **dict.fromkeys((DType.I8, DType.F8E4M3, DType.F8E5M2, DType.HIF8), 32),
         **dict.fromkeys((DType.F4E2M1, DType.F4E1M2), 64),
     },
-    matmul_fixed=10,
+    matmul_fixed=3,
     matmul_limit=4095,
     has_tf32=True,
     converts_feature_maps=True,

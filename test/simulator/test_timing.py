@@ -11,6 +11,7 @@ from support.timelines import (
     CHAIN_CYCLES,
     EXP,
     EXP_CYCLES,
+    L2_LATENCY,
     LOAD,
     LOAD_CYCLES,
     PICKUP,
@@ -19,6 +20,7 @@ from support.timelines import (
     TILE,
 )
 from tilec.tile_dialect.chips import CHIP_2201
+from tilec.tile_dialect.diagnostics import CompileError
 
 ONE_CORE = 925 + PICKUP
 MANY_CORES = 11100 + PICKUP
@@ -62,6 +64,7 @@ def stream(tasks, *body, step=32, rows=None, attributes=""):
 
 
 LOAD_ROWS = LOAD.replace("%x", "%x[%row, 0]")
+BYPASS = " {bypass_l2}"
 STORE_ROWS = STORE.replace("%y", "%y[%row, 0]")
 
 
@@ -80,9 +83,9 @@ def test_pipes_run_side_by_side():
 
 
 def test_loads_overlap_their_latency_unless_a_barrier_parts_them():
-    assert task(LOAD, LOAD).cycles == ceil(ONE_CORE + 1 + 2 * LOAD_CYCLES + 550)
+    assert task(LOAD, LOAD).cycles == ceil(ONE_CORE + 1 + LOAD_CYCLES + 550)
     parted = task(LOAD, "npu.barrier <MTE2>", LOAD)
-    assert parted.cycles == ceil(ONE_CORE + 1 + 2 * (LOAD_CYCLES + 550))
+    assert parted.cycles == ceil(ONE_CORE + 1 + 2 * LOAD_CYCLES + 550 + L2_LATENCY)
 
 
 def test_a_full_barrier_stops_the_issue():
@@ -92,17 +95,18 @@ def test_a_full_barrier_stops_the_issue():
 
 def test_a_full_queue_stops_the_issue():
     # The 40th exp enters when the 8th starts, and only then can the loads be issued.
-    report = task(*[EXP] * 40, *[LOAD] * 32)
-    assert report.cycles == ceil(ONE_CORE + 1 + 7 * EXP_CYCLES + 2 + 32 * LOAD_CYCLES + 550)
+    report = task(*[EXP] * 40, *[LOAD] * 48)
+    assert report.cycles == ceil(ONE_CORE + 1 + 7 * EXP_CYCLES + 2 + 48 * LOAD_CYCLES + L2_LATENCY)
 
 
 @pytest.mark.parametrize(
     ("width", "rows", "columns", "cycles"),
     [
         (128, 1, 8, 21),
-        (128, 32, 8, 32 * 4),
+        (128, 32, 8, 32 * 3.3),
         (256, 32, 128, TILE / 110),
-        (136, 32, 128, 1.3 * TILE / 110),
+        # Rows start at every multiple of 32 bytes, so 15 in 16 reach into a second burst.
+        (136, 32, 128, (1 + 0.95 * 15 / 16) * TILE / 110),
         (100, 32, 100, 32 * 400 / 110),
     ],
     ids=["least", "short rows", "aligned pitch", "unaligned pitch", "contiguous"],
@@ -131,10 +135,47 @@ def test_a_matmul_and_its_moves():
     assert busy == pytest.approx({"MTE1": 28 + 64 + 28 + 256, "M": 522, "FIX": 131072 / 86})
 
 
+def drained_twice(hint, depth):
+    """Two products in one l0c tile."""
+    product = (
+        f"npu.cube a_mul_b ins(%a size [128, {depth}], %b size [{depth}, 128]) outs(%c)",
+        "npu.set_flag <M, FIX, 0>",
+        "npu.wait_flag <M, FIX, 0>" + hint,
+        "npu.copy copy_out ins(%c) outs(%y)",
+        "npu.set_flag <FIX, M, 0>",
+        "npu.wait_flag <FIX, M, 0>" + hint,
+    )
+    return one_task(
+        {"%x": "memref<256x256xf16>", "%y": "memref<128x128xf16>"},
+        buffer("%a", "128x256xf16", 0, "l0a"),
+        buffer("%b", "256x128xf16", 0, "l0b"),
+        buffer("%c", "128x128xf32", 0, "l0c"),
+        "npu.copy copy_in ins(%x size [128, 256]) outs(%a)",
+        "npu.copy copy_in ins(%x size [256, 128]) outs(%b)",
+        "npu.barrier <ALL>",
+        *product * 2,
+    )
+
+
+@pytest.mark.parametrize("depth", [16, 256])
+def test_the_unit_flag_hides_the_shorter_of_matmul_and_drain(depth):
+    matmul, drain = 10 + 4 * depth, 128 * 128 * 2 / 86
+    plain, fine = (run(drained_twice(hint, depth)) for hint in ("", " {unit_flag}"))
+    assert not plain.hazards + fine.hazards
+    saved = plain.report.cycles - fine.report.cycles
+    # The second matmul also hides the latency of the first store. The flags take a few cycles.
+    assert saved == pytest.approx(2 * min(matmul, drain) + 200, abs=10)
+
+
+def test_the_unit_flag_is_only_between_the_cube_and_the_fixpipe():
+    with pytest.raises(CompileError, match="'unit_flag' is for flags between M and FIX"):
+        task("npu.set_flag <MTE2, V, 0>", "npu.wait_flag <MTE2, V, 0> {unit_flag}")
+
+
 def test_cores_share_hbm_for_first_reads_and_l2_for_later_ones():
-    report = timed(stream(48, LOAD_ROWS, LOAD_ROWS))
-    both = 48 * TILE / 811 + 48 * TILE / 2811
-    assert report.cycles == ceil(MANY_CORES + 1 + both + 550)
+    report = timed(stream(48, LOAD_ROWS, LOAD_ROWS, LOAD_ROWS))
+    moving = 48 * TILE / 811 + 2 * 48 * TILE / 2811
+    assert report.cycles == ceil(MANY_CORES + 1 + moving + L2_LATENCY)
     assert report.cores_used == {"AIC": 0, "AIV": 48}
 
 
@@ -143,9 +184,44 @@ def test_a_load_hits_what_another_tiling_has_read():
         f"npu.copy copy_in ins(%x[%row, {n}] size [32, 64]) outs(%e size [32, 64])" for n in (0, 64)
     ]
     report = timed(stream(48, halves[0], LOAD_ROWS, halves[1]))
+    short_rows = 32 * 21 * (1 - 256 / 512)
     assert report.pipes["AIV"]["MTE2"].mean_cycles == pytest.approx(
-        48 * TILE * (1 / 811 + 1 / 2811)
+        48 * ((TILE + short_rows) / 811 + TILE / 2811)
     )
+
+
+def test_a_load_that_bypasses_l2_leaves_nothing_there():
+    report = timed(stream(48, LOAD_ROWS + BYPASS, LOAD_ROWS, LOAD_ROWS))
+    assert report.pipes["AIV"]["MTE2"].mean_cycles == pytest.approx(
+        48 * TILE * (2 / 811 + 1 / 2811)
+    )
+
+
+def test_a_load_that_bypasses_l2_pushes_nothing_out():
+    chip = replace(CHIP_2201, l2_size=TILE, hbm_rate=10)
+    body = STORE, "npu.barrier <ALL>"
+    times = [
+        timed(stream(1, *body, LOAD + hint), chip).pipes["AIV"]["MTE2"].mean_cycles
+        for hint in (BYPASS, "")
+    ]
+    assert times == pytest.approx([TILE / 10, (1 + 1.65) * TILE / 10])
+
+
+def test_a_short_row_that_bypasses_l2_takes_a_whole_sector():
+    load = "npu.copy copy_in ins(%x[%row, 0] size [32, 16]) outs(%t size [32, 16])" + BYPASS
+    report = timed(stream(48, load))
+    assert report.pipes["AIV"]["MTE2"].mean_cycles == pytest.approx(48 * 32 * 256 / 811)
+
+
+def test_stores_into_l2_take_nothing_of_hbm():
+    report = timed(stream(48, LOAD_ROWS, STORE_ROWS))
+    assert report.pipes["AIV"]["MTE2"].mean_cycles == pytest.approx(48 * TILE / 811, abs=1)
+
+
+def test_loads_of_one_address_take_turns():
+    load = "npu.copy copy_in ins(%x size [32, 8]) outs(%t size [32, 8])"
+    use = timed(stream(48, load)).pipes["AIV"]["MTE2"]
+    assert (use.mean_cycles, use.max_cycles) == pytest.approx([48 * 32 * 0.42] * 2)
 
 
 def test_tasks_beyond_the_cores_wait_for_one():
@@ -173,7 +249,7 @@ def test_only_dirty_bytes_that_leave_l2_reach_hbm():
     chip = replace(CHIP_2201, l2_size=2 * TILE, hbm_rate=10)
     stores = [STORE.replace("%y", f"%y[{32 * n}, 0]") for n in range(5)]
     report = timed(stream(1, *stores, rows=160), chip)
-    busy = 5 * STORE_CYCLES + 3 * TILE / 10
+    busy = 5 * STORE_CYCLES + 3 * 1.65 * TILE / 10
     assert report.pipes["AIV"]["MTE3"].mean_cycles == pytest.approx(busy)
     assert report.bound_cycles == int(925 + 3 * TILE / 10)
 

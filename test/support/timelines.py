@@ -11,7 +11,7 @@ from .npu_programs import buffer, flag, with_types
 PICKUP = 1480
 TILE = 16 * 1024
 LOAD_CYCLES, EXP_CYCLES, STORE_CYCLES = TILE / 110, 31 + 2 * 64, TILE / 64
-LOAD_LATENCY, STORE_LATENCY = 550, 200
+LOAD_LATENCY, L2_LATENCY, STORE_LATENCY = 550, 140, 200
 
 LOAD = "npu.copy copy_in ins(%x size [32, 128]) outs(%t)"
 EXP = "npu.vector exp ins(%t) outs(%e)"
@@ -19,6 +19,8 @@ STORE = "npu.copy copy_out ins(%e) outs(%y size [32, 128])"
 CHAIN = (LOAD, flag("MTE2", "V"), EXP, flag("V", "MTE3"), STORE)
 CHAIN_CYCLES = 1 + LOAD_CYCLES + LOAD_LATENCY + 2 + EXP_CYCLES + 2 + STORE_CYCLES + STORE_LATENCY
 TASK_CYCLES = PICKUP + CHAIN_CYCLES
+WARM_TASK_CYCLES = TASK_CYCLES - LOAD_LATENCY + L2_LATENCY
+"""Of a task whose input is in L2."""
 
 _GM = "memref<32x128xf32>"
 

@@ -18,7 +18,17 @@ from .copy_fixpipe import SCALE, FixpipeOp
 from .facts import Calc, Fact
 from .opcode import Needs, Opcode, Signature, require_result
 from .options import Kind, Option
-from .transfer import ANYWHERE, ATOMIC_ADD, GLOBAL, INPLACE, RELU, TILES, TransferOp, only
+from .transfer import (
+    ANYWHERE,
+    ATOMIC_ADD,
+    BYPASS_L2,
+    GLOBAL,
+    INPLACE,
+    RELU,
+    TILES,
+    TransferOp,
+    only,
+)
 
 L1_LOAD_MODE = Option.choice("mode", "nd2nz", "nd2nd", "nz2nz", "dn2nz")
 L0C_STORE_MODE = Option.choice("mode", "nz2nd", "nz2nz", "nd2nd", "nz2dn")
@@ -27,7 +37,8 @@ L0C_STORE_MODE = Option.choice("mode", "nz2nd", "nz2nz", "nd2nd", "nz2dn")
 class LoadOp(TransferOp):
     """`r = src[offsets : offsets + r.valid]`. Without `valid`, the whole tile is loaded.
 
-    Given a tile as a second operand, it loads into that at its offsets and keeps the rest.
+    Given a tile as a second operand, it loads into that at its offsets and keeps the rest. With
+    `bypass_l2` it reads from HBM and leaves L2 as it is, which changes only the time.
     """
 
     calc = Calc.MOVE_IN
@@ -110,7 +121,7 @@ class CopyInOp(LoadOp):
     registers_spaces = False
     facts = Fact.COPY_IN | Fact.DYNAMIC_UNALIGNED
     targets = only(None, Space.GM, *(to for source, to in PATH_PIPES if source is Space.GM))
-    options = (INPLACE,)
+    options = (INPLACE, BYPASS_L2)
 
 
 class CopyOutOp(FixpipeStoreOp):
@@ -133,6 +144,7 @@ class UbCopyInOp(LoadOp):
     name = "tile.ub_copy_in"
     facts = Fact.COPY_IN | Fact.DYNAMIC_UNALIGNED
     targets = only(Space.UB)
+    options = (BYPASS_L2,)
 
 
 class UbCopyOutOp(StoreOp):
@@ -149,7 +161,7 @@ class L1CopyInOp(LoadOp):
     name = "tile.l1_copy_in"
     facts = Fact.COPY_IN | Fact.DYNAMIC_UNALIGNED
     targets = only(Space.L1)
-    options = (L1_LOAD_MODE,)
+    options = (L1_LOAD_MODE, BYPASS_L2)
 
 
 class L1CopyOutOp(StoreOp):

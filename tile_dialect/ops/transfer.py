@@ -34,6 +34,7 @@ from .options import Option
 INPLACE = Option.flag("inplace")
 ATOMIC_ADD = Option.flag("atomic_add")
 RELU = Option.flag("relu")
+BYPASS_L2 = Option.flag("bypass_l2")
 
 Spaces = frozenset[Space | None]
 """None stands for a tensor without a space."""

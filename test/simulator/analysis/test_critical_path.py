@@ -17,6 +17,7 @@ from support.timelines import (
     STORE_CYCLES,
     STORE_LATENCY,
     TASK_CYCLES,
+    WARM_TASK_CYCLES,
     program,
     recorded,
 )
@@ -81,7 +82,10 @@ def tasks_on_path(calls, chip=CHIP_2201):
 
 
 def test_the_path_follows_edges():
-    assert tasks_on_path(["ab", "cd", "be"]) == ([0, 2], pytest.approx(2 * TASK_CYCLES))
+    assert tasks_on_path(["ab", "cd", "be"]) == (
+        [0, 2],
+        pytest.approx(TASK_CYCLES + WARM_TASK_CYCLES),
+    )
 
 
 def test_the_path_follows_a_core_that_tasks_queue_for():

@@ -8,6 +8,7 @@ from support.timelines import (
     LOAD,
     TASK_CYCLES,
     TILE,
+    WARM_TASK_CYCLES,
     program,
     recorded,
 )
@@ -20,7 +21,7 @@ def test_the_roofline_of_a_vector_leaf():
     timeline = recorded(program(*CHAIN, calls=["ab", "cd", "be"]))
     (point,) = roofline(timeline, CHIP_2201)
     assert (point.core, point.operations, point.gm_bytes) == (Core.AIV, 3 * 32 * 128, 6 * TILE)
-    assert point.cycles == pytest.approx(2 * TASK_CYCLES)
+    assert point.cycles == pytest.approx(TASK_CYCLES + WARM_TASK_CYCLES)
     # A core takes two cycles for the exp of 64 floats.
     assert point.peak == 48 * 64 / 2
 

@@ -11,6 +11,7 @@ from support.timelines import (
     STORE_CYCLES,
     STORE_LATENCY,
     TASK_CYCLES,
+    WARM_TASK_CYCLES,
     program,
     recorded,
 )
@@ -44,8 +45,8 @@ def test_stalls_are_means_over_the_cores_that_ran():
     # Two cores run three tasks in two waves.
     states = stalls(recorded(program(*CHAIN, calls=["ab", "cd", "be"]))).pipes[Core.AIV, Pipe.V]
     assert states[State.BUSY] == pytest.approx(1.5 * EXP_CYCLES)
-    assert states[State.NO_TASK] == pytest.approx(TASK_CYCLES / 2)
-    assert sum(states.values()) == pytest.approx(2 * TASK_CYCLES)
+    assert states[State.NO_TASK] == pytest.approx(WARM_TASK_CYCLES / 2)
+    assert sum(states.values()) == pytest.approx(TASK_CYCLES + WARM_TASK_CYCLES)
 
 
 def test_an_instruction_knows_what_it_waited_for():
