@@ -1,26 +1,32 @@
-"""Copies a function so that traced arrays can index the arrays that it captures.
+"""Lets traced arrays index the arrays that a function captures.
 
 NumPy does not hand over `table[ids]`, `np.take(table, ids)` or `table.dot(x)` for a plain `table`.
-The copy captures arrays of a subclass that does. Their values stay known, so they still serve as
-shapes, masks and conditions.
+So while the function runs, each array that it can reach is replaced by a view of a subclass that
+does. The view shares the array's memory, so it is read and written as the array would be.
+
+Python's `type` asks no object for its class, and is replaced likewise where the function calls it.
 """
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Callable
-from contextlib import suppress
-from types import CellType, CodeType, FunctionType, MethodType
+import dis
+import operator
+from collections.abc import Callable, Generator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from threading import RLock
+from types import CodeType
 from typing import Any, cast
 
 import numpy as np
 
 from .control_flow import asarray
+from .reach import Place, Reach, is_users
 from .tracer import Traced
 from .trees import flatten
 
-_LIBRARIES = {"numpy", "scipy", __name__.partition(".")[0], *sys.stdlib_module_names}
-"""Their functions capture nothing of the user's, and may keep state in their globals."""
+_LOCK = RLock()
+"""Two threads may trace functions that capture the same array."""
 
 
 def _has_traced(x: Any) -> bool:
@@ -46,62 +52,81 @@ class _Captured(np.ndarray[Any, Any]):
     __getitem__ = _handing_over("__getitem__")
     take, dot, clip = _handing_over("take"), _handing_over("dot"), _handing_over("clip")
 
-
-def with_traceable_captures(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Covers closures, globals and defaults, and those of the helper functions among them."""
-    if isinstance(function, MethodType):
-        return MethodType(with_traceable_captures(function.__func__), function.__self__)
-    return _Copier().copy(function)
+    def __array_wrap__(self, array: Any, context: Any = None, is_scalar: bool = False, /) -> Any:
+        """NumPy would keep the sum of a subclass an array."""
+        return array[()] if is_scalar else super().__array_wrap__(array, context, is_scalar)
 
 
-class _Copier:
-    def __init__(self) -> None:
-        self._copies: dict[int, Any] = {}
-        """By the identity of the original, so that what was shared stays shared."""
+class _ActingAsType(type):
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        kind = cast(Any, type)(*args, **kwargs)
+        if len(args) == 1 and issubclass(kind, Traced):
+            return args[0].__class__
+        return np.ndarray if kind is _Captured else kind
 
-    def copy(self, x: Any) -> Any:
-        if id(x) not in self._copies:
-            self._copies[id(x)] = x  # for a container that holds itself
-            self._copies[id(x)] = self._new(x)
-        return self._copies[id(x)]
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, type)
 
-    def _new(self, x: Any) -> Any:
-        kind = cast(type[object], type(x))
-        if kind is np.ndarray:
-            return x.copy().view(_Captured)
-        if kind is FunctionType:
-            return self._function(x)
-        if kind is dict:
-            return {key: self.copy(item) for key, item in x.items()}
-        if kind in (tuple, list) or hasattr(kind, "_make"):
-            make: Any = getattr(x, "_make", x.__class__)
-            return make(map(self.copy, x))
+
+class _Type(type, metaclass=_ActingAsType):
+    """`type`, but for a stand-in it gives the class that it stands for."""
+
+
+@contextmanager
+def traceable_captures(roots: Sequence[object]) -> Generator[None]:
+    """Covers all that can be reached from `roots`, a function and its arguments."""
+    views: dict[int, tuple[object, object]] = {}
+    """By the identity of each original: itself, and what replaces it."""
+
+    def lent(x: Any) -> object:
+        if id(x) not in views:
+            new = x.view(_Captured) if type(x) is np.ndarray else _in_tuple(lent, x)
+            if new is x:
+                return x
+            views[id(x)] = x, new
+        return views[id(x)][1]
+
+    def restored(x: Any) -> object:
+        if id(x) in originals:
+            return originals[id(x)]
+        return x.view(np.ndarray) if type(x) is _Captured else _in_tuple(restored, x)
+
+    with _LOCK:
+        held = [(place, x) for _, place, x in Reach(roots)]
+        functions = (x for x in (*roots, *(x for _, x in held)) if is_users(x))
+        scopes = [x.__globals__ for x in functions if _calls_type(x.__code__)]
+        try:
+            _replace(held, lent)
+            for scope in scopes:
+                scope.setdefault("type", _Type)
+            yield
+        finally:
+            for scope in scopes:
+                if scope.get("type") is _Type:
+                    del scope["type"]
+            # The function may have moved the views, or stored arrays that it has made from them.
+            originals = {id(new): old for old, new in views.values()}
+            if views:
+                holders = [x for _, x in held if not issubclass(type(x), np.ndarray)]
+                _replace([(place, x) for _, place, x in Reach([*roots, *holders])], restored)
+
+
+def _replace(held: Sequence[tuple[Place | None, object]], change: Callable[[Any], object]) -> None:
+    for place, old in held:
+        if place is not None and (new := change(old)) is not old:
+            place.set(new)
+
+
+def _in_tuple(change: Callable[[Any], object], x: Any) -> object:
+    """A tuple cannot be written, so it is replaced if one of its items is."""
+    kind = cast(Any, type(x))
+    if kind is not tuple and not (tuple in kind.__mro__ and hasattr(kind, "_make")):
         return x
-
-    def _function(self, old: FunctionType) -> FunctionType:
-        if old.__globals__.get("__name__", "").partition(".")[0] in _LIBRARIES:
-            return old
-        cells = old.__closure__ or ()
-        unfilled = [cell for cell in cells if id(cell) not in self._copies]
-        self._copies.update((id(cell), CellType()) for cell in unfilled)
-        if id(old.__globals__) not in self._copies:
-            self._copies[id(old.__globals__)] = dict(old.__globals__)
-        scope = self._copies[id(old.__globals__)]
-        closure = tuple(self._copies[id(cell)] for cell in cells)
-        new = self._copies[id(old)] = FunctionType(old.__code__, scope, old.__name__, None, closure)
-        vars(new).update(vars(old))
-        new.__defaults__ = self.copy(old.__defaults__)
-        new.__kwdefaults__ = self.copy(old.__kwdefaults__)
-        for cell in unfilled:
-            with suppress(ValueError):  # the variable has no value yet
-                self._copies[id(cell)].cell_contents = self.copy(cell.cell_contents)
-        for name in _names(old.__code__):
-            if name in old.__globals__:
-                scope[name] = self.copy(old.__globals__[name])
-        return new
+    items = list(map(change, x))
+    return x if all(map(operator.is_, items, x)) else getattr(kind, "_make", tuple)(items)
 
 
-def _names(code: CodeType) -> list[str]:
-    """Those that may be globals, in nested functions too."""
-    nested = (x for x in code.co_consts if isinstance(x, CodeType))
-    return [*code.co_names, *(name for x in nested for name in _names(x))]
+@lru_cache(maxsize=1024)
+def _calls_type(code: CodeType) -> bool:
+    loads = (x.argval for x in dis.get_instructions(code) if x.opname == "LOAD_GLOBAL")
+    return "type" in loads or any(_calls_type(x) for x in code.co_consts if type(x) is CodeType)

@@ -3,11 +3,13 @@
 On plain arrays each is the Python statement that its docstring shows, so an undecorated function
 stays its own reference. What is handed on may be nested in tuples, lists and dicts. Each function
 gets copies of it, which it may change in place. What has no axes is handed on as a scalar.
+Under `jit` it may change nothing else.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -19,7 +21,9 @@ from ..arrays.graph import Graph
 from ..arrays.sizes import Size
 from ..arrays.tensor import BOOL, Operand, Refusal, Tensor
 from .arguments import operand, optional_type
-from .trace import call, is_tracing
+from .effects import without_effects
+from .tape import Routine
+from .trace import call, is_tracing, tape
 from .tracer import TracedArray, TracedInteger, described, traced
 from .trees import Structure, flatten, map_leaves
 
@@ -34,7 +38,9 @@ def asarray(a: ArrayLike, dtype: DTypeLike | None = None) -> NDArray[Any]:
         if isinstance(a, TracedArray):
             return np.asarray(a, dtype, like=cast(Any, a))
         x = as_tensor(graph, operand(graph, described(graph, a)), optional_type(dtype))
-        return cast(Any, TracedArray(graph, x, is_input=isinstance(a, np.ndarray), is_array=True))
+        source = cast(Any, a) if isinstance(a, np.ndarray) else None
+        y: Any = TracedArray(graph, x, is_array=True, source=source)
+        return tape().record(y, np.asarray, cast(Any, a), dtype)
 
 
 def fori_loop(start: Any, stop: Any, body: Callable[[int, _T], _T], initial: _T) -> _T:
@@ -44,13 +50,14 @@ def fori_loop(start: Any, stop: Any, body: Callable[[int, _T], _T], initial: _T)
             initial = body(index, _copied(initial))
         return _copied(initial)
     with call("tl.fori_loop") as graph:
-        state = _State(graph)
+        state, routine = _State(graph), Routine()
         first, end = (as_size(graph, described(graph, bound)) for bound in (start, stop))
 
         def trip(index: Size, values: list[control.Carried]) -> list[Operand]:
-            return state.leaves(body(traced(graph, index), state.tree(values)))
+            return state.leaves(_run(routine, body, traced(graph, index), state.tree(values)))
 
-        return state.tree(control.for_loop(graph, first, end, state.leaves(initial), trip))
+        results = control.for_loop(graph, first, end, state.leaves(initial), trip)
+        return tape().record(state.tree(results), fori_loop, start, stop, routine, initial)
 
 
 def while_loop(condition: Callable[[_T], Any], body: Callable[[_T], _T], initial: _T) -> _T:
@@ -60,32 +67,38 @@ def while_loop(condition: Callable[[_T], Any], body: Callable[[_T], _T], initial
             initial = body(_copied(initial))
         return _copied(initial)
     with call("tl.while_loop") as graph:
-        state = _State(graph)
+        state, test, step = _State(graph), Routine(), Routine()
         results = control.while_loop(
             graph,
             state.leaves(initial),
-            lambda values: _truth(graph, condition(state.tree(values))),
-            lambda values: state.leaves(body(state.tree(values))),
+            lambda values: _truth(graph, _run(test, condition, state.tree(values))),
+            lambda values: state.leaves(_run(step, body, state.tree(values))),
         )
-        return state.tree(results)
+        return tape().record(state.tree(results), while_loop, test, step, initial)
 
 
 def cond(
     condition: Any, then: Callable[..., _T], otherwise: Callable[..., _T], *operands: Any
 ) -> _T:
     """`then(*operands) if condition else otherwise(*operands)`"""
-
-    def arm(function: Callable[..., _T]) -> _T:
-        return _copied(function(*_copied(operands)))
-
     if not is_tracing():
-        return arm(then if condition else otherwise)
+        return _copied((then if condition else otherwise)(*_copied(operands)))
     with call("tl.cond") as graph:
         state, truth = _State(graph), _truth(graph, condition)
         if isinstance(truth, int):
-            return arm(then if truth else otherwise)
-        arms = (lambda: state.leaves(arm(then)), lambda: state.leaves(arm(otherwise)))
-        return state.tree(control.branch(graph, truth, *arms))
+            return _copied((then if truth else otherwise)(*_copied(operands)))
+
+        def arm(routine: Routine, function: Callable[..., _T]) -> list[Operand]:
+            own = tape().run(routine, lambda: without_effects(function, *_copied(operands)))
+            return state.leaves(own)
+
+        yes, no = Routine(), Routine()
+        results = control.branch(graph, truth, partial(arm, yes, then), partial(arm, no, otherwise))
+        return tape().record(state.tree(results), cond, condition, yes, no)
+
+
+def _run(routine: Routine, function: Callable[..., _T], *args: object) -> _T:
+    return tape().run(routine, partial(without_effects, function), *args)
 
 
 def _copied(tree: _T) -> _T:

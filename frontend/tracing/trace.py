@@ -6,6 +6,7 @@ import contextlib
 import os
 from collections.abc import Generator
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from ...tile_dialect.building.locations import position_outside
 from ...tile_dialect.diagnostics import CompileError, Diagnostic, Note, Position
 from ..arrays.graph import Graph
 from ..arrays.tensor import Refusal
+from .tape import Tape
 
 _PLUMBING = (
     os.path.dirname(os.path.dirname(__file__)) + os.sep,
@@ -20,33 +22,57 @@ _PLUMBING = (
     contextlib.__file__,
 )
 
-_graph = ContextVar[Graph | None]("graph", default=None)
+
+@dataclass
+class _Trace:
+    graph: Graph
+    tape: Tape
+    errors: list[CompileError] = field(default_factory=list[CompileError])
+
+
+_trace = ContextVar[_Trace | None]("trace", default=None)
 
 
 def is_tracing() -> bool:
-    return _graph.get() is not None
+    return _trace.get() is not None
 
 
 @contextlib.contextmanager
-def tracing(graph: Graph) -> Generator[None]:
-    token = _graph.set(graph)
+def tracing(graph: Graph, tape: Tape) -> Generator[None]:
+    token = _trace.set(trace := _Trace(graph, tape))
     try:
         yield
     finally:
-        _graph.reset(token)
+        _trace.reset(token)
+    # Where the function has caught one, it has taken a path that it would not on plain arrays.
+    for caught in trace.errors:
+        raise caught
+
+
+def tape() -> Tape:
+    trace = _trace.get()
+    assert trace is not None
+    return trace.tape
+
+
+def noted(failure: CompileError) -> CompileError:
+    """Makes the trace fail, even if the user's function catches the error."""
+    if (trace := _trace.get()) is not None:
+        trace.errors.append(failure)
+    return failure
 
 
 @contextlib.contextmanager
 def call(name: str, position: Position | None = None) -> Generator[Graph]:
     """One call by the user. Its ops get the user's line, and its errors that line and `name`."""
-    graph, position = _graph.get(), position or user_position()
+    trace, position = _trace.get(), position or user_position()
     try:
-        if graph is None:
+        if trace is None:
             raise Refusal("a traced array was kept after its function returned")
-        with graph.located(position):
-            yield graph
+        with trace.graph.located(position):
+            yield trace.graph
     except Refusal as refusal:
-        raise error(name, str(refusal), *refusal.advice, position=position) from None
+        raise noted(error(name, str(refusal), *refusal.advice, position=position)) from None
 
 
 def error(name: str, message: str, *advice: str, position: Position | None = None) -> CompileError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn, cast
@@ -9,6 +10,7 @@ from typing import Any, NoReturn, cast
 import numpy as np
 
 from ...tile_dialect.diagnostics import CompileError, Diagnostic, Note, Position
+from ...tile_dialect.lazy import Array
 from ..arrays import indexing
 from ..arrays.conversion import as_size, as_tensor
 from ..arrays.graph import Graph
@@ -17,13 +19,18 @@ from ..arrays.layout import broadcast_to
 from ..arrays.sizes import Dynamic, Size
 from ..arrays.tensor import BOOL, NumpyType, Refusal, Tensor
 from ..arrays.ufuncs import PREDICATES
+from . import on_numpy
 from .arguments import integer, operand
 from .dispatch import FUNCTIONS, call_function, call_operator, call_ufunc
 from .shape_functions import COPIES, VIEWS
-from .trace import call, error, user_position
+from .tape import Recorded
+from .trace import call, error, noted, tape, user_position
 from .trees import flatten, map_leaves
 
 _Method = Callable[..., Any]
+
+UNKNOWN = "<traced"
+"""How the text of a traced value starts."""
 
 _CONTROL_FLOW = "use np.where, tl.cond, tl.fori_loop or tl.while_loop"
 _MAKE_TRACED = "make the plain array a traced one, with tl.asarray, np.zeros_like or like=x"
@@ -32,10 +39,6 @@ _CONVERT = "to convert a traced array, use its .astype"
 _GIVE_ARRAYS = {*VIEWS, *COPIES, "where", "tensordot"} - {"take", "flip"}
 """Where a result has no axes, the other functions give a scalar."""
 _KEEP_SCALARS = {"reshape", "transpose", "squeeze", "astype"}
-
-
-class UnknownValueError(CompileError):
-    """NumPy or Python has asked for the value of a traced array."""
 
 
 def _operator(symbol: str, ufunc: np.ufunc, order: int = 1) -> _Method:
@@ -51,10 +54,10 @@ def _operator(symbol: str, ufunc: np.ufunc, order: int = 1) -> _Method:
             )
             is_bool = ufunc.__name__ in PREDICATES or (flags and symbol in "&|^")
             if is_bool and isinstance(result, Dynamic | int):
-                return (
-                    bool(result) if isinstance(result, int) else TracedInteger(graph, result, True)
-                )
-            return traced(graph, result)
+                y = bool(result) if isinstance(result, int) else TracedInteger(graph, result, True)
+            else:
+                y = traced(graph, result)
+            return tape().record(y, on_numpy.operate, ufunc, *inputs[::order])
 
     return method
 
@@ -68,31 +71,38 @@ def _operators(symbol: str, ufunc: np.ufunc) -> tuple[_Method, _Method, _Method]
         if not isinstance(self, TracedArray) or self.is_scalar:
             return result
         with call(f"operator {symbol}=") as graph:
-            self.receive(graph, described(graph, result))
+            self.receive(graph, result)
         return self
 
     return plain, _operator(symbol, ufunc, -1), in_place
 
 
-def needed_by_numpy(position: Position | None) -> UnknownValueError:
+def needed_by_numpy(position: Position | None) -> CompileError:
     """It names no call, since NumPy does not say for which one it wants the values."""
     message = "NumPy needs values here that are not known until the kernel runs"
     indexing = f"to index or assign with a traced array, {_MAKE_TRACED}"
-    return UnknownValueError(Diagnostic(message, position, (Note(indexing), Note(_CONVERT))))
+    return CompileError(Diagnostic(message, position, (Note(indexing), Note(_CONVERT))))
 
 
-def _unknown(name: str, *advice: str) -> _Method:
+def _unknown(name: str, *advice: str, is_probed: bool = False) -> _Method:
+    """NumPy tries a method that `is_probed`, and has another way if it fails."""
+
     def method(*args: object, **kwargs: object) -> NoReturn:
         message = "the value of x is not known until the kernel runs"
-        raise UnknownValueError(*error(name, message, *advice).diagnostics)
+        failure = error(name, message, *advice)
+        raise failure if is_probed else noted(failure)
 
     return method
 
 
-class Traced:
-    """Takes every NumPy call that it is an argument of. None of them ever reaches NumPy."""
+class Traced(Recorded):
+    """Takes every NumPy call that it is an argument of.
+
+    Its `__class__` is the one that it stands for, which `isinstance` and `np.isscalar` go by.
+    """
 
     def __init__(self, graph: Graph) -> None:
+        super().__init__()
         self._region = graph.region
 
     def require_visible(self, graph: Graph) -> None:
@@ -107,14 +117,14 @@ class Traced:
         with call(f"np.{name}" if hasattr(np, ufunc.__name__) else name) as graph:
             out, *_ = kwargs.pop("out", (None,))
             result = call_ufunc(graph, ufunc, method, *described(graph, (inputs, kwargs)))
+            y = tape().record(traced(graph, result), getattr(ufunc, method), *inputs, **kwargs)
             if out is None:
-                return traced(graph, result)
+                return y
             if not isinstance(out, TracedArray):
                 message = "a plain array cannot be changed by a traced one"
-                raise error(
-                    f"in-place {name}", message, _MAKE_TRACED, "or write a = a + x for a += x"
-                )
-            out.receive(graph, result)
+                advice = _MAKE_TRACED, "or write a = a + x for a += x"
+                raise noted(error(f"in-place {name}", message, *advice))
+            out.receive(graph, y)
             return out
 
     def __array_function__(
@@ -124,7 +134,7 @@ class Traced:
         return _call(f"np.{name}", name, args, kwargs)
 
     def __array__(self, *args: object, **kwargs: object) -> NoReturn:
-        raise needed_by_numpy(user_position())
+        raise noted(needed_by_numpy(user_position()))
 
     __bool__ = _unknown("bool(x)", _CONTROL_FLOW)
     __float__, __int__ = (
@@ -136,6 +146,7 @@ class Traced:
         "for range(x) use tl.fori_loop",
         "for np.arange(x) or np.zeros(x) pass like=array",
         "to slice a plain array, pass it through tl.asarray",
+        is_probed=True,
     )
     item, tolist = _unknown("x.item()"), _unknown("x.tolist()")
     __contains__, __round__ = _unknown("value in x"), _unknown("round(x)", "use np.round")
@@ -168,12 +179,16 @@ class TracedInteger(Traced):
         super().__init__(graph)
         self._size, self.is_bool = size, is_bool
 
+    @property
+    def __class__(self) -> type:  # pyright: ignore[reportIncompatibleMethodOverride]
+        return bool if self.is_bool else int
+
     def size_in(self, graph: Graph) -> Size:
         self.require_visible(graph)
         return self._size
 
     def __repr__(self) -> str:
-        return "?"
+        return f"{UNKNOWN} {self.__class__.__name__}>"
 
 
 @dataclass(frozen=True)
@@ -188,6 +203,9 @@ class _View:
 class TracedArray(Traced):
     """Stands for an array. A change in place gives it a new descriptor."""
 
+    def __new__(cls, graph: Graph, tensor: Tensor, *args: Any, **kwargs: Any) -> TracedArray:
+        return object.__new__(cls if kwargs.get("is_array") or tensor.rank else _TracedScalar)
+
     def __init__(
         self,
         graph: Graph,
@@ -196,18 +214,30 @@ class TracedArray(Traced):
         *,
         is_input: bool = False,
         is_array: bool = False,
+        source: Array | None = None,
     ) -> None:
-        """`is_array` says that it is one even without axes."""
+        """`is_array` says that it is one even without axes. `source` is its plain array."""
         super().__init__(graph)
-        self.is_scalar = not (is_array or tensor.rank)
+        self.is_scalar = type(self) is _TracedScalar
         """A NumPy scalar never changes, has no views, and as an index counts as an integer."""
-        self._tensor, self._view, self._is_input = tensor, view, is_input
+        self._tensor, self._view = tensor, view
+        self._is_input = is_input or source is not None
+        self._source = None if source is None else (source, source.tobytes())
         self._root: TracedArray = self if view is None else view.base._root
         self._version: int = 0 if view is None else self._root._version
         """How often its root had changed when its descriptor was made."""
 
+    @property
+    def __class__(self) -> type:  # pyright: ignore[reportIncompatibleMethodOverride]
+        return float if self._tensor.weak else self.dtype.type if self.is_scalar else np.ndarray
+
     def tensor_in(self, graph: Graph) -> Tensor:
         self.require_visible(graph)
+        if (source := self._root._source) is not None and source[0].tobytes() != source[1]:
+            raise Refusal(
+                "this is a view of a plain array that has since been changed in place",
+                "copy the view, or make it after the change",
+            )
         if self._view is None or self._version == self._root._version:
             return self._tensor
         if self._view.keys is None:
@@ -217,9 +247,10 @@ class TracedArray(Traced):
             )
         return indexing.subscript(graph, self._view.base.tensor_in(graph), self._view.keys)
 
-    def receive(self, graph: Graph, result: Tensor) -> None:
+    def receive(self, graph: Graph, given: TracedArray) -> None:
         """Takes the result of a ufunc, as its `out`."""
-        own = self.tensor_in(graph)
+        own, result = self.tensor_in(graph), given.tensor_in(graph)
+        tape().record(self, on_numpy.receive, self, given)
         if not np.can_cast(result.dtype, own.dtype, "same_kind"):
             raise Refusal(f"a result of {result.dtype.name} cannot go into {own.dtype.name}")
         self._become(graph, broadcast_to(graph, as_tensor(graph, result, own.dtype), own.shape))
@@ -288,7 +319,7 @@ class TracedArray(Traced):
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"an array has no attribute '{name}'")
         if name not in FUNCTIONS:
-            raise error(f"x.{name}", "this attribute cannot be traced")
+            raise noted(error(f"x.{name}", "this attribute cannot be traced"))
 
         def method(*args: object, **kwargs: object) -> Any:
             return _call(f"x.{name}", name, [self, *args], kwargs)
@@ -297,7 +328,7 @@ class TracedArray(Traced):
 
     def __setattr__(self, name: str, value: object) -> None:
         if not name.startswith("_") and hasattr(np.ndarray, name):
-            raise error(f"x.{name} = value", "an attribute cannot be set while tracing")
+            raise noted(error(f"x.{name} = value", "an attribute cannot be set while tracing"))
         super().__setattr__(name, value)
 
     def __copy__(self) -> TracedArray:
@@ -310,7 +341,8 @@ class TracedArray(Traced):
         if not self.ndim:
             raise TypeError("an array without axes has no length")
         if not isinstance(length := self._tensor.shape[0], int):
-            raise error("len(x)", "the first axis is dynamic", "use x.shape[0], and tl.fori_loop")
+            advice = "use x.shape[0], and tl.fori_loop"
+            raise noted(error("len(x)", "the first axis is dynamic", advice))
         return length
 
     def __iter__(self) -> Iterator[TracedArray]:
@@ -322,16 +354,29 @@ class TracedArray(Traced):
             y = indexing.subscript(graph, self.tensor_in(graph), keys)
             is_array = y.rank > 0 or any(entry is ... for entry in keys)
             is_view = is_array and indexing.is_basic(keys) and not self.is_scalar
-            is_view &= not any(map(_is_array, _entries(key)))
-            return TracedArray(graph, y, _View(self, keys) if is_view else None, is_array=is_array)
+            is_view &= not any(isinstance(entry, np.ndarray) for entry in _entries(key))
+            part = TracedArray(graph, y, _View(self, keys) if is_view else None, is_array=is_array)
+            return tape().record(part, on_numpy.subscript, self, key)
 
     def __setitem__(self, key: object, value: object) -> None:
         with call("x[...] = value") as graph:
             keys, new = _subscripts(graph, key), operand(graph, described(graph, value))
             self._become(graph, indexing.assign(graph, self.tensor_in(graph), keys, new))
+            tape().record(None, operator.setitem, self, key, value)
 
     def __repr__(self) -> str:
-        return f"<traced {self.dtype.name} of shape {self._tensor.shape}>"
+        return f"{UNKNOWN} {self.dtype.name} of shape {self._tensor.shape}>"
+
+
+class _TracedScalar(TracedArray):
+    """Is no container, whether that is asked of `collections.abc` or with `hasattr`."""
+
+    __len__ = __iter__ = __contains__ = cast(Any, None)
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in ("__len__", "__iter__", "__contains__"):
+            raise AttributeError(name)
+        return super().__getattribute__(name)
 
 
 def _subscripts(graph: Graph, key: Any) -> list[Subscript]:
@@ -352,10 +397,6 @@ def _entries(key: object) -> Sequence[object]:
     return cast(Any, key) if isinstance(key, tuple) else [key]
 
 
-def _is_array(x: object) -> bool:
-    return isinstance(x, np.ndarray) or (isinstance(x, TracedArray) and not x.is_scalar)
-
-
 def _call(label: str, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     with call(label) as graph:
         result = call_function(graph, name, *described(graph, (args, kwargs)))
@@ -368,12 +409,21 @@ def _call(label: str, name: str, args: Sequence[Any], kwargs: Mapping[str, Any])
         is_array = name in _GIVE_ARRAYS and not (of_scalar and keeps_scalars)
         if may_share and name == "broadcast_arrays":
             pairs = zip(cast(Sequence[Tensor], result), args)
-            return tuple(
-                traced(graph, x, base if isinstance(base, TracedArray) else None)
-                for x, base in pairs
-            )
-        base = bases[0] if may_share and bases and not of_scalar else None
-        return traced(graph, result, base, is_array=is_array)
+            y = tuple(traced(graph, x, _base_of(graph, x, given)) for x, given in pairs)
+        elif name == "asarray" and not bases:
+            y = traced(graph, result, _base_of(graph, cast(Tensor, result), args[0]), is_array=True)
+        else:
+            base = bases[0] if may_share and bases and not of_scalar else None
+            y = traced(graph, result, base, is_array=is_array)
+        return tape().record(y, on_numpy.function(name), *args, **kwargs)
+
+
+def _base_of(graph: Graph, view: Tensor, given: Any) -> TracedArray | None:
+    """What `view` shares its memory with, if NumPy has made it from `given` without a copy."""
+    if isinstance(given, TracedArray):
+        return given
+    is_shared = issubclass(type(given), np.ndarray) and given.dtype == view.dtype
+    return TracedArray(graph, view, source=given) if is_shared else None
 
 
 def described(graph: Graph, tree: object) -> Any:

@@ -3,6 +3,7 @@
 import numpy as np
 
 import tilec.frontend as tl
+from tilec.frontend.tracing import jitted
 
 _TOLERANCE = {"float16": 4e-3, "bfloat16": 3e-2}
 
@@ -41,6 +42,18 @@ def check(function, *arguments, **options):
     with np.errstate(all="ignore"):
         expected = function(*arguments)
     assert_same(tl.jit(function, **options)(*arguments), expected)
+
+
+def compilations(monkeypatch):
+    """A list that gets each module that is compiled for a function that is jitted from now on."""
+    modules = []
+
+    def compile(module, **options):
+        modules.append(module)
+        return tl.compile(module, **options)
+
+    monkeypatch.setattr(jitted, "compile", compile)
+    return modules
 
 
 def profile_of(function, *arguments, **options):

@@ -22,8 +22,15 @@ def decorated(function):
 
 
 class Model:
+    def __init__(self):
+        self.pair = (TABLE * 2, None)
+
     def forward(self, ids):
-        return TABLE[ids]
+        return TABLE[ids] + self.pair[0][ids] + self.helper(ids)
+
+    @tl.jit
+    def helper(self, ids):
+        return PARAMS["layers"][0][ids]
 
 
 CASES = {

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tilec.frontend as tl
-from support.tracing import assert_same, floats
+from support.tracing import assert_same, compilations, floats
 
 DYNAMIC = {
     "softmax": lambda x: np.exp(x) / np.exp(x).sum(-1, keepdims=True),
@@ -19,17 +19,12 @@ DYNAMIC = {
 
 
 @pytest.mark.parametrize("name", DYNAMIC)
-def test_a_dynamic_axis_is_traced_once_and_runs_at_any_size(name):
-    traces = []
-
-    @tl.jit(dynamic={"x": 0})
-    def kernel(x):
-        traces.append(x)
-        return DYNAMIC[name](x)
-
+def test_a_dynamic_axis_is_compiled_once_and_runs_at_any_size(name, monkeypatch):
+    compiled = compilations(monkeypatch)
+    kernel = tl.jit(DYNAMIC[name], dynamic={"x": 0})
     for rows in (5, 0, 1, 70):
         assert_same(kernel(floats(rows, 8)), DYNAMIC[name](floats(rows, 8)))
-    assert len(traces) == 1
+    assert len(compiled) == 1
 
 
 def test_the_mean_over_a_dynamic_axis_divides_by_its_size():

@@ -10,7 +10,7 @@ import pytest
 
 import tilec.frontend as tl
 from support import ROOT
-from support.tracing import assert_same, check, floats, integers
+from support.tracing import assert_same, check, compilations, floats, integers
 from tilec.tile_dialect.diagnostics import Position
 from tilec.tools.tile_run import main as tile_run
 
@@ -39,12 +39,11 @@ def test_softmax_is_five_ops_at_their_lines(arch):
     assert {Position.of(op).file for op in ops} == {__file__}
 
 
-def test_it_is_traced_once_for_each_signature():
-    traces = []
+def test_it_is_compiled_once_for_each_graph(monkeypatch):
+    compiled = compilations(monkeypatch)
 
     @tl.jit
     def scale(x, factor=2):
-        traces.append(x)
         return x * factor
 
     calls = [
@@ -60,9 +59,9 @@ def test_it_is_traced_once_for_each_signature():
     counts = []
     for arguments in calls:
         found = scale(*arguments)
-        counts.append(len(traces))
+        counts.append(len(compiled))
         assert found.tobytes() == np.multiply(*(*arguments, 2)[:2]).tobytes()
-    assert counts == [1, 1, 2, 3, 4, 4, 5, 6]
+    assert counts == [1, 1, 1, 2, 3, 3, 4, 5]
 
 
 def test_nested_arguments_results_and_jitted_functions():
@@ -94,19 +93,6 @@ def test_a_method_is_lowered_and_profiled_with_its_object():
     assert_same(tl.interpret(scale.apply.lower(X), X), X * X[0])
     assert scale.apply.profile(X).gm_write_bytes == X.nbytes
     assert_same(scale.apply.__wrapped__(X), X * X[0])
-
-
-def test_a_method_is_one_static_argument_however_often_it_is_looked_up():
-    scale, traces = Scale(X[0]), []
-
-    @tl.jit
-    def twice(method, x):
-        traces.append(method)
-        return method(method(x))
-
-    for _ in range(2):
-        assert_same(twice(scale.apply, X), X * X[0] * X[0])
-    assert len(traces) == 1
 
 
 def test_results_are_scalars_or_arrays_of_their_own():
@@ -142,14 +128,6 @@ def test_a_compiled_module_runs_at_any_size_and_counts_its_inputs():
         assert_same(executable(floats(rows, 8)), softmax(floats(rows, 8)))
     with pytest.raises(tl.CompileError, match=r"has 1 argument.*0 inputs"):
         executable()
-
-
-def test_a_captured_array_keeps_the_values_that_it_was_traced_with():
-    bias = floats(8)
-    kernel, expected = tl.jit(lambda x: x + bias), X + bias
-    kernel(X)
-    bias[:] = 0
-    assert_same(kernel(X), expected)
 
 
 def test_changes_in_place_reach_every_name_and_view():

@@ -80,7 +80,7 @@ REFUSED = [
     (change_transposed, "view cannot be changed"),
     (read_stale_view, "has since been changed"),
     (change_outer, "from outside a loop"),
-    (leak, "that has ended"),
+    (leak, "tl.fori_loop: its function changes 'kept'"),
 ]
 
 
@@ -97,7 +97,7 @@ def test_errors_name_the_call_and_the_line(function, message):
     ("options", "argument", "message"),
     [
         ({}, X.astype(float), "argument 'x': the chip has no float64"),
-        ({}, {1, 2}, "argument 'x': .*not set"),
+        ({}, np.ma.array(X), "argument 'x': masked arrays"),
         ({"arch": 910}, X, "no architecture 910"),
         ({"dynamic": {"y": 0}}, X, "no parameter 'y'"),
         ({"dynamic": {"x": 2}}, X, "axis 2 is out of bounds"),

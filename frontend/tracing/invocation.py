@@ -1,0 +1,189 @@
+"""One call of a jitted function: its arguments become parameters, and its body runs once."""
+
+from __future__ import annotations
+
+import inspect
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, cast
+from warnings import catch_warnings
+
+import numpy as np
+
+from ...tile_dialect.chips import CHIPS
+from ...tile_dialect.diagnostics import CompileError, Position
+from ...tile_dialect.dtypes import DType
+from ...tile_dialect.lazy import Array
+from ..arrays.conversion import plain
+from ..arrays.graph import Graph
+from ..arrays.sizes import SIZE_BOUNDS, Dynamic
+from ..arrays.tensor import FLOAT64, NumpyType, Refusal, Tensor, stored_type
+from .arguments import axes_of, tensor
+from .captures import traceable_captures
+from .float64 import Demotion, require_only_rounded
+from .tape import Routine, Tape
+from .trace import call, error, tracing, user_position
+from .tracer import UNKNOWN, TracedArray, described, needed_by_numpy
+from .trees import flatten
+
+
+@dataclass(frozen=True)
+class Options:
+    arch: int
+    dynamic: Mapping[str, int | Sequence[int]]
+    demote_float64: bool | None
+
+
+class _Computed(NamedTuple):
+    """A result that the kernel gives."""
+
+    dtype: NumpyType
+    is_scalar: bool
+
+    def finished(self, array: Array) -> Any:
+        array = array.astype(self.dtype, copy=False)
+        return array[0] if self.is_scalar else array
+
+
+def name_of(function: object) -> str:
+    return getattr(function, "__name__", "kernel")
+
+
+class Invocation:
+    """`module` is the graph of the call, and `inputs` are the arrays for its first parameters."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        bound: inspect.BoundArguments,
+        options: Options,
+        warned: set[Position],
+    ) -> None:
+        code = getattr(inspect.unwrap(function), "__code__", None)
+        self._position = (
+            user_position() if code is None else Position(code.co_filename, code.co_firstlineno, 1)
+        )
+        self._name, self._options = name_of(function), options
+        self._demotion = Demotion(options.demote_float64, warned)
+        self._graph = graph = Graph(CHIPS[options.arch], on_float64=self._demotion)
+        self._tape, self._routine = Tape(), Routine()
+        self._arrays: list[tuple[Array, TracedArray]] = []
+        """Each array among the arguments, and its stand-in."""
+        caller = user_position()
+        with (
+            tracing(graph, self._tape),
+            call(self._name, self._position),
+            graph.function(self._name),
+        ):
+            for name, argument in bound.arguments.items():
+                try:
+                    bound.arguments[name] = self._with_stand_ins(name, argument)
+                except Refusal as refusal:
+                    subject = f"argument '{name}'"
+                    raise error(subject, str(refusal), *refusal.advice, position=caller) from None
+            stand_ins = [x for _, x in self._arrays]
+            self._return(
+                self._tape.run(self._routine, lambda *_: self._run(function, bound), *stand_ins)
+            )
+        self.module = graph.finished()
+        self.inputs = [
+            np.atleast_1d(stored_type(x.dtype).nearest(np.asarray(a))) for a, x in self._arrays
+        ]
+
+    def returned(self, outputs: Sequence[Array]) -> Any:
+        """What the function returns, given the outputs of its kernel."""
+        rest = iter(outputs)
+        leaves = [x.finished(next(rest)) if isinstance(x, _Computed) else x for x in self._results]
+        has_python_floats = any(isinstance(x, float) for x in self._tape.values)
+        if (self._demotion.position or has_python_floats) and not self._options.demote_float64:
+            self._check(leaves)
+        return self._nesting.filled(leaves)
+
+    def _with_stand_ins(self, name: str, argument: object) -> object:
+        structure, leaves = flatten(argument)
+        new = [self._stand_in(name, leaf) for leaf in leaves]
+        return argument if all(map(operator.is_, new, leaves)) else structure.filled(new)
+
+    def _stand_in(self, name: str, leaf: Any) -> object:
+        """Only an array has one."""
+        kind = cast(Any, type(leaf))
+        if issubclass(kind, np.ma.MaskedArray | np.matrix):
+            raise Refusal("masked arrays and np.matrix cannot be traced")
+        if not issubclass(kind, np.ndarray | np.generic):
+            if hasattr(kind, "__array__"):
+                raise Refusal(f"expected a NumPy array, not {kind.__name__}")
+            if name in self._options.dynamic and leaf is not None:
+                raise Refusal("only an array can have dynamic axes")
+            return leaf
+        array, graph = cast(Array, leaf), self._graph
+        dtype = array.dtype.newbyteorder("=")
+        stored = stored_type(dtype)
+        if dtype == FLOAT64 and not self._options.demote_float64:
+            advice = "pass it as .astype(np.float32), or give tl.jit demote_float64=True"
+            raise Refusal("the chip has no float64", advice)
+        if dtype == np.uint64:
+            raise Refusal("the chip has no arithmetic on uint64", "pass it as .astype(np.int64)")
+        axes = axes_of(self._options.dynamic.get(name, ()), array.ndim)
+        if any(array.shape[axis] > SIZE_BOUNDS.high for axis in axes):
+            raise Refusal(f"a dynamic axis may have at most {SIZE_BOUNDS.high} elements")
+        shape = tuple(-1 if n in axes else size for n, size in enumerate(array.shape))
+        value = graph.parameter(name, shape or (1,), stored)
+        layout = graph.sizes_of(value)
+        x = Tensor.of(value, layout, layout if shape else ()).typed(dtype)
+        stand_in = TracedArray(graph, x, is_input=True, is_array=issubclass(kind, np.ndarray))
+        self._arrays.append((array, stand_in))
+        return stand_in
+
+    def _run(self, function: Callable[..., Any], bound: inspect.BoundArguments) -> object:
+        """Refuses the changes to arguments that the caller or the kernel would miss."""
+        trees = {name: flatten(argument) for name, argument in bound.arguments.items()}
+        contents = [array.tobytes() for array, _ in self._arrays]
+        try:
+            with traceable_captures([function, *bound.arguments.values()]):
+                returned = function(*bound.args, **bound.kwargs)
+        except ValueError as failure:
+            # NumPy wraps the error when it stores a traced array in one element of a plain one.
+            if isinstance(cause := failure.__cause__, CompileError):
+                raise needed_by_numpy(cause.diagnostics[0].position) from None
+            raise
+        if any(array.tobytes() != old for (array, _), old in zip(self._arrays, contents)):
+            raise Refusal("it changes an argument in place, under another name", "pass a copy")
+        for name, (structure, leaves) in trees.items():
+            now, new = flatten(bound.arguments[name])
+            is_same = now == structure and all(map(operator.is_, new, leaves))
+            if not is_same and any(isinstance(leaf, TracedArray) for leaf in leaves):
+                raise Refusal(
+                    f"it changes its argument '{name}', which holds arrays", "change a copy"
+                )
+        return returned
+
+    def _return(self, returned: object) -> None:
+        graph, outputs = self._graph, list[Tensor]()
+        self._nesting, self._results = flatten(described(graph, returned))
+        for n, x in enumerate(self._results):
+            if isinstance(x, Tensor | Dynamic | np.ndarray):
+                outputs.append(y := tensor(graph, self._results[n]))
+                self._results[n] = _Computed(y.dtype, not y.rank)
+            elif isinstance(x, str) and UNKNOWN in x:
+                raise Refusal(
+                    "it returns the text of a value that is not known until the kernel runs"
+                )
+            elif not isinstance(x, int | float | str | None):
+                raise Refusal(
+                    f"it returns a {type(x).__name__}", "return arrays, in tuples, lists and dicts"
+                )
+        graph.return_([plain(graph, x).value for x in outputs])
+
+    def _check(self, leaves: Sequence[object]) -> None:
+        types = {x.dtype for x in self._tape.values if isinstance(x, TracedArray)}
+        has_16_bits = not types.isdisjoint((DType.F16.numpy, DType.BF16.numpy))
+        with np.errstate(all="ignore"), catch_warnings(action="ignore"):
+            dues = flatten(self._routine.replayed({}, *(array for array, _ in self._arrays)))[1]
+            try:
+                for result, found, due in zip(self._results, leaves, dues):
+                    if isinstance(result, _Computed):
+                        require_only_rounded(np.asarray(found), due, has_16_bits)
+            except Refusal as refusal:
+                position = self._demotion.position or self._position
+                raise error(self._name, str(refusal), *refusal.advice, position=position) from None

@@ -1,0 +1,1 @@
+"""Random Python programs for `tl.jit` and the builder, against plain NumPy."""
