@@ -48,6 +48,7 @@ class Routine:
         self._function = function
         self._slots: dict[Index, int] = {}
         self._initial: Registers = []
+        self._skipped: set[Operation] = set()
         if any(map(is_tensor, function.args)):
             raise CompileError.at(function, "a function on tensors must be compiled before it runs")
         self._body = self._decode_block(function.body.block)
@@ -156,6 +157,8 @@ class Routine:
     def _decode_actions(self, block: Block) -> list[Action]:
         actions: list[Action] = []
         for op in list(block.ops)[:-1]:
+            if op in self._skipped:
+                continue
             try:
                 if type(op) in _SCALAR_OPS and not op.operands:
                     self.preset(op.results[0], scalar_function(op)())
@@ -283,6 +286,9 @@ class Routine:
     def _decode_get_data(self, op: GetDataOp) -> Action:
         source, offsets = op.operands[0], op.parts.offsets[0]
         number = float if Shaped.of(source).dtype.is_float else int
+        # A run without values pays for the read, and leaves out the assertions on what it gives.
+        unchecked = None if self.machine.values else _only_asserting(op.result)
+        self._skipped.update(unchecked or ())
 
         def element(view: View, *place: int) -> float:
             try:
@@ -291,11 +297,25 @@ class Routine:
                 self.report_out_of_bounds(op, "get_data", error)
                 return number()
             self.read_element(op, window)
+            if unchecked:
+                return number()
             if window.array is None or not window.storage.has_values:
                 raise OpError(f"needs the contents of {view.storage.name}, so values must be run")
             return number(np.asarray(window.array).reshape(()))
 
         return self.assign(op.result, [source, *offsets, *[1] * len(offsets)], element)
+
+
+def _only_asserting(value: SSAValue) -> set[Operation] | None:
+    """The ops that depend on a scalar, if they are all assertions or their arithmetic."""
+    found, pending = set[Operation](), [value]
+    while pending:
+        for op in {use.operation for use in pending.pop().uses} - found:
+            if type(op) not in _SCALAR_OPS and not isinstance(op, cf.AssertOp):
+                return None
+            found.add(op)
+            pending += op.results
+    return found
 
 
 def _unchanged(view: View) -> View:

@@ -11,7 +11,7 @@ from itertools import count
 from typing import Any, cast
 
 from xdsl.dialects.builtin import DYNAMIC_INDEX, ModuleOp
-from xdsl.ir import BlockArgument, SSAValue
+from xdsl.ir import BlockArgument, Operation, SSAValue
 from xdsl.rewriter import Rewriter
 from xdsl.traits import IsTerminator
 
@@ -43,7 +43,7 @@ Values = Sequence[SSAValue]
 
 
 class Graph:
-    """Equal ops are built once. What no result needs is dropped at the end."""
+    """Equal ops are built once. What no result or assertion needs is dropped at the end."""
 
     _function: Function
 
@@ -88,11 +88,7 @@ class Graph:
         function = self._function.operation
         for op in list(function.body.walk(reverse=True, region_first=False)):
             is_attached = function.is_ancestor(op)
-            if (
-                is_attached
-                and not op.has_trait(IsTerminator)
-                and not any(x.uses for x in op.results)
-            ):
+            if is_attached and _is_dead(op):
                 Rewriter.erase_op(op)
         arrays: list[Array] = []
         for value, array in self._constants.values():
@@ -213,6 +209,13 @@ class Graph:
         flag = holds(self._scalar(a), self._scalar(b))
         return self._size(self._builder.select(flag, 1, 0), Bounds(0, 1))
 
+    def require(self, condition: Size, message: str) -> None:
+        """The run stops here with that error if `condition` is zero."""
+        low, high = bounds_of(condition)
+        if low <= 0 <= high and (condition, message) not in self._known:
+            self._builder.assert_(self._scalar(condition), message)  # noqa: PT009
+            self._known[condition, message] = True
+
     def _applied(
         self,
         function: Callable[[Scalar, Scalar], Scalar],
@@ -285,6 +288,12 @@ class Graph:
 
     def _wrapped(self, values: Values) -> tuple[Value, ...]:
         return tuple(map(self._builder.wrap, values))
+
+
+def _is_dead(op: Operation) -> bool:
+    if op.has_trait(IsTerminator) or any(x.uses for x in op.results):
+        return False
+    return not any(inner.name == "cf.assert" for inner in op.walk())
 
 
 def _unwrapped(values: Sequence[Value]) -> list[SSAValue]:

@@ -190,13 +190,15 @@ def running_product(graph: Graph, x: Tensor, axis: int, dtype: NumpyType | None 
     return rounded(graph, _along(graph, ops.CumProdOp, x, axis, x.shape[axis], x.stored)[0], dtype)
 
 
-def _require_elements(x: Tensor, axes: Axes) -> None:
-    if _count(x, axes) == 0:
-        raise Refusal("an empty axis has no greatest or least element")
+def _require_elements(graph: Graph, x: Tensor, axes: Axes) -> None:
+    count, message = _count(x, axes), "an empty axis has no greatest or least element"
+    if count == 0:
+        raise Refusal(message)
+    graph.require(count, message)
 
 
 def extreme(graph: Graph, x: Tensor, axes: Axes, *, greatest: bool) -> Tensor:
-    _require_elements(x, axes)
+    _require_elements(graph, x, axes)
     opcode = ops.RowMaxSingleOp if greatest else ops.RowMinSingleOp
     if not x.is_wide:
         y = _reduced(graph, opcode, x, axes, working_type(graph, opcode, x.dtype))
@@ -255,7 +257,7 @@ def _positions(x: Tensor, length: Size) -> Tensor:
 
 def arg_extreme(graph: Graph, x: Tensor, axis: int, *, greatest: bool) -> Tensor:
     """Where the first greatest or least element of each line is."""
-    _require_elements(x, (axis,))
+    _require_elements(graph, x, (axis,))
     opcode = ops.RowArgMaxSingleOp if greatest else ops.RowArgMinSingleOp
     keys = narrow.as_floats(graph, x, opcode)
     if keys is None:
@@ -272,6 +274,8 @@ def top(graph: Graph, x: Tensor, axis: int, count: int, *, greatest: bool) -> tu
         order = window(graph, order, axis, 0, count)
         return take_along_axis(graph, x, order, axis), order
     opcode, options = (SortUbOp, {}) if count == x.shape[axis] else (TopkOp, {"k": count})
+    if opcode is TopkOp:
+        keys = held(graph, keys, DType.F32)  # its merge sort takes no other type
     values, order = _along(
         graph, opcode, keys, axis, count, keys.stored, DType.I32, descending=greatest, **options
     )
