@@ -15,14 +15,16 @@ from ..executable import Profile, compile
 from ..target import require_arch
 from .graph_breaks import breaks_around
 from .importer import Signature, example, import_graph, outputs_of
-from .internals import compiled_through_aten, is_wrapped_number
+from .internals import compiled_through_aten, is_wrapped_number, version_of
 from .operators import decomposition_table
-from .tensors import to_array, to_tensor
+from .resizing import KernelScales
+from .tensors import Results, to_array
 
 
 @dataclass(frozen=True)
 class Options:
     arch: int = 2201
+    excess_precision: bool = False
     on_profile: Callable[[Profile], object] | None = None
 
     @staticmethod
@@ -30,7 +32,7 @@ class Options:
         """From the `options` and the `mode` of `torch.compile`. Raises `CompileError`."""
         known = [field.name for field in fields(Options)]
         if mode is not None:
-            advice = f"leave `mode` out; this backend takes the `options` {' and '.join(known)}"
+            advice = f"leave `mode` out; this backend takes the `options` {', '.join(known)}"
             raise CompileError.at(None, f"tl.torch_backend has no mode '{mode}'", advice)
         for name in given:
             if name not in known:
@@ -61,17 +63,22 @@ class CompiledGraph:
             for node, x in zip(self._nodes, inputs, strict=True)
         }
         numbers = {node: x for node, x in given.items() if not isinstance(x, torch.Tensor)}
-        tensors = [x for x in given.values() if isinstance(x, torch.Tensor)]
-        detached = [x.detach() for x in tensors]
-        key = repr(list(numbers.values())), *_layouts(tensors)
+        tensors = {node: x for node, x in given.items() if isinstance(x, torch.Tensor)}
+        detached = [x.detach() for x in tensors.values()]
+        key = repr(list(numbers.values())), *_layouts(detached)
         if key not in self._functions:
             self._functions[key] = self._traced(numbers, detached)
+        versions = list(map(version_of, detached))
         outputs = self._functions[key](*detached)
-        needs = [x for x in tensors if x.requires_grad]
-        return [
-            cast(Any, _WithoutGradient).apply(y, *needs) if _requires_grad(node) else y
-            for node, y in zip(outputs_of(self._source), outputs, strict=True)
-        ]
+        needs = [x for x in tensors.values() if x.requires_grad]
+        for (node, x), version in zip(tensors.items(), versions):
+            if version_of(x) != version and torch.is_grad_enabled() and _has_history(node):
+                x.copy_(_without_gradient(x.detach().clone(), needs))
+        # An input that is returned is the caller's own tensor, and not the one that stood for it.
+        results = dict(zip(map(id, detached), tensors.values()))
+        for node, y in zip(outputs_of(self._source), outputs, strict=True):
+            results.setdefault(id(y), _without_gradient(y, needs) if _has_history(node) else y)
+        return [results[id(y)] for y in outputs]
 
     @cached_property
     def _options(self) -> Options:
@@ -80,8 +87,9 @@ class CompiledGraph:
     def _traced(self, numbers: dict[Node, Any], tensors: Sequence[torch.Tensor]) -> Any:
         faults = [fault for place in self._breaks for fault in place.report()]
         try:
-            source = _specialised(self._source, numbers)
-            function = compiled_through_aten(source, tensors, decomposition_table(), self._lowered)
+            source, table = _specialised(self._source, numbers), decomposition_table()
+            with KernelScales():
+                function = compiled_through_aten(source, tensors, table, self._lowered)
         except CompileError as error:
             faults += error.diagnostics
         else:
@@ -94,15 +102,16 @@ class CompiledGraph:
         outputs = outputs_of(source)
         results = [y for y in outputs if isinstance(y, Node)]
         signature = Signature("forward", {node: node.name for node in nodes}, results)
-        executable = compile(import_graph(source, signature, self._options.arch))
+        module = import_graph(source, signature, self._options.arch)
+        executable = compile(module, excess_precision=self._options.excess_precision)
 
         def run(*inputs: torch.Tensor) -> list[Any]:
             found, profile = executable.simulate(*map(to_array, inputs))
             if self._options.on_profile is not None:
                 self._options.on_profile(profile)
-            arrays = iter(found)
+            arrays, made = iter(found), Results()
             return [
-                to_tensor(next(arrays), example(y)) if isinstance(y, Node) else y for y in outputs
+                made.tensor(next(arrays), example(y)) if isinstance(y, Node) else y for y in outputs
             ]
 
         return run
@@ -132,9 +141,14 @@ def _specialised(source: GraphModule, numbers: dict[Node, Any]) -> GraphModule:
     return GraphModule(source, graph)
 
 
-def _requires_grad(node: object) -> bool:
+def _has_history(node: object) -> bool:
+    """Whether autograd would have recorded how its value came about."""
     value = node.meta.get("example_value") if isinstance(node, Node) else None
-    return isinstance(value, torch.Tensor) and value.requires_grad
+    return isinstance(value, torch.Tensor) and value.grad_fn is not None
+
+
+def _without_gradient(x: torch.Tensor, needs: Sequence[torch.Tensor]) -> torch.Tensor:
+    return cast(Any, _WithoutGradient).apply(x, *needs)
 
 
 class _WithoutGradient(torch.autograd.Function):

@@ -1,14 +1,17 @@
-"""Ops as simpler ones, where PyTorch has no such form: above all, the fast path of `torch.nn`."""
+"""Ops as simpler ones, where PyTorch has no such form, or one that drops a check."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+from .internals import decompositions_of
 
 _PADDING_MASK = 1
 """Of `mask_type`. Such a mask is `[batch, keys]`, and the others broadcast against the scores."""
@@ -88,14 +91,38 @@ def _encoder_layer(
     return x
 
 
+def _require(condition: Tensor, message: str = "the asserted value is zero") -> None:
+    """PyTorch drops an assertion that has no message as dead code."""
+    _aten._assert_async.msg(condition.all(), message)
+
+
+def _binary_cross_entropy(x: Tensor, target: Tensor, *options: Any) -> Tensor:
+    for name, y in ("input", x), ("target", target):
+        _require((y >= 0) & (y <= 1), f"binary_cross_entropy: the {name} must be between 0 and 1")
+    return _decomposed(_aten.binary_cross_entropy.default, x, target, *options)
+
+
+def _max_unpool(op: Any, x: Tensor, indices: Tensor, *sizes: Any) -> Tensor:
+    _require(
+        (indices >= 0) & (indices < math.prod(sizes[0])), "max_unpool: an index is out of bounds"
+    )
+    return _decomposed(op, x, indices, *sizes)
+
+
+def _decomposed(op: Any, *arguments: Any) -> Tensor:
+    """By PyTorch's own decomposition, which leaves out the checks that its kernel makes."""
+    return decompositions_of([op])[op](*arguments)
+
+
 def _distances(a: Tensor, b: Tensor, p: float, mode: int | None = None) -> Tensor:
     return _aten.linalg_vector_norm(a.unsqueeze(-2) - b.unsqueeze(-3), p, [-1])
 
 
 def _masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
-    if not source.numel():
-        return x.clone()
     mask = mask.expand_as(x)
+    if not source.numel():
+        _require(~mask, "masked_scatter: the source has too few elements")
+        return x.clone()
     places = (mask.flatten().cumsum(0) - 1).clamp(min=0)
     return torch.where(mask, source.flatten()[places].reshape(x.shape), x)
 
@@ -122,6 +149,12 @@ def _scatter_reduce(
 
 _aten: Any = torch.ops.aten
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
+    _aten._assert_async.default: _require,
+    _aten.binary_cross_entropy.default: _binary_cross_entropy,
+    **{
+        op: partial(_max_unpool, op)
+        for op in (_aten.max_unpool2d.default, _aten.max_unpool3d.default)
+    },
     _aten._cdist_forward.default: _distances,
     _aten.diagonal_scatter.default: _diagonal_scatter,
     _aten.masked_scatter.default: _masked_scatter,

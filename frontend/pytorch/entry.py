@@ -25,7 +25,8 @@ def torch_backend(
 ) -> Callable[..., Sequence[Any]]:
     """A backend for `torch.compile` that runs inference on the simulator.
 
-    Its `options` are `arch`, and `on_profile`: a function that gets the `Profile` of each run.
+    Its `options` are `arch`, `excess_precision`, and `on_profile`: a function that gets the
+    `Profile` of each run.
     """
     _require_torch("torch_backend")
     from .backend import CompiledGraph
@@ -33,7 +34,7 @@ def torch_backend(
     return CompiledGraph(graph, options or {}, mode).run
 
 
-def from_torch(program: object, *, arch: int = 2201) -> TorchModel:
+def from_torch(program: object, *, arch: int = 2201, excess_precision: bool = False) -> TorchModel:
     """The tensor graph and the weights of what `torch.export.export` gave."""
     _require_torch("from_torch")
     from torch.export import ExportedProgram
@@ -45,7 +46,7 @@ def from_torch(program: object, *, arch: int = 2201) -> TorchModel:
         message = f"tl.from_torch takes an exported program, not a {type(program).__name__}"
         note = Note("make one with torch.export.export(model, inputs)")
         raise CompileError(Diagnostic(message, notes=(note,)))
-    return TorchModel(program, arch)
+    return TorchModel(program, arch, excess_precision)
 
 
 def _require_torch(name: str) -> None:

@@ -17,6 +17,7 @@ from ...tile_dialect.diagnostics import CompileError, Diagnostic, Note, Position
 from ..arrays.conversion import astype, constant, full, plain
 from ..arrays.graph import Graph
 from ..arrays.tensor import FLOAT64, Refusal, Tensor, stored_type
+from .assertions import asserting_step, is_assertion
 from .call import Call
 from .internals import free_unbacked_symbols, schema_of
 from .operators import rule_for
@@ -37,8 +38,10 @@ class Signature:
     results: Sequence[Node]
 
 
-def needed_nodes(results: Sequence[Node]) -> set[Node]:
-    needed, pending = set(results), list(results)
+def needed_nodes(source: GraphModule, results: Sequence[Node]) -> set[Node]:
+    """The results, the assertions, and all that they are computed from."""
+    pending = [*results, *filter(is_assertion, source.graph.nodes)]
+    needed = set(pending)
     while pending:
         for node in pending.pop().all_input_nodes:
             if node not in needed:
@@ -59,7 +62,7 @@ def outputs_of(source: GraphModule) -> Sequence[Any]:
 
 def import_graph(source: GraphModule, signature: Signature, arch: int) -> ModuleOp:
     """Raises a `CompileError` that has one diagnostic for each kind of fault."""
-    needed = needed_nodes(signature.results)
+    needed = needed_nodes(source, signature.results)
     steps = [node for node in source.graph.nodes if node in needed and node.op not in _NO_STEP]
     start = next(filter(None, map(position_of, steps)), None) or caller_position()
     # Only tensors without axes may be float64, as NumPy's scalars are.
@@ -99,10 +102,15 @@ class _Importer:
 
     def add_step(self, node: Node, position: Position) -> None:
         is_op = node.op == "call_function" and node.target is not operator.getitem
+        step = asserting_step(node)
         try:
-            if is_op and rule_for(node.target) is None:
+            if is_op and step is None and rule_for(node.target) is None:
                 raise _unsupported(node)
-            if all(given in self.values for given in node.all_input_nodes):
+            if not all(given in self.values for given in node.all_input_nodes):
+                return
+            if step is not None:
+                self.values[node] = step(self._graph, *self._value(node.args))
+            else:
                 self.values[node] = self._computed(node) if is_op else self._picked(node)
         except Refusal as refusal:
             culprit = node.all_input_nodes[0] if node.target is operator.getitem else node

@@ -29,6 +29,7 @@ __all__ = [
     "schema_of",
     "tree_flatten",
     "tree_unflatten",
+    "version_of",
 ]
 
 Decompositions = Mapping[Any, Callable[..., Any]]
@@ -39,6 +40,11 @@ _DYNAMO = os.path.join("torch", "_dynamo", "")
 def schema_of(op: object) -> Any:
     """None for a Python function."""
     return getattr(op, "_schema", None)
+
+
+def version_of(x: torch.Tensor) -> int:
+    """It changes with each write. PyTorch keeps none for a tensor made in inference mode."""
+    return 0 if x.is_inference() else cast(Any, x)._version
 
 
 def decompositions_of(ops: Sequence[Any]) -> Decompositions:

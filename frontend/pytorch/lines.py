@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from ..arrays import reductions
+from ..arrays.conversion import progression
 from ..arrays.indexing import take_along_axis
 from ..arrays.sizes import Sizes
 from ..arrays.tensor import Tensor, is_float
@@ -52,10 +53,16 @@ def _with_position(greatest: bool, call: Call, x: Tensor, dim: int, keepdim: boo
 
 
 def _moments(call: Call, x: Tensor, axes: tuple[int, ...], correction: float = 0) -> list[Tensor]:
-    """The mean, what `x` differs from it, and the variance, in f32."""
+    """The mean, what `x` differs from it, and the variance, in f32.
+
+    This is the corrected two-pass algorithm. Without the correction, the rounding error of a large
+    mean would count as the deviation of a constant line.
+    """
     x = call.wide(x)
-    mean = reductions.mean(call.graph, x, axes)
-    centred = call(np.subtract, x, mean)
+    estimate = reductions.mean(call.graph, x, axes)
+    near = call(np.subtract, x, estimate)
+    error = reductions.mean(call.graph, near, axes)
+    mean, centred = call(np.add, estimate, error), call(np.subtract, near, error)
     squares = reductions.total(call.graph, call(np.square, centred), axes)
     count = math.prod(sizes(x)[axis] for axis in axes)
     return [mean, centred, call(np.divide, squares, float(max(count - correction, 0)))]
@@ -82,11 +89,16 @@ def _topk(
     x, axis = along(x, dim)
     if not (largest and is_float(x.dtype)):
         return reductions.top(call.graph, x, axis, count, greatest=largest)
-    # The chip sorts a NaN last either way, but PyTorch takes it for the greatest of all.
-    keys = call(np.minimum, call.wide(x), float(_FLOAT32.max))
-    keys = where(call.graph, call(np.isnan, x), np.inf, keys)
-    _, order = reductions.top(call.graph, keys, axis, count, greatest=True)
-    return take_along_axis(call.graph, x, order, axis), order
+    # The chip sorts a NaN last either way, but PyTorch takes it for the greatest of all. No float
+    # is left to stand for it, so the positions of the NaNs are put in front of the others.
+    graph = call.graph
+    marks, of_nans = reductions.top(graph, call(np.isnan, x), axis, count, greatest=True)
+    _, of_numbers = reductions.top(graph, x, axis, count, greatest=True)
+    nans = reductions.total(graph, marks, (axis,))
+    place = progression(graph, 0, 1, count).shaped((count, *[1] * (x.rank - 1 - axis)))
+    later = call(np.maximum, call(np.subtract, place, nans), 0)
+    order = where(graph, marks, of_nans, take_along_axis(graph, of_numbers, later, axis))
+    return take_along_axis(graph, x, order, axis), order
 
 
 def _sort(call: Call, x: Tensor, dim: int, descending: bool) -> tuple[Tensor, Tensor]:
@@ -186,6 +198,8 @@ RULES: Rules = {
     "mean.dim": partial(_accumulated, reductions.mean),
     "mean.default": partial(_of_all, reductions.mean),
     "any": partial(_logical, reductions.any_true),
+    "_is_any_true": partial(_logical, reductions.any_true),
+    "_is_all_true": partial(_logical, reductions.all_true),
     "all": partial(_logical, reductions.all_true),
     **dict.fromkeys(("amax", "max.default"), partial(_extreme, True)),
     **dict.fromkeys(("amin", "min.default"), partial(_extreme, False)),

@@ -27,7 +27,8 @@ from ..parameters import describe_shape
 from .importer import Signature, example, import_graph, needed_nodes, outputs_of
 from .internals import tree_flatten, tree_unflatten
 from .operators import decomposition_table
-from .tensors import to_array, to_tensor
+from .resizing import KernelScales
+from .tensors import Results, to_array, to_tensor
 
 _MUTATIONS = ("BUFFER_MUTATION", "PARAMETER_MUTATION", "USER_INPUT_MUTATION")
 
@@ -41,8 +42,9 @@ class TorchModel:
     weights: dict[str, Array]
     """Copies of the parameters, buffers and constants that it needs, in the order of arguments."""
 
-    def __init__(self, program: ExportedProgram, arch: int) -> None:
-        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+    def __init__(self, program: ExportedProgram, arch: int, excess_precision: bool) -> None:
+        self._excess_precision = excess_precision
+        with warnings.catch_warnings(action="ignore", category=FutureWarning), KernelScales():
             # PyTorch trips over its own deprecations as it copies a program.
             program = cast(
                 ExportedProgram, cast(Any, program).run_decompositions(decomposition_table())
@@ -57,7 +59,7 @@ class TorchModel:
             str(spec.target): y for spec, y in returned if spec.kind.name in _MUTATIONS
         }
         results = [y for y in (*self._outputs, *self._written.values()) if isinstance(y, Node)]
-        needed = needed_nodes(results)
+        needed = needed_nodes(program.graph_module, results)
         state: dict[str, Any] = {**program.state_dict, **program.constants}
         names = {
             nodes[x.arg.name]: x.target
@@ -71,10 +73,13 @@ class TorchModel:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         given = self._bound(args, kwargs)
+        aliases, made = self._aliases(given), Results()
         arrays = iter(self._executable.simulate(*self._arrays(given))[0])
-        outputs = [
-            to_tensor(next(arrays), example(y)) if isinstance(y, Node) else y for y in self._outputs
-        ]
+
+        def output(node: Node, array: Array) -> torch.Tensor:
+            return aliases[node] if node in aliases else made.tensor(array, example(node))
+
+        outputs = [output(y, next(arrays)) if isinstance(y, Node) else y for y in self._outputs]
         for (name, node), array in zip(self._written.items(), arrays):
             if name in self.weights:
                 self.weights[name] = array.copy()
@@ -104,7 +109,7 @@ class TorchModel:
 
     @cached_property
     def _executable(self) -> Executable:
-        return compile(self.module)
+        return compile(self.module, excess_precision=self._excess_precision)
 
     def _arrays(self, given: dict[str, torch.Tensor]) -> list[Array]:
         return [*map(to_array, given.values()), *self.weights.values()]
@@ -128,8 +133,39 @@ class TorchModel:
                 raise self._error("an input that it writes to shares its memory with another")
         return tensors
 
+    def _aliases(self, given: dict[str, torch.Tensor]) -> dict[Node, torch.Tensor]:
+        """The outputs that are an input, as it is before or after a write, or a view of one."""
+        bases = {
+            example(node).untyped_storage(): (x.name, example(node))
+            for x in self._inputs
+            if x.name in given
+            for node in (x, self._written.get(x.name, x))
+        }
+        aliases: dict[Node, torch.Tensor] = {}
+        for node in (y for y in self._outputs if isinstance(y, Node)):
+            like = example(node)
+            if (found := bases.get(like.untyped_storage())) is None:
+                continue
+            name, base = found
+            if (view := _same_view(given[name], like, base)) is None:
+                raise self._error(
+                    f"it returns a view of '{name}', which needs the strides {base.stride()}"
+                )
+            aliases[node] = view
+        return aliases
+
     def _error(self, message: str) -> CompileError:
         return CompileError.at(self.module, f"cannot call the model: {message}")
+
+
+def _same_view(x: torch.Tensor, like: torch.Tensor, base: torch.Tensor) -> torch.Tensor | None:
+    """What is to `x` as `like` is to `base`. None if `x` lies in memory in another way."""
+    offset = like.storage_offset() - base.storage_offset()
+    if (like.shape, like.stride(), offset) == (base.shape, base.stride(), 0):
+        return x if like is base else x.detach()
+    if any(a != b and size > 1 for a, b, size in zip(x.stride(), base.stride(), x.shape)):
+        return None
+    return x.as_strided(like.shape, like.stride(), x.storage_offset() + offset)
 
 
 def _described(x: object) -> str:

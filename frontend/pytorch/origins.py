@@ -5,11 +5,13 @@ from __future__ import annotations
 import linecache
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from traceback import extract_stack
+from typing import Any
 
 import torch
 from torch.fx import Node
+from torch.fx.traceback import get_current_meta
 
 from ...tile_dialect.diagnostics import Position
 
@@ -42,7 +44,16 @@ def caller_position() -> Position:
 
 
 def position_of(node: Node) -> Position | None:
-    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
+    return _position_in(node.meta)
+
+
+def traced_position() -> Position:
+    """That of the node which PyTorch is tracing."""
+    return _position_in(get_current_meta()) or caller_position()
+
+
+def _position_in(meta: Mapping[str, Any]) -> Position | None:
+    frames = _FRAME.findall(meta.get("stack_trace") or "")
     return position_among((file, int(line)) for file, line in frames)
 
 

@@ -236,6 +236,22 @@ def _index_put(
     return indexing.put_jointly(graph, x, given, new, adjacent=adjacent, adds=accumulate)
 
 
+def _index_copy(
+    call: Call, x: Tensor, dim: int, indices: Tensor, new: Tensor, *, adds: bool = False
+) -> Tensor:
+    x, axis = along(x, dim)
+    keys = {axis: _unwrapped(call, indices.shaped((indices.size,)))}
+    new = call.typed(new).shaped(spliced(x.shape, axis, indices.size))
+    return indexing.put_jointly(call.graph, x, keys, new, adjacent=True, adds=adds)
+
+
+def _index_add(
+    call: Call, x: Tensor, dim: int, indices: Tensor, new: Tensor, alpha: Number
+) -> Tensor:
+    new = new if alpha == 1 else call(np.multiply, *call.promoted(new, alpha))
+    return _index_copy(call, x, dim, indices, new, adds=True)
+
+
 _UNCHANGED = """
     _reshape_alias _to_copy _unsafe_view alias clone detach lift_fresh lift_fresh_copy squeeze
     unsqueeze view.default
@@ -266,6 +282,8 @@ RULES: Rules = {
     "as_strided": _as_strided,
     "as_strided_scatter": _as_strided_scatter,
     "index_select": _index_select,
+    "index_copy.default": _index_copy,
+    "index_add.default": _index_add,
     "embedding": _embedding,
     "gather": _gather,
     **dict.fromkeys(("scatter.src", "scatter.value"), partial(_scatter, False)),

@@ -36,16 +36,29 @@ def to_array(x: torch.Tensor) -> Array:
     return np.atleast_1d(stored_type(dtype).nearest(bits.numpy().view(dtype)))
 
 
+class Results:
+    """Makes the tensors that one call gives. They share memory where their examples do."""
+
+    def __init__(self) -> None:
+        self._storages: dict[torch.UntypedStorage, torch.UntypedStorage] = {}
+        self._tensors: dict[int, torch.Tensor] = {}
+
+    def tensor(self, array: Array, like: torch.Tensor) -> torch.Tensor:
+        """It has the type, shape and strides of `like`, which views of it rely on."""
+        if id(like) not in self._tensors:
+            memory = like.untyped_storage()
+            if memory not in self._storages:
+                self._storages[memory] = torch.UntypedStorage(memory.nbytes())
+            place = int(like.storage_offset()), like.shape, like.stride()
+            x = torch.empty(0, dtype=like.dtype).set_(self._storages[memory], *place)
+            distinct = tuple(slice(None if stride else 1) for stride in like.stride())
+            x[distinct] = to_tensor(array, like)[distinct]
+            self._tensors[id(like)] = x
+        return self._tensors[id(like)]
+
+
 def to_tensor(array: Array, like: torch.Tensor) -> torch.Tensor:
-    """A new tensor that has the type, shape and strides of `like`, which views of it rely on."""
-    shape, strides, offset = like.shape, like.stride(), int(like.storage_offset())
+    """A new tensor that has the type and shape of `like`."""
     bits = np.array(array.view(np.int16) if like.dtype == torch.bfloat16 else array)
-    x = cast(torch.Tensor, cast(Any, torch).from_numpy(bits)).reshape(shape)
-    x = x.view(like.dtype) if like.dtype == torch.bfloat16 else x.to(like.dtype)
-    if not x.numel() or (x.stride() == strides and not offset):
-        return x
-    length = offset + 1 + sum((size - 1) * stride for size, stride in zip(shape, strides))
-    result = x.new_empty(length).as_strided(shape, strides, offset)
-    distinct = tuple(slice(None if stride else 1) for stride in strides)
-    result[distinct] = x[distinct]
-    return result
+    x = cast(torch.Tensor, cast(Any, torch).from_numpy(bits)).reshape(like.shape)
+    return x.view(like.dtype) if like.dtype == torch.bfloat16 else x.to(like.dtype)

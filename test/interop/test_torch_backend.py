@@ -1,7 +1,6 @@
 """`torch.compile(model, backend=tl.torch_backend)`: what runs, and that nothing falls back."""
 
 import copy
-import inspect
 import warnings
 
 import numpy as np
@@ -10,7 +9,7 @@ import torch
 from torch import nn
 
 import tilec.frontend as tl
-from support.pytorch import assert_close, normal
+from support.pytorch import assert_close, line_of, normal
 
 
 @pytest.fixture(autouse=True)
@@ -22,11 +21,6 @@ def _fresh():
 def compiled(model, runs=None, **options):
     chosen = {} if runs is None else {"on_profile": runs.append}
     return torch.compile(model, backend=tl.torch_backend, options=chosen | options)
-
-
-def line_of(function, text):
-    lines, first = inspect.getsourcelines(function)
-    return first + next(n for n, line in enumerate(lines) if text in line)
 
 
 @pytest.mark.parametrize(

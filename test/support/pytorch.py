@@ -1,5 +1,7 @@
 """Checks a model that is imported from PyTorch against PyTorch."""
 
+import inspect
+
 import torch
 from torch.utils._pytree import tree_leaves
 
@@ -21,6 +23,11 @@ class Function(torch.nn.Module):
 def normal(*shape, dtype=torch.float32):
     generator = torch.Generator().manual_seed(sum(shape))
     return torch.randn(shape, generator=generator).to(dtype)
+
+
+def line_of(function, text):
+    lines, first = inspect.getsourcelines(function)
+    return first + next(n for n, line in enumerate(lines) if text in line)
 
 
 def imported(model, *inputs):
