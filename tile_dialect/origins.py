@@ -6,11 +6,13 @@
     fused[..., ...]                                              several, the principal one first
 
 A pass keeps origins by giving each op that it makes the location of the op that it replaces.
+Outlining gives a `tile.call` those of all the ops in its task.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import (
@@ -28,7 +30,12 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute, Operation
 from xdsl.utils.hints import isa
 
-from .diagnostics import Position, position_in
+from .diagnostics import Diagnostic, Position, position_in
+from .ops.opcode import Opcode
+from .walking import ops_of_kind
+
+ORIGINS = "origins"
+"""On a call: its location, where that has a front end's names. Any dump then keeps them."""
 
 
 class Origin(NamedTuple):
@@ -57,7 +64,7 @@ def origins_of(op: Operation) -> list[Origin]:
 
     Where the location names no op, `op` is the user's own.
     """
-    found = _origins_in(op.location, Origin("", op.name, None))
+    found = _origins_in(op.attributes.get(ORIGINS, op.location), Origin("", op.name, None))
     placed = (x if x.position else x._replace(position=Position.of(op)) for x in found)
     return list(dict.fromkeys(placed))
 
@@ -79,7 +86,9 @@ def _origins_in(location: Attribute, outer: Origin) -> Iterator[Origin]:
 
 def fused(locations: Iterable[Attribute]) -> LocationAttr:
     """One location for all the origins in these, in order and without repeats."""
-    parts = list(dict.fromkeys(part for location in locations for part in _parts(location)))
+    # Hashing a location walks all of it, and most that are equal are one object.
+    objects = {id(part): part for location in locations for part in _parts(location)}
+    parts = list(dict.fromkeys(objects.values()))
     if len(parts) > 1:
         return FusedLoc(tuple(parts), NoneAttr())
     return parts[0] if parts else UnknownLoc()
@@ -91,3 +100,57 @@ def _parts(location: Attribute) -> Iterator[LocationAttr]:
             yield from _parts(part)
     elif isinstance(location, FileLineColLoc | NameLoc | CallSiteLoc):
         yield location
+
+
+def named_location(op: Operation) -> LocationAttr:
+    """That of `op`, with the op's name if it has none yet."""
+    if _has_name(op.location):
+        return op.location
+    return NameLoc(StringAttr(op.name), op.location)
+
+
+def _has_name(location: Attribute) -> bool:
+    if isinstance(location, FusedLoc):
+        return any(map(_has_name, _parts(location)))
+    if isinstance(location, CallSiteLoc):
+        return _has_name(location.callee)
+    return isinstance(location, NameLoc)
+
+
+def name_origins(parent: Operation) -> None:
+    """Puts the names of the user's ops into their locations, before passes replace the ops."""
+    for op in ops_of_kind(parent, Opcode):
+        op.location = named_location(op)
+
+
+def pin_origins(call: Operation) -> None:
+    """Repeats the location as an attribute, if it says more than the call's place in a dump."""
+    origins = _origins_in(call.location, Origin("", call.name, None))
+    if any(origin.scope or not origin.op.startswith("tile.") for origin in origins):
+        call.attributes[ORIGINS] = call.location
+
+
+def in_task(diagnostic: Diagnostic, leaf: Operation, call: Operation) -> Diagnostic:
+    """A message about ops of a leaf, moved to the source of one of the calls that share it.
+
+    An outlined leaf has the locations of its first call. Any other is its own source.
+    """
+    if not _has_name(leaf.location):
+        return diagnostic
+    moves = _counterparts(origins_of(leaf), origins_of(call))
+    notes = (replace(x, position=moves.get(x.position, x.position)) for x in diagnostic.notes)
+    position = moves.get(diagnostic.position, diagnostic.position)
+    return replace(diagnostic, position=position, notes=tuple(notes))
+
+
+def _counterparts(
+    first: Sequence[Origin], other: Sequence[Origin]
+) -> dict[Position | None, Position | None]:
+    """Pairs the ops of one name in order. What is left over goes to the principal origin."""
+    unpaired, moves = list(other), dict[Position | None, Position | None]()
+    for origin in first:
+        twin = next((x for x in unpaired if x.op == origin.op), None)
+        if twin is not None:
+            unpaired.remove(twin)
+        moves.setdefault(origin.position, (twin or other[0]).position)
+    return moves

@@ -33,6 +33,7 @@ from ..tile_dialect.chips import chip_of
 from ..tile_dialect.diagnostics import CompileError
 from ..tile_dialect.ops.distributed import uses_ranks
 from ..tile_dialect.ops.options import to_attribute
+from ..tile_dialect.origins import name_origins
 from ..tile_dialect.program import Effects, functions, roots, subgraph_of
 from ..tile_dialect.verifier import verify_runnable
 from .ranks.tokens import keeping_tokens
@@ -70,6 +71,7 @@ class ExpandToTiles(ModulePass):
             raise CompileError.at(None, "a cube tile has three sizes: M, N and K")
         chip = chip_of(op)
         verify_runnable(op, chip)
+        name_origins(op)
         table, tuned = functions(op), TunedTiles(op)
         for function in roots(op):
             read = partial(TensorGraph, function, table, has_tiler)

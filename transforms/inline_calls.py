@@ -6,6 +6,8 @@ Tiling then fuses across what were calls, and outlining finds the copies alike a
 a callee gets subgraph ids of its own, unless the call is inside a subgraph, which they then join.
 A private callee goes. A public one becomes private, so that the entry function stays the only
 public one. Recursion is refused.
+
+As the first pass of `tile-compile`, it also writes each op's name into its location.
 """
 
 from __future__ import annotations
@@ -23,6 +25,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ..tile_dialect.diagnostics import CompileError
 from ..tile_dialect.limits import Limit
+from ..tile_dialect.origins import name_origins
 from ..tile_dialect.program import callee_of, calls_by_leaf, functions, own_subgraph, subgraph_of
 from .graph.editing import SubgraphIds, set_subgraph
 from .graph.roles import given_subgraph
@@ -36,6 +39,7 @@ class InlineCalls(ModulePass):
     name = "inline-calls"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        name_origins(op)
         table = functions(op)
         calls = {
             name: [call for call in function.walk() if isinstance(call, func.CallOp)]

@@ -109,6 +109,6 @@ def _add_leaves(
         taken.add(name)
         leaf = build_leaf(name, program_id, equivalent)
         module.body.block.add_op(leaf.function)
-        for boundary, arguments in zip(boundaries, leaf.arguments):
-            sites[boundary] = Site(boundary, name, arguments)
+        for boundary, arguments, location in zip(boundaries, leaf.arguments, leaf.locations):
+            sites[boundary] = Site(boundary, name, arguments, location)
     return sites

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from ml_dtypes import bfloat16
 from xdsl.dialects import get_all_dialects
-from xdsl.dialects.builtin import FileLineColLoc
 from xdsl.ir import Block
 from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.traits import SymbolTable
@@ -17,7 +16,7 @@ from support import EXAMPLES, parse, reference, show
 from support.running import compiled, simulated
 from tilec.lowering import npu
 from tilec.lowering.tile_compile import TileCompile
-from tilec.tile_dialect.diagnostics import CompileError
+from tilec.tile_dialect.diagnostics import CompileError, position_in
 from tilec.tile_dialect.ops import Tile
 from tilec.tile_dialect.program import entry_function
 from tilec.tools import tile_opt
@@ -96,8 +95,8 @@ def test_every_instruction_has_the_position_of_an_op_that_was_written():
         n for n, line in enumerate(text.splitlines(), 1) if re.search(r"tile\.|return", line)
     }
     ops = list(compiled(text).walk())
-    assert all(isinstance(op.location, FileLineColLoc) for op in ops)
-    lines = {op: op.location.line.data for op in ops if isinstance(op, npu.Instruction)}
+    assert all(position_in(op.location) for op in ops)
+    lines = {op: position_in(op.location).line for op in ops if isinstance(op, npu.Instruction)}
     assert set(lines.values()) <= written
     vector = {
         op.opcode.opcode: n for op, n in lines.items() if isinstance(op, npu.VectorInstructionOp)

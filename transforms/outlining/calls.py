@@ -16,10 +16,9 @@ from ...tile_dialect.indices import Index
 from ...tile_dialect.ops.base import TOKEN
 from ...tile_dialect.ops.call import CallOp, DeclaredWindow
 from ...tile_dialect.ops.control import NopOp
-from ...tile_dialect.ops.distributed import DistributedOp
 from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.options import LABEL, MERGE_ORDERS, SUBGRAPH, OptionValue, to_attribute
-from ...tile_dialect.program import storage_of
+from ...tile_dialect.origins import pin_origins
 from ...tile_dialect.scalars import SCALAR_OPS
 from ...tile_dialect.tile_builder import TileBuilder
 from ..bounds import Form, materialise
@@ -38,6 +37,7 @@ class Site(NamedTuple):
     boundary: Boundary
     callee: str
     arguments: Arguments
+    location: LocationAttr
 
 
 def replace_with_calls(
@@ -51,7 +51,7 @@ def replace_with_calls(
     tokens: dict[SSAValue, SSAValue] = {}
     for site in sites:
         subgraph = site.boundary.subgraph
-        point, location = InsertPoint.before(subgraph.ops[-1]), _location(site.boundary)
+        point, location = InsertPoint.before(subgraph.ops[-1]), site.location
         if point.block not in builders:
             builders[point.block] = TileBuilder(point, location)
         builder = builders[point.block]
@@ -64,6 +64,7 @@ def replace_with_calls(
         ]
         attributes = _attributes(site, casts, use_max_freq_label)
         call = _call(site, builder, attributes, tokens, bool(awaited))
+        pin_origins(call)
         for value in awaited:
             tokens[value] = call.results[0]
             call.results[0].name_hint = value.name_hint if value.type == TOKEN else None
@@ -72,15 +73,6 @@ def replace_with_calls(
         for op in reversed(boundary.subgraph.ops):
             Rewriter.erase_op(op)
     _erase_unused([value for boundary in boundaries for value in boundary.scalars])
-
-
-def _location(boundary: Boundary) -> LocationAttr:
-    """That of the first op. Where a leaf is shared, a hazard between ranks names the call, so
-    there it is that of the first op on a shared tensor."""
-    for tensor, parameter in boundary.tensors.items():
-        if isinstance(storage_of(tensor, on_any_rank=False).owner, DistributedOp):
-            return parameter.served[0].op.location
-    return boundary.subgraph.ops[0].location
 
 
 def _call(

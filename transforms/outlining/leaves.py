@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, cast
 
 from xdsl.dialects import arith, func
-from xdsl.dialects.builtin import IndexType
+from xdsl.dialects.builtin import IndexType, LocationAttr
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
@@ -27,6 +27,7 @@ from ...tile_dialect.tile_builder import TileBuilder
 from ..bounds import ZERO, Form
 from .equivalence import Equivalent
 from .footprints import Footprints
+from .locations import task_locations
 from .pattern import attribute_key, kept_results
 
 PROGRAM_ID = "tile.program_id"
@@ -45,6 +46,8 @@ class Leaf:
     function: func.FuncOp
     arguments: list[Arguments]
     """For each member of the class."""
+    locations: list[LocationAttr]
+    """Likewise. The leaf itself has those of the first."""
 
 
 def build_leaf(name: str, program_id: int, equivalent: Equivalent) -> Leaf:
@@ -52,8 +55,9 @@ def build_leaf(name: str, program_id: int, equivalent: Equivalent) -> Leaf:
     types = [value.type for value in builder.body.args]
     function = func.FuncOp(name, (types, ()), Region(builder.body), visibility="private")
     function.attributes[PROGRAM_ID] = to_attribute(program_id)
-    function.location = builder.location
-    return Leaf(function, builder.arguments)
+    locations = task_locations(equivalent)
+    function.location = locations[0]
+    return Leaf(function, builder.arguments, locations)
 
 
 def tensor_name(value: SSAValue) -> str | None:
@@ -80,16 +84,16 @@ class _LeafBuilder:
     def __init__(self, equivalent: Equivalent) -> None:
         model, self._members = equivalent.model, equivalent.members
         self.body = Block()
-        self.location = self._members[0].pattern.boundary.subgraph.ops[0].location
+        location = self._members[0].pattern.boundary.subgraph.ops[0].location
         self.arguments = [Arguments([], []) for _ in self._members]
         self._model = model
-        self._builder = TileBuilder(InsertPoint.at_end(self.body), self.location)
+        self._builder = TileBuilder(InsertPoint.at_end(self.body), location)
         self._nodes = {item: n for n, item in enumerate(model.items) if isinstance(item, Operation)}
         self._values: dict[SSAValue, SSAValue] = {}
         self._columns: dict[tuple[Scalar, ...], SSAValue] = {}
         self._add_tensors()
         self._copy_ops(model.boundary.subgraph.ops)
-        self._builder.location = self.location
+        self._builder.location = location
         self._builder.insert(func.ReturnOp())
 
     def _add_tensors(self) -> None:

@@ -21,6 +21,7 @@ from support.outlining import (
     successors,
 )
 from tilec.lowering.context import new_context
+from tilec.tile_dialect.diagnostics import position_in
 from tilec.tile_dialect.ops.options import to_attribute
 from tilec.tile_dialect.program import Effects, entry_function, functions, own_subgraph
 from tilec.transforms.bounds import Bounds
@@ -268,8 +269,8 @@ def test_every_new_op_has_a_location():
     module = parse((SAMPLES / "rolled.mlir").read_text())
     OutlineSubgraphsToFunc().apply(new_context(), module)
     ops = (op for op in module.body.walk() if op.name != "scf.yield")  # implicit in the source
-    lines = {op.name: op.location.line.data for op in ops}
-    assert (lines["tile.call"], lines["tile.exp"]) == (14, 18)
+    lines = {op.name: position_in(op.location).line for op in ops}
+    assert (lines["tile.call"], lines["tile.exp"]) == (18, 18)
 
 
 @pytest.mark.parametrize("seed", range(15))
