@@ -85,14 +85,12 @@ class Builder(CollectiveBuilder):
         repeated = {name: uses for name, uses in symbols.items() if len(uses) > 1}
         if not repeated:
             return
-        from xdsl.dialects import cf  # most programs need neither the dialect nor its import time
-
         with self._site.building(InsertPoint.at_start(block), is_function=False) as body:
             for name, uses in repeated.items():
                 first, *others = (typed(self._site.size(*use)) for use in uses)
                 for other in others:
-                    holds = body.cursor.ssa(compare(body.cursor, "eq", first, other))
-                    body.cursor.insert(cf.AssertOp(holds, f"the sizes named '{name}' differ"))
+                    holds = compare(body.cursor, "eq", first, other)
+                    body.cursor.check(holds, f"the sizes named '{name}' differ")
 
     def call(self, function: Function, *arguments: Operand) -> Any:
         """Calls a finished function, and gives what it returns: None, one value, or a tuple."""

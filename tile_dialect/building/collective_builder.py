@@ -20,6 +20,7 @@ from ..ops import moe
 from ..ops.distributed import GroupQueryOp, GroupSizeOp, RankOp
 from ..ops.index_lists import INDEX
 from ..shaped import Shape, Shaped, ceil_div
+from .arithmetic import compare
 from .flow_builder import FlowBuilder
 from .sources import Fixed
 from .values import NoValue, RawTensor, Scalar, Tensor, Token, array_of
@@ -130,11 +131,11 @@ class CollectiveBuilder(FlowBuilder):
     def _collective(self, subject: str, x: Tensor, ranks: int, each: int = 1) -> Shaped:
         """Checks the operands, and makes the program check that it runs on so many ranks."""
         shaped = self._static(subject, x)
-        with self._site.statement(subject):
+        with self._site.statement(subject) as cursor:
             if not all(isinstance(cast(object, n), int) and n > 0 for n in (ranks, each)):
                 raise OpError("the numbers of ranks and experts must be positive integers")
-            message = f"{subject} was built for {ranks} rank(s)"
-            self.assert_(self.group_size() == ranks, message)  # noqa: PT009, UP005
+            holds = compare(cursor, "eq", self.group_size().ssa, ranks)
+            cursor.check(holds, f"{subject} was built for {ranks} rank(s)")
         return shaped
 
     def _window(self, shape: Shape, dtype: DType, name: str) -> RawTensor:

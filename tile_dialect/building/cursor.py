@@ -161,6 +161,12 @@ class Cursor:
         assert isinstance(datum.type, AnyFloat)
         return self.insert(arith.ConstantOp(FloatAttr(datum.value, datum.type))).result
 
+    def check(self, holds: Datum, message: str) -> None:
+        """Makes the program stop with `message` unless the flag `holds`."""
+        from xdsl.dialects import cf  # most programs need neither the dialect nor its import time
+
+        self.insert(cf.AssertOp(self.ssa(holds), message))
+
     def sees(self, datum: Datum, outside: Scope | None = None) -> bool:
         """Whether it can be used here, or just outside one of the open scopes."""
         if isinstance(datum, Constant):

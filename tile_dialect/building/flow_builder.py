@@ -99,11 +99,8 @@ class FlowBuilder(DataBuilder):
 
     def assert_(self, condition: Number, message: str) -> None:
         """Stops the run with `message`, as an error at this line, if `condition` is zero."""
-        from xdsl.dialects import cf  # most programs need neither the dialect nor its import time
-
         with self._site.statement() as cursor:
-            holds = truth(cursor, scalar_of(self._site, condition))
-            cursor.insert(cf.AssertOp(cursor.ssa(holds), message))
+            cursor.check(truth(cursor, scalar_of(self._site, condition)), message)
 
     def yield_(self, *values: Operand | NoValue) -> None:
         """Ends an arm with the branch's results, or a loop's body with the next carried values."""

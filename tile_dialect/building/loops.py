@@ -78,6 +78,8 @@ class Repetition:
     def _stopping(
         self, cursor: Cursor, count: Count, slots: Sequence[Slot], initial: Sequence[SSAValue]
     ) -> Operation:
+        if not is_same(is_positive := compare(cursor, "gt", count.step, 0), TRUE):
+            cursor.check(is_positive, "the step must be positive")  # as an `scf.for` demands
         index = self.body.block.args[0]
         with cursor.inside(self.body):
             following = cursor.ssa(binary(cursor, "+", index, count.step))
@@ -87,7 +89,6 @@ class Repetition:
         running = _add_arguments(head.block, slots)[self.running]
         with cursor.inside(head):
             goes_on = binary(cursor, "&", running, compare(cursor, "lt", current, count.stop))
-            goes_on = binary(cursor, "&", goes_on, compare(cursor, "gt", count.step, 0))
             cursor.insert(scf.ConditionOp(cursor.ssa(goes_on), *head.block.args))
         return self._while(head.block, [cursor.ssa(count.start), *initial])
 

@@ -201,3 +201,16 @@ def test_questions_about_types_have_the_plain_answers():
         ]
 
     assert tl.jit(function, dynamic={"x": 0})(X) == function(X)
+
+
+def test_a_stored_traced_array_is_refused_in_the_next_call():
+    state = SimpleNamespace(total=0)
+
+    @tl.jit
+    def accumulate(x):
+        state.total = state.total + x
+        return state.total
+
+    assert_same(accumulate(X), X)
+    with pytest.raises(tl.CompileError, match="a function that has ended"):
+        accumulate(X)

@@ -2,6 +2,7 @@
 
 import pytest
 
+import tilec.frontend as tl
 from tilec.tile_dialect.building import NO_VALUE, Builder, CompileError
 
 ONE_LINE = {
@@ -158,3 +159,17 @@ def test_an_op_outside_a_function_is_refused():
 def test_an_unknown_method_gets_a_suggestion():
     with pytest.raises(AttributeError, match="did you mean 'return_'"):
         Builder().retrn_()
+
+
+def test_a_loop_with_a_break_checks_its_step_when_it_runs():
+    b = Builder()
+    with b.function("f") as f:
+        total = b.variable(0)
+        with b.for_(0, 5, f.scalar("step")) as loop:
+            total += loop.index
+            with b.if_(total > 99):
+                b.break_()
+        b.return_(total)
+    assert tl.run(b.module(), 2) == 6
+    with pytest.raises(CompileError, match="the step must be positive"):
+        tl.run(b.module(), -1)
