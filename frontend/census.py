@@ -86,14 +86,14 @@ def require_evidence(program: Runnable, runs: Sequence[Sequence[Census]], seeded
     An output of nothing but infinities may be a mask, and so is accepted beside a finite one. Where
     the user chose all the inputs, one output with any number in it will do.
     """
-    outputs = list(zip(*runs))
+    outputs = [x for x in zip(*runs) if any(run.elements for run in x)]
     blank = [x for x in outputs if not any(run.finite or run.infinities for run in x)]
-    infinite = [x for x in outputs if x not in blank and not any(run.finite for run in x)]
-    undefined = [x for x in blank if any(run.undefined for run in x)]
-    if len(blank) + len(infinite) < len(outputs):
-        useless = undefined if seeded else []
+    if not seeded:
+        useless = blank if blank == outputs else []
+    elif any(run.finite for x in outputs for run in x):
+        useless = [x for x in blank if any(run.undefined for run in x)]
     else:
-        useless = undefined + infinite if seeded else [] if infinite else undefined
+        useless = outputs
     if useless:
         census, where = useless[0][0], "any seeded inputs" if seeded else "these inputs"
         raise CompileError.at(

@@ -14,6 +14,7 @@ from ..simulator.report import Report
 from ..simulator.timeline import Timeline
 from ..tile_dialect.diagnostics import CompileError
 from ..tile_dialect.lazy import Array
+from ..tile_dialect.limits import LimitError
 from ..tile_dialect.ops.printing import muted
 from .census import Census, require_evidence, take_census
 from .comparison import Comparison
@@ -114,6 +115,8 @@ def _checked(
     """The first run that is not clean, else the first."""
     try:
         trials = reference.trials()
+    except LimitError:
+        raise
     except CompileError:
         # The reference stops at an access out of bounds or a deadlock, which the simulator reports.
         if (run := run_on(inputs)).hazards:

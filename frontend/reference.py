@@ -13,13 +13,16 @@ from ..lowering.stages import stages_of
 from ..tile_dialect.chips import ARCH
 from ..tile_dialect.diagnostics import CompileError, Diagnostic
 from ..tile_dialect.lazy import Array
-from ..tile_dialect.program import roots
+from ..tile_dialect.ops.call import CallOp
+from ..tile_dialect.program import own_subgraph, roots
 from .comparison import Comparison, compare_with_reference
 from .constants import constant_count
 from .inputs import Input, bind_inputs, seeded_arguments
 from .parameters import Parameter, describe_shape, results_of
 from .runnable import Runnable
 from .trials import Trial, find_trials
+
+_ADVICE = "use --check-against SOURCE to compare with the program that it was made from"
 
 
 class Basis(StrEnum):
@@ -58,12 +61,10 @@ class Reference:
             case Basis.OTHER_PROGRAM:
                 return f"@{self.program.name} of {self.file}, on the reference interpreter"
             case Basis.SOURCE:
-                return "this file before compiling, on the reference interpreter"
+                text = "this file before compiling, on the reference interpreter"
+                return f"{text}\n{_ADVICE}" if _is_tiled(self.program.module) else text
             case Basis.SAME_INSTRUCTIONS:
-                return (
-                    "only itself: the same instructions in program order\n"
-                    "use --check-against SOURCE to check what they compute"
-                )
+                return f"only itself: the same instructions in program order\n{_ADVICE}"
 
     def trials(self) -> list[Trial]:
         return find_trials(self.program, self.inputs, self.seeded, self.seed)
@@ -116,6 +117,10 @@ def pair_with(
     other = replace(other, written=tuple(sorted({*tested.written, *other.written})))
     seeded = range(len(given), min(open_counts))
     return Reference(other, bound(other, common), shared, seeded, seed, file), bound(tested, common)
+
+
+def _is_tiled(module: ModuleOp) -> bool:
+    return any(isinstance(op, CallOp) or own_subgraph(op) is not None for op in module.walk())
 
 
 def _require_alike(tested: Runnable, other: Runnable, file: str, shared: int) -> None:

@@ -64,6 +64,8 @@ class Integers:
     high: int
     skips_zero: bool = False
     """For a divisor that may be negative."""
+    ascends: bool = False
+    """For offsets at which consecutive pieces start."""
 
     @staticmethod
     def of(dtype: DType) -> Integers:
@@ -75,7 +77,7 @@ class Integers:
         return replace(self, low=max(self.low, -size), high=min(self.high, size))
 
     def draw(self, random: np.random.Generator, count: int) -> Array:
-        """The first values are `high`, `low` and 0: a program that runs on them takes the range."""
+        """`high`, `low` and 0 are among them, so a program that runs on them takes the range."""
         wide = np.int64 if self.low < 0 else np.uint64
         values: Array = random.integers(self.low, self.high, count, wide, endpoint=True)
         # Uniform values are nearly all large, so a quarter are spread over the smaller magnitudes.
@@ -83,10 +85,12 @@ class Integers:
         values = np.maximum(values >> shifts * (random.random(count) < 1 / 4), self.low)
         first = [self.high, self.low, max(self.low, 0)][:count]
         values[: len(first)] = np.array(first, wide)
-        return np.where(values == 0, 1, values) if self.skips_zero else values
+        values = np.where(values == 0, 1, values) if self.skips_zero else values
+        return np.sort(values) if self.ascends else values
 
     def __str__(self) -> str:
-        return f"{self.low:,} to {self.high:,}" + " without 0" * self.skips_zero
+        notes = " without 0" * self.skips_zero + " in order" * self.ascends
+        return f"{self.low:,} to {self.high:,}{notes}"
 
 
 Distribution = Floats | Bits | Integers

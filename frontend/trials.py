@@ -14,6 +14,7 @@ from functools import cached_property
 from random import Random
 
 import numpy as np
+from xdsl.dialects import scf
 from xdsl.interpreter import Interpreter, PythonValues
 from xdsl.ir import Operation
 
@@ -32,8 +33,13 @@ from .seeding import Bits, Distribution, Floats, Integers, default_distribution
 
 _SMALL = 7
 """Among integers up to this size, equal ones are common and products do not wrap."""
-_FIRST_INTEGERS = (Integers(1, 1), Integers(2, _SMALL), Integers(0, 0))
-"""For a divisor, a length, and an index into a table of one."""
+_FIRST_INTEGERS = (
+    Integers(1, 1),
+    Integers(2, _SMALL),
+    Integers(0, _SMALL, ascends=True),
+    Integers(0, 0),
+)
+"""For a divisor, a length, the bounds of ragged rows, and an index into a table of one."""
 _LARGEST_SCALAR = 2**31 - 1
 """A compiler may assume that arithmetic on offsets does not overflow."""
 _LARGER_EXTENT = 1024
@@ -69,6 +75,7 @@ class Trial:
     def weakness(self) -> tuple[int, int, int]:
         """Outputs with no finite element, elements that are not finite, and uniform outputs."""
         lost = sum(not x.finite and x.kept < x.elements for x in self.census)
+        lost += bool(self.census) and not any(x.finite for x in self.census)
         computed = (array for array, x in zip(self.outputs, self.census) if x.finite > 1)
         return lost, self.not_finite, sum(bool((x == x.flat[0]).all()) for x in computed)
 
@@ -93,34 +100,26 @@ def find_trials(
 
     The first has the fewest NaNs and infinities. Raises `CompileError` if no set runs.
     """
-    parameters = program.parameters
-    shaped = {
-        n: replace(parameters[n], shape=np.shape(inputs[n]), is_scalar=not np.ndim(inputs[n]))
-        for n in free
-    }
+    declared = [x.with_ranks(program.ranks) if program.ranks else x for x in program.parameters]
+    usual = {n: replace(declared[n], shape=np.shape(inputs[n])) for n in free}
     try:
-        return _Search(program, inputs, shaped, seed).trials()
+        return _Search(program, inputs, usual, seed).trials()
     except (LimitError, DeadlockError):
         raise
     except CompileError:
-        with suppress(CompileError):
-            if (larger := _enlarged(program, shaped)) != shaped:
+        if (larger := {n: _enlarged(declared[n]) for n in usual}) != usual:
+            with suppress(CompileError):
                 check_memory(program.function, larger.values())
-                inputs = [
-                    seeded(larger[n], (seed, n)) if n in larger else x for n, x in enumerate(inputs)
-                ]
+                inputs = list(inputs)
+                for n, parameter in larger.items():
+                    inputs[n] = seeded(parameter, (seed, n))
                 return _Search(program, inputs, larger, seed).trials()
         raise
 
 
-def _enlarged(program: Runnable, free: Mapping[int, Parameter]) -> dict[int, Parameter]:
-    declared = [x.with_ranks(program.ranks) if program.ranks else x for x in program.parameters]
-    return {
-        n: replace(
-            x, shape=tuple(_LARGER_EXTENT if size < 0 else size for size in declared[n].shape)
-        )
-        for n, x in free.items()
-    }
+def _enlarged(parameter: Parameter) -> Parameter:
+    shape = tuple(_LARGER_EXTENT if size < 0 else size for size in parameter.shape)
+    return replace(parameter, shape=shape)
 
 
 @dataclass
@@ -147,10 +146,8 @@ class _Search:
     def trials(self) -> list[Trial]:
         try:
             found = [self._run(self._default)]
-        except (LimitError, DeadlockError):
-            raise
-        except CompileError:
-            if (best := self._most_finite(None)) is None:
+        except CompileError as error:
+            if not self._may_depend_on_values(error) or (best := self._most_finite(None)) is None:
                 raise
             found = [best]
         else:
@@ -161,6 +158,12 @@ class _Search:
             if trial is not None and all(trial.choice != x.choice for x in found):
                 found.append(trial)
         return found
+
+    def _may_depend_on_values(self, error: CompileError) -> bool:
+        """A deadlock is for the user to see, and a run that is too large would be so again."""
+        if isinstance(error, LimitError):
+            return any(isinstance(op, scf.WhileOp) for op in self._program.module.walk())
+        return not isinstance(error, DeadlockError)
 
     def _run(self, choice: _Choice, like: Trial | None = None) -> Trial:
         inputs, known = (like.inputs, like.choice) if like else (self._inputs, self._default)
@@ -173,7 +176,8 @@ class _Search:
 
     def _vary(self, like: Trial | None, changes: _Choice) -> Trial | None:
         """None if the program fails, or takes far longer than on `like`."""
-        with suppress(CompileError):
+        while_steps = min(Limit.WHILE_STEPS.current, _SPARE_STEPS)
+        with suppress(CompileError), limits(while_steps=while_steps):
             if like is None:
                 choice = {**self._default, **changes}
                 return None if choice == self._default else self._run(choice)
@@ -259,6 +263,10 @@ def _widen(
     taken = start if isinstance(start, Integers) else Integers(0, 1)
     if taken.low > 0 and takes(replace(taken, low=0)):
         taken = replace(taken, low=0)
+    if taken.high == 1:
+        # Zeros and ones may have been in order by chance.
+        small = (replace(taken, high=_SMALL, ascends=ascends) for ascends in (False, True))
+        taken = next(filter(takes, small), taken)
     high, refused = taken.high, most.high + 1
     # An index or a length most often ends at the extent of an input or an output.
     likely = sorted({most.high, *extents, *(size - 1 for size in extents)})
@@ -272,4 +280,4 @@ def _widen(
         else:
             refused = guess
     if most.low < 0 < high:
-        takes(Integers(max(-high - 1, most.low), high, skips_zero=taken.low > 0))
+        takes(Integers(max(-high - 1, most.low), high, taken.low > 0, taken.ascends))

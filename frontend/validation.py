@@ -189,7 +189,10 @@ def _trials(program: Runnable, given: Sequence[Array], seed: int) -> list[_Trial
             "inputs that are not given are made up, with their sizes", severity="note"
         )
         raise CompileError(*error.diagnostics, note) from None
-    require_evidence(program, [trial.census for trial in found], bool(seeded))
+    # Arguments that no set changes are only watched.
+    outputs = zip(*(trial.census for trial in found))
+    computed = [x for x in outputs if any(run.kept < run.elements for run in x)]
+    require_evidence(program, list(zip(*computed)), bool(seeded))
     trials: list[_Trial] = []
     for trial in found:
         program.interpret(trial.inputs, [trips := _Trips()])

@@ -1,5 +1,6 @@
 """`--check`, `--check-against` and `check_pass` pass right programs, and only on evidence."""
 
+import gzip
 import json
 import re
 from pathlib import Path
@@ -198,6 +199,44 @@ def test_a_length_fills_its_buffer(check):
     assert check(head("%few"), against=head()).code == 3
 
 
+def test_the_bounds_of_ragged_rows_ascend(check):
+    def ragged(op):
+        return f"""!gm = memref<40x64xf32>
+        !ub = tensor<40x64xf32, #tile.space<ub>>
+        func.func @f(%x: !gm, %bounds: memref<9xi32>, %y: !gm) {{
+          %c0 = arith.constant 0 : index
+          %c1 = arith.constant 1 : index
+          %c8 = arith.constant 8 : index
+          scf.for %k = %c0 to %c8 step %c1 {{
+            %next = arith.addi %k, %c1 : index
+            %start = tile.get_data %bounds[%k] : (memref<9xi32>) -> index
+            %end = tile.get_data %bounds[%next] : (memref<9xi32>) -> index
+            %n = arith.subi %end, %start : index
+            %t = tile.copy_in %x[%start, 0] valid [%n, 64] {{subgraph = 0}} : (!gm) -> !ub
+            %u = tile.{op} %t {{subgraph = 0}} : (!ub) -> !ub
+            tile.copy_out %u, %y[%start, 0] {{subgraph = 0}} : (!ub, !gm) -> ()
+          }}
+          func.return
+        }}"""
+
+    assert check(ragged("neg")).code == 0
+    assert any("0 to 40 in order" in x for x in report()["compared"]["inputs"])
+    assert check(ragged("abs"), against=ragged("neg")).code == 3
+
+
+def test_inputs_are_found_on_which_a_loop_ends(check):
+    text = program(
+        {"step": "index"},
+        "index",
+        "%c0 = arith.constant 0 : index\n%c9 = arith.constant 9 : index",
+        "%c1 = arith.constant 1 : index\n%half = arith.shrsi %step, %c1 : index",
+        "%r = scf.while (%a = %c0) : (index) -> index {",
+        "%more = arith.cmpi slt, %a, %c9 : index\nscf.condition(%more) %a : index } do {",
+        "^bb0(%b: index):\n%c = arith.addi %b, %half : index\nscf.yield %c : index }",
+    )
+    assert check(text, "--max-while-steps=100").code == 0
+
+
 def test_a_trip_count_stays_affordable(check):
     text = program(
         {"x": "!f", "n": "index"},
@@ -246,6 +285,8 @@ def test_a_compiled_file_says_that_it_was_compared_with_itself(check, compiled):
     assert "--check-against" in outcome.out
     assert "the reference" not in outcome.out
 
+    assert "--check-against" in check(compiled(MATMUL, "expand-to-tiles")).out
+
     assert check(half, against=MATMUL).code == 3
     assert (report()["matches"], report()["compared"]["file"]) == (False, "other.mlir")
     assert check(whole, against=MATMUL).code == 0
@@ -256,6 +297,22 @@ def test_ranks_are_compared_with_their_source(check, compiled):
     source = (EXAMPLES / "all_reduce.mlir").read_text()
     assert check(compiled(source), "--ranks", 4, against=source).code == 0
     assert {x["unwritten"] + x["kept"] for x in report()["outputs"]} == {0}
+
+
+def test_a_pypto_dump_is_compared_with_mlir_either_way(run):
+    packed = Path(__file__).parents[1] / "frontend" / "data" / "ragged_loop.program.json.gz"
+    Path("dump.json").write_bytes(gzip.decompress(packed.read_bytes()))
+    for op, code in (("add", 0), ("sub", 3)):
+        text = chain(f"{op} %x, %y").replace("16x64", "40x32")
+        Path("p.mlir").write_text(text)
+        assert run("-f", "pypto", "dump.json", "--check-against", "p.mlir").code == code
+        assert run("p.mlir", "--check-against", "dump.json").code == code
+
+
+def test_no_output_replaces_the_other_program(check):
+    text = chain("neg %_")
+    assert check(text, "--output", "other.mlir", against=text).code != 0
+    assert Path("other.mlir").read_text() == text
 
 
 def test_each_program_has_its_own_constants_and_lends_them(check):
