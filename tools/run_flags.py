@@ -6,6 +6,7 @@ import argparse
 from collections.abc import Sequence
 
 from ..frontend.formats import FORMATS
+from ..frontend.source import STDIN
 from ..tile_dialect.diagnostics import suggestion
 from ..tile_dialect.file_claims import claim_input, claim_output
 from .command import VERSION, add_arch_flag, flags_of

@@ -309,6 +309,11 @@ def test_a_pypto_dump_is_compared_with_mlir_either_way(run):
         assert run("p.mlir", "--check-against", "dump.json").code == code
 
 
+@pytest.mark.parametrize("flags", [["p.mlir", "--reference"], ["p.mlir", "--timing-only"], ["-"]])
+def test_what_does_not_go_with_another_program(run, flags):
+    assert run(*flags, "--check-against", "-").code == 2
+
+
 def test_no_output_replaces_the_other_program(check):
     text = chain("neg %_")
     assert check(text, "--output", "other.mlir", against=text).code != 0
