@@ -17,7 +17,7 @@ from .graph_breaks import breaks_around
 from .importer import Signature, example, import_graph, outputs_of
 from .internals import compiled_through_aten, is_wrapped_number, version_of
 from .operators import decomposition_table
-from .resizing import KernelScales
+from .resizing import EagerResizing
 from .tensors import Results, to_array
 
 
@@ -88,7 +88,7 @@ class CompiledGraph:
         faults = [fault for place in self._breaks for fault in place.report()]
         try:
             source, table = _specialised(self._source, numbers), decomposition_table()
-            with KernelScales():
+            with EagerResizing():
                 function = compiled_through_aten(source, tensors, table, self._lowered)
         except CompileError as error:
             faults += error.diagnostics

@@ -17,7 +17,7 @@ from torch.fx import Node
 from xdsl.dialects.builtin import ModuleOp, UnknownLoc
 from xdsl.printer import Printer
 
-from ...tile_dialect.diagnostics import CompileError, Diagnostic
+from ...tile_dialect.diagnostics import CompileError, Diagnostic, Note
 from ...tile_dialect.lazy import Array
 from ...tile_dialect.output_files import OutputFile, write_files
 from ...tile_dialect.program import entry_function
@@ -27,7 +27,8 @@ from ..parameters import describe_shape
 from .importer import Signature, example, import_graph, needed_nodes, outputs_of
 from .internals import tree_flatten, tree_unflatten
 from .operators import decomposition_table
-from .resizing import KernelScales
+from .origins import caller_position
+from .resizing import EagerResizing
 from .tensors import Results, to_array, to_tensor
 
 _MUTATIONS = ("BUFFER_MUTATION", "PARAMETER_MUTATION", "USER_INPUT_MUTATION")
@@ -44,11 +45,7 @@ class TorchModel:
 
     def __init__(self, program: ExportedProgram, arch: int, excess_precision: bool) -> None:
         self._excess_precision = excess_precision
-        with warnings.catch_warnings(action="ignore", category=FutureWarning), KernelScales():
-            # PyTorch trips over its own deprecations as it copies a program.
-            program = cast(
-                ExportedProgram, cast(Any, program).run_decompositions(decomposition_table())
-            )
+        program = _decomposed(program)
         nodes: dict[str, Node] = {node.name: node for node in program.graph.nodes}
         inputs, outputs = program.graph_signature.input_specs, program.graph_signature.output_specs
         returned = list(zip(outputs, outputs_of(program.graph_module), strict=True))
@@ -156,6 +153,17 @@ class TorchModel:
 
     def _error(self, message: str) -> CompileError:
         return CompileError.at(self.module, f"cannot call the model: {message}")
+
+
+def _decomposed(program: ExportedProgram) -> ExportedProgram:
+    # PyTorch trips over its own deprecations as it copies a program.
+    with warnings.catch_warnings(action="ignore", category=FutureWarning), EagerResizing():
+        try:
+            return cast(Any, program).run_decompositions(decomposition_table())
+        except AssertionError as error:
+            advice = "it may not reshape an input in place, or write to one that shares its memory"
+            message = f"PyTorch cannot make this program functional: {error}"
+            raise CompileError(Diagnostic(message, caller_position(), (Note(advice),))) from error
 
 
 def _same_view(x: torch.Tensor, like: torch.Tensor, base: torch.Tensor) -> torch.Tensor | None:

@@ -1,8 +1,7 @@
-"""Makes `interpolate` pick the pixels that PyTorch's CPU kernels pick.
+"""Makes `interpolate` compute what PyTorch's CPU kernels do, where its decompositions differ.
 
-Its decompositions always use the scale factor, where some kernels go by the sizes if those come out
-equal or double. PyTorch decomposes these ops before it looks at a backend's table, so the factors
-are changed as the ops are called.
+Some kernels ignore a scale factor if the size comes out equal or double. PyTorch decomposes these
+ops before it looks at a backend's table, so they are caught as they are called.
 """
 
 from __future__ import annotations
@@ -19,12 +18,12 @@ from torch.overrides import TorchFunctionMode
 from ...tile_dialect.diagnostics import CompileError, Diagnostic, Note
 from .origins import traced_position
 
-_RESIZE = re.compile(r"upsample_([a-z]+)\dd(\.vec)?")
+_RESIZE = re.compile(r"upsample_([a-z]+)\dd(?:\.vec)?")
 _SMALL_IMAGE = 128
 """Up to this height plus width of the result, an image of any layout counts as channels-last."""
 
 
-class KernelScales(TorchFunctionMode):
+class EagerResizing(TorchFunctionMode):
     """To be entered while a graph is traced."""
 
     def __torch_function__(
@@ -33,29 +32,45 @@ class KernelScales(TorchFunctionMode):
         if func is functional.interpolate:
             with self:
                 return cast(Any, torch.overrides).redispatch_function(func, types, args, kwargs)
-        resize = _RESIZE.fullmatch(getattr(func, "__name__", ""))
-        if resize and resize[1] != "nearest" and not args[0].is_floating_point():
+        if kwargs or not (match := _RESIZE.fullmatch(getattr(func, "__name__", ""))):
+            return func(*args, **kwargs or {})
+        mode, (x, size, *_) = match[1], args
+        if mode == "nearest":
+            return func(*args) if size else func(x, None, _nearest_factors(x, args[-1]))
+        if not x.is_floating_point():
             # The kernels round to fixed point between the axes, and the decompositions do not.
-            message = f"interpolate: mode '{resize[1]}' is not supported on {args[0].dtype}"
+            message = f"interpolate: mode '{mode}' is not supported on {x.dtype}"
             raise CompileError(Diagnostic(message, traced_position(), (Note("use .float()"),)))
-        if resize and not kwargs and args[1] is None:  # it has no size, and so ends with factors
-            args = *args[:-1], _factors(resize[1], args[0], args[-1])
-        return func(*args, **kwargs or {})
+        like = func(*args)
+        if not mode.endswith("linear"):
+            return like
+        y, aligns = x.float(), args[2]
+        for axis in reversed(range(2, x.ndim)):
+            y = _blended(y, axis, like.shape[axis], None if size else args[-1][axis - 2], aligns)
+        return torch.empty_like(like).copy_(y)
 
 
-def _factors(mode: str, x: Tensor, given: Sequence[float]) -> list[float]:
+def _nearest_factors(x: Tensor, given: Sequence[float]) -> Sequence[float]:
+    """The kernels for channels-last images know two ratios of sizes, and use those instead."""
     sizes = [int(size * factor) for size, factor in zip(x.shape[2:], given)]
-    ratios = (size / before for size, before in zip(sizes, x.shape[2:]))
-    special = _special_ratios(mode, x, sizes)
-    return [ratio if ratio in special else factor for ratio, factor in zip(ratios, given)]
-
-
-def _special_ratios(mode: str, x: Tensor, sizes: Sequence[int]) -> tuple[int, ...]:
-    """The ratios of sizes that the kernel uses in place of a factor."""
-    if mode != "nearest":
-        return () if mode == "bicubic" else (1,)
-    if len(sizes) == 1:
-        return ()
     layout = torch.channels_last if len(sizes) == 2 else torch.channels_last_3d
     is_small = len(sizes) == 2 and sum(sizes) <= _SMALL_IMAGE
-    return (1, 2) if is_small or (x.is_contiguous(memory_format=layout) and x.shape[1] > 3) else ()
+    if not (is_small or (x.is_contiguous(memory_format=layout) and x.shape[1] > 3)):
+        return given
+    ratios = (size / before for size, before in zip(sizes, x.shape[2:]))
+    return [ratio if ratio in (1, 2) else factor for ratio, factor in zip(ratios, given)]
+
+
+def _blended(x: Tensor, axis: int, size: int, factor: float | None, aligns_corners: bool) -> Tensor:
+    """Linear along one axis. It weighs both neighbours, since infinities have no difference."""
+    length, steps = x.shape[axis], torch.arange(size, dtype=torch.float32)
+    if size == length:
+        return x
+    if aligns_corners:
+        places = steps * ((length - 1) / max(size - 1, 1))
+    else:
+        places = ((steps + 0.5) * (1 / factor if factor else length / size) - 0.5).clamp(min=0)
+    first = places.int().clamp(max=length - 1)
+    weights = (places - first).clamp(max=1).reshape(size, *[1] * (x.ndim - 1 - axis))
+    before, after = (x.index_select(axis, n) for n in (first, (first + 1).clamp(max=length - 1)))
+    return before * (1 - weights) + after * weights

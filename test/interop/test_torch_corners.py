@@ -75,6 +75,8 @@ def test_interpolate_picks_the_pixels_that_eager_does(way):
             *(F.interpolate(x, scale_factor=(2.1, 1.005)) for x in (small, large, last)),
             F.interpolate(small, scale_factor=2.1, mode="nearest-exact"),
             F.interpolate(line, scale_factor=1.1, mode="linear"),
+            F.interpolate(line.masked_fill(line == line.max(), math.inf), 9, mode="linear"),
+            F.interpolate(volume.half(), (3, 1, 7), mode="trilinear", align_corners=True),
             F.interpolate(small, scale_factor=(1.1, 2.1), mode="bilinear"),
         ]
 
@@ -175,6 +177,12 @@ def test_an_exported_view_needs_the_strides_of_the_example():
     model = through_export(lambda x: x[1], normal(3, 3))
     with pytest.raises(tl.CompileError, match=r"view of .* needs the strides \(3, 1\)"):
         model(normal(3, 3).T)
+
+
+def test_an_export_that_writes_to_one_of_two_aliases_is_refused():
+    x = normal(2)
+    with pytest.raises(tl.CompileError, match="cannot make this program functional"):
+        imported(Function(lambda a, b: a.add_(1) * b), x, x)
 
 
 def test_a_backward_pass_through_a_written_input_is_refused():
