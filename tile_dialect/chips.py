@@ -6,15 +6,27 @@ docs/timing.md gives the source of the figures and says which are fitted or assu
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cache
 
-from xdsl.dialects.builtin import IntegerAttr, ModuleOp, i64
+from xdsl.dialects.builtin import (
+    DictionaryAttr,
+    FloatAttr,
+    IntegerAttr,
+    ModuleOp,
+    StringAttr,
+    f64,
+    i64,
+)
+from xdsl.ir import Attribute
+from xdsl.utils.hints import isa
 
 from .attributes import is_integer
 from .device_rules import RULES_2201, RULES_3510, DeviceRules
 from .diagnostics import CompileError
 from .dtypes import DType
 from .hardware import REPEAT_BYTES, Core, Pipe, Space, VectorClass
+from .parts import BASE, PARTS, Description, DescriptionError, read_description, with_settings
 
 __all__ = ["CHIPS", "Chip", "Core", "Pipe", "Space"]
 
@@ -120,6 +132,9 @@ class Chip:
     overlapping_matmul_fractals: int
     """A matmul with fewer result fractals may overlap the next one. Larger ones are ordered."""
 
+    description: Description = field(default_factory=dict[str, str | float])
+    """Its part, and what a user has changed in that. Empty for the chips of `CHIPS`."""
+
     @property
     def spaces(self) -> tuple[Space, ...]:
         return tuple(space for space in Space if space in self.memories)
@@ -147,7 +162,8 @@ class Chip:
         return microseconds * self.mhz
 
     def __str__(self) -> str:
-        return str(self.arch)
+        changes = ", ".join(f"{key} = {x}" for key, x in self.description.items() if key != BASE)
+        return f"{self.description.get(BASE, self.arch)}{' with ' * bool(changes)}{changes}"
 
 
 # Assumed: 32 vector registers, and one of them loaded or stored in a cycle.
@@ -225,6 +241,7 @@ CHIP_2201 = Chip(
         VectorClass.RSQRT: VectorRate(24, 1),
         VectorClass.CAST: VectorRate(32, 2),
         VectorClass.REDUCE: VectorRate(46, 7),
+        VectorClass.GROUP_SORT: VectorRate(20, 122),
         VectorClass.MERGE_SORT: VectorRate(20, 78),
     },
     ordered_pipes=frozenset({Pipe.S}),
@@ -311,6 +328,7 @@ CHIP_3510 = Chip(
         VectorClass.RSQRT: VectorRate(76, 4),
         VectorClass.CAST: VectorRate(55, 2),
         VectorClass.REDUCE: VectorRate(70, 2),
+        VectorClass.GROUP_SORT: VectorRate(20, 122),
         VectorClass.MERGE_SORT: VectorRate(20, 78),
     },
     ordered_pipes=frozenset({Pipe.S, Pipe.V}),
@@ -318,19 +336,63 @@ CHIP_3510 = Chip(
 )
 
 CHIPS = {chip.arch: chip for chip in (CHIP_2201, CHIP_3510)}
+"""The default chip of each architecture."""
 ARCH = "tile.arch"
+CHIP = "tile.chip"
+"""Beside `ARCH`: the description of any other chip."""
+
+
+def described_chip(description: Mapping[str, object]) -> Chip:
+    """Equal descriptions give the very same chip. Raises `DescriptionError`."""
+    base, settings = read_description(description)
+    return _changed_part(base, tuple(settings.items()))
+
+
+@cache
+def _changed_part(base: str, changes: tuple[tuple[str, float], ...]) -> Chip:
+    arch, settings = PARTS[base]
+    if not settings and not changes:
+        return CHIPS[arch]
+    chip = with_settings(CHIPS[arch], {**settings, **dict(changes)})
+    return replace(chip, description={BASE: base, **dict(changes)})
 
 
 def chip_of(module: ModuleOp) -> Chip:
     """The chip that the module records, else 2201."""
     recorded = module.attributes.get(ARCH)
-    if recorded is None:
-        return CHIP_2201
-    if not is_integer(recorded) or recorded.value.data not in CHIPS:
+    if recorded is not None and not (is_integer(recorded) and recorded.value.data in CHIPS):
         known = " or ".join(map(str, CHIPS))
         raise CompileError.at(module, f"{ARCH} must be {known}, not {recorded}")
-    return CHIPS[recorded.value.data]
+    arch = recorded.value.data if is_integer(recorded) else None
+    if (entries := module.attributes.get(CHIP)) is None:
+        return CHIPS[arch or CHIP_2201.arch]
+    if not isinstance(entries, DictionaryAttr):
+        raise CompileError.at(module, f"{CHIP} must be a dictionary, not {entries}")
+    try:
+        chip = described_chip({key: _plain(value) for key, value in entries.data.items()})
+    except DescriptionError as error:
+        raise CompileError.at(module, f"{CHIP}: {error}") from None
+    if arch != chip.arch:
+        raise CompileError.at(module, f"for {chip}, {ARCH} must be {chip.arch}")
+    return chip
 
 
 def record_chip(module: ModuleOp, chip: Chip) -> None:
     module.attributes[ARCH] = IntegerAttr(chip.arch, i64)
+    if chip.description:
+        entries = {key: _attribute(value) for key, value in chip.description.items()}
+        module.attributes[CHIP] = DictionaryAttr(entries)
+    else:
+        module.attributes.pop(CHIP, None)
+
+
+def _plain(attribute: Attribute) -> object:
+    if is_integer(attribute) or isa(attribute, FloatAttr):
+        return attribute.value.data
+    return attribute.data if isinstance(attribute, StringAttr) else str(attribute)
+
+
+def _attribute(value: str | float) -> Attribute:
+    if isinstance(value, str):
+        return StringAttr(value)
+    return IntegerAttr(value, i64) if isinstance(value, int) else FloatAttr(value, f64)

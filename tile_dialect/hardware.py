@@ -103,5 +103,7 @@ class VectorClass(Enum):
     RSQRT = auto()
     CAST = auto()
     REDUCE = auto()
+    GROUP_SORT = auto()
+    """Its repeat sorts 32 keys into pairs with their indices."""
     MERGE_SORT = auto()
-    """Its repeat is one 4-way merge of blocks of 64 pairs."""
+    """Its repeat is one 4-way merge of blocks of 32 pairs."""

@@ -15,7 +15,7 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.traits import IsTerminator
 from xdsl.utils.exceptions import DiagnosticException
 
-from .chips import ARCH, Chip, chip_of
+from .chips import ARCH, CHIP, Chip, chip_of
 from .diagnostics import CompileError, Diagnostic, Note, OpError, nearest, suggestion, value_name
 from .hardware import Space
 from .ops.call import CallOp
@@ -28,7 +28,7 @@ from .shaped import Shaped, is_memref, is_passable, is_shaped
 MAX_ERRORS = 20
 
 _OUR_ATTRIBUTES: dict[type[Operation], Collection[str]] = {
-    ModuleOp: (ARCH, "tile.tuned", "npu.stages"),
+    ModuleOp: (ARCH, CHIP, "tile.tuned", "npu.stages"),
     func.FuncOp: (*ANNOTATIONS, OUTPUTS, CONSTANTS, WEIGHTS),
 }
 """Those that people write by hand. Some belong to the folders above this one."""
