@@ -26,6 +26,7 @@ _LOCATIONS = {
     "generate-moves": ("..transforms.generate_moves", "GenerateMoves"),
     "simplify-tiles": ("..transforms.simplify_tiles", "SimplifyTiles"),
     "check-aic-aiv-split": ("..transforms.check_aic_aiv_split", "CheckAicAivSplit"),
+    "bypass-l2": ("..transforms.bypass_l2", "BypassL2"),
     "view-to-copy-in": ("..transforms.view_to_copy_in", "ViewToCopyIn"),
     "outline-subgraphs-to-func": (
         "..transforms.outline_subgraphs_to_func",
