@@ -1,12 +1,13 @@
 """Simulated against measured times, for published kernels rebuilt as `npu` programs.
 
-Exits with 1 if the median error is above 7%, or if fewer than 30 rows in 34 are within 15%.
+Exits with 1 if the median error is above 4%, or if fewer than nine rows in ten are within 15%.
 """
 
 import argparse
 import gc
 import json
 import sys
+from functools import cache
 from math import inf
 from pathlib import Path
 from statistics import median
@@ -22,9 +23,9 @@ from tilec.tile_dialect.program import entry_function
 from tilec.tile_dialect.shaped import Shaped
 from tilec.tile_dialect.verifier import verify, verify_runnable
 
-ROWS = Path(__file__).parent / "measured" / "calibration.json"
-MEDIAN_ERROR, CLOSE, CLOSE_SHARE = 0.07, 0.15, 30 / 34
-MOST_COPIES = 600_000
+FILES = sorted((Path(__file__).parent / "measured").glob("*.json"))
+MEDIAN_ERROR, CLOSE, CLOSE_SHARE = 0.04, 0.15, 0.9
+MOST_COPIES = 200_000
 """A kernel with more is extended from two shorter runs, if its time is linear in its length."""
 SHORT_COPIES = 30_000
 
@@ -33,6 +34,7 @@ class HazardError(Exception):
     """A rebuilt program is wrong, so its time means nothing."""
 
 
+@cache
 def simulated_us(kernel, chip):
     module = kernel.build(chip)
     verify(module)
@@ -104,20 +106,23 @@ def _source(row):
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("file", nargs="?", type=Path, default=ROWS, help="a JSON list of rows")
+    parser.add_argument("files", nargs="*", type=Path, default=FILES, help="JSON lists of rows")
     parser.add_argument("--only", nargs="+", metavar="ID", help="run just these rows")
     parser.add_argument("--whole", action="store_true", help="extend no row from shorter runs")
     options = parser.parse_args(arguments)
-    try:
-        rows = json.loads(options.file.read_bytes())
-    except (OSError, ValueError) as error:
-        parser.exit(1, f"{options.file}: error: {error}\n")
-    if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
-        parser.exit(1, f"{options.file}: error: expected a list of rows\n")
+    rows = []
+    for file in options.files:
+        try:
+            listed = json.loads(file.read_bytes())
+        except (OSError, ValueError) as error:
+            parser.exit(1, f"{file}: error: {error}\n")
+        if not isinstance(listed, list) or not all(isinstance(row, dict) for row in listed):
+            parser.exit(1, f"{file}: error: expected a list of rows\n")
+        rows += listed
     if options.only:
         rows = [row for row in rows if row.get("id") in options.only]
         if missing := set(options.only) - {row["id"] for row in rows}:
-            parser.error(f"{options.file} has no row {', '.join(sorted(missing))}")
+            parser.error(f"there is no row {', '.join(sorted(missing))}")
     return int(not table(rows, inf if options.whole else MOST_COPIES))
 
 

@@ -35,6 +35,7 @@ class Gemm:
     l0_slots: int = 2
     in_runs: bool = False
     """Whether a core takes consecutive blocks. Otherwise they are dealt out in turn."""
+    unit_flag: bool = False
 
     @property
     def copies(self):
@@ -122,7 +123,7 @@ class _Leaf:
     def __init__(self, gemm, kernel, chip):
         self._gemm, self._kernel = gemm, kernel
         self._l0 = kernel.ring(Pipe.MTE1, Pipe.M, gemm.l0_slots)
-        self._l0c = kernel.ring(Pipe.M, Pipe.FIX, slots=1)
+        self._l0c = kernel.ring(Pipe.M, Pipe.FIX, slots=1, unit_flag=gemm.unit_flag)
         self._sums = self._l0c.buffer(Space.L0C, gemm.tile[:2], accumulator_type(gemm.dtypes[0]))
         self._factors = list(map(self._factor, range(len(gemm.steps))))
         self._depths = sorted({gemm.tile[2], *(x.depth for x in self._factors)}, reverse=True)
@@ -182,8 +183,15 @@ class _Leaf:
         loaded = [factor for factor in self._factors if factor.depth == depth]
         with kernel.each(start, end, depth, rings) as k:
             size = kernel.extent(k, self._gemm.k, depth)
-            for factor in loaded:
-                self._load(factor, corner[factor.side], sums.sizes[factor.side], k, size)
+            # With one slot each, the library loads all factors before it moves any, and moves all
+            # before it loads any: its MTE2 and MTE1 times add up to the whole.
+            for batch in [loaded] if self._gemm.l1_slots == 1 else zip(loaded):
+                for factor in batch:
+                    factor.ring.claim()
+                for factor in batch:
+                    self._load(factor, corner[factor.side], sums.sizes[factor.side], k, size)
+                for factor in batch:
+                    factor.ring.filled()
             if inner:
                 for factor in loaded:
                     factor.ring.wait()
@@ -200,9 +208,7 @@ class _Leaf:
         )
         target = factor.l1(self._axes(route, rows, depth, 2, route.turned_in_l1))
         options = {"mode": "dn2nz"} if route.turned_in_l1 else {}
-        factor.ring.claim()
         self._kernel.run(route.load, [source], target, **options)
-        factor.ring.filled()
         factor.start = k
 
     def _step(self, k, depth, sums):

@@ -26,10 +26,11 @@ class Ring:
     """One or two slots that a producing pipe fills and a consuming pipe empties, in turn.
 
     A turn is `claim`, the producer's work, `filled`, `wait`, the consumer's work, and `emptied`.
+    With `unit_flag` the two follow one another a fractal at a time.
     """
 
-    def __init__(self, kernel, producer, consumer, number, slots):
-        self._kernel, self.slots = kernel, slots
+    def __init__(self, kernel, producer, consumer, number, slots, unit_flag):
+        self._kernel, self.slots, self._unit_flag = kernel, slots, unit_flag
         self._full = npu.Flag(producer, consumer, number)
         self.empty = [npu.Flag(consumer, producer, 2 * number + slot) for slot in range(slots)]
         self.slot = 0
@@ -58,13 +59,13 @@ class Ring:
 
     def claim(self):
         for slot in self.cases():
-            self._kernel.insert(npu.WaitFlagOp.get(self.empty[slot]))
+            self._kernel.insert(npu.WaitFlagOp.get(self.empty[slot], unit_flag=self._unit_flag))
 
     def filled(self):
         self._kernel.insert(npu.SetFlagOp.get(self._full))
 
     def wait(self):
-        self._kernel.insert(npu.WaitFlagOp.get(self._full))
+        self._kernel.insert(npu.WaitFlagOp.get(self._full, unit_flag=self._unit_flag))
 
     def hand_over(self):
         self.filled()
@@ -93,20 +94,20 @@ class Kernel(TileBuilder):
         space, memory = shaped.space, self._chip.memories[shaped.space]
         address = round_up(self._used[space], memory.alignment)
         self._used[space] = address + shaped.storage_bytes
-        if self._used[space] > memory.free:
+        if self._used[space] > memory.addressable:
             raise CannotRebuildError(f"its tiles do not fit in {space}")
         return self.insert(npu.BufferOp.get(shaped, address)).result
 
-    def ring(self, producer, consumer, slots):
+    def ring(self, producer, consumer, slots, *, unit_flag=False):
         pair = frozenset((producer, consumer))
-        self._rings.append(Ring(self, producer, consumer, self._events[pair], slots))
+        self._rings.append(Ring(self, producer, consumer, self._events[pair], slots, unit_flag))
         self._events[pair] += 1
         return self._rings[-1]
 
-    def run(self, opcode, ins, out, **options):
+    def run(self, opcode, ins, *outs, scratch=(), scalars=(), **options):
         attributes = {name: to_attribute(value) for name, value in options.items()}
         kind = npu.instruction_for(OPCODES[opcode])
-        self.insert(kind.get(opcode, npu.InstructionParts(ins, [out]), attributes))
+        self.insert(kind.get(opcode, npu.InstructionParts(ins, outs, scratch, scalars), attributes))
 
     @contextmanager
     def each(self, start, end, step, rings):

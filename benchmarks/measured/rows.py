@@ -8,9 +8,11 @@ from tilec.tile_dialect.hardware import Core, Space
 from tilec.tile_dialect.ops.matmul import MX_DEPTH, MX_GROUP
 from tilec.tile_dialect.shaped import ceil_div, round_up
 
+from .conv import Conv
 from .gemm import Gemm
 from .kernel import CannotRebuildError
-from .streams import Add, Load
+from .streams import Elementwise, Load, add, gelu
+from .topk import Topk
 
 _DTYPES = {
     **{str(dtype): dtype for dtype in DType},
@@ -24,10 +26,11 @@ _DTYPES = {
     "e1m2": DType.F4E1M2,
 }
 _LOADS = {"copy_gm_to_ub": Space.UB, "copy_gm_to_l1": Space.L1}
+_TILE_BYTES = 32 * 1024
 
 
 def kernel_of(row, chip):
-    """Gives an `Add`, a `Load` or a `Gemm`. Raises `CannotRebuildError`.
+    """Gives one of the kernels of this package. Raises `CannotRebuildError`.
 
     Each can `build` its program, and says how many global `copies` that makes. Where its time is
     linear in the `laps` of its outer loop, it can be `cut` to fewer. Otherwise `laps` is None.
@@ -35,18 +38,38 @@ def kernel_of(row, chip):
     kind, note = row.get("kernel"), row.get("note") or ""
     if "scalar loop" in note:
         raise CannotRebuildError("it computes on the scalar unit")
+    if "fused" in note:
+        raise CannotRebuildError("it computes in vector registers")
     if kind in ("gemm", "mx_gemm"):
         return _gemm(row, note, chip)
-    if kind == "add":
-        (rows, columns), (tile,) = (
-            _sizes(row, "shape", "rows", "cols"),
-            _sizes(row, "tiling", "elements"),
-        )
-        slots = _slots(row, "ub") or 1
-        return Add(_dtype(row, "x"), rows * columns, _cores(row, chip, Core.AIV), tile, slots)
+    if kind == "conv2d":
+        return _conv(row, chip)
+    if kind == "topk":
+        sizes = _sizes(row, "shape", "rows", "cols", "row_pitch", "k")
+        return Topk(_dtype(row, "x"), *sizes, _cores(row, chip, Core.AIV))
+    if kind in ("add", "gelu"):
+        return _elementwise(row, note, chip)
     if isinstance(kind, str) and kind in _LOADS:
         return _load(row, note, chip, _LOADS[kind])
     raise CannotRebuildError(f"there is no program for {kind}")
+
+
+def _elementwise(row, note, chip):
+    (rows, columns), dtype = _sizes(row, "shape", "rows", "cols"), _dtype(row, "x")
+    compute, inputs, slots = (add, 2, 1) if row["kernel"] == "add" else (gelu, 1, 2)
+    (tile,) = _sizes(row, "tiling", "elements", default=[_TILE_BYTES // dtype.size])
+    cores, slots = _cores(row, chip, Core.AIV), _slots(row, "ub") or slots
+    return Elementwise(compute, inputs, dtype, rows * columns, cores, tile, slots, "bypass" in note)
+
+
+def _conv(row, chip):
+    *maps, _ = _sizes(row, "shape", "x_nc1hwc0")
+    _, fractals, each, _ = _sizes(row, "shape", "w_fractal_z")
+    height, width, stride, pad = _sizes(row, "shape", "window", "stride", "pad")
+    if _dtype(row, "a") is not DType.F16 or (width, stride, 2 * pad + 1) != (height, 1, height):
+        raise CannotRebuildError("there is a program only for f16 maps that keep their size")
+    tile, (steps, _) = _sizes(row, "tiling", "base_mnk"), _sizes(row, "tiling", "step_k_ab")
+    return Conv(tuple(maps), fractals * each, height, _cores(row, chip, Core.AIC), tile, steps)
 
 
 def _load(row, note, chip, space):
@@ -54,11 +77,11 @@ def _load(row, note, chip, space):
     (passes,) = _sizes(row, "shape", "passes", default=[1])
     height, width = _sizes(row, "tiling", "tile")
     cores = _cores(row, chip, space.core)
-    if "every core reads the whole" in note:
-        # The source turns L2 off for these, so to HBM it is as if each core had its own matrix.
-        rows *= cores
+    order = {"whole": "every core reads the whole" in note, "staggered": "staggered" in note}
     parts = 4 if "each quarter of the columns" in note else 1
-    return Load(_dtype(row, "x"), space, rows, columns, cores, (height, width), passes, parts)
+    return Load(
+        _dtype(row, "x"), space, rows, columns, cores, (height, width), passes, parts, **order
+    )
 
 
 def _gemm(row, note, chip):
@@ -103,6 +126,7 @@ def _gemm(row, note, chip):
         l1_slots=l1_slots or (2 if max(steps) > 1 else 1),
         l0_slots=_slots(row, "l0a") or 2,
         in_runs=in_runs,
+        unit_flag="unit flag" in note,
     )
 
 
@@ -125,7 +149,7 @@ def _dtype(row, operand):
 
 
 def _cores(row, chip, kind):
-    cores = row.get("cores")
+    cores = chip.cores[kind] if row.get("cores") is None else row["cores"]
     if type(cores) is not int or not 0 < cores <= chip.cores[kind]:
         raise CannotRebuildError(f"{chip} has 1 to {chip.cores[kind]} {kind} cores, not {cores}")
     return cores

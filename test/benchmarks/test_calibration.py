@@ -1,6 +1,7 @@
 """The calibration programs compute the right values, and the benchmark reads rows as stated."""
 
 import json
+from dataclasses import replace
 from importlib import import_module
 from math import inf
 
@@ -30,7 +31,7 @@ def changed(name, cores, tiling=(), **shape):
         **row,
         "cores": cores,
         "shape": {**row["shape"], **shape},
-        "tiling": {**row["tiling"], **dict(tiling)},
+        "tiling": {**(row["tiling"] or {}), **dict(tiling)},
     }
 
 
@@ -72,18 +73,48 @@ def test_a_matmul_gives_the_product(calibration, row):
     np.testing.assert_array_equal(c.astype(np.float32), (a @ b.T).astype(c.dtype))
 
 
-@pytest.mark.parametrize("name", ["2201-add-3", "2201-add-5", "3510-add-5"])
+@pytest.mark.parametrize("name", ["2201-add-3", "2201-add-6", "3510-add-5"])
 def test_an_add_gives_the_sum(calibration, name):
     (x, y, z), _ = run(calibration, changed(name, 3, rows=301, cols=701))
     np.testing.assert_array_equal(z, x + y)
 
 
+def test_a_gelu_gives_the_tanh_form(calibration):
+    (x, y), _ = run(calibration, changed("2201-gelu-1", 2, rows=30, cols=701))
+    expected = x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3)))
+    np.testing.assert_allclose(y, expected, rtol=1e-5)
+
+
+def test_a_convolution_gives_the_sums_over_its_windows(calibration):
+    shapes = {"x_nc1hwc0": [2, 2, 7, 48, 16], "w_fractal_z": [18, 32, 16, 16]}
+    (x, w, y), _ = run(calibration, changed("2201-conv2d-1", 4, **shapes))
+    padded = np.pad(x.astype(np.float32), [(0, 0), (0, 0), (1, 1), (1, 1), (0, 0)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))
+    filters = w.astype(np.float32).reshape(2, 3, 3, 32, 16, 16)
+    expected = np.einsum("nbhwcij,bijfoc->nfhwo", windows, filters, optimize=True)
+    np.testing.assert_array_equal(y.reshape(expected.shape), expected)
+
+
+@pytest.mark.parametrize("name", ["2201-topk-1", "2201-topk-4"])
+def test_a_topk_gives_the_largest_of_each_row(calibration, name):
+    (x, values, indices), _ = run(calibration, changed(name, 2, rows=9))
+    expected = np.argsort(-x[:, :1024], kind="stable")[:, : indices.shape[1]]
+    np.testing.assert_array_equal(indices, expected)
+    np.testing.assert_array_equal(values, np.take_along_axis(x, expected, 1))
+
+
 @pytest.mark.parametrize(
     ("name", "reads"),
-    [("2201-copy_gm_to_ub-4", 1), ("2201-copy_gm_to_l1-3", 1), ("3510-copy_gm_to_l1-5", 4)],
+    [
+        ("2201-copy_gm_to_ub-4", 1),
+        ("2201-copy_gm_to_l1-3", 1),
+        ("3510-copy_gm_to_l1-5", 4),
+        ("2201-copy_gm_to_ub-7", 2),
+        ("3510-copy_gm_to_ub-8", 2),
+    ],
 )
 def test_a_load_reads_every_byte_once_a_pass(calibration, name, reads):
-    (x,), simulation = run(calibration, changed(name, 2, rows=150, cols=4607))
+    (x,), simulation = run(calibration, changed(name, 2, rows=300, cols=4607))
     counts = np.zeros((len(x), x[0].nbytes), int)
     for task in simulation.timeline:
         for access in task.node.accesses:
@@ -110,7 +141,7 @@ def test_what_a_row_leaves_out_is_filled_in(calibration):
         return calibration.kernel_of(ROWS[name], CHIPS[ROWS[name]["arch"]])
 
     assert kernel("2201-gemm-2").block == (768, 512)
-    assert kernel("2201-gemm-13") == kernel("2201-gemm-6")
+    assert replace(kernel("2201-gemm-13"), unit_flag=True) == kernel("2201-gemm-6")
     assert (kernel("3510-gemm-1").steps, kernel("3510-gemm-1").l1_slots) == ((4, 4), 2)
     assert (kernel("3510-gemm-6").steps, kernel("3510-gemm-6").l1_slots) == ((1, 1), 1)
     assert kernel("3510-mx_gemm-3").steps == (4, 4, 32, 32)
@@ -120,7 +151,7 @@ def test_the_table_names_what_it_skips_and_fails_on_a_miss(calibration, tmp_path
     good = ROWS["2201-gemm-1"]
     bad = [
         ROWS["3510-add-1"],
-        {"id": "conv", "arch": 2201, "kernel": "conv2d"},
+        {"id": "dhrystone", "arch": 2201, "kernel": "dhrystone"},
         {**good, "id": "no-shape", "shape": None},
         {**good, "id": "short", "tiling": {"base_mnk": [1]}},
         {**good, "id": "large", "tiling": {"base_mnk": [512, 512, 64]}},
