@@ -28,8 +28,8 @@ from .steps import Access, Work
 class Instruction:
     """What is known of an instruction before it runs. Operands are ins, outs, then scratch."""
 
-    def __init__(self, op: npu.Instruction, machine: Machine) -> None:
-        self._op, self._machine = op, machine
+    def __init__(self, op: npu.Instruction, machine: Machine, *, computes: bool) -> None:
+        self._op, self._machine, self._computes = op, machine, computes
         self._opcode, self._sig = op.opcode, op.signature
         self._opcode.check_chip(self._sig, machine.chip)
         self.name = self._opcode.opcode
@@ -96,10 +96,8 @@ class Instruction:
                 raise OpError("an empty window cannot fill one that is not empty")
             work.global_mode = READ if self._global in self._ins else merge or WRITE
             work.path = chip.paths[opcode.path(sig)]
-        if self._machine.values:
+        if self._computes:
             work.execute = self._executor(windows)
-        elif work.global_mode not in (None, READ):
-            work.execute = _forget_values
         return work
 
     def _executor(
@@ -171,11 +169,6 @@ def _accesses(
 
 def _on_chip(windows: Sequence[Window | None], numbers: Sequence[int]) -> list[Window]:
     return [x for number in numbers if (x := windows[number]) and x.region is not None]
-
-
-def _forget_values(window: Window | None, scalar: float | None) -> None:
-    if window is not None:
-        window.storage.has_values = False
 
 
 def _fills_own_blocks(source: Window | None, target: Window | None) -> bool:

@@ -26,6 +26,7 @@ from .machine import Machine
 from .memory import READ, OutOfBoundsError, Storage, Window
 from .pipe_races import check_global, check_on_chip
 from .routine import Action, Registers, Routine, located
+from .steering import Outputs
 from .steps import Access, Barrier, GlobalAccess, SetFlag, Step, Trace, WaitFlag, Work
 from .task_graph import Part
 
@@ -52,7 +53,9 @@ class Course:
 
 
 class Leaf(Routine):
-    def __init__(self, function: func.FuncOp, machine: Machine, cores: int = 1) -> None:
+    def __init__(
+        self, function: func.FuncOp, machine: Machine, outputs: Outputs, cores: int = 1
+    ) -> None:
         self.peak_bytes: Counter[Space] = Counter()
         self._used: Counter[Storage] = Counter()
         self._task = Task(cores, machine.chip.queue_depth, machine.log)
@@ -61,7 +64,7 @@ class Leaf(Routine):
         self._synchronised: list[tuple[Pipe, Operation]] = []
         self._scalar_reads: dict[tuple[Operation, Window | None], Work] = {}
         self._courses: dict[Trace, Course] = {}
-        super().__init__(function, machine)
+        super().__init__(function, machine, outputs)
         self.core = self._choose_core()
         """None for a leaf that has nothing for a core to do."""
 
@@ -138,7 +141,9 @@ class Leaf(Routine):
         self.peak_bytes[space] = max(self.peak_bytes[space], end)
         storage = self._memory_of(op, space)
         self._used[storage] = max(self._used[storage], end)
-        self.preset(op.result, self.machine.buffer(storage, address, op.results[0]))
+        has_values = self.slice is None or bool(self.slice.instructions)
+        view = self.machine.buffer(storage, address, op.results[0], has_values=has_values)
+        self.preset(op.result, view)
 
     def _memory_of(self, op: npu.BufferOp, space: Space) -> Storage:
         return self.machine.memory(space, None)
@@ -149,7 +154,8 @@ class Leaf(Routine):
         return lambda registers: issue(step)
 
     def _decode_instruction(self, op: npu.Instruction) -> Action:
-        instruction = Instruction(op, self.machine)
+        computes = self.slice is None or op in self.slice.instructions
+        instruction = Instruction(op, self.machine, computes=computes)
         self._claim_cores(op, instruction.spaces)
         step_for, key = cache(instruction.step), self.reader(instruction.key)
         issue = self._issue

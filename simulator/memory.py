@@ -56,8 +56,6 @@ class Storage:
     space: Space
     size: int
     is_argument: bool = False
-    has_values: bool = True
-    """False once its contents depend on values that the run skips."""
     rank: int | None = None
     """The chip that holds it, if other chips can reach it."""
     copies: Copies | None = None
@@ -111,7 +109,7 @@ class View:
     @staticmethod
     def of_tensor(name: str, shaped: Shaped, array: Array | None, *, is_argument: bool) -> View:
         """A tensor with a storage of its own in global memory."""
-        storage = Storage(name, Space.GM, shaped.storage_bytes, is_argument, array is not None)
+        storage = Storage(name, Space.GM, shaped.storage_bytes, is_argument)
         return View.at(storage, 0, shaped, array)
 
     def window(self, place: Shape) -> Window:

@@ -26,20 +26,21 @@ from .machine import Machine
 from .memory import READ, Storage, Window
 from .pipe_races import check_on_chip
 from .routine import Action, Registers
+from .steering import Outputs
 from .steps import CrossFlag, GlobalAccess, SetCrossFlag, Step, Trace, WaitCrossFlag
 
 _NUMBERS = {unit: number for number, unit in enumerate(Unit)}
 
 
 class MixedLeaf(Leaf):
-    def __init__(self, function: func.FuncOp, machine: Machine) -> None:
+    def __init__(self, function: func.FuncOp, machine: Machine, outputs: Outputs) -> None:
         programs = npu.programs_of(function)
         if not machine.chip.has_path(Space.L0C, Space.UB):
             message = f"on {machine.chip} a task runs on one core, so a leaf has no npu.core"
             raise CompileError.at(programs[0], message)
         self._units = {op: program.unit for program in programs for op in program.walk()}
         self._programs = {unit: deque[Issued]() for unit in Unit}
-        super().__init__(function, machine, len(Unit))
+        super().__init__(function, machine, outputs, len(Unit))
 
     def call(self, arguments: Sequence[Any]) -> tuple[Any, ...]:
         results = super().call(arguments)

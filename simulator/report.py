@@ -40,3 +40,5 @@ class Report:
     messages: int
     """The copies and signals that go from one rank to another."""
     link_bytes: int
+    stand_ins: tuple[str, ...]
+    """The data that steered a run without values, and that it had to make up."""

@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from ..lowering import npu
-from ..tile_dialect.diagnostics import OpError
+from ..tile_dialect.diagnostics import OpError, Position
 from ..tile_dialect.hardware import Core, Pipe
 from ..tile_dialect.limits import too_deep
 from ..tile_dialect.ops.base import TileOp
@@ -23,6 +23,7 @@ from .machine import Machine
 from .memory import READ, WRITE, Mode, Storage, View, Window, common_modes
 from .mixed_leaf import MixedLeaf
 from .routine import Action, Registers, Routine
+from .steering import Outputs
 from .steps import Access, GlobalAccess, Work
 from .task_graph import Node, TaskGraph
 from .traffic import Traffic
@@ -40,7 +41,7 @@ class Program:
         self.arithmetic: dict[Core, float] = dict.fromkeys(Core, 0.0)
         self._functions = functions(module)
         self._effects = Effects(self._functions)
-        self._leaves: dict[str, Leaf] = {}
+        self._leaves: dict[tuple[str, Outputs], Leaf] = {}
         self._roots: dict[func.FuncOp, Root] = {}
         self._last_read: Node | None = None
 
@@ -55,18 +56,18 @@ class Program:
     def new_root(self, function: func.FuncOp) -> Root:
         return Root(function, self)
 
-    def new_leaf(self, function: func.FuncOp) -> Leaf:
-        return (MixedLeaf if npu.programs_of(function) else Leaf)(function, self.machine)
+    def new_leaf(self, function: func.FuncOp, outputs: Outputs) -> Leaf:
+        return (MixedLeaf if npu.programs_of(function) else Leaf)(function, self.machine, outputs)
 
     def function(self, name: str) -> func.FuncOp:
         if name not in self._functions:
             raise OpError(f"the function '{name}' has no body")
         return self._functions[name]
 
-    def leaf(self, name: str) -> Leaf:
-        if name not in self._leaves:
-            self._leaves[name] = self.new_leaf(self.function(name))
-        return self._leaves[name]
+    def leaf(self, name: str, outputs: Outputs) -> Leaf:
+        if (name, outputs) not in self._leaves:
+            self._leaves[name, outputs] = self.new_leaf(self.function(name), outputs)
+        return self._leaves[name, outputs]
 
     def windows(self, call: CallOp) -> list[DeclaredWindow]:
         if declared := call.windows:
@@ -178,7 +179,9 @@ class Root(Routine):
 
     def _decode_task(self, op: CallOp) -> Action:
         program = self._program
-        leaf, read = program.leaf(op.callee), self.reader(op.arguments)
+        outputs = self.slice.outputs[op] if self.slice else frozenset[int]()
+        made_up = self.slice.made_up[op] if self.slice else ()
+        leaf, read = program.leaf(op.callee, outputs), self.reader(op.arguments)
         tokens, write = self.reader(op.after), self.writer(op.results)
         declared = [
             (number, writes, self.reader(offsets), self.reader(sizes))
@@ -192,6 +195,12 @@ class Root(Routine):
                 for number, writes, offsets, sizes in declared
             ]
             write(registers, [program.run_task(op, leaf, arguments, windows, tokens(registers))])
+            for (window, writes), (number, *_) in zip(windows, declared) if made_up else ():
+                if writes and number in made_up and (array := window.array) is not None:
+                    subject = f"the product at {Position.of(op)}"
+                    array[...] = self.machine.stand_ins.draw(
+                        subject, window.view.dtype, array.shape
+                    )
 
         return run
 

@@ -13,7 +13,7 @@ from typing import Any, cast
 from xdsl.dialects import cf, func, memref, scf
 from xdsl.ir import Block, Operation, Region, SSAValue
 
-from ..tile_dialect.diagnostics import CompileError, OpError
+from ..tile_dialect.diagnostics import CompileError, OpError, Position
 from ..tile_dialect.indices import Index, IndexMath
 from ..tile_dialect.lazy import np
 from ..tile_dialect.ops.base import TileOp
@@ -26,12 +26,16 @@ from ..tile_dialect.shaped import Shape, Shaped, is_memref, is_tensor
 from .hazard import HazardKind
 from .machine import Machine
 from .memory import OutOfBoundsError, View, Window
+from .stand_ins import MOST_ITERATIONS
+from .steering import Outputs
 
 Registers = list[Any]
 Action = Callable[[Registers], None]
 Reader = Callable[[Registers], tuple[Any, ...]]
 
 _SCALAR_OPS = frozenset(SCALAR_OPS)
+_UNKNOWN = 1
+"""For a scalar that steers nothing, in a run without values. Any arithmetic takes it."""
 
 
 def located(op: Operation, error: Exception) -> CompileError:
@@ -43,18 +47,20 @@ def located(op: Operation, error: Exception) -> CompileError:
 class Routine:
     """A decoded function. Subclasses add the ops of a root or of a leaf."""
 
-    def __init__(self, function: func.FuncOp, machine: Machine) -> None:
+    def __init__(
+        self, function: func.FuncOp, machine: Machine, outputs: Outputs = frozenset()
+    ) -> None:
         self.machine = machine
-        self._function = function
+        self.slice = machine.slice(function, outputs)
+        self.function = function
         self._slots: dict[Index, int] = {}
         self._initial: Registers = []
-        self._skipped: set[Operation] = set()
         if any(map(is_tensor, function.args)):
             raise CompileError.at(function, "a function on tensors must be compiled before it runs")
         self._body = self._decode_block(function.body.block)
 
     def call(self, arguments: Sequence[Any]) -> tuple[Any, ...]:
-        self.machine.budget.enter(self._function)
+        self.machine.budget.enter(self.function)
         return self._body(self._initial.copy(), arguments)
 
     # What subclasses decide
@@ -157,11 +163,12 @@ class Routine:
     def _decode_actions(self, block: Block) -> list[Action]:
         actions: list[Action] = []
         for op in list(block.ops)[:-1]:
-            if op in self._skipped:
-                continue
             try:
                 if type(op) in _SCALAR_OPS and not op.operands:
                     self.preset(op.results[0], scalar_function(op)())
+                elif self.slice is not None and op in self.slice.skipped:
+                    for result in op.results:
+                        self.preset(result, _UNKNOWN)
                 elif (action := self.decode(op)) is not None:
                     actions.append(action)
             except OpError as error:
@@ -235,12 +242,19 @@ class Routine:
     def _decode_while(self, op: scf.WhileOp) -> Action:
         read, write = self.reader(op.operands), self.writer(op.results)
         test, body = (self._decode_block(region.block) for region in op.regions)
+        follows_data = self.slice is not None and op in self.slice.data_loops
+        made_up = self.machine.stand_ins.subjects
 
         def run(registers: Registers) -> None:
             carried = read(registers)
-            for _ in self.machine.budget.open_trips(op):
+            for done in self.machine.budget.open_trips(op):
                 goes_on, *carried = test(registers, carried)
                 if not goes_on:
+                    break
+                if follows_data and made_up and done >= MOST_ITERATIONS:
+                    made_up[
+                        f"the end of the loop at {Position.of(op)}, after {done} iterations"
+                    ] = None
                     break
                 carried = body(registers, carried)
             write(registers, carried)
@@ -258,9 +272,10 @@ class Routine:
             raise OpError(f"room in {shaped.space} comes from npu.buffer")
         given = iter(op.operands)
         sizes = [size if size >= 0 else next(given) for size in shaped.shape]
+        steers = self.slice is not None and op.memref in self.slice.storages
 
         def allocate(*shape: int) -> View:
-            return self.machine.allocate(op.memref, shape)
+            return self.machine.allocate(op.memref, shape, steers=steers)
 
         return self.assign(op.memref, sizes, allocate)
 
@@ -286,9 +301,7 @@ class Routine:
     def _decode_get_data(self, op: GetDataOp) -> Action:
         source, offsets = op.operands[0], op.parts.offsets[0]
         number = float if Shaped.of(source).dtype.is_float else int
-        # A run without values pays for the read, and leaves out the assertions on what it gives.
-        unchecked = None if self.machine.values else _only_asserting(op.result)
-        self._skipped.update(unchecked or ())
+        is_unread = self.slice is not None and op in self.slice.unread
 
         def element(view: View, *place: int) -> float:
             try:
@@ -297,25 +310,11 @@ class Routine:
                 self.report_out_of_bounds(op, "get_data", error)
                 return number()
             self.read_element(op, window)
-            if unchecked:
-                return number()
-            if window.array is None or not window.storage.has_values:
-                raise OpError(f"needs the contents of {view.storage.name}, so values must be run")
+            if is_unread or window.array is None:
+                return number(_UNKNOWN)
             return number(np.asarray(window.array).reshape(()))
 
         return self.assign(op.result, [source, *offsets, *[1] * len(offsets)], element)
-
-
-def _only_asserting(value: SSAValue) -> set[Operation] | None:
-    """The ops that depend on a scalar, if they are all assertions or their arithmetic."""
-    found, pending = set[Operation](), [value]
-    while pending:
-        for op in {use.operation for use in pending.pop().uses} - found:
-            if type(op) not in _SCALAR_OPS and not isinstance(op, cf.AssertOp):
-                return None
-            found.add(op)
-            pending += op.results
-    return found
 
 
 def _unchanged(view: View) -> View:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from math import ceil, floor
 from typing import Any, cast
 
@@ -62,7 +63,8 @@ def simulate(
     """Runs a function of a verified module. Hazards are returned, not raised.
 
     A memref argument is a C-contiguous array of its exact type, and is written in place. Without
-    `values` nothing is computed or written, and a shape will do for an array. With `record` the
+    `values` only what steers the run is computed, no argument is written, and a shape will do for
+    an array. With `record` the
     timeline has every step. Raises `CompileError` if the program is not fully lowered, or does
     something undefined.
     """
@@ -87,7 +89,7 @@ def simulate_ranks(
 
     A seed in `shuffle` steps the ranks in other orders, which must change nothing.
     """
-    machine = Machine(chip, values, arguments, record=record)
+    machine = Machine(module, chip, values, arguments, record=record)
     bound = [_bind_all(function, own, machine) for own in arguments]
     with single_threaded(), collecting_rarely():
         if len(bound) > 1 or uses_ranks(module):
@@ -156,6 +158,14 @@ def _bind(function: func.FuncOp, parameter: BlockArgument, given: Any, machine: 
         machine.require_room(shaped)
     except OpError as error:
         raise CompileError.at(function, f"{name}: {error}") from None
+    if (steering := machine.slice(function)) is not None:
+        if parameter not in steering.storages:
+            array = None
+        elif array is None or shaped.dtype.is_float:
+            draw = partial(machine.stand_ins.draw, name, shaped.dtype)
+            array = machine.budget.allocate(function, shape, shaped.dtype.numpy.itemsize, draw)
+        else:
+            array = machine.budget.copy(function, array)
     return View.of_tensor(name, shaped, array, is_argument=True)
 
 
@@ -182,7 +192,7 @@ def _report(run: Execution, function: func.FuncOp, timed: Schedule) -> Report:
         bound_cycles=floor(max(_bound(program, function, returned) for program in run.programs)),
         launch_cycles=round(launch),
         tasks=tasks.total(),
-        leaves=len(tasks),
+        leaves=len({leaf.function for leaf in tasks}),
         gm_read_bytes=sum(program.traffic.read_bytes for program in run.programs)
         + sum(x.region.size for x in copied if x.mode == READ),
         gm_write_bytes=sum(program.traffic.written_bytes for program in run.programs)
@@ -194,6 +204,7 @@ def _report(run: Execution, function: func.FuncOp, timed: Schedule) -> Report:
         ranks=len(run.programs),
         messages=len(remote),
         link_bytes=sum(remote),
+        stand_ins=tuple(machine.stand_ins.subjects),
     )
 
 

@@ -43,7 +43,7 @@ class _Launches(Program):
     """Notes each task and its edges, and runs none."""
 
     def __init__(self, module: ModuleOp) -> None:
-        super().__init__(module, Machine(chip_of(module), values=False), lambda: None)
+        super().__init__(module, Machine(module, chip_of(module), values=False), lambda: None)
         self.launches: dict[Node, tuple[str, Sequence[Any]]] = {}
         self._store_modes = cache(_store_modes)
 

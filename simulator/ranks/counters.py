@@ -43,7 +43,7 @@ class CounterLeaf(Leaf):
     def __init__(self, function: func.FuncOp, machine: Machine) -> None:
         self.kind = next(type(op) for op in function.walk() if isinstance(op, CounterOp))
         self.requests: list[Request] = []
-        super().__init__(function, machine)
+        super().__init__(function, machine, frozenset())
         self.core = None if self.kind is ShmemWaitUntilOp else Core.AIV
 
     def decode(self, op: Operation) -> Action | None:
@@ -66,7 +66,7 @@ class CounterLeaf(Leaf):
             try:
                 for view in _copies(op, sig, registers[tensor]):
                     window = view.window(place(registers)) if op.takes_offsets else view.clipped()
-                    if not isinstance(window.array, np.ndarray) or not window.storage.has_values:
+                    if not isinstance(window.array, np.ndarray):
                         raise OpError(f"needs the contents of {view.storage.name} as i32 values")
                     self.requests.append(Request(op, sig, window))
                     if self.kind is not ShmemWaitUntilOp:

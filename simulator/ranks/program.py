@@ -11,7 +11,6 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import BlockArgument, Operation
 
 from ...lowering import npu
-from ...tile_dialect.dtypes import DType
 from ...tile_dialect.hardware import Pipe, Space
 from ...tile_dialect.ops.call import CallOp
 from ...tile_dialect.ops.control import GetDataOp
@@ -31,6 +30,7 @@ from ..machine import Machine
 from ..memory import READ, WRITE, Copies, Mode, Storage, View, Window, common_modes
 from ..root import Program, Root
 from ..routine import Action
+from ..steering import Outputs
 from ..steps import GlobalAccess, Work
 from ..task_graph import Node
 from .counters import CounterLeaf, Request, SignalLog
@@ -42,7 +42,7 @@ class Group:
     def __init__(self, module: ModuleOp, size: int, machine: Machine, shuffle: int | None) -> None:
         self.machine, self.signals = machine, SignalLog()
         self.lockstep = Lockstep(size, machine.budget, shuffle)
-        self.leaves: dict[str, Leaf] = {}
+        self.leaves: dict[tuple[str, Outputs], Leaf] = {}
         self.finished: list[tuple[int, Node]] = []
         """Each node that has run, with the round in which it did."""
         self.copies, self.store_modes = cache(self._copies), cache(_store_modes)
@@ -55,15 +55,13 @@ class Group:
         return task.op if isinstance(task.op, CallOp) and task.op in self._sharing_a_leaf else op
 
     def _copies(self, tensor: SharedTensor) -> list[View]:
-        """Counters have their values in any run."""
         windows, shaped = self.lockstep.windows, tensor.shaped
-        has_values = self.machine.values or shaped.dtype is DType.I32
         copies, views = Copies(windows, []), list[View]()
         for rank in range(windows.size):
-            storage = Storage(tensor.name, Space.GM, shaped.storage_bytes, False, has_values, rank)
+            storage = Storage(tensor.name, Space.GM, shaped.storage_bytes, rank=rank)
             storage.copies = copies
             copies.storages.append(storage)
-            views.append(View.at(storage, 0, shaped, tensor.on(rank) if has_values else None))
+            views.append(View.at(storage, 0, shaped, tensor.on(rank)))
         return views
 
 
@@ -80,10 +78,10 @@ class RankProgram(Program):
     def new_root(self, function: func.FuncOp) -> Root:
         return _RankRoot(function, self)
 
-    def new_leaf(self, function: func.FuncOp) -> Leaf:
+    def new_leaf(self, function: func.FuncOp, outputs: Outputs) -> Leaf:
         if has_counter_ops(function):
             return CounterLeaf(function, self.machine)
-        return super().new_leaf(function)
+        return super().new_leaf(function, outputs)
 
     def bind(self, op: BindTensorOp) -> View:
         view = self.group.copies(self.group.lockstep.windows.bind(op, self.rank))[self.rank]

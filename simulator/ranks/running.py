@@ -85,10 +85,7 @@ def _share(group: Group, function: func.FuncOp, number: int, views: Sequence[Vie
     zero = np.zeros((), views[0].dtype.numpy)
     arrays = [np.broadcast_to(zero, x.shape) if x.array is None else x.array for x in views]
     tensor = group.lockstep.windows.share(function, number, cast(list[Array], arrays))
-    copies = group.copies(tensor)
-    for given, copy in zip(views, copies):
-        copy.storage.has_values &= given.array is not None
-    return copies
+    return group.copies(tensor)
 
 
 def _checked_graph(group: Group, programs: Sequence[Program]) -> list[Node]:

@@ -7,7 +7,6 @@ import pytest
 
 from support.npu_programs import buffer, flag, kinds, one_task, run
 from tilec.simulator.hazard import HazardKind
-from tilec.tile_dialect.diagnostics import CompileError
 
 GM = "memref<4x8xf32>"
 XY = {"%x": GM, "%y": GM}
@@ -179,8 +178,7 @@ def test_a_leaf_reads_scalars_and_aliases_its_memrefs():
     rows = np.array([2, 1, 0, 0, 0, 0, 0, 0], np.int32)
     assert run(text, rows, X, y, 3.0).hazards == []
     np.testing.assert_array_equal(y, expected)
-    with pytest.raises(CompileError, match="get_data: needs the contents of ub"):
-        run(text, rows, X, y, 3.0, values=False)
+    assert run(text, rows, X, y, 3.0, values=False).report == run(text, rows, X, y, 3.0).report
 
 
 def test_the_root_runs_loops_branches_and_calls():

@@ -1,0 +1,248 @@
+"""The little that a run without values still computes: what steers its addresses and its control.
+
+This is a backward slice. It starts at each `tile.get_data` whose result reaches an offset, a size,
+a bound or a condition, and goes through the instructions and tasks that write what is read. It
+ends at the arguments, and at matmuls, whose products are made up.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cache, cached_property
+from typing import NamedTuple, cast
+
+from xdsl.dialects import cf, func, scf
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import BlockArgument, Operation, SSAValue, Use
+
+from ..lowering import npu
+from ..tile_dialect.ops.call import CallOp
+from ..tile_dialect.ops.control import GetDataOp
+from ..tile_dialect.ops.opcode import Opcode
+from ..tile_dialect.ops.shmem import BindTensorOp
+from ..tile_dialect.program import Effects, called_names, functions, storage_of
+from ..tile_dialect.scalars import SCALAR_OPS
+from ..tile_dialect.shaped import Shaped, is_memref
+from ..tile_dialect.walking import nested_ops, ops_of_kind
+
+Outputs = frozenset[int]
+"""The memref arguments of a function whose new contents its caller needs."""
+
+_SCALAR_OPS = frozenset(SCALAR_OPS)
+
+
+class Steering:
+    """The slices of a module's functions."""
+
+    def __init__(self, module: ModuleOp) -> None:
+        self.functions, self.called = functions(module), called_names(module)
+        self.effects = Effects(self.functions)
+        self.has_matmul = cache(_has_matmul)
+        self._slices: dict[tuple[func.FuncOp, Outputs], Slice] = {}
+
+    def slice(self, function: func.FuncOp, outputs: Outputs = frozenset()) -> Slice:
+        if (function, outputs) not in self._slices:
+            self._slices[function, outputs] = Slice(self, function)
+            self._slices[function, outputs].grow(outputs)
+        return self._slices[function, outputs]
+
+
+class _Access(NamedTuple):
+    op: Operation
+    memref: SSAValue
+    writes: bool
+
+
+class Slice:
+    """What one function computes."""
+
+    def __init__(self, steering: Steering, function: func.FuncOp) -> None:
+        self.storages: set[SSAValue] = set()
+        """The arguments, allocations and buffers whose contents are needed."""
+        self.instructions: set[Operation] = set()
+        self.outputs: dict[Operation, Outputs] = defaultdict(frozenset)
+        """For each call, what it must compute."""
+        self.made_up: dict[Operation, Outputs] = defaultdict(frozenset)
+        """For each call, the outputs that get stand-ins."""
+        self.unread: set[Operation] = set()
+        """Each `tile.get_data` whose result steers nothing."""
+        self.skipped: set[Operation] = set()
+        """The arithmetic and the assertions on those results."""
+        self.data_loops: set[Operation] = set()
+        """Each `scf.while` that ends when its data say so."""
+        self._steering, self._function = steering, function
+        self._ops = nested_ops(function)
+        self._read: set[SSAValue] = set()
+        self._needs: list[tuple[SSAValue, Operation | None]] = []
+        self._traced: set[tuple[SSAValue, Operation | None]] = set()
+
+    def grow(self, outputs: Outputs) -> None:
+        function = self._function
+        self._needs += ((function.args[number], None) for number in outputs)
+        if function.sym_name.data in self._steering.called:
+            # One root serves all its callers, so it computes all that any of them can see.
+            seen = (*function.args, *cast(Operation, function.body.block.last_op).operands)
+            self._needs += ((value, None) for value in seen if is_memref(value))
+        for op in self._ops:
+            if isinstance(op, CallOp):
+                self._need_inputs(op)
+            elif isinstance(op, func.CallOp):
+                self._needs += ((value, op) for value in op.operands if is_memref(value))
+        self.unread = {op for op in self._ops if isinstance(op, GetDataOp)}
+        while True:
+            while self._needs:
+                self._trace(*self._needs.pop())
+            if not (reads := [op for op in self.unread if self._steers(op.results[0])]):
+                break
+            self.unread.difference_update(reads)
+            self._needs += ((op.operands[0], op) for op in reads)
+        for op in (op for op in self._ops if isinstance(op, GetDataOp)):
+            users = [use.operation for use in _reached(op.result)]
+            if op in self.unread:
+                self.skipped.update(x for x in users if type(x) in (*_SCALAR_OPS, cf.AssertOp))
+            self.data_loops.update(_loop_of(x) for x in users if isinstance(x, scf.ConditionOp))
+
+    def _callee(self, call: CallOp) -> Slice | None:
+        leaf = self._steering.functions.get(call.callee)
+        return leaf and self._steering.slice(leaf, self.outputs[call])
+
+    def _need_inputs(self, call: CallOp) -> None:
+        if (callee := self._callee(call)) is not None and callee._read:
+            pairs = zip(callee._function.args, call.operands)
+            self._needs += ((given, call) for formal, given in pairs if formal in callee._read)
+
+    def _steers(self, scalar: SSAValue) -> bool:
+        return any(map(self._is_steering, _reached(scalar)))
+
+    def _is_steering(self, use: Use) -> bool:
+        match op := use.operation:
+            case cf.AssertOp():
+                return False
+            case func.ReturnOp():
+                return self._function.sym_name.data in self._steering.called
+            case npu.Instruction() if use.index in _scalar_numbers(op):
+                return op in self.instructions
+            case CallOp() if use.index < len(op.arguments) and (callee := self._callee(op)):
+                return callee._steers(callee._function.args[use.index])
+            case scf.ConditionOp() if use.index == 0:
+                return True
+            case _:
+                return not _successors(use)
+
+    def _trace(self, memref: SSAValue, reader: Operation | None) -> None:
+        """Takes in what writes the contents that `reader` sees, or that the function ends with."""
+        for storage in self._storages_of(memref):
+            if reader is not None:
+                self._read.add(storage)
+            if (storage, reader) in self._traced:
+                continue
+            self._traced.add((storage, reader))
+            self.storages.add(storage)
+            for op, target, _ in self._writers(storage, reader):
+                if isinstance(op, npu.Instruction) and op not in self.instructions:
+                    self.instructions.add(op)
+                    self._needs += ((operand.memref, op) for operand in op.parts.ins)
+                elif isinstance(op, CallOp):
+                    numbers = {n for n, value in enumerate(op.arguments) if value is target}
+                    if self._steering.has_matmul(self._steering.functions[op.callee]):
+                        self.made_up[op] |= numbers
+                    else:
+                        self.outputs[op] |= numbers
+                        self._need_inputs(op)
+
+    def _writers(self, storage: SSAValue, reader: Operation | None) -> Iterator[_Access]:
+        """All that write a storage, less the floats of the other tensors that share a workspace."""
+        accesses = self._accesses[storage]
+        at = next((n for n, x in enumerate(accesses) if x.op is reader), None)
+        if at is None or not isinstance(reader, CallOp | GetDataOp) or not _is_private(storage):
+            yield from (x for x in accesses if x.writes)
+            return
+        around = self._function.body.block.find_ancestor_op_in_block(reader)
+        yield from (x for x in accesses[at:] if x.writes and around and around.is_ancestor(x.op))
+        writing = {x.op for x in accesses if x.writes}
+        is_written = is_earlier_tensor = False
+        for access in reversed(accesses[:at]):
+            is_earlier_tensor |= is_written and access.op not in writing
+            if access.writes and not (
+                is_earlier_tensor and Shaped.of(access.memref).dtype.is_float
+            ):
+                is_written = True
+                yield access
+
+    @cached_property
+    def _accesses(self) -> dict[SSAValue, list[_Access]]:
+        """By storage, in program order."""
+        accesses: dict[SSAValue, list[_Access]] = defaultdict(list)
+        for op in self._ops:
+            for memref, writes in self._steering.effects.of_op(op):
+                for storage in self._storages_of(memref):
+                    accesses[storage].append(_Access(op, memref, writes))
+        return accesses
+
+    def _storages_of(self, memref: SSAValue) -> list[SSAValue]:
+        """One, unless a loop or a branch yields the memref."""
+        found = [storage_of(memref)]
+        for value in found:
+            sources = map(storage_of, self._yielded_to.get(value, ()))
+            found += (x for x in dict.fromkeys(sources) if x not in found)
+        return [value for value in found if value not in self._yielded_to]
+
+    @cached_property
+    def _yielded_to(self) -> dict[SSAValue, list[SSAValue]]:
+        sources: dict[SSAValue, list[SSAValue]] = defaultdict(list)
+        for op in (op for op in self._ops if not isinstance(op, Opcode | CallOp | npu.Instruction)):
+            for number, value in enumerate(op.operands):
+                for target in _successors(Use(op, number)) if is_memref(value) else ():
+                    sources[target].append(value)
+        return dict(sources)
+
+
+def _has_matmul(leaf: func.FuncOp) -> bool:
+    return bool(ops_of_kind(leaf, npu.CubeOp))
+
+
+def _is_private(storage: SSAValue) -> bool:
+    """Whether it is an allocation in gm that no other rank reaches."""
+    is_shared = isinstance(storage, BlockArgument) or isinstance(storage.owner, BindTensorOp)
+    return not is_shared and not Shaped.of(storage).on_chip
+
+
+def _scalar_numbers(op: npu.Instruction) -> range:
+    *windows, scalars = op.parts
+    first = sum(map(len, windows))
+    return range(first, first + len(scalars))
+
+
+def _loop_of(terminator: Operation) -> Operation:
+    return cast(Operation, terminator.parent_op())
+
+
+def _reached(scalar: SSAValue) -> list[Use]:
+    """Its uses, and those of all that is worked out from it."""
+    values, seen = [scalar], {scalar}
+    for value in values:
+        new = {x for use in value.uses for x in _successors(use)} - seen
+        seen |= new
+        values += new
+    return [use for value in values for use in value.uses]
+
+
+def _successors(use: Use) -> list[SSAValue]:
+    """The values that an operand flows into unchanged, or by scalar arithmetic."""
+    op, number = use.operation, use.index
+    match op, op.parent_op():
+        case scf.ForOp(), _ if number >= 3:
+            return [op.body.block.args[number - 2], op.results[number - 3]]
+        case scf.WhileOp(), _:
+            return [op.before_region.block.args[number]]
+        case scf.ConditionOp(), scf.WhileOp() as loop if number:
+            return [loop.after_region.block.args[number - 1], loop.results[number - 1]]
+        case scf.YieldOp(), scf.ForOp() as loop:
+            return [loop.body.block.args[number + 1], loop.results[number]]
+        case scf.YieldOp(), scf.WhileOp() as loop:
+            return [loop.before_region.block.args[number]]
+        case scf.YieldOp(), scf.IfOp() as branch:
+            return [branch.results[number]]
+        case _:
+            return list(op.results) if type(op) in _SCALAR_OPS else []
