@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
-from xdsl.dialects import func
+from xdsl.dialects import func, scf
 from xdsl.ir import Operation
 
 from ..lowering import npu
@@ -24,11 +24,13 @@ from .instruction import Instruction
 from .issue import Task
 from .machine import Machine
 from .memory import READ, OutOfBoundsError, Storage, Window
-from .pipe_races import check_global, check_on_chip
+from .pipe_races import KEPT_ITERATIONS, check_global, check_on_chip
+from .replay import Addressing, Recording, Replay
 from .routine import Action, Registers, Routine, located
 from .steering import Outputs
 from .steps import Access, Barrier, GlobalAccess, SetFlag, Step, Trace, WaitFlag, Work
-from .task_graph import Part
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,15 +43,12 @@ class Course:
     work: Mapping[Core, float]
     """The cycles of arithmetic on each kind of core."""
 
-    def parts(self, accesses: Sequence[GlobalAccess]) -> list[Part]:
-        """What each core does in a task that made these accesses."""
+    def by_core(self, accesses: Sequence[T]) -> list[Sequence[T]]:
+        """Splits the global accesses of a task that took it."""
         if len(self.traces) == 1:
-            return [Part(self.traces[0], accesses)]
+            return [accesses]
         stamped = list(zip(accesses, self.global_stamps))
-        return [
-            Part(trace, [access for access, stamp in stamped if stamp.unit is unit])
-            for trace, unit in zip(self.traces, npu.Unit)
-        ]
+        return [[x for x, stamp in stamped if stamp.unit is unit] for unit in npu.Unit]
 
 
 class Leaf(Routine):
@@ -64,13 +63,35 @@ class Leaf(Routine):
         self._synchronised: list[tuple[Pipe, Operation]] = []
         self._scalar_reads: dict[tuple[Operation, Window | None], Work] = {}
         self._courses: dict[Trace, Course] = {}
+        self._repeats: list[slice] = []
+        """The iterations of the running task that are just like those around them."""
+        self._recordings: dict[Hashable, tuple[Course, Recording]] = {}
+        self._is_in_bounds = True
         super().__init__(function, machine, outputs)
+        only_times = machine.reuses and self.slice is not None and not self.slice.instructions
+        self._addressing = Addressing.of(function) if only_times else None
         self.core = self._choose_core()
         """None for a leaf that has nothing for a core to do."""
 
-    def run(self, arguments: Sequence[Any]) -> tuple[Course, list[GlobalAccess]]:
+    def run(self, arguments: Sequence[Any]) -> tuple[Course, list[GlobalAccess] | Replay]:
+        if self._addressing is None:
+            return self._run(arguments)
+        key = self._addressing.key(arguments)
+        if key not in self._recordings:
+            self._is_in_bounds = True
+            course, accesses = self._run(arguments)
+            if not self._is_in_bounds:
+                return course, accesses
+            recording = Recording(self._addressing, arguments, accesses, course.by_core)
+            self._recordings[key] = course, recording
+            return course, recording.replay(arguments) or accesses
+        course, recording = self._recordings[key]
+        return (course, replay) if (replay := recording.replay(arguments)) else self._run(arguments)
+
+    def _run(self, arguments: Sequence[Any]) -> tuple[Course, list[GlobalAccess]]:
         for storage, end in self._used.items():
             self.machine.poison(storage, end)
+        self._repeats.clear()
         self.call(arguments)
         trace, accesses = self._task.finish()
         if (course := self._courses.get(trace)) is None:
@@ -80,7 +101,26 @@ class Leaf(Routine):
 
     def _course(self, trace: Trace) -> Course:
         work = {self.core: arithmetic_of(trace)} if self.core else {}
-        return Course([trace], check_on_chip(trace, {}, self.machine.log), work)
+        return Course([trace], check_on_chip(trace, {}, self.machine.log, self._repeats), work)
+
+    def iterations(self, loop: scf.ForOp, start: int, end: int, step: int) -> Iterable[int]:
+        indices = super().iterations(loop, start, end, step)
+        is_long = end - start > KEPT_ITERATIONS * step
+        return self._noting_repeats(indices) if is_long and self._addressing else indices
+
+    def _noting_repeats(self, indices: Iterable[int]) -> Iterator[int]:
+        steps, previous, alike = self._task.steps, list[Step](), 0
+        for index in indices:
+            start = len(steps)
+            yield index
+            body = steps[start:]
+            previous, alike = body, alike + 1 if body == previous else 1
+            if alike > KEPT_ITERATIONS:
+                self._repeats.append(slice(start - len(body), start))
+
+    def report_out_of_bounds(self, op: Operation, name: str, error: OutOfBoundsError) -> None:
+        self._is_in_bounds = False
+        super().report_out_of_bounds(op, name, error)
 
     def decode(self, op: Operation) -> Action | None:
         match op:

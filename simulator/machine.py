@@ -42,7 +42,10 @@ class Machine:
         self.values = values
         self._steering = None if values else Steering(module)
         self.stand_ins = StandIns()
-        self.budget = Budget(arguments, partial(record_size, has_timeline=record))
+        self.reuses = not values and not record
+        """Whether tasks and kernels that repeat take over the results of earlier ones."""
+        record_of = partial(record_size, has_timeline=record)
+        self.budget = Budget(arguments, record_of, runs_every_task=not self.reuses)
         self.log = HazardLog()
         self.allocations: list[Storage] = []
         self._on_chip: dict[tuple[Space, Unit | None], Storage] = {}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from math import prod
 from operator import add, gt
 from typing import TypeVar
@@ -112,6 +113,11 @@ class View:
         storage = Storage(name, Space.GM, shaped.storage_bytes, is_argument)
         return View.at(storage, 0, shaped, array)
 
+    @cached_property
+    def region(self) -> Region | None:
+        """None if it is empty."""
+        return self.clipped().region
+
     def window(self, place: Shape) -> Window:
         """The window with these offsets and then sizes. An empty one is never out of bounds."""
         if (window := self._windows.get(place)) is None:
@@ -136,8 +142,7 @@ class View:
 
     def reinterpreted(self, shape: Shape, dtype: DType) -> View:
         """The same bytes under another shape or type."""
-        region = self.clipped().region
-        if region is not None and region.strides:
+        if (region := self.region) is not None and region.strides:
             raise OpError(NOT_CONTIGUOUS)
         if self.corner[-1] % self.dtype.packing:
             raise OpError(INSIDE_A_BYTE)

@@ -6,10 +6,10 @@ address gives, they are compared run by run.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import lru_cache
 from math import prod
-from operator import add, le, lt, mul
+from operator import add, le, lt, mul, sub
 from typing import NamedTuple
 
 from ..tile_dialect.lazy import Array, np
@@ -24,6 +24,10 @@ class Frame(NamedTuple):
 
     origin: int
     shape: Shape
+
+    @property
+    def pitches(self) -> Shape:
+        return _layout(self.shape, self.shape)[0]
 
 
 class Region(NamedTuple):
@@ -131,6 +135,13 @@ def _union(regions: Iterable[Region]) -> tuple[Array, Array]:
     ends = np.sort(np.concatenate([group + run for group, run in groups]))
     gaps = starts[1:] > ends[:-1]
     return np.append(starts[:1], starts[1:][gaps]), np.append(ends[:-1][gaps], ends[-1:])
+
+
+def hull_of(regions: Collection[Region]) -> Region:
+    """The smallest box around some boxes of one frame."""
+    low = tuple(map(min, zip(*(region.low for region in regions))))
+    high = map(max, zip(*(region.high for region in regions)))
+    return Region.box(next(iter(regions)).frame, low, tuple(map(sub, high, low)))
 
 
 def union_size(regions: Iterable[Region]) -> int:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from ..tile_dialect.diagnostics import Position
 
 
 @dataclass(frozen=True)
@@ -11,6 +13,23 @@ class PipeUse:
 
     mean_cycles: float
     max_cycles: float
+
+
+@dataclass(frozen=True)
+class OpRow:
+    """One operation of the user's program, with those that were fused into it."""
+
+    scope: str
+    """The path of its module, such as `model.layers.3.mlp`, or empty."""
+    op: str
+    position: Position | None
+    cycles: int
+    """Its share of the run. Tasks that run at the same time share it."""
+    bound_cycles: int
+    """The least that its work would take with the chip to itself."""
+    gm_bytes: int
+    """Read and written."""
+    fused: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -42,3 +61,5 @@ class Report:
     link_bytes: int
     stand_ins: tuple[str, ...]
     """The data that steered a run without values, and that it had to make up."""
+    ops: tuple[OpRow, ...] = field(repr=False)
+    """In program order. Their cycles add up to the run's, less the launch."""

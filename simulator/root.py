@@ -22,10 +22,11 @@ from .leaf import Course, Leaf
 from .machine import Machine
 from .memory import READ, WRITE, Mode, Storage, View, Window, common_modes
 from .mixed_leaf import MixedLeaf
+from .replay import Replay
 from .routine import Action, Registers, Routine
 from .steering import Outputs
 from .steps import Access, GlobalAccess, Work
-from .task_graph import Node, TaskGraph
+from .task_graph import Node, Part, TaskGraph
 from .traffic import Traffic
 
 
@@ -84,7 +85,8 @@ class Program:
         tokens: Iterable[Node | None],
     ) -> Node:
         course, accesses = leaf.run(arguments)
-        stores = common_modes((x.storage, x.mode) for x in accesses if x.mode != READ)
+        outline = accesses.outline if isinstance(accesses, Replay) else accesses
+        stores = common_modes((x.storage, x.mode) for x in outline if x.mode != READ)
         node = self.add_task(op, leaf, windows, stores, tokens)
         self.record(node, leaf, course, accesses)
         return node
@@ -108,11 +110,23 @@ class Program:
         return node
 
     def record(
-        self, node: Node, leaf: Leaf, course: Course, accesses: Sequence[GlobalAccess]
+        self, node: Node, leaf: Leaf, course: Course, accesses: list[GlobalAccess] | Replay
     ) -> None:
         """Notes what a task has done."""
-        self.record_traffic(accesses)
-        (node.trace, node.accesses), *node.partners = course.parts(accesses)
+        if isinstance(accesses, Replay):
+            self.traffic.record_replay(accesses)
+            by_core, node.outline, node.samples = (
+                accesses.by_core,
+                accesses.outline,
+                accesses.samples,
+            )
+            node.gm_bytes = accesses.read_bytes + accesses.written_bytes
+        else:
+            self.record_traffic(accesses)
+            by_core, node.outline, node.samples = course.by_core(accesses), accesses, accesses
+            node.gm_bytes = sum(access.region.size for access in accesses)
+        (node.trace, node.accesses), *node.partners = map(Part, course.traces, by_core)
+        node.work = course.work
         self.tasks[leaf] += 1
         for core, cycles in course.work.items():
             self.arithmetic[core] += cycles
@@ -134,7 +148,8 @@ class Program:
         access = Access(window.storage, window.region, READ)
         work = Work(op, "get_data", Pipe.S, 0, (), in_order=True)
         node = self._last_read = self.graph.add([access], [self._last_read])
-        node.op, node.accesses = op, [GlobalAccess(*access, work)]
+        node.op = op
+        node.accesses = node.outline = [GlobalAccess(*access, work)]
         return node
 
 

@@ -104,6 +104,9 @@ class Routine:
         """Accounts for a read of one element, which is about to happen."""
         raise NotImplementedError
 
+    def iterations(self, loop: scf.ForOp, start: int, end: int, step: int) -> Iterable[int]:
+        return self.machine.budget.trips(loop, start, end, step)
+
     # Registers
 
     def slot(self, value: Index) -> int:
@@ -191,7 +194,7 @@ class Routine:
 
     def _decode_for(self, op: scf.ForOp) -> Action:
         read, write = self.reader(op.operands), self.writer(op.results)
-        block, trips = op.body.block, self.machine.budget.trips
+        block, trips = op.body.block, self.iterations
         counter, bind = self.slot(block.args[0]), self.writer(block.args[1:])
         actions = self._decode_actions(block)
         yielded = self.reader(block.last_op.operands if block.last_op else ())

@@ -12,7 +12,6 @@ from typing import Any
 
 from ..tile_dialect.chips import Chip
 from ..tile_dialect.gm_copies import CopyCost, copy_cost
-from ..tile_dialect.hardware import Pipe
 from .bandwidth import Bandwidth
 from .core_pool import CorePool
 from .core_timing import Copy, CrossFlags, Dependences, TaskTiming
@@ -35,16 +34,7 @@ _Flows = Bandwidth[tuple[Copy, float, _AddressQueue | None]]
 """A copy, and the two things that it must outlast: its least time, and its queue."""
 
 
-@dataclass(frozen=True)
-class Schedule:
-    cycles: float
-    """From the end of the launch to the end of the last task."""
-    busy: dict[CoreId, dict[Pipe, float]]
-    """For each core that ran a task."""
-    timeline: Timeline
-
-
-def schedule(nodes: Sequence[Node], chip: Chip, *, record: bool = False) -> Schedule:
+def schedule(nodes: Sequence[Node], chip: Chip, *, record: bool = False) -> Timeline:
     """With `record`, the timeline has each task's steps too."""
     return _Scheduler(nodes, chip, record).run()
 
@@ -55,7 +45,7 @@ class _Rank:
     def __init__(self, number: int, nodes: Sequence[Node], chip: Chip) -> None:
         self.number = number
         self.cores = CorePool(number, chip)
-        accesses = (x for node in nodes for _, part in node.parts for x in part)
+        accesses = (x for node in nodes for x in node.samples)
         self.l2 = L2Cache(chip, (x for x in accesses if x.work.path and self.holds(x)))
         self.memory = _Flows(chip.l2_rate, chip.hbm_rate)
         self.link = _Flows(chip.link_rate, chip.link_rate)
@@ -90,15 +80,14 @@ class _Scheduler:
                 self._successors[earlier.number].append(span)
         self._ranks = {rank: _Rank(rank, own, chip) for rank, own in by_rank.items()}
         self._flowing: dict[_Flows, None] = {}
-        self._running: dict[TaskTiming, tuple[_Running, CoreId]] = {}
+        self._running: dict[TaskTiming, tuple[_Running, CoreSpan]] = {}
         self._dependences: dict[int, Dependences] = {}
         """By the `id` of a trace: tasks that are alike share one, and it is slow to hash."""
         self._costs: dict[tuple[Work, Strides], tuple[CopyCost, bool]] = {}
         """Of a copy, and whether it bypasses L2."""
         self._last_on: dict[CoreId, TaskSpan] = {}
-        self._busy: dict[CoreId, dict[Pipe, float]] = defaultdict(lambda: dict.fromkeys(Pipe, 0.0))
 
-    def run(self) -> Schedule:
+    def run(self) -> Timeline:
         events, flowing = self._events, self._flowing
         self._make_ready([span for span in self._spans if not span.node.after])
         while events or flowing:
@@ -122,7 +111,7 @@ class _Scheduler:
                     self._at(earliest, self._end_copy, copy)
                 else:
                     self._end_copy(copy)
-        return Schedule(self._now, dict(self._busy), self._spans)
+        return self._spans
 
     def _at(self, time: float, handle: Callable[[Any], None], subject: Any) -> None:
         heappush(self._events, (time, next(self._turns), handle, subject))
@@ -170,7 +159,7 @@ class _Scheduler:
                 dependences = self._dependences[id(trace)] = Dependences(trace, chip.queue_depth)
             task = TaskTiming(dependences, accesses, span.start, self._queue_copy, flags, log)
             running.unfinished.append(task)
-            self._running[task] = running, core
+            self._running[task] = running, span.cores[-1]
         self._advance(running)
 
     def _advance(self, running: _Running) -> None:
@@ -185,10 +174,10 @@ class _Scheduler:
                     self._at(task.end, self._end_part, task)
 
     def _end_part(self, task: TaskTiming) -> None:
-        running, core = self._running.pop(task)
+        running, part = self._running.pop(task)
         for pipe, cycles in task.busy():
-            self._busy[core][pipe] += cycles
-        running.rank.cores.release(core)
+            part.busy[pipe] = part.busy.get(pipe, 0.0) + cycles
+        running.rank.cores.release(part.core)
         running.parts_left -= 1
         self._make_ready([] if running.parts_left else self._end(running.span), running.rank)
 

@@ -29,12 +29,13 @@ from .hazard import Hazard
 from .leaf import Leaf
 from .machine import Machine
 from .memory import READ, Storage, View
+from .op_rows import op_rows
 from .ranks.running import Execution, run_ranks
 from .report import PipeUse, Report
 from .root import Program
-from .schedule import Schedule, schedule
 from .task_races import check_tasks
 from .timeline import Timeline
+from .timing import Timing, time_all, time_periods
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,12 @@ def simulate_ranks(
             program = Program(module, machine, on_task)
             run = Execution([program], [program.call(function, bound[0])], program.graph.nodes)
             check_tasks(run.nodes, machine.log)
-        timed = schedule(run.nodes, chip, record=record)
+        if machine.reuses:
+            pay = partial(machine.budget.spend, function, "timing these tasks")
+            timed = time_periods(run.nodes, chip, pay)
+        else:
+            timed = time_all(run.nodes, chip, record=record)
+        report = _report(run, function, timed)
 
     def result(x: Any) -> Any:
         return (np.asarray(x.array) if values else x.shape) if isinstance(x, View) else x
@@ -106,7 +112,7 @@ def simulate_ranks(
     return Simulation(
         [list(map(result, own)) for own in run.results],
         machine.log.hazards,
-        _report(run, function, timed),
+        report,
         timed.timeline,
         run.is_complete,
         _unwritten(run, bound, shared_arguments(function, functions(module))) if values else [],
@@ -169,7 +175,7 @@ def _bind(function: func.FuncOp, parameter: BlockArgument, given: Any, machine: 
     return View.of_tensor(name, shaped, array, is_argument=True)
 
 
-def _report(run: Execution, function: func.FuncOp, timed: Schedule) -> Report:
+def _report(run: Execution, function: func.FuncOp, timed: Timing) -> Report:
     machine = run.programs[0].machine
     chip, busy = machine.chip, Counter(core.rank for core in timed.busy)
     is_spread = max(busy.values(), default=0) > 1
@@ -205,6 +211,7 @@ def _report(run: Execution, function: func.FuncOp, timed: Schedule) -> Report:
         messages=len(remote),
         link_bytes=sum(remote),
         stand_ins=tuple(machine.stand_ins.subjects),
+        ops=op_rows(run.nodes, timed.shares, cycles - round(launch), chip),
     )
 
 
@@ -217,7 +224,7 @@ def _bound(program: Program, function: func.FuncOp, returned: Collection[Storage
     return lower_bound(program.machine.chip, arithmetic, *moved)
 
 
-def _pipe_use(timed: Schedule, core: Core) -> dict[str, PipeUse]:
+def _pipe_use(timed: Timing, core: Core) -> dict[str, PipeUse]:
     used = [busy for x, busy in timed.busy.items() if x.kind is core]
     columns = {str(pipe): [busy[pipe] for busy in used] for pipe in CORE_PIPES[core] if used}
     return {pipe: PipeUse(sum(cycles) / len(used), max(cycles)) for pipe, cycles in columns.items()}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -40,6 +40,13 @@ class Node:
     """What the two vector cores beside its cube core do, if it is a mixed task."""
     rank: int = 0
     delay: float = 0.0
+    outline: Sequence[GlobalAccess] = ()
+    """The bytes that all its cores touch, in as few boxes as are known."""
+    samples: Sequence[GlobalAccess] = ()
+    """Enough of their accesses to show every alignment among them."""
+    work: Mapping[Core, float] = field(default_factory=dict[Core, float])
+    """The cycles of its arithmetic."""
+    gm_bytes: int = 0
 
     @property
     def parts(self) -> tuple[Part, ...]:

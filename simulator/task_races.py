@@ -20,7 +20,10 @@ _Use = tuple[Node, GlobalAccess]
 
 
 def check_tasks(nodes: Sequence[Node], log: HazardLog) -> None:
-    strays = [(node, x) for node in nodes for x in node.all_accesses if not _is_declared(node, x)]
+    doubtful = (node for node in nodes if not all(_is_declared(node, x) for x in node.outline))
+    strays = [
+        (node, x) for node in doubtful for x in node.all_accesses if not _is_declared(node, x)
+    ]
     if not strays:
         return
     suspects = {access.storage for _, access in strays}

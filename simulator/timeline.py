@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..tile_dialect.hardware import Core
+from ..tile_dialect.hardware import Core, Pipe
 from .steps import GlobalAccess, Step
 from .task_graph import Node
 
@@ -38,6 +38,7 @@ class CoreSpan:
     """The task that had the core before."""
     steps: list[StepSpan] = field(default_factory=list[StepSpan])
     """In order for each pipe. The n-th wait on a flag takes its n-th set."""
+    busy: dict[Pipe, float] = field(default_factory=dict[Pipe, float])
 
 
 @dataclass(eq=False, slots=True)

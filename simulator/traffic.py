@@ -10,6 +10,7 @@ from .hazard import HazardKind, HazardLog
 from .memory import READ, WRITE, Storage, View
 from .region_index import Coverage
 from .regions import Region, union_size
+from .replay import Replay
 from .steps import GlobalAccess
 
 
@@ -35,6 +36,14 @@ class Traffic:
                 self.written_bytes += region.size
                 self._written[storage].add(region)
 
+    def record_replay(self, replay: Replay) -> None:
+        """Box by box, unless there is a hazard, whose report names the very copy."""
+        reads = (x for x in replay.outline if x.mode != WRITE and not x.storage.is_argument)
+        is_clean = all(self._written[x.storage].first_unwritten(x.region) is None for x in reads)
+        totals = self.read_bytes + replay.read_bytes, self.written_bytes + replay.written_bytes
+        self.record(replay.outline if is_clean else replay.accesses)
+        self.read_bytes, self.written_bytes = totals
+
     def check_written(self, read: GlobalAccess) -> None:
         """Reports a read of allocated bytes that nothing has written."""
         storage, region, _, work = read
@@ -47,7 +56,7 @@ class Traffic:
 
     def unwritten_elements(self, view: View) -> int:
         """How many of a memref's elements nothing has written."""
-        if (region := view.clipped().region) is None:
+        if (region := view.region) is None:
             return 0
         written = self._written[view.storage].regions if view.storage in self._written else ()
         missing = union_size([*written, region]) - (union_size(written) if written else 0)

@@ -65,8 +65,11 @@ class Budget:
         self,
         arguments: Sequence[Sequence[Any]] = (),
         record_of: Callable[[Operation], int] = lambda op: 0,
+        *,
+        runs_every_task: bool = True,
     ) -> None:
         """`record_of` gives the bytes that the run keeps, each time that an op runs."""
+        self._runs_every_task = runs_every_task
         self._steps, self._most_steps = 0, Limit.STEPS.current
         self._record_of, self._most_bytes = record_of, Limit.MEMORY.current
         arrays = (cast(Array, x) for own in arguments for x in own if isinstance(x, np.ndarray))
@@ -104,6 +107,11 @@ class Budget:
             if not trip and _has_fixed_condition(loop):
                 message = "this loop is endless: its condition is true, and never changes"
                 raise CompileError.at(loop, message, f"no {Limit.WHILE_STEPS.flag} is enough")
+
+    def spend(self, op: Operation, what: str, steps: int) -> None:
+        if (total := self._steps + steps) > self._most_steps:
+            raise Limit.STEPS.error(op, f"{what} takes the run to {total:,} steps")
+        self._steps = total
 
     def unwritten(self, op: Operation, dtype: DType, shape: Shape) -> Array:
         return self.allocate(op, shape, dtype.numpy.itemsize, dtype.poisoned)
@@ -207,7 +215,8 @@ class Budget:
             own += steps_of(op)
             own_record += self._record_of(op)
             if (callee := self._callee(op)) is not None:
-                inner += [(1, self._costs[callee])] if callee in self._costs else []
+                is_sure = self._runs_every_task or not isinstance(op, CallOp)
+                inner += [(1, self._costs[callee])] if is_sure and callee in self._costs else []
                 is_flat = False
             elif isinstance(op, scf.ForOp | scf.WhileOp):
                 self._costs[op] = self._measure(op)

@@ -19,6 +19,7 @@ from ...tile_dialect.ranks.windows import shared_arguments
 from ..hazard import HazardKind
 from ..machine import Machine
 from ..memory import View
+from ..replay import Shifted
 from ..root import Program
 from ..steps import GlobalAccess
 from ..task_graph import Node
@@ -41,7 +42,9 @@ class Execution:
     def shared_accesses(self) -> list[tuple[Node, GlobalAccess]]:
         if not isinstance(self.programs[0], RankProgram):
             return []
-        accesses = ((node, access) for node in self.nodes for access in node.all_accesses)
+        # A task that touches a shared tensor is never replayed.
+        sharing = (node for node in self.nodes if not isinstance(node.accesses, Shifted))
+        accesses = ((node, access) for node in sharing for access in node.all_accesses)
         return [(node, access) for node, access in accesses if access.storage.copies is not None]
 
 

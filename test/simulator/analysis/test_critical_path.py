@@ -97,7 +97,7 @@ def test_the_path_crosses_ranks():
     (sent,) = recorded(program(EXP))
     signal = Node(1, [sent.node], delay=700)
     received = Node(2, [signal], core=Core.AIV, trace=sent.node.trace, rank=1)
-    timeline = schedule([sent.node, signal, received], CHIP_2201, record=True).timeline
+    timeline = schedule([sent.node, signal, received], CHIP_2201, record=True)
     task = [*STARTED, ("exp", EXP_CYCLES)]
     assert lengths(timeline) == [*task, (Cause.SIGNAL, 700), *task]
     assert critical_path(timeline)[-1].core.rank == 1
