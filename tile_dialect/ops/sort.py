@@ -31,7 +31,6 @@ from .view import ViewOp
 GROUP = 32
 """The pairs that the vector unit sorts in one step."""
 MERGE_WAYS = 4
-_MERGE_BLOCK = 64
 PAIR_BYTES = 8
 
 DESCENDING = Option.flag("descending")
@@ -60,6 +59,8 @@ class RowOp(VectorOp):
     scratch = 1
     slots: ClassVar[int] = 1
     """The elements that one key of an operand takes: two in a pair row."""
+    sorts_groups: ClassVar[bool] = True
+    """Whether it starts by sorting each group of keys."""
 
     @classmethod
     def axis(cls, sig: Signature) -> int:
@@ -82,8 +83,8 @@ class RowOp(VectorOp):
 
     @classmethod
     def passes(cls, sig: Signature, keys: int) -> int:
-        """How often a row goes through the merge unit. Sorting groups is assumed to be one pass."""
-        return 1 + merge_passes(keys, GROUP)
+        """How often a row goes through the merge unit."""
+        return merge_passes(keys, GROUP)
 
     @classmethod
     def first_index(cls, sig: Signature) -> int:
@@ -178,11 +179,17 @@ class RowOp(VectorOp):
 
     @classmethod
     def cycles(cls, sig: Signature, chip: Chip, reads: Sequence[Shape], write: Shape) -> float:
-        axis, rate = cls.axis(sig), chip.vector[VectorClass.MERGE_SORT]
+        axis = cls.axis(sig)
         keys = sum(sizes[axis] for sizes in reads[: len(cls.used(sig, sig.inputs))]) // cls.slots
-        merges = prod(write) // max(write[axis], 1) * ceil_div(keys, MERGE_WAYS * _MERGE_BLOCK)
-        merging = cls.passes(sig, keys) * (rate.fixed + merges * rate.slope)
-        return max(merging, super().cycles(sig, chip, reads, write))
+        rows = prod(write) // max(write[axis], 1)
+
+        def one_pass(kind: VectorClass, keys_at_once: int) -> float:
+            rate = chip.vector[kind]
+            return rate.fixed + rows * ceil_div(keys, keys_at_once) * rate.slope
+
+        sorting = cls.sorts_groups * one_pass(VectorClass.GROUP_SORT, GROUP)
+        merging = cls.passes(sig, keys) * one_pass(VectorClass.MERGE_SORT, MERGE_WAYS * GROUP)
+        return max(sorting + merging, super().cycles(sig, chip, reads, write))
 
 
 def merge_passes(keys: int, run: int) -> int:
@@ -335,6 +342,7 @@ class CompareSwapOp(RowOp):
     input_counts = (4,)
     options = (DESCENDING,)
     scratch = 0
+    sorts_groups = False
     cost = (VectorClass.CAST,) * 5
     """One comparison and four selections."""
 

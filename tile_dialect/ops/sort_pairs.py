@@ -75,7 +75,7 @@ class BitsortOp(PairingOp):
 
     @classmethod
     def passes(cls, sig: Signature, keys: int) -> int:
-        return 1
+        return 0
 
     @classmethod
     def on_rows(cls, sig: Signature, inputs: Sequence[Array]) -> Sequence[Array]:
@@ -114,6 +114,7 @@ class PairMergeOp(RowOp):
     """Makes one sorted pair row of several runs. Of equal keys, the earlier run's comes first."""
 
     slots = 2
+    sorts_groups = False
 
     @classmethod
     def check_rows(cls, sig: Signature) -> None:
@@ -220,6 +221,7 @@ class UnpairingOp(RowOp):
     """Takes the keys or the indices out of a pair row. The result's type implies `is_index`."""
 
     slots = 2
+    sorts_groups = False
     scratch = 0
 
     @classmethod
