@@ -20,6 +20,7 @@ from ..tile_dialect.ranks.lockstep import DeadlockError
 from .constants import constant_count
 from .inputs import Input, bind_inputs, count_error
 from .runnable import Runnable
+from .target import Arch
 
 
 class HazardError(CompileError):
@@ -76,7 +77,7 @@ def compile(
     module: ModuleOp,
     *,
     entry: str | None = None,
-    arch: int | None = None,
+    arch: Arch | None = None,
     vec_tile: Sequence[int] = (),
     cube_tile: Sequence[int] = (),
     excess_precision: bool = False,
@@ -95,7 +96,7 @@ def run(
     module: ModuleOp,
     *inputs: ArrayLike,
     entry: str | None = None,
-    arch: int | None = None,
+    arch: Arch | None = None,
     ranks: int | None = None,
 ) -> Any:
     """Compiles a module and simulates it once."""
@@ -106,7 +107,7 @@ def interpret(
     module: ModuleOp,
     *inputs: ArrayLike,
     entry: str | None = None,
-    arch: int | None = None,
+    arch: Arch | None = None,
     ranks: int | None = None,
 ) -> Any:
     """As `run`, but the reference interpreter runs the module as it stands."""

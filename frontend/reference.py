@@ -96,7 +96,7 @@ def pair_with(
     one has a value or a static shape and the other has none, that serves both.
     """
     has_namesake = any(function.sym_name.data == tested.name for function in roots(module))
-    arch = None if stages_of(module) or ARCH in module.attributes else tested.chip.arch
+    arch = None if stages_of(module) or ARCH in module.attributes else tested.chip
     other = Runnable.of(module, tested.name if has_namesake else None, arch, tested.ranks)
     both = (tested, other)
     open_counts = [len(x.parameters) - constant_count(x.function) for x in both]

@@ -31,7 +31,7 @@ from ..transforms.authoring.pipeline import CompositePass
 from .inputs import Input, of_rank
 from .parameters import Parameter, describe_shape, parameters_of, results_of
 from .progress import progress
-from .target import select_chip
+from .target import Arch, select_chip
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Runnable:
     def of(
         module: ModuleOp,
         entry: str | None = None,
-        arch: int | None = None,
+        arch: Arch | None = None,
         ranks: int | None = None,
     ) -> Runnable:
         """Takes the module over, and drops the functions that the entry does not call."""
@@ -64,7 +64,9 @@ class Runnable:
         return Runnable(module, function, chip, tuple(written_arguments(module, function)), ranks)
 
     @staticmethod
-    def of_copy(module: object, entry: str | None, arch: int | None, ranks: int | None) -> Runnable:
+    def of_copy(
+        module: object, entry: str | None, arch: Arch | None, ranks: int | None
+    ) -> Runnable:
         """For the public functions, which leave the user's module as it is."""
         if not isinstance(module, ModuleOp):
             advice = "tl.load(path) reads one, and a jitted function's lower() makes one"

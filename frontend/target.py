@@ -30,10 +30,6 @@ def resolve_chip(arch: Arch) -> Chip:
         raise CompileError.at(None, str(error)) from None
 
 
-def require_arch(arch: Arch) -> None:
-    resolve_chip(arch)
-
-
 def is_chip_file(arch: str) -> bool:
     return arch.lower().endswith(".toml")
 

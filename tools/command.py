@@ -13,10 +13,12 @@ from enum import IntEnum
 from importlib.metadata import version
 
 from ..frontend.source import Source
+from ..frontend.target import is_chip_file
 from ..tile_dialect.chips import CHIPS
 from ..tile_dialect.collector import collecting_rarely
 from ..tile_dialect.diagnostics import CompileError, Diagnostic, Note
 from ..tile_dialect.file_claims import FileClashError, claiming_files
+from ..tile_dialect.parts import PARTS, DescriptionError, part_name
 
 TRACEBACK_VARIABLE = "TILEC_TRACEBACK"
 VERSION = version("tilec")
@@ -44,10 +46,18 @@ class Sources(dict[str, str]):
 def add_arch_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--arch",
-        type=int,
-        choices=list(CHIPS),
-        help="the chip (default: the one that the module records, else 2201)",
+        type=_arch,
+        help=f"the chip: {', '.join(map(str, (*CHIPS, *PARTS)))}, or a .toml file that changes one "
+        "(default: the one that the module records, else 2201)",
     )
+
+
+def _arch(text: str) -> str:
+    """A wrong name is a usage error. A file is read later, and its errors are located."""
+    try:
+        return text if is_chip_file(text) else part_name(text)
+    except DescriptionError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def flags_of(parser: argparse.ArgumentParser) -> list[str]:

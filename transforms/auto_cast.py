@@ -67,7 +67,9 @@ class AutoCast(ModulePass):
         widening.erase_unused()
 
     def _type_to_widen(self, op: Opcode, chip: Chip) -> DType | None:
-        listed = {dtype for dtype, name in _PREFIXES.items() if Fact[f"{name}_{chip}"] in op.facts}
+        listed = {
+            dtype for dtype, name in _PREFIXES.items() if Fact[f"{name}_{chip.arch}"] in op.facts
+        }
         if isinstance(op, _NATIVE_IN_F16) and not self.excess_precision:
             listed.discard(DType.F16)
         if not listed:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, cast
 
@@ -12,7 +12,7 @@ from torch.fx import Graph, GraphModule, Node
 
 from ...tile_dialect.diagnostics import CompileError, Diagnostic, suggestion
 from ..executable import Profile, compile
-from ..target import require_arch
+from ..target import Arch, resolve_chip
 from .graph_breaks import breaks_around
 from .importer import Signature, example, import_graph, outputs_of
 from .internals import compiled_through_aten, is_wrapped_number, version_of
@@ -23,7 +23,7 @@ from .tensors import Results, to_array
 
 @dataclass(frozen=True)
 class Options:
-    arch: int = 2201
+    arch: Arch = 2201
     excess_precision: bool = False
     on_profile: Callable[[Profile], object] | None = None
 
@@ -39,8 +39,7 @@ class Options:
                 message = f"tl.torch_backend has no option '{name}'{suggestion(name, known)}"
                 raise CompileError.at(None, message)
         options = Options(**given)
-        require_arch(options.arch)
-        return options
+        return replace(options, arch=resolve_chip(options.arch))
 
 
 class CompiledGraph:
@@ -102,7 +101,7 @@ class CompiledGraph:
         outputs = outputs_of(source)
         results = [y for y in outputs if isinstance(y, Node)]
         signature = Signature("forward", {node: node.name for node in nodes}, results)
-        module = import_graph(source, signature, self._options.arch)
+        module = import_graph(source, signature, resolve_chip(self._options.arch))
         executable = compile(module, excess_precision=self._options.excess_precision)
 
         def run(*inputs: torch.Tensor) -> list[Any]:

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from ...tile_dialect.diagnostics import CompileError, Diagnostic, Note
-from ..target import require_arch
+from ..target import Arch, resolve_chip
 
 if TYPE_CHECKING:
     from .model import TorchModel
@@ -34,19 +34,19 @@ def torch_backend(
     return CompiledGraph(graph, options or {}, mode).run
 
 
-def from_torch(program: object, *, arch: int = 2201, excess_precision: bool = False) -> TorchModel:
+def from_torch(program: object, *, arch: Arch = 2201, excess_precision: bool = False) -> TorchModel:
     """The tensor graph and the weights of what `torch.export.export` gave."""
     _require_torch("from_torch")
     from torch.export import ExportedProgram
 
     from .model import TorchModel
 
-    require_arch(arch)
+    chip = resolve_chip(arch)
     if type(program) is not ExportedProgram:
         message = f"tl.from_torch takes an exported program, not a {type(program).__name__}"
         note = Note("make one with torch.export.export(model, inputs)")
         raise CompileError(Diagnostic(message, notes=(note,)))
-    return TorchModel(program, arch, excess_precision)
+    return TorchModel(program, chip, excess_precision)
 
 
 def _require_torch(name: str) -> None:

@@ -12,7 +12,7 @@ import torch
 from torch.fx import GraphModule, Node
 from xdsl.dialects.builtin import ModuleOp
 
-from ...tile_dialect.chips import CHIPS
+from ...tile_dialect.chips import Chip
 from ...tile_dialect.diagnostics import CompileError, Diagnostic, Note, Position
 from ..arrays.conversion import astype, constant, full, plain
 from ..arrays.graph import Graph
@@ -60,13 +60,13 @@ def outputs_of(source: GraphModule) -> Sequence[Any]:
     return cast(Sequence[Any], source.graph.output_node().args[0])
 
 
-def import_graph(source: GraphModule, signature: Signature, arch: int) -> ModuleOp:
+def import_graph(source: GraphModule, signature: Signature, chip: Chip) -> ModuleOp:
     """Raises a `CompileError` that has one diagnostic for each kind of fault."""
     needed = needed_nodes(source, signature.results)
     steps = [node for node in source.graph.nodes if node in needed and node.op not in _NO_STEP]
     start = next(filter(None, map(position_of, steps)), None) or caller_position()
     # Only tensors without axes may be float64, as NumPy's scalars are.
-    graph = Graph(CHIPS[arch], on_float64=lambda: None)
+    graph = Graph(chip, on_float64=lambda: None)
     importer = _Importer(graph, source)
     with graph.located(start), graph.function(signature.name):
         for node, name in signature.parameters.items():

@@ -17,6 +17,7 @@ from torch.fx import Node
 from xdsl.dialects.builtin import ModuleOp, UnknownLoc
 from xdsl.printer import Printer
 
+from ...tile_dialect.chips import Chip
 from ...tile_dialect.diagnostics import CompileError, Diagnostic, Note
 from ...tile_dialect.lazy import Array
 from ...tile_dialect.output_files import OutputFile, write_files
@@ -43,7 +44,7 @@ class TorchModel:
     weights: dict[str, Array]
     """Copies of the parameters, buffers and constants that it needs, in the order of arguments."""
 
-    def __init__(self, program: ExportedProgram, arch: int, excess_precision: bool) -> None:
+    def __init__(self, program: ExportedProgram, chip: Chip, excess_precision: bool) -> None:
         self._excess_precision = excess_precision
         program = _decomposed(program)
         nodes: dict[str, Node] = {node.name: node for node in program.graph.nodes}
@@ -65,7 +66,7 @@ class TorchModel:
         }
         tensors = {x: x.name for x in self._inputs if isinstance(example(x), torch.Tensor)}
         signature = Signature("forward", tensors | names, results)
-        self.module = import_graph(program.graph_module, signature, arch)
+        self.module = import_graph(program.graph_module, signature, chip)
         self.weights = {name: to_array(state[name]).copy() for name in names.values()}
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

@@ -11,7 +11,7 @@ from warnings import catch_warnings
 
 import numpy as np
 
-from ...tile_dialect.chips import CHIPS
+from ...tile_dialect.chips import Chip
 from ...tile_dialect.diagnostics import CompileError, Position
 from ...tile_dialect.dtypes import DType
 from ...tile_dialect.lazy import Array
@@ -30,7 +30,7 @@ from .trees import flatten
 
 @dataclass(frozen=True)
 class Options:
-    arch: int
+    chip: Chip
     dynamic: Mapping[str, int | Sequence[int]]
     demote_float64: bool | None
 
@@ -66,7 +66,7 @@ class Invocation:
         )
         self._name, self._options = name_of(function), options
         self._demotion = Demotion(options.demote_float64, warned)
-        self._graph = graph = Graph(CHIPS[options.arch], on_float64=self._demotion)
+        self._graph = graph = Graph(options.chip, on_float64=self._demotion)
         self._tape, self._routine = Tape(), Routine()
         self._arrays: list[tuple[Array, TracedArray]] = []
         """Each array among the arguments, and its stand-in."""

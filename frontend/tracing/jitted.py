@@ -13,7 +13,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ...tile_dialect.diagnostics import Position, suggestion
 from ..executable import Executable, Profile, compile
-from ..target import require_arch
+from ..target import Arch, resolve_chip
 from .invocation import Invocation, Options, name_of
 from .kernels import Kernels
 from .trace import error, is_tracing
@@ -97,7 +97,7 @@ def jit(
     function: Callable[_P, _R],
     /,
     *,
-    arch: int = ...,
+    arch: Arch = ...,
     dynamic: Mapping[str, int | Sequence[int]] | None = ...,
     demote_float64: bool | None = ...,
     vec_tile: Sequence[int] = ...,
@@ -109,7 +109,7 @@ def jit(
 @overload
 def jit(
     *,
-    arch: int = ...,
+    arch: Arch = ...,
     dynamic: Mapping[str, int | Sequence[int]] | None = ...,
     demote_float64: bool | None = ...,
     vec_tile: Sequence[int] = ...,
@@ -122,7 +122,7 @@ def jit(
     function: Callable[..., Any] | None = None,
     /,
     *,
-    arch: int = 2201,
+    arch: Arch = 2201,
     dynamic: Mapping[str, int | Sequence[int]] | None = None,
     demote_float64: bool | None = None,
     vec_tile: Sequence[int] = (),
@@ -137,8 +137,7 @@ def jit(
     and so are float64 arguments.
     The other options are those of `tile-run`.
     """
-    require_arch(arch)
-    options = Options(arch, dict(dynamic or {}), demote_float64)
+    options = Options(resolve_chip(arch), dict(dynamic or {}), demote_float64)
     compiler = partial(
         compile, vec_tile=vec_tile, cube_tile=cube_tile, excess_precision=excess_precision
     )

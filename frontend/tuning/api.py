@@ -12,6 +12,7 @@ from ...lowering.tile_compile import TileCompile
 from ..constants import constant_count
 from ..inputs import bind_inputs
 from ..runnable import Runnable
+from ..target import Arch
 from .result import Tuning
 from .search import TRIALS, Search
 
@@ -20,7 +21,7 @@ def tune(
     module: ModuleOp,
     *inputs: ArrayLike,
     entry: str | None = None,
-    arch: int | None = None,
+    arch: Arch | None = None,
     ranks: int | None = None,
     executor: Executor | None = None,
     trials: int = TRIALS,

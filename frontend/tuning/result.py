@@ -11,9 +11,10 @@ from typing import Any, TypeVar, cast
 
 from xdsl.dialects.builtin import ModuleOp
 
-from ...tile_dialect.chips import ARCH, CHIPS, chip_of, record_chip
+from ...tile_dialect.chips import ARCH, CHIPS, Chip, chip_of, described_chip, record_chip
 from ...tile_dialect.diagnostics import CompileError, Diagnostic, Position
 from ...tile_dialect.output_files import OutputFile, locked, write_files
+from ...tile_dialect.parts import Description
 from ...tile_dialect.program import CONSTANTS
 from ...transforms.tiling.tuned_tiles import record_tiles
 from ..source import Source
@@ -27,6 +28,8 @@ _KINDS: dict[type, str] = {int: "an integer", str: "a string", list: "a list", d
 @dataclass(frozen=True, kw_only=True)
 class Tuning:
     arch: int
+    chip: Description = field(default_factory=dict[str, str | float])
+    """The part and its changes, unless it is the default chip of `arch`."""
     tiles: Mapping[str, tuple[int, ...]]
     """For each kernel that beat the compiler's choice, by its kind and extents."""
     cycles: int
@@ -74,15 +77,18 @@ def record_tuning(module: ModuleOp, tuning: Tuning) -> None:
     results = tuning.results
     if ARCH in module.attributes:
         chip = chip_of(module)
-        if not (results := [x for x in results if x.arch == chip.arch]):
-            raise CompileError.at(module, f"these tiles were tuned for {tuning.arch}, not {chip}")
+        if not (results := [x for x in results if _chip(x) is chip]):
+            raise CompileError.at(module, f"these tiles were tuned for {_chip(tuning)}, not {chip}")
     if len(results) > 1:
         digest = program_digest(module)
         results = [x for x in results if x.program == digest][:1] or results
-    arch = results[0].arch
-    record_chip(module, CHIPS[arch])
-    tiles = (x.tiles for x in reversed(results) if x.arch == arch)
+    record_chip(module, chip := _chip(results[0]))
+    tiles = (x.tiles for x in reversed(results) if _chip(x) is chip)
     record_tiles(module, {name: tile for own in tiles for name, tile in own.items()})
+
+
+def _chip(tuning: Tuning) -> Chip:
+    return described_chip(tuning.chip) if tuning.chip else CHIPS[tuning.arch]
 
 
 def program_digest(module: ModuleOp) -> str:
@@ -127,9 +133,13 @@ def _tuning(document: object) -> Tuning:
 def _result(record: object) -> Tuning:
     if (arch := _field(record, "arch", int)) not in CHIPS:
         raise ValueError(f"there is no architecture {arch}")
+    described = _field(record, "chip", cast(type[dict[str, object]], dict), {})
+    if (chip := described_chip(described) if described else CHIPS[arch]).arch != arch:
+        raise ValueError(f"{chip} does not have the architecture {arch}")
     tiles = _field(record, "tiles", cast(type[dict[str, object]], dict))
     return Tuning(
         arch=arch,
+        chip=chip.description,
         tiles={name: _sizes(name, tile) for name, tile in tiles.items()},
         cycles=_field(record, "cycles", int),
         default_cycles=_field(record, "default_cycles", int),

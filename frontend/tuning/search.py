@@ -56,6 +56,7 @@ class Search:
         cycles, tiles = min(results, key=lambda result: result[0])
         return Tuning(
             arch=self._program.chip.arch,
+            chip=self._program.chip.description,
             tiles=dict(sorted(tiles.items())),
             cycles=cycles,
             default_cycles=default,

@@ -1,7 +1,9 @@
 """Parts, and files that change them."""
 
+import numpy as np
 import pytest
 
+import tilec.frontend as tl
 from support import parse
 from tilec.frontend.target import resolve_chip, select_chip
 from tilec.tile_dialect.chips import CHIPS, chip_of
@@ -86,3 +88,28 @@ def test_a_lowered_module_stays_with_its_part():
     module = parse('builtin.module attributes {tile.arch = 2201, npu.stages = ["converted"]} {}')
     with pytest.raises(CompileError, match="lowered for 2201, not for 910B4"):
         select_chip(module, "910B4")
+
+
+EXP = """
+func.func @f(%x: tensor<512x1024xf32>) -> tensor<512x1024xf32> {
+  %y = tile.exp %x : (tensor<512x1024xf32>) -> tensor<512x1024xf32>
+  func.return %y : tensor<512x1024xf32>
+}"""
+X = np.zeros((512, 1024), np.float32)
+
+
+def test_a_kernel_runs_on_the_cores_and_at_the_clock_of_its_part():
+    kernel = tl.jit(lambda x: np.exp(x), arch="910B4")
+    np.testing.assert_array_equal(kernel(X), np.exp(X))
+    profile = kernel.profile(X)
+    assert profile.cores_used["AIV"] == 40
+    assert profile.time_us == profile.cycles / 1500
+
+
+def test_tuned_tiles_belong_to_their_part(tmp_path):
+    tl.tune(parse(EXP), X, arch="910B4", trials=1).save(tmp_path / "tiles.json")
+    tuning, other = tl.Tuning.load(tmp_path / "tiles.json"), parse(EXP)
+    assert chip_of(tuning.apply(parse(EXP))) is resolve_chip("910B4")
+    select_chip(other, "910B3")
+    with pytest.raises(CompileError, match="tuned for 910B4, not 910B3"):
+        tuning.apply(other)

@@ -35,7 +35,7 @@ def test_a_pass_flag_takes_options(opt):
         (["-p", "cse{"], "Expected argument name"),
         (["--tile-compile=tile=3"], "bad options"),
         (["--tile-compile=vec-tile=big"], "bad options"),
-        (["--arch", "910"], "invalid choice"),
+        (["--arch", "910"], "no architecture '910'"),
         (["-t", "x86-asm"], "invalid choice"),
         (["-t", "mlir{wide=1}"], "bad options"),
         (["-f", "onnx"], "invalid choice"),

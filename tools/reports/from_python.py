@@ -12,6 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 from ...frontend.compile_and_run import compile_and_run
 from ...frontend.inputs import bind_inputs
 from ...frontend.runnable import Runnable
+from ...frontend.target import Arch
 from ...lowering.tile_compile import TileCompile
 from ...tile_dialect.diagnostics import CompileError, Position
 from ...tile_dialect.output_files import write_files
@@ -27,7 +28,7 @@ def write_reports(
     trace: str | os.PathLike[str] | None = None,
     html: str | os.PathLike[str] | None = None,
     entry: str | None = None,
-    arch: int | None = None,
+    arch: Arch | None = None,
     ranks: int | None = None,
 ) -> None:
     """Compiles a copy of a module of any level, simulates it, and writes the files asked for.

@@ -14,6 +14,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ....tile_dialect.chips import chip_of
 from ....tile_dialect.hardware import Core
+from ....tile_dialect.parts import BASE
 from ..names import Names
 from ..refusals import Refusals
 from ..writer import core_of, leaves_of
@@ -27,11 +28,13 @@ _DEVICES = {2201: "Ascend910B1", 3510: "Ascend950PR_9599"}
 
 def source_text(module: ModuleOp) -> str:
     """Raises `CompileError` with all that cannot be exported."""
-    names, refusals, arch = Names(), Refusals("hivm"), chip_of(module).arch
+    names, refusals, chip = Names(), Refusals("hivm"), chip_of(module)
+    part = chip.description.get(BASE)
+    device = f"Ascend{part}" if part else _DEVICES[chip.arch]
     lines = [
-        f"// HIVM kernels for architecture {arch}, exported by tilec.",
+        f"// HIVM kernels for architecture {chip.arch}, exported by tilec.",
         *(f"#{space} = #hivm.address_space<{space}>" for space in ADDRESS_SPACES.values()),
-        f'module attributes {{hacc.target = #hacc.target<"{_DEVICES[arch]}">}} {{',
+        f'module attributes {{hacc.target = #hacc.target<"{device}">}} {{',
     ]
     for leaf in leaves_of(module.clone()):
         name, core = names.of_kernel(leaf.function.sym_name.data), core_of(leaf)
