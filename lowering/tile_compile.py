@@ -11,6 +11,7 @@ from ..transforms.adapt_subgraph_boundaries import AdaptSubgraphBoundaries
 from ..transforms.assign_memory_spaces import AssignMemorySpaces
 from ..transforms.authoring.pipeline import CompositePass, Pipeline
 from ..transforms.auto_cast import AutoCast
+from ..transforms.bypass_l2 import BypassL2
 from ..transforms.check_aic_aiv_split import CheckAicAivSplit
 from ..transforms.expand_composites import ExpandComposites
 from ..transforms.expand_rank_ops import ExpandRankOps
@@ -62,6 +63,7 @@ class TileCompile(CompositePass):
             SimplifyTiles(),
             CheckAicAivSplit(),
             ViewToCopyIn(),
+            BypassL2(),
             OutlineSubgraphsToFunc(),
             CopyInToView(),
         ]
