@@ -49,6 +49,7 @@ FUZZ = PYTHONPATH=test OPENBLAS_NUM_THREADS=1 $(BIN)/python -m
 
 fuzz: $(INSTALLED)
 	$(FUZZ) fuzz --count $(COUNT) --seed $(SEED) --jobs $(JOBS)
+	$(FUZZ) fuzz.kernels --count $(COUNT) --seed $(SEED) --jobs $(JOBS)
 	$(FUZZ) bad_input --count $(COUNT) --seed $(SEED)
 
 mutants: $(INSTALLED)

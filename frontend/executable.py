@@ -14,11 +14,13 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ..lowering.tile_compile import TileCompile
 from ..simulator.report import Report
+from ..simulator.simulate import Simulation
 from ..tile_dialect.diagnostics import CompileError
 from ..tile_dialect.lazy import Array
 from ..tile_dialect.ranks.lockstep import DeadlockError
 from .constants import constant_count
-from .inputs import Input, bind_inputs, count_error
+from .inputs import Absent, Input, bind_inputs, count_error
+from .parameters import Parameter
 from .runnable import Runnable
 from .target import Arch
 
@@ -65,12 +67,29 @@ class Executable:
 
     def simulate(self, *inputs: ArrayLike) -> tuple[list[Array], Profile]:
         """The outputs and the figures of one run. An output may share memory with an input."""
-        bound, start = _bound(self._program, inputs), perf_counter()
+        bound = _bound(self._program, list(map(_values_of, inputs)))
+        start = perf_counter()
         simulation, outputs = self._program.simulate(bound)
+        return outputs, self._profile_of(simulation, perf_counter() - start)
+
+    def time(self, *inputs: object) -> Profile:
+        """The figures of a run that computes no values, and reads no tensor of floats.
+
+        Anything with a `shape`, such as a meta tensor, will do for a tensor. Real integers steer
+        the run's addresses and loops. `Profile.stand_ins` lists what had to be made up for that.
+        """
+        parameters = self._program.parameters
+        if len(inputs) > len(parameters):
+            raise count_error(self._program.function, len(inputs))
+        bound = _bound(self._program, list(map(_steering, parameters, inputs)), values=False)
+        start = perf_counter()
+        simulation = self._program.time(bound)
+        return self._profile_of(simulation, perf_counter() - start)
+
+    def _profile_of(self, simulation: Simulation, seconds: float) -> Profile:
         if simulation.hazards:
             raise HazardError(*(hazard.diagnostic for hazard in simulation.hazards))
-        figures, seconds = vars(simulation.report), perf_counter() - start
-        return outputs, Profile(**figures, compile_s=self._compile_s, simulate_s=seconds)
+        return Profile(**vars(simulation.report), compile_s=self._compile_s, simulate_s=seconds)
 
 
 def compile(
@@ -113,7 +132,7 @@ def interpret(
     """As `run`, but the reference interpreter runs the module as it stands."""
     program = Runnable.of_copy(module, entry, arch, ranks)
     try:
-        return _packed(program.interpret(_bound(program, inputs)), inputs)
+        return _packed(program.interpret(_bound(program, list(map(_values_of, inputs)))), inputs)
     except DeadlockError as error:
         raise HazardError(*error.diagnostics) from None
 
@@ -125,10 +144,30 @@ def _sizes(keyword: str, tile: Sequence[int]) -> tuple[int, ...]:
         raise TypeError(f"{keyword} must be a sequence of integers, not {tile!r}") from None
 
 
-def _bound(program: Runnable, inputs: Sequence[ArrayLike]) -> list[Input]:
-    if len(inputs) < len(program.function.args) - constant_count(program.function):
-        raise count_error(program.function, len(inputs))
-    return bind_inputs(program.function, [np.asarray(x) for x in inputs], ranks=program.ranks)
+def _bound(
+    program: Runnable, given: Sequence[Array | Absent], *, values: bool = True
+) -> list[Input]:
+    if len(given) < len(program.function.args) - constant_count(program.function):
+        raise count_error(program.function, len(given))
+    return bind_inputs(program.function, given, values=values, ranks=program.ranks)
+
+
+def _has_values(given: object) -> bool:
+    is_only_a_shape = hasattr(given, "shape") and not hasattr(given, "__array__")
+    return not (is_only_a_shape or getattr(given, "is_meta", False))
+
+
+def _values_of(given: ArrayLike) -> Array:
+    if not _has_values(given):
+        raise CompileError.at(None, "an input has a shape but no values", ".time() needs none")
+    return np.asarray(given)
+
+
+def _steering(parameter: Parameter, given: Any) -> Array | Absent:
+    is_read = parameter.is_scalar or not parameter.dtype.is_float
+    if hasattr(given, "shape") and not (is_read and _has_values(given)):
+        return Absent(tuple(given.shape))
+    return np.asarray(given)
 
 
 def _packed(outputs: Sequence[Array], inputs: Sequence[ArrayLike]) -> Any:

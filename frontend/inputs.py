@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 from xdsl.dialects import func
@@ -28,9 +29,15 @@ DEFAULT_EXTENT = 100
 _BLOCK = 2**18
 
 
+class Absent(NamedTuple):
+    """In place of a tensor whose values are not to be had, for a run that computes none."""
+
+    shape: Shape
+
+
 def bind_inputs(
     function: func.FuncOp,
-    given: Sequence[Array],
+    given: Sequence[Array | Absent],
     seed: int = 0,
     *,
     values: bool = True,
@@ -49,6 +56,7 @@ def bind_inputs(
         leading = () if ranks is None else (ranks,)
         shapes = {number: (*leading, *x.shape) for number, x in constants.items()}
         shapes |= {number: x.shape for number, x in enumerate(given)}
+        absent = {number for number, x in enumerate(given) if isinstance(x, Absent)}
         if ranks is not None:
             parameters = [parameter.with_ranks(ranks) for parameter in parameters]
         inputs: list[Input] = []
@@ -59,14 +67,15 @@ def bind_inputs(
             else:
                 shape = _settled_shape(parameter, parameters, given)
             is_scalar = not is_shaped(function.args[number].type)
-            may_steer = is_scalar or (number in shapes and not parameter.dtype.is_float)
+            is_known = number in shapes and number not in absent
+            may_steer = is_scalar or (is_known and not parameter.dtype.is_float)
             inputs.append(shape)
             if values or may_steer:
                 needed[number] = replace(parameter, shape=shape)
         check_memory(function, needed.values())
         for number, parameter in needed.items():
-            if number < len(given):
-                array = _converted(function, parameter, given[number])
+            if number < len(given) and not isinstance(own := given[number], Absent):
+                array = _converted(function, parameter, own)
             elif number in constants:
                 array = _converted(function, parameter, constants[number].read())
                 array = np.repeat(array[None], ranks, 0) if ranks else array
@@ -108,7 +117,7 @@ def _check_shape(function: func.FuncOp, parameter: Parameter, shape: Shape) -> N
 
 
 def _settled_shape(
-    parameter: Parameter, parameters: Sequence[Parameter], given: Sequence[Array]
+    parameter: Parameter, parameters: Sequence[Parameter], given: Sequence[Array | Absent]
 ) -> Shape:
     alike = [pair for pair in zip(parameters, given) if pair[0].shape == parameter.shape]
     if alike:

@@ -12,7 +12,6 @@ import numpy as np
 
 from ...lowering.context import new_context
 from ...lowering.tile_compile import TileCompile
-from ...tile_dialect.diagnostics import CompileError
 from ...tile_dialect.shaped import Shape
 from ...transforms.expand_to_tiles import ExpandToTiles
 from ...transforms.tiling.tuned_tiles import Site
@@ -66,11 +65,9 @@ class Search:
         )
 
     def _default_cycles(self) -> int:
-        try:
-            return self._problem.run(self._program).report.cycles
-        except CompileError:
-            if any(isinstance(given, tuple) for given in self._inputs):
-                raise
+        report = self._problem.run(self._program).report
+        if not report.stand_ins or any(isinstance(given, tuple) for given in self._inputs):
+            return report.cycles
         # Its course depends on values that it computes.
         pipeline = self._problem.pipeline
         self._problem = Problem.of(self._program, pipeline, self._inputs, Mode.VALUES)
