@@ -25,17 +25,18 @@ _distinct_bytes = lru_cache(maxsize=1024)(union_size)
 
 
 @dataclass(eq=False)
-class _Group:
+class OpGroup:
+    """The nodes behind one row."""
+
     origins: dict[Origin, None] = field(default_factory=dict[Origin, None])
     leaves: set[str] = field(default_factory=set[str])
     nodes: list[Node] = field(default_factory=list[Node])
 
 
 def op_rows(
-    nodes: Sequence[Node], shares: Sequence[float], cycles: int, chip: Chip
+    groups: Sequence[OpGroup], shares: Sequence[float], cycles: int, chip: Chip
 ) -> tuple[OpRow, ...]:
-    """In program order. `shares` has each node's time, and the rows' add up to `cycles`."""
-    groups = _groups([node for node in nodes if node.core or shares[node.number]])
+    """One for each group. `shares` has each node's time, and the rows' add up to `cycles`."""
     ends = [0, *accumulate(sum(shares[node.number] for node in x.nodes) for x in groups)]
     whole = [round(end * cycles / ends[-1]) if ends[-1] else 0 for end in ends]
     rows: list[OpRow] = []
@@ -48,16 +49,16 @@ def op_rows(
     return tuple(rows)
 
 
-def _groups(nodes: Sequence[Node]) -> list[_Group]:
+def op_groups(nodes: Sequence[Node], shares: Sequence[float]) -> list[OpGroup]:
     """The kernels of one operation make one group. A second call of a leaf is another operation,
-    as in a Python loop."""
-    by_call: dict[Operation, _Group] = {}
-    latest: dict[Origin, _Group] = {}
-    for node in nodes:
+    as in a Python loop. The groups are in program order."""
+    by_call: dict[Operation, OpGroup] = {}
+    latest: dict[Origin, OpGroup] = {}
+    for node in (x for x in nodes if x.core or shares[x.number]):
         if (op := _op_of(node)) not in by_call:
             origins, leaf = origins_of(op), op.callee if isinstance(op, CallOp) else op.name
             if origins[0] not in latest or leaf in latest[origins[0]].leaves:
-                latest[origins[0]] = _Group()
+                latest[origins[0]] = OpGroup()
             group = by_call[op] = latest[origins[0]]
             group.origins |= dict.fromkeys(origins)
             group.leaves.add(leaf)

@@ -29,7 +29,7 @@ from .hazard import Hazard
 from .leaf import Leaf
 from .machine import Machine
 from .memory import READ, Storage, View
-from .op_rows import op_rows
+from .op_rows import OpGroup, op_groups, op_rows
 from .ranks.running import Execution, run_ranks
 from .report import PipeUse, Report
 from .root import Program
@@ -45,6 +45,8 @@ class Simulation:
     hazards: list[Hazard]
     report: Report
     timeline: Timeline
+    op_groups: list[OpGroup]
+    """For each of the report's ops."""
     is_complete: bool
     """False if a hazard, such as a deadlock between ranks, stopped it before any result."""
     unwritten: list[int]
@@ -104,7 +106,8 @@ def simulate_ranks(
             timed = time_periods(run.nodes, chip, pay)
         else:
             timed = time_all(run.nodes, chip, record=record)
-        report = _report(run, function, timed)
+        groups = op_groups(run.nodes, timed.shares)
+        report = _report(run, function, timed, groups)
 
     def result(x: Any) -> Any:
         return (np.asarray(x.array) if values else x.shape) if isinstance(x, View) else x
@@ -114,6 +117,7 @@ def simulate_ranks(
         machine.log.hazards,
         report,
         timed.timeline,
+        groups,
         run.is_complete,
         _unwritten(run, bound, shared_arguments(function, functions(module))) if values else [],
     )
@@ -175,7 +179,9 @@ def _bind(function: func.FuncOp, parameter: BlockArgument, given: Any, machine: 
     return View.of_tensor(name, shaped, array, is_argument=True)
 
 
-def _report(run: Execution, function: func.FuncOp, timed: Timing) -> Report:
+def _report(
+    run: Execution, function: func.FuncOp, timed: Timing, groups: Sequence[OpGroup]
+) -> Report:
     machine = run.programs[0].machine
     chip, busy = machine.chip, Counter(core.rank for core in timed.busy)
     is_spread = max(busy.values(), default=0) > 1
@@ -211,7 +217,7 @@ def _report(run: Execution, function: func.FuncOp, timed: Timing) -> Report:
         messages=len(remote),
         link_bytes=sum(remote),
         stand_ins=tuple(machine.stand_ins.subjects),
-        ops=op_rows(run.nodes, timed.shares, cycles - round(launch), chip),
+        ops=op_rows(groups, timed.shares, cycles - round(launch), chip),
     )
 
 
