@@ -149,9 +149,11 @@ class Effects:
                     yield Access(op.operands[number], writes)
         elif isinstance(op, BindTensorOp):
             yield Access(op.result, True)  # other ranks write it
-        elif not op.regions and (trait := op.get_trait(MemoryEffect)) is not None:
-            touched = {(effect.value, effect.kind) for effect in trait.get_effects(op) or ()}
-            for value in dict.fromkeys(filter(is_memref, op.operands)):
+        elif not op.regions and (memrefs := dict.fromkeys(filter(is_memref, op.operands))):
+            trait = op.get_trait(MemoryEffect)
+            effects = trait and trait.get_effects(op)
+            touched = {(effect.value, effect.kind) for effect in effects or ()}
+            for value in memrefs:
                 for kind in (MemoryEffectKind.READ, MemoryEffectKind.WRITE):
                     if (value, kind) in touched:
                         yield Access(value, kind is MemoryEffectKind.WRITE)

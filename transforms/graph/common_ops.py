@@ -38,11 +38,12 @@ class _Merger:
     def __init__(self, function: func.FuncOp, chip: Chip) -> None:
         self.changed = False
         self._function, self._chip = function, chip
-        self._effects = effects_around(function)
+        effects, ops = effects_around(function), nested_ops(function)
+        self._accesses = {op: found for op in ops if (found := list(effects.of_op(op)))}
         self._writes: Counter[SSAValue] = Counter()
         """For each storage, a count that rises whenever its contents may have changed."""
         self._bytes: Counter[tuple[int | None, Space | None]] | None = None
-        self._position = {op: n for n, op in enumerate(nested_ops(function))}
+        self._position = {op: n for n, op in enumerate(ops)}
 
     def visit(self, block: Block, known: ChainMap[Hashable, Operation]) -> None:
         for op in list(block.ops):
@@ -61,14 +62,16 @@ class _Merger:
                     known[key] = op
 
     def _note_writes(self, op: Operation) -> bool:
-        written = [storage_of(value) for value, writes in self._effects.of_op(op) if writes]
+        if op not in self._accesses:
+            return False
+        written = [storage_of(value) for value, writes in self._accesses[op] if writes]
         for storage in written:
             self._writes[storage] += 1
         return bool(written)
 
     def _key(self, op: Operation) -> Hashable:
         attributes = sorted(item for item in op.attributes.items() if item[0] != LABEL.name)
-        versions = tuple(self._writes[storage_of(value)] for value, _ in self._effects.of_op(op))
+        versions = tuple(self._writes[storage_of(value)] for value, _ in self._accesses.get(op, ()))
         operands = tuple(op.operands)
         return type(op), operands, tuple(attributes), op.result_types, subgraph_of(op), versions
 

@@ -7,7 +7,7 @@ it is left alone.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Container, Mapping
+from collections.abc import Callable, Collection, Container, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects import func, scf
@@ -76,6 +76,21 @@ class Node:
                 tuple(map(planned, sig.inputs)), tuple(map(planned, sig.results)), sig.options
             )
         return Node(op, sig, inputs, offsets, needs)
+
+
+def structure_of(nodes: Iterable[Node], results: Sequence[SSAValue] = ()) -> Hashable:
+    """Equal for kernels that differ only in the tensors that they take: one search serves all."""
+    numbers: dict[SSAValue, int] = {}
+
+    def wiring(values: Iterable[SSAValue]) -> tuple[int, ...]:
+        return tuple([numbers.setdefault(value, len(numbers)) for value in values])
+
+    def describe(node: Node) -> Hashable:
+        op, (inputs, outputs, options) = node.op, node.sig
+        uses = wiring(node.inputs), len(op.operands), node.offsets, wiring(op.results)
+        return type(op), inputs, outputs, tuple(options.items()), uses
+
+    return *map(describe, nodes), wiring(results), *map(Shaped.of, results)
 
 
 def _has_unknown_size(shaped: Shaped) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cache
 from heapq import heappop, heappush
 from itertools import takewhile
@@ -33,8 +33,18 @@ _MARGIN = 1.03
 
 
 class _Rated(NamedTuple):
+    """A schedule, which suits all groups of one structure."""
+
     cycles: float
-    plan: MixedPlan
+    grid: Grid
+    variant: int
+    """Its place among the plans for that grid."""
+
+
+class _Search(NamedTuple):
+    gain: float
+    """The cycles that the best schedule saves over separate kernels."""
+    rated: list[_Rated]
 
 
 def choose_mixed_kernels(emission: Emission) -> dict[Node, MixedPlan]:
@@ -44,39 +54,50 @@ def choose_mixed_kernels(emission: Emission) -> dict[Node, MixedPlan]:
         return {}
     order = {node: number for number, node in enumerate(graph.nodes.values())}
     live, chosen = set(fusion.live), dict[Node, MixedPlan]()
-    best: list[tuple[float, int, list[_Rated], Iterator[Group]]] = []
+    best: list[tuple[float, int, Group, list[_Rated], Iterator[Group]]] = []
+    searches: dict[Hashable, _Search] = {}
 
     def offer(number: int, groups: Iterator[Group]) -> None:
         """Enters the first of these groups that pays. They come with the most matmuls first."""
         for group in groups:
             if group.end not in live or not chosen.keys().isdisjoint(group.own):
                 continue
-            whole = sweeps_of(group, divided=False)
-            if whole and (rated := _rated_plans(group, whole, chip)):
-                gain = separate_cycles(group, whole[0], chip) - _MARGIN * rated[0].cycles
-                if gain > 0:
-                    heappush(best, (-gain, number, rated, groups))
-                    return
+            if (structure := group.structure) not in searches:
+                searches[structure] = _search(group, chip)
+            gain, rated = searches[structure]
+            if gain > 0:
+                heappush(best, (-gain, number, group, rated, groups))
+                return
 
     for tail in fusion.live:
         if tail.needs is not None and tail in fusion.stored:
             offer(order[tail], groups_ending_in(tail, graph, fusion.stored, order))
     # A matmul between two chains goes to the one that gains more by it.
     while best:
-        _, number, rated, others = heappop(best)
-        own = rated[0].plan.group.own
-        if chosen.keys().isdisjoint(own):
-            chosen.update(dict.fromkeys(own, _tuned(emission, rated)))
+        _, number, group, rated, others = heappop(best)
+        if chosen.keys().isdisjoint(group.own):
+            chosen.update(dict.fromkeys(group.own, _plan(group, _tuned(emission, rated), chip)))
         else:
             offer(number, others)
     return chosen
 
 
-def _tuned(emission: Emission, rated: Sequence[_Rated]) -> MixedPlan:
-    best = rated[0].plan
-    plans = {plan.grid.tile[-2:]: plan for _, plan in reversed(rated)}
-    tiles = list(dict.fromkeys(plan.grid.tile[-2:] for _, plan in rated))[1:_TUNING_CANDIDATES]
-    return plans.get(emission.tuned.tile("mixed", best.grid.extents, lambda: tiles), best)
+def _tuned(emission: Emission, rated: Sequence[_Rated]) -> _Rated:
+    by_tile = {entry.grid.tile[-2:]: entry for entry in reversed(rated)}
+    tiles = list(dict.fromkeys(entry.grid.tile[-2:] for entry in rated))[1:_TUNING_CANDIDATES]
+    return by_tile.get(emission.tuned.tile("mixed", rated[0].grid.extents, lambda: tiles), rated[0])
+
+
+def _plan(group: Group, rated: _Rated, chip: Chip) -> MixedPlan:
+    sweeps = sweeps_of(group, divided=rated.grid.tile[-1] != group.extents[-1])
+    return list(plans_for(group, rated.grid, sweeps, chip))[rated.variant]
+
+
+def _search(group: Group, chip: Chip) -> _Search:
+    whole = sweeps_of(group, divided=False)
+    if not whole or not (rated := _rated_plans(group, whole, chip)):
+        return _Search(0, [])
+    return _Search(separate_cycles(group, whole[0], chip) - _MARGIN * rated[0].cycles, rated)
 
 
 def _rated_plans(group: Group, whole: list[Sweep], chip: Chip) -> list[_Rated]:
@@ -101,7 +122,7 @@ def _rated_plans(group: Group, whole: list[Sweep], chip: Chip) -> list[_Rated]:
             fitting = list(takewhile(sweeps_for, tiles))[-_HEIGHTS_TRIED:]
             for tile in fitting:
                 plans = plans_for(group, Grid(extents, block, tile), sweeps_for(tile), chip)
-                rated += (_Rated(model.cycles(plan), plan) for plan in plans)
+                rated += (_Rated(model.cycles(x), x.grid, n) for n, x in enumerate(plans))
             # Further sweeps repeat work, which pays only if whole rows leave the tiles flat.
             is_tall = any(tile[-2] >= min(rows, _TALL_ENOUGH) for tile in fitting)
             if rated and is_tall and len(divided) > 1 and width == extents[-1]:

@@ -6,7 +6,7 @@ left operand it is, or both. It says nothing of whether the kernel fits or pays.
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from heapq import heappop, heappush
 
@@ -16,7 +16,7 @@ from ....tile_dialect.ops.copy import L0cCopyOutOp
 from ....tile_dialect.ops.matmul import MatmulOp
 from ....tile_dialect.ops.vector import VectorOp
 from ....tile_dialect.shaped import Shape, Shaped, is_tensor
-from ..graph import Node, TensorGraph
+from ..graph import Node, TensorGraph, structure_of
 
 _LONGEST_CHAIN = 64
 """Each op of a chain is emitted for both vector cores, and in every sweep that needs it."""
@@ -48,6 +48,11 @@ class Group:
     def extents(self) -> Shape:
         """Of the tensors that pass between the cores: batch axes, rows and columns."""
         return (self.firsts[0] if self.firsts else self.chain[-1]).sig.results[0].shape
+
+    @property
+    def structure(self) -> Hashable:
+        nodes = (*self.firsts, *self.chain, *filter(None, (self.last, self.store)))
+        return len(self.firsts), len(self.chain), structure_of(nodes)
 
 
 def groups_ending_in(

@@ -6,7 +6,7 @@ several kernels use it and it is dear to recompute, or if it is a reduction whos
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from math import prod
 
@@ -18,7 +18,7 @@ from ....tile_dialect.diagnostics import CompileError
 from ....tile_dialect.hardware import Core, Space
 from ....tile_dialect.ops.view import ReinterpretOp, ViewOp
 from ....tile_dialect.shaped import Shape, Shaped
-from ..graph import Node, TensorGraph
+from ..graph import Node, TensorGraph, structure_of
 from ..grid import Grid, planned, with_rank
 from ..tuned_tiles import TunedTiles
 from .kernel import Kernel, line_length
@@ -47,7 +47,7 @@ class Fusion:
         self._order = {node: n for n, node in enumerate(graph.nodes.values())}
         self._known: dict[tuple[Operation, tuple[SSAValue, ...], tuple[Node, ...]], Kernel] = {}
         self._tuned, self._cores = tuned, chip.cores[Core.AIV]
-        self._ranked: dict[tuple[Kernel, int], list[Estimate]] = {}
+        self._ranked: dict[tuple[Hashable, int], list[Estimate]] = {}
         self.live = self._live_nodes()
         """The nodes whose results or effects are needed, in program order."""
         self.stored: set[Node] = {node for node in self.live if self._must_store(node)}
@@ -158,9 +158,9 @@ class Fusion:
         return []
 
     def _estimates(self, kernel: Kernel, cores: int) -> list[Estimate]:
-        if (kernel, cores) not in self._ranked:
-            self._ranked[kernel, cores] = ranked_grids(kernel, self._chip, cores)
-        return self._ranked[kernel, cores]
+        if (key := (structure_of(kernel.nodes, kernel.values), cores)) not in self._ranked:
+            self._ranked[key] = ranked_grids(kernel, self._chip, cores)
+        return self._ranked[key]
 
     def _is_faster_on_one_core(self, kernels: Sequence[Kernel]) -> bool:
         """One core may start sooner than many, and one task is picked up only once."""
