@@ -11,7 +11,7 @@ Outlining gives a `tile.call` those of all the ops in its task.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -102,7 +102,12 @@ def _parts(location: Attribute) -> Iterator[LocationAttr]:
         yield location
 
 
-def named_location(op: Operation) -> LocationAttr:
+def joint_location(ops: Iterable[Operation]) -> LocationAttr:
+    """That of an op which stands for all of these."""
+    return fused(map(_named_location, ops))
+
+
+def _named_location(op: Operation) -> LocationAttr:
     """That of `op`, with the op's name if it has none yet."""
     if _has_name(op.location):
         return op.location
@@ -120,7 +125,7 @@ def _has_name(location: Attribute) -> bool:
 def name_origins(parent: Operation) -> None:
     """Puts the names of the user's ops into their locations, before passes replace the ops."""
     for op in ops_of_kind(parent, Opcode):
-        op.location = named_location(op)
+        op.location = _named_location(op)
 
 
 def pin_origins(call: Operation) -> None:
@@ -128,29 +133,32 @@ def pin_origins(call: Operation) -> None:
     origins = _origins_in(call.location, Origin("", call.name, None))
     if any(origin.scope or not origin.op.startswith("tile.") for origin in origins):
         call.attributes[ORIGINS] = call.location
+    else:
+        call.attributes.pop(ORIGINS, None)
+
+
+def position_in_task(
+    position: Position | None, leaf: Operation, call: Operation
+) -> Position | None:
+    """The position of an op in a leaf, moved to the source of one of the calls that share it.
+
+    An outlined leaf has the locations of its first call. Ops of one name pair up in order, and one
+    that is left over goes to the principal origin. Any other leaf is its own source.
+    """
+    first = origins_of(leaf) if _has_name(leaf.location) else []
+    origin = next((x for x in first if x.position == position), None)
+    if origin is None:
+        return position
+    own = origins_of(call)
+    namesakes = [x for x in own if x.op == origin.op] or own[:1]
+    number = [x for x in first if x.op == origin.op].index(origin)
+    return namesakes[min(number, len(namesakes) - 1)].position
 
 
 def in_task(diagnostic: Diagnostic, leaf: Operation, call: Operation) -> Diagnostic:
-    """A message about ops of a leaf, moved to the source of one of the calls that share it.
-
-    An outlined leaf has the locations of its first call. Any other is its own source.
-    """
-    if not _has_name(leaf.location):
-        return diagnostic
-    moves = _counterparts(origins_of(leaf), origins_of(call))
-    notes = (replace(x, position=moves.get(x.position, x.position)) for x in diagnostic.notes)
-    position = moves.get(diagnostic.position, diagnostic.position)
+    """A message about the ops of a leaf, with each position moved by `position_in_task`."""
+    notes = (
+        replace(x, position=position_in_task(x.position, leaf, call)) for x in diagnostic.notes
+    )
+    position = position_in_task(diagnostic.position, leaf, call)
     return replace(diagnostic, position=position, notes=tuple(notes))
-
-
-def _counterparts(
-    first: Sequence[Origin], other: Sequence[Origin]
-) -> dict[Position | None, Position | None]:
-    """Pairs the ops of one name in order. What is left over goes to the principal origin."""
-    unpaired, moves = list(other), dict[Position | None, Position | None]()
-    for origin in first:
-        twin = next((x for x in unpaired if x.op == origin.op), None)
-        if twin is not None:
-            unpaired.remove(twin)
-        moves.setdefault(origin.position, (twin or other[0]).position)
-    return moves

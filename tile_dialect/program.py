@@ -123,7 +123,7 @@ def storage_of(value: SSAValue, *, on_any_rank: bool = True) -> SSAValue:
         owner = value.owner
         if isinstance(owner, ShmemGetOp) and not on_any_rank:
             return value
-        if not (isinstance(owner, memref.CastOp) or (isinstance(owner, Opcode) and owner.is_alias)):
+        if not (type(owner) is memref.CastOp or (isinstance(owner, Opcode) and owner.is_alias)):
             return value
         value = owner.operands[0]
 
@@ -142,7 +142,7 @@ class Effects:
 
     def of_op(self, op: Operation) -> Iterator[Access]:
         """The accesses of `op` itself, without those of the ops nested in it."""
-        if isinstance(op, CallOp | func.CallOp):
+        if isinstance(op, CallOp) or type(op) is func.CallOp:
             name = callee_of(op)
             if name in self._table:
                 for number, writes in self.of_function(self._table[name]):

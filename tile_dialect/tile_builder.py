@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import TypeVar
 
 from xdsl.dialects import arith, func, memref, scf
@@ -138,7 +138,12 @@ class TileBuilder(IndexMath):
     def _emit(self, kind: type[IntegerOp], a: Index, b: Index) -> Index:
         key = (kind, a, b)
         if key not in self._known:
-            self._known[key] = self.insert(kind(self.value(a), self.value(b))).result
+            op = kind.create(
+                operands=(self.value(a), self.value(b)),
+                result_types=[INDEX],
+                properties=_defaults(kind),
+            )
+            self._known[key] = self.insert(op).result
         return self._known[key]
 
     @contextmanager
@@ -160,7 +165,11 @@ class TileBuilder(IndexMath):
         for argument, value in zip(body.args[1:], carried):
             argument.name_hint = value.name_hint
         start, end, step = (self.value(fold(bound)) for bound in (start, end, step))
-        return self.insert_in_subgraph(scf.ForOp(start, end, step, carried, body))
+        types = [value.type for value in carried]
+        loop = scf.ForOp.create(
+            operands=(start, end, step, *carried), result_types=types, regions=[Region(body)]
+        )
+        return self.insert_in_subgraph(loop)
 
     def branch(self, condition: SSAValue, types: Sequence[Attribute] = ()) -> scf.IfOp:
         """An `scf.if` with empty arms. It has an `else` only if it has results."""
@@ -168,12 +177,19 @@ class TileBuilder(IndexMath):
         return self.insert_in_subgraph(scf.IfOp(condition, types, Region(Block()), otherwise))
 
     def yield_(self, *values: SSAValue) -> None:
-        self.insert(scf.YieldOp(*values))
+        self.insert(scf.YieldOp.create(operands=values))
 
 
 @lru_cache(maxsize=4096)
 def _constant(index: int) -> Mapping[str, Attribute]:
     return {"value": IntegerAttr(index, INDEX)}
+
+
+@cache
+def _defaults(kind: type[IntegerOp]) -> Mapping[str, Attribute]:
+    """The properties that its constructor gives it. `create` is several times quicker than that."""
+    operand = Block(arg_types=[INDEX]).args[0]
+    return kind(operand, operand).properties
 
 
 def _entry_block(block: Block) -> Block:

@@ -17,10 +17,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from xdsl.dialects import func
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ..tile_dialect.building import Builder
+from ..tile_dialect.chips import Chip, chip_of
 from ..tile_dialect.diagnostics import CompileError
 from ..tile_dialect.hardware import Space
 from ..tile_dialect.ops.copy import ConvertOp, CopyInOp, MoveOp, move_between
@@ -28,6 +31,7 @@ from ..tile_dialect.ops.opcode import Opcode
 from ..tile_dialect.ops.transfer import TransferOp
 from ..tile_dialect.ops.view import ViewOp
 from ..tile_dialect.shaped import Shaped
+from ..tile_dialect.walking import ops_of_kind
 from .authoring.matching import chip_for
 from .authoring.rewriting import Replacement, RewritePass
 from .graph.editing import attributes_for, checked
@@ -41,21 +45,27 @@ class GenerateMoves(RewritePass):
     name = "generate-moves"
     selects = (TransferOp,)
 
+    def functions(self, module: ModuleOp) -> Sequence[func.FuncOp]:
+        chip = chip_of(module)
+        return [
+            function
+            for function in super().functions(module)
+            if any(_needs_moves(op, chip) for op in ops_of_kind(function, TransferOp))
+        ]
+
     def rewrite(self, op: TransferOp, b: Builder) -> Replacement:
         sig, chip = op.signature, chip_for(op)
-        source, target = op.ends(sig)
-        if source.space is None or target.space is None or not (source.on_chip or target.on_chip):
+        if not _needs_moves(op, chip):
             return None
-        is_convert = isinstance(op, ConvertOp)
+        source, target = op.ends(sig)
+        assert source.space is not None
+        assert target.space is not None
         if (
-            is_convert
+            isinstance(op, ConvertOp)
             and op.operand_types == op.result_types == (op.result.type,)
             and not op.parts.valid
         ):
             return op.inputs
-        moves_view = isinstance(op, ViewOp) and source.on_chip and source.space is not target.space
-        if (source.space, target.space) in chip.paths and not is_convert and not moves_view:
-            return None
         way = None if isinstance(op, MoveOp) else route(chip, source.space, target.space)
         if way is None:
             message = f"{op.name}: {chip} has no path from {source.space} to {target.space}"
@@ -67,6 +77,14 @@ class GenerateMoves(RewritePass):
             return op
         first = _first_copy(op, source, _on_the_way(source, target, way[0]))
         return [_move_along(b, first.result, way[1:], target), *first.results[1:]]
+
+
+def _needs_moves(op: TransferOp, chip: Chip) -> bool:
+    source, target = op.ends(op.signature)
+    if source.space is None or target.space is None or not (source.on_chip or target.on_chip):
+        return False
+    moves_view = isinstance(op, ViewOp) and source.on_chip and source.space is not target.space
+    return (source.space, target.space) not in chip.paths or moves_view or isinstance(op, ConvertOp)
 
 
 def _first_copy(op: TransferOp, source: Shaped, arrival: Shaped) -> Opcode:

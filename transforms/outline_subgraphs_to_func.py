@@ -21,6 +21,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from xdsl.context import Context
 from xdsl.dialects import func
@@ -36,11 +37,12 @@ from .outlining.equivalence import equivalence_classes
 from .outlining.footprints import Footprints
 from .outlining.health import write_health_report
 from .outlining.leaves import build_leaf
-from .outlining.ordering import gather
+from .outlining.ordering import gather, interleaved_blocks
 from .outlining.ownership import settle_ownership
 from .outlining.pattern import Pattern, Vocabulary
 from .outlining.postconditions import outlined_faults
 from .outlining.preconditions import crossing_faults, empty_faults, id_faults, site_faults
+from .outlining.repeats import Repeat, find_repeats
 from .outlining.topology import is_static, record_topology, task_graph
 from .subgraphs import outermost_ops
 
@@ -58,14 +60,16 @@ class OutlineSubgraphsToFunc(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         effects = Effects(functions(op))
-        pending = {root: found for root in roots(op) if (found := _boundaries(root, effects))}
-        sites = _add_leaves(op, pending)
+        pending = {root: found for root in roots(op) if (found := _prepare(root, effects))}
+        sites = _add_leaves(op, {root: found.boundaries for root, found in pending.items()})
         table = functions(op)
-        for function, boundaries in pending.items():
-            replace_with_calls(function, [sites[b] for b in boundaries], self.use_max_freq_label)
+        for function, (boundaries, repeats) in pending.items():
+            own = [sites[boundary] for boundary in boundaries]
+            replace_with_calls(function, own, repeats, self.use_max_freq_label)
             if is_static(function):
                 record_topology(function, task_graph(function, Effects(table)))
-            _require(outlined_faults(function, [b.subgraph.id for b in boundaries], table))
+            ids = [x.subgraph.id for x in (*boundaries, *(repeat.kernel for repeat in repeats))]
+            _require(outlined_faults(function, ids, table))
         if self.report is not None:
             write_health_report(op, self.report)
 
@@ -75,20 +79,34 @@ def _require(faults: Iterable[Diagnostic]) -> None:
         raise CompileError(*found)
 
 
-def _boundaries(function: func.FuncOp, effects: Effects) -> list[Boundary]:
-    """Checks and prepares the subgraphs of a function. Gives them in the order of their calls."""
+class _Prepared(NamedTuple):
+    boundaries: list[Boundary]
+    """In the order of their calls."""
+    repeats: list[Repeat]
+    """The other subgraphs."""
+
+
+def _prepare(function: func.FuncOp, effects: Effects) -> _Prepared | None:
+    """Checks and analyses the subgraphs of a function, if it has any."""
     _require(id_faults(function))
     subgraphs = settle_ownership(function)
     _require(empty_faults(function))
     if not subgraphs:
-        return []
+        return None
     _require(site_faults(function, subgraphs))
     _require(crossing_faults(function, subgraphs))
-    footprints = Footprints(function, effects, Bounds())
-    gather(subgraphs, footprints)
-    by_last_op = {subgraph.ops[-1]: subgraph for subgraph in subgraphs}
+    own = (op for op, subgraph in outermost_ops(function) if subgraph is None)
+    footprints = Footprints(function, effects, Bounds(), own)
+    # Reordering needs the windows of every op.
+    is_interleaved = function.body.block in interleaved_blocks(subgraphs)
+    repeats = [] if is_interleaved else find_repeats(function, subgraphs, footprints)
+    repeated = {repeat.kernel.subgraph for repeat in repeats}
+    distinct = [subgraph for subgraph in subgraphs if subgraph not in repeated]
+    footprints.add(op for subgraph in distinct for op in subgraph.walk())
+    gather(distinct, footprints)
+    by_last_op = {subgraph.ops[-1]: subgraph for subgraph in distinct}
     ordered = (by_last_op[op] for op, _ in outermost_ops(function) if op in by_last_op)
-    return [Boundary.of(subgraph, footprints) for subgraph in ordered]
+    return _Prepared([Boundary.of(subgraph, footprints) for subgraph in ordered], repeats)
 
 
 def _add_leaves(
@@ -109,6 +127,6 @@ def _add_leaves(
         taken.add(name)
         leaf = build_leaf(name, program_id, equivalent)
         module.body.block.add_op(leaf.function)
-        for boundary, arguments, location in zip(boundaries, leaf.arguments, leaf.locations):
-            sites[boundary] = Site(boundary, name, arguments, location)
+        for boundary, arguments, ops in zip(boundaries, leaf.arguments, leaf.sources):
+            sites[boundary] = Site(boundary, name, arguments, ops)
     return sites

@@ -6,7 +6,7 @@ nothing of how much fits on the chip.
 
 from __future__ import annotations
 
-from collections import ChainMap, Counter
+from collections import Counter
 from collections.abc import Hashable
 
 from xdsl.dialects import func
@@ -30,7 +30,7 @@ def merge_common_ops(function: func.FuncOp, chip: Chip) -> bool:
     """Whether any were merged."""
     merger = _Merger(function, chip)
     for block in function.body.blocks:
-        merger.visit(block, ChainMap())
+        merger.visit(block)
     return merger.changed
 
 
@@ -39,41 +39,51 @@ class _Merger:
         self.changed = False
         self._function, self._chip = function, chip
         effects, ops = effects_around(function), nested_ops(function)
-        self._accesses = {op: found for op in ops if (found := list(effects.of_op(op)))}
-        self._writes: Counter[SSAValue] = Counter()
-        """For each storage, a count that rises whenever its contents may have changed."""
-        self._bytes: Counter[tuple[int | None, Space | None]] | None = None
         self._position = {op: n for n, op in enumerate(ops)}
+        self._read: dict[Operation, list[SSAValue]] = {}
+        self._written: dict[Operation, set[SSAValue]] = {}
+        """The storages that an op writes, or any op inside it."""
+        for op in ops:
+            for value, writes in effects.of_op(op):
+                if writes:
+                    self._note_write(op, storage_of(value))
+                else:
+                    self._read.setdefault(op, []).append(storage_of(value))
+        self._versions: Counter[SSAValue] = Counter()
+        """For each storage, a count that rises whenever its contents may have changed."""
+        self._known: dict[Hashable, list[Operation]] = {}
+        """By key, the ops that dominate the one at hand, the nearest last."""
+        self._bytes: Counter[tuple[int | None, Space | None]] | None = None
 
-    def visit(self, block: Block, known: ChainMap[Hashable, Operation]) -> None:
+    def _note_write(self, op: Operation | None, storage: SSAValue) -> None:
+        while op is not None and storage not in self._written.setdefault(op, set()):
+            self._written[op].add(storage)
+            op = op.parent_op()
+
+    def visit(self, block: Block) -> None:
+        scope: list[list[Operation]] = []
         for op in list(block.ops):
+            # A loop counts before its body, since a later trip sees what an earlier one wrote.
+            for storage in (written := self._written.get(op, ())):
+                self._versions[storage] += 1
             if op.regions:
-                # A later trip sees what an earlier one wrote.
-                for nested in (op, *nested_ops(op)):
-                    self._note_writes(nested)
                 for inner in blocks_of(op):
-                    self.visit(inner, known.new_child())
-            elif not self._note_writes(op) and _is_mergeable(op):
-                key = self._key(op)
-                if key in known and self._has_room(known[key], op):
-                    replace(op, known[key].results)
+                    self.visit(inner)
+            elif not written and _is_mergeable(op):
+                equals = self._known.setdefault(self._key(op), [])
+                if equals and self._has_room(equals[-1], op):
+                    replace(op, equals[-1].results)
                     self.changed = True
                 else:
-                    known[key] = op
-
-    def _note_writes(self, op: Operation) -> bool:
-        if op not in self._accesses:
-            return False
-        written = [storage_of(value) for value, writes in self._accesses[op] if writes]
-        for storage in written:
-            self._writes[storage] += 1
-        return bool(written)
+                    equals.append(op)
+                    scope.append(equals)
+        for equals in scope:
+            equals.pop()
 
     def _key(self, op: Operation) -> Hashable:
         attributes = sorted(item for item in op.attributes.items() if item[0] != LABEL.name)
-        versions = tuple(self._writes[storage_of(value)] for value, _ in self._accesses.get(op, ()))
-        operands = tuple(op.operands)
-        return type(op), operands, tuple(attributes), op.result_types, subgraph_of(op), versions
+        versions = [self._versions[storage] for storage in self._read.get(op, ())]
+        return type(op), *op.operands, *attributes, op.result_types, subgraph_of(op), *versions
 
     def _has_room(self, earlier: Operation, later: Operation) -> bool:
         """Whether the earlier results are live at `later` anyway, or there is room to keep them."""

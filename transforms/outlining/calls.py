@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, IndexType, LocationAttr
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, IndexType
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
@@ -18,14 +18,17 @@ from ...tile_dialect.ops.call import CallOp, DeclaredWindow
 from ...tile_dialect.ops.control import NopOp
 from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.options import LABEL, MERGE_ORDERS, SUBGRAPH, OptionValue, to_attribute
-from ...tile_dialect.origins import pin_origins
+from ...tile_dialect.origins import joint_location, pin_origins
 from ...tile_dialect.scalars import SCALAR_OPS
+from ...tile_dialect.shaped import is_memref
 from ...tile_dialect.tile_builder import TileBuilder
+from ...tile_dialect.walking import nested_ops
 from ..bounds import Form, materialise
 from ..subgraphs import CoreKind, Subgraph, needs_subgraph
 from .boundary import Boundary, Mode
 from .casts import Cast, Casts, TensorClass
 from .leaves import Arguments, tensor_name
+from .repeats import Repeat
 
 CORE = "core"
 PARAMETERS = "parameters"
@@ -37,21 +40,25 @@ class Site(NamedTuple):
     boundary: Boundary
     callee: str
     arguments: Arguments
-    location: LocationAttr
+    sources: Sequence[Operation]
 
 
 def replace_with_calls(
-    function: func.FuncOp, sites: Sequence[Site], use_max_freq_label: bool
+    function: func.FuncOp,
+    sites: Sequence[Site],
+    repeats: Sequence[Repeat],
+    use_max_freq_label: bool,
 ) -> None:
-    """`sites` are all of those in the function, in the order in which they run."""
+    """`sites` are in the order in which they run. With `repeats`, they are all the function's."""
     boundaries = [site.boundary for site in sites]
-    casts = Casts(function, boundaries, boundaries[0].footprints)
+    casts = Casts(function, boundaries, repeats, boundaries[0].footprints)
     members = {op: boundary for boundary in boundaries for op in boundary.subgraph.walk()}
     builders: dict[Block | None, TileBuilder] = {}
     tokens: dict[SSAValue, SSAValue] = {}
+    calls: dict[Subgraph, tuple[Site, CallOp]] = {}
     for site in sites:
         subgraph = site.boundary.subgraph
-        point, location = InsertPoint.before(subgraph.ops[-1]), site.location
+        point, location = InsertPoint.before(subgraph.ops[-1]), joint_location(site.sources)
         if point.block not in builders:
             builders[point.block] = TileBuilder(point, location)
         builder = builders[point.block]
@@ -65,6 +72,7 @@ def replace_with_calls(
         attributes = _attributes(site, casts, use_max_freq_label)
         call = _call(site, builder, attributes, tokens, bool(awaited))
         pin_origins(call)
+        calls[subgraph] = site, call
         for value in awaited:
             tokens[value] = call.results[0]
             call.results[0].name_hint = value.name_hint if value.type == TOKEN else None
@@ -73,6 +81,30 @@ def replace_with_calls(
         for op in reversed(boundary.subgraph.ops):
             Rewriter.erase_op(op)
     _erase_unused([value for boundary in boundaries for value in boundary.scalars])
+    for repeat in repeats:
+        _copy_call(repeat, *calls[repeat.model.subgraph], casts)
+    _erase_unused([value for repeat in repeats for value in repeat.kernel.operands])
+
+
+def _copy_call(repeat: Repeat, site: Site, call: CallOp, casts: Casts) -> None:
+    """Replaces a repeat by the loops and the call that its model has become."""
+    kernel, twins = repeat.kernel, repeat.ops()
+    values = {old: new for old, new in repeat.values().items() if is_memref(old)}
+    parameters = _parameters(site, kernel.subgraph.id, values, casts)
+    location = joint_location(twins[op] for op in site.sources)
+    loop = repeat.model.tops[0]
+    copy = (loop if loop.is_ancestor(call) else call).clone(values)
+    Rewriter.insert_op(copy, InsertPoint.before(kernel.tops[-1]))
+    for op in (copy, *nested_ops(copy)):
+        op.location = location
+        if isinstance(op, CallOp):
+            op.attributes |= {
+                SUBGRAPH.name: to_attribute(kernel.subgraph.id),
+                PARAMETERS: parameters,
+            }
+            pin_origins(op)
+    for op in reversed(kernel.tops):
+        Rewriter.erase_op(op)
 
 
 def _call(
@@ -123,15 +155,22 @@ def _attributes(site: Site, casts: Casts, use_max_freq_label: bool) -> dict[str,
     for name in (option.name for option in MERGE_ORDERS):
         if carrier := next((op for op in ops if name in op.attributes), None):
             attributes[name] = carrier.attributes[name]
+    attributes[PARAMETERS] = _parameters(site, subgraph.id, {}, casts)
+    return attributes
+
+
+def _parameters(
+    site: Site, subgraph: int, passed: Mapping[SSAValue, SSAValue], casts: Casts
+) -> Attribute:
+    """The records of a call like that of `site`, with the `passed` tensors in place of its own."""
     counts = Counter[TensorClass]()
     records: list[Attribute] = []
-    for tensor in site.arguments.tensors:
-        mode = site.boundary.tensors[tensor].mode
-        cast = casts.of(subgraph.id, tensor, mode)
+    for own in site.arguments.tensors:
+        tensor, mode = passed.get(own, own), site.boundary.tensors[own].mode
+        cast = casts.of(subgraph, tensor, mode)
         records.append(_record(tensor_name(tensor), mode, cast, counts[cast.kind]))
         counts[cast.kind] += 1
-    attributes[PARAMETERS] = ArrayAttr(records)
-    return attributes
+    return ArrayAttr(records)
 
 
 def _label(subgraph: Subgraph, use_max_freq_label: bool) -> Attribute | None:

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
+from typing import NamedTuple
 
 from xdsl.dialects import func, memref
 from xdsl.ir import Operation, SSAValue
 
-from ...tile_dialect.program import storage_of, subgraph_of
+from ...tile_dialect.ops.call import CallOp
+from ...tile_dialect.ops.transfer import TransferOp
+from ...tile_dialect.program import own_subgraph, storage_of, subgraph_of
 from ...tile_dialect.shaped import is_memref
 from ..subgraphs import defined_by, outermost_ops
 from .boundary import Boundary, Mode
+from .coverage import filled
 from .dependences import Owned, touches_by_storage
-from .footprints import Footprints
+from .footprints import Access, Footprints
 from .overlap import flows
 from .ownership import is_pure
+from .repeats import Repeat
 
 
 class TensorClass(Enum):
@@ -51,7 +56,11 @@ class Casts:
     """The flow of data through the global intermediates of one function, window by window."""
 
     def __init__(
-        self, function: func.FuncOp, boundaries: Sequence[Boundary], footprints: Footprints
+        self,
+        function: func.FuncOp,
+        boundaries: Sequence[Boundary],
+        repeats: Sequence[Repeat],
+        footprints: Footprints,
     ) -> None:
         last = function.body.block.last_op
         self._returned = set(map(storage_of, last.operands if last else ()))
@@ -59,7 +68,13 @@ class Casts:
         self._writers: dict[tuple[int | None, SSAValue], set[int]] = {}
         self._readers: dict[tuple[int | None, SSAValue], set[_Party]] = {}
         self._parties: list[_Party] = []
-        accesses = list(self._accesses(function, boundaries, footprints))
+        accesses: list[Owned] = []
+        for op, access, is_certain in _uses(function, boundaries, repeats, footprints):
+            if self._is_intermediate(storage := storage_of(access.memref)):
+                subgraph = subgraph_of(op)
+                self._users.setdefault(storage, set()).add(subgraph)
+                accesses.append(Owned(len(self._parties), access, is_certain))
+                self._parties.append(_Party(op, subgraph, storage))
         for touches in touches_by_storage(accesses, footprints):
             for pair in flows(touches):
                 writer, reader = (self._parties[number] for number in pair)
@@ -88,28 +103,64 @@ class Casts:
     def _is_intermediate(self, storage: SSAValue) -> bool:
         return isinstance(storage.owner, memref.AllocOp) and storage not in self._returned
 
-    def _accesses(
-        self, function: func.FuncOp, boundaries: Sequence[Boundary], footprints: Footprints
-    ) -> Iterator[Owned]:
-        by_last_op = {boundary.subgraph.ops[-1]: boundary for boundary in boundaries}
-        body = function.body.block
-        nested = defined_by(op for top in body.ops if top.regions for op in top.walk())
-        in_loops = {value for value in nested if not is_memref(value)}
-        for top, number in outermost_ops(function):
-            if top in by_last_op:
-                found = [pair for p in by_last_op[top].tensors.values() for pair in p.accesses]
-            elif number is None and not isinstance(top, memref.DeallocOp):
-                found = [(top, access) for access in footprints.accesses(top)]
-            else:
-                continue
-            for op, access in found:
-                if self._is_intermediate(storage := storage_of(access.memref)):
-                    subgraph = subgraph_of(top)
-                    self._users.setdefault(storage, set()).add(subgraph)
-                    self._parties.append(_Party(op, subgraph, storage))
-                    if top.parent is not body:
-                        access = footprints.hull(access, in_loops)
-                    yield Owned(len(self._parties) - 1, access, op.parent is body)
+
+class _Use(NamedTuple):
+    op: Operation
+    access: Access
+    is_certain: bool = False
+
+
+def _uses(
+    function: func.FuncOp,
+    boundaries: Sequence[Boundary],
+    repeats: Sequence[Repeat],
+    footprints: Footprints,
+) -> Iterator[_Use]:
+    """All accesses, such that a read comes after every write that it may see."""
+    by_last_op = {boundary.subgraph.ops[-1]: boundary for boundary in boundaries}
+    repeated = {repeat.kernel.tops[-1]: repeat for repeat in repeats}
+    known: dict[Operation, list[_Use]] = {}
+    for top in function.body.ops:
+        if (repeat := repeated.get(top)) is None:
+            known[top] = _uses_in(top, by_last_op, footprints)
+            yield from known[top]
+        else:
+            ops, values = repeat.ops(), repeat.values()
+            for op, access, is_certain in known[repeat.model.tops[-1]]:
+                yield _Use(ops[op], access._replace(memref=values[access.memref]), is_certain)
+
+
+def _uses_in(
+    top: Operation, by_last_op: Mapping[Operation, Boundary], footprints: Footprints
+) -> list[_Use]:
+    """Those of an op of the function's own block. A subgraph's last op stands for all of it."""
+    is_root = isinstance(top, CallOp) or own_subgraph(top) is None
+    found: list[tuple[Operation, Access]] = []
+    for op, number in [(top, None), *outermost_ops(top)] if is_root else [(top, own_subgraph(top))]:
+        if op in by_last_op:
+            found += (pair for x in by_last_op[op].tensors.values() for pair in x.accesses)
+        elif number is None and not isinstance(op, memref.DeallocOp):
+            found += ((op, access) for access in footprints.accesses(op))
+    if is_root and top.regions:
+        # An iteration sees what later ops wrote in the one before.
+        found.sort(key=lambda pair: not pair[1].writes)
+        varying = {value for value in defined_by(top.walk()) if not is_memref(value)}
+        found = [(op, footprints.hull(access, varying)) for op, access in found]
+    uses = [_Use(op, access, op.parent is top.parent) for op, access in found]
+    if len({subgraph_of(use.op) for use in uses}) == 1:
+        stores = (use for use in uses if use.access.writes and not use.is_certain)
+        uses += [whole for store in stores for whole in _overwritten(store, footprints)]
+    return uses
+
+
+def _overwritten(store: _Use, footprints: Footprints) -> Iterator[_Use]:
+    """Without this, each tensor in a shared workspace would seem to hold all earlier ones."""
+    op = store.op
+    if isinstance(op, TransferOp) and op.merge(footprints.signatures[op]) is None:
+        for access in footprints.accesses(op):
+            is_direct = access.writes and access.memref is store.access.memref
+            if is_direct and (window := filled(op, access, footprints.bounds)) is not None:
+                yield _Use(op, window, is_certain=True)
 
 
 def _subgraphs_behind(party: _Party) -> set[int]:

@@ -6,7 +6,7 @@ cannot be followed, as through a loop, the whole tile stands in. Sizes are there
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ from ...tile_dialect.ops.opcode import Footprint, Opcode, Placement, Signature
 from ...tile_dialect.program import Effects, storage_of
 from ...tile_dialect.scalars import IntegerOp
 from ...tile_dialect.shaped import Shape, Shaped, is_memref
+from ...tile_dialect.walking import nested_ops
 from ..bounds import ONE, ZERO, Bounds, Form
 from ..subgraphs import defined_by
 
@@ -116,7 +117,14 @@ class _SizeMath(IndexMath):
 class Footprints:
     """Decodes each op of a function once. Moving ops keeps it valid; changing them does not."""
 
-    def __init__(self, function: func.FuncOp, effects: Effects, bounds: Bounds) -> None:
+    def __init__(
+        self,
+        function: func.FuncOp,
+        effects: Effects,
+        bounds: Bounds,
+        ops: Iterable[Operation] | None = None,
+    ) -> None:
+        """With `ops`, it decodes only those until more are added."""
         self.bounds = bounds
         self.parts: dict[Operation, Operands] = {}
         self.signatures: dict[Operation, Signature] = {}
@@ -125,7 +133,11 @@ class Footprints:
         self._uses: dict[Operation, _Use] = {}
         self._valid: dict[SSAValue, Indices] = {}
         self._exact: set[SSAValue] = set(function.args)
-        for op in function.body.walk():
+        self.add(nested_ops(function) if ops is None else ops)
+
+    def add(self, ops: Iterable[Operation]) -> None:
+        """Decodes further ops. Each comes after those that make its operands."""
+        for op in ops:
             if isinstance(op, TileOp):
                 self.parts[op] = op.parts
             if isinstance(op, Opcode):
@@ -173,6 +185,10 @@ class Footprints:
     def whole(self, tensor: SSAValue, writes: bool) -> Access:
         extents = self._forms(self._valid_shape(tensor))
         return Access(tensor, writes, (ZERO,) * len(extents), extents)
+
+    def known_shape(self, value: SSAValue) -> tuple[Indices, bool]:
+        """A bound on its valid shape, and whether that is exact."""
+        return self._valid_shape(value), value in self._exact
 
     def hull(self, access: Access, varying: Container[SSAValue]) -> Access:
         """A window that holds `access` for all of the `varying` values, and does not name them."""

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, cast
 
 from xdsl.dialects import arith, func
-from xdsl.dialects.builtin import IndexType, LocationAttr
+from xdsl.dialects.builtin import IndexType
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
@@ -21,14 +21,15 @@ from ...tile_dialect.ops.base import Operands, TileOp
 from ...tile_dialect.ops.control import NopOp
 from ...tile_dialect.ops.index_lists import INDEX
 from ...tile_dialect.ops.options import ANNOTATIONS, to_attribute
+from ...tile_dialect.origins import joint_location
 from ...tile_dialect.program import storage_of
 from ...tile_dialect.shaped import is_tensor
 from ...tile_dialect.tile_builder import TileBuilder
 from ..bounds import ZERO, Form
 from .equivalence import Equivalent
 from .footprints import Footprints
-from .locations import task_locations
 from .pattern import attribute_key, kept_results
+from .sources import task_sources
 
 PROGRAM_ID = "tile.program_id"
 
@@ -46,8 +47,8 @@ class Leaf:
     function: func.FuncOp
     arguments: list[Arguments]
     """For each member of the class."""
-    locations: list[LocationAttr]
-    """Likewise. The leaf itself has those of the first."""
+    sources: list[list[Operation]]
+    """For each member, the ops that its call stands for. The leaf's locations are the first's."""
 
 
 def build_leaf(name: str, program_id: int, equivalent: Equivalent) -> Leaf:
@@ -55,9 +56,9 @@ def build_leaf(name: str, program_id: int, equivalent: Equivalent) -> Leaf:
     types = [value.type for value in builder.body.args]
     function = func.FuncOp(name, (types, ()), Region(builder.body), visibility="private")
     function.attributes[PROGRAM_ID] = to_attribute(program_id)
-    locations = task_locations(equivalent)
-    function.location = locations[0]
-    return Leaf(function, builder.arguments, locations)
+    sources = task_sources(equivalent)
+    function.location = joint_location(sources[0])
+    return Leaf(function, builder.arguments, sources)
 
 
 def tensor_name(value: SSAValue) -> str | None:

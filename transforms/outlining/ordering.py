@@ -24,11 +24,19 @@ def gather(subgraphs: Sequence[Subgraph], footprints: Footprints) -> None:
 
     Raises `CompileError` if subgraphs depend on each other in a cycle.
     """
-    members = {op: subgraph for subgraph in subgraphs for op in subgraph.ops}
-    for block in dict.fromkeys(subgraph.ops[0].parent for subgraph in subgraphs):
-        assert block is not None
-        if _is_interleaved(block, members):
-            _reorder(block, members, footprints)
+    members = _members(subgraphs)
+    for block in interleaved_blocks(subgraphs):
+        _reorder(block, members, footprints)
+
+
+def interleaved_blocks(subgraphs: Sequence[Subgraph]) -> list[Block]:
+    members = _members(subgraphs)
+    blocks = dict.fromkeys(subgraph.ops[0].parent for subgraph in subgraphs)
+    return [block for block in blocks if block is not None and _is_interleaved(block, members)]
+
+
+def _members(subgraphs: Sequence[Subgraph]) -> dict[Operation, Subgraph]:
+    return {op: subgraph for subgraph in subgraphs for op in subgraph.ops}
 
 
 def _is_interleaved(block: Block, members: Mapping[Operation, Subgraph]) -> bool:

@@ -19,7 +19,7 @@ class Touch(NamedTuple):
     writes: bool
     box: Box
     is_certain: bool = False
-    """Whether all of the box is touched, at this point of the sequence and no other."""
+    """Whether all of the box is touched by this point of the sequence."""
 
 
 def conflicts(touches: Sequence[Touch]) -> set[tuple[int, int]]:
@@ -40,16 +40,17 @@ def conflicts(touches: Sequence[Touch]) -> set[tuple[int, int]]:
 
 
 def flows(touches: Sequence[Touch]) -> set[tuple[int, int]]:
-    """Pairs (writer, reader) of owners, where the reader may see what the writer wrote."""
+    """Pairs (writer, reader) of owners, where the reader may see what an earlier writer wrote."""
     pairs: set[tuple[int, int]] = set()
     for cell in _cells(touches):
-        uncertain = [touch.owner for touch in cell if touch.writes and not touch.is_certain]
-        last: list[int] = []
+        visible: list[int] = []
         for owner, writes, _, is_certain in cell:
             if not writes:
-                pairs.update((writer, owner) for writer in (*uncertain, *last))
+                pairs.update((writer, owner) for writer in visible)
             elif is_certain:
-                last = [owner]
+                visible = [owner]
+            else:
+                visible.append(owner)
     return pairs
 
 

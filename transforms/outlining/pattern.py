@@ -60,17 +60,18 @@ class Vocabulary:
 
     def __init__(self) -> None:
         self._numbers: dict[Hashable, int] = {}
-        self._types: dict[int, tuple[Attribute, int]] = {}
+        self._attributes: dict[int, tuple[Attribute, int]] = {}
         self._strided: dict[Shaped, Attribute] = {}
 
     def number(self, label: Hashable) -> int:
         return self._numbers.setdefault(label, len(self._numbers))
 
-    def type_number(self, type_: Attribute) -> int:
-        # Hashing a type walks all of it, and most ops share a few type objects.
-        if id(type_) not in self._types:
-            self._types[id(type_)] = type_, self.number(type_)
-        return self._types[id(type_)][1]
+    def number_of(self, attribute: Attribute) -> int:
+        # Hashing a type or an attribute walks all of it, and most ops share a few objects.
+        if (known := self._attributes.get(id(attribute))) is None:
+            label = attribute_key(attribute) if type(attribute) is FloatAttr else attribute
+            known = self._attributes[id(attribute)] = attribute, self.number(label)
+        return known[1]
 
     def strided(self, shaped: Shaped) -> Attribute:
         """A memref type that takes any strides and any offset."""
@@ -154,7 +155,7 @@ class _Reader:
 
     def _type(self, value: SSAValue) -> int:
         if not is_memref(value):
-            return self._vocabulary.type_number(value.type)
+            return self._vocabulary.number_of(value.type)
         shaped, parameter = Shaped.of(value), self._boundary.tensors.get(value)
         if parameter is None:
             users = [use.operation for use in value.uses]
@@ -165,7 +166,7 @@ class _Reader:
         is_view = isinstance(owner, Opcode) and owner.takes_offsets
         keeps = needs_static_type(value, users) or (parameter is None and not is_view)
         self.leaf_types[value] = value.type if keeps else self._vocabulary.strided(shaped)
-        return self._vocabulary.type_number(self.leaf_types[value])
+        return self._vocabulary.number_of(self.leaf_types[value])
 
     def _wire(self, value: Index) -> Hashable:
         """Adds the edge for an operand, and gives what the label must say of it."""

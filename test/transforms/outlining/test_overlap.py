@@ -54,5 +54,8 @@ def test_a_certain_write_hides_those_before_it():
     assert flows([*touches[:2], Touch(2, False, ((0, 2),))]) == {(1, 2)}
 
 
-def test_an_uncertain_write_may_reach_an_earlier_read():
-    assert flows([Touch(0, False, ((0, 4),)), Touch(1, True, ((2, 6),))]) == {(1, 0)}
+def test_an_uncertain_write_hides_nothing_and_can_be_hidden():
+    box = ((0, 4),)
+    touches = [Touch(0, True, box, True), Touch(1, True, box), Touch(2, False, box)]
+    assert flows(touches) == {(0, 2), (1, 2)}
+    assert flows([touches[1], touches[0], touches[2]]) == {(0, 2)}

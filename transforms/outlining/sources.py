@@ -1,33 +1,31 @@
-"""The location of each call: the origins of all the ops in its own subgraph."""
+"""The ops whose origins a call takes over, and which of them is the principal one."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from typing import cast
 
-from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Operation
 
 from ...tile_dialect.ops.distributed import DistributedOp
 from ...tile_dialect.ops.facts import Calc
 from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.reduce import AxisOp
-from ...tile_dialect.origins import fused, named_location
 from ...tile_dialect.program import storage_of
 from .boundary import Boundary
 from .equivalence import Equivalent
 
 
-def task_locations(equivalent: Equivalent) -> list[LocationAttr]:
-    """One for each member, all in the same order of ops, from the principal one on."""
+def task_sources(equivalent: Equivalent) -> list[list[Operation]]:
+    """Those of each member, all in the same order, from the principal one on."""
     items = enumerate(equivalent.model.items)
     ranks = {node: _rank(op) for node, op in items if isinstance(op, Opcode)}
     nodes = sorted(ranks, key=ranks.__getitem__)
-    locations: list[LocationAttr] = []
+    sources: list[list[Operation]] = []
     for pattern, own in equivalent.members:
         ops = [*_on_shared_tensors(pattern.boundary), *(cast(Operation, own[n]) for n in nodes)]
-        locations.append(fused(map(named_location, ops or pattern.boundary.subgraph.ops)))
-    return locations
+        sources.append(ops or list(pattern.boundary.subgraph.ops))
+    return sources
 
 
 def _rank(op: Opcode) -> int:
