@@ -11,17 +11,22 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from math import gcd
+from operator import sub
+from types import EllipsisType
 
 from ..tile_dialect.chips import Chip
 from ..tile_dialect.dtypes import BLOCK_BYTES
 from ..tile_dialect.lazy import Array, np
-from ..tile_dialect.shaped import ceil_div
+from ..tile_dialect.shaped import Shape, ceil_div
 from .memory import READ, Storage
 from .regions import Region, Strides, run_offsets
 from .steps import GlobalAccess
 
 _MAX_GRANULES = 1 << 22
 """For one tensor. A larger one gets larger granules, up to a line."""
+
+_NUMBER, _NUMBER_BYTES = "i4", 4
+"""The type of a group's number."""
 
 _Runs = tuple[int, int, Strides]
 """The start, run and strides of a region."""
@@ -64,7 +69,7 @@ class L2Cache:
         for storage, granule in granules.items():
             while granule < min(max(BLOCK_BYTES, storage.size // _MAX_GRANULES), chip.l2_line):
                 granule *= 2
-            groups = np.zeros(ceil_div(storage.size, granule), np.int32)
+            groups = np.zeros(ceil_div(storage.size, granule), _NUMBER)
             self._tensors[storage] = _Tensor(granule, groups, {})
 
     def touch(self, access: GlobalAccess) -> tuple[int, int, int]:
@@ -93,10 +98,13 @@ class L2Cache:
         """Moves the granules under a region into new groups. Gives the bytes that were absent."""
         granule, table = tensor.granule, tensor.groups
         first, phase = divmod(region.start, granule)
-        if region.strides:
-            where = first + _granules(granule, phase, region.run, region.strides)
+        where: Array | EllipsisType = ...
+        if not region.strides:
+            table = table[first : ceil_div(region.end, granule)]
+        elif not phase and (grid := _grid(granule, region.run, region.strides)):
+            table = np.ndarray(grid[0], _NUMBER, table, first * _NUMBER_BYTES, grid[1])
         else:
-            where = slice(first, ceil_div(region.end, granule))
+            where = first + _granules(granule, phase, region.run, region.strides)
         old = table[where]
         total, absent, dirty = old.size * granule, 0, 0
         dirty_groups: list[int] = []
@@ -115,7 +123,7 @@ class L2Cache:
             group = _Group(total, writes or dirty > 0, is_whole=True)
             tensor.copies[region.start, region.run, region.strides] = self._add(group)
         else:
-            table[where] = number + np.isin(old, dirty_groups)
+            table[where] = number + _is_among(old, dirty_groups)
             self._add(_Group(total - dirty, dirty=False, is_whole=False))
             self._add(_Group(dirty, dirty=True, is_whole=False))
         return absent
@@ -126,13 +134,32 @@ class L2Cache:
         return group
 
 
+# On arrays this small, NumPy's own `all`, `unique` and `isin` take several times as long as these.
+
+
 def _tally(groups: Array) -> Iterable[tuple[int, int]]:
-    # Comparing bytes is several times faster than NumPy's own test, on arrays this small.
     raw = groups.tobytes()
-    if raw == raw[: groups.itemsize] * groups.size:
-        return [(int(groups[0]), groups.size)]
-    found, counts = np.unique(groups, return_counts=True)
-    return zip(found.tolist(), counts.tolist())
+    if raw == raw[:_NUMBER_BYTES] * groups.size:
+        return [(groups.item(0), groups.size)]
+    ordered = groups.flatten()
+    ordered.sort()
+    lasts = (ordered[1:] != ordered[:-1]).nonzero()[0].tolist()
+    lasts.append(groups.size - 1)
+    return zip(ordered[lasts].tolist(), map(sub, lasts, (-1, *lasts)))
+
+
+def _is_among(groups: Array, rising: list[int]) -> Array:
+    numbers = np.array(rising)
+    return numbers.take(numbers.searchsorted(groups), mode="clip") == groups
+
+
+@lru_cache(maxsize=1024)
+def _grid(granule: int, run: int, strides: Strides) -> tuple[Shape, Shape] | None:
+    """The shape and strides of a view of the table on some runs, if they are whole granules."""
+    if run % granule or any(stride % granule for _, stride in strides):
+        return None
+    axes = (*reversed(strides), (run // granule, granule))
+    return tuple(n for n, _ in axes), tuple(step // granule * _NUMBER_BYTES for _, step in axes)
 
 
 @lru_cache(maxsize=1024)

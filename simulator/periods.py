@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, count
+from itertools import accumulate, count, groupby
 from typing import NamedTuple
 
 from ..tile_dialect.shaped import ceil_div
@@ -19,12 +19,16 @@ _CANDIDATES = 4
 """The periods that are tried from each kernel: the distances to its next few repeats."""
 _LEAST_WINDOW = 8
 """In kernels. A few in a row run at the same time."""
+_LONG_AGO = 4
+"""In kernels. Beyond that, it matters little just when an input was last used."""
+_MOST_BORROWED = 0.1
+"""How much work outside the stretches may take its time from them, as a share of theirs."""
 
 
 class Kernel(NamedTuple):
-    """The tasks that one call makes in a row, and the meeting points before them."""
+    """The tasks that one call makes in a row."""
 
-    nodes: list[Node]
+    tasks: list[Node]
     symbol: int
     """Equal for kernels with the same tasks, whose inputs were last used equally long ago."""
     footprint: int
@@ -67,7 +71,8 @@ def kernels_of(nodes: Sequence[Node]) -> list[Kernel]:
     symbols: dict[Hashable, int] = {}
     last_uses: dict[Storage, int] = {}
     kernels: list[Kernel] = []
-    for number, own in enumerate(_by_call(nodes)):
+    calls = groupby((node for node in nodes if node.op is not None), lambda node: node.op)
+    for number, own in enumerate(list(own) for _, own in calls):
         storages: dict[Storage, int] = {}
         tasks = tuple(
             (
@@ -75,26 +80,36 @@ def kernels_of(nodes: Sequence[Node]) -> list[Kernel]:
                 *((storages.setdefault(x[0], len(storages)), x[1], x[2]) for x in node.outline),
             )
             for node in own
-            if node.op is not None
         )
         accesses = {x[:3] for node in own for x in node.outline}
         read = {storage for storage, _, mode in accesses if mode == READ}
-        ages = tuple(x in read and number - last_uses.get(x, number) for x in storages)
+        ages = tuple(
+            x in read and min(number - last_uses.get(x, number), _LONG_AGO) for x in storages
+        )
         last_uses.update(dict.fromkeys(storages, number))
         symbol = symbols.setdefault((tasks, ages), len(symbols))
         kernels.append(Kernel(own, symbol, sum(region.size for _, region, _ in accesses)))
     return kernels
 
 
-def _by_call(nodes: Sequence[Node]) -> Iterator[list[Node]]:
-    start = end = 0
-    for number, node in enumerate(nodes):
-        if node.op is not None:
-            if end and node.op is not nodes[end - 1].op:
-                yield list(nodes[start:end])
-                start = end
-            end = number + 1
-    yield list(nodes[start:])
+def twins_of(
+    kernels: Sequence[Kernel], stretches: Sequence[Stretch], costs: Sequence[int]
+) -> tuple[dict[int, int], set[int]]:
+    """The kernel whose time each takes, if not its own, and those that need not be timed at all.
+
+    A first or last layer seldom repeats exactly, but its costly kernels do. Their neighbours
+    differ, and so may their times, so they get twins only while they are a small part of the whole.
+    """
+    twins = {n: x.twin(n) for x in stretches for n in range(x.window.stop, x.kernels.stop)}
+    dropped = {number for stretch in stretches for number in stretch.dropped}
+    known = {kernels[number].symbol: number for x in stretches for number in x.window}
+    inside = {number for stretch in stretches for number in stretch.kernels}
+    room = _MOST_BORROWED * sum(costs[number] for number in inside)
+    for number in sorted(set(range(len(kernels))) - inside, key=lambda number: -costs[number]):
+        if (symbol := kernels[number].symbol) in known and costs[number] <= room:
+            twins[number], room = known[symbol], room - costs[number]
+            dropped.add(number)
+    return twins, dropped
 
 
 def stretches_of(kernels: Sequence[Kernel], l2_size: int) -> Iterator[Stretch]:

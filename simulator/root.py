@@ -33,10 +33,16 @@ from .traffic import Traffic
 class Program:
     """A module's decoded functions, and the tasks that they have made."""
 
-    def __init__(self, module: ModuleOp, machine: Machine, on_task: Callable[[], object]) -> None:
+    def __init__(
+        self,
+        module: ModuleOp,
+        machine: Machine,
+        on_task: Callable[[], object],
+        graph: TaskGraph | None = None,
+    ) -> None:
         self.machine = machine
         self._on_task = on_task
-        self.graph = TaskGraph()
+        self.graph = graph or TaskGraph()
         self.traffic = Traffic(machine.log)
         self.tasks: Counter[Leaf] = Counter()
         self.arithmetic: dict[Core, float] = dict.fromkeys(Core, 0.0)

@@ -33,9 +33,10 @@ from .op_rows import OpGroup, op_groups, op_rows
 from .ranks.running import Execution, run_ranks
 from .report import PipeUse, Report
 from .root import Program
-from .task_races import check_tasks
+from .task_graph import TaskLog, with_edges
+from .task_races import check_tasks, stray_accesses
 from .timeline import Timeline
-from .timing import Timing, time_all, time_periods
+from .timing import Timing, time_all, time_periods, time_truncated
 
 
 @dataclass(frozen=True)
@@ -67,9 +68,8 @@ def simulate(
 
     A memref argument is a C-contiguous array of its exact type, and is written in place. Without
     `values` only what steers the run is computed, no argument is written, and a shape will do for
-    an array. With `record` the
-    timeline has every step. Raises `CompileError` if the program is not fully lowered, or does
-    something undefined.
+    an array. With `record` the timeline has every step. Raises `CompileError` if the program is not
+    fully lowered, or does something undefined.
     """
     run = simulate_ranks(
         module, function, [arguments], chip, values=values, record=record, on_task=on_task
@@ -95,17 +95,17 @@ def simulate_ranks(
     machine = Machine(module, chip, values, arguments, record=record)
     bound = [_bind_all(function, own, machine) for own in arguments]
     with single_threaded(), collecting_rarely():
-        if len(bound) > 1 or uses_ranks(module):
+        pay = partial(machine.budget.spend, function, "timing its tasks")
+        has_ranks = len(bound) > 1 or uses_ranks(module)
+        if has_ranks:
             run = run_ranks(module, function, bound, machine, on_task, shuffle)
         else:
-            program = Program(module, machine, on_task)
-            run = Execution([program], [program.call(function, bound[0])], program.graph.nodes)
-            check_tasks(run.nodes, machine.log)
-        if machine.reuses:
-            pay = partial(machine.budget.spend, function, "timing these tasks")
-            timed = time_periods(run.nodes, chip, pay)
-        else:
+            run = _run_alone(module, function, bound[0], machine, on_task)
+        if not machine.reuses:
             timed = time_all(run.nodes, chip, record=record)
+        else:
+            # Ranks take turns, so their kernels come in no order that could repeat.
+            timed = (time_truncated if has_ranks else time_periods)(run.nodes, chip, pay)
         groups = op_groups(run.nodes, timed.shares)
         report = _report(run, function, timed, groups)
 
@@ -121,6 +121,20 @@ def simulate_ranks(
         run.is_complete,
         _unwritten(run, bound, shared_arguments(function, functions(module))) if values else [],
     )
+
+
+def _run_alone(
+    module: ModuleOp,
+    function: func.FuncOp,
+    arguments: Sequence[Any],
+    machine: Machine,
+    on_task: Callable[[], object],
+) -> Execution:
+    program = Program(module, machine, on_task, TaskLog() if machine.reuses else None)
+    results, nodes = program.call(function, arguments), program.graph.nodes
+    if stray_accesses(nodes):
+        check_tasks(with_edges(nodes)[0] if machine.reuses else nodes, machine.log)
+    return Execution([program], [results], nodes)
 
 
 def _unwritten(

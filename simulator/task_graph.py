@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from xdsl.ir import Operation
@@ -84,6 +84,11 @@ class TaskGraph:
 
     def add(self, declared: Sequence[Access], after: Iterable[Node | None]) -> Node:
         """A new node, after the given ones and after every earlier one that it conflicts with."""
+        return self.add_like(Node(0, (), declared=declared), after)
+
+    def add_like(self, task: Node, after: Iterable[Node | None]) -> Node:
+        """As `add`, with all that is known of a task but its place in a graph."""
+        declared = task.declared
         modes: dict[Storage, set[Mode]] = defaultdict(set)
         for access in declared:
             modes[access.storage].add(access.mode)
@@ -91,8 +96,7 @@ class TaskGraph:
         keeps = [x.mode != WRITE and len(modes[x.storage]) == 1 for x in declared]
         needs = list(map(self._needs, declared, keeps))
         before = dict.fromkeys([*filter(None, after), *(x for need in needs for x in need)])
-        node = self._append(list(before))
-        node.declared = declared
+        self.nodes.append(node := replace(task, number=len(self.nodes), after=list(before)))
         for (storage, region, mode), need, keep in zip(declared, needs, keeps):
             users = self._users[storage][mode].setdefault(region, _Users())
             users.nodes.append(node)
@@ -122,3 +126,37 @@ class TaskGraph:
                 if mode == WRITE and region.contains(other):
                     index.remove(other)
         return groups
+
+
+class TaskLog(TaskGraph):
+    """Notes the tasks and their tokens, and leaves the edges from windows to `with_edges`."""
+
+    def writers(self, storage: Storage, region: Region) -> list[Node]:
+        return [self.add([Access(storage, region, READ)], ())]
+
+    def add(self, declared: Sequence[Access], after: Iterable[Node | None]) -> Node:
+        node = self._append(list(filter(None, after)))
+        node.declared = declared
+        return node
+
+
+def with_edges(
+    log: Sequence[Node], without: Container[Node] = ()
+) -> tuple[list[Node], dict[Node, Node]]:
+    """The graph of a `TaskLog`, and the copy in it of each task.
+
+    The tasks after one that is left out wait for all before it.
+    """
+    graph, copies, ends = TaskGraph(), dict[Node, Node](), dict[Node, list[Node]]()
+    barrier, since = list[Node](), 0
+    for node in log:
+        after = [*barrier, *(end for earlier in node.after for end in ends.get(earlier, ()))]
+        if node in without:
+            barrier, since = graph.join([*barrier, *graph.nodes[since:]]), len(graph.nodes)
+        elif node.op is None:
+            after += (x for access in node.declared for x in graph.writers(*access[:2]))
+            ends[node] = graph.join(after)
+        else:
+            copies[node] = graph.add_like(node, after)
+            ends[node] = [copies[node]]
+    return graph.nodes, copies

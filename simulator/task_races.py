@@ -20,11 +20,7 @@ _Use = tuple[Node, GlobalAccess]
 
 
 def check_tasks(nodes: Sequence[Node], log: HazardLog) -> None:
-    doubtful = (node for node in nodes if not all(_is_declared(node, x) for x in node.outline))
-    strays = [
-        (node, x) for node in doubtful for x in node.all_accesses if not _is_declared(node, x)
-    ]
-    if not strays:
+    if not (strays := stray_accesses(nodes)):
         return
     suspects = {access.storage for _, access in strays}
     uses: dict[Storage, dict[Mode, RegionIndex[list[_Use]]]]
@@ -46,6 +42,12 @@ def check_tasks(nodes: Sequence[Node], log: HazardLog) -> None:
                     wanted = log.wants(HazardKind.TASK_RACE, [stray.work.op, access.work.op])
                     if wanted and other is not node and other not in relatives(node):
                         _report((node, stray), (other, access), log)
+
+
+def stray_accesses(nodes: Sequence[Node]) -> list[_Use]:
+    """Those outside the windows that their tasks declare."""
+    doubtful = (node for node in nodes if not all(_is_declared(node, x) for x in node.outline))
+    return [(node, x) for node in doubtful for x in node.all_accesses if not _is_declared(node, x)]
 
 
 def _is_declared(node: Node, access: GlobalAccess) -> bool:

@@ -1,29 +1,35 @@
 """The time of a run, and each task's share of it.
 
-A run without values times only a few periods of what repeats. It relies on them if they prove to be
-in a steady state, and otherwise times twice as many, up to the whole program.
+A long run without values times only part of its work: a few periods of the kernels that repeat,
+and the start of those that stream. It relies on a window of periods if that proves to be in a
+steady state, and otherwise times twice as many, up to the whole program.
 """
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
 from ..tile_dialect.chips import Chip
 from ..tile_dialect.hardware import Pipe
-from .periods import Kernel, Stretch, kernels_of, stretches_of
+from .periods import Kernel, Stretch, kernels_of, stretches_of, twins_of
 from .schedule import schedule
-from .task_graph import Node
+from .task_graph import Node, with_edges
 from .timeline import CoreId, TaskSpan, Timeline
+from .truncation import Truncation
 
 _STEADY = 0.01
 """The share of a window's time by which its several measurements may differ."""
 _WORTH_SKIPPING = 10**6
-"""In steps of the host, of which this many take about a second."""
-_STEP, _COPY = 2, 30
+"""In steps of the host, of which this many take about half a second."""
+_WORTH_TRUNCATING = 2 * 10**7
+_STEP, _COPY = 1, 50
 """The host's steps for timing one step of a task, and one copy in gm."""
+
+Pay = Callable[[int], None]
+"""Gets the host's steps before they are taken, and may refuse them."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +41,7 @@ class Timing:
     busy: dict[CoreId, dict[Pipe, float]]
     """For each core that ran a task."""
     timeline: Timeline
-    """Empty if some tasks took the time of their twins."""
+    """Of the work that was timed."""
 
 
 def time_all(nodes: Sequence[Node], chip: Chip, *, record: bool = False) -> Timing:
@@ -45,28 +51,40 @@ def time_all(nodes: Sequence[Node], chip: Chip, *, record: bool = False) -> Timi
     return Timing(cycles, _shares(timeline, chip), _busy(timeline), timeline)
 
 
-def time_periods(nodes: Sequence[Node], chip: Chip, pay: Callable[[int], None]) -> Timing:
-    """`pay` gets the host's steps for each attempt beforehand, and may refuse them."""
-    # The ranks of a group take turns, so their kernels are in no order that could repeat.
-    is_long = host_steps(nodes) > _WORTH_SKIPPING and not any(node.rank for node in nodes)
-    kernels = kernels_of(nodes) if is_long else []
+def time_truncated(nodes: Sequence[Node], chip: Chip, pay: Pay) -> Timing:
+    whole = host_steps(nodes)
+    if whole > _WORTH_TRUNCATING and (truncation := Truncation(nodes, chip.l2_size)).tasks:
+        graphs = [truncation.cut(nodes, lengths) for lengths in (1, 2)]
+        if whole - (steps := sum(map(host_steps, graphs))) > _WORTH_TRUNCATING:
+            pay(steps)
+            short, long = (time_all(graph, chip) for graph in graphs)
+            return _extrapolated(short, long, nodes, truncation)
+    pay(whole)
+    return time_all(nodes, chip)
+
+
+def time_periods(log: Sequence[Node], chip: Chip, pay: Pay) -> Timing:
+    """For the nodes of a `TaskLog`."""
+    kernels = kernels_of(log) if host_steps(log) > _WORTH_SKIPPING else []
     stretches = list(stretches_of(kernels, chip.l2_size))
 
     def is_worth_it(stretch: Stretch) -> bool:
-        return host_steps(_nodes(kernels, stretch.dropped)) > _WORTH_SKIPPING
+        return host_steps(_tasks(kernels, stretch.dropped)) > _WORTH_SKIPPING
 
-    while stretches := list(filter(is_worth_it, stretches)):
-        kept = _kept(kernels, stretches)
-        pay(host_steps(kept.values()))
-        sample = time_all(list(kept.values()), chip)
-        spans = {node: sample.timeline[copy.number] for node, copy in kept.items()}
-        shares = {node: sample.shares[copy.number] for node, copy in kept.items()}
-        steady = [_is_steady(stretch, kernels, spans, shares) for stretch in stretches]
+    while True:
+        stretches = list(filter(is_worth_it, stretches))
+        twins, dropped = twins_of(kernels, stretches, [host_steps(x.tasks) for x in kernels])
+        nodes, copies = with_edges(log, without=set(_tasks(kernels, dropped)))
+        sample = time_truncated(nodes, chip, pay)
+        steady = [_is_steady(x, kernels, copies, sample.timeline, chip) for x in stretches]
         if all(steady):
-            return _extended(nodes, kernels, stretches, spans, shares)
+            break
         stretches = [x if is_steady else x.doubled() for x, is_steady in zip(stretches, steady)]
-    pay(host_steps(nodes))
-    return time_all(nodes, chip)
+    for number, twin in twins.items():
+        copies.update(zip(kernels[number].tasks, map(copies.__getitem__, kernels[twin].tasks)))
+    shares = [sample.shares[copies[node].number] if node in copies else 0.0 for node in log]
+    busy = _busy(sample.timeline[copy.number] for copy in copies.values())
+    return Timing(sum(shares) if twins else sample.cycles, shares, busy, sample.timeline)
 
 
 def host_steps(nodes: Iterable[Node]) -> int:
@@ -74,29 +92,16 @@ def host_steps(nodes: Iterable[Node]) -> int:
     return sum(_STEP * len(trace) + _COPY * len(accesses) for trace, accesses in parts)
 
 
-def _nodes(kernels: Sequence[Kernel], numbers: Iterable[int]) -> list[Node]:
-    return [node for number in numbers for node in kernels[number].nodes]
-
-
-def _kept(kernels: Sequence[Kernel], stretches: Sequence[Stretch]) -> dict[Node, Node]:
-    """A copy of each node that is timed. What comes after a gap waits for all before it."""
-    kept: dict[Node, Node] = {}
-    start, barrier = 0, list[Node]()
-    for gap in (*(stretch.dropped for stretch in stretches), range(len(kernels), len(kernels))):
-        nodes = _nodes(kernels, range(start, gap.start))
-        for node in nodes:
-            after = [*barrier, *(kept[earlier] for earlier in node.after if earlier in kept)]
-            kept[node] = replace(node, number=len(kept), after=after)
-        start, barrier = gap.stop, [Node(len(kept), [kept[node] for node in nodes])]
-        kept[barrier[0]] = barrier[0]
-    return kept
+def _tasks(kernels: Sequence[Kernel], numbers: Iterable[int]) -> list[Node]:
+    return [node for number in numbers for node in kernels[number].tasks]
 
 
 def _is_steady(
     stretch: Stretch,
     kernels: Sequence[Kernel],
-    spans: dict[Node, TaskSpan],
-    shares: dict[Node, float],
+    copies: Mapping[Node, Node],
+    timeline: Timeline,
+    chip: Chip,
 ) -> bool:
     """Whether the window's tasks account for the time from a kernel to its twin, early and late.
 
@@ -104,28 +109,29 @@ def _is_steady(
     """
     window, reach = stretch.window, stretch.context // 2
     timed = range(stretch.kernels.start, stretch.dropped.start)
-    ends = (max(spans[node].end for node in kernels[number].nodes) for number in timed)
+    ends = (max(timeline[copies[x].number].end for x in kernels[n].tasks) for n in timed)
     done = dict(zip(timed, accumulate(ends, max)))
     firsts = (window.start - 1 + shift for shift in (-reach, 0, reach))
     times = [done[first + len(window)] - done[first] for first in firsts]
-    times.append(sum(shares[node] for node in _nodes(kernels, window)))
+    shares = _shares(timeline, chip)
+    times.append(sum(shares[copies[node].number] for node in _tasks(kernels, window)))
     return max(times) - min(times) <= _STEADY * min(times)
 
 
-def _extended(
-    nodes: Sequence[Node],
-    kernels: Sequence[Kernel],
-    stretches: Sequence[Stretch],
-    spans: dict[Node, TaskSpan],
-    shares: dict[Node, float],
+def _extrapolated(
+    short: Timing, long: Timing, nodes: Sequence[Node], truncation: Truncation
 ) -> Timing:
-    twins = {node: node for node in nodes if node.op is not None}
-    for stretch in stretches:
-        for number in range(stretch.window.stop, stretch.kernels.stop):
-            pair = kernels[number], kernels[stretch.twin(number)]
-            twins.update(zip(*([x for x in kernel.nodes if x in twins] for kernel in pair)))
-    own = [shares[twins[node]] if node in twins else 0.0 for node in nodes]
-    return Timing(sum(own), own, _busy(spans[twin] for twin in twins.values()), [])
+    """Each truncated task goes on to its end at the pace of its second length."""
+    lengths, shares, timeline = 1 / truncation.fraction, list(long.shares), list(long.timeline)
+    cut = [node.number for node in nodes if node in truncation.tasks]
+    # The lengths also shift what runs beside these tasks, so only the whole difference is sound.
+    growth = (lengths - 2) * (long.cycles - short.cycles) / sum(shares[number] for number in cut)
+    for number in cut:
+        shares[number] *= 1 + growth
+        (part,) = timeline[number].cores
+        busy = {pipe: cycles * lengths / 2 for pipe, cycles in part.busy.items()}
+        timeline[number] = replace(timeline[number], cores=[replace(part, busy=busy)])
+    return Timing(sum(shares), shares, _busy(timeline), timeline)
 
 
 def _busy(spans: Iterable[TaskSpan]) -> dict[CoreId, dict[Pipe, float]]:
