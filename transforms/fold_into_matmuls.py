@@ -23,7 +23,7 @@ from math import prod
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Attribute, SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ..tile_dialect.dtypes import FLOATS, DType
@@ -38,6 +38,7 @@ from ..tile_dialect.ops.opcode import Opcode
 from ..tile_dialect.ops.options import OptionValue
 from ..tile_dialect.ops.transfer import RELU
 from ..tile_dialect.ops.view import ReshapeOp
+from ..tile_dialect.origins import fused
 from ..tile_dialect.program import functions, roots
 from ..tile_dialect.shaped import Shaped, is_tensor
 from ..tile_dialect.tile_builder import TileBuilder
@@ -198,10 +199,19 @@ class _Folding:
             row = node.inputs[0]
         return row
 
+    def _folded(self) -> list[Operation]:
+        """The ops from the new operands to the new result."""
+        ops: list[Operation] = [self._last]
+        for op in ops:
+            inner = (x for x in op.operands if x not in self._inputs and x is not self._bias)
+            ops += (value.owner for value in inner if isinstance(value.owner, Operation))
+        return ops[::-1]
+
     def commit(self) -> None:
         op, last = self._op, self._last
         if last is op and self._inputs == list(op.inputs):
             return
+        location = fused(folded.location for folded in (op, *self._folded()))
         builder, opcode, inputs = TileBuilder.before(last), type(op), self._inputs
         if self._bias is not None:
             inputs.append(_as_row(builder, self._bias))
@@ -209,7 +219,7 @@ class _Folding:
             opcode = matmul_for(*self._swaps)
             for option in TRANSPOSES:
                 self._attributes.pop(option.name, None)
-        builder.location = op.location
+        builder.location = location
         value = builder.op(opcode, inputs, self._result, attributes=self._attributes).result
         for reshape in self._reshapes:
             value.name_hint = op.result.name_hint
