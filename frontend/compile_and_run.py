@@ -10,6 +10,7 @@ from time import perf_counter
 
 from ..lowering.tile_compile import TileCompile
 from ..simulator.hazard import Hazard
+from ..simulator.op_rows import OpGroup
 from ..simulator.report import Report
 from ..simulator.timeline import Timeline
 from ..tile_dialect.diagnostics import CompileError
@@ -22,11 +23,23 @@ from .inputs import Input
 from .reference import Reference
 from .runnable import Runnable
 
+MAX_RECORDED_STEPS = 2_000_000
+"""Recording and analysing more would take minutes. A whole model has hundreds of millions."""
+
 
 class Mode(Enum):
     VALUES = auto()
     CHECK = auto()
     TIMING_ONLY = auto()
+
+
+class Record(Enum):
+    """Whether a run keeps the time of every step."""
+
+    NEVER = auto()
+    IF_SHORT = auto()
+    """A run with values goes through every step anyway, and is always recorded."""
+    ALWAYS = auto()
 
 
 @dataclass(frozen=True)
@@ -40,7 +53,10 @@ class Run:
     compile_s: float
     simulate_s: float
     compiled: Runnable
-    timeline: Timeline
+    timeline: Timeline | None
+    """With every step. None if the run was not recorded."""
+    op_groups: Sequence[OpGroup]
+    """For each of the report's ops."""
     reference: Reference | None = None
     comparison: Comparison | None = None
     input_sets: Sequence[str] = ()
@@ -82,7 +98,7 @@ def compile_and_run(
     pipeline: TileCompile,
     mode: Mode = Mode.VALUES,
     *,
-    record: bool = False,
+    record: Record = Record.NEVER,
     reference: Reference | None = None,
 ) -> Run:
     """Raises `CompileError`. Hazards and mismatches are no errors: they are part of the `Run`.
@@ -95,18 +111,28 @@ def compile_and_run(
 
     def run_on(inputs: Sequence[Input]) -> Run:
         start = perf_counter()
+        is_recorded = record is not Record.NEVER
         if mode is Mode.TIMING_ONLY:
-            simulation, outputs = compiled.time(inputs, record=record), []
+            is_recorded = record is Record.ALWAYS
+            simulation, outputs = compiled.time(inputs, record=is_recorded), []
+            if record is Record.IF_SHORT and step_count(simulation.op_groups) <= MAX_RECORDED_STEPS:
+                simulation, is_recorded = compiled.time(inputs, record=True), True
         else:
-            simulation, outputs = compiled.simulate(inputs, record=record)
+            simulation, outputs = compiled.simulate(inputs, record=is_recorded)
         times = compile_s, perf_counter() - start
         census = take_census(program, inputs, outputs, simulation.unwritten) if outputs else []
         report, hazards = simulation.report, simulation.hazards
-        return Run(report, hazards, outputs, census, *times, compiled, simulation.timeline)
+        timeline, groups = simulation.timeline if is_recorded else None, simulation.op_groups
+        return Run(report, hazards, outputs, census, *times, compiled, timeline, groups)
 
     if mode is not Mode.CHECK:
         return run_on(inputs)
     return _checked(run_on, inputs, reference or Reference.itself(program, inputs, len(inputs)))
+
+
+def step_count(groups: Sequence[OpGroup]) -> int:
+    """The instructions, flags and barriers that all the tasks run."""
+    return sum(len(part.trace) for group in groups for node in group.nodes for part in node.parts)
 
 
 def _checked(

@@ -13,33 +13,34 @@ from rich.text import Text
 
 from ..frontend.census import Census
 from ..frontend.compile_and_run import Run
-from ..frontend.reference import Basis
 from ..frontend.runnable import Runnable
 from ..simulator.report import Report
 from ..tile_dialect.chips import Chip
 from ..tile_dialect.diagnostics import format_bytes, format_shape
 from ..tile_dialect.hardware import Core, Space
 from ..tile_dialect.lazy import Array
+from .findings import Tone, counted, findings
+from .op_table import op_table
 
-_GOOD, _WEAK, _BAD = "green", "yellow", "bold red"
+_STYLES = {Tone.PLAIN: "", Tone.GOOD: "green", Tone.WEAK: "yellow", Tone.BAD: "bold red"}
 _BAR_WIDTH = 24
 
 
 def run_summary(program: Runnable, run: Run, tuned: str | None = None) -> str:
     report, chip = run.report, program.chip
     rows: list[tuple[str, RenderableType]] = [
-        ("values", _values(run)),
-        *_compared(run),
-        *([("outputs", _outputs(run.census))] if run.census else []),
+        *((x.label, Text.assemble((x.text, _STYLES[x.tone]), x.detail)) for x in findings(run)),
         ("hazards", _hazards(run)),
         ("time", _time(report)),
         ("work", _work(report, chip)),
     ]
     if report.ranks > 1:
-        sent = f"{_counted(report.messages, 'message')} of {format_bytes(report.link_bytes)} in all"
+        sent = f"{counted(report.messages, 'message')} of {format_bytes(report.link_bytes)} in all"
         rows.append(("ranks", f"{report.ranks}, which exchange {sent}"))
     if tuned:
         rows.append(("tuned", tuned))
+    if report.ops:
+        rows.append(("ops", op_table(report)))
     if report.pipes:
         rows.append(("busy", _pipes(report)))
     if any(report.peak_bytes.values()):
@@ -75,41 +76,11 @@ def _render(title: str, rows: Sequence[tuple[str, RenderableType]]) -> str:
     return "".join(line.rstrip() + "\n" for line in captured.get().splitlines())
 
 
-def _values(run: Run) -> Text:
-    comparison = run.comparison
-    if comparison is None or run.reference is None:
-        return Text("not checked")
-    is_own = run.reference.basis is Basis.SAME_INSTRUCTIONS
-    other = "the same instructions in program order" if is_own else "the reference"
-    if comparison.mismatches:
-        return Text(f"differ from {other}", _BAD)
-    if not comparison.elements:
-        return Text("none to compare")
-    error = comparison.largest_error
-    detail = f"largest difference {error:.2g}" if error else "all equal"
-    elements = _counted(comparison.elements, "element")
-    return Text.assemble((f"match {other}", _WEAK if is_own else _GOOD), f" ({elements}, {detail})")
-
-
-def _compared(run: Run) -> list[tuple[str, RenderableType]]:
-    rows: list[tuple[str, RenderableType]] = []
-    if run.reference is not None:
-        rows.append(("against", run.reference.describe()))
-    if run.input_sets:
-        rows.append(("inputs", "\n".join(run.input_sets)))
-    return rows
-
-
-def _outputs(census: Sequence[Census]) -> Text:
-    lines = [f"{counts.output}: {counts}" for counts in census if str(counts)]
-    return Text("\n".join(lines), _WEAK) if lines else Text("all written and finite")
-
-
 def _hazards(run: Run) -> Text:
     if not run.hazards:
-        return Text("none", _GOOD)
+        return Text("none", _STYLES[Tone.GOOD])
     kinds = Counter(hazard.kind for hazard in run.hazards)
-    return Text(", ".join(f"{kind} ({count})" for kind, count in kinds.items()), _BAD)
+    return Text(", ".join(f"{kind} ({count})" for kind, count in kinds.items()), _STYLES[Tone.BAD])
 
 
 def _time(report: Report) -> str:
@@ -121,8 +92,8 @@ def _time(report: Report) -> str:
 
 
 def _work(report: Report, chip: Chip) -> str:
-    tasks = _counted(report.tasks, "task")
-    leaves = _counted(report.leaves, "leaf", "leaves")
+    tasks = counted(report.tasks, "task")
+    leaves = counted(report.leaves, "leaf", "leaves")
     cores = " and ".join(
         f"{used} of {chip.cores[Core(kind)]} {kind}"
         for kind, used in report.cores_used.items()
@@ -171,7 +142,3 @@ def _gauges() -> Table:
 def _gauge(share: float) -> tuple[str, ProgressBar]:
     bar = ProgressBar(1, share, _BAR_WIDTH, complete_style="cyan", finished_style="cyan")
     return f"{share:.0%}", bar
-
-
-def _counted(count: int, one: str, many: str | None = None) -> str:
-    return f"{count:,} {one if count == 1 else many or one + 's'}"

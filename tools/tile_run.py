@@ -25,7 +25,7 @@ from ..tile_dialect.output_files import OutputFile, check_writable, write_files
 from ..tile_dialect.ranks.lockstep import DeadlockError
 from .command import Exit, Sources, arguments, run_command
 from .limit_flags import limited_by
-from .reports.files import report_files
+from .reports.files import record_for, report_files
 from .run_flags import output_paths, parse_flags
 from .summary import reference_summary, run_summary
 from .tuning_store import tune
@@ -72,7 +72,7 @@ def _run(flags: argparse.Namespace, sources: Sources) -> Exit:
         vec_tile=flags.vec_tile, cube_tile=flags.cube_tile, excess_precision=flags.excess_precision
     )
     tuned = tune(program, inputs, pipeline, flags.tuning) if flags.tune else None
-    record = flags.trace is not None or flags.html is not None
+    record = record_for(flags.trace, flags.html)
     run = compile_and_run(program, inputs, pipeline, mode, record=record, reference=reference)
     faults = [hazard.diagnostic for hazard in run.hazards]
     for fault in (*faults, *(run.comparison.mismatches if run.comparison else ())):

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Container
 from typing import NamedTuple
 
 from xdsl.ir import Operation
@@ -16,8 +14,7 @@ from ..timeline import TaskSpan, Timeline
 
 class SentSignal(NamedTuple):
     sender: TaskSpan
-    op: Operation | None
-    """The op that sent it, or the sender's call if other calls share that leaf and its lines."""
+    op: Operation
     flight: TaskSpan
     """From the end of the sender until the signal arrives."""
 
@@ -33,28 +30,19 @@ class SignalWait(NamedTuple):
 
 def signal_waits(timeline: Timeline) -> list[SignalWait]:
     """In the order in which they end. Those of one rank do not overlap."""
-    shared = _calls_sharing_a_leaf(timeline)
     waits: list[SignalWait] = []
     busy_until: dict[int, float] = {}
     for task in sorted((x for x in timeline if not x.cores), key=lambda task: task.end):
         node = task.node
         if isinstance(node.op, CallOp) and node.delay:
-            ready, signals = _awaited(node, timeline, shared)
+            ready, signals = _awaited(node, timeline)
             start = max(ready, busy_until.get(node.rank, 0.0))
             waits.append(SignalWait(task, node.op.callee, start, signals))
             busy_until[node.rank] = task.end
     return waits
 
 
-def _calls_sharing_a_leaf(timeline: Timeline) -> set[CallOp]:
-    calls = {task.node.op for task in timeline if isinstance(task.node.op, CallOp)}
-    counts = Counter(call.callee for call in calls)
-    return {call for call in calls if counts[call.callee] > 1}
-
-
-def _awaited(
-    task: Node, timeline: Timeline, shared: Container[Operation | None]
-) -> tuple[float, list[SentSignal]]:
+def _awaited(task: Node, timeline: Timeline) -> tuple[float, list[SentSignal]]:
     """When a task of waits is ready but for signals, and those signals."""
     ready, signals, pending = 0.0, list[SentSignal](), [task]
     while pending:
@@ -68,7 +56,7 @@ def _awaited(
                 pending.append(node)
             elif node.op is None and node.delay:
                 (sender,) = node.after
-                op = sender.op if sender.op in shared else _signal_op(sender, wait)
+                op = _signal_op(sender, wait)
                 signals.append(SentSignal(timeline[sender.number], op, earlier))
             else:
                 ready = max(ready, earlier.end)

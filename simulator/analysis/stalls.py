@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
+from xdsl.ir import Operation
+
 from ...tile_dialect.hardware import Core, Pipe
 from ..steps import Step, WaitCrossFlag, WaitFlag, Work
 from ..timeline import CoreSpan, TaskSpan, Timeline
@@ -34,6 +36,8 @@ class Stall(NamedTuple):
     held: Step
     """The instruction behind the wait, or the wait itself if there is none."""
     reason: Reason
+    call: Operation | None
+    """That of the task. Calls that share a leaf share its steps."""
 
 
 @dataclass(frozen=True)
@@ -83,15 +87,16 @@ class _Tally:
         self.pickup[kind] += task.start - task.picked
         self.running[kind] += released(task, part.core) - task.start
         return {
-            pipe: self._add_pipe(kind, pipe, task.start, steps)
+            pipe: self._add_pipe(kind, pipe, task, steps)
             for pipe, steps in by_pipe.items()
             if pipe is not None
         }
 
     def _add_pipe(
-        self, kind: Core, pipe: Pipe, now: float, steps: list[tuple[Step, float, float]]
+        self, kind: Core, pipe: Pipe, task: TaskSpan, steps: list[tuple[Step, float, float]]
     ) -> float:
         cycles, busy, empty = self.pipes[kind, pipe], 0.0, 0.0
+        now, call = task.start, task.node.op
         pending: list[tuple[Step, Reason, float]] = []
         for step, start, end in steps:
             if start > now:
@@ -100,7 +105,7 @@ class _Tally:
             if type(step) is Work:
                 busy += length
                 for _, reason, waited in pending:
-                    self.waits[Stall(kind, step, reason)] += waited
+                    self.waits[Stall(kind, step, reason, call)] += waited
                 pending.clear()
             elif type(step) is WaitFlag or type(step) is WaitCrossFlag:
                 reason = step.flag.source if type(step) is WaitFlag else State.OTHER_CORE
@@ -109,7 +114,7 @@ class _Tally:
             else:
                 cycles[State.SYNC] += length
         for step, reason, waited in pending:
-            self.waits[Stall(kind, step, reason)] += waited
+            self.waits[Stall(kind, step, reason, call)] += waited
         cycles[State.BUSY] += busy
         cycles[State.EMPTY] += empty
         return busy

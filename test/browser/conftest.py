@@ -10,8 +10,9 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from support import EXAMPLES
-from support.reports import LATE_SIGNAL, finished
+from support.reports import FOUR_MATMULS, LATE_SIGNAL, finished, layered_model
 from support.timelines import CHAIN, EXP, LOAD, program
+from tilec.frontend import compile_and_run
 from tilec.tools import tile_run
 
 OFFLINE = [
@@ -38,6 +39,10 @@ PROGRAMS = {
     "long chain": (finished(program(*CHAIN, calls=["ab", "ba"] * 10)),),
     "race": (finished(program(LOAD, EXP)),),
     "markup": (finished(program(*CHAIN)).replace("@leaf", '@"<img src=x onerror=alert(1)>"'),),
+    "four matmuls": (FOUR_MATMULS,),
+    "layers": (layered_model(3), "--timing-only"),
+    "too long": (layered_model(3), "--timing-only"),
+    "self-check": (finished(program(*CHAIN, calls=["ab"])), "--check"),
     "no tasks": ("func.func @f() {\n func.return\n}",),
 }
 
@@ -66,7 +71,9 @@ def report(tmp_path_factory):
         folder = tmp_path_factory.mktemp("report")
         source, html = folder / "in.mlir", folder / "page.html"
         source.write_text(text)
-        with redirect_stdout(StringIO()) as summary:
+        with redirect_stdout(StringIO()) as summary, pytest.MonkeyPatch.context() as patch:
+            if name == "too long":
+                patch.setattr(compile_and_run, "MAX_RECORDED_STEPS", 10)
             code = tile_run.main([str(source), "--html", str(html), *flags])
         assert code == (3 if name == "race" else 0)
         return html, summary.getvalue()

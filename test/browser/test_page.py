@@ -142,7 +142,7 @@ def test_a_table_sorts_by_any_column(visit):
     assert facts(page)["title"] == column(1)[1]
 
 
-@pytest.mark.parametrize("name", ["swiglu", "kv_cache_update", "moe", "race"])
+@pytest.mark.parametrize("name", ["swiglu", "kv_cache_update", "moe", "race", "too long"])
 def test_everything_fits_at_any_width(visit, name):
     page = visit(name)
     too_wide = """() => [...document.querySelectorAll("html, section, .table, aside, header")]
@@ -277,6 +277,74 @@ def test_shares_are_those_of_the_terminal(visit, report, name):
     shown = dict(zip(cells[::2], (text.replace("<1%", "0%") for text in cells[1::2])))
     assert busy
     assert {pipe: shown[pipe] for pipe in busy} == {x: f"{busy[x]} busy" for x in busy}
+
+
+def op_column(page, name):
+    number = page.locator("#ops th").all_text_contents().index(name) + 1
+    return page.locator(f"#ops td:nth-child({number})").all_text_contents()
+
+
+def test_ops_group_and_open_from_the_keyboard(visit):
+    page = visit("layers")
+    assert sorted(zip(op_column(page, "Op"), op_column(page, "Scope"))) == [
+        ("3 \N{MULTIPLICATION SIGN} aten.exp + aten.sqrt", "model.layers.*.act"),
+        ("3 \N{MULTIPLICATION SIGN} aten.linear", "model.layers.*.mlp"),
+    ]
+    total = page.evaluate("report.cycles") - LAUNCH
+    tab_to(page, "#op-grouping input")
+    for count in (3, 2, 6, 2):  # by layer, by op, by nothing, and as at first
+        press(page, "ArrowRight")
+        assert len(column := op_column(page, "Cycles")) == count
+        assert sum(map(cycles, column)) == total
+
+    press(page, "ArrowRight")
+    page.locator("#ops").get_by_role("button", name="Order").press("Enter")
+    press(page, "Tab", "ArrowDown", "Enter")
+    scopes = [f"model.layers.{end}" for end in ("0", "1", "1.mlp", "1.act", "2")]
+    assert op_column(page, "Scope") == scopes
+    press(page, "ArrowDown", "ArrowDown", "Enter")
+    assert (facts(page)["title"], facts(page)["fused with"]) == ("aten.exp", "aten.sqrt")
+    assert chosen_line(page) == 8
+    page.locator("#ops").get_by_role("button", name="Order").press("Enter")
+    assert op_column(page, "Scope") == [scopes[n] for n in (4, 1, 3, 2, 0)]
+    page.locator("#ops [aria-expanded=true]").press("Enter")
+    assert len(op_column(page, "Scope")) == 3
+
+
+def test_an_op_leads_to_its_own_line_and_tasks(visit):
+    page = visit("four matmuls")
+    for heat in ("ops", "path"):
+        texts = page.locator(f".placed .heat.{heat}").all_text_contents()
+        shares = [int(text[:-1]) for text in texts if text]
+        assert len(shares) == 4
+        assert max(shares) - min(shares) <= 2
+    page.locator("#ops tbody tr", has_text="in.mlir:5").click()
+    assert chosen_line(page) == 5
+    page.get_by_role("button", name="Zoom the timeline to its first task").click()
+    assert (facts(page)["op"], facts(page)["source"]) == ("tile.a_mul_b", "in.mlir:5")
+    press(page, "ArrowDown", "End")
+    assert (facts(page)["title"], facts(page)["source"]) == ("copy_in", "in.mlir:6")
+
+
+def test_a_run_too_long_to_record_keeps_its_ops_and_source(visit):
+    recorded = op_column(visit("layers"), "Cycles")
+    page = visit("too long")
+    assert op_column(page, "Cycles") == recorded
+    shown = page.locator("main h2:visible").all_inner_texts()
+    assert shown == ["Left out to keep this page small", "Ops", "Pipes and memories"]
+    assert page.locator("nav a").all_inner_texts() == ["Ops", "Source"]
+    page.locator("#ops tbody tr", has_text="aten.linear").click()
+    assert chosen_line(page) == 7
+    page.locator(".row.placed").last.click()
+    assert facts(page)["fused into"] == "aten.exp at model.py:8"
+
+
+def test_the_verdict_is_that_of_the_terminal(visit, report):
+    page, summary = visit("self-check"), report("self-check")[1]
+    assert "match the reference" not in page.inner_text("main")
+    assert "values match the same instructions" in page.inner_text("#figures")
+    said = summary[summary.index("values") : summary.index("hazards")]
+    assert page.inner_text("#findings").split() == said.split()
 
 
 def test_names_stay_text(visit):

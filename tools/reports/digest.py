@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
-from xdsl.ir import Operation
-
-from ...frontend.compile_and_run import Run
+from ...frontend.compile_and_run import Run, step_count
 from ...simulator.analysis.critical_path import Cause, Segment, critical_path, folded
 from ...simulator.analysis.links import Executed, instructions
 from ...simulator.analysis.signal_waits import signal_waits
@@ -17,7 +15,8 @@ from ...simulator.analysis.throughput import throughput
 from ...simulator.memory import verb
 from ...simulator.steps import Work
 from ...simulator.timeline import CoreId, TaskSpan
-from ...tile_dialect.diagnostics import format_bytes
+from ...tile_dialect.diagnostics import Position, format_bytes
+from .attribution import Attribution
 
 MAX_INSTRUCTIONS = 100_000
 MAX_TASKS = 30_000
@@ -32,11 +31,13 @@ class Digest:
         self.run, self.chip = run, run.compiled.chip
         self.title = f"@{run.compiled.name} on a simulated {self.chip}"
         self.launch = run.report.launch_cycles
-        self.path = critical_path(run.timeline)
-        self.stalls = stalls(run.timeline)
-        self.traffic = throughput(run.timeline, _TRAFFIC_INTERVALS)
+        self.attribution = Attribution(run)
+        self.timeline = run.timeline or []
+        self.path = critical_path(self.timeline)
+        self.stalls = stalls(self.timeline)
+        self.traffic = throughput(self.timeline, _TRAFFIC_INTERVALS)
 
-        tasks = [task for task in run.timeline if task.cores]
+        tasks = [task for task in self.timeline if task.cores]
         self.ranks = run.report.ranks
         self.critical = dict.fromkeys(x.task for x in self.path if x.task.cores)
         self.leaves: dict[str, list[TaskSpan]] = defaultdict(list)
@@ -45,7 +46,7 @@ class Digest:
         self.samples = {name: max(own, key=self._interest) for name, own in self.leaves.items()}
         """For each leaf its longest task on the critical path, else its longest."""
 
-        waits = signal_waits(run.timeline)
+        waits = signal_waits(self.timeline)
         self.waits = waits[:MAX_TASKS]
         self._signals = {signal.flight: signal for wait in waits for signal in wait.signals}
         senders = [wait.signals[-1].sender for wait in self.waits if wait.signals]
@@ -70,13 +71,14 @@ class Digest:
     def in_rank(self, rank: int, name: str, *, padded: bool = False) -> str:
         return f"rank {rank:0{len(str(self.ranks - 1)) * padded}} " * (self.ranks > 1) + name
 
-    def origin(self, segment: Segment) -> tuple[str, Operation | None]:
-        """What a segment of the critical path belongs to, and the op whose line it counts for."""
+    def origin(self, segment: Segment) -> tuple[str, Position | None]:
+        """What a segment of the critical path belongs to, and the source that it counts for."""
         step, task = segment.step, segment.task
         if signal := self._signals.get(task):
-            return f"rank {signal.sender.node.rank}", signal.op
+            sender = signal.sender.node
+            return f"rank {sender.rank}", self.attribution.position(sender.op, signal.op)
         name = step.name if isinstance(step, Work) else leaf_of(task)
-        return name, step.op if step else task.node.op
+        return name, self.attribution.position(task.node.op, step.op if step else None)
 
     def _interest(self, task: TaskSpan) -> tuple[bool, float]:
         return task in self.critical, round(task.end - task.start, 3)
@@ -99,6 +101,13 @@ class Digest:
 
     def _omissions(self, tasks: int, waits: int) -> list[str]:
         notes: list[str] = []
+        if self.run.timeline is None:
+            notes.append(
+                "The timeline, the critical path, stalls, the roofline, buffers and the task graph "
+                f"need a record of all {step_count(self.run.op_groups):,} steps. For those, time a "
+                "smaller part, such as one layer, or add --trace, which records any run that fits "
+                "in memory."
+            )
         if len(self.tasks) < tasks:
             notes.append(
                 f"Only {len(self.tasks):,} of the {tasks:,} tasks are drawn: those on the critical "

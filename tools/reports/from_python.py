@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from xdsl.dialects.builtin import ModuleOp
 
-from ...frontend.compile_and_run import compile_and_run
+from ...frontend.compile_and_run import Record, compile_and_run
 from ...frontend.inputs import bind_inputs
 from ...frontend.runnable import Runnable
 from ...frontend.target import Arch
@@ -38,7 +38,7 @@ def write_reports(
     """
     program = Runnable.of_copy(module, entry, arch, ranks)
     bound = bind_inputs(program.function, [np.asarray(x) for x in inputs], ranks=ranks)
-    run = compile_and_run(program, bound, TileCompile(), record=True)
+    run = compile_and_run(program, bound, TileCompile(), record=Record.ALWAYS)
     paths = (None if path is None else os.fspath(path) for path in (trace, html))
     write_files(report_files(run, _sources(program.module), *paths))
 

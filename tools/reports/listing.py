@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping
 
-from xdsl.ir import Operation
-
 from ...tile_dialect.diagnostics import Position
 
 MAX_LINES = 2_000
@@ -23,12 +21,6 @@ class Listing:
     def __init__(self, sources: Mapping[str, str]) -> None:
         self._lines = {name: text.removesuffix("\n").split("\n") for name, text in sources.items()}
         self._places: dict[Position, int] = {}
-        self._of_op: dict[Operation | None, int] = {}
-
-    def place_of(self, op: Operation | None) -> int:
-        if op not in self._of_op:
-            self._of_op[op] = self.place(Position.of(op))
-        return self._of_op[op]
 
     def place(self, position: Position | None) -> int:
         """A number that all positions in one quoted row share."""

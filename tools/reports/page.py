@@ -27,6 +27,7 @@ _SCRIPTS = (
     "painter",
     "cursor",
     "summary",
+    "ops",
     "timeline",
     "causes",
     "roofline",

@@ -9,11 +9,15 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from functools import cache
 from math import inf
+
+from xdsl.ir import Operation
 
 from ...simulator.analysis.critical_path import Segment
 from ...simulator.analysis.lifetimes import Buffer, lifetimes
 from ...simulator.analysis.links import Executed, released
+from ...simulator.analysis.op_totals import op_totals
 from ...simulator.analysis.roofline import active_cycles, gm_bytes, roofline
 from ...simulator.analysis.signal_waits import SentSignal, SignalWait
 from ...simulator.analysis.stalls import Reason
@@ -24,6 +28,7 @@ from ...simulator.timeline import TaskSpan
 from ...tile_dialect.diagnostics import Diagnostic, format_bytes, format_shape
 from ...tile_dialect.hardware import CORE_PIPES, Pipe
 from ...tile_dialect.shaped import Shaped
+from ..findings import findings
 from .digest import Digest, cause_name, transfer_of
 from .listing import Listing
 
@@ -40,7 +45,8 @@ def page_data(digest: Digest, sources: Mapping[str, str]) -> dict[str, object]:
 
 class _PageData:
     def __init__(self, digest: Digest, listing: Listing) -> None:
-        self._digest, self._listing, self._place = digest, listing, listing.place_of
+        self._digest, self._listing = digest, listing
+        self._place_of = cache(listing.place)
         cores = sorted({part.core for task in digest.tasks for part in task.cores})
         self._cores = {core: number for number, core in enumerate(cores)}
         self._leaves = {name: number for number, name in enumerate(digest.leaves)}
@@ -50,11 +56,13 @@ class _PageData:
 
     def whole(self) -> dict[str, object]:
         digest, chip, traffic = self._digest, self._digest.chip, self._digest.traffic
-        comparison = digest.run.comparison
         data: dict[str, object] = {
             "name": digest.run.compiled.name,
             "report": asdict(digest.run.report),
-            "matches": comparison and not comparison.mismatches,
+            "is_recorded": digest.run.timeline is not None,
+            "findings": list(findings(digest.run)),
+            "ops": self._ops(),
+            "op_totals": [[x.row.scope, x.members] for x in op_totals(digest.run.report.ops)],
             "faults": self._faults(),
             "ranks": digest.ranks,
             "chip": {
@@ -78,6 +86,20 @@ class _PageData:
         # These grow while the rest is made.
         last = {"kinds": list(self._kinds), "omissions": self._omissions}
         return {**data, **last, "files": self._listing.files()}
+
+    def _place(self, call: Operation | None, op: Operation | None = None) -> int:
+        return self._place_of(self._digest.attribution.position(call, op))
+
+    def _ops(self) -> list[_Row]:
+        """For each of the report's: its tasks, its leaves, and its places, the principal first."""
+        return [
+            [
+                sum(node.core is not None for node in group.nodes),
+                sorted(group.leaves),
+                [self._place_of(origin.position) for origin in group.origins],
+            ]
+            for group in self._digest.run.op_groups
+        ]
 
     def _time(self, time: float) -> float:
         return _short(self._digest.launch + time)
@@ -119,6 +141,7 @@ class _PageData:
         return [
             task.node.number,
             self._leaves[leaf_of(task)],
+            digest.attribution.row(task.node),
             self._place(task.node.op),
             *map(self._time, (task.ready, task.picked, task.start, task.end)),
             parts,
@@ -142,7 +165,7 @@ class _PageData:
     def _signal(self, signal: SentSignal) -> _Row:
         sender, op, flight = signal
         times = map(self._time, (flight.start, flight.end))
-        return [sender.node.rank, sender.node.number, self._place(op), *times]
+        return [sender.node.rank, sender.node.number, self._place(sender.node.op, op), *times]
 
     def _instructions(self, task: TaskSpan, executed: Sequence[Executed]) -> list[float]:
         """Six numbers each: kind, part, start in the task, length, stall, and producer."""
@@ -153,15 +176,16 @@ class _PageData:
             span = x.span
             times = map(_short, (span.start - task.start, span.end - span.start, x.stalled))
             producer = numbers.get(id(x.producer.span), -1) if x.producer else -1
-            flat += self._kind(x), parts[x.core], *times, producer
+            flat += self._kind(task, x), parts[x.core], *times, producer
         return flat
 
-    def _kind(self, executed: Executed) -> int:
-        work, span = executed.work, executed.span
-        key = work, span.access and span.access.storage, span.access and span.access.region.size
+    def _kind(self, task: TaskSpan, executed: Executed) -> int:
+        call, work, span = task.node.op, executed.work, executed.span
+        size = span.access and span.access.region.size
+        key = call, work, span.access and span.access.storage, size
         if key not in self._kind_of:
-            about = transfer_of(executed), round(span.visible - span.end), _written(work), key[2]
-            row = work.name, work.pipe, self._place(work.op), *about
+            about = transfer_of(executed), round(span.visible - span.end), _written(work), size
+            row = work.name, work.pipe, self._place(call, work.op), *about
             self._kind_of[key] = self._kinds.setdefault(row, len(self._kinds))
         return self._kind_of[key]
 
@@ -172,7 +196,7 @@ class _PageData:
             [
                 buffers.setdefault(life.buffer, len(buffers)),
                 self._cores[life.core],
-                self._kind(life.writer),
+                self._kind(sample, life.writer),
                 *map(self._time, (life.start, life.written, life.end)),
                 None if life.first_read == inf else self._time(life.first_read),
             ]
@@ -223,15 +247,15 @@ class _PageData:
         }
 
     def _site(self, segment: Segment) -> tuple[str, str, int]:
-        name, op = self._digest.origin(segment)
-        return cause_name(segment), name, self._place(op)
+        name, position = self._digest.origin(segment)
+        return cause_name(segment), name, self._place_of(position)
 
     def _stalls(self) -> dict[str, object]:
         stalls = self._digest.stalls
         waits: dict[tuple[object, ...], float] = defaultdict(float)
-        for (core, held, reason), cycles in stalls.waits.items():
-            key = core, held.pipe, _step_name(held), _reason_name(reason), self._place(held.op)
-            waits[key] += cycles
+        for (core, held, reason, call), cycles in stalls.waits.items():
+            place = self._place(call, held.op)
+            waits[core, held.pipe, _step_name(held), _reason_name(reason), place] += cycles
         longest = sorted(waits.items(), key=lambda item: -item[1])[:_TABLE_ROWS]
         return {
             "pipes": [
@@ -244,7 +268,7 @@ class _PageData:
     # The task graph
 
     def _graph(self) -> dict[str, object]:
-        timeline = self._digest.run.timeline
+        timeline = self._digest.timeline
         depth = depths(timeline)
         keys = {task: (leaf_of(task), depth[task.node.number]) for task in timeline if task.cores}
         by_depth = len(set(keys.values())) <= MAX_GROUPS

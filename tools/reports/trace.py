@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from functools import cache
 
 from xdsl.ir import Operation
 
@@ -16,7 +15,6 @@ from ...simulator.analysis.links import Executed, released
 from ...simulator.analysis.task_groups import leaf_of
 from ...simulator.steps import Work
 from ...simulator.timeline import CoreId, TaskSpan
-from ...tile_dialect.diagnostics import Position
 from ...tile_dialect.hardware import CORE_PIPES, Pipe
 from .digest import Digest, cause_name, transfer_of
 
@@ -40,7 +38,6 @@ class _Tracer:
         cores = sorted({part.core for task in digest.tasks for part in task.cores})
         self._processes = {core: number for number, core in enumerate(cores, 2)}
         self._threads: dict[tuple[CoreId, Pipe | None], _Track] = {}
-        self._source = cache(_source)
 
     def events(self) -> Iterator[_Event]:
         slices = [event for task in self._digest.tasks for event in self._task(task)]
@@ -65,7 +62,7 @@ class _Tracer:
             if self._nanoseconds(x.start) == self._nanoseconds(x.end):
                 continue
             name = cause_name(x) + (f": {x.step.name}" if isinstance(x.step, Work) else "")
-            source = self._source(digest.origin(x)[1])
+            source = str(digest.origin(x)[1] or "")
             core = x.core and digest.core_name(x.core, padded=True)
             yield self._slice(
                 _CRITICAL_PATH, "critical path", name, x.start, x.end, core=core, source=source
@@ -89,17 +86,21 @@ class _Tracer:
                     "process", track, self._digest.in_rank(rank, "AICPU", padded=True)
                 )
                 yield from _named("thread", track, "waits")
-            about: dict[str, object] = {"source": self._source(task.node.op)}
+            about: dict[str, object] = {"source": self._source(task)}
             if signals:
-                about["last_signal_rank"] = signals[-1].sender.node.rank
-                about["last_signal_source"] = self._source(signals[-1].op)
+                sender, op, _ = signals[-1]
+                about["last_signal_rank"] = sender.node.rank
+                about["last_signal_source"] = self._source(sender, op)
             yield self._slice(tracks[rank], "wait", name, start, task.end, **about)
 
     def _task(self, task: TaskSpan) -> Iterator[_Event]:
         digest = self._digest
+        row = digest.run.report.ops[digest.attribution.row(task.node)]
         about = {
             "task": task.node.number,
-            "source": self._source(task.node.op),
+            "op": row.op,
+            "scope": row.scope,
+            "source": self._source(task),
             "cycles_waited_for_a_core": round(task.picked - task.ready),
             "on_critical_path": task in digest.critical,
         }
@@ -113,9 +114,9 @@ class _Tracer:
                         track, name = self._track(part.core, pipe), "folded"
                         share = round(busy / (end - task.start), 3)
                         yield self._slice(track, name, name, task.start, end, busy_share=share)
-        yield from map(self._instruction, digest.instructions.get(task, ()))
+        yield from (self._instruction(task, x) for x in digest.instructions.get(task, ()))
 
-    def _instruction(self, executed: Executed) -> _Event:
+    def _instruction(self, task: TaskSpan, executed: Executed) -> _Event:
         core, work, span, stalled, producer = executed
         return self._slice(
             self._track(core, work.pipe),
@@ -123,12 +124,15 @@ class _Tracer:
             work.name,
             span.start,
             span.end,
-            source=self._source(work.op),
+            source=self._source(task, work.op),
             cycles=round(span.end - span.start),
             gm=transfer_of(executed),
             stalled_cycles=round(stalled),
             stalled_on=producer and producer.span.step.pipe,
         )
+
+    def _source(self, task: TaskSpan, op: Operation | None = None) -> str:
+        return str(self._digest.attribution.position(task.node.op, op) or "")
 
     def _track(self, core: CoreId, pipe: Pipe | None = None) -> _Track:
         if (core, pipe) not in self._threads:
@@ -155,7 +159,3 @@ def _named(what: str, track: _Track, name: str) -> Iterator[_Event]:
     head = {"ph": "M", "pid": track[0], "tid": track[1], "ts": 0}
     yield {**head, "name": f"{what}_name", "args": {"name": name}}
     yield {**head, "name": f"{what}_sort_index", "args": {"sort_index": track[1]}}
-
-
-def _source(op: Operation | None) -> str:
-    return str(Position.of(op) or "")

@@ -15,8 +15,9 @@ import pytest
 
 import tilec.frontend as tl
 from support import EXAMPLES, ROOT
-from support.reports import LATE_LINE, LATE_RANK, LATE_SIGNAL, finished
+from support.reports import FOUR_MATMULS, LATE_LINE, LATE_RANK, LATE_SIGNAL, finished, layered_model
 from support.timelines import CHAIN, EXP, EXP_CYCLES, LOAD, PICKUP, program
+from tilec.frontend import compile_and_run
 from tilec.tools.reports import digest, listing, page_data, write_reports
 
 BOTH = "--trace", "trace.json", "--html", "page.html", "--json", "report.json"
@@ -71,6 +72,7 @@ def assert_they_agree_with_the_report(trace, page, signal_bytes=0):
         if pipe != "S" and pipe in report["pipes"][core]:
             busy = report["pipes"][core][pipe]["mean_cycles"]
             assert states.get("busy", 0) == pytest.approx(busy, abs=0.1)
+    assert page.data["report"]["ops"] == report["ops"]
     moved = sum(leaf["bytes"] for leaf in page.data["leaves"])
     assert moved - signal_bytes == report["gm_read_bytes"] + report["gm_write_bytes"]
 
@@ -150,6 +152,48 @@ def test_a_wait_names_the_signal_that_came_last(run, opt, passes):
     (path,) = (xs for (_, thread), xs in trace.items() if thread == "critical path")
     (flight,) = (x for x in path if x["name"] == "signal between ranks")
     assert late in flight["args"]["source"]
+
+
+def test_work_belongs_to_the_source_of_its_own_task(run):
+    trace, page = reported(run, FOUR_MATMULS, "--timing-only")
+    assert len(page.data["leaves"]) == 1
+    slices = [x for xs in trace.values() for x in xs if "source" in x["args"]]
+    for category in ("task", "instruction", "critical path"):
+        own = sorted((x for x in slices if x["cat"] == category), key=lambda x: x["ts"])
+        lines = [int(x["args"]["source"].split(":")[1]) for x in own]
+        assert lines == sorted(lines)
+        assert set(lines) == {3, 4, 5, 6}
+    assert len({row[4] for row in page.data["stalls"]["waits"]}) == 4
+
+
+def test_scopes_survive_a_dump(run, opt):
+    Path("model.mlir").write_text(layered_model(2))
+    trace, _ = reported(run, opt("model.mlir", "--tile-compile").out, "--timing-only")
+    tasks = [x["args"] for xs in trace.values() for x in xs if x["cat"] == "task"]
+    assert {(x["scope"], x["op"], x["source"]) for x in tasks} == {
+        (f"model.layers.{layer}.{part}", f"aten.{op}", f"model.py:{line}:1")
+        for layer in range(2)
+        for part, op, line in (("mlp", "linear", 7), ("act", "exp", 8))
+    }
+
+
+def test_only_a_short_run_is_recorded_for_the_page_alone(run, monkeypatch):
+    Path("in.mlir").write_text(finished(program(*CHAIN, calls=["ab", "cd"])))
+    steps, flags = (
+        2 * "".join(CHAIN).count("npu."),
+        ("in.mlir", "--timing-only", "--html", "page.html"),
+    )
+
+    def page(most, *more):
+        monkeypatch.setattr(compile_and_run, "MAX_RECORDED_STEPS", most)
+        assert run(*flags, *more).code == 0
+        return Page().data
+
+    whole, short = page(steps), page(steps - 1)
+    assert (len(whole["tasks"]), len(short["tasks"])) == (2, 0)
+    assert short["report"] == whole["report"]
+    assert f"all {steps} steps" in short["omissions"][0]
+    assert page(steps - 1, "--trace", "trace.json") == whole
 
 
 def test_a_pypto_dump_is_quoted_in_pieces(run):

@@ -1,12 +1,18 @@
 showSummary();
 showSource();
-const timeline = new Timeline();
-showCriticalPath();
-showStalls();
-showRankWaits();
-showRoofline();
-new Buffers();
-showGraph();
+showOps();
+for (const part of document.querySelectorAll(data.is_recorded ? ".unrecorded" : ".recorded")) part.remove();
+const timeline = data.is_recorded && new Timeline();
+if (data.is_recorded) {
+  showCriticalPath();
+  showStalls();
+  showRankWaits();
+  showRoofline();
+  new Buffers();
+  showGraph();
+} else {
+  showUse();
+}
 select({});
 byId("source").querySelector(".faulty")?.scrollIntoView({ block: "center" });
 

@@ -8,7 +8,7 @@ const places = [];
 for (const file of data.files) {
   for (const [line, column, text, place] of file.rows) {
     const label = `${file.name.split(/[\\/]/).pop()}:${line}${column ? `:${column}` : ""}`;
-    if (place !== NOWHERE) places[place] = { label, text, faults: new Set() };
+    if (place !== NOWHERE) places[place] = { label, text, faults: new Set(), ops: [], cycles: 0 };
   }
 }
 
@@ -34,14 +34,24 @@ const kinds = data.kinds.map(([name, pipe, place, transfer, latency, written, by
 const leaves = data.leaves.map((leaf, number) =>
   ({ ...leaf, number, colour: LEAF_COLOURS[number % LEAF_COLOURS.length] }));
 
+const ops = report.ops.map((row, number) => {
+  const [count, leafNames, own] = data.ops[number];
+  return { ...row, number, count, leafNames, place: own[0], places: own, tasks: [] };
+});
+for (const op of ops) {
+  for (const place of new Set(op.places)) places[place]?.ops.push(op);
+  if (op.place !== NOWHERE) places[op.place].cycles += op.cycles;
+}
+
 const tasks = new Map();
-for (const [number, leaf, place, ready, picked, start, end, parts, critical, packed, cut] of data.tasks) {
-  const task = { number, leaf: leaves[leaf], place, ready, picked, start, end, critical, packed, cut };
+for (const [number, leaf, op, place, ready, picked, start, end, parts, critical, packed, cut] of data.tasks) {
+  const task = { number, leaf: leaves[leaf], op: ops[op], place, ready, picked, start, end, critical, packed, cut };
   task.parts = parts.map(([core, end, busy]) => ({ task, core: cores[core], start: picked, end, busy }));
   for (const part of task.parts) {
     part.core.bars.push(part);
     for (const pipe of Object.keys(part.busy)) part.core.pipes.add(pipe);
   }
+  task.op.tasks.push(task);
   tasks.set(number, task);
 }
 
@@ -87,7 +97,7 @@ function inPipeOrder(kind, pipes) {
   return [...new Set([...chip.pipes[kind], ...present])].filter(pipe => present.has(pipe));
 }
 
-// What is selected: a place, a leaf, a task, an instruction, and a card that describes it.
+// What is selected: a place, some ops, a leaf, a task, an instruction, and a card that describes it.
 
 let selection = {};
 const selectionListeners = [];
@@ -97,12 +107,16 @@ function select(chosen) {
   for (const listener of selectionListeners) listener(chosen);
 }
 
+const FADED = 0.15;
 const placesWithInstructions = new Set(kinds.map(kind => kind.place));
+
+const taskEmphasis = task => (selection.ops && !selection.ops.has(task?.op) ? FADED : 1);
 
 /** How opaque to draw something. A selected line that only calls a leaf stands for all that its tasks do. */
 function emphasis(place, task) {
+  if (selection.ops) return taskEmphasis(task);
   const own = placesWithInstructions.has(selection.place) || place === selection.place ? place : task?.place;
-  return selection.isLine && own !== selection.place ? 0.15 : 1;
+  return selection.isLine && own !== selection.place ? FADED : 1;
 }
 
 // Numbers and colours
@@ -114,6 +128,7 @@ const counted = (count, one, many = `${one}s`) => `${whole(count)} ${count === 1
 // Halves go to the even neighbour, as in the summary that tile-run prints.
 const PERCENTS = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0, roundingMode: "halfEven" });
 const percent = share => (share > 0 && share <= 0.005 ? "<1%" : `${PERCENTS.format(100 * share)}%`);
+const finePercent = share => `${(100 * share).toFixed(1)}%`;
 const micros = cycles => `${rounded(cycles / chip.mhz)} µs`;
 const duration = cycles => `${counted(Math.round(cycles), "cycle")}, ${micros(cycles)}`;
 const gigabytesPerSecond = perCycle => `${rounded(perCycle * chip.mhz / 1e3)} GB/s`;

@@ -1,24 +1,30 @@
-// The side panel: what is selected, and the source with each line's share of the critical path.
+// The side panel: what is selected, and the source with each line's share of the run and of the critical path.
+
+const HEATS = [
+  { name: "ops", title: "Share of the ops that this line leads", colour: "240 134 43", cycles: place => places[place].cycles },
+  data.is_recorded && { name: "path", title: "Share of the critical path", colour: "61 132 230", cycles: place => data.path.places[place] },
+].filter(Boolean);
+
+function heatCell({ name, title, colour, cycles }, place) {
+  const share = place === NOWHERE ? 0 : cycles(place) / report.cycles;
+  const style = share ? { background: `rgb(${colour} / ${0.1 + 0.7 * Math.sqrt(share)})` } : {};
+  return element("span", { className: `heat ${name}`, style, title }, share ? percent(share) : "");
+}
 
 function showSource() {
   const pane = byId("source");
   const rows = [];
-  if ([...tasks.values()].some(task => task.place !== task.leaf.place)) {
-    const note = "Where several parts of the program share a leaf, its instructions count for the lines of the first.";
-    pane.append(element("p", { className: "hint" }, note));
-  }
   for (const file of data.files) {
     pane.append(element("h2", {}, file.name));
     if (!file.is_quoted) pane.append(element("p", { className: "hint" }, "The program names this file, but its text is not included."));
+    const legend = HEATS.map(({ name, title }) => element("span", { className: "heat", title }, name));
+    pane.append(element("div", { className: "heats soft" }, ...legend));
     let previous = 0;
     for (const [line, column, text, place] of file.rows) {
-      const share = (data.path.places[place] ?? 0) / report.cycles;
-      const isHot = place !== NOWHERE && share > 0;
-      const style = isHot ? { background: `rgb(240 134 43 / ${0.1 + 0.8 * Math.sqrt(share)})` } : {};
       const row = element(
         "div",
         { className: line > previous + 1 ? "row apart" : "row" },
-        element("span", { className: "heat", style, title: "Share of the critical path" }, isHot ? percent(share) : ""),
+        ...HEATS.map(heat => heatCell(heat, place)),
         element("span", { className: "line" }, column ? `${line}:${column}` : line),
         element("code", {}, ...highlighted(text, file.name)),
       );
@@ -57,8 +63,8 @@ function highlighted(text, file) {
 
 function showDetails({ card: describe, lead }) {
   const help = "Click a bar, a point or a row to find its source line. Click a line to pick out its instructions " +
-    "and buffers. The figure beside a line is its share of the critical path. Tab, the arrow keys and Enter " +
-    "work everywhere.";
+    "and buffers. Beside a line are its shares of the run: by the table of ops, and by the critical path. " +
+    "Tab, the arrow keys and Enter work everywhere.";
   const details = byId("details");
   details.replaceChildren(describe ? describe() : element("p", { className: "hint" }, help));
   if (lead) details.querySelector("h2").after(link(lead.label, lead.follow));

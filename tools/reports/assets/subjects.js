@@ -6,11 +6,41 @@ const interval = (start, end, length = "takes") =>
 const faultsOf = place => [...places[place]?.faults ?? []].join(", ");
 const taskLead = task => task && { label: "Zoom the timeline to this task", follow: () => timeline.reveal(taskSubject(task)) };
 
+const shareOfRun = cycles => `${finePercent(cycles / report.cycles)} of the run, ${duration(cycles)}`;
+const some = (names, most = 4) => {
+  const distinct = [...new Set(names)].filter(Boolean);
+  return distinct.slice(0, most).join(", ") + (distinct.length > most ? ` and ${whole(distinct.length - most)} more` : "");
+};
+
 function placeSubject(place) {
-  const cycles = data.path.places[place];
-  const share = cycles ? `${percent(cycles / report.cycles)} of the run, ${duration(cycles)}` : "not on it";
-  const facts = { "critical path": share, "involved in": faultsOf(place) };
+  const { cycles, ops = [] } = places[place] ?? {};
+  const onPath = data.path.places[place];
+  const facts = {
+    "its ops": cycles && shareOfRun(cycles),
+    "fused into": some(ops.filter(op => op.place !== place).map(op => `${op.op} at ${placeLabel(op.place)}`)),
+    "critical path": data.is_recorded && (onPath ? shareOfRun(onPath) : "not on it"),
+    "involved in": faultsOf(place),
+  };
   return { place, isLine: true, card: () => card(placeLabel(place) || "No location", facts) };
+}
+
+/** Of a row of the table of ops, which may be a sum. Its source is that of its costliest op. */
+function opSubject(row) {
+  const own = row.members ?? [row];
+  const { place } = own.reduce((most, op) => (op.cycles > most.cycles ? op : most));
+  const facts = {
+    "scope": row.scope,
+    "fused with": row.fused.join(", "),
+    "takes": shareOfRun(row.cycles),
+    "lower bound": duration(row.bound_cycles),
+    "gm traffic": bytes(row.gm_bytes),
+    "tasks": `${whole(row.count)} of ${some(own.flatMap(op => op.leafNames), 2)}`,
+    "source": some(own.map(op => placeLabel(op.place))),
+  };
+  const first = own.find(op => op.tasks.length)?.tasks[0];
+  const ops = new Set(own);
+  const lead = first && { label: "Zoom the timeline to its first task", follow: () => timeline.reveal({ ...taskSubject(first), ops }) };
+  return { ops, place, lead, card: () => card(row.op || counted(own.length, "op"), facts) };
 }
 
 function leafSubject(leaf) {
@@ -33,6 +63,7 @@ function taskSubject(task, part = task.parts[0]) {
     .map(pipe => `${pipe} ${percent(part.busy[pipe] / length)}`);
   const facts = {
     "task": `${task.number}${task.critical ? ", on the critical path" : ""}`,
+    "op": [task.op.op, task.op.scope].filter(Boolean).join(" in "),
     "on": task.parts.map(each => each.core.name).join(", "),
     ...interval(task.start, task.end),
     "waited for a core": task.picked > task.ready && duration(task.picked - task.ready),

@@ -1,7 +1,7 @@
 // The one kind of table. It sorts by any column, fits its card, and works from the keyboard.
 //
 // A column has a `name`, the `value` of a row that it sorts by, and the `content` of a row's cell. The table starts
-// sorted by the column that has `sortsFirst`.
+// sorted by the column that has `sortsFirst`. A row with `members` is their sum, and opens into them.
 
 const COLLATOR = new Intl.Collator("en-US", { numeric: true });
 
@@ -25,21 +25,35 @@ function table(ariaLabel, rows, choose, columns) {
   const focus = new FocusGroup(body);
   let chosen;
   selectionListeners.push(() => chosen?.removeAttribute("aria-current"));
-  const lines = rows.map(row => {
-    const line = element("tr", {}, ...columns.map(({ className, content }) => element("td", { className }, ...content(row))));
+  let compareLines;
+  const lineOf = (row, className = "") => {
+    const line = element("tr", { className }, ...columns.map(({ className, content }) => element("td", { className }, ...content(row))));
+    const made = { row, line, members: [] };
+    if (row.members) line.ariaExpanded = false;
     line.onclick = () => {
       choose(row);
       chosen = Object.assign(line, { ariaCurrent: "true" });
+      if (row.members) toggle(made);
     };
-    return { row, line };
-  });
+    return made;
+  };
+  const lines = rows.map(row => lineOf(row));
+  const elementsOf = own => own.sort(compareLines).flatMap(({ line, members }) => [line, ...elementsOf(members)]);
+  const arrangeFocus = () => focus.arrange([...body.children].map(line => [line]));
 
+  const toggle = sum => {
+    for (const { line } of sum.members) line.remove();
+    sum.members = sum.members.length ? [] : sum.row.members.map(row => lineOf(row, "member"));
+    sum.line.ariaExpanded = sum.members.length > 0;
+    sum.line.after(...elementsOf(sum.members));
+    arrangeFocus();
+  };
   const sortBy = ({ value, compare, firstOrder }, heading) => {
     const order = { ascending: "descending", descending: "ascending" }[heading.ariaSort] ?? firstOrder;
     for (const each of headings) each.ariaSort = each === heading ? order : null;
-    lines.sort((a, b) => (order === "ascending" ? 1 : -1) * compare(value(a.row), value(b.row)));
-    body.append(...lines.map(({ line }) => line));
-    focus.arrange(lines.map(({ line }) => [line]));
+    compareLines = (a, b) => (order === "ascending" ? 1 : -1) * compare(value(a.row), value(b.row));
+    body.append(...elementsOf(lines));
+    arrangeFocus();
     focus.enterAt(body.firstChild);
   };
   const headings = columns.map(column => {

@@ -198,9 +198,10 @@ class Timeline {
       const [left, width] = painter.extent(task.picked, end);
       if (left + width < painted + 1) return;
       painted = left + width;
-      if (width < 3) return painter.fill(task.leaf.colour, left, y, Math.max(width, 1), height - 1);
-      painter.span(grey, task.picked, task.start, y, height - 1);
-      painter.span(task.leaf.colour, task.start, end, y, height - 1);
+      const alpha = taskEmphasis(task);
+      if (width < 3) return painter.fill(task.leaf.colour, left, y, Math.max(width, 1), height - 1, alpha);
+      painter.span(grey, task.picked, task.start, y, height - 1, alpha);
+      painter.span(task.leaf.colour, task.start, end, y, height - 1, alpha);
       if (height > 12) painter.label(task.leaf.name, task.start, end, y + height / 2 - 0.5, "#1c2330");
       if (task.critical) painter.span(ink, task.picked, end, y + height - 2, 1.5);
     });
