@@ -11,8 +11,8 @@ becomes
     npu.vector exp ins(%t size [%h, 64]) outs(%e size [%h, 64]) : ...
 
 It needs a block graph whose tiles all have spaces. It guarantees that loops and branches pass
-on only scalars, and that scratch is explicit. A leaf with both cube and vector work is split into a
-program for each core, with flags between them.
+on only scalars, that scratch is explicit, and that copies obey the chip's rules. A leaf with both
+cube and vector work is split into a program for each core, with flags between them.
 """
 
 from __future__ import annotations
@@ -28,6 +28,7 @@ from ..tile_dialect.verifier import verify_runnable
 from ..transforms.subgraphs import needs_subgraph
 from .leaf_conversion import LeafConversion
 from .leaves import Leaf, LeafPass, erase_unused_scalars
+from .legalization import mark_piecewise_copies, pad_to_whole_squares
 from .mixed.preparation import prepare_if_mixed
 from .mixed.splitting import split_into_programs
 from .stages import Stage
@@ -55,5 +56,7 @@ class ConvertTileToNpu(LeafPass):
         is_mixed = prepare_if_mixed(leaf.function, leaf.chip)
         LeafConversion(leaf.function).run()
         erase_unused_scalars(leaf.function)
+        pad_to_whole_squares(leaf)
+        mark_piecewise_copies(leaf)
         if is_mixed:
             split_into_programs(leaf)

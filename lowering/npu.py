@@ -20,7 +20,7 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar, NamedTuple, Self, cast
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import IntegerAttr, StringAttr
+from xdsl.dialects.builtin import IntegerAttr, StringAttr, UnitAttr
 from xdsl.ir import Attribute, Block, Dialect, Operation, OpTraits, Region, SSAValue
 from xdsl.parser import Parser, UnresolvedOperand
 from xdsl.printer import Printer
@@ -34,9 +34,10 @@ from xdsl.traits import (
 
 from ..tile_dialect.diagnostics import OpError, suggestion
 from ..tile_dialect.hardware import Core, Pipe, Space
-from ..tile_dialect.indices import Indices
+from ..tile_dialect.indices import Indices, fold
 from ..tile_dialect.ops import index_lists, printing
 from ..tile_dialect.ops.base import PlainOp
+from ..tile_dialect.ops.copy import L1ToL0AtOp, L1ToL0bOp
 from ..tile_dialect.ops.index_lists import STATIC_INDICES
 from ..tile_dialect.ops.matmul import MatmulOp
 from ..tile_dialect.ops.opcode import OPCODES, Opcode, Signature
@@ -63,6 +64,7 @@ _SUB_BLOCK = Option("sub_block", Kind.INTEGER, default=0)
 _UNIT = Option("unit", Kind.TEXT, required=True, choices=tuple(Unit))
 _OPCODE = Option("opcode", Kind.TEXT, required=True)
 _COUNTS = Option("counts", Kind.INTEGERS, required=True)
+_PIECEWISE = Option.flag("piecewise")
 _CLAUSES = ("ins", "outs", "scratch")
 
 
@@ -169,6 +171,8 @@ class Instruction(PlainOp):
 
     traits = OpTraits(lambda: (_InstructionEffects(),))
     family: ClassVar[type[Opcode]]
+    own_options: ClassVar[tuple[Option, ...]] = ()
+    """Besides those of its opcode."""
 
     @classmethod
     def get(
@@ -243,16 +247,22 @@ class Instruction(PlainOp):
                 raise OpError(f"a window of {shaped} needs {shaped.rank} offsets and sizes")
             if any(isinstance(size, int) and size < 0 for size in operand.sizes):
                 raise OpError(f"a window of {shaped} needs a size, and none may be negative")
-        check_names(self.opcode.options, self.attributes, self._hidden_attributes())
+        options = (*self.opcode.options, *self.own_options)
+        check_names(options, self.attributes, self._hidden_attributes())
+        read_options(self.own_options, self.attributes)
         sig = self.signature
         try:
             self.opcode.check_signature(sig, parts.scalars)
         except OpError:
             # Buffers of different shapes will do, if the windows in them agree.
-            self.opcode.check_signature(_on_windows(sig, parts), parts.scalars)
+            self.opcode.check_signature(_on_windows(self._in_common(sig), parts), parts.scalars)
         self.opcode.pipe(sig)
         if any(Shaped.of(operand.memref).space is not Space.UB for operand in parts.scratch):
             raise OpError("scratch must be in ub")
+
+    def _in_common(self, sig: Signature) -> Signature:
+        """The buffers, less the room that no window of theirs can use."""
+        return sig
 
     @staticmethod
     def _hidden_attributes() -> tuple[str, ...]:
@@ -325,11 +335,32 @@ def _on_windows(sig: Signature, parts: InstructionParts) -> Signature:
     return sig._replace(inputs=tuple(inputs), results=tuple(map(cut, sig.results, parts.outs)))
 
 
+def row_axis(sizes: Indices) -> int | None:
+    """Counted from the end, the innermost axis of a window that may have several rows."""
+    return next((-n for n in range(2, len(sizes) + 1) if fold(sizes[-n]) != 1), None)
+
+
 class CopyOp(Instruction):
-    """A load, a store or a move. The two spaces decide the pipe."""
+    """A load, a store or a move. The two spaces decide the pipe.
+
+    If it is `piecewise` and the chip's rules forbid it as one instruction, it is made in bands of
+    rows, row by row, or element by element.
+    """
 
     name = "npu.copy"
     family = TransferOp
+    own_options = (_PIECEWISE,)
+
+    @property
+    def is_piecewise(self) -> bool:
+        return read_options(self.own_options, self.attributes)[_PIECEWISE.name]
+
+    def set_piecewise(self) -> None:
+        self.attributes[_PIECEWISE.name] = UnitAttr()
+
+    @property
+    def moves_squares(self) -> bool:
+        return issubclass(self.opcode, L1ToL0AtOp | L1ToL0bOp)
 
 
 class VectorInstructionOp(Instruction):
@@ -344,6 +375,14 @@ class CubeOp(Instruction):
 
     name = "npu.cube"
     family = MatmulOp
+
+    def _in_common(self, sig: Signature) -> Signature:
+        """A factor that was transposed on its way may be padded to whole squares."""
+        (a, b, *rest), c = sig.inputs, sig.results[0]
+        if not a.rank == b.rank == c.rank == 2:
+            return sig
+        m, k, n = map(min, (a.shape[0], *b.shape), (c.shape[0], a.shape[1], c.shape[1]))
+        return sig._replace(inputs=(a._replace(shape=(m, k)), b._replace(shape=(k, n)), *rest))
 
 
 class PrintOp(Instruction):

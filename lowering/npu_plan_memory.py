@@ -17,6 +17,7 @@ from ..transforms.addresses import fullest_step, overflow_error, packed_size
 from . import npu
 from .in_place import Reach, find_hosts, run_in_place
 from .leaves import Leaf, LeafPass
+from .legalization import mark_piecewise_copies, pad_to_whole_squares
 from .lifetimes import Lifetimes
 from .resting import rested_addresses
 from .sites import Sites
@@ -33,12 +34,14 @@ class NpuPlanMemory(LeafPass):
     requires = (Stage.CONVERTED, "convert-tile-to-npu")
 
     def lower(self, leaf: Leaf) -> None:
+        pad_to_whole_squares(leaf)  # the leaf may have been written by hand
         sites = Sites(leaf)
         lifetimes = Lifetimes(leaf.function, sites)
         # Repeating a copy from l1 keeps its source live for longer, so l1 comes last.
         for space in sorted(lifetimes.by_space, key=lambda space: space is Space.L1):
             if not _assign(leaf, lifetimes, space):
                 lifetimes = _squeeze(sites, lifetimes, space)
+        mark_piecewise_copies(leaf)  # spills add copies
 
 
 def _assign(leaf: Leaf, lifetimes: Lifetimes, space: Space) -> bool:

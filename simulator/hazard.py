@@ -27,6 +27,8 @@ class HazardKind(StrEnum):
     OVERWRITTEN = "read of overwritten bytes"
     OUT_OF_BOUNDS = "out of bounds"
     MISALIGNED = "misaligned"
+    BEYOND_LIMIT = "beyond a limit"
+    PARTIAL_SQUARE = "partial square"
     OVERLAP = "overlapping operands"
 
 

@@ -17,6 +17,7 @@ from ..tile_dialect.ops.transfer import TransferOp
 from ..tile_dialect.ops.vector import VectorOp
 from ..tile_dialect.recast import Memory, on_arrays
 from ..tile_dialect.shaped import Shape, Shaped
+from .device_rules import RuleCheck
 from .hazard import HazardKind
 from .machine import Machine
 from .memory import READ, WRITE, Mode, OutOfBoundsError, View, Window
@@ -44,6 +45,9 @@ class Instruction:
             raise OpError("an instruction needs an output, and takes at most one memref in gm")
         self._global = self.spaces.index(Space.GM) if Space.GM in self.spaces else None
         self.global_operand = None if self._global is None else operands[self._global]
+        self._rules = RuleCheck(op, machine)
+        self.at_pitch = self._rules.l1_load if self.spaces == [Space.GM, Space.L1] else None
+        """Gives the step anew once its window in global memory is known, if that matters."""
 
     @property
     def key(self) -> list[Index]:
@@ -69,9 +73,9 @@ class Instruction:
         if 0 in write:
             return None
         windows = [view and view.window(offsets + sizes) for view, offsets, sizes in places]
-        self._check_alignment(windows)
         self._check_overlap(windows)
-        return self._work(windows, reads, write)
+        work, on_chip = self._work(windows, reads, write), [x for x in windows if x is not None]
+        return self._rules.on_chip(work, on_chip, reads[0] if reads else (), write)
 
     def _work(self, windows: Sequence[Window | None], reads: list[Shape], write: Shape) -> Work:
         opcode, sig, chip = self._opcode, self._sig, self._machine.chip
@@ -123,18 +127,6 @@ class Instruction:
                 array[...] = poison
 
         return execute
-
-    def _check_alignment(self, windows: Sequence[Window | None]) -> None:
-        if isinstance(self._op, npu.CopyOp):
-            return
-        for storage, region, _ in _accesses(windows, range(len(windows)), READ):
-            if region.start % BLOCK_BYTES:
-                self._machine.log.add(
-                    HazardKind.MISALIGNED,
-                    [self._op],
-                    f"a window of {self.name} starts at byte {region.start} of {storage.name}, "
-                    f"which is no multiple of {BLOCK_BYTES}",
-                )
 
     def _check_overlap(self, windows: Sequence[Window | None]) -> None:
         """The hardware reads and writes piece by piece, so in place only an exact match is safe."""

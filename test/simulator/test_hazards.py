@@ -144,7 +144,6 @@ CASES = {
         [*LOADED, "npu.vector exp ins(%t[0, 1] size [4, 8]) outs(%e size [4, 8])"],
         [Kind.MISALIGNED],
     ),
-    "a copy off a block": (["npu.copy copy_in ins(%x size [4, 8]) outs(%t[0, 1] size [4, 8])"], []),
     "an output shifted over its input": (
         [buffer("%b", "4x16xf32", 64), *LOADED, "npu.vector exp ins(%t) outs(%b)"],
         [Kind.OVERLAP],

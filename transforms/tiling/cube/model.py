@@ -13,6 +13,7 @@ from math import prod
 from typing import NamedTuple
 
 from ....tile_dialect.chips import Chip
+from ....tile_dialect.device_rules import square
 from ....tile_dialect.dtypes import DType
 from ....tile_dialect.hardware import FRACTAL_ROWS, Core, Space
 from ....tile_dialect.ops.matmul import MX_GROUP, accumulator_type
@@ -87,7 +88,8 @@ class Matmul:
         """The room for `length` rows of a, or columns of b, at this depth."""
         rows, columns = (length, depth) if self.has_k_in_rows(side) else (depth, length)
         dtype = self.a.dtype
-        return round_up(rows, FRACTAL_ROWS) * dtype.bytes_of(round_up(columns, dtype.c0))
+        units = (FRACTAL_ROWS, dtype.c0) if self.has_k_in_rows(side) else (square(dtype),) * 2
+        return round_up(rows, units[0]) * dtype.bytes_of(round_up(columns, units[1]))
 
 
 class Choice(NamedTuple):
@@ -324,7 +326,8 @@ class _Task:
         rows, columns = (length, depth) if matmul.has_k_in_rows(side) else (depth, length)
         size, least, penalty = length * depth * matmul.element_bytes, float(chip.gm_issue), 1.0
         if columns < operand.pitch and rows > 1:
-            least = max(least, rows * chip.gm_row_cycles)
+            by_rows = operand.pitch > chip.rules.l1_load_pitch and matmul.is_static
+            least = max(least, rows * (chip.gm_issue if by_rows else chip.gm_row_cycles))
             if operand.pitch * matmul.element_bytes % chip.gm_burst:
                 penalty = path.unaligned_penalty
         hit = max(least, size / min(path.rate, chip.l2_rate / self._sharers))

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ....tile_dialect.chips import Chip
+from ....tile_dialect.device_rules import in_whole_squares, square
 from ....tile_dialect.diagnostics import CompileError
 from ....tile_dialect.dtypes import DType
-from ....tile_dialect.hardware import FRACTAL_ROWS, Space
+from ....tile_dialect.hardware import Space
 from ....tile_dialect.ops.matmul import MX_DEPTH, MatmulOp, accumulator_type
 from ....tile_dialect.ops.opcode import Signature
 from ....tile_dialect.shaped import Shaped, ceil_div, round_up
@@ -73,6 +74,14 @@ class CubeTile:
         )
 
     @property
+    def rooms(self) -> tuple[Shaped, ...]:
+        """`buffers` as they are lowered. An operand whose rows lie across K moves in squares."""
+        *operands, accumulator = self.buffers
+        sides = zip(operands, (0, 1, 0, 1))
+        grown = (x if self.has_k_in_rows(side) else in_whole_squares(x) for x, side in sides)
+        return *grown, accumulator
+
+    @property
     def scale_buffers(self) -> tuple[Shaped, ...]:
         """The MX scales of a and b in l1, and then in l0."""
         if not self.has_mx_scales:
@@ -87,7 +96,7 @@ class CubeTile:
 
     def bytes_in(self, space: Space) -> int:
         rows = (buffer for row in self.rows for buffer in row_buffers(self.n, *row))
-        buffers = (*self.buffers, *self.scale_buffers, *rows)
+        buffers = (*self.rooms, *self.scale_buffers, *rows)
         return sum(buffer.storage_bytes for buffer in buffers if buffer.space is space)
 
     def overflows(self, chip: Chip) -> Space | None:
@@ -114,7 +123,7 @@ def most_columns(chip: Chip, dtype: DType, space: Space) -> int:
 
 def step_unit(dtype: DType, has_mx_scales: bool) -> int:
     """What `k0` is a multiple of, unless it is all of `k`."""
-    return MX_DEPTH if has_mx_scales else max(FRACTAL_ROWS, dtype.c0)
+    return MX_DEPTH if has_mx_scales else square(dtype)
 
 
 def l0_depth(longer_side: int, k: int, dtype: DType, has_mx_scales: bool, chip: Chip) -> int:
@@ -124,7 +133,7 @@ def l0_depth(longer_side: int, k: int, dtype: DType, has_mx_scales: bool, chip: 
     """
     unit = step_unit(dtype, has_mx_scales)
     room = min(chip.memories[Space.L0A].free, chip.memories[Space.L0B].free) // 2
-    row_bytes = min(_L0_STEP_BYTES, room // round_up(longer_side, FRACTAL_ROWS))
+    row_bytes = min(_L0_STEP_BYTES, room // round_up(longer_side, square(dtype)))
     most = max(unit, row_bytes * 8 // dtype.bits // unit * unit)
     return k if k <= most else round_up(ceil_div(k, round_up(ceil_div(k, most), 2)), unit)
 
@@ -133,7 +142,7 @@ def capacity_error(node: Node, chip: Chip, tile: CubeTile, space: Space) -> Comp
     values = (*node.inputs[:2], *node.inputs[:2], node.op.result)
     live = [
         (value.name_hint, buffer.storage_bytes)
-        for value, buffer in zip(values, tile.buffers)
+        for value, buffer in zip(values, tile.rooms)
         if buffer.space is space
     ]
     smaller = tile

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from ....tile_dialect.chips import KIB, Chip
+from ....tile_dialect.device_rules import in_whole_squares
 from ....tile_dialect.hardware import FRACTAL_ROWS, Space
 from ....tile_dialect.ops.matmul import MatmulOp, accumulator_type
 from ....tile_dialect.shaped import Shape, Shaped, ceil_div
@@ -83,8 +84,12 @@ class Product:
 
     def steps_in_l0(self, chip: Chip) -> int:
         """How many pairs of operands l0a and l0b hold."""
-        spaces = enumerate((Space.L0A, Space.L0B))
-        return min(chip.memories[x].free // self.in_l0(side).storage_bytes for side, x in spaces)
+        sizes = (self._room(self.in_l0(side), side).storage_bytes for side in (0, 1))
+        return min(chip.memories[x].free // size for x, size in zip((Space.L0A, Space.L0B), sizes))
+
+    def _room(self, buffer: Shaped, side: int) -> Shaped:
+        """An operand whose rows lie across K moves in squares."""
+        return buffer if self.has_k_in_rows(side) else in_whole_squares(buffer)
 
     @property
     def accumulator(self) -> Shaped:
@@ -93,7 +98,7 @@ class Product:
     def buffers(self) -> Iterator[Shaped]:
         """Those that it holds outside l0a and l0b, with two of each that is loaded in pieces."""
         for side, stay in enumerate(self.stays):
-            yield from [self.in_l1(side)] * (2 if stay is Stay.STEP else 1)
+            yield from [self._room(self.in_l1(side), side)] * (2 if stay is Stay.STEP else 1)
         if (bias := self.op.factors(self.node.sig.inputs).addend) is not None:
             yield from row_buffers(self.n, bias.dtype, Space.BIAS)
         yield self.accumulator
