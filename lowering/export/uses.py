@@ -78,13 +78,16 @@ class Use:
     scratch: tuple[Window, ...]
     scalar: SSAValue | float | None
     """The value of the opcode's `runtime_option`."""
+    is_piecewise: bool
+    """False for a copy that the program says is one instruction."""
 
     @staticmethod
     def of(op: npu.Instruction) -> Use:
         sig, (*groups, scalars) = op.signature, op.parts
         ins, outs, scratch = (tuple(map(Window.of, group)) for group in groups)
         scalar = scalars[0] if scalars else sig.options.get(op.opcode.runtime_option)
-        return Use(op.opcode, sig, ins, outs, scratch, scalar)
+        is_piecewise = not isinstance(op, npu.CopyOp) or op.is_piecewise
+        return Use(op.opcode, sig, ins, outs, scratch, scalar, is_piecewise)
 
     @property
     def out(self) -> Window:

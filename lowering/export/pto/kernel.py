@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import StrEnum
-from functools import reduce
+from functools import cached_property, reduce
 from math import prod
 from typing import Any, NamedTuple
 
 from xdsl.dialects import arith, memref, scf
 from xdsl.ir import Block, Operation, SSAValue
 
-from ....tile_dialect.hardware import Core, Pipe, Space
+from ....tile_dialect.hardware import EVENT_IDS, Core, Pipe, Space
 from ....tile_dialect.indices import fold
 from ....tile_dialect.ops.control import GetDataOp
 from ....tile_dialect.ops.view import ReinterpretOp, ViewOp
@@ -63,6 +63,16 @@ class KernelWriter(LeafWriter):
         self._tensors: dict[SSAValue, Tensor] = {}
         self._conditions: list[str] = []
 
+    @cached_property
+    def buffers(self) -> list[Window]:
+        ops = (op for op in self.leaf.function.walk() if isinstance(op, npu.BufferOp))
+        return [Window.of(npu.Operand.whole(op.result)) for op in ops]
+
+    @cached_property
+    def leaves_reserved_free(self) -> bool:
+        ends = (x.address + x.shaped.storage_bytes for x in self.buffers if x.space is Space.UB)
+        return max(ends, default=0) <= self.leaf.chip.memories[Space.UB].free
+
     def write_function(self) -> None:
         for argument in self.leaf.function.args:
             with self.refusing(self.leaf.function):
@@ -93,6 +103,11 @@ class KernelWriter(LeafWriter):
     def write_barrier(self, pipe: Pipe | None) -> None:
         self.line(f"pipe_barrier(PIPE_{pipe or 'ALL'});")
 
+    def wait_for_vector_unit(self) -> None:
+        """Holds the scalar unit until V has finished, by the library's own flag."""
+        for function in ("set_flag", "wait_flag"):
+            self.line(f"{function}(PIPE_V, PIPE_S, EVENT_ID0);")
+
     def write_if_positive(self, sizes: Sequence[SSAValue], write: Callable[[], None]) -> None:
         # Only the calls are guarded, so that the tiles around them stay in scope for the next.
         outer = self._conditions
@@ -110,8 +125,9 @@ class KernelWriter(LeafWriter):
                 pass  # each use declares a tile with its own valid shape
             case npu.FlagOp():
                 function = "set_flag" if isinstance(op, npu.SetFlagOp) else "wait_flag"
-                source, target, event = op.flag
-                self.call(function, f"PIPE_{source}", f"PIPE_{target}", f"EVENT_ID{event}")
+                source, target, _ = op.flag
+                event = f"EVENT_ID{self._event_id(op.flag)}"
+                self.call(function, f"PIPE_{source}", f"PIPE_{target}", event)
             case npu.CrossFlagOp():
                 self._write_cross_flag(op)
             case npu.CoreOp():
@@ -136,6 +152,15 @@ class KernelWriter(LeafWriter):
                 self._tensors[op.result] = self._alias(op)
             case _:
                 raise UnsupportedError
+
+    def _event_id(self, flag: npu.Flag) -> int:
+        """Between V and S the library's routines use id 0, so ours takes one that is free."""
+        if flag.event != 0 or {flag.source, flag.target} != {Pipe.V, Pipe.S}:
+            return flag.event
+        flags = (op.flag for op in self.leaf.function.walk() if isinstance(op, npu.FlagOp))
+        if free := set(range(EVENT_IDS)) - {x.event for x in flags if x[:2] == flag[:2]}:
+            return max(free)
+        raise UnsupportedError("the library needs one event id between V and S for itself")
 
     def _name(self, value: SSAValue) -> str:
         if value not in self._scalars:

@@ -16,8 +16,8 @@ from ..refusals import UnsupportedError
 from ..uses import Use, Window
 from .expressions import product, quotient_up
 from .kernel import KernelWriter
-from .tiles import Plane, reserved
-from .vector import apply, elementwise, scalar_of
+from .tiles import Plane, scratch
+from .vector import apply, elementwise, fill_with, scalar_of
 
 
 def _check(use: Use, mask: Window) -> None:
@@ -54,11 +54,16 @@ def compare(writer: KernelWriter, use: Use) -> None:
             apply(writer, "TCMPS", wide, a, scalar_of(writer, use, use.ins[0]), mode)
 
 
-def _select(writer: KernelWriter, out: Plane, mask: Plane, arms: tuple[Plane, Plane | str]) -> None:
+def _select(
+    writer: KernelWriter, use: Use, out: Plane, mask: Plane, arms: tuple[Plane, Plane | str]
+) -> None:
     (a, b), bits = arms, _bits(mask)
     writer.write_barrier(Pipe.V)  # no flag of ours guards the reserved bytes
+    spare = scratch(writer, use, out.dtype if isinstance(b, str) else DType.U32, 16, 1)
+    spare = spare.row_range(0, 1, 1)
     if isinstance(b, str):
-        spare = reserved(writer, out.dtype, 16).row_range(0, 1, 1)
+        if writer.leaf.chip.arch == 2201:  # there the scalar unit puts `b` in the scratch
+            writer.wait_for_vector_unit()
         apply(writer, "TSELS", out, bits, a, spare, b)
     else:
         if not (out.pitch, out.room) == (a.pitch, a.room) == (b.pitch, b.room):
@@ -66,20 +71,20 @@ def _select(writer: KernelWriter, out: Plane, mask: Plane, arms: tuple[Plane, Pl
         # Whole bytes of the mask, as the CPU backend demands. The rest is padding.
         tiles = (replace(x, columns=product(bits.columns, FLAGS_PER_BYTE)) for x in (out, a, b))
         out, a, b = tiles
-        apply(writer, "TSEL", out, bits, a, b, reserved(writer, DType.U32, 16).row_range(0, 1, 1))
+        apply(writer, "TSEL", out, bits, a, b, spare)
     writer.write_barrier(Pipe.V)
 
 
 def select_tiles(writer: KernelWriter, use: Use) -> None:
     _check(use, use.ins[0])
     with elementwise(writer, use) as (out, mask, a, b):
-        _select(writer, out, mask, (a, b))
+        _select(writer, use, out, mask, (a, b))
 
 
 def select_tile_or_scalar(writer: KernelWriter, use: Use) -> None:
     _check(use, use.ins[0])
     with elementwise(writer, use) as (out, mask, a):
-        _select(writer, out, mask, (a, scalar_of(writer, use)))
+        _select(writer, use, out, mask, (a, scalar_of(writer, use)))
 
 
 def select_scalar_or_tile(writer: KernelWriter, use: Use) -> None:
@@ -90,7 +95,7 @@ def select_scalar_or_tile(writer: KernelWriter, use: Use) -> None:
         words = replace(mask, dtype=DType.U16, pitch=int(mask.pitch) // 2, columns=pairs)
         writer.write_barrier(None if mask.dtype is not DType.BOOL else Pipe.V)
         apply(writer, "TNOT", words, words)
-        _select(writer, out, mask, (b, scalar_of(writer, use)))
+        _select(writer, use, out, mask, (b, scalar_of(writer, use)))
         apply(writer, "TNOT", words, words)
         writer.write_barrier(None if mask.dtype is not DType.BOOL else Pipe.V)
 
@@ -99,5 +104,5 @@ def select_scalars(writer: KernelWriter, use: Use) -> None:
     _check(use, use.ins[0])
     true, false = (writer.scalar(use.option(f"{arm}_value"), use.out) for arm in ("true", "false"))
     with elementwise(writer, use) as (out, mask):
-        apply(writer, "TEXPANDS", out, true)
-        _select(writer, out, mask, (out, false))
+        fill_with(writer, out, true)
+        _select(writer, use, out, mask, (out, false))

@@ -5,23 +5,29 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable
 from dataclasses import replace
+from operator import gt
 
+from ....tile_dialect.device_rules import in_whole_squares, square, transposes_fractals
 from ....tile_dialect.dtypes import DType
-from ....tile_dialect.hardware import Space
+from ....tile_dialect.hardware import FRACTAL_ROWS, Space
 from ....tile_dialect.indices import Index, Indices
 from ....tile_dialect.ops.matmul import MatmulOp
 from ....tile_dialect.ops.transfer import TransferOp
 from ....tile_dialect.shaped import round_up, spliced
 from ... import npu
+from ...legalization import longest_pitch
 from ..refusals import UnsupportedError
 from ..tables import TABLE_SPACES, feeds_table
 from ..uses import Use, Window
+from .elements import move_elements, needs_elements
 from .expressions import product, total
 from .kernel import KernelWriter
 from .tiles import (
     Plane,
+    bands,
     counting,
     declared,
+    is_atomic,
     l0_tile,
     l1_column,
     l1_matrix,
@@ -29,7 +35,10 @@ from .tiles import (
     plane,
     planes,
     require_multiple,
+    specialised,
+    store,
     tile,
+    writes_to,
 )
 from .vector import move_in_ub
 
@@ -47,29 +56,17 @@ def move(writer: KernelWriter, use: Use) -> None:
     _PATHS[path](writer, use)
 
 
-def _is_atomic(use: Use) -> bool:
-    if (merge := use.opcode.merge(use.sig)) not in (None, "add"):
-        raise UnsupportedError(f"it has no atomic {merge}")
-    return merge is not None
-
-
 def _with_ub(writer: KernelWriter, use: Use) -> None:
+    if needs_elements(writer, use):
+        return move_elements(writer, use)
     axes = [(target, source) for source, target in use.copied_axes()[:-1]]
-    with planes(writer, (use.out, use.ins[0]), axes) as (out, source):
-        if source.space is out.space:
-            move_in_ub(writer, out, source)
-        elif out.space is Space.UB:
-            _load(writer, use, declared(writer, out), declared(writer, source))
-        else:
-            names = declared(writer, out), declared(writer, source)
-            modes = ["AtomicType::AtomicAdd"] if _is_atomic(use) else []
-            writer.call(_specialised("TSTORE", names[::-1], modes), *names)
-
-
-def _specialised(function: str, tiles: tuple[str, ...], modes: list[str]) -> str:
-    """The library takes its modes as template arguments, after the types of the operands."""
-    types = [f"decltype({name})" for name in tiles]
-    return f"{function}<{', '.join([*types, *modes])}>" if modes else function
+    with planes(writer, (use.out, use.ins[0]), axes) as whole:
+        if use.ins[0].space is use.out.space:
+            return move_in_ub(writer, *whole)
+        with bands(writer, whole, writer.leaf.chip.rules.copy_rows) as (out, source):
+            if out.space is Space.UB:
+                return _load(writer, use, declared(writer, out), declared(writer, source))
+            return store(writer, use, out, source)
 
 
 def _matrix(writer: KernelWriter, use: Use, end: int) -> Plane:
@@ -97,11 +94,24 @@ def _columns(window: Window) -> int:
 
 
 def _load_l1(writer: KernelWriter, use: Use) -> None:
-    source, out = declared(writer, _matrix(writer, use, 0)), use.out
+    source, out = _matrix(writer, use, 0), use.out
     if feeds_table(out):
-        _load(writer, use, _row(writer, out, _columns(out)), source)
-    else:
-        _load(writer, use, l1_part(writer, out), source, out.offsets[-2])
+        name = declared(writer, source)
+        return _load(writer, use, _row(writer, out, _columns(out)), name)
+
+    def load_whole() -> None:
+        name = declared(writer, source)
+        _load(writer, use, l1_part(writer, out), name, out.offsets[-2])
+
+    window, most = use.ins[0], writer.leaf.chip.rules.l1_load_pitch
+    if longest_pitch(writer.leaf, npu.Operand(window.memref, window.offsets, window.sizes)) <= most:
+        return load_whole()
+    with writer.braces(f"if ({source.pitch} <= {most})"):
+        load_whole()
+    with writer.braces("else"), counting(writer, source.rows) as i:
+        row = declared(writer, replace(source.row_range(i, 1, 1), pitch=source.columns))
+        place = total(writer.term(out.offsets[-2]), i)
+        return writer.call("LoadPart", l1_part(writer, out.resized(-2, 1)), row, place)
 
 
 def _load(writer: KernelWriter, use: Use, target: str, source: str, row: Index = 0) -> None:
@@ -113,11 +123,7 @@ def _load(writer: KernelWriter, use: Use, target: str, source: str, row: Index =
 
 def _is_filled_in_parts(window: Window) -> bool:
     """Whether a buffer is written at an offset, or is filled with a value before it is loaded."""
-    users = (use.operation for use in window.memref.uses)
-    for ins, outs, _, _ in (op.parts for op in users if isinstance(op, npu.Instruction)):
-        if any(x.memref is window.memref and (any(x.offsets) or not ins) for x in outs):
-            return True
-    return False
+    return any(any(x.offsets) or not op.parts.ins for x, op in writes_to(window))
 
 
 def _to_table(writer: KernelWriter, use: Use) -> None:
@@ -129,30 +135,34 @@ def _to_table(writer: KernelWriter, use: Use) -> None:
     ):
         raise UnsupportedError(f"on 2201 it cannot widen {source.dtype}")
     room = round_up(_columns(out), _BURST_BYTES[out.space] // source.dtype.size)
-    _require_free(writer, out, out.address + room * out.dtype.size)
+    overrun = range(out.address + out.shaped.storage_bytes, out.address + room * out.dtype.size)
+    if any(x.address in overrun for x in writer.buffers if x.space is out.space):
+        raise UnsupportedError(f"its last burst would reach the next buffer in {out.space}")
     writer.call("TMOV", _row(writer, out, room), _row(writer, source, room))
-
-
-def _require_free(writer: KernelWriter, table: Window, end: int) -> None:
-    """A last burst may run past a buffer, but not into the next."""
-    start = table.address + table.shaped.storage_bytes
-    if end <= start:
-        return
-    for op in writer.leaf.function.walk():
-        if isinstance(op, npu.BufferOp):
-            other = Window.of(npu.Operand.whole(op.result))
-            if other.space is table.space and start <= other.address < end:
-                raise UnsupportedError(
-                    f"its last burst would reach the next buffer in {table.space}"
-                )
 
 
 def _to_l0(writer: KernelWriter, use: Use) -> None:
     assert issubclass(use.opcode, TransferOp)
-    source, transposed = use.ins[0], use.opcode.swaps_axes
-    offsets = map(writer.term, use.opcode.crossed(use.sig, source.offsets[-2:]))
-    matrix = l1_matrix(writer, source, transposed=transposed)
-    writer.call("TEXTRACT", l0_tile(writer, use.out), matrix, *offsets)
+    source, out, transposed = use.ins[0], use.out, use.opcode.swaps_axes
+    if transposes_fractals(out.space, transposed):
+        _require_whole_squares(writer, source, out)
+    offsets = use.opcode.crossed(use.sig, source.offsets[-2:])
+    extents = use.opcode.crossed(use.sig, source.shaped.padded_shape[-2:])
+    # The library asserts that all the room of the target, valid or not, lies inside the source.
+    room = tuple(map(min, out.shaped.padded_shape, extents))
+    ends = (writer.facts.most(at, extent) + n for at, extent, n in zip(offsets, extents, room))
+    overhangs = any(map(gt, ends, extents))
+    matrix = l1_matrix(writer, source, transposed=transposed, from_window=overhangs)
+    place = (0, 0) if overhangs else map(writer.term, offsets)
+    writer.call("TEXTRACT", l0_tile(writer, out, room), matrix, *place)
+
+
+def _require_whole_squares(writer: KernelWriter, source: Window, out: Window) -> None:
+    side = square(source.dtype)
+    if any(in_whole_squares(x.shaped) != x.shaped for x in (source, out)):
+        raise UnsupportedError(f"both buffers must be whole squares of {side}x{side}")
+    for offset in source.offsets[-2:]:
+        require_multiple(writer, offset, side, Space.L1)
 
 
 def _relu(use: Use) -> list[str]:
@@ -169,16 +179,16 @@ def _scale(use: Use) -> list[str]:
 
 def _store_l0c(writer: KernelWriter, use: Use) -> None:
     target, source = declared(writer, _matrix(writer, use, 1)), l0_tile(writer, use.ins[0])
-    atomic = "AtomicType::Atomic" + ("Add" if _is_atomic(use) else "None")
-    modes = [atomic, *_relu(use)] if _is_atomic(use) or _relu(use) else []
+    atomic = "AtomicType::Atomic" + ("Add" if is_atomic(use) else "None")
+    modes = [atomic, *_relu(use)] if is_atomic(use) or _relu(use) else []
     if len(use.ins) == 1:
-        writer.call(_specialised("TSTORE", (source, target), modes), target, source, *_scale(use))
+        writer.call(specialised("TSTORE", (source, target), modes), target, source, *_scale(use))
     elif use.out.dtype is DType.I8:
         raise UnsupportedError("scales by column cannot say that the result is signed")
     else:
         scales = _row(writer, use.ins[1], _columns(use.ins[1]))
         writer.call(
-            _specialised("TSTORE_FP", (source, target, scales), modes), target, source, scales
+            specialised("TSTORE_FP", (source, target, scales), modes), target, source, scales
         )
 
 
@@ -186,9 +196,17 @@ def _l0c_to_l1(writer: KernelWriter, use: Use) -> None:
     source, *scales = use.ins
     if scales or (use.out.dtype.size > 2 and writer.leaf.chip.arch == 2201):
         raise UnsupportedError(f"it has no such conversion to {use.out.dtype}")
-    tiles = l1_matrix(writer, use.out), l0_tile(writer, source)
+    # `TINSERT` moves all the rows of a tile's room, and takes them for its pitch.
+    rows, (height, width) = source.sizes[0], source.shaped.padded_shape
+    if not isinstance(rows, int) and height > FRACTAL_ROWS:
+        raise UnsupportedError("it needs a constant number of rows")
+    height = round_up(writer.facts.most(rows, height), FRACTAL_ROWS)
+    width = round_up(writer.facts.most(source.sizes[1], width), FRACTAL_ROWS)
+    if rows != height and any(x.sizes[-2] != rows for x, _ in writes_to(use.out)):
+        raise UnsupportedError("it cannot leave the rest of a fractal as it is")
+    tiles = l1_matrix(writer, use.out), l0_tile(writer, source, (height, width))
     offsets = map(writer.term, use.out.offsets[-2:])
-    writer.call(_specialised("TINSERT", tiles, _relu(use)), *tiles, *_scale(use), *offsets)
+    writer.call(specialised("TINSERT", tiles, _relu(use)), *tiles, *_scale(use), *offsets)
 
 
 def _l0c_to_ub(writer: KernelWriter, use: Use) -> None:
@@ -210,7 +228,7 @@ def _extract_to_ub(
     if scales:
         raise UnsupportedError("it takes no scales by column")
     tiles = declared(writer, plane(writer, out, 0)), l0_tile(writer, source)
-    function = _specialised(
+    function = specialised(
         "TEXTRACT", tiles, [f"AccToVecMode::SingleModeVec{sub_block}", *_relu(use)]
     )
     writer.call(function, *tiles, *_scale(use), *map(writer.term, offsets))
@@ -250,10 +268,15 @@ def multiply(writer: KernelWriter, use: Use) -> None:
     if scales or use.option("tf32_mode") != "none":
         raise UnsupportedError("MX scales and tf32 are not exported")
     out, *factors = (l0_tile(writer, x) for x in (use.out, a, b))
-    if addend is None:
-        writer.call("TMATMUL", out, *factors)
-    elif addend.space is Space.BIAS:
-        writer.call("TMATMUL_BIAS", out, *factors, _row(writer, addend, _columns(addend)))
-    else:
+    if addend is not None and addend.space is Space.L0C:
+        if addend.address != use.out.address:
+            raise UnsupportedError("it accumulates in place only")
         summed = l0_tile(writer, addend)
         writer.unless_empty(a.sizes[-1:], lambda: writer.call("TMATMUL_ACC", out, summed, *factors))
+        return
+    if not writer.facts.is_positive(a.sizes[-1]):
+        writer.call("RequireDepth", writer.term(a.sizes[-1]))
+    if addend is None:
+        writer.call("TMATMUL", out, *factors)
+    else:
+        writer.call("TMATMUL_BIAS", out, *factors, _row(writer, addend, _columns(addend)))

@@ -24,7 +24,7 @@ from ..refusals import Refusals
 from ..writer import core_of, leaves_of
 from .kernel import KernelWriter, Parameter
 from .rules import RULES
-from .tiles import LOAD_PART, PRELUDE
+from .tiles import LOAD_PART, PRELUDE, REQUIRE_DEPTH
 
 _HEADER = """\
 // PTO-ISA kernels for architecture {arch}, exported by tilec.
@@ -35,6 +35,8 @@ _HEADER = """\
 using namespace pto;
 
 """
+
+_HELPERS = {"LoadPart(": LOAD_PART, "RequireDepth(": REQUIRE_DEPTH}
 
 
 @dataclass(frozen=True)
@@ -70,5 +72,5 @@ def kernels_of(module: ModuleOp) -> list[Kernel]:
 
 def source_text(chip: Chip, kernels: Iterable[Kernel]) -> str:
     texts = [*map(str, kernels)]
-    helpers = [LOAD_PART] * any("LoadPart(" in text for text in texts)
+    helpers = [code for call, code in _HELPERS.items() if any(call in text for text in texts)]
     return "\n".join([_HEADER.format(arch=chip.arch) + PRELUDE, *helpers, *texts])

@@ -7,10 +7,11 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from math import prod
 
-from ....tile_dialect.dtypes import DType
+from ....tile_dialect.dtypes import BLOCK_BYTES, DType
 from ....tile_dialect.hardware import FRACTAL_ROWS, Space
 from ....tile_dialect.indices import Index
 from ....tile_dialect.shaped import round_up
+from ... import npu
 from ..refusals import UnsupportedError
 from ..uses import Use, Window
 from .expressions import Term, element_type, product, total
@@ -45,6 +46,15 @@ AICORE inline void LoadPart(T tile, Window &window, int64_t row) {
 #else
   TASSIGN(tile, reinterpret_cast<uint64_t>(tile.data()) + row * 32);
   TLOAD(tile, window);
+#endif
+}
+"""
+
+REQUIRE_DEPTH = """\
+// The cube has no matmul of depth 0. It would leave the accumulator as it was, not clear it.
+AICORE inline void RequireDepth(int64_t depth) {
+#if !defined(__CPU_SIM)
+  if (depth <= 0) trap();
 #endif
 }
 """
@@ -147,15 +157,16 @@ def planes(
 
 
 @contextmanager
-def bands(writer: KernelWriter, given: Sequence[Plane], most: int) -> Generator[Sequence[Plane]]:
+def bands(writer: KernelWriter, given: Sequence[Plane], most: float) -> Generator[Sequence[Plane]]:
     """The planes in bands of at most so many rows. One with a single row is the same in each."""
-    whole = max(given, key=lambda x: x.room)
+    whole = max(given, key=lambda x: (x.space is Space.UB, x.room))
     if whole.room <= most:
         yield given
         return
-    with counting(writer, whole.rows, most) as first:
-        rows = 1 if most == 1 else least(writer, f"{whole.rows} - {first}", most)
-        yield [x if x.rows == 1 else x.row_range(first, rows, most) for x in given]
+    step = int(most)
+    with counting(writer, whole.rows, step) as first:
+        rows = 1 if step == 1 else least(writer, f"{whole.rows} - {first}", step)
+        yield [x if x.rows == 1 else x.row_range(first, rows, step) for x in given]
 
 
 def least(writer: KernelWriter, a: Term, b: int) -> str:
@@ -164,16 +175,29 @@ def least(writer: KernelWriter, a: Term, b: int) -> str:
     return name
 
 
-def reserved(writer: KernelWriter, dtype: DType, pitch: int) -> Plane:
-    """The end of ub, which the planner leaves free for routines of the library."""
+def reserved(writer: KernelWriter, dtype: DType, pitch: int | None = None) -> Plane:
+    """The end of ub, which our planner leaves free: in rows of `pitch`, or as one row."""
     memory = writer.leaf.chip.memories[Space.UB]
-    return _spare(memory.free, memory.reserved, dtype, pitch)
+    if not writer.leaves_reserved_free:
+        raise UnsupportedError(
+            f"it needs the last {memory.reserved} bytes of ub for scratch, and a buffer lies there"
+        )
+    return _spare(memory.free, memory.reserved, dtype, pitch or memory.reserved // dtype.size)
 
 
-def scratch(writer: KernelWriter, use: Use, pitch: int, rows: int) -> Plane:
+def scratch(writer: KernelWriter, use: Use, dtype: DType, pitch: int, rows: int) -> Plane:
     """The instruction's scratch, unless that is short of so many rows and `reserved` has more."""
-    planned = [_spare(x.address, x.shaped.storage_bytes, use.dtype, pitch) for x in use.scratch]
-    return max([*planned, reserved(writer, use.dtype, pitch)], key=lambda x: min(x.room, rows))
+    spares = [_spare(x.address, x.shaped.storage_bytes, dtype, pitch) for x in use.scratch]
+    room = max((x.room for x in spares), default=0)
+    if room == 0 or (room < rows and writer.leaves_reserved_free):
+        spares.append(reserved(writer, dtype, pitch))
+    if (spare := max(spares, key=lambda x: x.room)).room == 0:
+        raise UnsupportedError("its scratch is too small")
+    return spare
+
+
+def spare_block(writer: KernelWriter, use: Use, dtype: DType) -> Plane:
+    return scratch(writer, use, dtype, BLOCK_BYTES // dtype.size, 1).row_range(0, 1, 1)
 
 
 def _spare(address: int, size: int, dtype: DType, pitch: int) -> Plane:
@@ -223,6 +247,31 @@ def tile(
     return writer.once((hint, kind, arguments, address), declare)
 
 
+def specialised(function: str, tiles: Sequence[str], modes: Sequence[str]) -> str:
+    """The library takes its modes as template arguments, after the types of the operands."""
+    types = [f"decltype({name})" for name in tiles]
+    return f"{function}<{', '.join([*types, *modes])}>" if modes else function
+
+
+def is_atomic(use: Use) -> bool:
+    if (merge := use.opcode.merge(use.sig)) not in (None, "add"):
+        raise UnsupportedError(f"it has no atomic {merge}")
+    return merge is not None
+
+
+def store(writer: KernelWriter, use: Use, out: Plane, source: Plane) -> None:
+    names = declared(writer, out), declared(writer, source)
+    modes = ["AtomicType::AtomicAdd"] if is_atomic(use) else []
+    writer.call(specialised("TSTORE", names[::-1], modes), *names)
+
+
+def writes_to(window: Window) -> Iterator[tuple[Window, npu.Instruction]]:
+    """Every window of the same buffer that is written, and what writes it."""
+    for op in (use.operation for use in window.memref.uses):
+        if isinstance(op, npu.Instruction):
+            yield from ((Window.of(x), op) for x in op.parts.outs if x.memref is window.memref)
+
+
 def _static(sizes: Sequence[Term]) -> Iterator[str]:
     return (str(size) if isinstance(size, int) else "-1" for size in sizes)
 
@@ -231,14 +280,26 @@ def _dynamic(sizes: Sequence[Term]) -> Iterator[str]:
     return (size for size in sizes if isinstance(size, str))
 
 
-def l0_tile(writer: KernelWriter, window: Window) -> str:
+def l0_tile(writer: KernelWriter, window: Window, room: Sequence[int] = ()) -> str:
     """The cube packs the fractals of an edge tile, which the library calls compact."""
     if any(window.offsets) or window.shaped.rank != 2:
         raise UnsupportedError(f"it takes only the corner of a matrix in {window.space}")
-    room, valid = window.shaped.padded_shape, (*map(writer.term, window.sizes),)
+    room, valid = tuple(room) or window.shaped.padded_shape, (*map(writer.term, window.sizes),)
     opening = _L0_TILES[window.space] + ("<" if valid == room else "Compact<")
     hint, dtype = window.memref.name_hint, window.dtype
-    return tile(writer, hint, window.space, opening, dtype, room, valid, window.address)
+    name = tile(writer, hint, window.space, opening, dtype, room, valid, window.address)
+    if _has_k_in_squares(writer, window):
+        writer.once((name, "K"), lambda: writer.line(f"{name}.SetKAligned(true);") or name)
+    return name
+
+
+def _has_k_in_squares(writer: KernelWriter, window: Window) -> bool:
+    """A transposed left factor of f32 is padded to 16 along K, and 2201's matmul must be told."""
+    return (writer.leaf.chip.arch, window.space, window.dtype) == (
+        2201,
+        Space.L0A,
+        DType.F32,
+    ) and any(isinstance(op, npu.CopyOp) and op.moves_squares for _, op in writes_to(window))
 
 
 def _matrix_start(writer: KernelWriter, window: Window) -> Term:
@@ -249,11 +310,15 @@ def _matrix_start(writer: KernelWriter, window: Window) -> Term:
     return total(window.address, *map(product, map(writer.term, window.offsets[:-2]), steps))
 
 
-def l1_matrix(writer: KernelWriter, window: Window, *, transposed: bool = False) -> str:
-    """All of the matrix that a window lies in, for the calls that take offsets."""
+def l1_matrix(
+    writer: KernelWriter, window: Window, *, transposed: bool = False, from_window: bool = False
+) -> str:
+    """The matrix that a window lies in. `from_window` shifts it to start where the window does."""
     start, (*_, row, column) = _matrix_start(writer, window), window.offsets
     require_multiple(writer, row, FRACTAL_ROWS, Space.L1)
     require_multiple(writer, column, window.dtype.c0, Space.L1)
+    if from_window:
+        start = total(l1_column(writer, window), product(writer.term(row), BLOCK_BYTES))
     room = window.shaped.padded_shape[-2:][:: -1 if transposed else 1]
     opening = "L1Transposed<" if transposed else "L1Tile<"
     return tile(writer, window.memref.name_hint, "l1", opening, window.dtype, room, room, start)

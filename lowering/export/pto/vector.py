@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 
 from ....tile_dialect.dtypes import INTS, DType
@@ -16,7 +16,7 @@ from ..refusals import UnsupportedError
 from ..uses import Use, Window
 from .expressions import Term, element_type, product, total
 from .kernel import KernelWriter
-from .tiles import Plane, bands, counting, declared, least, planes, reserved, scratch
+from .tiles import Plane, bands, counting, declared, least, planes, reserved, scratch, spare_block
 
 Write = Callable[[KernelWriter, Use], None]
 
@@ -30,7 +30,7 @@ def apply(writer: KernelWriter, function: str, *arguments: Plane | Term) -> None
 
 
 @contextmanager
-def elementwise(writer: KernelWriter, use: Use) -> Generator[list[Plane]]:
+def elementwise(writer: KernelWriter, use: Use) -> Generator[Sequence[Plane]]:
     """The result and then the inputs. One that is broadcast has a single row or column."""
     windows = (use.out, *use.ins)
     axes = [
@@ -38,8 +38,17 @@ def elementwise(writer: KernelWriter, use: Use) -> Generator[list[Plane]]:
         for axis, size in enumerate(use.out.sizes[:-1])
         if size != 1
     ]
-    with planes(writer, windows, axes) as found:
-        yield found
+    with planes(writer, windows, axes) as found, _in_repeats(writer, found) as operands:
+        yield operands
+
+
+def _in_repeats(
+    writer: KernelWriter, given: Sequence[Plane]
+) -> AbstractContextManager[Sequence[Plane]]:
+    """The library takes a row for a repeat, and not all its routines mind the limits on those."""
+    rules = writer.leaf.chip.rules
+    blocks = max((int(x.pitch) // x.dtype.c0 for x in given if x.room > 1), default=0)
+    return bands(writer, given, 1 if blocks > rules.repeat_stride else rules.repeats)
 
 
 def scalar_of(writer: KernelWriter, use: Use, like: Window | None = None) -> str:
@@ -55,15 +64,37 @@ def unary(function: str) -> Write:
     return write
 
 
+def reciprocal_root(writer: KernelWriter, use: Use) -> None:
+    """Without scratch, 2201's `TRSQRT` is an estimate. With it, it divides 1 by the root."""
+    if writer.leaf.chip.arch != 2201:
+        return unary("TRSQRT")(writer, use)
+    with elementwise(writer, use) as operands:
+        writer.write_barrier(Pipe.V)  # no flag of ours guards the reserved bytes
+        apply(writer, "TRSQRT", *operands, spare_block(writer, use, use.dtype))
+        return writer.write_barrier(Pipe.V)
+
+
 def fill(writer: KernelWriter, use: Use) -> None:
     with elementwise(writer, use) as (out,):
-        apply(writer, "TEXPANDS", out, scalar_of(writer, use))
+        fill_with(writer, out, scalar_of(writer, use))
+
+
+def fill_with(writer: KernelWriter, out: Plane, scalar: str) -> None:
+    """Given the valid columns in its type, 2201's `TEXPANDS` takes the rows to have no gaps."""
+    if out.room > 1 and out.columns != out.pitch:
+        out = replace(out, columns=str(out.columns))
+    apply(writer, "TEXPANDS", out, scalar)
 
 
 def cast(writer: KernelWriter, use: Use) -> None:
     mode = rounding(use)
     if mode is None and use.dtype is use.out.dtype:
         return writer.carry_out("copy_ub_to_ub", use)
+    pair = use.dtype, use.out.dtype
+    if (mode == "odd" and pair != (DType.F32, DType.F16)) or (
+        mode != "rint" and pair == (DType.I32, DType.F16) and writer.leaf.chip.arch == 2201
+    ):
+        raise UnsupportedError(f"it cannot round from {pair[0]} to {pair[1]} by '{mode}'")
     saturation = "ON" if use.option("saturate") and not use.out.dtype.is_float else "OFF"
     modes = f"RoundMode::CAST_{(mode or 'none').upper()}", f"SaturationMode::{saturation}"
     with elementwise(writer, use) as operands:
@@ -101,7 +132,8 @@ def move_in_ub(writer: KernelWriter, out: Plane, source: Plane) -> None:
         replace(x, dtype=bits, pitch=product(x.pitch, scale), columns=product(x.columns, scale))
         for x in (out, source)
     )
-    return apply(writer, "TOR", out, source, source)
+    with _in_repeats(writer, (out, source)) as (out, source):
+        return apply(writer, "TOR", out, source, source)
 
 
 @dataclass(frozen=True)
@@ -114,6 +146,8 @@ class Binary:
     commutes: bool = False
     takes_scratch: bool = False
     """Whether it has an operand that 3510 ignores, for which the result stands in."""
+    algorithm: str = ""
+    """The library's enum for it, if its default algorithm is only an estimate."""
 
     def __call__(self, writer: KernelWriter, use: Use) -> None:
         combines = self.combines and use.dtype in _COMBINED_TYPES
@@ -133,7 +167,7 @@ class Binary:
             by_rows = out.rows != 1 and 1 in (a.rows, b.rows)
             with bands(writer, (out, a, b), 1 if by_rows else out.room) as operands:
                 spare = operands[: self.takes_scratch]
-                return apply(writer, f"T{self.stem}", *operands, *spare)
+                return apply(writer, _precise(f"T{self.stem}", self.algorithm), *operands, *spare)
 
     def _with_column(
         self, writer: KernelWriter, out: Plane, a: Plane, b: Plane, is_padded: bool
@@ -154,6 +188,10 @@ class Binary:
             _stretch(writer, blocks, column)
             writer.write_barrier(Pipe.V)
             return apply(writer, function, out, *(full, blocks)[order])
+
+
+def _precise(function: str, algorithm: str) -> str:
+    return f"{function}<{algorithm}Algorithm::HIGH_PRECISION>" if algorithm else function
 
 
 def _stretched_into_result(writer: KernelWriter, use: Use, number: int) -> Use:
@@ -182,6 +220,8 @@ class WithScalar:
     commutes: bool = True
     takes_scratch: bool = False
     """Whether it has an operand that 3510 ignores, for which the result stands in."""
+    algorithm: str = ""
+    """The library's enum for it, if its default algorithm is only an estimate."""
     spoils_result: bool = False
     """Whether 2201 spreads the scalar over the result first, and so cannot work in place."""
 
@@ -192,7 +232,8 @@ class WithScalar:
             raise UnsupportedError("on 2201 it cannot work in place")
         with elementwise(writer, use) as (out, x):
             spare = [out] * self.takes_scratch
-            apply(writer, self.function, out, x, scalar_of(writer, use), *spare)
+            function = _precise(self.function, self.algorithm)
+            apply(writer, function, out, x, scalar_of(writer, use), *spare)
 
 
 def _is_in_place_on_2201(writer: KernelWriter, use: Use) -> bool:
@@ -201,23 +242,27 @@ def _is_in_place_on_2201(writer: KernelWriter, use: Use) -> bool:
 
 def subtract_scalar(writer: KernelWriter, use: Use) -> None:
     if not use.option("reverse"):
-        return WithScalar("TSUBS")(writer, use)
+        if use.dtype.is_float or writer.leaf.chip.arch != 2201:
+            return WithScalar("TSUBS")(writer, use)
+        # There `TSUBS` would negate the scalar in f32, which rounds it.
+        with elementwise(writer, use) as operands:
+            negated = f"{element_type(use.dtype)}(-int64_t({scalar_of(writer, use)}))"
+            return apply(writer, "TADDS", *operands, negated)
     writer.carry_out("muls", replace(use, scalar=-1))
     writer.write_barrier(Pipe.V)
     return writer.carry_out("adds", replace(use, ins=use.outs))
 
 
 def divide_scalar(writer: KernelWriter, use: Use) -> None:
-    if not use.option("reverse"):
-        return WithScalar("TDIVS")(writer, use)
-    with elementwise(writer, use) as operands:
+    order, scalar = slice(None, None, -1 if use.option("reverse") else 1), scalar_of(writer, use)
+    with elementwise(writer, use) as (out, x):
         if not _is_in_place_on_2201(writer, use):
-            return apply(writer, "TDIVS", operands[0], scalar_of(writer, use), operands[1])
-        # There `TDIVS` would spread the scalar over the divisors.
-        with _in_reserved_blocks(writer, operands) as (blocks, (out, x)):
-            apply(writer, "TEXPANDS", blocks, scalar_of(writer, use))
+            return apply(writer, "TDIVS", out, *(x, scalar)[order])
+        # There `TDIVS` would multiply by the reciprocal, or spread the scalar over the divisors.
+        with _in_reserved_blocks(writer, (out, x)) as (blocks, (out, x)):
+            fill_with(writer, blocks, scalar)
             writer.write_barrier(Pipe.V)
-            return apply(writer, "TROWEXPANDDIV", out, blocks, x)
+            return apply(writer, "TROWEXPANDDIV", out, *(x, blocks)[order])
 
 
 def reciprocal(writer: KernelWriter, use: Use) -> None:
@@ -242,8 +287,11 @@ def reduce_with(stem: str) -> Write:
                 # One row has no pitch, and the CPU backend wants the two alike.
                 return apply(writer, f"TCOL{stem}", replace(out, pitch=rows.pitch), rows)
         with planes(writer, (use.out, x), others) as whole:
-            # Each row is first folded onto one repeat of scratch.
-            spare = scratch(writer, use, REPEAT_BYTES // x.dtype.size, whole[1].room)
+            # Each row is first folded onto one repeat of scratch, and for a sum onto several.
+            columns = writer.facts.most(x.sizes[-1], x.shaped.shape[-1])
+            pairs = writer.leaf.chip.rules.row_sum_scratch(x.dtype, columns) * (stem == "SUM")
+            pitch = max(pairs, REPEAT_BYTES) // x.dtype.size
+            spare = scratch(writer, use, x.dtype, pitch, whole[1].room)
             with bands(writer, whole, spare.room) as (out, rows):
                 apply(writer, f"TROW{stem}", out, rows, spare.row_range(0, rows.room, rows.room))
                 if len(others) > 1 or spare.room < whole[1].room or _is_reserved(spare, use):
@@ -276,7 +324,7 @@ def transpose(writer: KernelWriter, use: Use) -> None:
     others = [[n, n] for n, size in enumerate(x.sizes[:-2]) if size != 1]
     # The scratch holds the result, with its rows padded to what one instruction transposes.
     pitch = round_up(x.shaped.shape[-2], max(c0, FRACTAL_ROWS))
-    spare = scratch(writer, use, pitch, x.shaped.padded_shape[-1])
+    spare = scratch(writer, use, x.dtype, pitch, x.shaped.padded_shape[-1])
     step = spare.room // c0 * c0
     if step == 0:
         raise UnsupportedError("its scratch is too small for so many rows")
