@@ -9,10 +9,13 @@ from enum import Enum, auto
 from time import perf_counter
 
 from ..lowering.tile_compile import TileCompile
+from ..simulator.analysis.run_size import record_bytes, step_count
 from ..simulator.hazard import Hazard
 from ..simulator.op_rows import OpGroup
 from ..simulator.report import Report
+from ..simulator.simulate import Simulation
 from ..simulator.timeline import Timeline
+from ..tile_dialect.budget import Budget
 from ..tile_dialect.diagnostics import CompileError
 from ..tile_dialect.lazy import Array
 from ..tile_dialect.limits import LimitError
@@ -111,13 +114,10 @@ def compile_and_run(
 
     def run_on(inputs: Sequence[Input]) -> Run:
         start = perf_counter()
-        is_recorded = record is not Record.NEVER
         if mode is Mode.TIMING_ONLY:
-            is_recorded = record is Record.ALWAYS
-            simulation, outputs = compiled.time(inputs, record=is_recorded), []
-            if record is Record.IF_SHORT and step_count(simulation.op_groups) <= MAX_RECORDED_STEPS:
-                simulation, is_recorded = compiled.time(inputs, record=True), True
+            (simulation, is_recorded), outputs = _timed(compiled, inputs, record), []
         else:
+            is_recorded = record is not Record.NEVER
             simulation, outputs = compiled.simulate(inputs, record=is_recorded)
         times = compile_s, perf_counter() - start
         census = take_census(program, inputs, outputs, simulation.unwritten) if outputs else []
@@ -130,9 +130,15 @@ def compile_and_run(
     return _checked(run_on, inputs, reference or Reference.itself(program, inputs, len(inputs)))
 
 
-def step_count(groups: Sequence[OpGroup]) -> int:
-    """The instructions, flags and barriers that all the tasks run."""
-    return sum(len(part.trace) for group in groups for node in group.nodes for part in node.parts)
+def _timed(compiled: Runnable, inputs: Sequence[Input], record: Record) -> tuple[Simulation, bool]:
+    """Also says whether it is recorded. A run without a record is quick, and gives its size."""
+    simulation = compiled.time(inputs)
+    steps = step_count(groups := simulation.op_groups)
+    if record is Record.NEVER or (record is Record.IF_SHORT and steps > MAX_RECORDED_STEPS):
+        return simulation, False
+    what = f"a record of its {steps:,} steps"
+    Budget().require_room(compiled.function, record_bytes(groups), what)
+    return compiled.time(inputs, record=True), True
 
 
 def _checked(

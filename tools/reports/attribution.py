@@ -8,9 +8,9 @@ from xdsl.ir import Operation
 
 from ...frontend.compile_and_run import Run
 from ...simulator.task_graph import Node
-from ...tile_dialect.diagnostics import Diagnostic, Position
+from ...tile_dialect.diagnostics import Position
 from ...tile_dialect.ops.call import CallOp
-from ...tile_dialect.origins import in_task, origins_of
+from ...tile_dialect.origins import origins_of, position_in_task
 from ...tile_dialect.program import functions
 
 
@@ -33,4 +33,4 @@ class Attribution:
             return call and origins_of(call)[0].position
         if not isinstance(call, CallOp):
             return Position.of(op)
-        return in_task(Diagnostic("", Position.of(op)), self._functions[call.callee], call).position
+        return position_in_task(Position.of(op), self._functions[call.callee], call)

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ...frontend.compile_and_run import Run, step_count
+from ...frontend.compile_and_run import Run
 from ...simulator.analysis.critical_path import Cause, Segment, critical_path, folded
 from ...simulator.analysis.links import Executed, instructions
+from ...simulator.analysis.run_size import step_count
 from ...simulator.analysis.signal_waits import signal_waits
 from ...simulator.analysis.stalls import stalls
 from ...simulator.analysis.task_groups import leaf_of

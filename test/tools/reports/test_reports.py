@@ -196,6 +196,15 @@ def test_only_a_short_run_is_recorded_for_the_page_alone(run, monkeypatch):
     assert page(steps - 1, "--trace", "trace.json") == whole
 
 
+def test_a_trace_that_would_not_fit_is_refused_with_its_size(run):
+    Path("in.mlir").write_text(finished(program(*CHAIN, calls=["ab", "ba"] * 50)))
+    outcome = run("in.mlir", "--timing-only", "--trace", "trace.json", "--max-memory", 300_000)
+    assert outcome.code == 1
+    assert "a record of its 700 steps" in outcome.err
+    assert "--max-memory" in outcome.err
+    assert not Path("trace.json").exists()
+
+
 def test_a_pypto_dump_is_quoted_in_pieces(run):
     text = gzip.decompress((ROOT / "test/frontend/data/softmax.graph.json.gz").read_bytes())
     trace, page = reported(run, text.decode(), "-f", "pypto")
