@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import os
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from functools import lru_cache
 from types import CodeType, FrameType
 
@@ -46,9 +46,16 @@ class Locator:
         return CompileError.at(marker, message)
 
 
-def caller(plumbing: tuple[str, ...] = _PLUMBING) -> FrameType:
+def with_statement_frames() -> Iterator[FrameType]:
+    """The caller, and while that is a `contextmanager` of the user's, the one that enters it."""
+    yield (frame := _caller(_PLUMBING))
+    while (outer := frame.f_back) and outer.f_code.co_filename == contextlib.__file__:
+        yield (frame := _caller(_PLUMBING, outer))
+
+
+def _caller(plumbing: tuple[str, ...], frame: FrameType | None = None) -> FrameType:
     """The innermost one whose file starts with none of these, else the outermost."""
-    frame = inspect.currentframe()
+    frame = frame or inspect.currentframe()
     assert frame is not None
     while frame.f_back is not None and frame.f_code.co_filename.startswith((__file__, *plumbing)):
         frame = frame.f_back
@@ -56,7 +63,7 @@ def caller(plumbing: tuple[str, ...] = _PLUMBING) -> FrameType:
 
 
 def position_outside(plumbing: tuple[str, ...]) -> Position:
-    frame = caller(plumbing)
+    frame = _caller(plumbing)
     # There is one position for each two bytes of code.
     column = _columns(frame.f_code)[frame.f_lasti // 2]
     return Position(frame.f_code.co_filename, frame.f_lineno, column)

@@ -15,7 +15,7 @@ from __future__ import annotations
 
 import dis
 from collections.abc import Generator, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from itertools import pairwise
 from numbers import Real
@@ -23,7 +23,7 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple, cast
 
 from ..diagnostics import OpError
-from .locations import caller
+from .locations import with_statement_frames
 from .site import Site
 from .values import Value, outlives
 
@@ -43,14 +43,24 @@ class _Mention(NamedTuple):
 @contextmanager
 def refusing_rebinding(site: Site, *, repeats: bool, test: object = None) -> Generator[None]:
     """Goes around the body of a loop or an arm. `test` is the condition of a `while`."""
-    frame, scope = caller(), site.cursor.scope
+    with ExitStack() as checks:
+        for frame in with_statement_frames():
+            checks.enter_context(_refusing_in(frame, site, repeats, test))
+        yield
+
+
+@contextmanager
+def _refusing_in(frame: FrameType, site: Site, repeats: bool, test: object) -> Generator[None]:
+    scope = site.cursor.scope
     start, names, first_read = frame.f_lasti, _names(frame), len(site.reads)
     parts = dict(_parts(names))
     yield
     now, code, end = _names(frame), frame.f_code, frame.f_lasti
     tested = getattr(test, "__code__", None)
     for name, old in names.items():
-        if _differs(old, new := now.get(name)) and not _steers_python(code, name, new):
+        for new in _replacements(old, now.get(name)):
+            if _steers_python(code, name, new):
+                continue
             is_carried = repeats and _is_read_next(code, name, start, end)
             is_carried |= tested is not None and name in (*tested.co_freevars, *tested.co_names)
             if is_carried or (outlives(site, new, scope) and _is_read_next(code, name, end)):
@@ -69,6 +79,15 @@ def _refusal(name: str, repeats: bool) -> OpError:
         f"Python assigns '{name}' here {runs}; "
         "make it a `variable`, and change that with `assign` or an operator such as +="
     )
+
+
+def _replacements(old: Any, new: Any) -> Iterator[object]:
+    """The values and numbers that have taken the place of others, also in a new tuple or list."""
+    if _differs(old, new):
+        yield new
+    elif old is not new and all(isinstance(x, tuple | list) for x in (old, new)):
+        for pair in zip(old, new):
+            yield from _replacements(*pair)
 
 
 def _differs(old: object, new: object) -> bool:

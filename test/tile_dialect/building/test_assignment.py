@@ -2,6 +2,7 @@
 
 import inspect
 import operator
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import numpy as np
@@ -140,6 +141,20 @@ def attribute(b, raw, n):
         state.row = state.row + 1
 
 
+def tuple_of_offsets(b, raw, n):
+    offsets = (0, 0)
+    with b.for_(n):  # 'offsets' here once
+        b.store(b.full((4, 16), 0.0), raw, offsets)
+        offsets = (offsets[0] + 4, 0)
+
+
+def list_of_tensors(b, raw, n):
+    pair = [b.load(raw), b.load(raw)]
+    with b.for_(n):  # 'pair' here once
+        pair = [pair[1], pair[0] + pair[1]]
+        b.store(pair[1], raw)
+
+
 def element(b, raw, n):
     raw[0, 0] += 1  # an item cannot be assigned
 
@@ -169,6 +184,8 @@ def tensor_into_scalar(b, raw, n):
         only_the_condition_reads,
         item,
         attribute,
+        tuple_of_offsets,
+        list_of_tensors,
         element,
         part,
         float_into_integer,
@@ -181,3 +198,26 @@ def test_refused_at_the_line_and_with_the_words_of_the_comment(body):
     with pytest.raises(CompileError, match=text.partition("  # ")[2].strip()) as caught:
         built(body)
     assert caught.value.diagnostics[0].position.line == line
+
+
+def test_a_loop_may_be_in_a_context_manager():
+    @contextmanager
+    def blocks(b, n):
+        with b.for_(0, n * 4, 4) as loop:
+            yield loop.index
+
+    def right(b, raw, n):
+        parts = ()
+        with blocks(b, n) as row:
+            parts = (*parts, b.load(raw, (row, 0), (4, 16)))
+            b.store(parts[0] * 2, raw, (row, 0))
+
+    def wrong(b, raw, n):
+        row = 0
+        with blocks(b, n):
+            b.store(b.full((4, 16), 0.0), raw, (row, 0))
+            row += 4
+
+    np.testing.assert_array_equal(tl.run(built(right), X, 3), np.vstack([X[:12] * 2, X[12:]]))
+    with pytest.raises(CompileError, match="'row' here once"):
+        built(wrong)
