@@ -12,7 +12,7 @@ from ..tile_dialect.lazy import Array
 
 
 class Floats(Enum):
-    """Between them they lie in the domains of `ln`, `asin` and `acosh`, and tame long products."""
+    """They reach the domains of `ln`, `asin` and `acosh`, tame products, and cross thresholds."""
 
     NORMAL = "standard normal"
     UNIT = "in (0, 1)"
@@ -21,6 +21,8 @@ class Floats(Enum):
     ABOVE_ONE = "above 1"
     NEAR_ONE = "near 1"
     NEGATIVE = "in (-1, 0)"
+    LARGE = "large"
+    LARGE_POSITIVE = "far above 1"
 
     def draw(self, random: np.random.Generator, count: int) -> Array:
         match self:
@@ -38,6 +40,10 @@ class Floats(Enum):
                 return 1 + Floats.SMALL.draw(random, count)
             case Floats.NEGATIVE:
                 return -Floats.UNIT.draw(random, count)
+            case Floats.LARGE:
+                return Floats.NORMAL.draw(random, count) * 64
+            case Floats.LARGE_POSITIVE:
+                return Floats.UNIT.draw(random, count) * 256
 
     def __str__(self) -> str:
         return self.value

@@ -219,6 +219,15 @@ class _Search:
         ranges = {n: x for n, x in widest.choice.items() if isinstance(x, Integers)}
         small: dict[int, Distribution] = {n: x.within(_SMALL) for n, x in ranges.items()}
         yield self._vary(widest, small | dict.fromkeys(self._flags, Bits.FLIPPED))
+        # A length that makes a mask, or a clipped index, takes any value, but few of them matter.
+        longest = max((n for x in (*best.inputs, *best.outputs) for n in np.shape(x)), default=0)
+        if longest - 1 > _SMALL:
+            inner = {
+                n: replace(x.within(longest - 1), low=0)
+                for n, x in ranges.items()
+                if x.high > longest
+            }
+            yield self._vary(widest, inner)
         # An index or a mask that is computed from NaNs looks as good as any.
         hides_nans = any(
             not x.dtype.is_float and y.finite for x, y in zip(self._program.outputs, best.census)

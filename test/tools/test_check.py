@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import tilec.frontend as tl
 from support import EXAMPLES
 from tilec.transforms import CompileError, WrongPassError, check_pass, rewrite
 
@@ -96,6 +97,7 @@ def report():
     [
         ["ln %_"],
         ["acosh %_"],
+        ["subs %_ {scalar = 10.0}", "ln %_"],
         ["neg %_", "sqrt %_"],
         ["muls %_ {scalar = 1000.0}", "exp %_"],
         ["muls %_ {scalar = 50.0}", "asin %_", "ln %_"],
@@ -186,6 +188,29 @@ def test_integer_data_covers_its_type(check, wrong):
         return program({"x": "!i"}, "!i", f"%r = tile.{op} : (!i) -> !i")
 
     assert check(of(wrong), against=of("adds %x {scalar = 0}")).code == 3
+
+
+@pytest.mark.parametrize("lengths", [(), (4, 1)])
+def test_a_length_that_only_makes_a_mask_falls_inside_its_row(check, lengths):
+    def masking(change):
+        def masked(x, n):
+            return np.where(np.arange(128, dtype=np.int32) < change(n), x, 0)
+
+        return str(tl.jit(masked).lower(np.ones((4, 128), np.float32), np.ones(lengths, np.int32)))
+
+    right = masking(lambda n: n)
+    assert check(right).code == 0
+    assert (
+        check(masking(lambda n: np.where(n > 127, n, np.minimum(n, 16))), against=right).code == 3
+    )
+
+
+@pytest.mark.parametrize(
+    "ops",
+    [["subs %_ {scalar = 10.0}", "relu %_"], ["adds %_ {scalar = 10.0}", "neg %_", "relu %_"]],
+)
+def test_floats_cross_a_threshold_that_hides_them(check, ops):
+    assert check(chain(*ops, "neg %_"), against=chain(*ops)).code == 3
 
 
 def test_a_divisor_is_never_zero(check):
