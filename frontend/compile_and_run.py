@@ -27,7 +27,7 @@ from .reference import Reference
 from .runnable import Runnable
 
 MAX_RECORDED_STEPS = 2_000_000
-"""Recording and analysing more would take minutes. A whole model has hundreds of millions."""
+"""The record of this many takes a gigabyte or two. The prefill of an 8B model has 130 million."""
 
 
 class Mode(Enum):

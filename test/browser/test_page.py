@@ -335,6 +335,7 @@ def test_a_run_too_long_to_record_keeps_its_ops_and_source(visit):
     assert page.locator("nav a").all_inner_texts() == ["Ops", "Source"]
     page.locator("#ops tbody tr", has_text="aten.linear").click()
     assert chosen_line(page) == 7
+    assert page.locator(".row code").all_text_contents() == ["aten.linear", "aten.exp", "aten.sqrt"]
     page.locator(".row.placed").last.click()
     assert facts(page)["fused into"] == "aten.exp at model.py:8"
 

@@ -106,8 +106,7 @@ class Digest:
             notes.append(
                 "The timeline, the critical path, stalls, the roofline, buffers and the task graph "
                 f"need a record of all {step_count(self.run.op_groups):,} steps. For those, time a "
-                "smaller part, such as one layer, or add --trace, which records any run that fits "
-                "in memory."
+                "smaller part, or add --trace, which records any run that fits in memory."
             )
         if len(self.tasks) < tasks:
             notes.append(

@@ -26,7 +26,7 @@ function showSource() {
         { className: line > previous + 1 ? "row apart" : "row" },
         ...HEATS.map(heat => heatCell(heat, place)),
         element("span", { className: "line" }, column ? `${line}:${column}` : line),
-        element("code", {}, ...highlighted(text, file.name)),
+        file.is_quoted ? element("code", {}, ...highlighted(text, file.name)) : element("code", { className: "soft" }, opsAt(place)),
       );
       if (place !== NOWHERE) {
         row.classList.add("placed");
@@ -54,6 +54,8 @@ function showSource() {
     showDetails(chosen);
   });
 }
+
+const opsAt = place => some(places[place].ops.flatMap(op => [op.op, ...op.fused].filter((_, n) => op.places[n] === place)));
 
 /** Greys out a comment, and in MLIR the types at the end of an op. */
 function highlighted(text, file) {
