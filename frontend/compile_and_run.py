@@ -27,7 +27,7 @@ from .reference import Reference
 from .runnable import Runnable
 
 MAX_RECORDED_STEPS = 2_000_000
-"""The record of this many takes a gigabyte or two. The prefill of an 8B model has 130 million."""
+"""Their record takes a gigabyte or more. Each layer of an 8B model's prefill has 4 million."""
 
 
 class Mode(Enum):
