@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from math import ceil, floor
 from typing import Any, cast
@@ -45,8 +45,8 @@ class Simulation:
     """Arrays and numbers. Without values, a memref is given by its shape."""
     hazards: list[Hazard]
     report: Report
-    timeline: Timeline
-    op_groups: list[OpGroup]
+    timeline: Timeline = field(repr=False)
+    op_groups: list[OpGroup] = field(repr=False)
     """For each of the report's ops."""
     is_complete: bool
     """False if a hazard, such as a deadlock between ranks, stopped it before any result."""

@@ -29,7 +29,7 @@ class Node:
 
     number: int
     """Every edge runs from a lower number to a higher."""
-    after: Sequence[Node]
+    after: Sequence[Node] = field(repr=False)
     op: Operation | None = None
     core: Core | None = None
     trace: Trace = ()

@@ -34,7 +34,7 @@ class CoreSpan:
     """What one core does for a task."""
 
     core: CoreId
-    previous: TaskSpan | None
+    previous: TaskSpan | None = field(repr=False)
     """The task that had the core before."""
     steps: list[StepSpan] = field(default_factory=list[StepSpan])
     """In order for each pipe. The n-th wait on a flag takes its n-th set."""
@@ -48,7 +48,7 @@ class TaskSpan:
     node: Node
     ready: float
     """When the last of the nodes that it follows ended."""
-    freed_by: TaskSpan | None
+    freed_by: TaskSpan | None = field(repr=False)
     """That node."""
     picked: float
     """When it got its cores."""
