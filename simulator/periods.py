@@ -1,11 +1,12 @@
 """Finds the kernels that repeat, as the layers of a model do, so that few of them need be timed.
 
-Of a periodic stretch of the program, only a warm-up, a window of whole periods and a cool-down are
-kept. Each kernel after the window takes the time of its twin inside it.
+Of a periodic stretch of the program, only a window of whole periods is timed, with a few kernels on
+either side. Every other kernel of the stretch takes the time of its twin in the window.
 """
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, count, groupby
@@ -13,7 +14,7 @@ from typing import NamedTuple
 
 from ..tile_dialect.shaped import ceil_div
 from .memory import READ, Storage
-from .task_graph import Node
+from .task_graph import Node, host_steps
 
 _CANDIDATES = 4
 """The periods that are tried from each kernel: the distances to its next few repeats."""
@@ -29,42 +30,42 @@ class Kernel(NamedTuple):
     """The tasks that one call makes in a row."""
 
     tasks: list[Node]
+    traces: Hashable
+    """Equal for kernels whose tasks take the same steps."""
     symbol: int
-    """Equal for kernels with the same tasks, whose inputs were last used equally long ago."""
+    """Equal if they also touch the same regions, and their inputs were last used as recently."""
     footprint: int
     """Roughly the distinct bytes that it touches."""
+    host_steps: int
 
 
 @dataclass(frozen=True)
 class Stretch:
-    """Kernels that repeat, by their numbers. The window starts and ends inside the kept ones."""
+    """Kernels that repeat, by their numbers."""
 
     kernels: range
-    period: int
+    window: range
     warm_up: int
-    periods: int
-    """In the window."""
+    """The kernels that are timed before the window."""
+    cool_down: int
 
     @property
-    def window(self) -> range:
-        start = self.kernels.start + self.warm_up
-        return range(start, start + self.periods * self.period)
+    def timed(self) -> range:
+        return range(self.window.start - self.warm_up, self.window.stop + self.cool_down)
 
     @property
-    def context(self) -> int:
-        """The kernels that are kept on either side of the window, at the least."""
-        return ceil_div(len(self.window), 4)
-
-    @property
-    def dropped(self) -> range:
-        return range(self.window.stop + self.context, self.kernels.stop)
+    def dropped(self) -> list[int]:
+        """None if the stretch is too short for its window."""
+        kernels, timed = self.kernels, self.timed
+        return [n for n in kernels if n not in timed] if timed.stop < kernels.stop else []
 
     def twin(self, kernel: int) -> int:
-        window = self.window
-        return window[(kernel - window.start) % len(window)]
+        return self.window[(kernel - self.window.start) % len(self.window)]
 
     def doubled(self) -> Stretch:
-        return replace(self, warm_up=2 * self.warm_up, periods=2 * self.periods)
+        start = self.window.start + self.warm_up
+        window = range(start, start + 2 * len(self.window))
+        return replace(self, window=window, warm_up=2 * self.warm_up, cool_down=2 * self.cool_down)
 
 
 def kernels_of(nodes: Sequence[Node]) -> list[Kernel]:
@@ -72,55 +73,58 @@ def kernels_of(nodes: Sequence[Node]) -> list[Kernel]:
     last_uses: dict[Storage, int] = {}
     kernels: list[Kernel] = []
     calls = groupby((node for node in nodes if node.op is not None), lambda node: node.op)
-    for number, own in enumerate(list(own) for _, own in calls):
+    for number, tasks in enumerate(list(own) for _, own in calls):
         storages: dict[Storage, int] = {}
-        tasks = tuple(
-            (
-                *map(id, (part.trace for part in node.parts)),
-                *((storages.setdefault(x[0], len(storages)), x[1], x[2]) for x in node.outline),
-            )
-            for node in own
-        )
-        accesses = {x[:3] for node in own for x in node.outline}
+        accesses = [x[:3] for node in tasks for x in node.outline]
+        places = tuple((storages.setdefault(x, len(storages)), *rest) for x, *rest in accesses)
         read = {storage for storage, _, mode in accesses if mode == READ}
         ages = tuple(
             x in read and min(number - last_uses.get(x, number), _LONG_AGO) for x in storages
         )
         last_uses.update(dict.fromkeys(storages, number))
-        symbol = symbols.setdefault((tasks, ages), len(symbols))
-        kernels.append(Kernel(own, symbol, sum(region.size for _, region, _ in accesses)))
+        traces = tuple(id(node.trace) for node in tasks)
+        symbol = symbols.setdefault((traces, places, ages), len(symbols))
+        footprint = sum(region.size for _, region, _ in set(accesses))
+        kernels.append(Kernel(tasks, traces, symbol, footprint, host_steps(tasks)))
     return kernels
 
 
+def stretches_of(kernels: Sequence[Kernel], l2_size: int) -> Iterator[Stretch]:
+    """L2 turns over during each warm-up, and again inside the window.
+
+    Of the places where a window can start, it takes the one that leaves least to time.
+    """
+    touched = [0, *accumulate(kernel.footprint for kernel in kernels)]
+    steps = [0, *accumulate(kernel.host_steps for kernel in kernels)]
+    for span, period in _repeats([kernel.symbol for kernel in kernels]):
+        each = max(touched[span.start + period] - touched[span.start], 1)
+        length = period * max(ceil_div(l2_size, each), ceil_div(_LEAST_WINDOW, period))
+        context, choices = ceil_div(length, 4), list[Stretch]()
+        for first in span[:period]:
+            start = max(bisect_left(touched, touched[first] + l2_size), first + context)
+            choices.append(Stretch(span, range(start, start + length), start - first, context))
+        if fitting := [x for x in choices if x.timed.stop < span.stop]:
+            yield min(fitting, key=lambda x: steps[x.timed.stop] - steps[x.timed.start])
+
+
 def twins_of(
-    kernels: Sequence[Kernel], stretches: Sequence[Stretch], costs: Sequence[int]
+    kernels: Sequence[Kernel], stretches: Sequence[Stretch]
 ) -> tuple[dict[int, int], set[int]]:
     """The kernel whose time each takes, if not its own, and those that need not be timed at all.
 
     A first or last layer seldom repeats exactly, but its costly kernels do. Their neighbours
     differ, and so may their times, so they get twins only while they are a small part of the whole.
     """
-    twins = {n: x.twin(n) for x in stretches for n in range(x.window.stop, x.kernels.stop)}
+    twins = {number: x.twin(number) for x in stretches for number in x.kernels}
     dropped = {number for stretch in stretches for number in stretch.dropped}
-    known = {kernels[number].symbol: number for x in stretches for number in x.window}
-    inside = {number for stretch in stretches for number in stretch.kernels}
-    room = _MOST_BORROWED * sum(costs[number] for number in inside)
-    for number in sorted(set(range(len(kernels))) - inside, key=lambda number: -costs[number]):
-        if (symbol := kernels[number].symbol) in known and costs[number] <= room:
-            twins[number], room = known[symbol], room - costs[number]
+    known = {kernels[number].traces: number for x in stretches for number in x.window}
+    room = _MOST_BORROWED * sum(kernels[number].host_steps for number in twins)
+    others = (pair for pair in enumerate(kernels) if pair[0] not in twins)
+    for number, kernel in sorted(others, key=lambda pair: -pair[1].host_steps):
+        if kernel.traces in known and kernel.host_steps <= room:
+            twins[number], room = known[kernel.traces], room - kernel.host_steps
             dropped.add(number)
     return twins, dropped
-
-
-def stretches_of(kernels: Sequence[Kernel], l2_size: int) -> Iterator[Stretch]:
-    """L2 has turned over before each window starts, and does so again inside it."""
-    touched = [0, *accumulate(kernel.footprint for kernel in kernels)]
-    for span, period in _repeats([kernel.symbol for kernel in kernels]):
-        each = max(touched[span.start + period] - touched[span.start], 1)
-        periods = max(ceil_div(l2_size, each), ceil_div(_LEAST_WINDOW, period))
-        stretch = Stretch(span, period, 0, periods)
-        full = next((n for n in span if touched[n] - touched[span.start] >= l2_size), span.stop)
-        yield replace(stretch, warm_up=max(stretch.context, full - span.start))
 
 
 def _repeats(symbols: Sequence[int]) -> Iterator[tuple[range, int]]:

@@ -15,6 +15,8 @@ from .region_index import RegionIndex
 from .regions import Region
 from .steps import Access, GlobalAccess, Trace
 
+_STEPS_PER_COPY = 50
+
 
 class Part(NamedTuple):
     """What one core does of a task."""
@@ -55,6 +57,12 @@ class Node:
     @property
     def all_accesses(self) -> list[GlobalAccess]:
         return [access for part in self.parts for access in part.accesses]
+
+
+def host_steps(nodes: Iterable[Node]) -> int:
+    """What timing them costs this computer, in the steps that its limit counts."""
+    parts = (part for node in nodes for part in node.parts)
+    return sum(len(trace) + _STEPS_PER_COPY * len(accesses) for trace, accesses in parts)
 
 
 @dataclass(eq=False, slots=True)

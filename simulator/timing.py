@@ -16,7 +16,7 @@ from ..tile_dialect.chips import Chip
 from ..tile_dialect.hardware import Pipe
 from .periods import Kernel, Stretch, kernels_of, stretches_of, twins_of
 from .schedule import schedule
-from .task_graph import Node, with_edges
+from .task_graph import Node, host_steps, with_edges
 from .timeline import CoreId, TaskSpan, Timeline
 from .truncation import Truncation
 
@@ -25,8 +25,6 @@ _STEADY = 0.01
 _WORTH_SKIPPING = 10**6
 """In steps of the host, of which this many take about half a second."""
 _WORTH_TRUNCATING = 2 * 10**7
-_STEP, _COPY = 1, 50
-"""The host's steps for timing one step of a task, and one copy in gm."""
 
 Pay = Callable[[int], None]
 """Gets the host's steps before they are taken, and may refuse them."""
@@ -69,11 +67,11 @@ def time_periods(log: Sequence[Node], chip: Chip, pay: Pay) -> Timing:
     stretches = list(stretches_of(kernels, chip.l2_size))
 
     def is_worth_it(stretch: Stretch) -> bool:
-        return host_steps(_tasks(kernels, stretch.dropped)) > _WORTH_SKIPPING
+        return sum(kernels[number].host_steps for number in stretch.dropped) > _WORTH_SKIPPING
 
     while True:
         stretches = list(filter(is_worth_it, stretches))
-        twins, dropped = twins_of(kernels, stretches, [host_steps(x.tasks) for x in kernels])
+        twins, dropped = twins_of(kernels, stretches)
         nodes, copies = with_edges(log, without=set(_tasks(kernels, dropped)))
         sample = time_truncated(nodes, chip, pay)
         steady = [_is_steady(x, kernels, copies, sample.timeline, chip) for x in stretches]
@@ -81,15 +79,10 @@ def time_periods(log: Sequence[Node], chip: Chip, pay: Pay) -> Timing:
             break
         stretches = [x if is_steady else x.doubled() for x, is_steady in zip(stretches, steady)]
     for number, twin in twins.items():
-        copies.update(zip(kernels[number].tasks, map(copies.__getitem__, kernels[twin].tasks)))
+        copies.update(zip(kernels[number].tasks, [copies[node] for node in kernels[twin].tasks]))
     shares = [sample.shares[copies[node].number] if node in copies else 0.0 for node in log]
     busy = _busy(sample.timeline[copy.number] for copy in copies.values())
     return Timing(sum(shares) if twins else sample.cycles, shares, busy, sample.timeline)
-
-
-def host_steps(nodes: Iterable[Node]) -> int:
-    parts = (part for node in nodes for part in node.parts)
-    return sum(_STEP * len(trace) + _COPY * len(accesses) for trace, accesses in parts)
 
 
 def _tasks(kernels: Sequence[Kernel], numbers: Iterable[int]) -> list[Node]:
@@ -107,8 +100,8 @@ def _is_steady(
 
     They do not if some run far ahead of their turn, or if the pace is still changing.
     """
-    window, reach = stretch.window, stretch.context // 2
-    timed = range(stretch.kernels.start, stretch.dropped.start)
+    window, reach = stretch.window, stretch.cool_down // 2
+    timed = stretch.timed
     ends = (max(timeline[copies[x].number].end for x in kernels[n].tasks) for n in timed)
     done = dict(zip(timed, accumulate(ends, max)))
     firsts = (window.start - 1 + shift for shift in (-reach, 0, reach))
