@@ -61,8 +61,6 @@ class Path:
 
     rate: float
     latency: int
-    unaligned_penalty: float = 1.0
-    """Multiplies the time of a global copy whose row pitch is no multiple of `Chip.gm_burst`."""
     hbm_efficiency: float = 1.0
     """The part of `Chip.hbm_rate` that loads on this path reach."""
     short_row_bytes: float = 0.0
@@ -170,9 +168,7 @@ class Chip:
 _REGISTERS = Memory(32 * REPEAT_BYTES, REPEAT_BYTES)
 _REGISTER_PATH = Path(REPEAT_BYTES, 10)
 
-_CUBE_LOAD_2201 = Path(
-    87, 550, unaligned_penalty=2.0, hbm_efficiency=0.9, short_row_bytes=54, same_address_cycles=0.42
-)
+_CUBE_LOAD_2201 = Path(87, 550, hbm_efficiency=0.9, short_row_bytes=54, same_address_cycles=0.42)
 
 CHIP_2201 = Chip(
     arch=2201,
@@ -268,9 +264,7 @@ CHIP_3510 = Chip(
     },
     paths={
         (Space.GM, Space.UB): Path(100, 600, short_row_bytes=21),
-        (Space.GM, Space.L1): Path(
-            100, 600, unaligned_penalty=1.1, short_row_bytes=54, same_address_cycles=0.29
-        ),
+        (Space.GM, Space.L1): Path(100, 600, short_row_bytes=54, same_address_cycles=0.29),
         (Space.UB, Space.GM): Path(42, 200),
         (Space.UB, Space.UB): Path(256, 55),
         (Space.UB, Space.REG): _REGISTER_PATH,

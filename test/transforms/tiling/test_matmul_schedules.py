@@ -101,9 +101,9 @@ def test_a_thin_matmul_is_split_along_k():
 
 def test_only_an_operand_that_is_read_often_is_worth_aligning():
     def pitches(m):
-        return ranked(question(layer((m, 6144), (6144, 1408))))[0].pitches
+        return ranked(question(layer((m, 6144), (6144, 1400))))[0].pitches
 
-    assert [pitches(16), pitches(5416)] == [(6144, 1408), (6144, 1536)]
+    assert [pitches(16), pitches(5416)] == [(6144, 1400), (6144, 1536)]
 
 
 def test_sibling_matmuls_share_the_cores():

@@ -9,10 +9,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from math import prod
+from math import ceil, prod
 from typing import NamedTuple
 
-from ....tile_dialect.chips import Chip
+from ....tile_dialect import gm_copies
+from ....tile_dialect.chips import Chip, Path
 from ....tile_dialect.device_rules import square
 from ....tile_dialect.dtypes import DType
 from ....tile_dialect.hardware import FRACTAL_ROWS, Core, Space
@@ -20,8 +21,8 @@ from ....tile_dialect.ops.matmul import MX_GROUP, accumulator_type
 from ....tile_dialect.ops.transfer import FIXPIPE_ELEMENTS_PER_CYCLE
 from ....tile_dialect.shaped import Shape, ceil_div, round_up
 
-_TRAFFIC_EXPONENT = 0.25
-"""Other kernels want L2 and HBM too, so 4% less traffic is worth 1% more time."""
+_TRAFFIC_EXPONENT = 0.27
+"""Other kernels want L2 and HBM too, so 3.7% less traffic is worth 1% more time."""
 USABLE_L2 = 0.9
 """The share of L2 that tensors can fill and still be expected to stay."""
 _FLAG_CYCLES = 4
@@ -176,6 +177,15 @@ def estimate(matmul: Matmul, choice: Choice) -> Cost:
     return _Task(matmul, choice).cost().plus(_around(matmul, choice.block, choice.depth))
 
 
+def _tile_cost(
+    chip: Chip, path: Path, matrix: Matrix, rows: float, columns: float
+) -> gm_copies.CopyCost:
+    if columns >= matrix.pitch:
+        rows, columns = 1, rows * columns
+    run, pitch = map(matrix.dtype.bytes_of, (ceil(columns), matrix.pitch))
+    return gm_copies.copy_cost(chip, path, ceil(rows), run, pitch)
+
+
 class _TileCycles(NamedTuple):
     """K is cut into chunks, each of which is one load for each operand."""
 
@@ -318,23 +328,21 @@ class _Task:
         chip, read = self._chip, sum(self._read)
         excess = sum(self._matmul.operand_bytes) + self._written - chip.l2_size
         evicted = min(max(excess, 0), self._written)
-        return evicted * read / (read + self._written) / chip.hbm_rate
+        return evicted * chip.write_back_cost * read / (read + self._written) / chip.hbm_rate
 
     def _load_cycles(self, side: int, length: float, depth: float, *, cold: bool = False) -> float:
         matmul, chip = self._matmul, self._chip
         operand, path = (matmul.a, matmul.b)[side], chip.paths[Space.GM, Space.L1]
         rows, columns = (length, depth) if matmul.has_k_in_rows(side) else (depth, length)
-        size, least, penalty = length * depth * matmul.element_bytes, float(chip.gm_issue), 1.0
-        if columns < operand.pitch and rows > 1:
-            by_rows = operand.pitch > chip.rules.l1_load_pitch and matmul.is_static
-            least = max(least, rows * (chip.gm_issue if by_rows else chip.gm_row_cycles))
-            if operand.pitch * matmul.element_bytes % chip.gm_burst:
-                penalty = path.unaligned_penalty
-        hit = max(least, size / min(path.rate, chip.l2_rate / self._sharers))
-        miss = max(least, size / min(path.rate, chip.hbm_rate / self._sharers))
-        cycles = penalty * (
-            hit + (miss - hit) * (1 if cold and not operand.cached else self._missing[side])
-        )
+        size = length * depth * matmul.element_bytes
+        cost = _tile_cost(chip, path, operand, rows, columns)
+        # The tasks along the other side load the same window at the same time.
+        least = max(cost.least, cost.turn * self._counts[-1 - side])
+        if operand.pitch > chip.rules.l1_load_pitch and matmul.is_static:
+            least = max(least, rows * chip.gm_issue)  # a copy for each row
+        hit = max(least, size * cost.l2_weight / min(path.rate, chip.l2_rate / self._sharers))
+        miss = max(least, size * cost.hbm_weight / min(path.rate, chip.hbm_rate / self._sharers))
+        cycles = hit + (miss - hit) * (1 if cold and not operand.cached else self._missing[side])
         if matmul.has_mx_scales:
             cycles += max(length * depth / MX_GROUP / path.rate, rows * chip.gm_row_cycles / 2)
         return cycles
@@ -354,10 +362,11 @@ class _Task:
 
     def _drain_cycles(self, sides: Sequence[float]) -> float:
         chip, (rows, columns) = self._chip, sides
-        rate = min(chip.paths[Space.L0C, Space.GM].rate, chip.l2_rate / self._sharers)
+        path = chip.paths[Space.L0C, Space.GM]
+        cost = _tile_cost(chip, path, self._matmul.c._replace(dtype=self._stored), rows, columns)
+        rate = min(path.rate, chip.l2_rate / self._sharers)
         cycles = rows * columns * max(self._stored.size / rate, 1 / FIXPIPE_ELEMENTS_PER_CYCLE)
-        strided = rows if columns < self._matmul.c.pitch else 0
-        return max(cycles, strided * chip.gm_row_cycles, chip.gm_issue)
+        return max(cycles * cost.l2_weight, cost.least)
 
     def _has_two_accumulators(self) -> bool:
         m, n = (round_up(size, FRACTAL_ROWS) for size in (self._choice.m, self._choice.n))

@@ -106,7 +106,7 @@ class _Search:
 def _repacked(matmul: Matmul) -> Iterator[tuple[Matmul, float]]:
     """The same with rows that start on a burst, and the bytes to copy for it."""
     chip = matmul.chip
-    if not matmul.is_static or chip.paths[Space.GM, Space.L1].unaligned_penalty <= 1:
+    if not matmul.is_static:
         return
     unit = chip.gm_burst * 8 // matmul.a.dtype.bits
     options: list[list[tuple[Matrix, float]]] = []
