@@ -209,6 +209,8 @@ class Leaf(Routine):
                 if (step := step_for(key(registers))) is None:
                     return
                 window = None if tensor is None else registers[tensor].window(place(registers))
+                if instruction.at_pitch and window is not None:
+                    step = instruction.at_pitch(step, window)
             except OutOfBoundsError as error:
                 self.report_out_of_bounds(op, instruction.name, error)
             except OpError as error:
