@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
 
 from xdsl.ir import Operation
 
-from ..tile_dialect.diagnostics import Diagnostic, Note
+from ..tile_dialect.diagnostics import CompileError, Diagnostic, Note
+from ..tile_dialect.origins import in_task
 
 MAX_HAZARDS = 50
 
@@ -53,6 +55,19 @@ class HazardLog:
         """Records a hazard between some ops, placed at the first of them."""
         if self.wants(kind, ops):
             self._found[kind, frozenset(ops)] = Hazard(kind, Diagnostic.at(ops[0], message, *notes))
+
+    @contextmanager
+    def in_task(self, leaf: Operation, call: Operation) -> Generator[None]:
+        """Leads the hazards and errors of one task to its call's source, not its shared leaf's."""
+        known = len(self._found)
+        try:
+            yield
+        except CompileError as error:
+            error.diagnostics = tuple(in_task(x, leaf, call) for x in error.diagnostics)
+            raise
+        finally:
+            for key in list(self._found)[known:]:
+                self._found[key] = Hazard(key[0], in_task(self._found[key].diagnostic, leaf, call))
 
     def include(self, kind: HazardKind, diagnostic: Diagnostic) -> None:
         """Records a hazard of the whole run, however many others there are."""

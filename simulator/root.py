@@ -90,11 +90,12 @@ class Program:
         windows: Iterable[tuple[Window, bool]],
         tokens: Iterable[Node | None],
     ) -> Node:
-        course, accesses = leaf.run(arguments)
-        outline = accesses.outline if isinstance(accesses, Replay) else accesses
-        stores = common_modes((x.storage, x.mode) for x in outline if x.mode != READ)
-        node = self.add_task(op, leaf, windows, stores, tokens)
-        self.record(node, leaf, course, accesses)
+        with self.machine.log.in_task(leaf.function, op):
+            course, accesses = leaf.run(arguments)
+            outline = accesses.outline if isinstance(accesses, Replay) else accesses
+            stores = common_modes((x.storage, x.mode) for x in outline if x.mode != READ)
+            node = self.add_task(op, leaf, windows, stores, tokens)
+            self.record(node, leaf, course, accesses)
         return node
 
     def add_task(

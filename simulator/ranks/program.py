@@ -134,7 +134,9 @@ class RankProgram(Program):
         yield from ()
 
     def _task(self, node: Node, leaf: Leaf, arguments: Sequence[Any]) -> Iterator[Wait]:
-        self.record(node, leaf, *leaf.run(arguments))
+        assert node.op is not None
+        with self.machine.log.in_task(leaf.function, node.op):
+            self.record(node, leaf, *leaf.run(arguments))
         if isinstance(leaf, CounterLeaf):
             requests, leaf.requests = leaf.requests, []
             for request in requests:
