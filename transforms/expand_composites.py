@@ -49,6 +49,7 @@ from ..tile_dialect.ops.view import ReshapeOp
 from ..tile_dialect.program import functions
 from ..tile_dialect.shaped import Shaped, is_memref, spliced
 from ..tile_dialect.tile_builder import TileBuilder
+from ..tile_dialect.walking import ops_of_kind
 from .graph.editing import checked, replace, require_spaces
 from .graph.valid_shapes import ValidShapes
 from .indexed_copies import Box, IndexedCopies
@@ -63,9 +64,9 @@ class ExpandComposites(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in functions(op).values():
-            for copy in [nested for nested in function.walk() if isinstance(nested, ReshapeCopyOp)]:
+            for copy in ops_of_kind(function, ReshapeCopyOp):
                 split_reshape_copy(copy)
-            composites = [nested for nested in function.walk() if isinstance(nested, GlobalIndexOp)]
+            composites = ops_of_kind(function, GlobalIndexOp)
             if composites:
                 require_spaces(function)
                 shapes = ValidShapes(function)

@@ -2,7 +2,8 @@
 
 Needs every op to have its subgraph id, no cycle between subgraphs, and only global memory and
 tokens to cross from one to another. Afterwards the root holds no tile, each call declares the
-windows that it touches, and a root without loops or branches carries its task graph.
+windows that it touches, and a root without loops or branches carries its task graph. A call's
+location has the origins of all the ops in its subgraph.
 
     %a = tile.copy_in %x[0, 0] {subgraph = 0} : (!gm) -> !ub
     tile.copy_out %a, %y[0, 0] {subgraph = 0} : (!ub, !gm) -> ()

@@ -33,6 +33,7 @@ from ..tile_dialect.canonicalization import patterns_for
 from ..tile_dialect.chips import chip_of
 from ..tile_dialect.ops.base import TileOp
 from ..tile_dialect.program import roots
+from ..tile_dialect.walking import nested_ops
 from .graph.common_ops import merge_common_ops
 from .graph.editing import SubgraphIds, erase_unused
 
@@ -68,5 +69,5 @@ def _rewrite(function: func.FuncOp) -> bool:
 
 def _erase_dead(function: func.FuncOp) -> None:
     """Erases dead tile ops, and whatever only they needed."""
-    ops = (op for op in function.walk() if isinstance(op, TileOp) or op.regions)
+    ops = (op for op in nested_ops(function) if isinstance(op, TileOp) or op.regions)
     erase_unused([op.results[0] for op in ops if op.results and op.results[0].first_use is None])

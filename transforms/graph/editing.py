@@ -17,6 +17,7 @@ from ...tile_dialect.ops.options import SUBGRAPH, to_attribute
 from ...tile_dialect.program import own_subgraph
 from ...tile_dialect.shaped import Shaped, is_tensor
 from ...tile_dialect.tile_builder import TileBuilder
+from ...tile_dialect.walking import nested_ops
 from ..subgraphs import SUBGRAPH_COUNT
 
 
@@ -101,7 +102,7 @@ class SubgraphIds:
 
     def __init__(self, function: func.FuncOp) -> None:
         self._function = function
-        ids = map(own_subgraph, function.walk())
+        ids = map(own_subgraph, nested_ops(function))
         self._used = {number for number in ids if number is not None}
         self._next = max(0, max(self._used, default=-1) + 1)
 

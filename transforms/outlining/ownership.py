@@ -23,6 +23,7 @@ from ...tile_dialect.ops.view import ReinterpretOp
 from ...tile_dialect.program import own_subgraph, storage_of, subgraph_of
 from ...tile_dialect.scalars import SCALAR_OPS
 from ...tile_dialect.shaped import is_memref
+from ...tile_dialect.walking import nested_ops
 from ..subgraphs import Subgraph, needs_subgraph, outermost_ops, subgraphs_of
 
 _SCALAR_OPS = frozenset((*SCALAR_OPS, memref.DimOp))
@@ -114,7 +115,7 @@ def _lift_storage(subgraph: Subgraph) -> None:
     """
     has_work = any(map(needs_subgraph, subgraph.walk()))
     for top in subgraph.ops:
-        for op in list(top.walk()) if top.regions else (top,):
+        for op in (top, *nested_ops(top)):
             allocates = isinstance(op, memref.AllocOp | memref.DeallocOp)
             reshapes = has_work and isinstance(op, ReinterpretOp | memref.CastOp) and is_alias(op)
             if not (allocates or reshapes):

@@ -16,6 +16,7 @@ from ...tile_dialect.ops.control import NopOp
 from ...tile_dialect.ops.options import SUBGRAPH
 from ...tile_dialect.program import own_subgraph
 from ...tile_dialect.shaped import Shaped, is_tensor
+from ...tile_dialect.walking import nested_ops
 from ..subgraphs import SUBGRAPH_COUNT, Subgraph, needs_subgraph, outermost_ops
 
 _LISTED_IDS = 8
@@ -37,7 +38,7 @@ def id_faults(function: func.FuncOp) -> Iterator[Diagnostic]:
                 op, f"subgraph id {subgraph} is out of range: {SUBGRAPH_COUNT} is {count}"
             )
         if subgraph is not None and op.regions:
-            for inner in op.walk():
+            for inner in nested_ops(op):
                 if (own := own_subgraph(inner)) not in (None, subgraph):
                     yield Diagnostic.at(
                         inner,
@@ -92,7 +93,7 @@ def crossing_faults(function: func.FuncOp, subgraphs: Sequence[Subgraph]) -> Ite
     reported: set[SSAValue] = set()
     for top, subgraph in outermost_ops(function):
         nested = subgraph is not None and bool(top.regions)
-        for op in top.walk() if nested else (top,):
+        for op in (top, *nested_ops(top)) if nested else (top,):
             for value in () if isinstance(op, NopOp) else op.operands:
                 home = homes.get(value)
                 if home == subgraph or isinstance(value.type, TokenType) or value in reported:

@@ -32,8 +32,8 @@ def merge_tasks(
     length = 0
     for subgraph in made:
         ops = list(subgraph.walk())
-        accesses = [access for op in ops for access in effects.of_op(op)]
         single = subgraph.ops[0].parent in blocks and _is_vector(ops)
+        accesses = [access for op in ops for access in effects.of_op(op)] if single else []
         needs = any(storage_of(access.memref) in written for access in accesses)
         fits = single and length + len(ops) <= _MOST_OPS
         if not (previous and fits and (needs or all_of_them) and _adjoin(previous, subgraph)):

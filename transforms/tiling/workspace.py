@@ -23,6 +23,7 @@ from ...tile_dialect.ops.view import ReshapeOp, ViewOp, ViewTypeOp
 from ...tile_dialect.program import Access, Effects, own_subgraph, storage_of
 from ...tile_dialect.shaped import Shaped
 from ...tile_dialect.tile_builder import TileBuilder
+from ...tile_dialect.walking import nested_ops
 
 
 class Tenant(NamedTuple):
@@ -93,7 +94,7 @@ def _is_movable(alloc: memref.AllocOp) -> bool:
 
 
 def _accesses(op: Operation, effects: Effects) -> Iterator[Access]:
-    for nested in op.walk():
+    for nested in (op, *nested_ops(op)):
         for value, writes in effects.of_op(nested):
             yield Access(storage_of(value), writes)
 
