@@ -12,6 +12,7 @@ from xdsl.dialects import func, scf
 from xdsl.ir import Operation
 
 from ..lowering import npu
+from ..tile_dialect.budget import Spending
 from ..tile_dialect.diagnostics import CompileError, Note, OpError, format_bytes, value_name
 from ..tile_dialect.hardware import CORE_PIPES, Core, Pipe, Space
 from ..tile_dialect.lazy import np
@@ -65,7 +66,7 @@ class Leaf(Routine):
         self._courses: dict[Trace, Course] = {}
         self._repeats: list[slice] = []
         """The iterations of the running task that are just like those around them."""
-        self._recordings: dict[Hashable, tuple[Course, Recording]] = {}
+        self._recordings: dict[Hashable, tuple[Course, Recording, Spending]] = {}
         self._is_in_bounds = True
         super().__init__(function, machine, outputs)
         only_times = machine.reuses and self.slice is not None and not self.slice.instructions
@@ -76,17 +77,20 @@ class Leaf(Routine):
     def run(self, arguments: Sequence[Any]) -> tuple[Course, list[GlobalAccess] | Replay]:
         if self._addressing is None:
             return self._run(arguments)
-        key = self._addressing.key(arguments)
-        if key not in self._recordings:
-            self._is_in_bounds = True
-            course, accesses = self._run(arguments)
-            if not self._is_in_bounds:
-                return course, accesses
-            recording = Recording(self._addressing, arguments, accesses, course.by_core)
-            self._recordings[key] = course, recording
-            return course, recording.replay(arguments) or accesses
-        course, recording = self._recordings[key]
-        return (course, replay) if (replay := recording.replay(arguments)) else self._run(arguments)
+        machine, key = self.machine, self._addressing.key(arguments)
+        if key in self._recordings:
+            course, recording, cost = self._recordings[key]
+            if (replay := recording.replay(arguments)) is None:
+                return self._run(arguments)
+            machine.saved = machine.saved.plus(cost)
+            return course, replay
+        self._is_in_bounds, before = True, machine.budget.spent
+        course, accesses = self._run(arguments)
+        if not self._is_in_bounds:
+            return course, accesses
+        recording = Recording(self._addressing, arguments, accesses, course.by_core)
+        self._recordings[key] = course, recording, machine.budget.spent.plus(before, -1)
+        return course, recording.replay(arguments) or accesses
 
     def _run(self, arguments: Sequence[Any]) -> tuple[Course, list[GlobalAccess]]:
         for storage, end in self._used.items():

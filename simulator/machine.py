@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import OpResult
 
 from ..lowering.npu import Unit
-from ..tile_dialect.budget import Budget
+from ..tile_dialect.budget import Budget, Spending
 from ..tile_dialect.chips import Chip
 from ..tile_dialect.diagnostics import OpError, format_bytes, value_name
 from ..tile_dialect.dtypes import POISON_BYTE, DType
@@ -46,6 +46,8 @@ class Machine:
         """Whether tasks and kernels that repeat take over the results of earlier ones."""
         record_of = partial(record_size, has_timeline=record)
         self.budget = Budget(arguments, record_of, runs_every_task=not self.reuses)
+        self.saved = Spending()
+        """What the replayed tasks would have spent."""
         self.log = HazardLog()
         self.allocations: list[Storage] = []
         self._on_chip: dict[tuple[Space, Unit | None], Storage] = {}

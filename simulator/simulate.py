@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from math import ceil, floor
@@ -95,17 +96,17 @@ def simulate_ranks(
     machine = Machine(module, chip, values, arguments, record=record)
     bound = [_bind_all(function, own, machine) for own in arguments]
     with single_threaded(), collecting_rarely():
-        pay = partial(machine.budget.spend, function, "timing its tasks")
-        has_ranks = len(bound) > 1 or uses_ranks(module)
-        if has_ranks:
-            run = run_ranks(module, function, bound, machine, on_task, shuffle)
-        else:
-            run = _run_alone(module, function, bound[0], machine, on_task)
+        if values:
+            machine.budget.when_long = partial(_forecast, module, function, arguments, machine)
+        run = _execute(module, function, bound, machine, on_task, shuffle)
         if not machine.reuses:
             timed = time_all(run.nodes, chip, record=record)
         else:
             # Ranks take turns, so their kernels come in no order that could repeat.
-            timed = (time_truncated if has_ranks else time_periods)(run.nodes, chip, pay)
+            time = time_periods if isinstance(run.programs[0].graph, TaskLog) else time_truncated
+            timed = time(
+                run.nodes, chip, partial(machine.budget.spend, function, "timing its tasks")
+            )
         groups = op_groups(run.nodes, timed.shares)
         report = _report(run, function, timed, groups)
 
@@ -123,18 +124,32 @@ def simulate_ranks(
     )
 
 
-def _run_alone(
+def _execute(
     module: ModuleOp,
     function: func.FuncOp,
-    arguments: Sequence[Any],
+    arguments: Sequence[Sequence[Any]],
     machine: Machine,
-    on_task: Callable[[], object],
+    on_task: Callable[[], object] = lambda: None,
+    shuffle: int | None = None,
 ) -> Execution:
+    if len(arguments) > 1 or uses_ranks(module):
+        return run_ranks(module, function, arguments, machine, on_task, shuffle)
     program = Program(module, machine, on_task, TaskLog() if machine.reuses else None)
-    results, nodes = program.call(function, arguments), program.graph.nodes
+    results, nodes = program.call(function, arguments[0]), program.graph.nodes
     if stray_accesses(nodes):
         check_tasks(with_edges(nodes)[0] if machine.reuses else nodes, machine.log)
     return Execution([program], [results], nodes)
+
+
+def _forecast(
+    module: ModuleOp, function: func.FuncOp, arguments: Sequence[Sequence[Any]], machine: Machine
+) -> None:
+    """Makes the tasks without values, which is quick, to refuse a run that will pass a limit."""
+    dry = Machine(module, machine.chip, False, arguments)
+    with suppress(CompileError):  # the run itself will get there, and say so
+        _execute(module, function, [_bind_all(function, own, dry) for own in arguments], dry)
+    if not dry.stand_ins.subjects:
+        machine.budget.require(function, dry.budget.spent.plus(dry.saved))
 
 
 def _unwritten(

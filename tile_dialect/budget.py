@@ -34,6 +34,8 @@ _FREE_TRIPS = 1000
 _FORECAST_MARGIN = 4
 """Later trips may be cheaper than the first, as in a triangular nest."""
 _LONG_SHARE = 0.02
+_FORECAST_SHARE = 0.04
+"""Of the limit on steps. By then, a forecast of the whole run adds little to its time."""
 _SMALLEST_COUNTED = 2**12
 """In bytes. Watching for the death of a smaller array would cost more than making it."""
 
@@ -49,6 +51,14 @@ class _Cost(NamedTuple):
     """Whether there are none inside, and no size that is known only at run time."""
     own_record: int
     least_record: int
+
+
+class Spending(NamedTuple):
+    steps: int = 0
+    record_bytes: int = 0
+
+    def plus(self, other: Spending, times: int = 1) -> Spending:
+        return Spending(*(own + times * more for own, more in zip(self, other)))
 
 
 class _Around(threading.local):
@@ -74,10 +84,17 @@ class Budget:
         self._record_of, self._most_bytes = record_of, Limit.MEMORY.current
         arrays = (cast(Array, x) for own in arguments for x in own if isinstance(x, np.ndarray))
         self._bytes = sum(array.nbytes for array in arrays)
+        self._record_bytes = 0
+        self.when_long: Callable[[], None] | None = None
+        """Called once, if the run proves long."""
         self._around, self._ranks = _Around(), max(len(arguments), 1)
         self._functions: dict[str, func.FuncOp] = {}
         self._costs: dict[Operation, _Cost] = {}
         self._sized_at_run_time: set[Operation] = set()
+
+    @property
+    def spent(self) -> Spending:
+        return Spending(self._steps, self._record_bytes)
 
     def enter(self, function: func.FuncOp) -> None:
         if function not in self._costs:
@@ -85,6 +102,18 @@ class Budget:
             for each in self._callees_first():
                 self._costs[each] = self._measure(each)
         self._pay(function, 1)
+        if self.when_long is not None and self._steps > self._most_steps * _FORECAST_SHARE:
+            notify, self.when_long = self.when_long, None
+            notify()
+
+    def require(self, entry: func.FuncOp, whole: Spending) -> None:
+        """Refuses a run now, if all that it will have spent at its end is too much."""
+        advice = "--timing-only and .time() need far less"
+        if whole.steps > self._most_steps:
+            raise Limit.STEPS.error(entry, f"the whole run takes {whole.steps:,} steps", advice)
+        if (size := self._bytes - self._record_bytes + whole.record_bytes) > self._most_bytes:
+            fault = "with the simulator's record of the whole run, it would take"
+            raise Limit.MEMORY.error(entry, f"{fault} {Limit.MEMORY.spelled(size)}", advice)
 
     def trips(self, loop: scf.ForOp, start: int, end: int, step: int) -> Iterable[int]:
         """The values of the loop's index. `step` is positive."""
@@ -156,6 +185,7 @@ class Budget:
             raise self._refusal(op, times)
         self._steps += times * cost.own
         self._bytes += times * cost.own_record
+        self._record_bytes += times * cost.own_record
         return cost
 
     def _refusal(self, op: Operation, times: int) -> CompileError:

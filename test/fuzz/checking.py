@@ -9,7 +9,10 @@ from support import parse, reference, show
 from support.running import simulation
 from tilec.lowering.context import new_context
 from tilec.lowering.tile_compile import TileCompile
+from tilec.simulator.simulate import simulate
+from tilec.tile_dialect.chips import chip_of
 from tilec.tile_dialect.diagnostics import CompileError
+from tilec.tile_dialect.program import entry_function
 from tilec.tile_dialect.verifier import verify
 from tilec.transforms.expand_to_tiles import ExpandToTiles
 from tilec.transforms.tiling.tuned_tiles import record_tiles
@@ -113,6 +116,11 @@ def _simulate(program, module, outcome):
         _expect(f"{hazard.kind}\n{hazard.diagnostic.render()}")
     _expect(program.mismatch(outputs))
     _expect(run.report.bound_cycles > run.report.cycles and "faster than the lower bound")
+    outcome.stage = "timing without values"
+    timed = simulate(module, entry_function(module), program.inputs, chip_of(module), values=False)
+    if not timed.report.stand_ins:
+        _expect(timed.hazards and timed.hazards[0].diagnostic.render())
+        _expect(timed.report != run.report and f"{timed.report}, and with values {run.report}")
     if run.report.tasks > 1:
         outcome.stage = "shuffled tasks"
         tasks, rng = Tasks(module, program.inputs), random.Random(program.text)

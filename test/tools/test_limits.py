@@ -91,6 +91,19 @@ def test_a_long_leaf_counts_for_each_task(run):
     refused(run("in.mlir", "--cube-tile=16,16,16", "--timing-only"), "--max-steps", 3, "pace")
 
 
+def test_many_small_kernels_are_refused_early_with_their_total(run):
+    x = "tensor<256x256xf16>"
+    body = (f"%v{n + 1} = tile.a_mul_b %v{n}, %v0 : ({x}, {x}) -> {x}" for n in range(60))
+    text = "\n".join([f"func.func @f(%v0: {x}) -> {x} {{", *body, f"func.return %v60 : {x} }}"])
+    Path("in.mlir").write_text(text)
+    flags = "in.mlir", "--cube-tile=32,32,32"
+    outcome = run(*flags, "--max-steps=1e6")
+    refused(outcome, "--max-steps", 1, r"the whole run takes [\d,]+ steps")
+    total = int(re.search(r"takes ([\d,]+)", outcome.err)[1].replace(",", ""))
+    refused(run(*flags, f"--max-steps={total - 1}"), "--max-steps", 1, f"takes {total:,} steps")
+    assert run(*flags, f"--max-steps={total}").code == 0
+
+
 def test_an_argument_larger_than_global_memory(run):
     Path("in.mlir").write_text(f"func.func @f(%x: memref<{2**50}xf32>) {{ func.return }}")
     assert "of gm on 2201" in run("in.mlir", "--timing-only").err
