@@ -28,6 +28,7 @@ from .tiles import (
     counting,
     declared,
     is_atomic,
+    l0_room,
     l0_tile,
     l1_column,
     l1_matrix,
@@ -149,12 +150,12 @@ def _to_l0(writer: KernelWriter, use: Use) -> None:
     offsets = use.opcode.crossed(use.sig, source.offsets[-2:])
     extents = use.opcode.crossed(use.sig, source.shaped.padded_shape[-2:])
     # The library asserts that all the room of the target, valid or not, lies inside the source.
-    room = tuple(map(min, out.shaped.padded_shape, extents))
+    room = l0_room(out)
     ends = (writer.facts.most(at, extent) + n for at, extent, n in zip(offsets, extents, room))
     overhangs = any(map(gt, ends, extents))
     matrix = l1_matrix(writer, source, transposed=transposed, from_window=overhangs)
     place = (0, 0) if overhangs else map(writer.term, offsets)
-    writer.call("TEXTRACT", l0_tile(writer, out, room), matrix, *place)
+    writer.call("TEXTRACT", l0_tile(writer, out), matrix, *place)
 
 
 def _require_whole_squares(writer: KernelWriter, source: Window, out: Window) -> None:
@@ -197,14 +198,12 @@ def _l0c_to_l1(writer: KernelWriter, use: Use) -> None:
     if scales or (use.out.dtype.size > 2 and writer.leaf.chip.arch == 2201):
         raise UnsupportedError(f"it has no such conversion to {use.out.dtype}")
     # `TINSERT` moves all the rows of a tile's room, and takes them for its pitch.
-    rows, (height, width) = source.sizes[0], source.shaped.padded_shape
-    if not isinstance(rows, int) and height > FRACTAL_ROWS:
-        raise UnsupportedError("it needs a constant number of rows")
-    height = round_up(writer.facts.most(rows, height), FRACTAL_ROWS)
-    width = round_up(writer.facts.most(source.sizes[1], width), FRACTAL_ROWS)
+    rows, height = source.sizes[0], source.shaped.padded_shape[0]
+    if height > FRACTAL_ROWS and not (isinstance(rows, int) and rows > height - FRACTAL_ROWS):
+        raise UnsupportedError("the valid rows must reach the last fractal of l0c")
     if rows != height and any(x.sizes[-2] != rows for x, _ in writes_to(use.out)):
         raise UnsupportedError("it cannot leave the rest of a fractal as it is")
-    tiles = l1_matrix(writer, use.out), l0_tile(writer, source, (height, width))
+    tiles = l1_matrix(writer, use.out), l0_tile(writer, source)
     offsets = map(writer.term, use.out.offsets[-2:])
     writer.call(specialised("TINSERT", tiles, _relu(use)), *tiles, *_scale(use), *offsets)
 

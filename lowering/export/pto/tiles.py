@@ -10,7 +10,7 @@ from math import prod
 from ....tile_dialect.dtypes import BLOCK_BYTES, DType
 from ....tile_dialect.hardware import FRACTAL_ROWS, Space
 from ....tile_dialect.indices import Index
-from ....tile_dialect.shaped import round_up
+from ....tile_dialect.shaped import Shape, Shaped, round_up
 from ... import npu
 from ..refusals import UnsupportedError
 from ..uses import Use, Window
@@ -280,17 +280,29 @@ def _dynamic(sizes: Sequence[Term]) -> Iterator[str]:
     return (size for size in sizes if isinstance(size, str))
 
 
-def l0_tile(writer: KernelWriter, window: Window, room: Sequence[int] = ()) -> str:
+def l0_tile(writer: KernelWriter, window: Window) -> str:
     """The cube packs the fractals of an edge tile, which the library calls compact."""
     if any(window.offsets) or window.shaped.rank != 2:
         raise UnsupportedError(f"it takes only the corner of a matrix in {window.space}")
-    room, valid = tuple(room) or window.shaped.padded_shape, (*map(writer.term, window.sizes),)
-    opening = _L0_TILES[window.space] + ("<" if valid == room else "Compact<")
+    room, valid = l0_room(window), (*map(writer.term, window.sizes),)
+    opening = _L0_TILES[window.space] + ("<" if valid == window.shaped.padded_shape else "Compact<")
     hint, dtype = window.memref.name_hint, window.dtype
     name = tile(writer, hint, window.space, opening, dtype, room, valid, window.address)
     if _has_k_in_squares(writer, window):
         writer.once((name, "K"), lambda: writer.line(f"{name}.SetKAligned(true);") or name)
     return name
+
+
+def l0_room(window: Window) -> Shape:
+    """A factor's, less its padding to squares: the CPU backend wants a matmul's tiles to agree."""
+    rooms: set[Shape] = set()
+    for op in (use.operation for use in window.memref.uses):
+        if isinstance(op, npu.CubeOp) and window.space is not Space.L0C:
+            operands = (*op.parts.ins[:2], op.parts.outs[0])
+            a, b, (m, n) = (Shaped.of(x.memref).padded_shape[-2:] for x in operands)
+            k = min(a[1], b[0])
+            rooms.add((min(a[0], m), k) if window.space is Space.L0A else (k, min(b[1], n)))
+    return rooms.pop() if len(rooms) == 1 else window.shaped.padded_shape
 
 
 def _has_k_in_squares(writer: KernelWriter, window: Window) -> bool:

@@ -85,6 +85,16 @@ def test_the_room_of_a_moved_tile_lies_inside_its_source():
     assert "TEXTRACT(b_l0a, a_l1, 0, 0);" in code
 
 
+def test_the_tiles_of_a_matmul_agree_though_a_factor_is_padded():
+    code = cpp(
+        *move("l1_to_l0b", "i8", "32x64", "32x64", " size [32, 48]"),
+        buffer("%left", "16x32xi8", 0, "l0a"),
+        buffer("%sum", "16x48xi32", 0, "l0c"),
+        "npu.cube a_mul_b ins(%left, %b size [32, 48]) outs(%sum)",
+    )
+    assert re.findall(r"TileRight\w*<.*?>", code) == ["TileRightCompact<int8_t, 32, 48>"]
+
+
 def test_a_matmul_of_no_depth_stops_the_kernel():
     code = cpp(
         *(buffer(f"%{x}", "16x16xf16", 0, f"l0{x}") for x in "ab"),
