@@ -70,6 +70,17 @@ def test_a_variable_moves_an_offset():
     np.testing.assert_array_equal(tl.run(built(body), X, 3), due)
 
 
+def test_carried_values_are_variables():
+    def body(b, raw, n):
+        with b.for_(n, carried=(b.load(raw),)) as loop:
+            (x,) = loop.carried
+            with b.if_(loop.index != 1):
+                x *= 2
+        b.store(loop.results[0], raw)
+
+    np.testing.assert_array_equal(tl.run(built(body), X, 3), X * 4)
+
+
 def test_other_values_never_change_and_names_may_be_reused():
     def body(b, raw, n):
         base, step = n - 1, 1
