@@ -24,8 +24,8 @@ def force(monkeypatch):
         def plans(group, whole, chip):
             sweeps = sweeps_of(group, divided=tile[-1] < group.extents[-1])
             grid = Grid(group.extents, block, (*[1] * len(block[2:]), *tile))
-            *_, plan = plans_for(group, grid, sweeps, chip)
-            return [mixed_choice._Rated(0, plan)]
+            last = len(list(plans_for(group, grid, sweeps, chip))) - 1
+            return [mixed_choice._Rated(0, grid, last)]
 
         monkeypatch.setattr(mixed_choice, "_rated_plans", plans)
 

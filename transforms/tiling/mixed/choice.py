@@ -89,7 +89,7 @@ def _tuned(emission: Emission, rated: Sequence[_Rated]) -> _Rated:
 
 
 def _plan(group: Group, rated: _Rated, chip: Chip) -> MixedPlan:
-    sweeps = sweeps_of(group, divided=rated.grid.tile[-1] != group.extents[-1])
+    sweeps = sweeps_of(group, divided=rated.grid.tile[-1] < group.extents[-1])
     return list(plans_for(group, rated.grid, sweeps, chip))[rated.variant]
 
 
