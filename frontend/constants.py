@@ -6,6 +6,8 @@ xDSL's text for dense floats does not keep every NaN and sign of zero.
 
 An entry may also be a string, which names an array in the .npz file that `tile.weights` names. That
 file lies beside the one that the function's location names, and so beside the one it was read from.
+
+An entry `unit` stands for a weight that was saved without its values. Such a function can be timed.
 """
 
 from __future__ import annotations
@@ -27,6 +29,7 @@ from xdsl.dialects.builtin import (
     IntegerType,
     StringAttr,
     TensorType,
+    UnitAttr,
 )
 from xdsl.ir import Attribute
 from xdsl.utils.hints import isa
@@ -48,10 +51,15 @@ def record_constants(function: func.FuncOp, arrays: Sequence[Array]) -> None:
         function.attributes[CONSTANTS] = ArrayAttr(map(_entry, parameters, arrays))
 
 
-def record_weights(function: func.FuncOp, file: str, names: Sequence[str]) -> None:
-    """`names` are those of the arguments just before the ones that have values already."""
-    if names:
-        function.attributes[CONSTANTS] = ArrayAttr([*map(StringAttr, names), *_entries(function)])
+def record_weights(function: func.FuncOp, file: str, names: Sequence[str | None]) -> None:
+    """`names` are those of the arguments just before the ones that have values already.
+
+    One that the file does not hold has none.
+    """
+    entries = [UnitAttr() if name is None else StringAttr(name) for name in names]
+    if entries:
+        function.attributes[CONSTANTS] = ArrayAttr([*entries, *_entries(function)])
+    if any(names):
         function.attributes[WEIGHTS] = StringAttr(file)
 
 
@@ -74,19 +82,34 @@ class Constant(NamedTuple):
 
 
 @contextmanager
-def constants_of(function: func.FuncOp, first: int) -> Generator[dict[int, Constant]]:
-    """By argument, from number `first` on. Of a weight, only the header is read so far."""
+def constants_of(
+    function: func.FuncOp, first: int, *, values: bool = True
+) -> Generator[dict[int, Constant]]:
+    """By argument, from number `first` on. Of a weight, only the header is read so far.
+
+    Without `values`, the weights that timing does not read, or that have none, are left out.
+    """
     entries, parameters = _entries(function), parameters_of(function)
     constants: dict[int, Constant] = {}
     with closing(_Weights(function)) as weights:
         for number, entry in enumerate(entries, len(parameters) - len(entries)):
             if number < first:
                 continue
-            if isinstance(entry, StringAttr):
-                constants[number] = weights.named(entry.data)
+            if isinstance(entry, UnitAttr):
+                if values:
+                    raise _without_values(function, parameters[number], entries.count(entry))
+            elif isinstance(entry, StringAttr):
+                if values or not parameters[number].dtype.is_float:
+                    constants[number] = weights.named(entry.data)
             else:
                 constants[number] = _dense(function, parameters[number], entry)
         yield constants
+
+
+def _without_values(function: func.FuncOp, parameter: Parameter, count: int) -> CompileError:
+    others = f" and {count - 1} more were" if count > 1 else " was"
+    message = f"{parameter.label}{others} saved without values"
+    return CompileError.at(function, message, "--timing-only and .time() need none")
 
 
 def _entries(function: func.FuncOp) -> Sequence[Attribute]:

@@ -152,20 +152,20 @@ def _bound(
     return bind_inputs(program.function, given, values=values, ranks=program.ranks)
 
 
-def _has_values(given: object) -> bool:
+def has_values(given: object) -> bool:
     is_only_a_shape = hasattr(given, "shape") and not hasattr(given, "__array__")
     return not (is_only_a_shape or getattr(given, "is_meta", False))
 
 
 def _values_of(given: ArrayLike) -> Array:
-    if not _has_values(given):
+    if not has_values(given):
         raise CompileError.at(None, "an input has a shape but no values", ".time() needs none")
     return np.asarray(given)
 
 
 def _steering(parameter: Parameter, given: Any) -> Array | Absent:
     is_read = parameter.is_scalar or not parameter.dtype.is_float
-    if hasattr(given, "shape") and not (is_read and _has_values(given)):
+    if hasattr(given, "shape") and not (is_read and has_values(given)):
         return Absent(tuple(given.shape))
     return np.asarray(given)
 

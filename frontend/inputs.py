@@ -52,7 +52,7 @@ def bind_inputs(
     parameters = parameters_of(function)
     if len(given) > len(parameters):
         raise count_error(function, len(given))
-    with constants_of(function, len(given)) as constants:
+    with constants_of(function, len(given), values=values) as constants:
         leading = () if ranks is None else (ranks,)
         shapes = {number: (*leading, *x.shape) for number, x in constants.items()}
         shapes |= {number: x.shape for number, x in enumerate(given)}

@@ -6,7 +6,8 @@ import hashlib
 import operator
 from collections import ChainMap
 from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
+from functools import cache
 from itertools import count
 from typing import Any, cast
 
@@ -22,6 +23,7 @@ from ...tile_dialect.dtypes import DType
 from ...tile_dialect.lazy import Array
 from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.options import OptionValue
+from ...tile_dialect.origins import Origin
 from ...tile_dialect.program import entry_function
 from ...tile_dialect.shaped import Shape, Shaped
 from ..constants import record_constants
@@ -53,20 +55,30 @@ class Graph:
         """Called before a float64 result is rounded to f32. It may refuse."""
         self.transposed: dict[SSAValue, Tensor] = {}
         """For each value that is an array with its last two axes swapped, that array."""
+        self.origin = Origin("", "", None)
+        """Of the ops that are being built."""
         self._builder = Builder()
         self._known = ChainMap[Hashable, Any]()
         """What has been built, with a map for each open region."""
         self._numbers = count()
+        self._location_of = cache(operator.attrgetter("location"))
         self._constants: dict[Hashable, tuple[SSAValue, Array]] = {}
 
     # The function
 
-    def located(self, position: Position) -> AbstractContextManager[None]:
-        return self._builder.located(position)
+    @contextmanager
+    def made_for(self, origin: Origin) -> Generator[None]:
+        """The ops that are built inside stand for this operation of the user's."""
+        outer, self.origin = self.origin, origin
+        try:
+            with self._builder.located(self._location_of(origin)):
+                yield
+        finally:
+            self.origin = outer
 
     @contextmanager
-    def function(self, name: str) -> Generator[None]:
-        with self._builder.function(name) as self._function:
+    def function(self, name: str, position: Position) -> Generator[None]:
+        with self._builder.located(position), self._builder.function(name) as self._function:
             yield
 
     def parameter(self, name: str, shape: Shape, stored: DType) -> SSAValue:

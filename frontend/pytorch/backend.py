@@ -10,15 +10,16 @@ from typing import Any, cast
 import torch
 from torch.fx import Graph, GraphModule, Node
 
-from ...tile_dialect.diagnostics import CompileError, Diagnostic, suggestion
+from ...tile_dialect.diagnostics import CompileError, Diagnostic, Note, suggestion
 from ..executable import Profile, compile
 from ..target import Arch, resolve_chip
 from .graph_breaks import breaks_around
 from .importer import Signature, example, import_graph, outputs_of
 from .internals import compiled_through_aten, is_wrapped_number, version_of
 from .operators import decomposition_table
+from .origins import captured_origins, origin_of, record_origin
 from .resizing import EagerResizing
-from .tensors import Results, to_array
+from .tensors import Results, for_timing, has_values, to_array
 
 
 @dataclass(frozen=True)
@@ -105,38 +106,50 @@ class CompiledGraph:
         executable = compile(module, excess_precision=self._options.excess_precision)
 
         def run(*inputs: torch.Tensor) -> list[Any]:
-            found, profile = executable.simulate(*map(to_array, inputs))
+            if all(map(has_values, inputs)) and not any(example(y).is_meta for y in results):
+                arrays, profile = executable.simulate(*map(to_array, inputs))
+                tensors = map(Results().tensor, arrays, map(example, results))
+            else:
+                tensors = iter(list(map(_without_values, results)))
+                profile = executable.time(*map(for_timing, inputs))
             if self._options.on_profile is not None:
                 self._options.on_profile(profile)
-            arrays, made = iter(found), Results()
-            return [
-                made.tensor(next(arrays), example(y)) if isinstance(y, Node) else y for y in outputs
-            ]
+            return [next(tensors) if isinstance(y, Node) else y for y in outputs]
 
         return run
 
 
+def _without_values(result: Node) -> torch.Tensor:
+    like = example(result)
+    if not like.is_meta:
+        message = "this result needs values, but the graph has tensors on the meta device"
+        advice = Note("tl.from_torch(...).time(...) needs none")
+        raise CompileError(Diagnostic(message, origin_of(result).position, (advice,)))
+    return torch.empty_strided(like.shape, like.stride(), dtype=like.dtype, device="meta")
+
+
 def _layouts(tensors: Sequence[torch.Tensor]) -> list[Hashable]:
     """All that a trace depends on, down to which tensors share their memory."""
-    first: dict[int, int] = {}
+    first: dict[Hashable, int] = {}
     layouts: list[Hashable] = []
     for number, x in enumerate(tensors):
         memory = x.untyped_storage()
-        owner = first.setdefault(memory.data_ptr(), number)
+        owner = first.setdefault(memory.data_ptr() or memory, number)
         shared = None if owner == number else (owner, memory.nbytes())
-        layouts.append((x.shape, x.dtype, x.stride(), x.storage_offset(), shared))
+        layouts.append((x.shape, x.dtype, x.device, x.stride(), x.storage_offset(), shared))
     return layouts
 
 
 def _specialised(source: GraphModule, numbers: dict[Node, Any]) -> GraphModule:
     """A copy in which those parameters are constants."""
-    graph, copies = Graph(), dict(numbers)
+    graph, copies, origins = Graph(), dict(numbers), captured_origins(source.graph.nodes)
     for node in source.graph.nodes:
         if node.target == "item" and node.args[0] in numbers:
             copies[node] = numbers[node.args[0]]
         elif node not in numbers:
             copies[node] = graph.node_copy(node, copies.__getitem__)
             copies[node].meta.pop("unbacked_bindings", None)  # they are Dynamo's symbols
+            record_origin(copies[node], origins[node])
     return GraphModule(source, graph)
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
+from ...tile_dialect.collector import collecting_rarely
 from ...tile_dialect.diagnostics import CompileError, Diagnostic, Note
 from ..target import Arch, resolve_chip
 
@@ -46,7 +47,8 @@ def from_torch(program: object, *, arch: Arch = 2201, excess_precision: bool = F
         message = f"tl.from_torch takes an exported program, not a {type(program).__name__}"
         note = Note("make one with torch.export.export(model, inputs)")
         raise CompileError(Diagnostic(message, notes=(note,)))
-    return TorchModel(program, chip, excess_precision)
+    with collecting_rarely():
+        return TorchModel(program, chip, excess_precision)
 
 
 def _require_torch(name: str) -> None:

@@ -11,9 +11,11 @@ from typing import Any, cast
 import torch
 from torch.fx import GraphModule, Node
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
 
 from ...tile_dialect.chips import Chip
 from ...tile_dialect.diagnostics import CompileError, Diagnostic, Note, Position
+from ...tile_dialect.origins import Origin
 from ..arrays.conversion import astype, constant, full, plain
 from ..arrays.graph import Graph
 from ..arrays.tensor import FLOAT64, Refusal, Tensor, stored_type
@@ -21,8 +23,8 @@ from .assertions import asserting_step, is_assertion
 from .call import Call
 from .internals import free_unbacked_symbols, schema_of
 from .operators import rule_for
-from .origins import caller_position, name_of, position_of
-from .tensors import numpy_type, to_array
+from .origins import caller_position, name_of, origin_of
+from .tensors import has_values, numpy_type, to_array
 
 _PLACEMENT = frozenset({"layout", "device", "pin_memory", "memory_format", "non_blocking"})
 """Arguments that change no value, and that rules do not get."""
@@ -64,28 +66,25 @@ def import_graph(source: GraphModule, signature: Signature, chip: Chip) -> Modul
     """Raises a `CompileError` that has one diagnostic for each kind of fault."""
     needed = needed_nodes(source, signature.results)
     steps = [node for node in source.graph.nodes if node in needed and node.op not in _NO_STEP]
-    start = next(filter(None, map(position_of, steps)), None) or caller_position()
+    caller = caller_position()
+    start = next(filter(None, (origin_of(x).position for x in steps)), caller)
     # Only tensors without axes may be float64, as NumPy's scalars are.
     graph = Graph(chip, on_float64=lambda: None)
-    importer = _Importer(graph, source)
-    with graph.located(start), graph.function(signature.name):
+    importer = _Importer(graph, source, caller)
+    with graph.function(signature.name, start):
         for node, name in signature.parameters.items():
             importer.add_parameter(node, name, start)
-        position = start
         for node in steps:
-            position = position_of(node) or position
-            with graph.located(position):
-                importer.add_step(node, position)
+            importer.add_step(node)
         if importer.faults:
             raise CompileError(*importer.faults.values())
-        with graph.located(position):
-            graph.return_([plain(graph, importer.values[x]).value for x in signature.results])
+        graph.return_(list(map(importer.result, signature.results)))
     return graph.finished()
 
 
 class _Importer:
-    def __init__(self, graph: Graph, source: GraphModule) -> None:
-        self._graph, self._source = graph, source
+    def __init__(self, graph: Graph, source: GraphModule, caller: Position) -> None:
+        self._graph, self._source, self._caller = graph, source, caller
         self.values: dict[Node, Any] = {}
         """It lacks the nodes that have a fault, and those that follow from them."""
         self.faults: dict[str, Diagnostic] = {}
@@ -100,23 +99,34 @@ class _Importer:
         value = self._graph.parameter(name, layout, stored_type(call.dtype))
         self.values[node] = Tensor.of(value, layout, call.shape).typed(call.dtype)
 
-    def add_step(self, node: Node, position: Position) -> None:
+    def add_step(self, node: Node) -> None:
         is_op = node.op == "call_function" and node.target is not operator.getitem
-        step = asserting_step(node)
+        step, origin = asserting_step(node), self._origin(node)
         try:
             if is_op and step is None and rule_for(node.target) is None:
                 raise _unsupported(node)
             if not all(given in self.values for given in node.all_input_nodes):
                 return
-            if step is not None:
-                self.values[node] = step(self._graph, *self._value(node.args))
-            else:
-                self.values[node] = self._computed(node) if is_op else self._picked(node)
+            with self._graph.made_for(origin):
+                if step is not None:
+                    self.values[node] = step(self._graph, *self._value(node.args))
+                else:
+                    self.values[node] = self._computed(node) if is_op else self._picked(node)
         except Refusal as refusal:
             culprit = node.all_input_nodes[0] if node.target is operator.getitem else node
-            self._report(name_of(culprit), refusal, position)
+            self._report(name_of(culprit), refusal, origin.position)
 
-    def _report(self, name: str, refusal: Refusal, position: Position, key: str = "") -> None:
+    def result(self, node: Node) -> SSAValue:
+        with self._graph.made_for(self._origin(node)):
+            return plain(self._graph, self.values[node]).value
+
+    def _origin(self, node: Node) -> Origin:
+        origin = origin_of(node)
+        return origin if origin.position else origin._replace(position=self._caller)
+
+    def _report(
+        self, name: str, refusal: Refusal, position: Position | None, key: str = ""
+    ) -> None:
         message, notes = f"{name}: {refusal}", tuple(map(Note, refusal.advice))
         self.faults.setdefault(key or message, Diagnostic(message, position, notes))
 
@@ -125,6 +135,8 @@ class _Importer:
             held: Any = operator.attrgetter(str(node.target))(self._source)
             if not isinstance(held, torch.Tensor):
                 return None  # a region of an op that has no rule
+            if not has_values(held):
+                raise Refusal("a constant on the meta device has no values", "make it a buffer")
             call = self._call(node, held)
             return constant(self._graph, to_array(held)).shaped(call.shape).typed(call.dtype)
         results, number = cast(tuple[Node, int], node.args)

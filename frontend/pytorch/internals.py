@@ -10,23 +10,36 @@ from traceback import FrameSummary, extract_stack
 from typing import Any, Protocol, cast
 
 import torch
+from torch._dispatch.python import enable_python_dispatcher
 from torch._functorch._aot_autograd.utils import make_boxed_func
 from torch._functorch.aot_autograd import aot_module_simplified
+from torch._guards import detect_fake_mode
 from torch._subclasses.fake_tensor import FakeTensorMode, unset_fake_temporarily
-from torch.fx import GraphModule, Node
+from torch._subclasses.functional_tensor import (
+    FunctionalTensor,
+    FunctionalTensorMode,
+    disable_functional_mode,
+    dispatch_functionalize,
+)
+from torch.fx import Graph, GraphModule, Node, Proxy
+from torch.fx.experimental import proxy_tensor
 from torch.fx.experimental.symbolic_shapes import ShapeEnv, free_unbacked_symbols
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 __all__ = [
     "BreakRecord",
+    "Trace",
     "compiled_through_aten",
     "decompositions_of",
     "ending_of",
     "frames_inside_compile",
     "free_unbacked_symbols",
+    "is_reshaped",
     "is_wrapped_number",
+    "lazy_copy",
     "recorded_breaks",
     "schema_of",
+    "traced_functionally",
     "tree_flatten",
     "tree_unflatten",
     "version_of",
@@ -45,6 +58,12 @@ def schema_of(op: object) -> Any:
 def version_of(x: torch.Tensor) -> int:
     """It changes with each write. PyTorch keeps none for a tensor made in inference mode."""
     return 0 if x.is_inference() else cast(Any, x)._version
+
+
+def lazy_copy(x: torch.Tensor) -> torch.Tensor:
+    """It takes no memory until one of the two is written to, unless NumPy or a file shares `x`."""
+    x = x.detach()
+    return cast(Any, x)._lazy_clone() if x.untyped_storage().resizable() else x.clone()
 
 
 def decompositions_of(ops: Sequence[Any]) -> Decompositions:
@@ -76,6 +95,59 @@ def _fakes_of(tensors: Sequence[torch.Tensor]) -> list[Any]:
     # A fake gets only the storage that it spans, unless there is one of all that storage already.
     wholes = [x.new_empty(0).set_(x.untyped_storage()) for x in tensors]
     return list(map(mode.from_tensor, (*wholes, *tensors)))[len(wholes) :]
+
+
+class Trace:
+    """The graph that `traced_functionally` is making."""
+
+    def __init__(self) -> None:
+        self._tracer: Any = cast(Any, proxy_tensor.get_proxy_mode()).tracer
+        self.graph: Graph = self._tracer.graph
+
+    @property
+    def last(self) -> Node | None:
+        return next(iter(reversed(self.graph.nodes)), None)
+
+    def since(self, last: Node | None) -> list[Node]:
+        return list(takewhile(lambda node: node is not last, reversed(self.graph.nodes)))[::-1]
+
+    def node_of(self, x: torch.Tensor) -> Node:
+        """That of its value after all the writes so far."""
+        value = cast(FunctionalTensor, x).from_functional()
+        return cast(Any, proxy_tensor).get_proxy_slot(value, self._tracer).proxy.node
+
+    def new_tensor(self, node: Node) -> torch.Tensor:
+        """The value of a node that was put into the graph by hand, in memory of its own."""
+        like = node.meta["val"]
+        with proxy_tensor.disable_proxy_modes_tracing(), disable_functional_mode():
+            x = torch.empty_strided(like.shape, like.stride(), dtype=like.dtype, device=like.device)
+        node.meta["val"] = x
+        tracking = {"constant": None, "tracer": self._tracer}
+        cast(Any, proxy_tensor).track_tensor(x, Proxy(node, self._tracer), **tracking)
+        return FunctionalTensor.to_functional(x)
+
+
+def traced_functionally(
+    function: Callable[..., Sequence[Any]], fakes: Sequence[Any], decompositions: Decompositions
+) -> GraphModule:
+    """`function(trace, *inputs)` as ATen ops that write to nothing, with a placeholder for each."""
+    functional = dispatch_functionalize(
+        lambda *inputs: function(Trace(), *inputs), FunctionalTensorMode()
+    )
+    mode = detect_fake_mode(fakes) or FakeTensorMode(shape_env=ShapeEnv())
+    with torch.inference_mode(False), torch.no_grad(), mode, enable_python_dispatcher():
+        # The tracer knows a tensor by its identity, and one may be passed twice.
+        inputs = [
+            x.detach().requires_grad_(x.requires_grad) if torch.is_tensor(x) else x for x in fakes
+        ]
+        return proxy_tensor.make_fx(functional, dict(decompositions))(*inputs)
+
+
+def is_reshaped(x: torch.Tensor) -> bool:
+    """Whether the traced function has changed the shape or the storage of this input."""
+    private, inner = cast(Any, torch), cast(FunctionalTensor, x).elem
+    tests = private._functionalize_has_metadata_mutation, private._functionalize_was_storage_changed
+    return any(test(inner) for test in tests)
 
 
 def is_wrapped_number(node: Node) -> bool:

@@ -3,36 +3,33 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Sequence
 from functools import cached_property, partial
 from io import StringIO
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.export.graph_signature import InputKind, OutputKind
+from torch.export.graph_signature import InputKind
 from torch.fx import Node
 from xdsl.dialects.builtin import ModuleOp, UnknownLoc
 from xdsl.printer import Printer
 
 from ...tile_dialect.chips import Chip
-from ...tile_dialect.diagnostics import CompileError, Diagnostic, Note
+from ...tile_dialect.diagnostics import CompileError, Diagnostic
 from ...tile_dialect.lazy import Array
 from ...tile_dialect.output_files import OutputFile, write_files
 from ...tile_dialect.program import entry_function
 from ..constants import record_weights, write_weights
 from ..executable import Executable, Profile, compile
+from ..inputs import Absent
 from ..parameters import describe_shape
-from .importer import Signature, example, import_graph, needed_nodes, outputs_of
+from .functional import functional
+from .importer import Signature, example, import_graph, needed_nodes
 from .internals import tree_flatten, tree_unflatten
-from .operators import decomposition_table
-from .origins import caller_position
-from .resizing import EagerResizing
-from .tensors import Results, to_array, to_tensor
-
-_MUTATIONS = ("BUFFER_MUTATION", "PARAMETER_MUTATION", "USER_INPUT_MUTATION")
+from .tensors import Results, for_timing, has_values, to_array, to_tensor
+from .weights import Weights
 
 
 class TorchModel:
@@ -41,38 +38,46 @@ class TorchModel:
     module: ModuleOp
     """The tensor graph. It takes the input tensors, then the weights. It gives the output tensors,
     then the new values of the buffers and inputs that the model writes to."""
-    weights: dict[str, Array]
-    """Copies of the parameters, buffers and constants that it needs, in the order of arguments."""
 
     def __init__(self, program: ExportedProgram, chip: Chip, excess_precision: bool) -> None:
         self._excess_precision = excess_precision
-        program = _decomposed(program)
-        nodes: dict[str, Node] = {node.name: node for node in program.graph.nodes}
-        inputs, outputs = program.graph_signature.input_specs, program.graph_signature.output_specs
-        returned = list(zip(outputs, outputs_of(program.graph_module), strict=True))
         self._nesting: Any = program.call_spec
-        self._inputs = [nodes[x.arg.name] for x in inputs if x.kind is InputKind.USER_INPUT]
-        self._outputs = [y for spec, y in returned if spec.kind is OutputKind.USER_OUTPUT]
-        self._written = {
-            str(spec.target): y for spec, y in returned if spec.kind.name in _MUTATIONS
-        }
+        traced, specs = functional(program), program.graph_signature.input_specs
+        exported = {node.name: node for node in program.graph.find_nodes(op="placeholder")}
+        self._inputs = [exported[x.arg.name] for x in specs if x.kind is InputKind.USER_INPUT]
+        targets = {x.arg.name: x.target for x in specs if x.target is not None}
+        self._outputs = traced.outputs
+        self._written = {targets.get(name, name): y for name, y in traced.written.items()}
         results = [y for y in (*self._outputs, *self._written.values()) if isinstance(y, Node)]
-        needed = needed_nodes(program.graph_module, results)
-        state: dict[str, Any] = {**program.state_dict, **program.constants}
+        needed = needed_nodes(traced.source, results)
         names = {
-            nodes[x.arg.name]: x.target
-            for x in inputs
-            if x.target is not None and (nodes[x.arg.name] in needed or x.target in self._written)
+            traced.inputs[name]: target
+            for name, target in targets.items()
+            if traced.inputs[name] in needed or target in self._written
         }
-        tensors = {x: x.name for x in self._inputs if isinstance(example(x), torch.Tensor)}
-        signature = Signature("forward", tensors | names, results)
-        self.module = import_graph(program.graph_module, signature, chip)
-        self.weights = {name: to_array(state[name]).copy() for name in names.values()}
+        tensors = (x.name for x in self._inputs if isinstance(example(x), torch.Tensor))
+        self._tensors = {traced.inputs[name]: name for name in tensors}
+        signature = Signature("forward", self._tensors | names, results)
+        self.module = import_graph(traced.source, signature, chip)
+        state: dict[str, Any] = {**program.state_dict, **program.constants}
+        self._weights = Weights({name: state[name] for name in names.values()})
+
+    @property
+    def weights(self) -> dict[str, Array]:
+        """Copies of the parameters, buffers and constants that it needs, in the order of arguments.
+
+        Those on the meta device are missing, and may be filled in.
+        """
+        return self._weights.arrays
+
+    @weights.setter
+    def weights(self, arrays: dict[str, Array]) -> None:
+        self._weights.arrays = arrays
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         given = self._bound(args, kwargs)
-        aliases, made = self._aliases(given), Results()
-        arrays = iter(self._executable.simulate(*self._arrays(given))[0])
+        inputs, aliases, made = self._arrays(given), self._aliases(given), Results()
+        arrays = iter(self._executable.simulate(*inputs)[0])
 
         def output(node: Node, array: Array) -> torch.Tensor:
             return aliases[node] if node in aliases else made.tensor(array, example(node))
@@ -89,28 +94,51 @@ class TorchModel:
         """Simulates a call for its figures. It writes to no input and no buffer."""
         return self._executable.profile(*self._arrays(self._bound(args, kwargs)))
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the graph, and beside it the weights under the same name with `.npz`."""
+    def time(self, *args: Any, **kwargs: Any) -> Profile:
+        """The figures of a call that computes no values. It reads only integers and bools."""
+        inputs = map(for_timing, self._bound(args, kwargs).values())
+        return self._executable.time(*inputs, *self._weights.for_timing().values())
+
+    def save(self, path: str | os.PathLike[str], *, weights: bool = True) -> None:
+        """Writes the graph, and beside it the weights under the same name with `.npz`.
+
+        Without `weights` it keeps only those of integers and bools, which is enough for timing.
+        """
         graph = Path(path)
-        if not graph.name or (weights := graph.with_suffix(".npz")) == graph:
+        if not graph.name or (archive := graph.with_suffix(".npz")) == graph:
             raise CompileError(
                 Diagnostic(f"cannot write '{graph}': name a file such as model.mlir")
             )
+        held = self._weights.for_running() if weights else self._weights.for_timing()
+        arrays = {name: x for name, x in held.items() if not isinstance(x, Absent)}
         module, text = self.module.clone(), StringIO()
         function = entry_function(module)
-        record_weights(function, weights.name, list(self.weights))
+        record_weights(function, archive.name, [name if name in arrays else None for name in held])
         # The parser then gives it its place in the file, from which the weights are found.
         function.location = module.location = UnknownLoc()
         Printer(text, print_debuginfo=True).print_op(module)
-        arrays = OutputFile(str(weights), partial(write_weights, arrays=self.weights))
-        write_files([OutputFile.of_text(str(graph), text.getvalue() + "\n"), arrays])
+        files = [OutputFile.of_text(str(graph), text.getvalue() + "\n")]
+        if arrays or not held:
+            files.append(OutputFile(str(archive), partial(write_weights, arrays=arrays)))
+        write_files(files)
 
     @cached_property
     def _executable(self) -> Executable:
         return compile(self.module, excess_precision=self._excess_precision)
 
     def _arrays(self, given: dict[str, torch.Tensor]) -> list[Array]:
-        return [*map(to_array, given.values()), *self.weights.values()]
+        """The inputs of a run that computes values."""
+        weights = self._weights.for_running()
+        missing = [name for name, x in weights.items() if isinstance(x, Absent)]
+        missing += [name for name, x in given.items() if not has_values(x)]
+        if missing:
+            others = f" and {len(missing) - 1} more have" if missing[1:] else " has"
+            raise self._error(f"'{missing[0]}'{others} a shape but no values", ".time() needs none")
+        for name in given.keys() & self._written.keys():
+            memory = given[name].untyped_storage().data_ptr()
+            if sum(x.untyped_storage().data_ptr() == memory for x in given.values()) > 1:
+                raise self._error("an input that it writes to shares its memory with another")
+        return [*map(to_array, given.values()), *(self.weights[name] for name in weights)]
 
     def _bound(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, torch.Tensor]:
         """The input tensors by name, once all is as it was when the model was exported."""
@@ -124,20 +152,14 @@ class TorchModel:
         for node, leaf in zip(self._inputs, leaves):
             if (wanted := _described(example(node))) != (found := _described(leaf)):
                 raise self._error(f"it was exported with {wanted} for '{node.name}', not {found}")
-        tensors = {n.name: x for n, x in zip(self._inputs, leaves) if isinstance(x, torch.Tensor)}
-        for name in tensors.keys() & self._written.keys():
-            memory = tensors[name].untyped_storage().data_ptr()
-            if sum(x.untyped_storage().data_ptr() == memory for x in tensors.values()) > 1:
-                raise self._error("an input that it writes to shares its memory with another")
-        return tensors
+        return {n.name: x for n, x in zip(self._inputs, leaves) if isinstance(x, torch.Tensor)}
 
     def _aliases(self, given: dict[str, torch.Tensor]) -> dict[Node, torch.Tensor]:
         """The outputs that are an input, as it is before or after a write, or a view of one."""
         bases = {
-            example(node).untyped_storage(): (x.name, example(node))
-            for x in self._inputs
-            if x.name in given
-            for node in (x, self._written.get(x.name, x))
+            example(node).untyped_storage(): (name, example(node))
+            for x, name in self._tensors.items()
+            for node in (x, self._written.get(name, x))
         }
         aliases: dict[Node, torch.Tensor] = {}
         for node in (y for y in self._outputs if isinstance(y, Node)):
@@ -152,19 +174,8 @@ class TorchModel:
             aliases[node] = view
         return aliases
 
-    def _error(self, message: str) -> CompileError:
-        return CompileError.at(self.module, f"cannot call the model: {message}")
-
-
-def _decomposed(program: ExportedProgram) -> ExportedProgram:
-    # PyTorch trips over its own deprecations as it copies a program.
-    with warnings.catch_warnings(action="ignore", category=FutureWarning), EagerResizing():
-        try:
-            return cast(Any, program).run_decompositions(decomposition_table())
-        except AssertionError as error:
-            advice = "it may not reshape an input in place, or write to one that shares its memory"
-            message = f"PyTorch cannot make this program functional: {error}"
-            raise CompileError(Diagnostic(message, caller_position(), (Note(advice),))) from error
+    def _error(self, message: str, *advice: str) -> CompileError:
+        return CompileError.at(self.module, f"cannot call the model: {message}", *advice)
 
 
 def _same_view(x: torch.Tensor, like: torch.Tensor, base: torch.Tensor) -> torch.Tensor | None:

@@ -63,7 +63,7 @@ def _nearest_factors(x: Tensor, given: Sequence[float]) -> Sequence[float]:
 
 def _blended(x: Tensor, axis: int, size: int, factor: float | None, aligns_corners: bool) -> Tensor:
     """Linear along one axis. It weighs both neighbours, since infinities have no difference."""
-    length, steps = x.shape[axis], torch.arange(size, dtype=torch.float32)
+    length, steps = x.shape[axis], torch.arange(size, dtype=torch.float32, device=x.device)
     if size == length:
         return x
     if aligns_corners:

@@ -10,6 +10,7 @@ import torch
 from ...tile_dialect.dtypes import DType
 from ...tile_dialect.lazy import Array
 from ..arrays.tensor import NumpyType, Refusal, stored_type
+from ..inputs import Absent
 
 _NAMES = "bool uint8 int8 int16 int32 int64 float16 float32 float64"
 _TYPES: dict[torch.dtype, NumpyType] = {
@@ -26,6 +27,20 @@ def numpy_type(dtype: torch.dtype) -> NumpyType:
 
 def torch_type(dtype: NumpyType) -> torch.dtype:
     return getattr(torch, dtype.name)
+
+
+def has_values(x: torch.Tensor) -> bool:
+    """Neither a meta tensor nor a fake one has."""
+    return x.untyped_storage().device.type != "meta"
+
+
+def for_timing(x: torch.Tensor) -> Array | Absent:
+    """As `to_array`, but only integers and bools are read: they may steer the run."""
+    return to_array(x) if has_values(x) and not x.is_floating_point() else absent(x)
+
+
+def absent(x: torch.Tensor) -> Absent:
+    return Absent(tuple(x.shape) or (1,))
 
 
 def to_array(x: torch.Tensor) -> Array:

@@ -73,14 +73,20 @@ class _Type(type, metaclass=_ActingAsType):
 
 
 @contextmanager
-def traceable_captures(roots: Sequence[object]) -> Generator[None]:
-    """Covers all that can be reached from `roots`, a function and its arguments."""
+def traceable_captures(
+    roots: Sequence[object], stand_in: Callable[[object], object | None]
+) -> Generator[None]:
+    """Covers all that can be reached from `roots`, a function and its arguments.
+
+    What has a `stand_in` is replaced by that.
+    """
     views: dict[int, tuple[object, object]] = {}
     """By the identity of each original: itself, and what replaces it."""
 
     def lent(x: Any) -> object:
         if id(x) not in views:
-            new = x.view(_Captured) if type(x) is np.ndarray else _in_tuple(lent, x)
+            if (new := stand_in(x)) is None:
+                new = x.view(_Captured) if type(x) is np.ndarray else _in_tuple(lent, x)
             if new is x:
                 return x
             views[id(x)] = x, new

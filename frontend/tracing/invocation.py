@@ -5,11 +5,13 @@ from __future__ import annotations
 import inspect
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 from warnings import catch_warnings
 
 import numpy as np
+from xdsl.ir import SSAValue
 
 from ...tile_dialect.chips import Chip
 from ...tile_dialect.diagnostics import CompileError, Position
@@ -19,12 +21,15 @@ from ..arrays.conversion import plain
 from ..arrays.graph import Graph
 from ..arrays.sizes import SIZE_BOUNDS, Dynamic
 from ..arrays.tensor import FLOAT64, NumpyType, Refusal, Tensor, stored_type
+from ..executable import has_values
+from ..inputs import Absent
 from .arguments import axes_of, tensor
 from .captures import traceable_captures
 from .float64 import Demotion, require_only_rounded
+from .shapes_only import ShapeOnly, describes_array, for_timing, stands_for_weight
 from .tape import Routine, Tape
 from .trace import call, error, tracing, user_position
-from .tracer import UNKNOWN, TracedArray, described, needed_by_numpy
+from .tracer import UNKNOWN, Traced, TracedArray, described, needed_by_numpy
 from .trees import flatten
 
 
@@ -51,7 +56,7 @@ def name_of(function: object) -> str:
 
 
 class Invocation:
-    """`module` is the graph of the call, and `inputs` are the arrays for its first parameters."""
+    """`module` is the graph of the call. One that `is_timed` reads no floats."""
 
     def __init__(
         self,
@@ -59,22 +64,24 @@ class Invocation:
         bound: inspect.BoundArguments,
         options: Options,
         warned: set[Position],
+        *,
+        is_timed: bool,
     ) -> None:
         code = getattr(inspect.unwrap(function), "__code__", None)
         self._position = (
             user_position() if code is None else Position(code.co_filename, code.co_firstlineno, 1)
         )
-        self._name, self._options = name_of(function), options
+        self._name, self._options, self._is_timed = name_of(function), options, is_timed
         self._demotion = Demotion(options.demote_float64, warned)
         self._graph = graph = Graph(options.chip, on_float64=self._demotion)
-        self._tape, self._routine = Tape(), Routine()
-        self._arrays: list[tuple[Array, TracedArray]] = []
-        """Each array among the arguments, and its stand-in."""
+        self._tape, self._routine = Tape(is_replayed=not is_timed), Routine()
+        self._arrays: list[tuple[Any, TracedArray]] = []
+        """The array or `ShapeOnly` for each of the first parameters, and its stand-in."""
         caller = user_position()
         with (
             tracing(graph, self._tape),
             call(self._name, self._position),
-            graph.function(self._name),
+            graph.function(self._name, self._position),
         ):
             for name, argument in bound.arguments.items():
                 try:
@@ -87,9 +94,17 @@ class Invocation:
                 self._tape.run(self._routine, lambda *_: self._run(function, bound), *stand_ins)
             )
         self.module = graph.finished()
-        self.inputs = [
-            np.atleast_1d(stored_type(x.dtype).nearest(np.asarray(a))) for a, x in self._arrays
-        ]
+
+    @property
+    def inputs(self) -> list[Any]:
+        """For the first parameters of `module`."""
+        return [self._input(array, stored_type(x.dtype)) for array, x in self._arrays]
+
+    def _input(self, array: Any, stored: DType) -> Array | Absent:
+        if isinstance(array, ShapeOnly) or (self._is_timed and stored.is_float):
+            return Absent(array.shape or (1,))
+        array = np.atleast_1d(array)
+        return array if array.dtype == stored.numpy and self._is_timed else stored.nearest(array)
 
     def returned(self, outputs: Sequence[Array]) -> Any:
         """What the function returns, given the outputs of its kernel."""
@@ -101,6 +116,8 @@ class Invocation:
         return self._nesting.filled(leaves)
 
     def _with_stand_ins(self, name: str, argument: object) -> object:
+        if self._is_timed and describes_array(argument):  # it may be a named tuple
+            return self._stand_in(name, argument)
         structure, leaves = flatten(argument)
         new = [self._stand_in(name, leaf) for leaf in leaves]
         return argument if all(map(operator.is_, new, leaves)) else structure.filled(new)
@@ -110,37 +127,49 @@ class Invocation:
         kind = cast(Any, type(leaf))
         if issubclass(kind, np.ma.MaskedArray | np.matrix):
             raise Refusal("masked arrays and np.matrix cannot be traced")
-        if not issubclass(kind, np.ndarray | np.generic):
+        if self._is_timed and describes_array(leaf):
+            leaf = for_timing(leaf)
+        elif not issubclass(kind, np.ndarray | np.generic):
             if hasattr(kind, "__array__"):
-                raise Refusal(f"expected a NumPy array, not {kind.__name__}")
+                advice = [".time() needs no values"] * (not has_values(leaf))
+                raise Refusal(f"expected a NumPy array, not {kind.__name__}", *advice)
             if name in self._options.dynamic and leaf is not None:
                 raise Refusal("only an array can have dynamic axes")
             return leaf
-        array, graph = cast(Array, leaf), self._graph
-        dtype = array.dtype.newbyteorder("=")
-        stored = stored_type(dtype)
+        dtype = leaf.dtype.newbyteorder("=")
         if dtype == FLOAT64 and not self._options.demote_float64:
             advice = "pass it as .astype(np.float32), or give tl.jit demote_float64=True"
             raise Refusal("the chip has no float64", advice)
         if dtype == np.uint64:
             raise Refusal("the chip has no arithmetic on uint64", "pass it as .astype(np.int64)")
-        axes = axes_of(self._options.dynamic.get(name, ()), array.ndim)
+        return self._parameter(name, leaf, self._options.dynamic.get(name, ()))
+
+    def _weight(self, captured: object) -> TracedArray | None:
+        """The stand-in of something that the function captures, if it needs one."""
+        if self._is_timed and stands_for_weight(captured):
+            with suppress(Refusal):  # the function may never use it
+                return self._parameter("weight", for_timing(captured), ())
+        return None
+
+    def _parameter(self, name: str, array: Any, dynamic: object) -> TracedArray:
+        graph, dtype = self._graph, array.dtype.newbyteorder("=")
+        axes = axes_of(dynamic, len(array.shape))
         if any(array.shape[axis] > SIZE_BOUNDS.high for axis in axes):
             raise Refusal(f"a dynamic axis may have at most {SIZE_BOUNDS.high} elements")
         shape = tuple(-1 if n in axes else size for n, size in enumerate(array.shape))
-        value = graph.parameter(name, shape or (1,), stored)
+        value = graph.parameter(name, shape or (1,), stored_type(dtype))
         layout = graph.sizes_of(value)
         x = Tensor.of(value, layout, layout if shape else ()).typed(dtype)
-        stand_in = TracedArray(graph, x, is_input=True, is_array=issubclass(kind, np.ndarray))
+        stand_in = TracedArray(graph, x, is_input=True, is_array=not isinstance(array, np.generic))
         self._arrays.append((array, stand_in))
         return stand_in
 
     def _run(self, function: Callable[..., Any], bound: inspect.BoundArguments) -> object:
         """Refuses the changes to arguments that the caller or the kernel would miss."""
         trees = {name: flatten(argument) for name, argument in bound.arguments.items()}
-        contents = [array.tobytes() for array, _ in self._arrays]
+        contents = [] if self._is_timed else [array.tobytes() for array, _ in self._arrays]
         try:
-            with traceable_captures([function, *bound.arguments.values()]):
+            with traceable_captures([function, *bound.arguments.values()], self._weight):
                 returned = function(*bound.args, **bound.kwargs)
         except ValueError as failure:
             # NumPy wraps the error when it stores a traced array in one element of a plain one.
@@ -159,11 +188,13 @@ class Invocation:
         return returned
 
     def _return(self, returned: object) -> None:
-        graph, outputs = self._graph, list[Tensor]()
+        graph, outputs = self._graph, list[SSAValue]()
         self._nesting, self._results = flatten(described(graph, returned))
-        for n, x in enumerate(self._results):
+        for n, (x, given) in enumerate(zip(self._results, flatten(returned)[1], strict=True)):
             if isinstance(x, Tensor | Dynamic | np.ndarray):
-                outputs.append(y := tensor(graph, self._results[n]))
+                # A reshape or a widening cast has made no op yet.
+                with graph.made_for(given.origin if isinstance(given, Traced) else graph.origin):
+                    outputs.append(plain(graph, y := tensor(graph, self._results[n])).value)
                 self._results[n] = _Computed(y.dtype, not y.rank)
             elif isinstance(x, str) and UNKNOWN in x:
                 raise Refusal(
@@ -173,7 +204,7 @@ class Invocation:
                 raise Refusal(
                     f"it returns a {type(x).__name__}", "return arrays, in tuples, lists and dicts"
                 )
-        graph.return_([plain(graph, x).value for x in outputs])
+        graph.return_(outputs)
 
     def _check(self, leaves: Sequence[object]) -> None:
         types = {x.dtype for x in self._tape.values if isinstance(x, TracedArray)}

@@ -63,16 +63,27 @@ class Jitted(Generic[_P, _R]):
         executable, constants = self._kernels.of(invocation.module)
         return executable.profile(*invocation.inputs, *constants)
 
-    def _traced(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Invocation:
+    def time(self, *args: Any, **kwargs: Any) -> Profile:
+        """The figures of a call that computes no values. It reads only integers and bools.
+
+        Anything with a `shape` and a `dtype` may stand for an array.
+        """
+        invocation = self._traced(args, kwargs, is_timed=True)
+        executable, constants = self._kernels.of(invocation.module)
+        return executable.time(*invocation.inputs, *constants)
+
+    def _traced(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], *, is_timed: bool = False
+    ) -> Invocation:
         bound = self._signature.bind(*args, **kwargs)
         # The defaults of NumPy's own functions stand for arguments that are left out.
         if type(self.__wrapped__).__module__ != np.__name__:
             bound.apply_defaults()
-        return Invocation(self.__wrapped__, bound, self._options, self._warned)
+        return Invocation(self.__wrapped__, bound, self._options, self._warned, is_timed=is_timed)
 
 
 class _Method(Jitted[..., Any]):
-    """A jitted method with its object. Python's own would not pass that to `lower` or `profile`."""
+    """A jitted method with its object. Python's own would not pass that to `lower` or `time`."""
 
     def __init__(self, function: Jitted[..., Any], instance: object) -> None:
         update_wrapper(self, MethodType(function.__wrapped__, instance), updated=())
@@ -88,8 +99,10 @@ class _Method(Jitted[..., Any]):
     def __hash__(self) -> int:
         return hash(self.__wrapped__)
 
-    def _traced(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Invocation:
-        return self._function._traced((self._instance, *args), kwargs)
+    def _traced(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], *, is_timed: bool = False
+    ) -> Invocation:
+        return self._function._traced((self._instance, *args), kwargs, is_timed=is_timed)
 
 
 @overload

@@ -67,7 +67,9 @@ class Routine:
 
 
 class Tape:
-    def __init__(self) -> None:
+    def __init__(self, *, is_replayed: bool) -> None:
+        self._is_replayed = is_replayed
+        """If not, it keeps no copies of arrays."""
         self._open: list[Routine] = []
         self.values: list[Recorded] = []
         """The results of all steps."""
@@ -76,6 +78,8 @@ class Tape:
         self, result: _T, function: Callable[..., object], /, *args: object, **kwargs: object
     ) -> _T:
         """Notes that `function(*args, **kwargs)` gives `result` on plain values."""
+        if not self._is_replayed:
+            return result
         args, kwargs, kept = _frozen((args, kwargs, result))
         self._open[-1].steps.append(_Step(function, args, kwargs, kept))
         self.values += [x for x in flatten(kept)[1] if isinstance(x, Recorded)]

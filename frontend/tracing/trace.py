@@ -12,6 +12,7 @@ import numpy as np
 
 from ...tile_dialect.building.locations import position_outside
 from ...tile_dialect.diagnostics import CompileError, Diagnostic, Note, Position
+from ...tile_dialect.origins import Origin
 from ..arrays.graph import Graph
 from ..arrays.tensor import Refusal
 from .tape import Tape
@@ -64,12 +65,12 @@ def noted(failure: CompileError) -> CompileError:
 
 @contextlib.contextmanager
 def call(name: str, position: Position | None = None) -> Generator[Graph]:
-    """One call by the user. Its ops get the user's line, and its errors that line and `name`."""
+    """One call by the user. Its ops and its errors get the user's line and `name`."""
     trace, position = _trace.get(), position or user_position()
     try:
         if trace is None:
             raise Refusal("a traced array was kept after its function returned")
-        with trace.graph.located(position):
+        with trace.graph.made_for(Origin("", name, position)):
             yield trace.graph
     except Refusal as refusal:
         raise noted(error(name, str(refusal), *refusal.advice, position=position)) from None

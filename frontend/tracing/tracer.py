@@ -103,7 +103,7 @@ class Traced(Recorded):
 
     def __init__(self, graph: Graph) -> None:
         super().__init__()
-        self._region = graph.region
+        self._region, self.origin = graph.region, graph.origin
 
     def require_visible(self, graph: Graph) -> None:
         if not graph.is_open(self._region):

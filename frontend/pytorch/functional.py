@@ -1,0 +1,204 @@
+"""Makes an exported program functional, and brings it down to the ops that have a rule.
+
+PyTorch does both as it traces the program once more, which takes milliseconds for each op. Most ops
+only make a new tensor, so each such op is traced once for each signature, and then copied.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import attrgetter
+from typing import Any, cast
+
+import torch
+from torch import Tensor
+from torch.export import ExportedProgram
+from torch.export.graph_signature import OutputKind
+from torch.fx import GraphModule, Node
+from torch.fx.node import map_aggregate, map_arg
+
+from ...tile_dialect.diagnostics import CompileError, Diagnostic, Note
+from ...tile_dialect.origins import Origin
+from .importer import example, outputs_of
+from .internals import Trace, is_reshaped, schema_of, traced_functionally
+from .operators import decomposition_table
+from .origins import caller_position, exported_origin, record_origin
+from .resizing import EagerResizing
+
+_WRAPPERS = ("wrap_with_set_grad_enabled", "wrap_with_autocast")
+"""They stand for a `with` block, and call its body."""
+_MUTATIONS = ("BUFFER_MUTATION", "PARAMETER_MUTATION", "USER_INPUT_MUTATION")
+
+
+@dataclass(frozen=True)
+class Functional:
+    source: GraphModule
+    inputs: dict[str, Node]
+    """By the name of the program's placeholder."""
+    outputs: Sequence[Any]
+    """The user's: nodes, and Python values that never change."""
+    written: dict[str, Node]
+    """The new value of each input that is written to."""
+
+
+def functional(program: ExportedProgram) -> Functional:
+    """Raises `CompileError`."""
+    nodes, signature = program.graph.find_nodes(op="placeholder"), program.graph_signature
+    names = {spec.target or spec.arg.name: spec.arg.name for spec in signature.input_specs}
+    written: list[Node] = []
+
+    def run(trace: Trace, *inputs: Any) -> list[Any]:
+        given = {node.name: x for node, x in zip(nodes, inputs)}
+        first = {name: trace.node_of(x) for name, x in given.items() if isinstance(x, Tensor)}
+        results = _Interpreter(program.graph_module, trace).run(*inputs)
+        outputs: list[Any] = []
+        for spec, y in zip(signature.output_specs, results, strict=True):
+            if spec.kind is OutputKind.USER_OUTPUT:
+                outputs.append(y)
+            elif spec.kind.name in _MUTATIONS:  # the program was functional already
+                given[names[str(spec.target)]].copy_(y)
+        for node in (node for node in nodes if node.name in first):
+            if is_reshaped(given[node.name]):
+                raise _not_functional(f"it reshapes '{node.name}' in place")
+            if trace.node_of(given[node.name]) is not first[node.name]:
+                written.append(node)
+        return [*outputs, *(given[node.name] for node in written)]
+
+    with EagerResizing():
+        source = traced_functionally(run, list(map(example, nodes)), decomposition_table())
+    # Of a buffer and the constant that is the same tensor, the export uses only one.
+    _require_own_memory(written, [x for x in nodes if x.users or x.name in signature.user_inputs])
+    inputs = zip(nodes, source.graph.find_nodes(op="placeholder"), strict=True)
+    results = outputs_of(source)
+    count = len(results) - len(written)
+    changes = {node.name: y for node, y in zip(written, results[count:])}
+    return Functional(source, {old.name: new for old, new in inputs}, results[:count], changes)
+
+
+def _require_own_memory(written: Sequence[Node], inputs: Sequence[Node]) -> None:
+    owners = Counter(x.untyped_storage() for x in map(example, inputs) if isinstance(x, Tensor))
+    for node in written:
+        if owners[example(node).untyped_storage()] > 1:
+            raise _not_functional(f"it writes to '{node.name}', which shares its memory")
+
+
+def _not_functional(reason: str) -> CompileError:
+    advice = "it may not reshape an input in place, or write to one that shares its memory"
+    message = f"cannot make this program functional: {reason}"
+    return CompileError(Diagnostic(message, caller_position(), (Note(advice),)))
+
+
+@dataclass(frozen=True)
+class _Expansion:
+    """What one op was traced to."""
+
+    operands: Sequence[Node]
+    steps: Sequence[Node]
+    result: Node
+
+    def repeated(self, trace: Trace, operands: Sequence[Node]) -> Tensor:
+        copies = dict(zip(self.operands, operands))
+        for step in self.steps:
+            copies[step] = trace.graph.node_copy(step, copies.__getitem__)
+        return trace.new_tensor(copies[self.result])
+
+
+class _Interpreter:
+    """Runs a graph while it is traced, and gives the new nodes the origins of the old."""
+
+    def __init__(self, source: GraphModule, trace: Trace) -> None:
+        self._source, self._trace = source, trace
+        self._expansions: dict[Hashable, _Expansion] = {}
+        """They hold for one graph only, since another may be under `torch.autocast`."""
+
+    def run(self, *inputs: Any) -> Any:
+        values = dict(zip(self._source.graph.find_nodes(op="placeholder"), inputs, strict=True))
+        for node in self._source.graph.nodes:
+            if node.op == "get_attr":
+                values[node] = self._attribute(node)
+            elif node.op == "call_function":
+                args, kwargs = cast(Any, map_arg((node.args, node.kwargs), values.__getitem__))
+                values[node] = self._located(node, args, kwargs)
+        return map_arg(self._source.graph.output_node().args[0], values.__getitem__)
+
+    def _attribute(self, node: Node) -> Any:
+        held = attrgetter(str(node.target))(self._source)
+        is_block = any(str(user.target) in _WRAPPERS for user in node.users)
+        return _Interpreter(held, self._trace).run if is_block else held
+
+    def _located(self, node: Node, args: Any, kwargs: Any) -> Any:
+        origin, start = exported_origin(node), self._trace.last
+        try:
+            result = self._called(cast(Any, node.target), args, kwargs)
+        except CompileError as error:
+            if str(node.target) in _WRAPPERS:
+                raise
+            position = origin.position or caller_position()
+            raise CompileError(
+                *map(partial(replace, position=position), error.diagnostics)
+            ) from None
+        except Exception as error:  # PyTorch raises a dozen kinds
+            raise _untraceable(origin, error) from error
+        if str(node.target) not in _WRAPPERS:
+            for step in self._trace.since(start):
+                record_origin(step, origin)
+        return result
+
+    def _called(self, op: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        trace, leaves = self._trace, _leaves((args, kwargs))
+        tensors = [x for x in leaves if isinstance(x, Tensor)]
+        operands = list(map(trace.node_of, tensors))
+        key = None
+        if schema_of(op) is not None and all(map(_is_static, leaves)):
+            key = (
+                op,
+                repr(map_aggregate((args, kwargs), _signature)),
+                *map(operands.index, operands),
+            )
+        if key in self._expansions:
+            return self._expansions[key].repeated(trace, operands)
+        start = trace.last
+        result = op(*args, **kwargs)
+        # This brings a write through a view to its base now, where it gets the op's origin.
+        is_pure = list(map(trace.node_of, tensors)) == operands
+        if key and is_pure and isinstance(result, Tensor) and _is_static(result):
+            made, steps = trace.node_of(result), trace.since(start)
+            known = {*operands, *steps}
+            if _is_new(made, operands) and all(known.issuperset(x.all_input_nodes) for x in steps):
+                self._expansions[key] = _Expansion(operands, steps, made)
+        return result
+
+
+def _leaves(tree: Any) -> list[Any]:
+    found: list[Any] = []
+    map_aggregate(tree, found.append)
+    return found
+
+
+def _is_static(x: object) -> bool:
+    if isinstance(x, Tensor):
+        return x.layout == torch.strided and all(type(size) is int for size in x.shape)
+    return not isinstance(x, torch.SymInt | torch.SymFloat | torch.SymBool)
+
+
+def _signature(x: Any) -> Any:
+    """All that a decomposition may look at."""
+    if isinstance(x, Tensor):
+        return x.shape, x.stride(), x.storage_offset(), x.dtype, x.device, x.requires_grad
+    return x
+
+
+def _is_new(result: Node, operands: Sequence[Node]) -> bool:
+    """Whether it is no view of an operand. A later write to either would reach the other."""
+    x = example(result)
+    memories = (example(node).untyped_storage() for node in operands)
+    return x.storage_offset() == 0 and x.untyped_storage() not in memories
+
+
+def _untraceable(origin: Origin, error: Exception) -> CompileError:
+    reason = str(error).strip().partition("\n")[0] or type(error).__name__
+    message = f"{origin.op}: PyTorch cannot decompose this op: {reason}"
+    return CompileError(Diagnostic(message, origin.position or caller_position()))
