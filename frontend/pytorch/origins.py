@@ -5,7 +5,7 @@ from __future__ import annotations
 import linecache
 import os
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from functools import lru_cache
 from traceback import extract_stack
 
@@ -71,7 +71,7 @@ def exported_origin(node: Node) -> Origin:
     return Origin(_path_of(node), _op_of(node), _position_in(node.meta.get("stack_trace")))
 
 
-def captured_origins(nodes: Collection[Node]) -> dict[Node, Origin]:
+def captured_origins(nodes: Iterable[Node]) -> dict[Node, Origin]:
     """Of those that Dynamo has made. An `op` is empty where ATen has none by the call's name.
 
     Dynamo's paths start with a variable. That is left out if it is the only one, as `self` is.

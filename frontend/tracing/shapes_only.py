@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from itertools import filterfalse
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -39,13 +39,13 @@ def stands_for_weight(x: Any) -> bool:
     if type(x) is not np.ndarray:
         return describes_array(x) and not has_values(x)
     is_broadcast = any(step == 0 and size > 1 for step, size in zip(x.strides, x.shape))
-    return is_broadcast and (x.dtype.kind not in "biu" or x.dtype in (np.int8, np.uint8))
+    return is_broadcast and (x.dtype.kind not in "biu" or x.dtype.name in ("int8", "uint8"))
 
 
 def for_timing(x: Any) -> Any:
     """A NumPy array, or a `ShapeOnly` in place of what is not to be read. Raises `Refusal`."""
     if isinstance(x, np.ndarray | np.generic):
-        return x
+        return cast(Any, x)
     package, _, name = str(x.dtype).partition(".")
     try:
         dtype = np.dtype(name if package == "torch" else x.dtype)

@@ -1,10 +1,13 @@
 """Whole models of transformers, which only the worker that runs them imports."""
 
+import runpy
+
 import pytest
 import torch
 from torch.nn import functional as F
 
 import tilec.frontend as tl
+from support import EXAMPLES
 from support.pytorch import assert_close, imported
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -47,3 +50,21 @@ def test_a_llama_in_bf16():
     llama = LlamaForCausalLM(config).to(torch.bfloat16).eval()
     tokens = torch.tensor([[3, 41, 7, 7, 0, 22]])
     assert_close(imported(llama, tokens)(tokens).logits, llama(tokens).logits)
+
+
+def test_the_example_times_a_llama_without_its_weights(capsys):
+    from transformers import LlamaConfig
+
+    llama = runpy.run_path(str(EXAMPLES / "time_llama.py"))
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "vocab_size": 50, "num_hidden_layers": 2}
+    config = LlamaConfig(**sizes, num_attention_heads=2, num_key_value_heads=1)
+    for model, arguments in llama["prefill"](config, 16), llama["decode"](config, 16, 32):
+        profile = llama["timed"](llama["exported"](model, arguments), arguments)
+        assert not profile.stand_ins
+        rows = {(row.scope.rpartition("model.")[2], row.op) for row in profile.ops}
+        assert rows >= {
+            ("layers.1.mlp.down_proj", "aten.linear"),
+            ("layers.0.self_attn", "aten.scaled_dot_product_attention"),
+        }
+        llama["show"]("A step", profile)
+        assert "layers.*.self_attn " in capsys.readouterr().out

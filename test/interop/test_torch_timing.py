@@ -69,11 +69,17 @@ def meta(eager):
     return on_meta(eager, "rows")
 
 
-def test_a_model_takes_as_long_without_its_weights(eager, real, meta, due):
+def test_a_model_takes_as_long_without_its_weights(real, meta, due):
     for model in real, meta:
         found = model.time(IDS)
         assert (found.cycles, found.stand_ins) == (due, ())
-    assert on_meta(eager).time(IDS.to("meta")).stand_ins
+
+
+def test_real_indices_steer_a_program_that_was_exported_without_them():
+    table, ids = torch.empty(2**17, 4096, device="meta"), IDS.to("meta")
+    model = imported(Function(lambda table, ids: table[ids]), table, ids)
+    assert not model.time(table, IDS).stand_ins
+    assert model.time(table, ids).stand_ins
 
 
 def test_values_are_refused_until_the_weights_are_filled_in(eager, real):
