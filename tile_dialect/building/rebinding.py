@@ -108,8 +108,8 @@ def _parts(names: Mapping[str, Any]) -> Iterator[tuple[str, Value]]:
             given = cast(Any, holder)
             items = given.items() if isinstance(holder, dict) else enumerate(given)
             yield from ((f"{name}[{key!r}]", x) for key, x in items if isinstance(x, Value))
-        else:
-            items = getattr(holder, "__dict__", {}).items()
+        elif type(holder).__dictoffset__:  # asking for `__dict__` may run the user's `__getattr__`
+            items = cast(dict[str, object], vars(holder)).items()
             yield from ((f"{name}.{key}", x) for key, x in items if isinstance(x, Value))
 
 

@@ -232,3 +232,18 @@ def test_a_loop_may_be_in_a_context_manager():
     np.testing.assert_array_equal(tl.run(built(right), X, 3), np.vstack([X[:12] * 2, X[12:]]))
     with pytest.raises(CompileError, match="'row' here once"):
         built(wrong)
+
+
+def test_an_object_is_not_asked_for_attributes_that_it_lacks():
+    class Config:
+        __slots__ = ()
+
+        def __getattr__(self, key):
+            return {"scale": 3}[key]
+
+    def body(b, raw, n):
+        config = Config()
+        with b.for_(n):
+            b.store(b.load(raw) * config.scale, raw)
+
+    np.testing.assert_array_equal(tl.run(built(body), X, 2), X * 9)
