@@ -57,6 +57,8 @@ def op_groups(nodes: Sequence[Node], shares: Sequence[float]) -> list[OpGroup]:
     for node in (x for x in nodes if x.core or shares[x.number]):
         if (op := _op_of(node)) not in by_call:
             origins, leaf = origins_of(op), op.callee if isinstance(op, CallOp) else op.name
+            if origins[0].op == CallOp.name:  # nothing says what it was compiled from
+                origins = [origins[0]._replace(op=f"@{leaf}")]
             if origins[0] not in latest or leaf in latest[origins[0]].leaves:
                 latest[origins[0]] = OpGroup()
             group = by_call[op] = latest[origins[0]]

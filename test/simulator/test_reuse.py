@@ -1,0 +1,165 @@
+"""A run without values reuses tasks, periods and paces, and still agrees with the full run."""
+
+import numpy as np
+import pytest
+
+import tilec.frontend as tl
+from support.npu_programs import buffer, flag, kinds, run
+from tilec.simulator import timing
+from tilec.simulator.hazard import HazardKind
+
+LEAF = """func.func private @leaf(%x: memref<64x64xf32>, %y: memref<64x64xf32>, %a: index, %b: index) {{
+%c0 = arith.constant 0 : index
+%c1 = arith.constant 1 : index
+%c8 = arith.constant 8 : index
+{buffer}
+scf.for %i = %c0 to %c8 step %c1 {{
+%from = arith.addi %a, %i : index
+%to = arith.addi %b, %i : index
+npu.copy copy_in ins(%x[%from, 0] size [1, 64]) outs(%t) : (memref<64x64xf32>, {ub})
+{loaded}
+npu.copy copy_out ins(%t) outs(%y[%to, 0] size [1, 64]) : ({ub}, memref<64x64xf32>)
+{stored}
+}}
+{last}
+func.return
+}}
+func.func @main(%in: memref<64x64xf32>, %out: memref<64x64xf32>) {{
+%own = memref.alloc() : memref<64x64xf32>
+{calls}
+func.return
+}}"""
+UB = "memref<1x64xf32, #tile.space<ub>>"
+TYPES = "(memref<64x64xf32>, memref<64x64xf32>, index, index) -> ()"
+
+
+def program(*calls, loaded=None, stored=None, last=""):
+    """Each call copies eight rows: from a tensor and row, to a tensor and row."""
+    lines = []
+    for n, (source, a, target, b, *declared) in enumerate(calls):
+        lines += [f"%a{n} = arith.constant {a} : index", f"%b{n} = arith.constant {b} : index"]
+        reads = f"reads [{source}[{a}, 0] size [8, 64]]"
+        writes = f"writes [{target}[{declared[0] if declared else b}, 0] size [8, 64]]"
+        lines.append(
+            f"tile.call @leaf({source}, {target}, %a{n}, %b{n}) {reads} {writes} : {TYPES}"
+        )
+    return LEAF.format(
+        buffer=buffer("%t", "1x64xf32", 0),
+        ub=UB,
+        loaded=flag("MTE2", "MTE3") if loaded is None else loaded,
+        stored=flag("MTE3", "MTE2") if stored is None else stored,
+        last=last,
+        calls="\n".join(lines),
+    )
+
+
+FIRST = "%in", 0, "%own", 0
+RELOAD = f"npu.copy copy_out ins(%t) outs(%y[%b, 0] size [1, 64]) : ({UB}, memref<64x64xf32>)"
+PROGRAMS = {
+    "clean": (program(FIRST, ("%in", 8, "%own", 8), ("%own", 4, "%out", 56)), []),
+    "past the end": (program(FIRST, ("%in", 57, "%out", 0)), [HazardKind.OUT_OF_BOUNDS]),
+    "before the start": (program(FIRST, ("%in", 8, "%out", -1)), [HazardKind.OUT_OF_BOUNDS]),
+    "one unwritten row": (program(FIRST, ("%own", 1, "%out", 0)), [HazardKind.UNWRITTEN_READ]),
+    "an undeclared row": (program(FIRST, ("%in", 8, "%own", 7, 8)), [HazardKind.TASK_RACE]),
+    "no flag back": (program(FIRST, stored=""), [HazardKind.RACE]),
+    "a race with the first iteration": (
+        program(FIRST, stored="npu.barrier <ALL>", last=f"{RELOAD}\n{RELOAD}"),
+        [HazardKind.RACE],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_a_replayed_task_has_the_hazards_and_figures_of_its_own_run(name):
+    text, expected = PROGRAMS[name]
+    timed, full = run(text, values=False), run(text)
+    assert kinds(timed) == expected
+    assert (timed.hazards, timed.report) == (full.hazards, full.report)
+
+
+def test_a_task_whose_tensors_newly_overlap_is_run():
+    text = program(FIRST, ("%out", 0, "%out", 1), loaded="", stored="")
+    timed = run(text, values=False)
+    assert any("%out in gm" in hazard.diagnostic.message for hazard in timed.hazards)
+    assert timed.hazards == run(text).hazards
+
+
+@pytest.fixture
+def small_l2(tmp_path, monkeypatch):
+    """On this chip, and with these thresholds, a quick program counts as a long one."""
+    monkeypatch.setattr(timing, "_WORTH_SKIPPING", 10**4)
+    monkeypatch.setattr(timing, "_WORTH_TRUNCATING", 10**4)
+    (tmp_path / "chip.toml").write_text('part = "910B1"\nl2_size = 2097152\n')
+    return str(tmp_path / "chip.toml")
+
+
+@pytest.fixture
+def timed_steps(monkeypatch):
+    """The size of each graph that is timed."""
+    sizes, schedule = [], timing.schedule
+
+    def counting(nodes, *others, **options):
+        sizes.append(timing.host_steps(nodes))
+        return schedule(nodes, *others, **options)
+
+    monkeypatch.setattr(timing, "schedule", counting)
+    return sizes
+
+
+def layers(x, weights):
+    for w in weights:
+        h = x / np.sqrt((x * x).mean(-1, keepdims=True) + 1)
+        x = x + np.tanh(h @ w)
+    return x
+
+
+def with_work_that_runs_ahead(x, weights):
+    for w in weights:
+        x = np.tanh(x @ np.sin(np.exp(w)))
+    return x
+
+
+def agree(timed, full):
+    assert timed.cycles == pytest.approx(full.cycles, rel=0.02)
+    assert sum(row.cycles for row in timed.ops) == timed.cycles - timed.launch_cycles
+    for field in ("tasks", "leaves", "gm_read_bytes", "gm_write_bytes", "bound_cycles"):
+        assert getattr(timed, field) == getattr(full, field)
+    for core, pipes in full.pipes.items():
+        for pipe, use in pipes.items():
+            assert abs(timed.pipes[core][pipe].mean_cycles - use.mean_cycles) < 0.03 * full.cycles
+
+
+@pytest.mark.parametrize(("function", "share"), [(layers, 0.5), (with_work_that_runs_ahead, 3)])
+def test_layers(small_l2, timed_steps, function, share):
+    x, weights = np.ones((256, 512), np.float32), [np.zeros((512, 512), np.float32)] * 24
+    weights = [w.copy() for w in weights]
+    kernel = tl.compile(tl.jit(function, arch=small_l2).lower(x, weights))
+    agree(kernel.time(x, *weights), kernel.profile(x, *weights))
+    assert sum(timed_steps[:-1]) < share * timed_steps[-1]
+
+
+def test_a_long_stream(small_l2, timed_steps):
+    x = np.ones((48 * 700, 256), np.float32)
+    kernel = tl.compile(tl.jit(np.exp, arch=small_l2).lower(x), vec_tile=(1, 256))
+    agree(kernel.time(x), kernel.profile(x))
+    assert sum(timed_steps[:-1]) < 0.5 * timed_steps[-1]
+
+
+def test_equal_matmuls_get_equal_rows_at_their_own_lines():
+    def four(x, a, b, c, d):
+        x = x @ a
+        x = x @ b
+        x = x @ c
+        return x @ d
+
+    inputs = [np.zeros((1024, 1024), np.float16) for _ in range(5)]
+    profile = tl.compile(tl.jit(four).lower(*inputs)).time(*inputs)
+    first = four.__code__.co_firstlineno + 1
+    assert [row.position.line for row in profile.ops] == list(range(first, first + 4))
+    for row in profile.ops:
+        assert row.cycles == pytest.approx((profile.cycles - profile.launch_cycles) / 4, rel=0.15)
+        # 64³ fractals, on 24 cube cores.
+        assert row.bound_cycles == 64**3 // 24
+    assert (
+        sum(row.gm_bytes for row in profile.ops) == profile.gm_read_bytes + profile.gm_write_bytes
+    )
