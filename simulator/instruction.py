@@ -7,10 +7,11 @@ from itertools import islice
 from typing import Any, cast
 
 from ..lowering import npu
-from ..tile_dialect.diagnostics import OpError
+from ..tile_dialect.diagnostics import OpError, Position
 from ..tile_dialect.dtypes import BLOCK_BYTES
 from ..tile_dialect.hardware import Space
 from ..tile_dialect.indices import Index
+from ..tile_dialect.lazy import Array
 from ..tile_dialect.ops.broadcast import ExpandOp
 from ..tile_dialect.ops.matmul import MatmulOp, result_fractals
 from ..tile_dialect.ops.transfer import TransferOp
@@ -110,6 +111,7 @@ class Instruction:
         op, sig, run, place = self._op, self._sig, self._opcode.execute, self._global
         arrays = cast(list[Memory], [window and window.array for window in windows])
         ins, outs = self._ins.stop, self._outs.stop
+        makes_up = isinstance(op, npu.CubeOp) and not self._machine.values
         clobbered = [
             (arrays[number], Shaped.of(self._operands[number].memref).dtype.poisoned(()))
             for number in self._scratch
@@ -123,6 +125,11 @@ class Instruction:
                 on_arrays(run, used, arrays[:ins], arrays[ins:outs])
             except OpError as error:
                 raise located(op, error) from None
+            if makes_up:
+                # The factors were never loaded, and are zero.
+                product, dtype = cast(Array, arrays[ins]), sig.results[0].dtype
+                subject = f"the product at {Position.of(op)}"
+                product[...] += self._machine.stand_ins.draw(subject, dtype, product.shape)
             for array, poison in clobbered:
                 array[...] = poison
 

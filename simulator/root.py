@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from ..lowering import npu
-from ..tile_dialect.diagnostics import OpError, Position
+from ..tile_dialect.diagnostics import OpError
 from ..tile_dialect.hardware import Core, Pipe
 from ..tile_dialect.limits import too_deep
 from ..tile_dialect.ops.base import TileOp
@@ -202,7 +202,6 @@ class Root(Routine):
     def _decode_task(self, op: CallOp) -> Action:
         program = self._program
         outputs = self.slice.outputs[op] if self.slice else frozenset[int]()
-        made_up = self.slice.made_up[op] if self.slice else ()
         leaf, read = program.leaf(op.callee, outputs), self.reader(op.arguments)
         tokens, write = self.reader(op.after), self.writer(op.results)
         declared = [
@@ -217,12 +216,6 @@ class Root(Routine):
                 for number, writes, offsets, sizes in declared
             ]
             write(registers, [program.run_task(op, leaf, arguments, windows, tokens(registers))])
-            for (window, writes), (number, *_) in zip(windows, declared) if made_up else ():
-                if writes and number in made_up and (array := window.array) is not None:
-                    subject = f"the product at {Position.of(op)}"
-                    array[...] = self.machine.stand_ins.draw(
-                        subject, window.view.dtype, array.shape
-                    )
 
         return run
 

@@ -2,14 +2,14 @@
 
 This is a backward slice. It starts at each `tile.get_data` whose result reaches an offset, a size,
 a bound or a condition, and goes through the instructions and tasks that write what is read. It
-ends at the arguments, and at matmuls, whose products are made up.
+ends at the arguments, and at the factors of matmuls, whose products are made up.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cache, cached_property
+from functools import cached_property
 from typing import NamedTuple, cast
 
 from xdsl.dialects import cf, func, scf
@@ -17,6 +17,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import BlockArgument, Operation, SSAValue, Use
 
 from ..lowering import npu
+from ..tile_dialect.hardware import Space
 from ..tile_dialect.ops.call import CallOp
 from ..tile_dialect.ops.control import GetDataOp
 from ..tile_dialect.ops.opcode import Opcode
@@ -24,7 +25,7 @@ from ..tile_dialect.ops.shmem import BindTensorOp
 from ..tile_dialect.program import Effects, called_names, functions, storage_of
 from ..tile_dialect.scalars import SCALAR_OPS
 from ..tile_dialect.shaped import Shaped, is_memref
-from ..tile_dialect.walking import nested_ops, ops_of_kind
+from ..tile_dialect.walking import nested_ops
 
 Outputs = frozenset[int]
 """The memref arguments of a function whose new contents its caller needs."""
@@ -38,7 +39,6 @@ class Steering:
     def __init__(self, module: ModuleOp) -> None:
         self.functions, self.called = functions(module), called_names(module)
         self.effects = Effects(self.functions)
-        self.has_matmul = cache(_has_matmul)
         self._slices: dict[tuple[func.FuncOp, Outputs], Slice] = {}
 
     def slice(self, function: func.FuncOp, outputs: Outputs = frozenset()) -> Slice:
@@ -63,8 +63,6 @@ class Slice:
         self.instructions: set[Operation] = set()
         self.outputs: dict[Operation, Outputs] = defaultdict(frozenset)
         """For each call, what it must compute."""
-        self.made_up: dict[Operation, Outputs] = defaultdict(frozenset)
-        """For each call, the outputs that get stand-ins."""
         self.unread: set[Operation] = set()
         """Each `tile.get_data` whose result steers nothing."""
         self.skipped: set[Operation] = set()
@@ -140,16 +138,22 @@ class Slice:
             self._traced.add((storage, reader))
             self.storages.add(storage)
             for op, target, _ in self._writers(storage, reader):
-                if isinstance(op, npu.Instruction) and op not in self.instructions:
-                    self.instructions.add(op)
-                    self._needs += ((operand.memref, op) for operand in op.parts.ins)
+                if isinstance(op, npu.Instruction):
+                    self._need_instruction(op)
                 elif isinstance(op, CallOp):
-                    numbers = {n for n, value in enumerate(op.arguments) if value is target}
-                    if self._steering.has_matmul(self._steering.functions[op.callee]):
-                        self.made_up[op] |= numbers
-                    else:
-                        self.outputs[op] |= numbers
-                        self._need_inputs(op)
+                    self.outputs[op] |= {n for n, x in enumerate(op.arguments) if x is target}
+                    self._need_inputs(op)
+
+    def _need_instruction(self, op: npu.Instruction) -> None:
+        """A matmul needs its bias, which may be a mask. It need not add further products."""
+        ins, (out, *_), _, _ = op.parts
+        if isinstance(op, npu.CubeOp):
+            ins = [x for x in ins if Shaped.of(x.memref).space in (Space.L0C, Space.BIAS)]
+            if out in ins:
+                return
+        if op not in self.instructions:
+            self.instructions.add(op)
+            self._needs += ((operand.memref, op) for operand in ins)
 
     def _writers(self, storage: SSAValue, reader: Operation | None) -> Iterator[_Access]:
         """All that write a storage, less the floats of the other tensors that share a workspace."""
@@ -196,10 +200,6 @@ class Slice:
                 for target in _successors(Use(op, number)) if is_memref(value) else ():
                     sources[target].append(value)
         return dict(sources)
-
-
-def _has_matmul(leaf: func.FuncOp) -> bool:
-    return bool(ops_of_kind(leaf, npu.CubeOp))
 
 
 def _is_private(storage: SSAValue) -> bool:

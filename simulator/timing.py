@@ -121,8 +121,11 @@ def _extrapolated(
     growth = (lengths - 2) * (long.cycles - short.cycles) / sum(shares[number] for number in cut)
     for number in cut:
         shares[number] *= 1 + growth
-        (part,) = timeline[number].cores
-        busy = {pipe: cycles * lengths / 2 for pipe, cycles in part.busy.items()}
+        (first,), (part,) = short.timeline[number].cores, timeline[number].cores
+        busy = {
+            pipe: cycles + (lengths - 2) * (cycles - first.busy.get(pipe, 0))
+            for pipe, cycles in part.busy.items()
+        }
         timeline[number] = replace(timeline[number], cores=[replace(part, busy=busy)])
     return Timing(sum(shares), shares, _busy(timeline), timeline)
 

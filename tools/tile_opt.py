@@ -38,6 +38,7 @@ from ..tile_dialect.program import keeping_outputs
 from ..tile_dialect.verifier import verify, verify_runnable, verify_structured
 from ..transforms.authoring.checking import Validator, WrongPassError
 from ..transforms.authoring.pipeline import steps
+from ..transforms.cse import Cse
 from .command import VERSION, Exit, Sources, add_arch_flag, arguments, flags_of, run_command
 from .expected_diagnostics import has_expectations, unmet_expectations
 from .limit_flags import add_limit_flags, limited_by
@@ -68,7 +69,7 @@ class TileOpt(xDSLOptMain):
         self._plugins = Plugins(sources, reserved=PASSES)
         for path in _plugin_paths(argv):
             self._plugins.load(path)
-        self._passes = PASSES | get_all_passes()
+        self._passes = PASSES | get_all_passes() | {"cse": lambda: Cse}
         self._names = [*self._plugins.passes, *self._passes]
         self._argv = _gather_pipeline(argv, self._names)
         try:

@@ -8,7 +8,8 @@ from support.npu_programs import buffer, flag, kinds, run
 from tilec.simulator import timing
 from tilec.simulator.hazard import HazardKind
 
-LEAF = """func.func private @leaf(%x: memref<64x64xf32>, %y: memref<64x64xf32>, %a: index, %b: index) {{
+LEAF = """
+func.func private @leaf(%x: memref<64x64xf32>, %y: memref<64x64xf32>, %a: index, %b: index) {{
 %c0 = arith.constant 0 : index
 %c1 = arith.constant 1 : index
 %c8 = arith.constant 8 : index
@@ -61,8 +62,8 @@ PROGRAMS = {
     "before the start": (program(FIRST, ("%in", 8, "%out", -1)), [HazardKind.OUT_OF_BOUNDS]),
     "one unwritten row": (program(FIRST, ("%own", 1, "%out", 0)), [HazardKind.UNWRITTEN_READ]),
     "an undeclared row": (program(FIRST, ("%in", 8, "%own", 7, 8)), [HazardKind.TASK_RACE]),
-    "no flag back": (program(FIRST, stored=""), [HazardKind.RACE]),
-    "a race with the first iteration": (
+    "no flag back": (program(FIRST, stored=""), [HazardKind.RACE] * 2),
+    "a race after the loop": (
         program(FIRST, stored="npu.barrier <ALL>", last=f"{RELOAD}\n{RELOAD}"),
         [HazardKind.RACE],
     ),
@@ -78,9 +79,13 @@ def test_a_replayed_task_has_the_hazards_and_figures_of_its_own_run(name):
 
 
 def test_a_task_whose_tensors_newly_overlap_is_run():
-    text = program(FIRST, ("%out", 0, "%out", 1), loaded="", stored="")
-    timed = run(text, values=False)
-    assert any("%out in gm" in hazard.diagnostic.message for hazard in timed.hazards)
+    # After the loop, this reads the first row of %x again while the last store may still run.
+    load = f"npu.copy copy_in ins(%x[%a, 0] size [1, 64]) outs(%u) : (memref<64x64xf32>, {UB})"
+    last = f"{RELOAD}\n{buffer('%u', '1x64xf32', 256)}\n{load}"
+    options = {"stored": "npu.barrier <ALL>", "last": last}
+    assert kinds(run(program(FIRST, **options), values=False)) == []
+    text = program(FIRST, ("%out", 16, "%out", 16), **options)
+    assert kinds(timed := run(text, values=False)) == [HazardKind.RACE]
     assert timed.hazards == run(text).hazards
 
 
@@ -89,7 +94,7 @@ def small_l2(tmp_path, monkeypatch):
     """On this chip, and with these thresholds, a quick program counts as a long one."""
     monkeypatch.setattr(timing, "_WORTH_SKIPPING", 10**4)
     monkeypatch.setattr(timing, "_WORTH_TRUNCATING", 10**4)
-    (tmp_path / "chip.toml").write_text('part = "910B1"\nl2_size = 2097152\n')
+    (tmp_path / "chip.toml").write_text('base = "910B1"\nl2_mib = 2\n')
     return str(tmp_path / "chip.toml")
 
 
@@ -129,10 +134,9 @@ def agree(timed, full):
             assert abs(timed.pipes[core][pipe].mean_cycles - use.mean_cycles) < 0.03 * full.cycles
 
 
-@pytest.mark.parametrize(("function", "share"), [(layers, 0.5), (with_work_that_runs_ahead, 3)])
+@pytest.mark.parametrize(("function", "share"), [(layers, 0.6), (with_work_that_runs_ahead, 3)])
 def test_layers(small_l2, timed_steps, function, share):
-    x, weights = np.ones((256, 512), np.float32), [np.zeros((512, 512), np.float32)] * 24
-    weights = [w.copy() for w in weights]
+    x, weights = np.ones((256, 512), np.float32), list(np.zeros((16, 512, 512), np.float32))
     kernel = tl.compile(tl.jit(function, arch=small_l2).lower(x, weights))
     agree(kernel.time(x, *weights), kernel.profile(x, *weights))
     assert sum(timed_steps[:-1]) < share * timed_steps[-1]

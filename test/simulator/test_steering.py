@@ -60,7 +60,7 @@ def test_absent_indices_get_stand_ins():
     compiled = kernel(lambda table, ids: table[ids], TABLE, IDS)
     timed = compiled.time(shape_of(TABLE), shape_of(IDS))
     assert timed.stand_ins == ("%ids",)
-    assert timed.gm_write_bytes == 200 * 256 * 4
+    assert timed.gm_read_bytes == compiled.profile(TABLE, IDS).gm_read_bytes
 
 
 def test_integers_that_steer_nothing_are_not_missed():
@@ -86,12 +86,14 @@ def test_a_loop_that_stand_ins_never_end_is_stopped():
     assert "after 100 iterations" in compiled.time(TABLE[:4]).stand_ins[-1]
 
 
-def test_a_steering_input_is_not_written():
-    compiled = tl.compile(tl.load(EXAMPLES / "moe.mlir"), ranks=2)
-    inputs = [np.ones((2, *x.type.get_shape()), np.int32) for x in compiled.module.ops.first.args]
+@pytest.mark.parametrize("arch", [2201, 3510])
+def test_a_routing_between_ranks_keeps_to_its_mask(arch):
+    compiled = tl.compile(tl.load(EXAMPLES / "moe.mlir"), ranks=2, arch=arch)
+    shapes = (16, 64), (64, 16), (2, 64, 128), (2, 128, 64)
+    inputs = [RANDOM.standard_normal((2, *shape), np.float32) for shape in shapes]
     timed = compiled.time(*inputs)
-    assert all((x == 1).all() for x in inputs)
-    assert (timed.ranks, timed.messages > 0) == (2, True)
+    assert any(subject.startswith("the product at") for subject in timed.stand_ins)
+    assert timed.cycles == pytest.approx(compiled.profile(*inputs).cycles, rel=0.1)
 
 
 def test_a_run_with_values_needs_them():
