@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import index
 from time import perf_counter
 from typing import Any
@@ -18,6 +18,7 @@ from ..simulator.simulate import Simulation
 from ..tile_dialect.diagnostics import CompileError
 from ..tile_dialect.lazy import Array
 from ..tile_dialect.ranks.lockstep import DeadlockError
+from .census import Census, take_census
 from .constants import constant_count
 from .inputs import Absent, Input, bind_inputs, count_error
 from .parameters import Parameter
@@ -37,7 +38,10 @@ class Profile(Report):
     simulate_s: float
     hazards: tuple[()] = ()
     """A run that has any raises `HazardError`, and gives no profile."""
+    outputs: tuple[Census, ...] = ()
+    """The NaNs, infinities and unwritten elements of each. Empty for a run without values."""
     matches: None = None
+    compared: None = None
     """Only `tile-run --check` compares."""
 
 
@@ -70,7 +74,9 @@ class Executable:
         bound = _bound(self._program, list(map(_values_of, inputs)))
         start = perf_counter()
         simulation, outputs = self._program.simulate(bound)
-        return outputs, self._profile_of(simulation, perf_counter() - start)
+        profile = self._profile_of(simulation, perf_counter() - start)
+        census = take_census(self._program, bound, outputs, simulation.unwritten)
+        return outputs, replace(profile, outputs=tuple(census))
 
     def time(self, *inputs: object) -> Profile:
         """The figures of a run that computes no values, and reads no tensor of floats.

@@ -59,12 +59,13 @@ def _moments(call: Call, x: Tensor, axes: tuple[int, ...], correction: float = 0
     mean would count as the deviation of a constant line.
     """
     x = call.wide(x)
-    estimate = reductions.mean(call.graph, x, axes)
+    count = math.prod(sizes(x)[axis] for axis in axes)
+    # The sum of the values themselves may overflow.
+    estimate = reductions.total(call.graph, call(np.multiply, x, 1 / max(count, 1)), axes)
     near = call(np.subtract, x, estimate)
     error = reductions.mean(call.graph, near, axes)
     mean, centred = call(np.add, estimate, error), call(np.subtract, near, error)
     squares = reductions.total(call.graph, call(np.square, centred), axes)
-    count = math.prod(sizes(x)[axis] for axis in axes)
     return [mean, centred, call(np.divide, squares, float(max(count - correction, 0)))]
 
 

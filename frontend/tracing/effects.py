@@ -19,7 +19,7 @@ from warnings import catch_warnings
 import numpy as np
 
 from ..arrays.tensor import Refusal
-from .reach import ATOMS, PACKAGE, Reach, is_library
+from .reach import ATOMS, PACKAGE, Reach, is_flat, is_library
 from .tracer import Traced
 from .trees import flatten
 
@@ -61,6 +61,8 @@ def _summary(x: Any) -> object:
         return repr(x) if kind in (float, complex) else (kind, x)  # a NaN equals nothing
     if issubclass(kind, np.ndarray | np.generic):
         return x.shape, x.dtype, hashlib.sha256(x.tobytes()).digest()
+    if is_flat(x):
+        return repr(x)
     if issubclass(kind, dict | list | deque):
         return len(x)
     if issubclass(kind, Traced):

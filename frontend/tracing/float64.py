@@ -39,14 +39,17 @@ class Demotion:
             self.warned.add(at)
 
 
-def require_only_rounded(found: Array, due: object, has_16_bits: bool) -> None:
-    """`found` is a result of the kernel, and `due` is NumPy's. Whole numbers must be equal."""
+def require_only_rounded(found: Array, *, due: object, is_coarse: bool, scale: float) -> None:
+    """`found` is a result of the kernel, and `due` is NumPy's. Whole numbers must be equal.
+
+    A result counts as at least as large as `scale`, since it may be what a sum leaves of zero.
+    """
     wanted = np.broadcast_to(np.asarray(due), found.shape)
     agrees = found == wanted
     if is_float(found.dtype):
         wanted = wanted.astype(float)
         finite = np.abs(wanted[np.isfinite(wanted)])
-        largest, tolerance = finite.max(initial=1), 3e-2 if has_16_bits else 1e-4
+        largest, tolerance = finite.max(initial=scale), 3e-2 if is_coarse else 1e-4
         if found.dtype == float and largest < 2**53 and (finite % 1 == 0).all():
             tolerance = 0
         near = found.astype(float), wanted, tolerance, tolerance * largest / 10

@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any, NamedTuple, cast
 from warnings import catch_warnings
 
@@ -210,11 +211,25 @@ class Invocation:
         types = {x.dtype for x in self._tape.values if isinstance(x, TracedArray)}
         has_16_bits = not types.isdisjoint((DType.F16.numpy, DType.BF16.numpy))
         with np.errstate(all="ignore"), catch_warnings(action="ignore"):
-            dues = flatten(self._routine.replayed({}, *(array for array, _ in self._arrays)))[1]
+            sizes = (np.abs(x.astype(np.float32)).max(initial=0) for x in self.inputs)
+            scale = float(np.fmin(1, max(sizes, default=1)))
+
+            @cache
+            def replayed(*, in_f32: bool) -> list[object]:
+                arrays = (array for array, _ in self._arrays)
+                return flatten(self._routine.replayed({}, *arrays, in_f32=in_f32))[1]
+
             try:
-                for result, found, due in zip(self._results, leaves, dues):
+                for n, (result, found) in enumerate(zip(self._results, leaves)):
                     if isinstance(result, _Computed):
-                        require_only_rounded(np.asarray(found), due, has_16_bits)
+                        due = replayed(in_f32=False)[n]
+                        check = partial(require_only_rounded, due=due, scale=scale)
+                        try:
+                            check(np.asarray(found), is_coarse=has_16_bits)
+                        except Refusal:
+                            # It may be only the order of an f32 sum, and no fault of the demotion.
+                            check(np.asarray(found), is_coarse=True)
+                            check(np.asarray(replayed(in_f32=True)[n]), is_coarse=has_16_bits)
             except Refusal as refusal:
                 position = self._demotion.position or self._position
                 raise error(self._name, str(refusal), *refusal.advice, position=position) from None

@@ -53,10 +53,12 @@ class Place:
     """The variable through which the user's code gets there."""
 
     def set(self, value: object) -> None:
+        """Goes past the methods of a subclass, which may be frozen or count its writes."""
         if self.is_item:
-            self.holder[self.key] = value
-        else:  # past the __setattr__ of a frozen class
-            base: Any = type if isinstance(self.holder, type) else object
+            base: Any = next(filter(partial(isinstance, self.holder), (dict, list, deque)))
+            base.__setitem__(self.holder, self.key, value)
+        else:
+            base = type if isinstance(self.holder, type) else object
             base.__setattr__(self.holder, self.key, value)
 
 
@@ -103,9 +105,10 @@ class Reach:
             return
         yield from self._captured_by(x) if is_users(x) else _items(name, x)
         yield from ((None, getattr(x, key)) for key in _WRAPPED.get(kind, ()))
-        attributes = cast(dict[str, object], getattr(x, "__dict__", {}))
+        attributes: dict[str, object] = vars(x) if kind.__dictoffset__ else {}
         if not is_library(kind) or kind in (FunctionType, SimpleNamespace):
-            yield from ((Place(attributes, key, True, name), y) for key, y in attributes.items())
+            for key, value in attributes.copy().items():
+                yield Place(attributes, key, True, name), value
             yield from _slots(name, x)
             yield None, kind
         elif "__wrapped__" in attributes:
@@ -137,12 +140,23 @@ class Reach:
                 yield Place(namespace, key, False, name), own[key]
 
 
+def is_flat(x: Any) -> bool:
+    """Whether it is a container of atoms alone. A vocabulary is too large to visit one by one."""
+    kind = cast(Any, type(x))
+    return kind in (tuple, list, dict) and ATOMS.issuperset(
+        map(type, x.values() if kind is dict else x)
+    )
+
+
 def _items(name: str, x: Any) -> Iterator[Held]:
     kind = cast(Any, type(x))
+    if is_flat(x):
+        return
     if issubclass(kind, tuple):
         yield from ((None, value) for value in x)
     elif issubclass(kind, dict | list | deque):
-        items = x.items() if issubclass(kind, dict) else enumerate(x)
+        # It is copied, since another thread may add to it.
+        items = dict[object, object].copy(x).items() if issubclass(kind, dict) else enumerate([*x])
         yield from ((Place(x, key, True, name), value) for key, value in items)
 
 

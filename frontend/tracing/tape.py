@@ -45,15 +45,17 @@ class Routine:
     steps: list[_Step] = field(default_factory=list[_Step])
     result: object = None
 
-    def replayed(self, values: dict[int, object], *args: object) -> Any:
+    def replayed(self, values: dict[int, object], *args: object, in_f32: bool = False) -> Any:
         """`values` has those of the recorded values so far, by number."""
 
         def value_of(x: Any) -> object:
             if isinstance(x, Routine):
-                return partial(x.replayed, values)
+                return partial(x.replayed, values, in_f32=in_f32)
             if type(x) is slice:
                 return slice(*map(value_of, (x.start, x.stop, x.step)))
-            return values[x.number] if isinstance(x, Recorded) else x
+            value: Any = values[x.number] if isinstance(x, Recorded) else x
+            is_wide = isinstance(value, np.ndarray | np.generic) and value.dtype == np.float64
+            return value.astype(np.float32) if in_f32 and is_wide else value
 
         def bind(recorded: object, found: object) -> None:
             pairs = zip(flatten(recorded)[1], flatten(found)[1])

@@ -17,12 +17,12 @@ from tilec.tile_dialect.shaped import Shaped, is_memref
 
 
 class _Machine(Machine):
-    def __init__(self, chip):
-        super().__init__(chip, values=True)
+    def __init__(self, module):
+        super().__init__(module, chip_of(module), values=True)
         self.first_contents = []
 
-    def allocate(self, value, shape):
-        return self.kept(super().allocate(value, shape))
+    def allocate(self, value, shape, **options):
+        return self.kept(super().allocate(value, shape, **options))
 
     def kept(self, view):
         self.first_contents.append((view.array, view.array.copy()))
@@ -33,7 +33,7 @@ class Tasks(Program):
     """Runs the program once, in program order."""
 
     def __init__(self, module, inputs):
-        super().__init__(module, _Machine(chip_of(module)), on_task=lambda: None)
+        super().__init__(module, _Machine(module), on_task=lambda: None)
         self._actions, self._misread = {}, False
         function = entry_function(module)
         arguments = list(map(self._bound, function.args, inputs))

@@ -43,7 +43,7 @@ def test_statistics_of_lines_that_are_constant_or_far_from_zero():
         norms = F.layer_norm(x, x.shape[1:]), F.group_norm(x[None], len(x))
         return *norms, F.instance_norm(x[None, :2]), x.var(1), x.std(1), *torch.var_mean(x, 1)
 
-    x = torch.tensor([123456.7, -0.1, 3e9, 1e4])[:, None].repeat(1, 1000)
+    x = torch.tensor([123456.7, -0.1, 3e9, 1e4, 3e38])[:, None].repeat(1, 1000)
     x[3] += normal(1000)
     assert_close(through_export(statistics, x)(x), [y.float() for y in statistics(x.double())])
 

@@ -59,3 +59,17 @@ def test_a_function_warns_once_however_often_it_is_called():
     with warnings.catch_warnings(record=True, action="default") as caught:
         kernel(LARGE), kernel(LARGE)
     assert len(caught) == 1
+
+
+def test_the_order_of_an_f32_sum_is_not_blamed_on_float64():
+    def attention(a, b):
+        scores = a @ b / np.sqrt(256)
+        weights = np.exp(scores - scores.max(-1, keepdims=True))
+        return weights / weights.sum(-1, keepdims=True) @ b.T
+
+    random = np.random.default_rng(0)
+    a, b = (10 * random.standard_normal(shape, np.float32) for shape in ((64, 256), (256, 96)))
+    with pytest.warns(RuntimeWarning, match="float64"):
+        found = tl.jit(attention)(a, b)
+    # Scores near 300 are known to 1e-4, and so are the weights, which multiply values up to 40.
+    np.testing.assert_allclose(found, attention(a.astype(float), b), rtol=0, atol=1e-2)
