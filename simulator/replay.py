@@ -15,6 +15,7 @@ from operator import add, le, mul, sub
 from typing import Any, NamedTuple, cast, overload
 
 from xdsl.dialects import arith, func
+from xdsl.dialects.builtin import IndexType
 from xdsl.ir import BlockArgument, Operation, SSAValue, Use
 
 from ..lowering import npu
@@ -38,14 +39,18 @@ class _Address(NamedTuple):
 
 
 class Addressing:
-    """Which arguments of a leaf are pure offsets: they reach only gm offsets, and linearly."""
+    """Which arguments of a leaf are pure offsets: they reach only gm offsets, and linearly.
+
+    The scalar operand of an instruction changes no step either.
+    """
 
     def __init__(self, leaf: func.FuncOp, copies: dict[Operation, npu.Operand]) -> None:
         self._copies, self._slopes = copies, cache(self._slopes_of)
         scalars = [value for value in leaf.args if not is_memref(value)]
-        self._offsets = [value for value in scalars if self._is_pure(value)]
+        pure = [value for value in scalars if self._is_pure(value)]
+        self._offsets = [value for value in pure if isinstance(value.type, IndexType)]
         self.offsets = [value.index for value in self._offsets]
-        self._others = [value.index for value in scalars if value.index not in self.offsets]
+        self._others = [value.index for value in scalars if value not in pure]
         self._memrefs = [value.index for value in leaf.args if is_memref(value)]
         self.addresses = {
             op: _Address(cast(BlockArgument, x.memref).index, tuple(map(self._slopes, x.offsets)))

@@ -54,8 +54,8 @@ class Routine:
             if type(x) is slice:
                 return slice(*map(value_of, (x.start, x.stop, x.step)))
             value: Any = values[x.number] if isinstance(x, Recorded) else x
-            is_wide = isinstance(value, np.ndarray | np.generic) and value.dtype == np.float64
-            return value.astype(np.float32) if in_f32 and is_wide else value
+            is_wide = in_f32 and type(value) in (np.ndarray, np.float64) and value.dtype == float
+            return value.astype(np.float32) if is_wide else value
 
         def bind(recorded: object, found: object) -> None:
             pairs = zip(flatten(recorded)[1], flatten(found)[1])
