@@ -13,12 +13,12 @@ from torch.fx import Graph, GraphModule, Node
 from ...tile_dialect.diagnostics import CompileError, Diagnostic, Note, suggestion
 from ..executable import Profile, compile
 from ..target import Arch, resolve_chip
+from .cpu_kernels import CpuKernels
 from .graph_breaks import breaks_around
 from .importer import Signature, example, import_graph, outputs_of
 from .internals import compiled_through_aten, is_wrapped_number, version_of
 from .operators import decomposition_table
 from .origins import captured_origins, origin_of, record_origin
-from .resizing import EagerResizing
 from .tensors import Results, for_timing, has_values, to_array
 
 
@@ -88,7 +88,7 @@ class CompiledGraph:
         faults = [fault for place in self._breaks for fault in place.report()]
         try:
             source, table = _specialised(self._source, numbers), decomposition_table()
-            with EagerResizing():
+            with CpuKernels():
                 function = compiled_through_aten(source, tensors, table, self._lowered)
         except CompileError as error:
             faults += error.diagnostics

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from operator import attrgetter
 from typing import Any, cast
+from warnings import catch_warnings
 
 import torch
 from torch import Tensor
@@ -22,11 +23,17 @@ from torch.fx.node import map_aggregate, map_arg
 
 from ...tile_dialect.diagnostics import CompileError, Diagnostic, Note
 from ...tile_dialect.origins import Origin
+from .cpu_kernels import CpuKernels
 from .importer import example, outputs_of
-from .internals import Trace, is_reshaped, schema_of, traced_functionally
+from .internals import (
+    Trace,
+    is_reshaped,
+    is_traceable_wrapper_subclass,
+    schema_of,
+    traced_functionally,
+)
 from .operators import decomposition_table
 from .origins import caller_position, exported_origin, record_origin
-from .resizing import EagerResizing
 
 _WRAPPERS = ("wrap_with_set_grad_enabled", "wrap_with_autocast")
 """They stand for a `with` block, and call its body."""
@@ -42,6 +49,15 @@ class Functional:
     """The user's: nodes, and Python values that never change."""
     written: dict[str, Node]
     """The new value of each input that is written to."""
+
+
+def with_plain_weights(program: ExportedProgram) -> ExportedProgram:
+    """A weight of a class that wraps other tensors, as quantised ones do, becomes those tensors."""
+    if not any(map(is_traceable_wrapper_subclass, program.state_dict.values())):
+        return program
+    # PyTorch trips over its own deprecations as it copies a program.
+    with catch_warnings(action="ignore", category=FutureWarning):
+        return cast(Any, program).run_decompositions({})
 
 
 def functional(program: ExportedProgram) -> Functional:
@@ -67,7 +83,7 @@ def functional(program: ExportedProgram) -> Functional:
                 written.append(node)
         return [*outputs, *(given[node.name] for node in written)]
 
-    with EagerResizing():
+    with CpuKernels():
         source = traced_functionally(run, list(map(example, nodes)), decomposition_table())
     # Of a buffer and the constant that is the same tensor, the export uses only one.
     _require_own_memory(written, [x for x in nodes if x.users or x.name in signature.user_inputs])
@@ -79,7 +95,8 @@ def functional(program: ExportedProgram) -> Functional:
 
 
 def _require_own_memory(written: Sequence[Node], inputs: Sequence[Node]) -> None:
-    owners = Counter(x.untyped_storage() for x in map(example, inputs) if isinstance(x, Tensor))
+    tensors = (x for x in map(example, inputs) if isinstance(x, Tensor))
+    owners = Counter(x.untyped_storage() for x in tensors if x.layout == torch.strided)
     for node in written:
         if owners[example(node).untyped_storage()] > 1:
             raise _not_functional(f"it writes to '{node.name}', which shares its memory")

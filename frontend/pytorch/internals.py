@@ -24,6 +24,7 @@ from torch._subclasses.functional_tensor import (
 from torch.fx import Graph, GraphModule, Node, Proxy
 from torch.fx.experimental import proxy_tensor
 from torch.fx.experimental.symbolic_shapes import ShapeEnv, free_unbacked_symbols
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     "frames_inside_compile",
     "free_unbacked_symbols",
     "is_reshaped",
+    "is_traceable_wrapper_subclass",
     "is_wrapped_number",
     "lazy_copy",
     "recorded_breaks",
@@ -135,12 +137,16 @@ def traced_functionally(
         lambda *inputs: function(Trace(), *inputs), FunctionalTensorMode()
     )
     mode = detect_fake_mode(fakes) or FakeTensorMode(shape_env=ShapeEnv())
-    with torch.inference_mode(False), torch.no_grad(), mode, enable_python_dispatcher():
-        # The tracer knows a tensor by its identity, and one may be passed twice.
-        inputs = [
-            x.detach().requires_grad_(x.requires_grad) if torch.is_tensor(x) else x for x in fakes
-        ]
+    # Else an LSTM, for one, would become a call of the library that the CPU uses for it.
+    portable = import_module("torch.export._trace")._ignore_backend_decomps()
+    with torch.inference_mode(False), torch.no_grad(), mode, enable_python_dispatcher(), portable:
+        inputs = [_twin(x) if isinstance(x, torch.Tensor) else x for x in fakes]
         return proxy_tensor.make_fx(functional, dict(decompositions))(*inputs)
+
+
+def _twin(x: torch.Tensor) -> torch.Tensor:
+    """The tracer knows a tensor by its identity, and one may be passed twice."""
+    return x.detach().requires_grad_(x.requires_grad and not x.is_inference())
 
 
 def is_reshaped(x: torch.Tensor) -> bool:

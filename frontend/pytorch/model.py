@@ -25,7 +25,7 @@ from ..constants import record_weights, write_weights
 from ..executable import Executable, Profile, compile
 from ..inputs import Absent
 from ..parameters import describe_shape
-from .functional import functional
+from .functional import functional, with_plain_weights
 from .importer import Signature, example, import_graph, needed_nodes
 from .internals import tree_flatten, tree_unflatten
 from .tensors import Results, for_timing, has_values, to_array, to_tensor
@@ -41,6 +41,7 @@ class TorchModel:
 
     def __init__(self, program: ExportedProgram, chip: Chip, excess_precision: bool) -> None:
         self._excess_precision = excess_precision
+        program = with_plain_weights(program)
         self._nesting: Any = program.call_spec
         traced, specs = functional(program), program.graph_signature.input_specs
         exported = {node.name: node for node in program.graph.find_nodes(op="placeholder")}
@@ -136,7 +137,7 @@ class TorchModel:
             raise self._error(f"'{missing[0]}'{others} a shape but no values", ".time() needs none")
         for name in given.keys() & self._written.keys():
             memory = given[name].untyped_storage().data_ptr()
-            if sum(x.untyped_storage().data_ptr() == memory for x in given.values()) > 1:
+            if memory and sum(x.untyped_storage().data_ptr() == memory for x in given.values()) > 1:
                 raise self._error("an input that it writes to shares its memory with another")
         return [*map(to_array, given.values()), *(self.weights[name] for name in weights)]
 

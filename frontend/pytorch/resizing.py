@@ -1,19 +1,16 @@
 """Makes `interpolate` compute what PyTorch's CPU kernels do, where its decompositions differ.
 
-Some kernels ignore a scale factor if the size comes out equal or double. PyTorch decomposes these
-ops before it looks at a backend's table, so they are caught as they are called.
+Some kernels ignore a scale factor if the size comes out equal or double.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
-from typing import Any, cast
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
-from torch.overrides import TorchFunctionMode
 
 from ...tile_dialect.diagnostics import CompileError, Diagnostic, Note
 from .origins import traced_position
@@ -23,31 +20,26 @@ _SMALL_IMAGE = 128
 """Up to this height plus width of the result, an image of any layout counts as channels-last."""
 
 
-class EagerResizing(TorchFunctionMode):
-    """To be entered while a graph is traced."""
+def resizing_mode(name: str) -> str | None:
+    """Such as `nearest` or `bilinear`, for the name of an op that resizes."""
+    return match[1] if (match := _RESIZE.fullmatch(name)) else None
 
-    def __torch_function__(
-        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        if func is functional.interpolate:
-            with self:
-                return cast(Any, torch.overrides).redispatch_function(func, types, args, kwargs)
-        if kwargs or not (match := _RESIZE.fullmatch(getattr(func, "__name__", ""))):
-            return func(*args, **kwargs or {})
-        mode, (x, size, *_) = match[1], args
-        if mode == "nearest":
-            return func(*args) if size else func(x, None, _nearest_factors(x, args[-1]))
-        if not x.is_floating_point():
-            # The kernels round to fixed point between the axes, and the decompositions do not.
-            message = f"interpolate: mode '{mode}' is not supported on {x.dtype}"
-            raise CompileError(Diagnostic(message, traced_position(), (Note("use .float()"),)))
-        like = func(*args)
-        if not mode.endswith("linear"):
-            return like
-        y, aligns = x.float(), args[2]
-        for axis in reversed(range(2, x.ndim)):
-            y = _blended(y, axis, like.shape[axis], None if size else args[-1][axis - 2], aligns)
-        return torch.empty_like(like).copy_(y)
+
+def resized(op: Callable[..., Tensor], mode: str, args: Sequence[Any]) -> Tensor:
+    x, size, *_ = args
+    if mode == "nearest":
+        return op(*args) if size else op(x, None, _nearest_factors(x, args[-1]))
+    if not x.is_floating_point():
+        # The kernels round to fixed point between the axes, and the decompositions do not.
+        message = f"interpolate: mode '{mode}' is not supported on {x.dtype}"
+        raise CompileError(Diagnostic(message, traced_position(), (Note("use .float()"),)))
+    like = op(*args)
+    if not mode.endswith("linear"):
+        return like
+    y, aligns = x.float(), args[2]
+    for axis in reversed(range(2, x.ndim)):
+        y = _blended(y, axis, like.shape[axis], None if size else args[-1][axis - 2], aligns)
+    return torch.empty_like(like).copy_(y)
 
 
 def _nearest_factors(x: Tensor, given: Sequence[float]) -> Sequence[float]:

@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.testing._internal.two_tensor import TwoTensor
 
 import tilec.frontend as tl
 from support.pytorch import Function, assert_close, imported, interpreted, normal
@@ -82,6 +83,19 @@ def test_a_program_may_be_loaded_or_functional_already(changed):
     ours, theirs = normal(3), normal(3)
     for _ in range(2):
         assert_close([model(ours), ours], [eager(theirs), theirs])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_an_lstm_is_decomposed_in_inference_mode_too():
+    lstm, x = nn.LSTM(4, 4).eval(), normal(2, 4)
+    with torch.inference_mode():
+        assert_close(interpreted(imported(lstm, x), x), lstm(x))
+
+
+def test_a_weight_that_wraps_other_tensors_is_unwrapped():
+    model, x, w = Function(lambda x: x @ model.pair.b), normal(2, 4), normal(4, 4)
+    model.pair = nn.Parameter(TwoTensor(w, w * 2))
+    assert_close(interpreted(imported(model, x), x), x @ (w * 2))
 
 
 def test_an_input_may_not_be_reshaped_in_place():

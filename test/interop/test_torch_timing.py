@@ -75,6 +75,19 @@ def test_a_model_takes_as_long_without_its_weights(real, meta, due):
         assert (found.cycles, found.stand_ins) == (due, ())
 
 
+def test_attention_has_one_graph_on_every_device():
+    layer, x = (
+        nn.MultiheadAttention(16, 2, batch_first=True).bfloat16(),
+        normal(2, 8, 16).bfloat16(),
+    )
+    graphs = []
+    for device in "cpu", "meta":
+        model = Function(lambda y: layer(y, y, y, need_weights=False)[0])
+        model.layer = layer.to(device)
+        graphs.append(str(imported(model, x.to(device)).module))
+    assert graphs[0] == graphs[1]
+
+
 def test_real_indices_steer_a_program_that_was_exported_without_them():
     table, ids = torch.empty(2**17, 4096, device="meta"), IDS.to("meta")
     model = imported(Function(lambda table, ids: table[ids]), table, ids)
