@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import PurePath
 
 from rich.table import Table
@@ -57,7 +58,7 @@ def _time(cycles: int, report: Report) -> dict[str, str]:
 
 def _op_name(row: OpRow) -> str:
     """Without `aten.` or `tile.`, which nearly all have."""
-    names = [name.split(".", 1)[-1] for name in (row.op, *row.fused[:_NAMED_FUSED])]
+    names = [re.sub(r"^\w+\.", "", name) for name in (row.op, *row.fused[:_NAMED_FUSED])]
     others = len(row.fused) - _NAMED_FUSED
     return "+".join(names) + f"+{others} more" * (others > 0)
 
