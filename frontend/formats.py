@@ -29,7 +29,7 @@ def _read_mlir(ctx: Context, source: Source) -> ModuleOp:
     # xDSL refuses a file with no op, such as the header before a first `// -----`.
     is_blank = _BLANK.fullmatch(source.text)
     module = parse_module(ctx, "builtin.module {}" if is_blank else source.text, source.name)
-    for op in module.ops:
+    for op in (op for region in module.regions for block in region.blocks for op in block.ops):
         if isinstance(op, func.FuncOp) and (path := weights_path(op)):
             claim_input(str(path), "the weights")
     return module

@@ -28,6 +28,7 @@ from xdsl.rewriter import Rewriter
 
 from ..tile_dialect.device_rules import in_whole_squares
 from ..tile_dialect.hardware import Space
+from ..tile_dialect.indices import fold
 from ..tile_dialect.ops.opcode import Opcode
 from ..tile_dialect.ops.view import ReinterpretOp
 from ..tile_dialect.program import storage_of
@@ -60,7 +61,10 @@ def _may_need_pieces(op: npu.CopyOp, leaf: Leaf, ranges: Callable[[], Ranges]) -
     ins, outs, _, _ = op.parts
     ends = [Shaped.of(x.memref).space for x in (ins[0], outs[0])]
     if ends == [Space.GM, Space.L1]:
-        return longest_pitch(leaf, ins[0]) > leaf.chip.rules.l1_load_pitch
+        # Whole rows run on into one another, and then the pitch is that of an outer axis.
+        outer = (-n for n in range(2, len(ins[0].sizes) + 1) if fold(ins[0].sizes[-n]) != 1)
+        pitches = (_longest_stride(leaf, ins[0].memref, axis) for axis in outer)
+        return max(pitches, default=0) > leaf.chip.rules.l1_load_pitch
     for operand in (*ins, *outs):
         shaped, column = Shaped.of(operand.memref), operand.offsets[-1]
         if shaped.space is not Space.UB:

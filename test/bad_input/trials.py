@@ -51,6 +51,7 @@ _SETTINGS = {
     "vec-tile": ["1", "8", "1,1", "3,5", "8,64", "2,2,16", "1000,1000", f"{2**40},{2**40}"],
     "cube-tile": ["1,1,1", "16,16,16", "17,33,5", "64,32,128", "4096,4096,4096"],
     "mix-cores": ["true", "false"],
+    "excess-precision": ["true", "false"],
     "event-ids": ["1", "2", "8"],
     "report": ['"health.json"', '"missing/health.json"', '""'],
     "use-max-freq-label": ["true"],

@@ -40,7 +40,8 @@ def simulation(module, *inputs):
 def profiled(module, *inputs):
     """The outputs and the report of a run that must have no hazard."""
     outputs, run = simulation(module, *inputs)
-    assert [hazard.diagnostic.render() for hazard in run.hazards] == []
+    hazards = [hazard.diagnostic.render() for hazard in run.hazards]
+    assert not hazards, hazards
     assert run.report.bound_cycles <= run.report.cycles
     return outputs, run.report
 

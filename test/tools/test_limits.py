@@ -92,12 +92,12 @@ def test_a_long_leaf_counts_for_each_task(run):
 
 
 def test_many_small_kernels_are_refused_early_with_their_total(run):
-    x = "tensor<256x256xf16>"
-    body = (f"%v{n + 1} = tile.a_mul_b %v{n}, %v0 : ({x}, {x}) -> {x}" for n in range(60))
-    text = "\n".join([f"func.func @f(%v0: {x}) -> {x} {{", *body, f"func.return %v60 : {x} }}"])
-    Path("in.mlir").write_text(text)
-    flags = "in.mlir", "--cube-tile=32,32,32"
-    outcome = run(*flags, "--max-steps=1e6")
+    x, w = "tensor<?x64xf16>", "tensor<64x64xf16>"
+    body = (f"%v{n + 1} = tile.a_mul_b %v{n}, %w : ({x}, {w}) -> {x}" for n in range(60))
+    head = f"func.func @f(%v0: {x}, %w: {w}) -> {x} {{"
+    Path("in.mlir").write_text("\n".join([head, *body, f"func.return %v60 : {x} }}"]))
+    flags = "in.mlir", "--cube-tile=16,16,16"
+    outcome = run(*flags, "--max-steps=1e5")
     refused(outcome, "--max-steps", 1, r"the whole run takes [\d,]+ steps")
     total = int(re.search(r"takes ([\d,]+)", outcome.err)[1].replace(",", ""))
     refused(run(*flags, f"--max-steps={total - 1}"), "--max-steps", 1, f"takes {total:,} steps")
@@ -240,7 +240,7 @@ def test_the_simulators_record_counts(run, place):
       }} {on_loop}
       func.return
     }}""")
-    outcome = run("in.mlir", "--timing-only", "--max-memory=400KiB")
+    outcome = run("in.mlir", "--max-memory=400KiB")
     refused(outcome, "--max-memory", "[24]", "with the simulator's record of")
     assert run("in.mlir", "--timing-only", "--max-memory=800KiB").code == 0
     assert run("in.mlir", "--timing-only", "--max-memory=800KiB", "--trace=trace.json").code == 1

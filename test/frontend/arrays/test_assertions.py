@@ -67,5 +67,5 @@ def test_a_run_without_values_leaves_out_only_what_assertions_need(tmp_path, cap
     assert "f.mlir:7:3: error: not positive" in capsys.readouterr().err
 
     program.write_text(POSITIVE.replace("FACTOR", "value"))
-    assert tile_run.main([str(program), "--timing-only"]) == 1
-    assert "values must be run" in capsys.readouterr().err
+    assert tile_run.main([str(program), "--timing-only"]) == 0
+    assert tile_run.main([str(program), "--input", str(x)]) == 1

@@ -6,7 +6,8 @@ from collections.abc import Container, Iterator
 from math import prod
 from typing import NamedTuple
 
-from ....tile_dialect.chips import Chip
+from ....tile_dialect.chips import Chip, Path
+from ....tile_dialect.gm_copies import copy_cost
 from ....tile_dialect.hardware import Space
 from ....tile_dialect.ops.reduce import ReduceOp
 from ....tile_dialect.shaped import Shape, Shaped, ceil_div, spliced
@@ -112,12 +113,11 @@ def _cycles(kernel: Kernel, grid: Grid, chip: Chip, overlapped: bool) -> float:
     depth = depths(body.all_steps, loops)
     load_path, store_path = chip.paths[Space.GM, Space.UB], chip.paths[Space.UB, Space.GM]
 
-    def moving(tile: Tile, rate: float) -> float:
-        shaped = tile.shaped(grid.tile)
-        rows = prod(shaped.shape[:-1])
-        streaming = rows * shaped.dtype.bytes_of(shaped.shape[-1]) / rate
-        strided = tile.region[-1].loop is not None
-        return max(streaming, strided * rows * chip.gm_row_cycles, chip.gm_issue)
+    def moving(tile: Tile, path: Path, rate: float) -> float:
+        *outer, columns = tile.shaped(grid.tile).shape
+        rows, run, pitch = prod(outer), *map(tile.dtype.bytes_of, (columns, tile.covered[-1]))
+        cost = copy_cost(chip, path, rows if run < pitch else 1, run, pitch)
+        return max(rows * run * cost.l2_weight / rate, cost.least)
 
     loaded = [step.results[0] for step in body.all_steps if step.loads is not None]
     read, written = (
@@ -129,13 +129,13 @@ def _cycles(kernel: Kernel, grid: Grid, chip: Chip, overlapped: bool) -> float:
     for step in body.all_steps:
         share = prod(1 / grid.trips(axis) for axis in loops[depth[step] :])
         if step.loads is not None:
-            load += share * moving(step.results[0], load_rate)
+            load += share * moving(step.results[0], load_path, load_rate)
         else:
             sig = signature(step, grid.tile)
             reads = [shaped.shape for shaped in sig.inputs]
             compute += share * step.opcode.cycles(sig, chip, reads, sig.results[0].shape)
     store_rate = min(store_path.rate, chip.l2_rate / grid.tasks)
-    store = sum(moving(tile, store_rate) for tile in body.results)
+    store = sum(moving(tile, store_path, store_rate) for tile in body.results)
     filling, draining = load + load_path.latency + compute, compute + store + store_path.latency
     alone = filling + store + store_path.latency
     # A buffer is taken from the start of its copy until its last use, and there are two of each.
