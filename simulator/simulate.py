@@ -146,10 +146,12 @@ def _forecast(
 ) -> None:
     """Makes the tasks without values, which is quick, to refuse a run that will pass a limit."""
     dry = Machine(module, machine.chip, False, arguments)
+    is_all = False
     with suppress(CompileError):  # the run itself will get there, and say so
-        _execute(module, function, [_bind_all(function, own, dry) for own in arguments], dry)
+        bound = [_bind_all(function, own, dry) for own in arguments]
+        is_all = _execute(module, function, bound, dry).is_complete
     if not dry.stand_ins.subjects:
-        machine.budget.require(function, dry.budget.spent.plus(dry.saved))
+        machine.budget.require(function, dry.budget.spent.plus(dry.saved), is_all=is_all)
 
 
 def _unwritten(

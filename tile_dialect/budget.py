@@ -106,14 +106,16 @@ class Budget:
             notify, self.when_long = self.when_long, None
             notify()
 
-    def require(self, entry: func.FuncOp, whole: Spending) -> None:
+    def require(self, entry: func.FuncOp, whole: Spending, *, is_all: bool) -> None:
         """Refuses a run now, if all that it will have spent at its end is too much."""
-        advice = "--timing-only and .time() need far less"
+        more, advice = "" if is_all else " or more", "--timing-only and .time() need far less"
         if whole.steps > self._most_steps:
-            raise Limit.STEPS.error(entry, f"the whole run takes {whole.steps:,} steps", advice)
+            raise Limit.STEPS.error(
+                entry, f"the whole run takes {whole.steps:,} steps{more}", advice
+            )
         if (size := self._bytes - self._record_bytes + whole.record_bytes) > self._most_bytes:
             fault = "with the simulator's record of the whole run, it would take"
-            raise Limit.MEMORY.error(entry, f"{fault} {Limit.MEMORY.spelled(size)}", advice)
+            raise Limit.MEMORY.error(entry, f"{fault} {Limit.MEMORY.spelled(size)}{more}", advice)
 
     def trips(self, loop: scf.ForOp, start: int, end: int, step: int) -> Iterable[int]:
         """The values of the loop's index. `step` is positive."""

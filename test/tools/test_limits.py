@@ -97,7 +97,7 @@ def test_many_small_kernels_are_refused_early_with_their_total(run):
     head = f"func.func @f(%v0: {x}, %w: {w}) -> {x} {{"
     Path("in.mlir").write_text("\n".join([head, *body, f"func.return %v60 : {x} }}"]))
     flags = "in.mlir", "--cube-tile=16,16,16"
-    outcome = run(*flags, "--max-steps=1e5")
+    outcome = run(*flags, "--max-steps=5e5")
     refused(outcome, "--max-steps", 1, r"the whole run takes [\d,]+ steps")
     total = int(re.search(r"takes ([\d,]+)", outcome.err)[1].replace(",", ""))
     refused(run(*flags, f"--max-steps={total - 1}"), "--max-steps", 1, f"takes {total:,} steps")
