@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from math import prod
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from xdsl.dialects import func
@@ -70,7 +70,10 @@ def bind_inputs(
             is_known = number in shapes and number not in absent
             may_steer = is_scalar or (is_known and not parameter.dtype.is_float)
             inputs.append(shape)
-            if values or may_steer:
+            own = given[number] if is_known and number < len(given) else None
+            if not (values or is_scalar) and may_steer and _is_ready(own, parameter):
+                inputs[number] = cast(Array, own)  # the simulator copies it only if it steers
+            elif values or may_steer:
                 needed[number] = replace(parameter, shape=shape)
         check_memory(function, needed.values())
         for number, parameter in needed.items():
@@ -102,6 +105,11 @@ def of_rank(parameter: Parameter, given: Input, rank: int) -> Input:
     if isinstance(given, tuple):
         return given[1:]
     return _as_input(parameter, np.asarray(given)[rank, ...])
+
+
+def _is_ready(given: Array | Absent | None, parameter: Parameter) -> bool:
+    dtype = parameter.dtype
+    return isinstance(given, np.ndarray) and given.dtype == dtype.numpy and dtype.is_plain
 
 
 def _as_input(parameter: Parameter, array: Array) -> Input:

@@ -189,7 +189,8 @@ def _bind(function: func.FuncOp, parameter: BlockArgument, given: Any, machine: 
     array = cast(Array, given) if isinstance(given, np.ndarray) else None
     if array is None and machine.values:
         raise CompileError.at(function, f"{name} needs an array")
-    if array is not None and (array.dtype != shaped.dtype.numpy or not array.flags.c_contiguous):
+    is_scattered = array is not None and machine.values and not array.flags.c_contiguous
+    if is_scattered or (array is not None and array.dtype != shaped.dtype.numpy):
         raise CompileError.at(function, f"{name} needs a C-contiguous array of {shaped.dtype}")
     shape: Shape = tuple(cast(Shape, given)) if array is None else array.shape
     if not shaped._replace(shape=shape).refines(shaped):

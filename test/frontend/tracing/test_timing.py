@@ -56,8 +56,9 @@ def test_a_method_keeps_an_object_that_has_a_shape_and_a_dtype(due):
     assert Layer().apply.time(X).cycles == due.cycles
 
 
-def test_broadcast_views_are_not_copied():
-    table = np.broadcast_to(np.float32(0), (2**20, 256))
+@pytest.mark.parametrize("dtype", [np.float32, np.int8])
+def test_broadcast_views_are_not_copied(dtype):
+    table = np.broadcast_to(dtype(0), (2**20, 256))
     ids = np.array([5, 2**19], np.int32)
     lookup = tl.jit(lambda other, ids: table[ids] + other[ids])
     tracemalloc.start()
@@ -67,7 +68,7 @@ def test_broadcast_views_are_not_copied():
     finally:
         tracemalloc.stop()
     assert peak < table.nbytes / 8
-    assert found.gm_read_bytes >= 2 * 2 * 256 * 4
+    assert found.gm_read_bytes >= 2 * 2 * 256 * table.itemsize
     assert not found.stand_ins
 
 
