@@ -7,9 +7,8 @@ only make a new tensor, so each such op is traced once for each signature, and t
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from operator import attrgetter
 from typing import Any, cast
 from warnings import catch_warnings
@@ -64,42 +63,54 @@ def functional(program: ExportedProgram) -> Functional:
     """Raises `CompileError`."""
     nodes, signature = program.graph.find_nodes(op="placeholder"), program.graph_signature
     names = {spec.target or spec.arg.name: spec.arg.name for spec in signature.input_specs}
-    written: list[Node] = []
+    written: list[str] = []
 
     def run(trace: Trace, *inputs: Any) -> list[Any]:
-        given = {node.name: x for node, x in zip(nodes, inputs)}
-        first = {name: trace.node_of(x) for name, x in given.items() if isinstance(x, Tensor)}
+        tensors = {node.name: x for node, x in zip(nodes, inputs) if isinstance(x, Tensor)}
+        first = {name: trace.node_of(x) for name, x in tensors.items()}
         results = _Interpreter(program.graph_module, trace).run(*inputs)
+        for name in (name for name, x in tensors.items() if is_reshaped(x)):
+            raise _not_functional(f"it reshapes '{name}' in place")
+        changes = {name: x for name, x in tensors.items() if trace.node_of(x) is not first[name]}
         outputs: list[Any] = []
         for spec, y in zip(signature.output_specs, results, strict=True):
             if spec.kind is OutputKind.USER_OUTPUT:
                 outputs.append(y)
             elif spec.kind.name in _MUTATIONS:  # the program was functional already
-                given[names[str(spec.target)]].copy_(y)
-        for node in (node for node in nodes if node.name in first):
-            if is_reshaped(given[node.name]):
-                raise _not_functional(f"it reshapes '{node.name}' in place")
-            if trace.node_of(given[node.name]) is not first[node.name]:
-                written.append(node)
-        return [*outputs, *(given[node.name] for node in written)]
+                changes[names[str(spec.target)]] = y
+        written.extend(changes)
+        return [*outputs, *changes.values()]
 
     with CpuKernels():
         source = traced_functionally(run, list(map(example, nodes)), decomposition_table())
     # Of a buffer and the constant that is the same tensor, the export uses only one.
-    _require_own_memory(written, [x for x in nodes if x.users or x.name in signature.user_inputs])
+    used = {x.name: example(x) for x in nodes if x.users or x.name in signature.user_inputs}
+    _require_own_memory(written, used)
+    # The examples of a program that was loaded share no memory, but its weights do.
+    state = {names[key]: x for key, x in state_of(program).items() if names.get(key) in used}
+    _require_own_memory(written, state)
     inputs = zip(nodes, source.graph.find_nodes(op="placeholder"), strict=True)
     results = outputs_of(source)
     count = len(results) - len(written)
-    changes = {node.name: y for node, y in zip(written, results[count:])}
+    changes = dict(zip(written, results[count:]))
     return Functional(source, {old.name: new for old, new in inputs}, results[:count], changes)
 
 
-def _require_own_memory(written: Sequence[Node], inputs: Sequence[Node]) -> None:
-    tensors = (x for x in map(example, inputs) if isinstance(x, Tensor))
-    owners = Counter(x.untyped_storage() for x in tensors if x.layout == torch.strided)
-    for node in written:
-        if owners[example(node).untyped_storage()] > 1:
-            raise _not_functional(f"it writes to '{node.name}', which shares its memory")
+def state_of(program: ExportedProgram) -> dict[str, Any]:
+    """Its parameters, buffers and constants."""
+    return {**program.state_dict, **program.constants}
+
+
+def _require_own_memory(written: Sequence[str], inputs: Mapping[str, Any]) -> None:
+    memories = {
+        name: x.untyped_storage()
+        for name, x in inputs.items()
+        if isinstance(x, Tensor) and x.layout == torch.strided
+    }
+    owners = Counter(memories.values())
+    for name in written:
+        if name in memories and owners[memories[name]] > 1:
+            raise _not_functional(f"it writes to '{name}', which shares its memory")
 
 
 def _not_functional(reason: str) -> CompileError:
@@ -147,21 +158,16 @@ class _Interpreter:
         return _Interpreter(held, self._trace).run if is_block else held
 
     def _located(self, node: Node, args: Any, kwargs: Any) -> Any:
+        op = cast(Callable[..., Any], node.target)
+        if str(op) in _WRAPPERS:
+            return op(*args, **kwargs)
         origin, start = exported_origin(node), self._trace.last
         try:
-            result = self._called(cast(Any, node.target), args, kwargs)
-        except CompileError as error:
-            if str(node.target) in _WRAPPERS:
-                raise
-            position = origin.position or caller_position()
-            raise CompileError(
-                *map(partial(replace, position=position), error.diagnostics)
-            ) from None
+            result = self._called(op, args, kwargs)
         except Exception as error:  # PyTorch raises a dozen kinds
-            raise _untraceable(origin, error) from error
-        if str(node.target) not in _WRAPPERS:
-            for step in self._trace.since(start):
-                record_origin(step, origin)
+            raise _failure_of(origin, error) from error
+        for step in self._trace.since(start):
+            record_origin(step, origin)
         return result
 
     def _called(self, op: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -170,11 +176,8 @@ class _Interpreter:
         operands = list(map(trace.node_of, tensors))
         key = None
         if schema_of(op) is not None and all(map(_is_static, leaves)):
-            key = (
-                op,
-                repr(map_aggregate((args, kwargs), _signature)),
-                *map(operands.index, operands),
-            )
+            repeats = map(operands.index, operands)
+            key = op, repr(map_aggregate((args, kwargs), _signature)), *repeats
         if key in self._expansions:
             return self._expansions[key].repeated(trace, operands)
         start = trace.last
@@ -215,7 +218,10 @@ def _is_new(result: Node, operands: Sequence[Node]) -> bool:
     return x.storage_offset() == 0 and x.untyped_storage() not in memories
 
 
-def _untraceable(origin: Origin, error: Exception) -> CompileError:
+def _failure_of(origin: Origin, error: Exception) -> CompileError:
+    position = origin.position or caller_position()
+    if isinstance(error, CompileError):
+        return CompileError(*(replace(x, position=position) for x in error.diagnostics))
     reason = str(error).strip().partition("\n")[0] or type(error).__name__
     message = f"{origin.op}: PyTorch cannot decompose this op: {reason}"
-    return CompileError(Diagnostic(message, origin.position or caller_position()))
+    return CompileError(Diagnostic(message, position))

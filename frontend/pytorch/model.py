@@ -25,7 +25,7 @@ from ..constants import record_weights, write_weights
 from ..executable import Executable, Profile, compile
 from ..inputs import Absent
 from ..parameters import describe_shape
-from .functional import functional, with_plain_weights
+from .functional import functional, state_of, with_plain_weights
 from .importer import Signature, example, import_graph, needed_nodes
 from .internals import tree_flatten, tree_unflatten
 from .tensors import Results, for_timing, has_values, to_array, to_tensor
@@ -60,7 +60,7 @@ class TorchModel:
         self._tensors = {traced.inputs[name]: name for name in tensors}
         signature = Signature("forward", self._tensors | names, results)
         self.module = import_graph(traced.source, signature, chip)
-        state: dict[str, Any] = {**program.state_dict, **program.constants}
+        state = state_of(program)
         self._weights = Weights({name: state[name] for name in names.values()})
 
     @property

@@ -98,6 +98,35 @@ def test_a_weight_that_wraps_other_tensors_is_unwrapped():
     assert_close(interpreted(imported(model, x), x), x @ (w * 2))
 
 
+class Pair(nn.Module):
+    def __init__(self, a, b):
+        super().__init__()
+        self.register_buffer("a", a)
+        self.register_buffer("b", b)
+
+    def forward(self):
+        old = self.b.clone()
+        self.b.copy_(self.a)
+        self.a.copy_(old)
+        return self.a * 2 - self.b
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_functional_program_makes_its_writes_at_once():
+    eager = Pair(normal(3), normal(3).exp())
+    model = tl.from_torch(torch.export.export(eager, ()).run_decompositions())
+    for _ in range(2):
+        assert_close(model(), eager())
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("changed", [reloaded, lambda program: program])
+def test_written_buffers_may_not_share_their_memory(changed):
+    both = normal(4)
+    with pytest.raises(tl.CompileError, match="shares its memory"):
+        tl.from_torch(changed(torch.export.export(Pair(both[1:], both[:3]), ())))
+
+
 def test_an_input_may_not_be_reshaped_in_place():
     with pytest.raises(tl.CompileError, match="reshapes 'inputs_0' in place"):
         imported(Function(lambda x: x.t_() + 1), normal(2, 3))
