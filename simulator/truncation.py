@@ -13,7 +13,7 @@ from itertools import groupby
 
 from ..tile_dialect.hardware import Pipe
 from .steps import Trace, Work
-from .task_graph import Node
+from .task_graph import Node, host_steps
 
 _LEAST_TURNOVERS = 2
 """Of L2, in the shorter length."""
@@ -28,20 +28,22 @@ class Truncation:
     def __init__(self, nodes: Sequence[Node], l2_size: int) -> None:
         tasks = (node for node in nodes if node.core is not None)
         kernels = [list(own) for _, own in groupby(tasks, lambda node: node.op)]
-        least = [_least_fraction(kernel, l2_size) for kernel in kernels]
-        long = [pair for pair in zip(kernels, least) if pair[1] * _LEAST_GAIN <= 1]
-        self.fraction = max((fraction for _, fraction in long), default=1.0)
+        long = [(_least_fraction(kernel, l2_size), kernel) for kernel in kernels]
+        long = [pair for pair in long if pair[0] * _LEAST_GAIN <= 1]
+
+        def saving(fraction: float) -> float:
+            steps = sum(host_steps(kernel) for least, kernel in long if least <= fraction)
+            return steps * (2 - 3 * fraction)  # what stays whole is timed twice
+
+        self.fraction = max((least for least, _ in long), key=saving, default=1.0)
         """The shorter length. The longer one is twice that."""
-        self._starts: dict[tuple[int, int], tuple[Trace, int]] = {}
-        traces = {id(node.trace): node.trace for kernel, _ in long for node in kernel}
+        cut = [kernel for least, kernel in long if least <= self.fraction]
+        traces = {id(node.trace): node.trace for kernel in cut for node in kernel}
         uniform = {key for key, trace in traces.items() if _is_uniform(trace, self.fraction)}
-        self.tasks = {
-            node
-            for kernel, _ in long
-            if all(id(node.trace) in uniform for node in kernel)
-            for node in kernel
-        }
+        even = (kernel for kernel in cut if all(id(node.trace) in uniform for node in kernel))
+        self.tasks = {node for kernel in even for node in kernel}
         """Those that are cut."""
+        self._starts: dict[tuple[int, int], tuple[Trace, int]] = {}
 
     def cut(self, nodes: Sequence[Node], lengths: int) -> list[Node]:
         """A copy of a graph in which the long tasks end after so many of the shorter length."""
