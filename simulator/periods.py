@@ -1,7 +1,7 @@
 """Finds the kernels that repeat, as the layers of a model do, so that few of them need be timed.
 
 Of a periodic stretch of the program, only a window of whole periods is timed, with a few kernels on
-either side. Every other kernel of the stretch takes the time of its twin in the window.
+either side. Every kernel that is left out takes the time of its twin in the window.
 """
 
 from __future__ import annotations
@@ -124,7 +124,9 @@ def twins_of(
         if kernel.traces in known and kernel.host_steps <= room:
             twins[number], room = known[kernel.traces], room - kernel.host_steps
             dropped.add(number)
-    return twins, dropped
+    # A warm-up keeps its own time, which it may share with work from outside the stretch.
+    warm = {number for x in stretches for number in range(x.timed.start, x.window.start)}
+    return {number: twin for number, twin in twins.items() if number not in warm}, dropped
 
 
 def _repeats(symbols: Sequence[int]) -> Iterator[tuple[range, int]]:

@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from typing import NamedTuple
 
 from xdsl.ir import Operation
 
 from ..tile_dialect.hardware import Core
-from .memory import READ, WRITE, Mode, Storage, conflict
+from .memory import READ, WRITE, Mode, Storage, common_modes, conflict
 from .region_index import RegionIndex
-from .regions import Region
+from .regions import Frame, Region
 from .steps import Access, GlobalAccess, Trace
 
 _STEPS_PER_COPY = 50
@@ -153,18 +154,31 @@ def with_edges(
 ) -> tuple[list[Node], dict[Node, Node]]:
     """The graph of a `TaskLog`, and the copy in it of each task.
 
-    The tasks after one that is left out wait for all before it.
+    Tasks in a row that are left out become one node that takes no time. It touches the whole of
+    their tensors, so it orders what they would, and independent work stays free to run beside it.
     """
     graph, copies, ends = TaskGraph(), dict[Node, Node](), dict[Node, list[Node]]()
-    barrier, since = list[Node](), 0
-    for node in log:
-        after = [*barrier, *(end for earlier in node.after for end in ends.get(earlier, ()))]
-        if node in without:
-            barrier, since = graph.join([*barrier, *graph.nodes[since:]]), len(graph.nodes)
-        elif node.op is None:
-            after += (x for access in node.declared for x in graph.writers(*access[:2]))
-            ends[node] = graph.join(after)
-        else:
-            copies[node] = graph.add_like(node, after)
-            ends[node] = [copies[node]]
+    for (_, is_left_out), group in groupby(log, lambda node: (node.op, node in without)):
+        if is_left_out:
+            tasks = list(group)
+            tokens = [end for x in tasks for earlier in x.after for end in ends.get(earlier, ())]
+            end = [graph.add(_whole_tensors(tasks), tokens)]
+            ends |= dict.fromkeys(tasks, end)
+            continue
+        for node in group:
+            after = [end for earlier in node.after for end in ends[earlier]]
+            if node.op is None:
+                after += (x for access in node.declared for x in graph.writers(*access[:2]))
+                ends[node] = graph.join(after)
+            else:
+                copies[node] = graph.add_like(node, after)
+                ends[node] = [copies[node]]
     return graph.nodes, copies
+
+
+def _whole_tensors(tasks: Sequence[Node]) -> list[Access]:
+    modes = common_modes((x.storage, x.mode) for node in tasks for x in node.declared)
+    return [
+        Access(x, Region.box(Frame(0, (x.size,)), (0,), (x.size,)), mode)
+        for x, mode in modes.items()
+    ]

@@ -22,6 +22,8 @@ from .truncation import Truncation
 
 _STEADY = 0.01
 """The share of a window's time by which its several measurements may differ."""
+_MOST_DOUBT = 0.05
+"""The share of an extrapolated time that may come from tasks that were not truncated."""
 _WORTH_SKIPPING = 10**6
 """In steps of the host, of which this many take about half a second."""
 _WORTH_TRUNCATING = 2 * 10**7
@@ -50,13 +52,18 @@ def time_all(nodes: Sequence[Node], chip: Chip, *, record: bool = False) -> Timi
 
 
 def time_truncated(nodes: Sequence[Node], chip: Chip, pay: Pay) -> Timing:
-    whole = host_steps(nodes)
-    if whole > _WORTH_TRUNCATING and (truncation := Truncation(nodes, chip.l2_size)).tasks:
+    whole, scale = host_steps(nodes), 1
+    while (
+        whole > _WORTH_TRUNCATING and (truncation := Truncation(nodes, chip.l2_size, scale)).tasks
+    ):
         graphs = [truncation.cut(nodes, lengths) for lengths in (1, 2)]
-        if whole - (steps := sum(map(host_steps, graphs))) > _WORTH_TRUNCATING:
-            pay(steps)
-            short, long = (time_all(graph, chip) for graph in graphs)
+        if whole - (steps := sum(map(host_steps, graphs))) <= _WORTH_TRUNCATING:
+            break
+        pay(steps)
+        short, long = (time_all(graph, chip) for graph in graphs)
+        if _has_own_pace(short, long, truncation):
             return _extrapolated(short, long, nodes, truncation)
+        scale *= 2
     pay(whole)
     return time_all(nodes, chip)
 
@@ -109,6 +116,16 @@ def _is_steady(
     shares = _shares(timeline, chip)
     times.append(sum(shares[copies[node].number] for node in _tasks(kernels, window)))
     return max(times) - min(times) <= _STEADY * min(times)
+
+
+def _has_own_pace(short: Timing, long: Timing, truncation: Truncation) -> bool:
+    """Whether the second length adds time to the truncated tasks alone.
+
+    It does not if other work runs beside it, which would slow it down or hide it only for a while.
+    """
+    own = sum(long.shares[x.number] - short.shares[x.number] for x in truncation.tasks)
+    added, more = long.cycles - short.cycles, 1 / truncation.fraction - 2
+    return more * abs(added - own) <= _MOST_DOUBT * (long.cycles + more * added)
 
 
 def _extrapolated(

@@ -25,10 +25,11 @@ _UNIFORM = 0.02
 
 
 class Truncation:
-    def __init__(self, nodes: Sequence[Node], l2_size: int) -> None:
+    def __init__(self, nodes: Sequence[Node], l2_size: int, scale: int) -> None:
+        """The shorter length is `scale` times the least that will do."""
         tasks = (node for node in nodes if node.core is not None)
         kernels = [list(own) for _, own in groupby(tasks, lambda node: node.op)]
-        long = [(_least_fraction(kernel, l2_size), kernel) for kernel in kernels]
+        long = [(scale * _least_fraction(kernel, l2_size), kernel) for kernel in kernels]
         long = [pair for pair in long if pair[0] * _LEAST_GAIN <= 1]
 
         def saving(fraction: float) -> float:

@@ -149,6 +149,35 @@ def test_a_long_stream(small_l2, timed_steps):
     assert sum(timed_steps[:-1]) < 0.5 * timed_steps[-1]
 
 
+def beside_other_layers(x, y, weights):
+    for w in weights:
+        x = x @ w
+    for _ in weights:
+        y = y / np.sin(y).sum(0)
+    return x, y
+
+
+def after_another_branch(x, y, weights):
+    y = np.sin(np.sin(np.tile(y, (4, 1))))
+    for w in weights:
+        x = x @ w
+    return x, y
+
+
+@pytest.mark.parametrize("function", [beside_other_layers, after_another_branch])
+def test_layers_overlap_with_independent_work(small_l2, function):
+    x, weights = np.ones((256, 512), np.float32), list(np.zeros((24, 512, 512), np.float32))
+    kernel = tl.compile(tl.jit(function, arch=small_l2).lower(x, x, weights))
+    agree(kernel.time(x, x, *weights), kernel.profile(x, x, *weights))
+
+
+def test_a_stream_does_not_keep_the_pace_that_it_has_beside_a_matmul(small_l2):
+    x, w = np.ones((48 * 700, 256), np.float32), np.zeros((1024, 1024), np.float32)
+    module = tl.jit(lambda x, w: (np.exp(x), w @ w), arch=small_l2).lower(x, w)
+    kernel = tl.compile(module, vec_tile=(1, 256))
+    agree(kernel.time(x, w), kernel.profile(x, w))
+
+
 def test_equal_matmuls_get_equal_rows_at_their_own_lines():
     def four(x, a, b, c, d):
         x = x @ a
