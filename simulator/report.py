@@ -35,6 +35,8 @@ class OpRow:
 @dataclass(frozen=True)
 class Report:
     arch: int
+    chip: dict[str, str | float]
+    """The part as `base`, and the settings that a TOML file has changed in it."""
     cycles: int
     """From the launch to the end of the last task."""
     time_us: float

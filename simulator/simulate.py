@@ -22,6 +22,7 @@ from ..tile_dialect.diagnostics import CompileError, OpError, format_shape
 from ..tile_dialect.hardware import CORE_PIPES, Core, Space
 from ..tile_dialect.lazy import Array, np
 from ..tile_dialect.ops.distributed import uses_ranks
+from ..tile_dialect.parts import BASE, part_name
 from ..tile_dialect.program import CUBE_WORK, VECTOR_WORK, functions
 from ..tile_dialect.ranks.windows import shared_arguments
 from ..tile_dialect.shaped import Shape, Shaped, is_memref
@@ -98,7 +99,11 @@ def simulate_ranks(
     with single_threaded(), collecting_rarely():
         if values:
             machine.budget.when_long = partial(_forecast, module, function, arguments, machine)
-        run = _execute(module, function, bound, machine, on_task, shuffle)
+        try:
+            run = _execute(module, function, bound, machine, on_task, shuffle)
+        except CompileError as error:
+            error.diagnostics = tuple(map(machine.stand_ins.noted_in, error.diagnostics))
+            raise
         if not machine.reuses:
             timed = time_all(run.nodes, chip, record=record)
         else:
@@ -115,7 +120,7 @@ def simulate_ranks(
 
     return Simulation(
         [list(map(result, own)) for own in run.results],
-        machine.log.hazards,
+        [Hazard(x.kind, machine.stand_ins.noted_in(x.diagnostic)) for x in machine.log.hazards],
         report,
         timed.timeline,
         groups,
@@ -231,6 +236,7 @@ def _report(
     kinds = Counter((core.kind, core.rank) for core in timed.busy)
     return Report(
         arch=chip.arch,
+        chip={BASE: part_name(chip.arch), **chip.description},
         cycles=cycles,
         time_us=cycles / chip.mhz,
         bound_cycles=floor(max(_bound(program, function, returned) for program in run.programs)),

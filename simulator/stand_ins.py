@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
+from ..tile_dialect.diagnostics import Diagnostic, Note
 from ..tile_dialect.dtypes import DType
 from ..tile_dialect.lazy import Array, np
 from ..tile_dialect.shaped import Shape
@@ -23,3 +26,11 @@ class StandIns:
         if dtype.is_float:
             return dtype.nearest(random.uniform(2**-4, 1, shape))
         return dtype.nearest(random.integers(0, 2, shape, np.int8))
+
+    def noted_in(self, fault: Diagnostic) -> Diagnostic:
+        """A run that stand-ins steer may have a fault that no real data would cause."""
+        if not self.subjects:
+            return fault
+        subjects = next(iter(self.subjects)) + " and more" * (len(self.subjects) > 1)
+        note = Note(f"stand-ins for {subjects} steered this run, and may be the cause")
+        return replace(fault, notes=(*fault.notes, note))

@@ -106,6 +106,12 @@ def test_a_kernel_runs_on_the_cores_and_at_the_clock_of_its_part():
     assert profile.time_us == profile.cycles / 1500
 
 
+def test_a_profile_names_its_part_and_what_was_changed(tmp_path):
+    (file := tmp_path / "chip.toml").write_text('base = "ascend910b3"\nub_kib = 256\n')
+    assert tl.compile(parse(EXP), arch=3510).time(X).chip == {"base": "950PR_9589"}
+    assert tl.compile(parse(EXP), arch=file).time(X).chip == {"base": "910B3", "ub_kib": 256}
+
+
 def test_tuned_tiles_belong_to_their_part(tmp_path):
     tl.tune(parse(EXP), X, arch="910B4", trials=1).save(tmp_path / "tiles.json")
     tuning, other = tl.Tuning.load(tmp_path / "tiles.json"), parse(EXP)

@@ -22,7 +22,7 @@ def kernel(function, *inputs):
 
 
 def figures(profile):
-    return {**vars(profile), "simulate_s": 0}
+    return {**vars(profile), "simulate_s": 0, "outputs": ()}
 
 
 def cache_write(cache, rows, ids):
@@ -61,6 +61,20 @@ def test_absent_indices_get_stand_ins():
     timed = compiled.time(shape_of(TABLE), shape_of(IDS))
     assert timed.stand_ins == ("%ids",)
     assert timed.gm_read_bytes == compiled.profile(TABLE, IDS).gm_read_bytes
+
+
+@pytest.mark.parametrize(
+    ("function", "fault"),
+    [
+        (lambda table, ids: table[2999 // ids], "division by zero"),
+        (lambda table, ids: table[3000 - ids], "out of bounds"),
+    ],
+)
+def test_a_fault_names_the_stand_ins_that_may_have_caused_it(function, fault):
+    compiled = kernel(function, TABLE, IDS)
+    assert compiled.time(TABLE, IDS + 1).stand_ins == ()
+    with pytest.raises(tl.CompileError, match=f"(?s){fault}.*stand-ins for %ids steered"):
+        compiled.time(TABLE, shape_of(IDS))
 
 
 def test_integers_that_steer_nothing_are_not_missed():
