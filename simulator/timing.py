@@ -26,7 +26,7 @@ _MOST_DOUBT = 0.05
 """The share of an extrapolated time that may come from tasks that were not truncated."""
 _WORTH_SKIPPING = 10**6
 """In steps of the host, of which this many take about half a second."""
-_WORTH_TRUNCATING = 2 * 10**7
+_WORTH_TRUNCATING = 5 * 10**7
 
 Pay = Callable[[int], None]
 """Gets the host's steps before they are taken, and may refuse them."""
@@ -52,12 +52,13 @@ def time_all(nodes: Sequence[Node], chip: Chip, *, record: bool = False) -> Timi
 
 
 def time_truncated(nodes: Sequence[Node], chip: Chip, pay: Pay) -> Timing:
-    whole, scale = host_steps(nodes), 1
+    whole, scale, spent = host_steps(nodes), 1, 0
     while (
         whole > _WORTH_TRUNCATING and (truncation := Truncation(nodes, chip.l2_size, scale)).tasks
     ):
         graphs = [truncation.cut(nodes, lengths) for lengths in (1, 2)]
-        if whole - (steps := sum(map(host_steps, graphs))) <= _WORTH_TRUNCATING:
+        spent += (steps := sum(map(host_steps, graphs)))
+        if spent > whole / 2:  # an attempt may fail, so all of them must cost well under the whole
             break
         pay(steps)
         short, long = (time_all(graph, chip) for graph in graphs)
