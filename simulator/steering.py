@@ -13,10 +13,11 @@ from functools import cached_property
 from typing import NamedTuple, cast
 
 from xdsl.dialects import cf, func, scf
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import IndexType, IntegerType, ModuleOp
 from xdsl.ir import BlockArgument, Operation, SSAValue, Use
 
 from ..lowering import npu
+from ..tile_dialect.dtypes import DType
 from ..tile_dialect.hardware import Space
 from ..tile_dialect.ops.call import CallOp
 from ..tile_dialect.ops.control import GetDataOp
@@ -122,7 +123,9 @@ class Slice:
             case npu.Instruction() if use.index in _scalar_numbers(op):
                 return op in self.instructions
             case CallOp() if use.index < len(op.arguments) and (callee := self._callee(op)):
-                return callee._steers(callee._function.args[use.index])
+                # A leaf cannot skip what it does with an argument, which may be a real one.
+                uses = _reached(callee._function.args[use.index])
+                return any(callee._is_steering(x) or _may_fail(x.operation) for x in uses)
             case scf.ConditionOp() if use.index == 0:
                 return True
             case _:
@@ -156,7 +159,10 @@ class Slice:
             self._needs += ((operand.memref, op) for operand in ins)
 
     def _writers(self, storage: SSAValue, reader: Operation | None) -> Iterator[_Access]:
-        """All that write a storage, less the floats of the other tensors that share a workspace."""
+        """All that write a storage, less the floats of the other tensors that share a workspace.
+
+        Those have a view of their own, and were last read before this tensor was first written.
+        """
         accesses = self._accesses[storage]
         at = next((n for n, x in enumerate(accesses) if x.op is reader), None)
         if at is None or not isinstance(reader, CallOp | GetDataOp) or not _is_private(storage):
@@ -165,14 +171,13 @@ class Slice:
         around = self._function.body.block.find_ancestor_op_in_block(reader)
         yield from (x for x in accesses[at:] if x.writes and around and around.is_ancestor(x.op))
         writing = {x.op for x in accesses if x.writes}
-        is_written = is_earlier_tensor = False
-        for access in reversed(accesses[:at]):
-            is_earlier_tensor |= is_written and access.op not in writing
-            if access.writes and not (
-                is_earlier_tensor and Shaped.of(access.memref).dtype.is_float
-            ):
-                is_written = True
-                yield access
+        tensors, is_earlier = set[SSAValue](), False
+        for op, memref, writes in reversed(accesses[:at]):
+            is_earlier |= bool(tensors) and op not in writing
+            if writes and not is_earlier:
+                tensors.add(_tensor_of(memref))
+            if writes and (_tensor_of(memref) in tensors or not Shaped.of(memref).dtype.is_float):
+                yield _Access(op, memref, writes)
 
     @cached_property
     def _accesses(self) -> dict[SSAValue, list[_Access]]:
@@ -206,6 +211,23 @@ def _is_private(storage: SSAValue) -> bool:
     """Whether it is an allocation in gm that no other rank reaches."""
     is_shared = isinstance(storage, BlockArgument) or isinstance(storage.owner, BindTensorOp)
     return not is_shared and not Shaped.of(storage).on_chip
+
+
+def _tensor_of(memref: SSAValue) -> SSAValue:
+    """Its storage, or if that is a workspace of bytes, the view that gives them a type."""
+    while memref is not storage_of(memref):
+        if Shaped.of(source := cast(Operation, memref.owner).operands[0]).dtype is DType.U8:
+            break
+        memref = source
+    return memref
+
+
+def _may_fail(op: Operation) -> bool:
+    """Whether it may refuse a made-up operand. Arithmetic on floats takes any."""
+    is_scalar = type(op) in _SCALAR_OPS
+    return isinstance(op, cf.AssertOp) or (
+        is_scalar and isinstance(op.results[0].type, IntegerType | IndexType)
+    )
 
 
 def _scalar_numbers(op: npu.Instruction) -> range:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tilec.frontend as tl
-from support import EXAMPLES
+from support import EXAMPLES, parse
 
 RANDOM = np.random.default_rng(0)
 TABLE = RANDOM.standard_normal((3000, 256), np.float32)
@@ -54,6 +54,59 @@ def test_real_integers_give_the_figures_of_the_full_run(function):
 def test_an_index_out_of_range_is_found_without_values():
     with pytest.raises(tl.HazardError, match="out of bounds"):
         kernel(lambda table, ids: table[ids], TABLE, IDS).time(shape_of(TABLE), IDS + 3000)
+
+
+TYPES = """
+!f = tensor<1x8xf32, #tile.space<ub>>
+!i = tensor<1x8xi32, #tile.space<ub>>
+!ids = memref<2x8xi32>
+!floats = memref<2x8xf32>"""
+IN_HALVES = """
+func.func @f(%ids: !ids, %out: !floats) {
+  %halves = memref.alloc() : !floats
+  %again = memref.alloc() : !ids
+  %a = tile.copy_in %ids[0, 0] {subgraph = 0} : (!ids) -> !i
+  %b = tile.cast %a {subgraph = 0} : (!i) -> !f
+  tile.copy_out %b, %halves[0, 0] {subgraph = 0} : (!f, !floats) -> ()
+  %c = tile.copy_in %halves[0, 0] {subgraph = 1} : (!floats) -> !f
+  tile.copy_out %c, %out[0, 0] {subgraph = 1} : (!f, !floats) -> ()
+  %d = tile.copy_in %ids[1, 0] {subgraph = 2} : (!ids) -> !i
+  %e = tile.cast %d {subgraph = 2} : (!i) -> !f
+  tile.copy_out %e, %halves[1, 0] {subgraph = 2} : (!f, !floats) -> ()
+  %g = tile.copy_in %halves[0, 0] {subgraph = 3} : (!floats) -> !f
+  %h = tile.cast %g {subgraph = 3} : (!f) -> !i
+  tile.copy_out %h, %again[0, 0] {subgraph = 3} : (!i, !ids) -> ()
+  %id = tile.get_data %again[0, 0] : (!ids) -> i32
+  %row = arith.index_cast %id : i32 to index
+  %k = tile.copy_in %halves[%row, 0] {subgraph = 4} : (!floats) -> !f
+  tile.copy_out %k, %out[1, 0] {subgraph = 4} : (!f, !floats) -> ()
+  func.return
+}"""
+ASSERTED_IN_A_LEAF = """
+func.func private @leaf(%id: i32) {
+  %seven = arith.constant 7 : i32
+  %holds = arith.cmpi eq, %id, %seven : i32
+  cf.assert %holds, "it is not 7"
+  func.return
+}
+func.func @f(%ids: !ids) {
+  %id = tile.get_data %ids[0, 0] : (!ids) -> i32
+  tile.call @leaf(%id) : (i32) -> ()
+  func.return
+}"""
+SEVENS = np.full((2, 8), 7, np.int32)
+
+
+def test_an_index_passes_through_floats_that_are_read_before_they_are_complete():
+    with pytest.raises(tl.HazardError, match=r"at \[7, 0\] are out of bounds"):
+        tl.compile(parse(TYPES + IN_HALVES)).time(SEVENS, shape_of(SEVENS))
+
+
+def test_a_leaf_tests_the_real_value_of_its_argument():
+    compiled = tl.compile(parse(TYPES + ASSERTED_IN_A_LEAF))
+    assert compiled.time(SEVENS).stand_ins == ()
+    with pytest.raises(tl.CompileError, match="it is not 7"):
+        compiled.time(SEVENS + 1)
 
 
 def test_absent_indices_get_stand_ins():
