@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tilec.frontend as tl
-from support import parse
+from support import EXAMPLES, parse
 from tilec.frontend.target import resolve_chip, select_chip
 from tilec.tile_dialect.chips import CHIPS, chip_of
 from tilec.tile_dialect.diagnostics import CompileError
@@ -110,6 +110,14 @@ def test_a_profile_names_its_part_and_what_was_changed(tmp_path):
     (file := tmp_path / "chip.toml").write_text('base = "ascend910b3"\nub_kib = 256\n')
     assert tl.compile(parse(EXP), arch=3510).time(X).chip == {"base": "950PR_9589"}
     assert tl.compile(parse(EXP), arch=file).time(X).chip == {"base": "910B3", "ub_kib": 256}
+
+
+def test_a_convolution_still_fits_when_only_l0b_grows(tmp_path):
+    (file := tmp_path / "chip.toml").write_text("base = 2201\nl0b_kib = 1024\n")
+    module, random = tl.load(EXAMPLES / "conv2d.mlir"), np.random.default_rng(0)
+    shapes = (4, 64, 56, 56), (128, 64, 3, 3), (128,)
+    inputs = [random.integers(-1, 2, shape).astype(np.float16) for shape in shapes]
+    np.testing.assert_array_equal(tl.run(module, *inputs, arch=file), tl.interpret(module, *inputs))
 
 
 def test_tuned_tiles_belong_to_their_part(tmp_path):

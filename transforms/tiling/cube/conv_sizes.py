@@ -105,6 +105,8 @@ def plan_convolution(conv: Convolution, dtype: DType, chip: Chip, given: Shape) 
     )
     n = fractals * FRACTAL_ROWS
     fractal_bytes = dtype.bytes_of(c0)
+    # The weights pass through l1, which a what-if chip need not enlarge along with l0b.
+    weights = min(free[Space.L0B], free[Space.L1] // 8)
     m = min(
         m,
         free[Space.L0C] // wide.size // n // FRACTAL_ROWS * FRACTAL_ROWS,
@@ -125,11 +127,11 @@ def plan_convolution(conv: Convolution, dtype: DType, chip: Chip, given: Shape) 
         m //= 2
     while m > 1 and block_bytes(m) * _TILES_IN_L1 > free[Space.L1]:
         m //= 2
-    if block_bytes(m) + 2 * free[Space.L0B] > free[Space.L1]:
+    if block_bytes(m) + 2 * weights > free[Space.L1]:
         return None
     tile = tile_for(m)
     rows = Shaped((tile[2] * tile[3], c0), dtype, Space.L0A).storage_bytes
-    step = max(min(free[Space.L0A] // rows, free[Space.L0B] // (n * fractal_bytes)) // 2, 1)
+    step = max(min(free[Space.L0A] // rows, weights // (n * fractal_bytes)) // 2, 1)
     step = min(step, chip.matmul_limit // c0)
     area, count = conv.slides[-2].filter * conv.slides[-1].filter, ceil_div(conv.channels, c0)
     most = min(
