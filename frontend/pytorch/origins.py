@@ -29,6 +29,8 @@ _OPERATORS = {
 }
 """Python's operators that ATen has by another name."""
 _KEY = "tilec.origin"
+_DYNAMO = os.path.join("torch", "_dynamo", "")
+"""Its frames are all that a strict export keeps for a module of PyTorch's own."""
 _PLUMBING = (
     os.path.dirname(torch.__file__) + os.sep,
     os.path.dirname(__file__) + os.sep,
@@ -63,7 +65,8 @@ def traced_position() -> Position:
 
 @lru_cache(maxsize=1024)
 def _position_in(stack_trace: str | None) -> Position | None:
-    return position_among((file, int(line)) for file, line in _FRAME.findall(stack_trace or ""))
+    frames = _FRAME.findall(stack_trace or "")
+    return position_among((file, int(line)) for file, line in frames if _DYNAMO not in file)
 
 
 def exported_origin(node: Node) -> Origin:
