@@ -37,12 +37,18 @@ class Traffic:
                 self._written[storage].add(region)
 
     def record_replay(self, replay: Replay) -> None:
-        """Box by box, unless there is a hazard, whose report names the very copy."""
-        reads = (x for x in replay.outline if x.mode != WRITE and not x.storage.is_argument)
-        is_clean = all(self._written[x.storage].first_unwritten(x.region) is None for x in reads)
+        """Box by box, unless it matters which of a box's copies reads unwritten bytes."""
+        is_clean = all(self._is_uniform(x) for x in replay.outline if x.mode != WRITE)
         totals = self.read_bytes + replay.read_bytes, self.written_bytes + replay.written_bytes
         self.record(replay.outline if is_clean else replay.accesses)
         self.read_bytes, self.written_bytes = totals
+
+    def _is_uniform(self, read: GlobalAccess) -> bool:
+        """Whether all of it has been written, or, in an argument, none of it."""
+        written = self._written.get(read.storage)
+        if written is None or (read.storage.is_argument and not written.touches(read.region)):
+            return read.storage.is_argument
+        return written.first_unwritten(read.region) is None
 
     def check_written(self, read: GlobalAccess) -> None:
         """Reports a read of allocated bytes that nothing has written."""

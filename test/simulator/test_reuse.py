@@ -58,6 +58,10 @@ FIRST = "%in", 0, "%own", 0
 RELOAD = f"npu.copy copy_out ins(%t) outs(%y[%b, 0] size [1, 64]) : ({UB}, memref<64x64xf32>)"
 PROGRAMS = {
     "clean": (program(FIRST, ("%in", 8, "%own", 8), ("%own", 4, "%out", 56)), []),
+    "an argument that is partly written": (
+        program(("%in", 0, "%out", 0), ("%out", 1, "%own", 0), ("%out", 7, "%own", 8)),
+        [],
+    ),
     "past the end": (program(FIRST, ("%in", 57, "%out", 0)), [HazardKind.OUT_OF_BOUNDS]),
     "before the start": (program(FIRST, ("%in", 8, "%out", -1)), [HazardKind.OUT_OF_BOUNDS]),
     "one unwritten row": (program(FIRST, ("%own", 1, "%out", 0)), [HazardKind.UNWRITTEN_READ]),
