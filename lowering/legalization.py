@@ -60,7 +60,7 @@ def mark_piecewise_copies(leaf: Leaf) -> None:
 def _may_need_pieces(op: npu.CopyOp, leaf: Leaf, ranges: Callable[[], Ranges]) -> bool:
     ins, outs, _, _ = op.parts
     ends = [Shaped.of(x.memref).space for x in (ins[0], outs[0])]
-    if ends == [Space.GM, Space.L1]:
+    if op.loads_matrix:
         # Whole rows run on into one another, and then the pitch is that of an outer axis.
         outer = (-n for n in range(2, len(ins[0].sizes) + 1) if fold(ins[0].sizes[-n]) != 1)
         pitches = (_longest_stride(leaf, ins[0].memref, axis) for axis in outer)

@@ -37,6 +37,7 @@ from ..tile_dialect.hardware import Core, Pipe, Space
 from ..tile_dialect.indices import Indices, fold
 from ..tile_dialect.ops import index_lists, printing
 from ..tile_dialect.ops.base import PlainOp
+from ..tile_dialect.ops.conv_copies import ConvCopyOp
 from ..tile_dialect.ops.copy import L1ToL0AtOp, L1ToL0bOp
 from ..tile_dialect.ops.index_lists import STATIC_INDICES
 from ..tile_dialect.ops.matmul import MatmulOp
@@ -361,6 +362,13 @@ class CopyOp(Instruction):
     @property
     def moves_squares(self) -> bool:
         return issubclass(self.opcode, L1ToL0AtOp | L1ToL0bOp)
+
+    @property
+    def loads_matrix(self) -> bool:
+        """From gm into l1. A convolution's loads move runs of blocks instead, at any pitch."""
+        ins, outs, _, _ = self.parts
+        ends = [Shaped.of(x.memref).space for x in (ins[0], outs[0])]
+        return ends == [Space.GM, Space.L1] and not issubclass(self.opcode, ConvCopyOp)
 
 
 class VectorInstructionOp(Instruction):

@@ -47,7 +47,8 @@ class Instruction:
         self._global = self.spaces.index(Space.GM) if Space.GM in self.spaces else None
         self.global_operand = None if self._global is None else operands[self._global]
         self._rules = RuleCheck(op, machine)
-        self.at_pitch = self._rules.l1_load if self.spaces == [Space.GM, Space.L1] else None
+        loads_matrix = isinstance(op, npu.CopyOp) and op.loads_matrix
+        self.at_pitch = self._rules.l1_load if loads_matrix else None
         """Gives the step anew once its window in global memory is known, if that matters."""
 
     @property

@@ -21,7 +21,7 @@ class DeviceRules:
     copy_rows: float = inf
     """The most rows that one copy between gm and ub moves."""
     l1_load_pitch: float = inf
-    """The most elements from one row to the next in gm, for a load of several rows into l1."""
+    """The most elements from one row to the next in gm, for a load of a matrix into l1."""
     repeats: float = inf
     """The most repeats of one vector instruction."""
     repeat_stride: float = inf

@@ -95,6 +95,12 @@ def test_a_convolution_gives_the_sums_over_its_windows(calibration):
     np.testing.assert_array_equal(y.reshape(expected.shape), expected)
 
 
+def test_weights_whose_fractals_lie_far_apart_have_no_hazard(calibration):
+    shapes = {"x_nc1hwc0": [1, 1, 2, 64, 16], "w_fractal_z": [9, 288, 16, 16]}
+    kernel = calibration.kernel_of(changed("2201-conv2d-3", 1, **shapes), chip := CHIPS[2201])
+    assert calibration.simulated_us(kernel, chip) > chip.single_core_launch_us
+
+
 @pytest.mark.parametrize("name", ["2201-topk-1", "2201-topk-4"])
 def test_a_topk_gives_the_largest_of_each_row(calibration, name):
     (x, values, indices), _ = run(calibration, changed(name, 2, rows=9))
