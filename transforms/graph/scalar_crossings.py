@@ -66,13 +66,16 @@ class _Bringer:
         """The values that the root could not compute from its own."""
         self._local: dict[tuple[SSAValue, int | None, Block | None], SSAValue] = {}
         self._stored: dict[SSAValue, SSAValue] = {}
+        self._deferred: list[SSAValue] = []
+        """What the root derives. Users compute it for themselves, and it may have none."""
         self._cube: set[int] | None = None
         self._new_operands: list[tuple[Operation, SSAValue, SSAValue]] = []
 
     def finish(self) -> None:
         for user, old, new in self._new_operands:
             user.operands = [new if value is old else value for value in user.operands]
-        erase_unused(value for _, *values in self._new_operands for value in values)
+        replaced = (value for _, *values in self._new_operands for value in values)
+        erase_unused([*self._deferred, *replaced])
 
     def visit(self, site: Site) -> None:
         op, subgraph = site
@@ -80,7 +83,8 @@ class _Bringer:
             if any(value in self._derived for value in op.operands):
                 self._derived.update(op.results)
                 if subgraph is None:
-                    return  # Its users will compute it for themselves.
+                    self._deferred += op.results
+                    return
         elif subgraph is not None:
             self._derived.update(filter(_is_scalar, op.results))
         pending = [(user, value, op) for user, value in _uses(op, subgraph)]

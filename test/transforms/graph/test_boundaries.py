@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support.tile_graphs import check_end_to_end, subgraph_ops
+from support.tile_graphs import check_each_pass, check_end_to_end, subgraph_ops
 
 TYPES = """
 !gm = memref<16x16xf32>
@@ -126,6 +126,23 @@ def test_a_scalar_whose_element_is_overwritten_goes_through_memory():
     lengths = np.full(8, 6, np.int32)
     text = function(body, ", %lengths: memref<8xi32>")
     check_end_to_end(text, [X, UNTOUCHED, 0, lengths], [top_rows(X, 6), 0 * lengths])
+
+
+def test_the_root_may_compute_from_a_subgraphs_scalar_what_nothing_uses():
+    body = """
+      %h = tile.get_data %lengths[0] {subgraph = 0} : (memref<8xi32>) -> index
+      %u = tile.copy_in %x[0, 0] valid [%h, 16] {subgraph = 0} : (!gm) -> !ub
+      tile.copy_out %u, %y[0, 0] {subgraph = 0} : (!ub, !gm) -> ()
+      scf.for %i = %c0 to %n step %c1 {
+        %more = arith.addi %h, %i : index
+        %unused = arith.cmpi slt, %more, %c1 : index
+        %t = tile.copy_in %x[0, 0] valid [%more, 16] {subgraph = 1} : (!gm) -> !ub
+        tile.copy_out %t, %y[0, 0] {subgraph = 1} : (!ub, !gm) -> ()
+      }"""
+    lengths = np.full(8, 6, np.int32)
+    text = function(body, ", %lengths: memref<8xi32>")
+    passes = "adapt-subgraph-boundaries", "outline-subgraphs-to-func"
+    check_each_pass(text, [X, UNTOUCHED, 2, lengths], [top_rows(X, 7)], passes)
 
 
 def test_an_element_of_a_tile_steers_a_cube_task():
