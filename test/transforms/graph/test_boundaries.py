@@ -141,8 +141,9 @@ def test_the_root_may_compute_from_a_subgraphs_scalar_what_nothing_uses():
       }"""
     lengths = np.full(8, 6, np.int32)
     text = function(body, ", %lengths: memref<8xi32>")
-    passes = "adapt-subgraph-boundaries", "outline-subgraphs-to-func"
-    check_each_pass(text, [X, UNTOUCHED, 2, lengths], [top_rows(X, 7)], passes)
+    passes = ["adapt-subgraph-boundaries"]
+    module = check_each_pass(text, [X, UNTOUCHED, 2, lengths], [top_rows(X, 7)], passes)
+    assert "arith.cmpi" not in {op.name for op in module.walk()}
 
 
 def test_an_element_of_a_tile_steers_a_cube_task():
