@@ -40,7 +40,9 @@ class _History:
                     self._report(place, earlier, done, stamp, mode)
             if mode == WRITE and region.contains(other):
                 index.remove(other)
-        index.setdefault(region, {})[stamp.lane, mode] = stamp
+        # The read of an op in place must not hide an earlier one from its write, which follows.
+        if mode != READ or (storage, region, WRITE) not in stamp.work.accesses:
+            index.setdefault(region, {})[stamp.lane, mode] = stamp
 
     def _report(self, place: str, first: Stamp, done: Mode, second: Stamp, mode: Mode) -> None:
         self._log.add(

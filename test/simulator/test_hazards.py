@@ -197,3 +197,18 @@ def test_a_race_with_the_next_trip_is_reported_once(trips, expected):
 
 def test_the_count_is_capped():
     assert len(found(*[LOAD] * (MAX_HAZARDS + 10))) == MAX_HAZARDS
+
+
+@pytest.mark.parametrize(("between", "due"), [("", [Kind.RACE]), ("npu.barrier <V>", [])])
+def test_an_op_in_place_races_with_an_earlier_read_on_its_pipe(between, due):
+    text = one_task(
+        {},
+        buffer("%a", "8x8xf32", 0),
+        buffer("%b", "8x8xf32", 256),
+        "npu.vector vec_dup outs(%a) {scalar = 1.0}",
+        "npu.barrier <V>",
+        "npu.vector exp ins(%a) outs(%b)",
+        between,
+        "npu.vector exp ins(%a) outs(%a)",
+    )
+    assert kinds(run(text)) == due
