@@ -20,7 +20,7 @@ from tilec.simulator.simulate import simulate
 from tilec.tile_dialect.chips import CHIPS
 from tilec.tile_dialect.diagnostics import CompileError
 from tilec.tile_dialect.program import entry_function
-from tilec.tile_dialect.shaped import Shaped
+from tilec.tile_dialect.types.shaped import Shaped
 from tilec.tile_dialect.verifier import verify, verify_runnable
 
 FILES = sorted((Path(__file__).parent / "measured").glob("*.json"))

@@ -20,7 +20,7 @@ from harness import heading, row
 
 from tilec.lowering.context import new_context
 from tilec.lowering.tile_compile import TileCompile
-from tilec.tile_dialect.parser import parse_module
+from tilec.tile_dialect.xdsl_compat.parser import parse_module
 from tilec.transforms.outline_subgraphs_to_func import OutlineSubgraphsToFunc
 
 ROWS, COLUMNS = 8, 256

@@ -19,9 +19,9 @@ from itertools import pairwise
 from xdsl.printer import Printer
 
 from tilec.lowering.context import new_context
-from tilec.tile_dialect.collector import collecting_rarely
-from tilec.tile_dialect.parser import parse_module
+from tilec.tile_dialect.host.collector import collecting_rarely
 from tilec.tile_dialect.program import calls_by_leaf
+from tilec.tile_dialect.xdsl_compat.parser import parse_module
 from tilec.transforms.outline_subgraphs_to_func import OutlineSubgraphsToFunc
 
 MAX_GROWTH = 1.5

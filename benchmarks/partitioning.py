@@ -16,8 +16,8 @@ from harness import heading, row
 
 from tilec.lowering.context import new_context
 from tilec.lowering.passes import PASSES
-from tilec.tile_dialect.collector import collecting_rarely
-from tilec.tile_dialect.parser import parse_module
+from tilec.tile_dialect.host.collector import collecting_rarely
+from tilec.tile_dialect.xdsl_compat.parser import parse_module
 
 MAX_GROWTH = 2.5
 PIPELINE = (

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ..tile_dialect.diagnostics import CompileError
-    from ..tile_dialect.limits import limits
-    from .executable import Executable, HazardError, Profile, compile, interpret, run
-    from .formats import load
+    from ..tile_dialect.host.limits import limits
+    from .driver.executable import Executable, HazardError, Profile, compile, interpret, run
+    from .io.formats import load
     from .pytorch.entry import from_torch, torch_backend
     from .tracing.control_flow import asarray, cond, fori_loop, while_loop
     from .tracing.jitted import Jitted, jit
@@ -40,9 +40,9 @@ __all__ = [
 
 _EXPORTS = {
     "..tile_dialect.diagnostics": ("CompileError",),
-    "..tile_dialect.limits": ("limits",),
-    ".executable": ("Executable", "HazardError", "Profile", "compile", "interpret", "run"),
-    ".formats": ("load",),
+    "..tile_dialect.host.limits": ("limits",),
+    ".driver.executable": ("Executable", "HazardError", "Profile", "compile", "interpret", "run"),
+    ".io.formats": ("load",),
     ".pytorch.entry": ("from_torch", "torch_backend"),
     ".tracing.control_flow": ("asarray", "cond", "fori_loop", "while_loop"),
     ".tracing.jitted": ("Jitted", "jit"),

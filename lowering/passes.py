@@ -33,10 +33,10 @@ _LOCATIONS = {
         "OutlineSubgraphsToFunc",
     ),
     "copy-in-to-view": ("..transforms.view_to_copy_in", "CopyInToView"),
-    "convert-tile-to-npu": (".convert_tile_to_npu", "ConvertTileToNpu"),
-    "npu-schedule": (".npu_schedule", "NpuSchedule"),
-    "npu-plan-memory": (".npu_plan_memory", "NpuPlanMemory"),
-    "npu-insert-sync": (".npu_insert_sync", "NpuInsertSync"),
+    "convert-tile-to-npu": (".conversion.convert_tile_to_npu", "ConvertTileToNpu"),
+    "npu-schedule": (".scheduling.npu_schedule", "NpuSchedule"),
+    "npu-plan-memory": (".memory.npu_plan_memory", "NpuPlanMemory"),
+    "npu-insert-sync": (".sync.npu_insert_sync", "NpuInsertSync"),
     "tile-compile": (".tile_compile", "TileCompile"),
 }
 

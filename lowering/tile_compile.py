@@ -25,10 +25,10 @@ from ..transforms.partition_subgraphs import PartitionSubgraphs
 from ..transforms.simplify_tiles import SimplifyTiles
 from ..transforms.split_mixed_subgraphs import SplitMixedSubgraphs
 from ..transforms.view_to_copy_in import CopyInToView, ViewToCopyIn
-from .convert_tile_to_npu import ConvertTileToNpu
-from .npu_insert_sync import NpuInsertSync
-from .npu_plan_memory import NpuPlanMemory
-from .npu_schedule import NpuSchedule
+from .conversion.convert_tile_to_npu import ConvertTileToNpu
+from .memory.npu_plan_memory import NpuPlanMemory
+from .scheduling.npu_schedule import NpuSchedule
+from .sync.npu_insert_sync import NpuInsertSync
 
 __all__ = ["TileCompile"]
 

@@ -15,30 +15,30 @@ from xdsl.dialects.builtin import FloatAttr, ModuleOp
 from xdsl.ir import BlockArgument
 from xdsl.utils.hints import isa
 
-from ..tile_dialect.blas import single_threaded
 from ..tile_dialect.chips import Chip
-from ..tile_dialect.collector import collecting_rarely
 from ..tile_dialect.diagnostics import CompileError, OpError, format_shape
-from ..tile_dialect.hardware import CORE_PIPES, Core, Space
-from ..tile_dialect.lazy import Array, np
+from ..tile_dialect.hardware.parts import BASE, part_name
+from ..tile_dialect.hardware.units import CORE_PIPES, Core, Space
+from ..tile_dialect.host.blas import single_threaded
+from ..tile_dialect.host.collector import collecting_rarely
+from ..tile_dialect.host.lazy import Array, np
 from ..tile_dialect.ops.distributed import uses_ranks
-from ..tile_dialect.parts import BASE, part_name
 from ..tile_dialect.program import CUBE_WORK, VECTOR_WORK, functions
 from ..tile_dialect.ranks.windows import shared_arguments
-from ..tile_dialect.shaped import Shape, Shaped, is_memref
-from .bound import lower_bound
-from .hazard import Hazard
-from .leaf import Leaf
-from .machine import Machine
-from .memory import READ, Storage, View
-from .op_rows import OpGroup, op_groups, op_rows
+from ..tile_dialect.types.shaped import Shape, Shaped, is_memref
+from .analysis.bound import lower_bound
+from .analysis.op_rows import OpGroup, op_groups, op_rows
+from .execution.leaf import Leaf
+from .execution.machine import Machine
+from .execution.memory import READ, Storage, View
+from .execution.root import Program
+from .execution.task_graph import TaskLog, with_edges
+from .hazards.hazard import Hazard
+from .hazards.task_races import check_tasks, stray_accesses
 from .ranks.running import Execution, run_ranks
 from .report import PipeUse, Report
-from .root import Program
-from .task_graph import TaskLog, with_edges
-from .task_races import check_tasks, stray_accesses
-from .timeline import Timeline
-from .timing import Timing, time_all, time_periods, time_truncated
+from .timing.run_timing import Timing, time_all, time_periods, time_truncated
+from .timing.timeline import Timeline
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@ import gc
 
 import pytest
 
-from tilec.tile_dialect.collector import collecting_rarely
+from tilec.tile_dialect.host.collector import collecting_rarely
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -54,7 +54,7 @@ def test_imports_go_the_allowed_way(folder):
     [
         ("simulator/a.py", "from ..lowering import npu", True),
         ("simulator/a.py", "from ..lowering.npu import Flag", True),
-        ("simulator/a.py", "from ..lowering.npu_schedule import NpuSchedule", False),
+        ("simulator/a.py", "from ..lowering.scheduling.npu_schedule import NpuSchedule", False),
         ("simulator/a.py", "from ..lowering import npu, stages", False),
         ("tile_dialect/ops/a.py", "from ..chips import Chip", True),
         ("tile_dialect/ops/a.py", "from ... import transforms", False),

@@ -15,10 +15,8 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 from xdsl.rewriter import InsertPoint
 
-from .attributes import TokenType
 from .diagnostics import OpError
 from .dtypes import DType
-from .indices import IndexMath, Indices, Window, fold
 from .ops.cast import CastOp
 from .ops.copy import ConvertOp, LoadOp, MoveOp
 from .ops.opcode import Opcode, Placement
@@ -26,7 +24,9 @@ from .ops.options import ANNOTATIONS
 from .ops.transfer import ATOMIC_ADD, TransferOp
 from .ops.view import AssembleSsaOp, ReinterpretOp, ReshapeOp, ViewOp
 from .program import subgraph_of
-from .shaped import Shape, Shaped, is_memref, is_tensor
+from .types.attributes import TokenType
+from .types.indices import IndexMath, Indices, Window, fold
+from .types.shaped import Shape, Shaped, is_memref, is_tensor
 
 _MATH = IndexMath()
 _LOOK_BACK = 32

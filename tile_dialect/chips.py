@@ -21,12 +21,19 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute
 from xdsl.utils.hints import isa
 
-from .attributes import is_integer
-from .device_rules import RULES_2201, RULES_3510, DeviceRules
 from .diagnostics import CompileError
 from .dtypes import DType
-from .hardware import REPEAT_BYTES, Core, Pipe, Space, VectorClass
-from .parts import BASE, PARTS, Description, DescriptionError, read_description, with_settings
+from .hardware.device_rules import RULES_2201, RULES_3510, DeviceRules
+from .hardware.parts import (
+    BASE,
+    PARTS,
+    Description,
+    DescriptionError,
+    read_description,
+    with_settings,
+)
+from .hardware.units import REPEAT_BYTES, Core, Pipe, Space, VectorClass
+from .types.attributes import is_integer
 
 __all__ = ["CHIPS", "Chip", "Core", "Pipe", "Space"]
 

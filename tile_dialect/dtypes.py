@@ -14,9 +14,9 @@ from typing import Any
 from xdsl.dialects import builtin
 from xdsl.ir import Attribute
 
-from . import floats
-from .attributes import Float4E1M2Type, HiFloat8Type
-from .lazy import Array, np
+from .host.lazy import Array, np
+from .types import floats
+from .types.attributes import Float4E1M2Type, HiFloat8Type
 
 __all__ = ["DType"]
 

@@ -32,7 +32,7 @@ from xdsl.utils.hints import isa
 
 from .diagnostics import Diagnostic, Position, position_in
 from .ops.opcode import Opcode
-from .walking import ops_of_kind
+from .xdsl_compat.walking import ops_of_kind
 
 ORIGINS = "origins"
 """On a call: its location, where that has a front end's names. Any dump then keeps them."""

@@ -13,14 +13,14 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.traits import MemoryEffect, MemoryEffectKind
 from xdsl.utils.hints import isa
 
-from .attributes import is_integer
 from .diagnostics import CompileError, Position, suggestion
 from .ops.call import CallOp
 from .ops.opcode import Opcode
 from .ops.options import SUBGRAPH
 from .ops.shmem import BindTensorOp, ShmemGetOp
-from .shaped import is_memref
-from .walking import ops_of_kind
+from .types.attributes import is_integer
+from .types.shaped import is_memref
+from .xdsl_compat.walking import ops_of_kind
 
 CONSTANTS = "tile.constants"
 """On a function: the values of its last arguments, or their names among the weights."""

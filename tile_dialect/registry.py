@@ -17,7 +17,7 @@ from xdsl.ir import Operation
 
 from .diagnostics import suggestion
 from .dtypes import DType
-from .hardware import Pipe, Space
+from .hardware.units import Pipe, Space
 from .ops import Tile
 from .ops.call import CallOp
 from .ops.facts import Calc, Fact

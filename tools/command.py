@@ -12,13 +12,13 @@ from contextlib import suppress
 from enum import IntEnum
 from importlib.metadata import version
 
-from ..frontend.source import Source
-from ..frontend.target import is_chip_file
+from ..frontend.driver.target import is_chip_file
+from ..frontend.io.source import Source
 from ..tile_dialect.chips import CHIPS
-from ..tile_dialect.collector import collecting_rarely
 from ..tile_dialect.diagnostics import CompileError, Diagnostic, Note
-from ..tile_dialect.file_claims import FileClashError, claiming_files
-from ..tile_dialect.parts import PARTS, DescriptionError, part_name
+from ..tile_dialect.hardware.parts import PARTS, DescriptionError, part_name
+from ..tile_dialect.host.collector import collecting_rarely
+from ..tile_dialect.host.file_claims import FileClashError, claiming_files
 
 TRACEBACK_VARIABLE = "TILEC_TRACEBACK"
 VERSION = version("tilec")

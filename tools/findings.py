@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
-from ..frontend.compile_and_run import Run
-from ..frontend.reference import Basis
+from ..frontend.checking.reference import Basis
+from ..frontend.driver.compile_and_run import Run
 
 _NAMED_STAND_INS = 3
 

@@ -7,7 +7,7 @@ import re
 from contextlib import AbstractContextManager
 from functools import partial
 
-from ..tile_dialect.limits import Limit, limits
+from ..tile_dialect.host.limits import Limit, limits
 
 _AMOUNT = re.compile(r"([0-9][0-9,_]{0,30})(?:e([0-9]{1,2}))? ?([KMGT]iB)?")
 _UNITS = {None: 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "TiB": 2**40}

@@ -8,11 +8,11 @@ from importlib import import_module
 
 
 def tile_opt() -> int:
-    return _start(".tile_opt")
+    return _start(".opt.tile_opt")
 
 
 def tile_run() -> int:
-    return _start(".tile_run")
+    return _start(".run.tile_run")
 
 
 def _start(module: str) -> int:

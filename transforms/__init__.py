@@ -13,13 +13,13 @@ if TYPE_CHECKING:
     from ..tile_dialect.ops.opcode import Opcode
     from ..tile_dialect.program import subgraph_of
     from ..tile_dialect.registry import UnknownNameError
-    from ..tile_dialect.shaped import Shaped
+    from ..tile_dialect.types.shaped import Shaped
+    from .analysis.subgraphs import Subgraph, subgraphs_of
     from .authoring.analyses import Liveness, Window, Windows, structural_keys
     from .authoring.checking import WrongPassError, check_pass, parse
     from .authoring.matching import Family, chip_for, matches, sole_producer
     from .authoring.pipeline import Pipeline
     from .authoring.rewriting import Replacement, RewritePass, rewrite
-    from .subgraphs import Subgraph, subgraphs_of
 
 __all__ = [
     "Calc",
@@ -54,13 +54,13 @@ _HOMES = {
     "..tile_dialect.ops.opcode": ("Opcode",),
     "..tile_dialect.program": ("subgraph_of",),
     "..tile_dialect.registry": ("UnknownNameError",),
-    "..tile_dialect.shaped": ("Shaped",),
+    "..tile_dialect.types.shaped": ("Shaped",),
     ".authoring.analyses": ("Liveness", "Window", "Windows", "structural_keys"),
     ".authoring.checking": ("WrongPassError", "check_pass", "parse"),
     ".authoring.matching": ("Family", "chip_for", "matches", "sole_producer"),
     ".authoring.pipeline": ("Pipeline",),
     ".authoring.rewriting": ("Replacement", "RewritePass", "rewrite"),
-    ".subgraphs": ("Subgraph", "subgraphs_of"),
+    ".analysis.subgraphs": ("Subgraph", "subgraphs_of"),
 }
 
 if not TYPE_CHECKING:  # A type checker would take any misspelt name for one of these.

@@ -26,18 +26,18 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from ..tile_dialect.attributes import TokenType
 from ..tile_dialect.chips import chip_of
 from ..tile_dialect.diagnostics import CompileError
 from ..tile_dialect.program import roots
-from ..tile_dialect.shaped import is_tensor
-from .graph.editing import SubgraphIds, require_spaces
-from .graph.partial_tiles import zero_partial_tiles
-from .graph.roles import home_of, outer_operands
-from .graph.root_carries import carry_through_memory
-from .graph.scalar_crossings import bring_scalars
-from .graph.tile_crossings import bring_tiles
-from .subgraphs import needs_subgraph, outermost_ops
+from ..tile_dialect.types.attributes import TokenType
+from ..tile_dialect.types.shaped import is_tensor
+from .analysis.subgraphs import needs_subgraph, outermost_ops
+from .partitioning.editing import SubgraphIds, require_spaces
+from .partitioning.partial_tiles import zero_partial_tiles
+from .partitioning.roles import home_of, outer_operands
+from .partitioning.root_carries import carry_through_memory
+from .partitioning.scalar_crossings import bring_scalars
+from .partitioning.tile_crossings import bring_tiles
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ from xdsl.rewriter import Rewriter
 
 from ..tile_dialect.chips import chip_of
 from ..tile_dialect.diagnostics import CompileError, OpError
-from ..tile_dialect.hardware import Space
+from ..tile_dialect.hardware.units import Space
 from ..tile_dialect.ops.control import GetDataOp
 from ..tile_dialect.ops.copy import ConvertOp, LoadOp, WholeCopyOp, move_between
 from ..tile_dialect.ops.matmul import MatmulOp, accumulator_type
@@ -40,13 +40,13 @@ from ..tile_dialect.ops.transfer import RELU, TransferOp
 from ..tile_dialect.ops.unary import ReluOp
 from ..tile_dialect.ops.view import ViewOp
 from ..tile_dialect.program import calls_by_leaf, functions, own_subgraph
-from ..tile_dialect.shaped import Shaped, is_shaped, is_tensor
 from ..tile_dialect.tile_builder import TileBuilder
-from .graph.carries import carries
-from .graph.editing import attributes_for, checked, lacks_space, replace, require_tile_graph
-from .graph.routes import WORKING_SPACES, landing
-from .graph.space_choice import SpaceChoice
-from .subgraphs import blocks_of, defined_by
+from ..tile_dialect.types.shaped import Shaped, is_shaped, is_tensor
+from .analysis.subgraphs import blocks_of, defined_by
+from .partitioning.carries import carries
+from .partitioning.editing import attributes_for, checked, lacks_space, replace, require_tile_graph
+from .partitioning.routes import WORKING_SPACES, landing
+from .partitioning.space_choice import SpaceChoice
 
 
 @dataclass(frozen=True)

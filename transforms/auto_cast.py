@@ -40,8 +40,8 @@ from ..tile_dialect.ops.opcode import Opcode
 from ..tile_dialect.ops.options import Kind
 from ..tile_dialect.ops.view import ReshapeOp, ViewOp
 from ..tile_dialect.program import own_subgraph
-from ..tile_dialect.shaped import Shaped, is_tensor
 from ..tile_dialect.tile_builder import TileBuilder
+from ..tile_dialect.types.shaped import Shaped, is_tensor
 
 _PREFIXES = {DType.F16: "NO_FP16", DType.BF16: "NO_BF16"}
 _MOVES = (ExpandOp, ViewOp, ReshapeOp, PermutingLoadOp, TransposeVnchwconvOp)

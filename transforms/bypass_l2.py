@@ -21,15 +21,15 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ..tile_dialect.chips import Chip, chip_of
-from ..tile_dialect.indices import fold
 from ..tile_dialect.ops.copy import LoadOp
 from ..tile_dialect.ops.opcode import Opcode
 from ..tile_dialect.ops.transfer import BYPASS_L2, with_leading_ones
 from ..tile_dialect.program import roots
-from ..tile_dialect.shaped import Shaped, is_memref
-from ..tile_dialect.walking import ops_of_kind
-from .bounds import Bounds, Form, Variable
-from .subgraphs import defined_by
+from ..tile_dialect.types.indices import fold
+from ..tile_dialect.types.shaped import Shaped, is_memref
+from ..tile_dialect.xdsl_compat.walking import ops_of_kind
+from .analysis.bounds import Bounds, Form, Variable
+from .analysis.subgraphs import defined_by
 
 
 @dataclass(frozen=True)

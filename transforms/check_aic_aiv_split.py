@@ -19,11 +19,11 @@ from xdsl.passes import ModulePass
 
 from ..tile_dialect.chips import Chip, chip_of
 from ..tile_dialect.diagnostics import CompileError, Diagnostic, Note, value_name
-from ..tile_dialect.hardware import Space
+from ..tile_dialect.hardware.units import Space
 from ..tile_dialect.program import roots
-from ..tile_dialect.shaped import Shaped, is_tensor
+from ..tile_dialect.types.shaped import Shaped, is_tensor
+from .analysis.subgraphs import Subgraph, subgraphs_of
 from .outlining.preconditions import id_faults
-from .subgraphs import Subgraph, subgraphs_of
 
 _CUBE_SPACES = (Space.L1, Space.L0A, Space.L0B, Space.L0C)
 

@@ -30,8 +30,7 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint
 
 from ..tile_dialect.diagnostics import CompileError
-from ..tile_dialect.hardware import Space
-from ..tile_dialect.indices import Index, Indices
+from ..tile_dialect.hardware.units import Space
 from ..tile_dialect.ops.control import NopOp
 from ..tile_dialect.ops.copy import CopyInOp
 from ..tile_dialect.ops.copy_reshape import ReshapeCopyOp
@@ -47,13 +46,14 @@ from ..tile_dialect.ops.index_global import (
 from ..tile_dialect.ops.opcode import Placement
 from ..tile_dialect.ops.view import ReshapeOp
 from ..tile_dialect.program import functions
-from ..tile_dialect.shaped import Shaped, is_memref, spliced
 from ..tile_dialect.tile_builder import TileBuilder
-from ..tile_dialect.walking import ops_of_kind
-from .graph.editing import checked, replace, require_spaces
-from .graph.valid_shapes import ValidShapes
-from .indexed_copies import Box, IndexedCopies
-from .reshape_copies import split_reshape_copy
+from ..tile_dialect.types.indices import Index, Indices
+from ..tile_dialect.types.shaped import Shaped, is_memref, spliced
+from ..tile_dialect.xdsl_compat.walking import ops_of_kind
+from .copies.indexed import Box, IndexedCopies
+from .copies.reshaping import split_reshape_copy
+from .partitioning.editing import checked, replace, require_spaces
+from .partitioning.valid_shapes import ValidShapes
 
 
 @dataclass(frozen=True)

@@ -34,11 +34,11 @@ from ..tile_dialect.ops.moe import MoeOp
 from ..tile_dialect.ops.shmem import BindTensorOp, CounterOp, ShmemSetOp
 from ..tile_dialect.program import calls_by_leaf, functions, own_subgraph, subgraph_of
 from ..tile_dialect.verifier import verify_runnable
-from .graph.editing import SubgraphIds, replace, set_subgraph
+from .analysis.subgraphs import needs_subgraph
+from .partitioning.editing import SubgraphIds, replace, set_subgraph
 from .ranks.emitter import Emitter, FunctionState
 from .ranks.experts import expand_moe
 from .ranks.transfers import Transfer
-from .subgraphs import needs_subgraph
 
 
 @dataclass(frozen=True)

@@ -36,8 +36,8 @@ from ..tile_dialect.ops.options import to_attribute
 from ..tile_dialect.origins import name_origins
 from ..tile_dialect.program import Effects, functions, roots, subgraph_of
 from ..tile_dialect.verifier import verify_runnable
+from .analysis.subgraphs import SUBGRAPH_COUNT, blocks_of
 from .ranks.tokens import keeping_tokens
-from .subgraphs import SUBGRAPH_COUNT, blocks_of
 from .tiling.emission import Emission
 from .tiling.function import tile_function
 from .tiling.graph import TensorGraph

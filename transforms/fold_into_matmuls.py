@@ -40,9 +40,9 @@ from ..tile_dialect.ops.transfer import RELU
 from ..tile_dialect.ops.view import ReshapeOp
 from ..tile_dialect.origins import fused
 from ..tile_dialect.program import functions, roots
-from ..tile_dialect.shaped import Shaped, is_tensor
 from ..tile_dialect.tile_builder import TileBuilder
-from .graph.editing import erase_unused, replace
+from ..tile_dialect.types.shaped import Shaped, is_tensor
+from .partitioning.editing import erase_unused, replace
 from .tiling.cube.epilogue import Epilogue
 from .tiling.graph import Node, TensorGraph
 from .tiling.tilers import has_tiler

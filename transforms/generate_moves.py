@@ -25,17 +25,17 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ..tile_dialect.building import Builder
 from ..tile_dialect.chips import Chip, chip_of
 from ..tile_dialect.diagnostics import CompileError
-from ..tile_dialect.hardware import Space
+from ..tile_dialect.hardware.units import Space
 from ..tile_dialect.ops.copy import ConvertOp, CopyInOp, MoveOp, move_between
 from ..tile_dialect.ops.opcode import Opcode
 from ..tile_dialect.ops.transfer import TransferOp
 from ..tile_dialect.ops.view import ViewOp
-from ..tile_dialect.shaped import Shaped
-from ..tile_dialect.walking import ops_of_kind
+from ..tile_dialect.types.shaped import Shaped
+from ..tile_dialect.xdsl_compat.walking import ops_of_kind
 from .authoring.matching import chip_for
 from .authoring.rewriting import Replacement, RewritePass
-from .graph.editing import attributes_for, checked
-from .graph.routes import route
+from .partitioning.editing import attributes_for, checked
+from .partitioning.routes import route
 
 
 @dataclass(frozen=True)

@@ -24,12 +24,12 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ..tile_dialect.diagnostics import CompileError
-from ..tile_dialect.limits import Limit
+from ..tile_dialect.host.limits import Limit
 from ..tile_dialect.origins import name_origins
 from ..tile_dialect.program import callee_of, calls_by_leaf, functions, own_subgraph, subgraph_of
-from .graph.editing import SubgraphIds, set_subgraph
-from .graph.roles import given_subgraph
-from .subgraphs import needs_subgraph
+from .analysis.subgraphs import needs_subgraph
+from .partitioning.editing import SubgraphIds, set_subgraph
+from .partitioning.roles import given_subgraph
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ from ..tile_dialect.ops.sync import CrossCoreOp, PipeSyncOp
 from ..tile_dialect.program import calls_by_leaf, functions, roots, subgraph_of
 from ..tile_dialect.tile_builder import TileBuilder
 from .authoring.rewriting import Replacement, RewritePass
-from .graph.editing import replace
+from .partitioning.editing import replace
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,8 @@ from xdsl.passes import ModulePass
 
 from ..tile_dialect.diagnostics import CompileError, Diagnostic
 from ..tile_dialect.program import Effects, calls_by_leaf, functions, roots
-from .bounds import Bounds
+from .analysis.bounds import Bounds
+from .analysis.subgraphs import outermost_ops
 from .outlining.boundary import Boundary
 from .outlining.calls import Site, replace_with_calls
 from .outlining.equivalence import equivalence_classes
@@ -45,7 +46,6 @@ from .outlining.postconditions import outlined_faults
 from .outlining.preconditions import crossing_faults, empty_faults, id_faults, site_faults
 from .outlining.repeats import Repeat, find_repeats
 from .outlining.topology import is_static, record_topology, task_graph
-from .subgraphs import outermost_ops
 
 
 @dataclass(frozen=True)

@@ -30,19 +30,19 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from ..tile_dialect.chips import Chip, chip_of
-from ..tile_dialect.hardware import Core, Space
+from ..tile_dialect.hardware.units import Core, Space
 from ..tile_dialect.ops.control import GetDataOp
 from ..tile_dialect.program import roots
-from ..tile_dialect.shaped import Shaped, is_tensor
-from .graph.block_graph import BlockGraph
-from .graph.capacity import Capacity
-from .graph.clustering import cluster, cut
-from .graph.dag import quotient, topological_order
-from .graph.editing import SubgraphIds, require_spaces, set_subgraph
-from .graph.memory_order import MemoryOrder
-from .graph.roles import core_of, given_subgraph, only_root_can_run, outer_operands
+from ..tile_dialect.types.shaped import Shaped, is_tensor
+from .analysis.subgraphs import blocks_of, needs_subgraph, outermost_ops
+from .partitioning.block_graph import BlockGraph
+from .partitioning.capacity import Capacity
+from .partitioning.clustering import cluster, cut
+from .partitioning.dag import quotient, topological_order
+from .partitioning.editing import SubgraphIds, require_spaces, set_subgraph
+from .partitioning.memory_order import MemoryOrder
+from .partitioning.roles import core_of, given_subgraph, only_root_can_run, outer_operands
 from .ranks.phases import Phases
-from .subgraphs import blocks_of, needs_subgraph, outermost_ops
 
 
 @dataclass(frozen=True)

@@ -33,9 +33,9 @@ from ..tile_dialect.canonicalization import patterns_for
 from ..tile_dialect.chips import chip_of
 from ..tile_dialect.ops.base import TileOp
 from ..tile_dialect.program import roots
-from ..tile_dialect.walking import nested_ops
-from .graph.common_ops import merge_common_ops
-from .graph.editing import SubgraphIds, erase_unused
+from ..tile_dialect.xdsl_compat.walking import nested_ops
+from .partitioning.common_ops import merge_common_ops
+from .partitioning.editing import SubgraphIds, erase_unused
 
 
 @dataclass(frozen=True)

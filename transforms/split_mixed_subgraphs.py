@@ -26,7 +26,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ..tile_dialect.chips import Chip, chip_of
-from ..tile_dialect.hardware import Core, Space
+from ..tile_dialect.hardware.units import Core, Space
 from ..tile_dialect.ops.base import TOKEN
 from ..tile_dialect.ops.control import NopOp
 from ..tile_dialect.ops.copy import ConvertOp, CopyInOp, CopyOutOp, L0cCopyOutOp
@@ -34,15 +34,15 @@ from ..tile_dialect.ops.opcode import Placement
 from ..tile_dialect.ops.sync import CrossCoreOp
 from ..tile_dialect.ops.transfer import TransferOp
 from ..tile_dialect.program import roots, subgraph_of
-from ..tile_dialect.shaped import Shaped, is_tensor
 from ..tile_dialect.tile_builder import TileBuilder
-from .graph.capacity import Capacity
-from .graph.editing import SubgraphIds, attributes_for, new_workspace, replace, set_subgraph
-from .graph.mixing import obstacle_in
-from .graph.valid_shapes import ValidShapes
-from .graph.vector_cores import core_holding, flows_of, is_mixed, share_out
+from ..tile_dialect.types.shaped import Shaped, is_tensor
+from .analysis.subgraphs import Subgraph, defined_by, subgraphs_of
 from .lower_control_ops import drop_handshake
-from .subgraphs import Subgraph, defined_by, subgraphs_of
+from .partitioning.capacity import Capacity
+from .partitioning.editing import SubgraphIds, attributes_for, new_workspace, replace, set_subgraph
+from .partitioning.mixing import obstacle_in
+from .partitioning.valid_shapes import ValidShapes
+from .partitioning.vector_cores import core_holding, flows_of, is_mixed, share_out
 
 
 @dataclass(frozen=True)

@@ -21,18 +21,18 @@ from xdsl.ir import Operation, SSAValue
 
 from ..tile_dialect.building import Builder
 from ..tile_dialect.diagnostics import CompileError
-from ..tile_dialect.hardware import Space
-from ..tile_dialect.indices import Indices
+from ..tile_dialect.hardware.units import Space
 from ..tile_dialect.ops.call import CallOp
 from ..tile_dialect.ops.copy import CopyInOp, LoadOp
 from ..tile_dialect.ops.opcode import Opcode, Placement, Signature
 from ..tile_dialect.ops.transfer import INPLACE
 from ..tile_dialect.ops.view import ViewOp
 from ..tile_dialect.program import roots
-from ..tile_dialect.shaped import Shaped
 from ..tile_dialect.tile_builder import TileBuilder
+from ..tile_dialect.types.indices import Indices
+from ..tile_dialect.types.shaped import Shaped
+from .analysis.subgraphs import subgraphs_of
 from .authoring.rewriting import Replacement, RewritePass
-from .subgraphs import subgraphs_of
 
 
 @dataclass(frozen=True)

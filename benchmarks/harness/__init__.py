@@ -5,11 +5,11 @@ import sys
 import time
 from pathlib import Path
 
-from tilec.frontend.compile_and_run import Mode, compile_and_run
-from tilec.frontend.formats import FORMATS
-from tilec.frontend.inputs import bind_inputs
-from tilec.frontend.runnable import Runnable
-from tilec.frontend.source import Source
+from tilec.frontend.checking.inputs import bind_inputs
+from tilec.frontend.driver.compile_and_run import Mode, compile_and_run
+from tilec.frontend.driver.runnable import Runnable
+from tilec.frontend.io.formats import FORMATS
+from tilec.frontend.io.source import Source
 from tilec.lowering.context import new_context
 from tilec.lowering.tile_compile import TileCompile
 

@@ -10,10 +10,10 @@ from itertools import pairwise
 
 from tilec.lowering.npu import BarrierOp, Operand
 from tilec.tile_dialect.dtypes import DType
-from tilec.tile_dialect.hardware import Pipe, Space
+from tilec.tile_dialect.hardware.units import Pipe, Space
 from tilec.tile_dialect.ops.call import DeclaredWindow
 from tilec.tile_dialect.ops.matmul import MX_DEPTH, accumulator_type, result_fractals
-from tilec.tile_dialect.shaped import Shaped, ceil_div
+from tilec.tile_dialect.types.shaped import Shaped, ceil_div
 
 from .kernel import CannotRebuildError, Kernel, Ring
 

@@ -14,8 +14,8 @@ from tilec.tile_dialect.ops.call import CallOp
 from tilec.tile_dialect.ops.index_lists import INDEX
 from tilec.tile_dialect.ops.opcode import OPCODES
 from tilec.tile_dialect.ops.options import to_attribute
-from tilec.tile_dialect.shaped import Shaped, round_up
 from tilec.tile_dialect.tile_builder import TileBuilder
+from tilec.tile_dialect.types.shaped import Shaped, round_up
 
 
 class CannotRebuildError(Exception):

@@ -4,9 +4,9 @@ import re
 from math import isqrt
 
 from tilec.tile_dialect.dtypes import DType
-from tilec.tile_dialect.hardware import Core, Space
+from tilec.tile_dialect.hardware.units import Core, Space
 from tilec.tile_dialect.ops.matmul import MX_DEPTH, MX_GROUP
-from tilec.tile_dialect.shaped import ceil_div, round_up
+from tilec.tile_dialect.types.shaped import ceil_div, round_up
 
 from .conv import Conv
 from .gemm import Gemm

@@ -6,9 +6,9 @@ from math import pi, sqrt
 
 from tilec.lowering.npu import BarrierOp, Operand
 from tilec.tile_dialect.dtypes import DType
-from tilec.tile_dialect.hardware import Pipe, Space
+from tilec.tile_dialect.hardware.units import Pipe, Space
 from tilec.tile_dialect.ops.call import DeclaredWindow
-from tilec.tile_dialect.shaped import Shaped, ceil_div, round_up
+from tilec.tile_dialect.types.shaped import Shaped, ceil_div, round_up
 
 from .kernel import Kernel
 

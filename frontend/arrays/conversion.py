@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ...tile_dialect.dtypes import DType
 from ...tile_dialect.ops.cast import CastOp
 from ...tile_dialect.ops.generate import RangeOp
-from ...tile_dialect.shaped import spliced
+from ...tile_dialect.types.shaped import spliced
 from .graph import Graph
 from .layout import broadcast_to, joined, laid_out
 from .narrow import Element, bounds_in, filled, wrapped

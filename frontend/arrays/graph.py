@@ -20,13 +20,13 @@ from ...tile_dialect.building import Builder, Function, Position, Scalar, Value
 from ...tile_dialect.building import Tensor as BuiltTensor
 from ...tile_dialect.chips import Chip, record_chip
 from ...tile_dialect.dtypes import DType
-from ...tile_dialect.lazy import Array
+from ...tile_dialect.host.lazy import Array
 from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.options import OptionValue
 from ...tile_dialect.origins import Origin
 from ...tile_dialect.program import entry_function
-from ...tile_dialect.shaped import Shape, Shaped
-from ..constants import record_constants
+from ...tile_dialect.types.shaped import Shape, Shaped
+from ..driver.constants import record_constants
 from .sizes import (
     SIZE_BOUNDS,
     Bounds,

@@ -14,7 +14,7 @@ from ...tile_dialect.ops.binary import AddOp, MulOp
 from ...tile_dialect.ops.index import GatherElementOp, GatherMaskOp, ScatterOp
 from ...tile_dialect.ops.index_global import GatherOp
 from ...tile_dialect.ops.layout import inverse
-from ...tile_dialect.shaped import spliced
+from ...tile_dialect.types.shaped import spliced
 from . import narrow, wide
 from .conversion import as_size, as_tensor, in_one_storage, progression, saturated
 from .graph import Graph

@@ -16,15 +16,7 @@ from .layout import laid_out
 from .narrow import Element, bounds_in, in_i32
 from .sizes import I32_BOUNDS, I64_BOUNDS, Bounds
 from .storage import held, mapped, supports
-from .tensor import (
-    INT32,
-    INT64,
-    UINT32,
-    NumpyType,
-    Refusal,
-    Tensor,
-    range_of,
-)
+from .tensor import INT32, INT64, UINT32, NumpyType, Refusal, Tensor, range_of
 
 Rule = Callable[..., Tensor]
 """Takes the graph, the type of the operation, and `Element`s of that type."""

@@ -11,7 +11,7 @@ from ...tile_dialect.ops import layout as layout_ops
 from ...tile_dialect.ops.broadcast import ExpandOp
 from ...tile_dialect.ops.vector import VectorOp
 from ...tile_dialect.ops.view import AssembleSsaOp, ReshapeOp, ViewOp
-from ...tile_dialect.shaped import spliced
+from ...tile_dialect.types.shaped import spliced
 from .graph import Graph
 from .sizes import Size, Sizes, bounds_of, exact_quotient, product, static_shape
 from .tensor import MAX_RANK, Refusal, Tensor

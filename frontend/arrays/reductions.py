@@ -12,7 +12,7 @@ from ...tile_dialect.ops import reduce as ops
 from ...tile_dialect.ops.binary import DivOp, FloorDivOp, RemOp
 from ...tile_dialect.ops.sort import SortUbOp, TopkOp
 from ...tile_dialect.ops.vector import VectorOp
-from ...tile_dialect.shaped import spliced
+from ...tile_dialect.types.shaped import spliced
 from . import narrow, wide
 from .conversion import as_element, astype, full, in_one_storage, permit_rounding
 from .graph import Graph

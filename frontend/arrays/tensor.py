@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from xdsl.ir import SSAValue
 
 from ...tile_dialect.dtypes import DType
-from ...tile_dialect.shaped import Shaped
+from ...tile_dialect.types.shaped import Shaped
 from .sizes import I32_BOUNDS, Bounds, Dynamic, Size, Sizes, product
 
 NumpyType = np.dtype[Any]

@@ -20,17 +20,7 @@ from .integers import Rule
 from .narrow import Element, bounds_in, in_floats
 from .sizes import Bounds, Dynamic
 from .storage import rounded
-from .tensor import (
-    BOOL,
-    FLOAT32,
-    INT64,
-    Number,
-    NumpyType,
-    Operand,
-    Refusal,
-    Tensor,
-    is_float,
-)
+from .tensor import BOOL, FLOAT32, INT64, Number, NumpyType, Operand, Refusal, Tensor, is_float
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from ...tile_dialect.ops.conv import Conv2dOp, Conv3dOp
 from ...tile_dialect.ops.conv_extras import MaxPoolOp
 from ...tile_dialect.ops.conv_slides import Slide
 from ...tile_dialect.ops.layout_formats import Nc1hwc02NchwOp, Nchw2Nc1hwc0Op
-from ...tile_dialect.shaped import Shape, ceil_div, spliced
+from ...tile_dialect.types.shaped import Shape, ceil_div, spliced
 from .conversion import as_tensor, astype, bordered
 from .graph import Attributes, Graph
 from .indexing import Span, gathered, sliced

@@ -12,8 +12,8 @@ from xdsl.rewriter import InsertPoint
 
 from ...tile_dialect.diagnostics import OpError
 from ...tile_dialect.ops.view import ReshapeOp
-from ...tile_dialect.shaped import Shaped
 from ...tile_dialect.tile_builder import TileBuilder
+from ...tile_dialect.types.shaped import Shaped
 from .graph import Cast, Function, Raw, name_hint
 
 ENTRY = "kernel"

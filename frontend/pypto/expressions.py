@@ -8,7 +8,7 @@ from functools import reduce
 from typing import TypeAlias
 
 from ...tile_dialect.diagnostics import OpError
-from ...tile_dialect.indices import Index, IndexMath
+from ...tile_dialect.types.indices import Index, IndexMath
 from .records import as_list, checked
 
 _INTEGER, _NAME, _OPERATOR = range(3)

@@ -13,8 +13,8 @@ from typing import TypeVar
 
 from ...tile_dialect.diagnostics import OpError
 from ...tile_dialect.dtypes import DType
-from ...tile_dialect.hardware import Space
-from ...tile_dialect.shaped import Shape, Shaped
+from ...tile_dialect.hardware.units import Space
+from ...tile_dialect.types.shaped import Shape, Shaped
 from .expressions import Expressions, parse_expression
 from .records import Record, as_list, checked
 

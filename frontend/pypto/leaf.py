@@ -13,13 +13,13 @@ from xdsl.rewriter import InsertPoint
 
 from ...lowering import npu
 from ...tile_dialect.diagnostics import OpError, format_shape
-from ...tile_dialect.hardware import Pipe, Space
-from ...tile_dialect.indices import Index, Indices, Window
+from ...tile_dialect.hardware.units import Pipe, Space
 from ...tile_dialect.ops import view
 from ...tile_dialect.ops.index_lists import INDEX
 from ...tile_dialect.ops.opcode import Placement
-from ...tile_dialect.shaped import Shaped
 from ...tile_dialect.tile_builder import TileBuilder
+from ...tile_dialect.types.indices import Index, Indices, Window
+from ...tile_dialect.types.shaped import Shaped
 from .expressions import Argument, Expression, Expressions, Reader, Variable, evaluate
 from .graph import Function, Op, Tensor, look_up
 from .records import Record

@@ -9,10 +9,10 @@ from xdsl.dialects import func
 from xdsl.ir import SSAValue
 
 from ...tile_dialect.diagnostics import OpError
-from ...tile_dialect.indices import Index, Indices
-from ...tile_dialect.limits import Limit
+from ...tile_dialect.host.limits import Limit
 from ...tile_dialect.ops.call import CallOp, DeclaredWindow
 from ...tile_dialect.ops.options import SUBGRAPH, to_attribute
+from ...tile_dialect.types.indices import Index, Indices
 from .entry import ENTRY, Entry, GlobalTensors
 from .expressions import Expressions, Variable, evaluate, parse_expression
 from .graph import WHICH_DUMP, Cast, Function, Op, look_up, name_hint, writers_first

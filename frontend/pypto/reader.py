@@ -7,8 +7,8 @@ from xdsl.dialects.builtin import ModuleOp
 from ...lowering.stages import Stage, record_stage
 from ...tile_dialect.chips import CHIP_2201, record_chip
 from ...tile_dialect.diagnostics import OpError
-from ...tile_dialect.limits import Limit
-from ..source import Source
+from ...tile_dialect.host.limits import Limit
+from ..io.source import Source
 from .graph import WHICH_DUMP, Function
 from .program import import_program
 from .records import Record, read_json

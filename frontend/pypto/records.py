@@ -13,7 +13,7 @@ from xdsl.dialects.builtin import FileLineColLoc, IntAttr, StringAttr
 from xdsl.utils.exceptions import DiagnosticException
 
 from ...tile_dialect.diagnostics import CompileError, Diagnostic, OpError, Position
-from ..source import Source
+from ..io.source import Source
 
 T = TypeVar("T")
 

@@ -14,7 +14,7 @@ from ...tile_dialect.ops.opcode import OPCODES, Opcode, Signature
 from ...tile_dialect.ops.options import OptionValue, check_names, read_options, to_attribute
 from ...tile_dialect.ops.transfer import TransferOp
 from ...tile_dialect.ops.vector import VectorOp
-from ...tile_dialect.rounding import MODES
+from ...tile_dialect.types.rounding import MODES
 from .expressions import Expressions, Reader
 from .graph import WHICH_DUMP, Op, Tensor, look_up
 from .records import Record, checked

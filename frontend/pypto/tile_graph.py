@@ -6,12 +6,12 @@ from xdsl.dialects import func
 from xdsl.ir import SSAValue
 
 from ...tile_dialect.diagnostics import OpError
-from ...tile_dialect.hardware import Space
-from ...tile_dialect.indices import Index, Indices
+from ...tile_dialect.hardware.units import Space
 from ...tile_dialect.ops import view
 from ...tile_dialect.ops.alloc import UbAllocOp
 from ...tile_dialect.ops.broadcast import ExpandOp
 from ...tile_dialect.ops.index_lists import INDEX
+from ...tile_dialect.types.indices import Index, Indices
 from .entry import Entry, GlobalTensors
 from .expressions import Argument, Expressions, Variable, evaluate
 from .graph import WHICH_DUMP, Function, Tensor, name_hint, writers_first

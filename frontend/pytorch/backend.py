@@ -11,8 +11,8 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 
 from ...tile_dialect.diagnostics import CompileError, Diagnostic, Note, suggestion
-from ..executable import Profile, compile
-from ..target import Arch, resolve_chip
+from ..driver.executable import Profile, compile
+from ..driver.target import Arch, resolve_chip
 from .cpu_kernels import CpuKernels
 from .graph_breaks import breaks_around
 from .importer import Signature, example, import_graph, outputs_of

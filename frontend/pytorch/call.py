@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from torch.fx import Node
 
-from ...tile_dialect.shaped import Shape
+from ...tile_dialect.types.shaped import Shape
 from ..arrays.conversion import as_tensor, astype
 from ..arrays.graph import Graph
 from ..arrays.sizes import static_shape

@@ -9,9 +9,9 @@ from collections.abc import Callable, Mapping, Sequence
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from ...tile_dialect.collector import collecting_rarely
 from ...tile_dialect.diagnostics import CompileError, Diagnostic, Note
-from ..target import Arch, resolve_chip
+from ...tile_dialect.host.collector import collecting_rarely
+from ..driver.target import Arch, resolve_chip
 
 if TYPE_CHECKING:
     from .model import TorchModel

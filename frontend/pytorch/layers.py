@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from ...tile_dialect.ops.conv_slides import Slide
-from ...tile_dialect.shaped import ceil_div
+from ...tile_dialect.types.shaped import ceil_div
 from ..arrays import windows
 from ..arrays.conversion import progression
 from ..arrays.layout import padded, transpose

@@ -18,13 +18,13 @@ from xdsl.printer import Printer
 
 from ...tile_dialect.chips import Chip
 from ...tile_dialect.diagnostics import CompileError, Diagnostic
-from ...tile_dialect.lazy import Array
-from ...tile_dialect.output_files import OutputFile, write_files
+from ...tile_dialect.host.lazy import Array
+from ...tile_dialect.host.output_files import OutputFile, write_files
 from ...tile_dialect.program import entry_function
-from ..constants import record_weights, write_weights
-from ..executable import Executable, Profile, compile
-from ..inputs import Absent
-from ..parameters import describe_shape
+from ..checking.inputs import Absent
+from ..driver.constants import record_weights, write_weights
+from ..driver.executable import Executable, Profile, compile
+from ..driver.parameters import describe_shape
 from .functional import functional, state_of, with_plain_weights
 from .importer import Signature, example, import_graph, needed_nodes
 from .internals import tree_flatten, tree_unflatten

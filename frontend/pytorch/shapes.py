@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...tile_dialect.ops.layout import inverse
-from ...tile_dialect.shaped import Shape, spliced
+from ...tile_dialect.types.shaped import Shape, spliced
 from ..arrays import indexing, layout
 from ..arrays.conversion import as_tensor, full, in_one_storage, progression, saturated
 from ..arrays.indexing import Slice, Span

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...tile_dialect.diagnostics import Position
-from ...tile_dialect.lazy import Array
+from ...tile_dialect.host.lazy import Array
 from ..arrays.tensor import Refusal, is_float
 from .trace import user_position
 

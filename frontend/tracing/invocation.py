@@ -17,13 +17,13 @@ from xdsl.ir import SSAValue
 from ...tile_dialect.chips import Chip
 from ...tile_dialect.diagnostics import CompileError, Position
 from ...tile_dialect.dtypes import DType
-from ...tile_dialect.lazy import Array
+from ...tile_dialect.host.lazy import Array
 from ..arrays.conversion import plain
 from ..arrays.graph import Graph
 from ..arrays.sizes import SIZE_BOUNDS, Dynamic
 from ..arrays.tensor import FLOAT64, NumpyType, Refusal, Tensor, stored_type
-from ..executable import has_values
-from ..inputs import Absent
+from ..checking.inputs import Absent
+from ..driver.executable import has_values
 from .arguments import axes_of, tensor
 from .captures import traceable_captures
 from .float64 import Demotion, require_only_rounded

@@ -12,8 +12,8 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
 from ...tile_dialect.diagnostics import Position, suggestion
-from ..executable import Executable, Profile, compile
-from ..target import Arch, resolve_chip
+from ..driver.executable import Executable, Profile, compile
+from ..driver.target import Arch, resolve_chip
 from .invocation import Invocation, Options, name_of
 from .kernels import Kernels
 from .trace import error, is_tracing

@@ -9,10 +9,10 @@ from functools import lru_cache
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
-from ...tile_dialect.lazy import Array
+from ...tile_dialect.host.lazy import Array
 from ...tile_dialect.program import CONSTANTS, entry_function
-from ..constants import constants_of
-from ..executable import Executable
+from ..driver.constants import constants_of
+from ..driver.executable import Executable
 
 _MOST_KEPT = 128
 """A function that captures a counter has a new graph at each call."""

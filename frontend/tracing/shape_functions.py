@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ...tile_dialect.shaped import spliced
+from ...tile_dialect.types.shaped import spliced
 from ..arrays import indexing, layout
 from ..arrays.conversion import as_size, as_tensor, astype, bordered, full, progression
 from ..arrays.graph import Graph

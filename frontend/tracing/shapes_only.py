@@ -9,7 +9,7 @@ from typing import Any, cast
 import numpy as np
 
 from ..arrays.tensor import NumpyType, Refusal
-from ..executable import has_values
+from ..driver.executable import has_values
 from .reach import is_library
 from .tracer import Traced
 

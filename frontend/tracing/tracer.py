@@ -10,7 +10,7 @@ from typing import Any, NoReturn, cast
 import numpy as np
 
 from ...tile_dialect.diagnostics import CompileError, Diagnostic, Note, Position
-from ...tile_dialect.lazy import Array
+from ...tile_dialect.host.lazy import Array
 from ..arrays import indexing
 from ..arrays.conversion import as_size, as_tensor
 from ..arrays.graph import Graph

@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 from xdsl.dialects.builtin import ModuleOp
 
 from ...lowering.tile_compile import TileCompile
-from ..constants import constant_count
-from ..inputs import bind_inputs
-from ..runnable import Runnable
-from ..target import Arch
+from ..checking.inputs import bind_inputs
+from ..driver.constants import constant_count
+from ..driver.runnable import Runnable
+from ..driver.target import Arch
 from .result import Tuning
 from .search import TRIALS, Search
 

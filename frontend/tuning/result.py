@@ -13,11 +13,11 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ...tile_dialect.chips import ARCH, CHIPS, Chip, chip_of, described_chip, record_chip
 from ...tile_dialect.diagnostics import CompileError, Diagnostic, Position
-from ...tile_dialect.output_files import OutputFile, locked, write_files
-from ...tile_dialect.parts import Description
+from ...tile_dialect.hardware.parts import Description
+from ...tile_dialect.host.output_files import OutputFile, locked, write_files
 from ...tile_dialect.program import CONSTANTS
 from ...transforms.tiling.tuned_tiles import record_tiles
-from ..source import Source
+from ..io.source import Source
 
 _T = TypeVar("_T")
 _FORMAT, _VERSION = "tilec-tuning", 1

@@ -12,13 +12,13 @@ import numpy as np
 
 from ...lowering.context import new_context
 from ...lowering.tile_compile import TileCompile
-from ...tile_dialect.shaped import Shape
+from ...tile_dialect.types.shaped import Shape
 from ...transforms.expand_to_tiles import ExpandToTiles
 from ...transforms.tiling.tuned_tiles import Site
-from ..compile_and_run import Mode
-from ..inputs import Input
-from ..progress import progress
-from ..runnable import Runnable
+from ..checking.inputs import Input
+from ..driver.compile_and_run import Mode
+from ..driver.progress import progress
+from ..driver.runnable import Runnable
 from .result import Tuning, program_digest
 from .trial import Problem, measure, with_tiles
 

@@ -14,13 +14,13 @@ from xdsl.printer import Printer
 from ...lowering.context import new_context
 from ...lowering.tile_compile import TileCompile
 from ...tile_dialect.diagnostics import CompileError
-from ...tile_dialect.parser import parse_module
 from ...tile_dialect.program import CONSTANTS
-from ...tile_dialect.shaped import Shape
+from ...tile_dialect.types.shaped import Shape
+from ...tile_dialect.xdsl_compat.parser import parse_module
 from ...transforms.tiling.tuned_tiles import record_tiles
-from ..compile_and_run import Mode, Run, compile_and_run
-from ..inputs import Input
-from ..runnable import Runnable
+from ..checking.inputs import Input
+from ..driver.compile_and_run import Mode, Run, compile_and_run
+from ..driver.runnable import Runnable
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from ...tile_dialect.hardware import Pipe
+from ...tile_dialect.hardware.units import Pipe
 from ...tile_dialect.ops.layout import ConcatOp
-from ...tile_dialect.shaped import spliced
+from ...tile_dialect.types.shaped import spliced
 from .refusals import UnsupportedError
 from .uses import Use
 from .writer import LeafWriter

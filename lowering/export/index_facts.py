@@ -5,9 +5,9 @@ from __future__ import annotations
 from xdsl.dialects import arith, scf
 from xdsl.ir import SSAValue
 
-from ...tile_dialect.indices import Index, fold
+from ...tile_dialect.types.indices import Index, fold
+from ..analysis.ranges import Ranges
 from ..leaves import Leaf
-from ..ranges import Ranges
 
 _DEPTH = 24
 """How far back the making of an index is followed."""

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ...tile_dialect.hardware import Space
-from ...tile_dialect.shaped import Shaped
+from ...tile_dialect.hardware.units import Space
+from ...tile_dialect.types.shaped import Shaped
 from .. import npu
 from .uses import Window
 

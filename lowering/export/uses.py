@@ -9,14 +9,14 @@ from typing import Any, NamedTuple, Self
 from xdsl.ir import SSAValue
 
 from ...tile_dialect.dtypes import DType
-from ...tile_dialect.hardware import Space
-from ...tile_dialect.indices import Index, Indices, fold
+from ...tile_dialect.hardware.units import Space
 from ...tile_dialect.ops.index_lists import INDEX
 from ...tile_dialect.ops.layout import PermutingLoadOp, TransposeMoveoutOp
 from ...tile_dialect.ops.opcode import Opcode, Signature
 from ...tile_dialect.ops.transfer import TransferOp
 from ...tile_dialect.ops.vector import VectorOp
-from ...tile_dialect.shaped import Shaped, spliced
+from ...tile_dialect.types.indices import Index, Indices, fold
+from ...tile_dialect.types.shaped import Shaped, spliced
 from .. import npu
 from .refusals import UnsupportedError
 

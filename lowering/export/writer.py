@@ -15,10 +15,10 @@ from xdsl.ir import Block, Operation, SSAValue
 from ...tile_dialect.chips import chip_of
 from ...tile_dialect.diagnostics import CompileError
 from ...tile_dialect.dtypes import DType
-from ...tile_dialect.hardware import Core, Pipe, Space
-from ...tile_dialect.indices import Index, Indices, fold
+from ...tile_dialect.hardware.units import Core, Pipe, Space
 from ...tile_dialect.ops.distributed import uses_ranks
 from ...tile_dialect.program import calls_by_leaf, functions
+from ...tile_dialect.types.indices import Index, Indices, fold
 from .. import npu
 from ..leaves import Leaf
 from .index_facts import IndexFacts

@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
-from ...tile_dialect.hardware import Pipe
-from ...transforms.graph.vector_cores import core_holding
+from ...tile_dialect.hardware.units import Pipe
+from ...transforms.partitioning.vector_cores import core_holding
 from .. import npu
+from ..analysis.ranges import Ranges
+from ..analysis.sites import Sites
 from ..leaves import Leaf
 from ..npu import Unit
-from ..ranges import Ranges
-from ..sites import Sites
 from ..sync.windows import Access, may_overlap
 from .halves import are_halves
 from .placement import Units

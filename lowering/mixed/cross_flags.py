@@ -22,12 +22,12 @@ from itertools import count
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ...tile_dialect.hardware import Pipe
-from ...transforms.subgraphs import blocks_of
+from ...tile_dialect.hardware.units import Pipe
+from ...transforms.analysis.subgraphs import blocks_of
 from .. import npu
 from ..leaves import Leaf
 from ..npu import Unit
-from ..sync_ops import CROSS_FLAG_IDS
+from ..npu.sync_ops import CROSS_FLAG_IDS
 from .channels import Channel, find_channels
 from .placement import Units
 

@@ -13,12 +13,12 @@ from typing import NamedTuple
 from xdsl.dialects import scf
 from xdsl.ir import Operation
 
-from ...tile_dialect.shaped import Shaped
-from ...transforms.bounds import Form
-from ..loops import Loop, body_of
+from ...tile_dialect.types.shaped import Shaped
+from ...transforms.analysis.bounds import Form
+from ..analysis.loops import Loop, body_of
+from ..analysis.positions import loops_around
+from ..analysis.ranges import Ranges
 from ..npu import Operand
-from ..positions import loops_around
-from ..ranges import Ranges
 
 
 class _Axis(NamedTuple):

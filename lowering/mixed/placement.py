@@ -8,14 +8,9 @@ from xdsl.dialects import func
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...tile_dialect.diagnostics import CompileError
-from ...tile_dialect.hardware import Core
+from ...tile_dialect.hardware.units import Core
 from ...tile_dialect.ops.sync import sub_blocks_of
-from ...transforms.graph.vector_cores import (
-    Flow,
-    TwoHomesError,
-    on_vector_core,
-    share_out,
-)
+from ...transforms.partitioning.vector_cores import Flow, TwoHomesError, on_vector_core, share_out
 from .. import npu
 from ..npu import Unit
 

@@ -10,18 +10,18 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...tile_dialect.chips import Chip
 from ...tile_dialect.diagnostics import CompileError
-from ...tile_dialect.hardware import Core, Pipe, Space
+from ...tile_dialect.hardware.units import Core, Pipe, Space
 from ...tile_dialect.ops.copy import CopyUbToUbOp
 from ...tile_dialect.ops.copy_special import L0cCopyUbDualDstOp
 from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.sync import CrossCoreOp
-from ...tile_dialect.shaped import Shaped, is_tensor
 from ...tile_dialect.tile_builder import TileBuilder
-from ...transforms.graph.carries import carries
-from ...transforms.graph.mixing import obstacle_in
-from ...transforms.graph.vector_cores import flows_of, homes_of, is_mixed
+from ...tile_dialect.types.shaped import Shaped, is_tensor
+from ...transforms.partitioning.carries import carries
+from ...transforms.partitioning.mixing import obstacle_in
+from ...transforms.partitioning.vector_cores import flows_of, homes_of, is_mixed
 from .. import npu
-from ..coalescing import reused_input
+from ..conversion.coalescing import reused_input
 from ..npu import Unit
 
 

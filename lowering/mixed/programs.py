@@ -17,8 +17,8 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...tile_dialect.chips import Chip
 from ...tile_dialect.diagnostics import CompileError, format_bytes
-from ...tile_dialect.hardware import Space
-from ...tile_dialect.shaped import Shaped, round_up
+from ...tile_dialect.hardware.units import Space
+from ...tile_dialect.types.shaped import Shaped, round_up
 from .. import npu
 
 

@@ -11,10 +11,10 @@ from xdsl.ir import SSAValue
 from xdsl.rewriter import Rewriter
 
 from ...tile_dialect.ops.sync import sub_blocks_of
-from ...transforms.graph.vector_cores import core_holding
+from ...transforms.partitioning.vector_cores import core_holding
 from .. import npu
+from ..analysis.positions import Positions, ancestor_in
 from ..npu import Unit
-from ..positions import Positions, ancestor_in
 from .placement import Units
 from .programs import halves_of
 

@@ -12,8 +12,8 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.rewriter import Rewriter
 from xdsl.traits import IsTerminator
 
-from ...tile_dialect.hardware import CORE_PIPES
-from ...transforms.subgraphs import blocks_of
+from ...tile_dialect.hardware.units import CORE_PIPES
+from ...transforms.analysis.subgraphs import blocks_of
 from .. import npu
 from ..leaves import Leaf
 from ..npu import Unit

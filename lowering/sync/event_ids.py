@@ -6,7 +6,7 @@ from bisect import bisect
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-from ...tile_dialect.hardware import Pipe
+from ...tile_dialect.hardware.units import Pipe
 from .schedule import EventIds, Handoff, Lock, Schedule
 
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ...tile_dialect.hardware import Pipe
+from ...tile_dialect.hardware.units import Pipe
 from .locks import cheapest_join
 from .schedule import Body, EventIds, Handoff, Lock, Node, Schedule, SiteSet, between, siblings
 

@@ -9,14 +9,14 @@ from xdsl.dialects import scf
 from xdsl.ir import Block, Operation, SSAValue
 
 from ...tile_dialect.diagnostics import CompileError
-from ...tile_dialect.hardware import Pipe, Space
+from ...tile_dialect.hardware.units import Pipe, Space
 from ...tile_dialect.ops.matmul import result_fractals
-from ...tile_dialect.shaped import Shaped
-from ...transforms.subgraphs import blocks_of
+from ...tile_dialect.types.shaped import Shaped
+from ...transforms.analysis.subgraphs import blocks_of
 from .. import npu
+from ..analysis.loops import Loop
+from ..analysis.sites import Site, Sites
 from ..leaves import Leaf
-from ..loops import Loop
-from ..sites import Site, Sites
 from .locks import Touch, offer_locks
 from .schedule import Body, Node, Schedule, SiteSet, between, set_of
 from .windows import Access, Window, advances, nearby_pairs, overlap_across_trips, overlap_in_trip

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from ...tile_dialect.hardware import Pipe
+from ...tile_dialect.hardware.units import Pipe
 
 SiteSet = int
 EventIds = Callable[[Pipe, Pipe], Sequence[int]]

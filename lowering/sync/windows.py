@@ -9,12 +9,12 @@ from typing import NamedTuple
 from xdsl.dialects import scf
 from xdsl.ir import Operation, SSAValue
 
-from ...tile_dialect.shaped import Shaped
-from ...transforms.bounds import Form, Variable
-from ..loops import Loop, body_of
+from ...tile_dialect.types.shaped import Shaped
+from ...transforms.analysis.bounds import Form, Variable
+from ..analysis.loops import Loop, body_of
+from ..analysis.positions import loops_around
+from ..analysis.ranges import Ranges
 from ..npu import Operand
-from ..positions import loops_around
-from ..ranges import Ranges
 from .schedule import SiteSet
 
 _Varies = Callable[[SSAValue], bool]

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
-from ...tile_dialect.hardware import Pipe
-from ..core_timing import ISSUE_CYCLES
-from ..steps import Barrier, SetCrossFlag, SetFlag, Step, Work
-from ..timeline import CoreId, TaskSpan, Timeline
+from ...tile_dialect.hardware.units import Pipe
+from ..execution.steps import Barrier, SetCrossFlag, SetFlag, Step, Work
+from ..timing.core_timing import ISSUE_CYCLES
+from ..timing.timeline import CoreId, TaskSpan, Timeline
 from .links import Linked, linked_steps, released
 
 _TOLERANCE = 1e-4

@@ -10,11 +10,11 @@ from math import inf
 from xdsl.ir import Operation, SSAValue
 
 from ...lowering import npu
-from ...tile_dialect.hardware import Space
-from ...tile_dialect.shaped import Shaped, is_memref
-from ..memory import READ
-from ..steps import Access, Work
-from ..timeline import CoreId
+from ...tile_dialect.hardware.units import Space
+from ...tile_dialect.types.shaped import Shaped, is_memref
+from ..execution.memory import READ
+from ..execution.steps import Access, Work
+from ..timing.timeline import CoreId
 from .links import Executed
 
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-from ...tile_dialect.hardware import Pipe
-from ..core_timing import FLAG_CYCLES
-from ..steps import Barrier, SetCrossFlag, SetFlag, WaitCrossFlag, WaitFlag, Work
-from ..timeline import CoreId, CoreSpan, StepSpan, TaskSpan
+from ...tile_dialect.hardware.units import Pipe
+from ..execution.steps import Barrier, SetCrossFlag, SetFlag, WaitCrossFlag, WaitFlag, Work
+from ..timing.core_timing import FLAG_CYCLES
+from ..timing.timeline import CoreId, CoreSpan, StepSpan, TaskSpan
 
 
 @dataclass(eq=False, slots=True)

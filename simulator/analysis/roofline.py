@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from ...lowering import npu
 from ...tile_dialect.chips import Chip
-from ...tile_dialect.hardware import FRACTAL_ROWS, Core, Pipe
-from ..steps import Trace, Work
-from ..timeline import TaskSpan
+from ...tile_dialect.hardware.units import FRACTAL_ROWS, Core, Pipe
+from ..execution.steps import Trace, Work
+from ..timing.timeline import TaskSpan
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cache, partial
 
-from ..op_rows import OpGroup
-from ..record_size import record_size
-from ..steps import Trace
+from ..execution.record_size import record_size
+from ..execution.steps import Trace
+from .op_rows import OpGroup
 
 
 def step_count(groups: Sequence[OpGroup]) -> int:

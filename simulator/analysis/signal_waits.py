@@ -8,8 +8,8 @@ from xdsl.ir import Operation
 
 from ...tile_dialect.ops.call import CallOp
 from ...tile_dialect.ops.shmem import ShmemWaitUntilOp
-from ..task_graph import Node
-from ..timeline import TaskSpan, Timeline
+from ..execution.task_graph import Node
+from ..timing.timeline import TaskSpan, Timeline
 
 
 class SentSignal(NamedTuple):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
 from ...tile_dialect.ops.call import CallOp
-from ..timeline import TaskSpan, Timeline
+from ..timing.timeline import TaskSpan, Timeline
 
 
 @dataclass(eq=False)

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from ..memory import READ
-from ..timeline import StepSpan, Timeline
+from ..execution.memory import READ
+from ..timing.timeline import StepSpan, Timeline
 
 
 class Throughput(NamedTuple):

@@ -12,17 +12,17 @@ from xdsl.ir import Operation
 
 from ...lowering import npu
 from ...tile_dialect.diagnostics import OpError
-from ...tile_dialect.hardware import Core, Pipe, Space
-from ...tile_dialect.lazy import Array, np
+from ...tile_dialect.hardware.units import Core, Pipe, Space
+from ...tile_dialect.host.lazy import Array, np
 from ...tile_dialect.ops.opcode import Signature
 from ...tile_dialect.ops.shmem import CounterOp, ShmemSetOp, ShmemSignalOp, ShmemWaitUntilOp
 from ...tile_dialect.ranks.windows import NOT_SHARED
-from ..leaf import Leaf
-from ..machine import Machine
-from ..memory import WRITE, OutOfBoundsError, Storage, View, Window
-from ..routine import Action, Registers, located
-from ..steps import Work
-from ..task_graph import Node
+from ..execution.leaf import Leaf
+from ..execution.machine import Machine
+from ..execution.memory import WRITE, OutOfBoundsError, Storage, View, Window
+from ..execution.routine import Action, Registers, located
+from ..execution.steps import Work
+from ..execution.task_graph import Node
 
 
 class Request(NamedTuple):

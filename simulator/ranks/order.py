@@ -14,11 +14,11 @@ from itertools import pairwise
 
 from ...tile_dialect.diagnostics import Note
 from ...tile_dialect.ops.shmem import ShmemSignalOp, ShmemWaitUntilOp
-from ..hazard import HazardKind
-from ..memory import WRITE, Mode, Storage, conflict, describe_bytes, verb
-from ..region_index import RegionIndex
-from ..steps import GlobalAccess
-from ..task_graph import Node
+from ..execution.memory import WRITE, Mode, Storage, conflict, describe_bytes, verb
+from ..execution.steps import GlobalAccess
+from ..execution.task_graph import Node
+from ..hazards.hazard import HazardKind
+from ..hazards.region_index import RegionIndex
 from .counters import Match, Signal
 from .program import Group
 

@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import BlockArgument, Operation
 
 from ...lowering import npu
-from ...tile_dialect.hardware import Pipe, Space
+from ...tile_dialect.hardware.units import Pipe, Space
 from ...tile_dialect.ops.call import CallOp
 from ...tile_dialect.ops.control import GetDataOp
 from ...tile_dialect.ops.distributed import GroupSizeOp, RankOp
@@ -25,14 +25,14 @@ from ...tile_dialect.ops.shmem import (
 from ...tile_dialect.program import calls_by_leaf, storage_of
 from ...tile_dialect.ranks.lockstep import Job, Lockstep, Wait
 from ...tile_dialect.ranks.windows import SharedTensor
-from ..leaf import Leaf
-from ..machine import Machine
-from ..memory import READ, WRITE, Copies, Mode, Storage, View, Window, common_modes
-from ..root import Program, Root
-from ..routine import Action
-from ..steering import Outputs
-from ..steps import GlobalAccess, Work
-from ..task_graph import Node
+from ..execution.leaf import Leaf
+from ..execution.machine import Machine
+from ..execution.memory import READ, WRITE, Copies, Mode, Storage, View, Window, common_modes
+from ..execution.root import Program, Root
+from ..execution.routine import Action
+from ..execution.steering import Outputs
+from ..execution.steps import GlobalAccess, Work
+from ..execution.task_graph import Node
 from .counters import CounterLeaf, Request, SignalLog
 
 

@@ -11,19 +11,19 @@ from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 
 from ...tile_dialect.diagnostics import CompileError
-from ...tile_dialect.hardware import Space
-from ...tile_dialect.lazy import Array, np
+from ...tile_dialect.hardware.units import Space
+from ...tile_dialect.host.lazy import Array, np
 from ...tile_dialect.program import functions, written_arguments
 from ...tile_dialect.ranks.lockstep import DeadlockError
 from ...tile_dialect.ranks.windows import shared_arguments
-from ..hazard import HazardKind
-from ..machine import Machine
-from ..memory import View
-from ..replay import Shifted
-from ..root import Program
-from ..steps import GlobalAccess
-from ..task_graph import Node
-from ..task_races import check_tasks
+from ..execution.machine import Machine
+from ..execution.memory import View
+from ..execution.replay import Shifted
+from ..execution.root import Program
+from ..execution.steps import GlobalAccess
+from ..execution.task_graph import Node
+from ..hazards.hazard import HazardKind
+from ..hazards.task_races import check_tasks
 from .order import check_order
 from .program import Group, RankProgram
 

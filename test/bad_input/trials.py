@@ -18,9 +18,10 @@ from support import show
 from tilec.lowering.context import new_context
 from tilec.lowering.passes import PASSES
 from tilec.tile_dialect.diagnostics import CompileError
-from tilec.tile_dialect.limits import Limit
-from tilec.tile_dialect.parser import parse_module
-from tilec.tools import tile_opt, tile_run
+from tilec.tile_dialect.host.limits import Limit
+from tilec.tile_dialect.xdsl_compat.parser import parse_module
+from tilec.tools.opt import tile_opt
+from tilec.tools.run import tile_run
 
 from . import corpus
 from .arrays import damaged_npy, damaged_npz

@@ -12,7 +12,7 @@ from support import ROOT
 from tilec.simulator.simulate import simulate
 from tilec.tile_dialect.chips import CHIPS
 from tilec.tile_dialect.program import entry_function
-from tilec.tile_dialect.shaped import Shaped
+from tilec.tile_dialect.types.shaped import Shaped
 from tilec.tile_dialect.verifier import verify
 
 FILES = sorted((ROOT / "benchmarks" / "measured").glob("*.json"))

@@ -12,8 +12,8 @@ from playwright.sync_api import sync_playwright
 from support import EXAMPLES
 from support.reports import FOUR_MATMULS, LATE_SIGNAL, finished, layered_model
 from support.timelines import CHAIN, EXP, LOAD, program
-from tilec.frontend import compile_and_run
-from tilec.tools import tile_run
+from tilec.frontend.driver import compile_and_run
+from tilec.tools.run import tile_run
 
 OFFLINE = [
     "--disable-background-networking",

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tilec.frontend as tl
-from tilec.tools import tile_run
+from tilec.tools.run import tile_run
 
 DATA = Path(__file__).parent / "data"
 FIRST = DATA / "0.1"

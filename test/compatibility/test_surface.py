@@ -12,7 +12,8 @@ import pytest
 from support import SAMPLES
 from support.manual import public_names
 from tilec.lowering.passes import PASSES
-from tilec.tools import tile_opt, tile_run
+from tilec.tools.opt import tile_opt
+from tilec.tools.run import tile_run
 
 _, *PARTS = re.split(r"(?m)^\[(.*)\]$", Path(__file__).with_name("surface.txt").read_text())
 LISTED = {name: lines.strip().splitlines() for name, lines in zip(PARTS[::2], PARTS[1::2])}

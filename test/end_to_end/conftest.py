@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from support import EXAMPLES
-from tilec.tools.tile_run import main
+from tilec.tools.run.tile_run import main
 
 
 @pytest.fixture

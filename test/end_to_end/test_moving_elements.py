@@ -10,7 +10,7 @@ from support.opcode_cases import on_tensors, on_tiles
 from support.running import compiled, profiled, simulated
 from tilec.lowering import npu
 from tilec.tile_dialect.diagnostics import CompileError
-from tilec.tile_dialect.shaped import Shaped
+from tilec.tile_dialect.types.shaped import Shaped
 
 rng = np.random.default_rng(0)
 LEFT, RIGHT = rng.standard_normal((2, 32, 16)).astype(np.float32)

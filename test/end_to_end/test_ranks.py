@@ -10,7 +10,8 @@ import tilec.frontend as tl
 from support import EXAMPLES, parse, show
 from support.ranks import compiled_for_ranks, reference_on, simulated_on
 from tilec.tile_dialect.building import Builder
-from tilec.tools import tile_opt, tile_run
+from tilec.tools.opt import tile_opt
+from tilec.tools.run import tile_run
 
 SIZES = (2, 4, 8)
 ALL_REDUCE = (EXAMPLES / "all_reduce.mlir").read_text().replace("64x512", "4x100")

@@ -12,7 +12,7 @@ from support.running import compiled
 from tilec.lowering.context import new_context
 from tilec.lowering.tile_compile import TileCompile
 from tilec.tile_dialect.program import entry_function
-from tilec.tile_dialect.shaped import Shaped
+from tilec.tile_dialect.types.shaped import Shaped
 
 
 def softmax(x):

@@ -19,7 +19,7 @@ from tilec.lowering.tile_compile import TileCompile
 from tilec.tile_dialect.diagnostics import CompileError, position_in
 from tilec.tile_dialect.ops import Tile
 from tilec.tile_dialect.program import entry_function
-from tilec.tools import tile_opt
+from tilec.tools.opt import tile_opt
 
 
 def outputs_at_both_ends(text, *inputs):

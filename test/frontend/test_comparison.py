@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from support import EXAMPLES, parse
-from tilec.frontend.comparison import compare_with_reference
-from tilec.frontend.inputs import bind_inputs
-from tilec.frontend.runnable import Runnable
+from tilec.frontend.checking.comparison import compare_with_reference
+from tilec.frontend.checking.inputs import bind_inputs
+from tilec.frontend.driver.runnable import Runnable
 from tilec.lowering.tile_compile import TileCompile
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tilec.tools.tile_run import main as tile_run
+from tilec.tools.run.tile_run import main as tile_run
 
 
 def identity_with(constants, tmp_path):

@@ -9,19 +9,20 @@ import numpy as np
 import pytest
 
 from support import parse, show
-from tilec.frontend.compile_and_run import Mode, compile_and_run
-from tilec.frontend.inputs import bind_inputs
+from tilec.frontend.checking.inputs import bind_inputs
+from tilec.frontend.driver.compile_and_run import Mode, compile_and_run
+from tilec.frontend.driver.runnable import Runnable
+from tilec.frontend.io.source import Source
 from tilec.frontend.pypto.expressions import evaluate, parse_expression
 from tilec.frontend.pypto.reader import read_dump
-from tilec.frontend.runnable import Runnable
-from tilec.frontend.source import Source
 from tilec.lowering import npu
 from tilec.lowering.tile_compile import TileCompile
 from tilec.tile_dialect.diagnostics import CompileError
-from tilec.tile_dialect.indices import IndexMath
-from tilec.tile_dialect.limits import limits
+from tilec.tile_dialect.host.limits import limits
 from tilec.tile_dialect.program import own_subgraph
-from tilec.tools import tile_opt, tile_run
+from tilec.tile_dialect.types.indices import IndexMath
+from tilec.tools.opt import tile_opt
+from tilec.tools.run import tile_run
 
 DATA = Path(__file__).with_name("data")
 

@@ -15,7 +15,7 @@ from support.running import simulated
 from support.vendor import BISHENGIR_OPT, run_opt
 from tilec.lowering.stages import stages_of
 from tilec.tile_dialect.diagnostics import Position
-from tilec.tools import tile_opt
+from tilec.tools.opt import tile_opt
 
 TOOLS = {"bishengir-opt": BISHENGIR_OPT, "mlir-opt": shutil.which("mlir-opt")}
 LEVELS = ("input", "expand-to-tiles", "outline-subgraphs-to-func")

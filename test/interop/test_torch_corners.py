@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 import tilec.frontend as tl
 from support.pytorch import Function, assert_close, imported, interpreted, line_of, normal
-from tilec.tools import tile_run
+from tilec.tools.run import tile_run
 
 
 def through_compile(function, *inputs):

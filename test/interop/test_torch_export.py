@@ -11,7 +11,8 @@ from torch import nn
 import tilec.frontend as tl
 from support import ROOT
 from support.pytorch import Function, assert_close, normal
-from tilec.tools import tile_opt, tile_run
+from tilec.tools.opt import tile_opt
+from tilec.tools.run import tile_run
 
 
 @pytest.fixture(autouse=True)

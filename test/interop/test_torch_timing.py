@@ -11,7 +11,8 @@ import tilec.frontend as tl
 from support.pytorch import Function, assert_close, imported, line_of, normal
 from tilec.tile_dialect.ops.opcode import Opcode
 from tilec.tile_dialect.origins import origins_of
-from tilec.tools import tile_opt, tile_run
+from tilec.tools.opt import tile_opt
+from tilec.tools.run import tile_run
 
 IDS = torch.tensor([3, 1, 4, 1])
 

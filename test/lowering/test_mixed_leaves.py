@@ -10,8 +10,8 @@ from support.mixed import attention, hazards_without, is_mixed, normal, on_3510
 from support.running import compiled, simulated
 from tilec.lowering import npu
 from tilec.lowering.context import new_context
-from tilec.lowering.convert_tile_to_npu import ConvertTileToNpu
-from tilec.simulator.hazard import HazardKind
+from tilec.lowering.conversion.convert_tile_to_npu import ConvertTileToNpu
+from tilec.simulator.hazards.hazard import HazardKind
 from tilec.tile_dialect.diagnostics import CompileError
 from tilec.transforms.outline_subgraphs_to_func import OutlineSubgraphsToFunc
 

@@ -6,7 +6,7 @@ import pytest
 from support.leaves import leaf
 from support.running import compiled, profiled, simulated
 from tilec.lowering import npu
-from tilec.tile_dialect.hardware import Pipe
+from tilec.tile_dialect.hardware.units import Pipe
 
 
 def loop(rows, trips, body):

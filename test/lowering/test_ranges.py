@@ -3,8 +3,8 @@
 import pytest
 
 from support import parse
+from tilec.lowering.analysis.ranges import Ranges
 from tilec.lowering.export.writer import leaves_of
-from tilec.lowering.ranges import Ranges
 
 PROGRAM = """
 func.func private @leaf(%given: index, %any: index, %flag: i1) {

@@ -6,9 +6,9 @@ import pytest
 from support import parse, reference, show
 from support.running import compiled, simulated, simulation
 from tilec.lowering import npu
-from tilec.simulator.hazard import HazardKind
+from tilec.simulator.hazards.hazard import HazardKind
 from tilec.tile_dialect.diagnostics import CompileError
-from tilec.tile_dialect.hardware import Pipe
+from tilec.tile_dialect.hardware.units import Pipe
 
 X = np.arange(16, dtype=np.float32).reshape(2, 8)
 HEADER = """

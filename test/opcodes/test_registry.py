@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tilec.tile_dialect.dtypes import DType
-from tilec.tile_dialect.hardware import Pipe, Space
+from tilec.tile_dialect.hardware.units import Pipe, Space
 from tilec.tile_dialect.registry import SETS, UnknownNameError, lookup, opcodes, opcodes_in
 
 REGISTERED = json.loads((Path(__file__).parent / "data" / "opcodes.json").read_text())

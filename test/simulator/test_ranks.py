@@ -7,10 +7,10 @@ import pytest
 
 from support import parse
 from support.ranks import compiled_for_ranks, reference_on, simulation_on
-from tilec.simulator.hazard import HazardKind
+from tilec.simulator.hazards.hazard import HazardKind
 from tilec.tile_dialect.chips import CHIP_2201
 from tilec.tile_dialect.diagnostics import CompileError
-from tilec.tile_dialect.hardware import Space
+from tilec.tile_dialect.hardware.units import Space
 from tilec.tile_dialect.ranks.lockstep import DeadlockError
 
 RANKS = 4

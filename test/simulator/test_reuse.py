@@ -5,8 +5,8 @@ import pytest
 
 import tilec.frontend as tl
 from support.npu_programs import buffer, flag, kinds, run
-from tilec.simulator import timing
-from tilec.simulator.hazard import HazardKind
+from tilec.simulator.hazards.hazard import HazardKind
+from tilec.simulator.timing import run_timing as timing
 
 LEAF = """
 func.func private @leaf(%x: memref<64x64xf32>, %y: memref<64x64xf32>, %a: index, %b: index) {{

@@ -4,13 +4,13 @@ import random
 
 import pytest
 
-from tilec.simulator.memory import READ, WRITE, View
-from tilec.simulator.regions import Region
-from tilec.simulator.steps import Access
-from tilec.simulator.task_graph import TaskGraph
+from tilec.simulator.execution.memory import READ, WRITE, View
+from tilec.simulator.execution.steps import Access
+from tilec.simulator.execution.task_graph import TaskGraph
+from tilec.simulator.hazards.regions import Region
 from tilec.tile_dialect.dtypes import DType
-from tilec.tile_dialect.hardware import Space
-from tilec.tile_dialect.shaped import Shaped
+from tilec.tile_dialect.hardware.units import Space
+from tilec.tile_dialect.types.shaped import Shaped
 
 
 def tensor(*shape):

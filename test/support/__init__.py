@@ -6,12 +6,12 @@ from pathlib import Path
 from xdsl.printer import Printer
 
 from tilec.lowering.context import new_context
-from tilec.lowering.npu_interpreter import NpuFunctions
+from tilec.lowering.npu.interpreter import NpuFunctions
 from tilec.tile_dialect.dtypes import DType
-from tilec.tile_dialect.interpreter import interpret
-from tilec.tile_dialect.parser import parse_module
+from tilec.tile_dialect.interpreter.reference import interpret
 from tilec.tile_dialect.program import entry_function, written_arguments
 from tilec.tile_dialect.verifier import verify
+from tilec.tile_dialect.xdsl_compat.parser import parse_module
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples"

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from tilec.tile_dialect.program import entry_function
-from tilec.tile_dialect.shaped import Shaped
+from tilec.tile_dialect.types.shaped import Shaped
 
 from . import EXAMPLES
 

@@ -4,7 +4,7 @@ from io import StringIO
 
 from tilec.lowering.context import new_context
 from tilec.tile_dialect.chips import CHIPS, record_chip
-from tilec.tools.export_targets import TARGETS
+from tilec.tools.opt.export_targets import TARGETS
 
 from . import parse
 

@@ -7,7 +7,7 @@ import numpy as np
 from tilec.simulator.simulate import simulate
 from tilec.tile_dialect.chips import CHIP_2201
 from tilec.tile_dialect.program import entry_function
-from tilec.tile_dialect.shaped import Shaped
+from tilec.tile_dialect.types.shaped import Shaped
 
 from . import parse
 

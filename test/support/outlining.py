@@ -5,7 +5,7 @@ from xdsl.interpreter import Interpreter
 
 from support import parse, reference, show
 from tilec.lowering.context import new_context
-from tilec.tile_dialect.interpreter import interpret
+from tilec.tile_dialect.interpreter.reference import interpret
 from tilec.tile_dialect.ops.call import CallOp
 from tilec.tile_dialect.program import entry_function, own_subgraph
 from tilec.transforms.outline_subgraphs_to_func import OutlineSubgraphsToFunc

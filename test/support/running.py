@@ -2,7 +2,7 @@
 
 from tilec.lowering import npu
 from tilec.lowering.context import new_context
-from tilec.lowering.npu_insert_sync import NpuInsertSync
+from tilec.lowering.sync.npu_insert_sync import NpuInsertSync
 from tilec.lowering.tile_compile import TileCompile
 from tilec.simulator.simulate import simulate
 from tilec.tile_dialect.chips import chip_of

@@ -11,7 +11,7 @@ from tilec.lowering.passes import PASSES
 from tilec.tile_dialect.chips import chip_of
 from tilec.tile_dialect.program import entry_function
 from tilec.tile_dialect.verifier import verify_runnable
-from tilec.transforms.subgraphs import subgraphs_of
+from tilec.transforms.analysis.subgraphs import subgraphs_of
 
 from . import parse, reference, show
 from .running import compiled, simulated
@@ -68,7 +68,7 @@ def check_end_to_end(text, inputs, expected, tolerance=0.0):
 def check_with_another_hash_seed(text, *passes):
     """A process in which strings hash differently prints the same module after the passes."""
     seed = "2" if os.environ.get("PYTHONHASHSEED") == "1" else "1"
-    tile_opt = [sys.executable, "-c", "from tilec.tools.tile_opt import main; main()"]
+    tile_opt = [sys.executable, "-c", "from tilec.tools.opt.tile_opt import main; main()"]
     printed = subprocess.check_output(
         [*tile_opt, "-p", ",".join(passes)],
         input=text,

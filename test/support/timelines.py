@@ -3,7 +3,7 @@
 from tilec.simulator.simulate import simulate
 from tilec.tile_dialect.chips import CHIP_2201
 from tilec.tile_dialect.program import entry_function
-from tilec.tile_dialect.shaped import Shaped
+from tilec.tile_dialect.types.shaped import Shaped
 
 from . import parse
 from .npu_programs import buffer, flag, with_types

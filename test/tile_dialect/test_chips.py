@@ -2,7 +2,7 @@
 
 from tilec.tile_dialect.chips import CHIP_2201, CHIP_3510, CHIPS
 from tilec.tile_dialect.dtypes import DType
-from tilec.tile_dialect.hardware import Space
+from tilec.tile_dialect.hardware.units import Space
 
 
 def test_a_chip_tells_what_it_has():

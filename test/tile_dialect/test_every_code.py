@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tilec.tile_dialect.dtypes import DType
-from tilec.tile_dialect.rounding import convert
+from tilec.tile_dialect.types.rounding import convert
 
 ORACLES = {
     DType.I4: ml_dtypes.int4,

@@ -8,7 +8,7 @@ from xdsl.printer import Printer
 from tilec.lowering.context import new_context
 from tilec.tile_dialect.diagnostics import Position
 from tilec.tile_dialect.origins import Origin, fused, origins_of
-from tilec.tile_dialect.parser import parse_module
+from tilec.tile_dialect.xdsl_compat.parser import parse_module
 
 LINEAR = Origin("model.layers.3.mlp", "aten.linear", Position("m.py", 7, 9))
 RELU = Origin("", "aten.relu", Position("n.py", 2, 5))

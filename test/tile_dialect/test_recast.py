@@ -7,7 +7,7 @@ import pytest
 
 from tilec.tile_dialect.diagnostics import OpError
 from tilec.tile_dialect.dtypes import DType
-from tilec.tile_dialect.recast import reinterpreted
+from tilec.tile_dialect.types.recast import reinterpreted
 
 TYPES = [DType.I4, DType.F4E1M2, DType.HIF8, DType.U8, DType.I32]
 BYTES = np.random.default_rng(0).integers(0, 256, (2, 4, 24), np.uint8)

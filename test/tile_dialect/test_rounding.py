@@ -5,7 +5,7 @@ import pytest
 from ml_dtypes import bfloat16
 
 from tilec.tile_dialect.dtypes import DType
-from tilec.tile_dialect.rounding import convert
+from tilec.tile_dialect.types.rounding import convert
 
 
 def converted(values, source, target, mode, saturate=False):

@@ -2,7 +2,8 @@ from typing import NamedTuple
 
 import pytest
 
-from tilec.tools import tile_opt, tile_run
+from tilec.tools.opt import tile_opt
+from tilec.tools.run import tile_run
 
 
 class Outcome(NamedTuple):

@@ -2,7 +2,7 @@
 
 from support import ROOT
 from tilec.tools import catalog
-from tilec.tools.tile_opt import main
+from tilec.tools.opt.tile_opt import main
 
 
 def test_the_commands_list_and_describe(capsys):

@@ -10,7 +10,7 @@ import pytest
 
 from support import EXAMPLES, ROOT
 from tilec.tile_dialect.diagnostics import CompileError
-from tilec.tile_dialect.output_files import OutputFile, write_files
+from tilec.tile_dialect.host.output_files import OutputFile, write_files
 from tilec.tools.command import run_command
 
 ADD = EXAMPLES / "add.mlir"

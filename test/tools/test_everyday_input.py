@@ -10,7 +10,7 @@ import pytest
 from support import EXAMPLES, ROOT
 from tilec.lowering.stages import STAGES
 from tilec.tile_dialect.program import CONSTANTS, WEIGHTS
-from tilec.tools import tile_run
+from tilec.tools.run import tile_run
 from tilec.transforms.tiling.tuned_tiles import TUNED
 
 DATA = ROOT / "test" / "frontend" / "data"

@@ -10,7 +10,7 @@ import pytest
 
 import tilec.frontend as tl
 from support import EXAMPLES, ROOT, parse
-from tilec.tile_dialect.limits import Limit
+from tilec.tile_dialect.host.limits import Limit
 
 ADD = EXAMPLES / "add.mlir"
 T = "tensor<8x8xf32>"

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from support import EXAMPLES
-from tilec.tile_dialect.output_files import OutputFile, write_files
+from tilec.tile_dialect.host.output_files import OutputFile, write_files
 
 ADD = EXAMPLES / "add.mlir"
 

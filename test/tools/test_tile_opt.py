@@ -97,7 +97,7 @@ def test_a_failure_leaves_the_output_file(opt):
 
 def test_compiling_does_not_import_numpy():
     script = (
-        "import sys; from tilec.tools.tile_opt import main;"
+        "import sys; from tilec.tools.opt.tile_opt import main;"
         "sys.exit(main(sys.argv[1:]) or 'numpy' in sys.modules)"
     )
     command = [sys.executable, "-c", script, EXAMPLES / "attention.mlir", "--tile-compile"]

@@ -5,7 +5,12 @@ from itertools import combinations
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tilec.transforms.addresses import Lifetime, assign_addresses, fullest_step, packed_size
+from tilec.transforms.analysis.addresses import (
+    Lifetime,
+    assign_addresses,
+    fullest_step,
+    packed_size,
+)
 
 lifetimes = st.builds(
     lambda first, length, size: Lifetime(first, first + length, size),

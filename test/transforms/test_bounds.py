@@ -9,8 +9,8 @@ from xdsl.dialects import scf
 from support import parse, reference
 from tilec.tile_dialect.program import entry_function
 from tilec.tile_dialect.tile_builder import TileBuilder
-from tilec.transforms.bounds import Bounds, Form, materialise
-from tilec.transforms.subgraphs import defined_by
+from tilec.transforms.analysis.bounds import Bounds, Form, materialise
+from tilec.transforms.analysis.subgraphs import defined_by
 
 OPERATORS = {
     "addi": operator.add,

@@ -8,7 +8,7 @@ from xdsl.dialects import scf
 from xdsl.dialects.builtin import LocationAttr
 from xdsl.ir import Region, SSAValue
 
-from ..shaped import is_shaped
+from ..types.shaped import is_shaped
 from .arithmetic import select
 from .cursor import Cursor, Datum, Ending, Scope, Slot, is_same
 

@@ -14,7 +14,7 @@ from xdsl.rewriter import InsertPoint
 from ..diagnostics import OpError
 from ..ops.call import BlockCallOp, CallOp
 from ..program import own_subgraph
-from ..shaped import is_memref, is_passable, is_shaped
+from ..types.shaped import is_memref, is_passable, is_shaped
 from ..verifier import verify
 from .arithmetic import compare, typed
 from .collective_builder import CollectiveBuilder

@@ -19,7 +19,7 @@ from ..dtypes import DType
 from ..ops import moe
 from ..ops.distributed import GroupQueryOp, GroupSizeOp, RankOp
 from ..ops.index_lists import INDEX
-from ..shaped import Shape, Shaped, ceil_div
+from ..types.shaped import Shape, Shaped, ceil_div
 from .arithmetic import compare
 from .flow_builder import FlowBuilder
 from .sources import Fixed

@@ -19,13 +19,13 @@ from xdsl.rewriter import InsertPoint
 from xdsl.utils.hints import isa
 
 from ..diagnostics import OpError, value_name
-from ..hardware import Space
-from ..indices import Index
+from ..hardware.units import Space
 from ..ops.generate import VecDupOp
 from ..ops.index_lists import INDEX
 from ..program import own_subgraph, subgraph_of
-from ..shaped import Shaped, is_memref, is_shaped
 from ..tile_builder import TileBuilder
+from ..types.indices import Index
+from ..types.shaped import Shaped, is_memref, is_shaped
 from .locations import Locator
 from .origins import Axis, origin
 from .spelling import identifier

@@ -12,11 +12,11 @@ from xdsl.ir import Block, Region, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from ..diagnostics import OpError
-from ..hardware import Space
+from ..hardware.units import Space
 from ..ops.copy import CopyInOp, CopyOutOp
 from ..ops.fused import FusedOp, YieldOp
 from ..ops.generate import VecDupOp
-from ..shaped import Shaped
+from ..types.shaped import Shaped
 from . import arithmetic
 from .cursor import Constant, Slot
 from .op_builder import Annotations, OpBuilder

@@ -17,7 +17,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from ..diagnostics import OpError
-from ..limits import Limit
+from ..host.limits import Limit
 from .arithmetic import Term, truth, typed
 from .branches import Fork
 from .cursor import FALSE, TRUE, Cursor, Datum, Ending, Scope, Slot, is_same

@@ -14,7 +14,7 @@ from typing import Any
 
 from ..diagnostics import OpError
 from ..dtypes import DType, list_types
-from ..hardware import Space
+from ..hardware.units import Space
 from ..ops.broadcast import ExpandOp
 from ..ops.cast import CastOp
 from ..ops.compare_select import CompareOp, WhereOp
@@ -30,7 +30,7 @@ from ..ops.quantize import QuantMxOp, exponents_shape
 from ..ops.transfer import TransferOp
 from ..ops.vector import VectorOp
 from ..ops.view import ReshapeOp, ViewTypeOp
-from ..shaped import Shape, Shaped, spliced
+from ..types.shaped import Shape, Shaped, spliced
 
 _FREE_SHAPE = (ReshapeOp, ExpandOp)
 _FREE_TYPE = (CastOp, ViewTypeOp)

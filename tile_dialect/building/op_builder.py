@@ -12,13 +12,13 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from ..diagnostics import OpError, suggestion
-from ..hardware import Space
-from ..indices import Index
+from ..hardware.units import Space
 from ..ops.base import TOKEN
 from ..ops.opcode import OPCODES, Opcode
 from ..ops.options import OptionValue
 from ..registry import UnknownNameError, lookup
-from ..shaped import Shape, Shaped, is_shaped
+from ..types.indices import Index
+from ..types.shaped import Shape, Shaped, is_shaped
 from .arithmetic import Term
 from .inference import Wanted
 from .locations import Location

@@ -9,11 +9,11 @@ from __future__ import annotations
 from xdsl.dialects import scf
 from xdsl.ir import Block, BlockArgument, OpResult, SSAValue
 
-from ..indices import Index
 from ..ops.matmul import MatmulOp
 from ..ops.opcode import Opcode
 from ..ops.view import ViewOp
-from ..shaped import Shaped
+from ..types.indices import Index
+from ..types.shaped import Shaped
 
 Axis = tuple[SSAValue, int]
 

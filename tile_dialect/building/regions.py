@@ -11,8 +11,8 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX, ArrayAttr, DictionaryAttr, Stri
 from xdsl.ir import Attribute, SSAValue
 
 from ..diagnostics import OpError
-from ..hardware import Space
-from ..shaped import Shaped, is_shaped
+from ..hardware.units import Space
+from ..types.shaped import Shaped, is_shaped
 from .arithmetic import is_float
 from .flow import Exit
 from .site import Body, Site

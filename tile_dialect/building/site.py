@@ -12,12 +12,12 @@ from xdsl.rewriter import InsertPoint
 from xdsl.utils.exceptions import VerifyException
 
 from ..diagnostics import OpError
-from ..indices import Index
 from ..ops.base import TOKEN, TileOp
 from ..ops.index_lists import INDEX
 from ..ops.opcode import Opcode, Signature
 from ..ops.options import LABEL, OptionValue, read_options, to_attribute
-from ..shaped import Shaped, is_shaped
+from ..types.indices import Index
+from ..types.shaped import Shaped, is_shaped
 from .arithmetic import Term, convert, is_float, typed
 from .cursor import Constant, Cursor
 from .flow import Flow

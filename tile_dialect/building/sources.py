@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from xdsl.ir import Attribute, SSAValue
 
 from ..diagnostics import OpError
-from ..indices import Index
 from ..ops.copy import CopyInOp, CopyOutOp
-from ..shaped import Shaped
+from ..types.indices import Index
+from ..types.shaped import Shaped
 from .arithmetic import Term, typed
 from .cursor import Datum, Slot
 from .inference import Wanted

@@ -11,8 +11,8 @@ from xdsl.utils.hints import isa
 
 from ..diagnostics import OpError, suggestion
 from ..dtypes import DType
-from ..hardware import Space
-from ..lazy import np
+from ..hardware.units import Space
+from ..host.lazy import np
 from ..registry import opcodes
 
 if TYPE_CHECKING:

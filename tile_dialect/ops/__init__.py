@@ -5,7 +5,7 @@ from pkgutil import iter_modules
 
 from xdsl.ir import Dialect
 
-from ..attributes import Float4E1M2Type, HiFloat8Type, SpaceAttr, TokenType
+from ..types.attributes import Float4E1M2Type, HiFloat8Type, SpaceAttr, TokenType
 from .call import BlockCallOp, CallOp
 from .control import GetDataOp
 from .distributed import GroupSizeOp, RankOp

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import ClassVar
 
 from ..diagnostics import OpError
-from ..hardware import Core, Space
-from ..indices import IndexMath, Window
+from ..hardware.units import Core, Space
+from ..types.indices import IndexMath, Window
 from .facts import Calc, Fact
 from .opcode import Footprint, Opcode, Placement, Signature
 

@@ -16,9 +16,9 @@ from xdsl.ir import Attribute, Operation, OpResult, SSAValue
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
-from ..attributes import TokenType
 from ..diagnostics import OpError
-from ..indices import Index, Indices
+from ..types.attributes import TokenType
+from ..types.indices import Index, Indices
 from . import index_lists
 from .index_lists import STATIC_INDICES
 from .options import OptionValue, to_attribute

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from ..diagnostics import OpError
 from ..dtypes import BYTES, FLOATS, INTS, UINTS, DType
-from ..hardware import VectorClass
-from ..lazy import Array
+from ..hardware.units import VectorClass
+from ..host.lazy import Array
 from . import formulas
 from .facts import Calc, Fact
 from .formulas import ufunc

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import ClassVar
 
-from ..hardware import VectorClass
-from ..lazy import Array
+from ..hardware.units import VectorClass
+from ..host.lazy import Array
 from . import binary, formulas
 from .facts import Calc, Fact
 from .opcode import Signature

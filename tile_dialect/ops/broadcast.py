@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from ..diagnostics import OpError
 from ..dtypes import ANY_TYPE
-from ..lazy import Array
-from ..shaped import Shape
+from ..host.lazy import Array
+from ..types.shaped import Shape
 from . import binary
 from .facts import Calc, Fact
 from .opcode import Need, Needs, Opcode, Signature, require_result

@@ -17,10 +17,10 @@ from xdsl.ir import Attribute, OpTraits, SSAValue
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
-from ..attributes import TokenType
 from ..diagnostics import OpError
-from ..indices import Indices
-from ..shaped import Shaped, is_memref
+from ..types.attributes import TokenType
+from ..types.indices import Indices
+from ..types.shaped import Shaped, is_memref
 from . import index_lists
 from .base import PlainOp, parse_tokens, split_tokens
 from .facts import Calc, Fact

@@ -7,10 +7,10 @@ from collections.abc import Collection, Sequence
 from ..chips import CHIPS, Chip
 from ..diagnostics import OpError
 from ..dtypes import ANY_TYPE, FP4, FP8, DType, list_types
-from ..hardware import REPEAT_BYTES, VectorClass
-from ..lazy import Array
-from ..rounding import MODES, convert
-from ..shaped import Shape
+from ..hardware.units import REPEAT_BYTES, VectorClass
+from ..host.lazy import Array
+from ..types.rounding import MODES, convert
+from ..types.shaped import Shape
 from .facts import Calc, Fact
 from .opcode import Signature
 from .options import Kind, NumberedChoice, Option

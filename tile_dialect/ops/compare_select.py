@@ -10,10 +10,10 @@ from typing import ClassVar
 
 from ..diagnostics import OpError
 from ..dtypes import BYTES, FLOATS, INTS, DType
-from ..hardware import VectorClass
-from ..indices import Index, IndexMath, Indices, Window
-from ..lazy import Array, np
-from ..shaped import Shape, Shaped
+from ..hardware.units import VectorClass
+from ..host.lazy import Array, np
+from ..types.indices import Index, IndexMath, Indices, Window
+from ..types.shaped import Shape, Shaped
 from .facts import Calc, Fact
 from .opcode import Footprint, Needs, Placement, Signature, require_result, require_same_type
 from .options import SCALAR, Kind, NumberedChoice, Option

@@ -9,9 +9,9 @@ from xdsl.ir import Operation, OpTraits
 from xdsl.traits import EffectInstance, MemoryEffect, MemoryEffectKind
 
 from ..diagnostics import OpError
-from ..hardware import Space
-from ..indices import fold
-from ..shaped import Shaped, is_memref
+from ..hardware.units import Space
+from ..types.indices import fold
+from ..types.shaped import Shaped, is_memref
 from .base import TileOp
 from .facts import Calc, Fact
 from .opcode import Opcode, Signature, require_result

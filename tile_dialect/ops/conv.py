@@ -19,10 +19,10 @@ from xdsl.ir import SSAValue
 from ..chips import chip_of
 from ..diagnostics import OpError, format_shape
 from ..dtypes import FLOATS, DType, list_types
-from ..hardware import FRACTAL_ROWS, Core, Pipe
-from ..indices import IndexMath, Window
-from ..lazy import Array, np
-from ..shaped import Shape, Shaped, ceil_div
+from ..hardware.units import FRACTAL_ROWS, Core, Pipe
+from ..host.lazy import Array, np
+from ..types.indices import IndexMath, Window
+from ..types.shaped import Shape, Shaped, ceil_div
 from .conv_slides import Slide, listed, padded, read_slides, slid, slide_options, taps
 from .facts import Calc
 from .layout import permute_for

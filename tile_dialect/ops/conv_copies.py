@@ -11,10 +11,10 @@ from math import prod
 
 from ..chips import Chip
 from ..diagnostics import OpError, format_shape
-from ..hardware import FRACTAL_ROWS, Space
-from ..indices import Index, IndexMath, Indices, Window
-from ..lazy import Array, np
-from ..shaped import Shape, Shaped, ceil_div
+from ..hardware.units import FRACTAL_ROWS, Space
+from ..host.lazy import Array, np
+from ..types.indices import Index, IndexMath, Indices, Window
+from ..types.shaped import Shape, Shaped, ceil_div
 from .conv_extras import BLOCK, depth_to_space
 from .conv_slides import Slide, listed, padded, read_slides, slide_options
 from .facts import Calc, Fact

@@ -9,10 +9,10 @@ from math import prod
 from ..chips import Chip
 from ..diagnostics import OpError
 from ..dtypes import BYTES, FLOATS, INTS, UINTS
-from ..hardware import VectorClass
-from ..indices import IndexMath, Window
-from ..lazy import Array, np
-from ..shaped import Shape
+from ..hardware.units import VectorClass
+from ..host.lazy import Array, np
+from ..types.indices import IndexMath, Window
+from ..types.shaped import Shape
 from .binary import AddOp
 from .conv import Conv2dOp, Convolution, ConvOp, Decomposition
 from .conv_slides import Slide, listed, padded, read_slides, slid, slide_options, taps

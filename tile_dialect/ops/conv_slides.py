@@ -9,10 +9,10 @@ from math import prod
 from typing import Any
 
 from ..diagnostics import OpError, format_bytes
-from ..indices import Index, IndexMath
-from ..lazy import Array, np
-from ..limits import Limit
-from ..shaped import Shape
+from ..host.lazy import Array, np
+from ..host.limits import Limit
+from ..types.indices import Index, IndexMath
+from ..types.shaped import Shape
 from .options import Kind, Option
 
 _AXES = (("d", "front", "back"), ("h", "top", "bottom"), ("w", "left", "right"))

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 from ..chips import Chip
 from ..diagnostics import OpError
-from ..hardware import PATH_PIPES, Space
-from ..shaped import Shaped
+from ..hardware.units import PATH_PIPES, Space
+from ..types.shaped import Shaped
 from .binary_scalar import MaximumScalarOp
 from .cast import CastOp
 from .copy_fixpipe import SCALE, FixpipeOp

@@ -17,11 +17,11 @@ from xdsl.ir import Attribute, SSAValue
 
 from ..diagnostics import OpError
 from ..dtypes import FLOATS, DType
-from ..hardware import Space
-from ..indices import Index, IndexMath, Indices, Window
-from ..lazy import Array, np
-from ..rounding import convert
-from ..shaped import Shape, Shaped, is_memref, is_tensor
+from ..hardware.units import Space
+from ..host.lazy import Array, np
+from ..types.indices import Index, IndexMath, Indices, Window
+from ..types.rounding import convert
+from ..types.shaped import Shape, Shaped, is_memref, is_tensor
 from .opcode import Footprint, Opcode, Placement, Signature
 from .options import Kind, Option, OptionValue
 from .transfer import RELU, TransferOp, require_inside

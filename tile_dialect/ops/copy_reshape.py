@@ -11,9 +11,9 @@ from math import prod
 from typing import ClassVar
 
 from ..diagnostics import OpError, format_shape
-from ..hardware import Pipe, Space
-from ..indices import IndexMath, Indices, Window
-from ..lazy import Array
+from ..hardware.units import Pipe, Space
+from ..host.lazy import Array
+from ..types.indices import IndexMath, Indices, Window
 from .copy import FixpipeStoreOp, L0cCopyOutOp, L1CopyInOp, UbCopyInOp, UbCopyOutOp
 from .copy_fixpipe import FixpipeOp
 from .facts import Calc, Fact

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from ..diagnostics import OpError
 from ..dtypes import DType
-from ..hardware import Space
-from ..indices import Index, IndexMath, Indices, Window
-from ..lazy import Array
-from ..shaped import Shape, Shaped
+from ..hardware.units import Space
+from ..host.lazy import Array
+from ..types.indices import Index, IndexMath, Indices, Window
+from ..types.shaped import Shape, Shaped
 from .copy import L1_LOAD_MODE, LoadOp, MoveOp, StoreOp
 from .copy_fixpipe import SCALE_TYPES
 from .facts import Calc, Fact

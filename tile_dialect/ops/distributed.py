@@ -15,9 +15,9 @@ from xdsl.traits import EffectInstance, MemoryEffect, MemoryEffectKind, NoMemory
 
 from ..diagnostics import OpError
 from ..dtypes import ANY_TYPE, DType, list_types
-from ..hardware import Core, Space
-from ..indices import IndexMath
-from ..shaped import Shaped, is_memref
+from ..hardware.units import Core, Space
+from ..types.indices import IndexMath
+from ..types.shaped import Shaped, is_memref
 from .base import TileOp
 from .facts import Calc
 from .index_lists import INDEX

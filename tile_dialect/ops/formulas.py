@@ -6,7 +6,7 @@ import importlib
 from collections.abc import Callable
 
 from ..diagnostics import OpError
-from ..lazy import Array, np
+from ..host.lazy import Array, np
 
 
 def ufunc(name: str, module: str = "numpy") -> Callable[..., Array]:

@@ -12,11 +12,11 @@ from xdsl.utils.hints import isa
 from ..chips import Chip
 from ..diagnostics import OpError
 from ..dtypes import ANY_TYPE, BYTES, FLOATS, INTS, UINTS, DType
-from ..hardware import Pipe
-from ..indices import IndexMath, Indices, Window
-from ..lazy import Array, np
-from ..philox import philox_words
-from ..shaped import Shape
+from ..hardware.units import Pipe
+from ..host.lazy import Array, np
+from ..interpreter.philox import philox_words
+from ..types.indices import IndexMath, Indices, Window
+from ..types.shaped import Shape
 from .compare_select import require_number
 from .facts import Calc, Fact
 from .opcode import Footprint, Needs, Opcode, Placement, Signature, require_result

@@ -14,11 +14,11 @@ from xdsl.ir import Attribute, SSAValue
 from ..chips import Chip
 from ..diagnostics import OpError, format_shape
 from ..dtypes import ADDRESSABLE, BYTES, FLOATS, INTS, UINTS, DType, list_types
-from ..hardware import VectorClass
-from ..indexing import add_slices, along_axis, in_range, put, take
-from ..indices import IndexMath, Indices, Window
-from ..lazy import Array, np
-from ..shaped import Shape, Shaped, is_memref, spliced
+from ..hardware.units import VectorClass
+from ..host.lazy import Array, np
+from ..interpreter.indexing import add_slices, along_axis, in_range, put, take
+from ..types.indices import IndexMath, Indices, Window
+from ..types.shaped import Shape, Shaped, is_memref, spliced
 from .cast import CastOp
 from .compare_select import require_number
 from .facts import Calc, Fact

@@ -17,11 +17,11 @@ from xdsl.ir import SSAValue
 from ..chips import Chip
 from ..diagnostics import OpError
 from ..dtypes import ADDRESSABLE, ALL_INTEGERS, FLOATS, INTS, DType, list_types
-from ..hardware import Core, Pipe, Space
-from ..indexing import add_slices, in_range, put, take
-from ..indices import IndexMath, Indices, Window
-from ..lazy import Array, np
-from ..shaped import Shape, Shaped, spliced
+from ..hardware.units import Core, Pipe, Space
+from ..host.lazy import Array, np
+from ..interpreter.indexing import add_slices, in_range, put, take
+from ..types.indices import IndexMath, Indices, Window
+from ..types.shaped import Shape, Shaped, spliced
 from .facts import Calc, Fact
 from .index import (
     ALPHA,

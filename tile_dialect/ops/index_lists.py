@@ -22,9 +22,9 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.hints import isa
 
-from ..attribute_cache import cached_on_attribute
 from ..diagnostics import OpError
-from ..indices import Index, Indices
+from ..types.indices import Index, Indices
+from ..xdsl_compat.attribute_cache import cached_on_attribute
 
 STATIC_INDICES = "static_indices"
 INDEX = IndexType()

@@ -11,10 +11,10 @@ from typing import ClassVar
 from ..chips import Chip
 from ..diagnostics import OpError, format_shape
 from ..dtypes import ADDRESSABLE, BLOCK_BYTES, DType, list_types
-from ..hardware import Pipe, Space
-from ..indices import Index, IndexMath, Indices, Window, fold
-from ..lazy import Array, np
-from ..shaped import Shape, Shaped
+from ..hardware.units import Pipe, Space
+from ..host.lazy import Array, np
+from ..types.indices import Index, IndexMath, Indices, Window, fold
+from ..types.shaped import Shape, Shaped
 from .facts import Calc, Fact
 from .opcode import (
     Footprint,

@@ -20,10 +20,10 @@ from typing import ClassVar
 
 from ..diagnostics import OpError
 from ..dtypes import BLOCK_BYTES, FLOATS, INTS, DType
-from ..hardware import FRACTAL_ROWS
-from ..indices import IndexMath, Indices, fold
-from ..lazy import Array, np
-from ..shaped import Shape, Shaped, ceil_div, round_up
+from ..hardware.units import FRACTAL_ROWS
+from ..host.lazy import Array, np
+from ..types.indices import IndexMath, Indices, fold
+from ..types.shaped import Shape, Shaped, ceil_div, round_up
 from .facts import Fact
 from .layout import RearrangingStoreOp
 from .opcode import Signature

@@ -22,12 +22,12 @@ from xdsl.ir import Attribute
 from ..chips import Chip
 from ..diagnostics import OpError
 from ..dtypes import FLOATS, FP4, FP8, DType, list_types
-from ..floats import SINGLE, FloatFormat
-from ..hardware import FRACTAL_ROWS, Core, Pipe, Space
-from ..indices import Index, IndexMath, Indices, Window
-from ..lazy import Array, np
-from ..shaped import Shape, Shaped, ceil_div
-from ..widening import as_f32
+from ..hardware.units import FRACTAL_ROWS, Core, Pipe, Space
+from ..host.lazy import Array, np
+from ..interpreter.widening import as_f32
+from ..types.floats import SINGLE, FloatFormat
+from ..types.indices import Index, IndexMath, Indices, Window
+from ..types.shaped import Shape, Shaped, ceil_div
 from .binary import AddOp
 from .cast import CastOp
 from .copy_fixpipe import SCALE, SCALED_CONVERSIONS, scaled

@@ -18,8 +18,8 @@ from typing import NamedTuple
 
 from ..diagnostics import OpError
 from ..dtypes import FLOATS, DType
-from ..hardware import Space
-from ..shaped import Shaped, ceil_div, round_up
+from ..hardware.units import Space
+from ..types.shaped import Shaped, ceil_div, round_up
 from .distributed import GROUP, I32, DistributedOp, Role, require_equal
 from .facts import Fact
 from .opcode import Signature

@@ -22,10 +22,10 @@ from xdsl.traits import (
 
 from ..chips import CHIPS, Chip
 from ..diagnostics import OpError, format_shape
-from ..hardware import Core, Pipe, Space
-from ..indices import Index, IndexMath, Indices, Window, fold
-from ..lazy import Array, np
-from ..shaped import Shape, Shaped, is_memref, is_shaped
+from ..hardware.units import Core, Pipe, Space
+from ..host.lazy import Array, np
+from ..types.indices import Index, IndexMath, Indices, Window, fold
+from ..types.shaped import Shape, Shaped, is_memref, is_shaped
 from .base import TileOp
 from .facts import Calc, Fact
 from .options import SCALAR, Option, check_names, read_options

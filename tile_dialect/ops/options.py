@@ -25,9 +25,9 @@ from xdsl.ir import Attribute
 from xdsl.irdl import irdl_to_attr_constraint
 from xdsl.utils.hints import isa
 
-from ..attribute_cache import cached_on_attribute
-from ..attributes import is_integer
 from ..diagnostics import OpError, suggestion
+from ..types.attributes import is_integer
+from ..xdsl_compat.attribute_cache import cached_on_attribute
 
 OptionValue = bool | int | float | str | tuple[int, ...]
 

@@ -7,10 +7,10 @@ from typing import ClassVar
 
 from ..diagnostics import OpError
 from ..dtypes import FLOATS, INTS, DType
-from ..hardware import VectorClass
-from ..indices import IndexMath, Window
-from ..lazy import Array, np
-from ..shaped import Shape, Shaped
+from ..hardware.units import VectorClass
+from ..host.lazy import Array, np
+from ..types.indices import IndexMath, Window
+from ..types.shaped import Shape, Shaped
 from .facts import Calc, Fact
 from .formulas import ufunc
 from .opcode import (

@@ -10,11 +10,11 @@ from contextvars import ContextVar
 from io import BytesIO
 
 from ..diagnostics import CompileError, OpError
-from ..file_claims import claim_output
-from ..hardware import Core
-from ..indices import IndexMath, Window
-from ..lazy import Array, np
-from ..output_files import OutputFile, write_files
+from ..hardware.units import Core
+from ..host.file_claims import claim_output
+from ..host.lazy import Array, np
+from ..host.output_files import OutputFile, write_files
+from ..types.indices import IndexMath, Window
 from .facts import Calc
 from .opcode import Footprint, Opcode, Placement, Signature
 from .options import Kind, Option

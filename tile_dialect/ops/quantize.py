@@ -8,11 +8,11 @@ from typing import ClassVar
 
 from ..diagnostics import OpError, format_shape
 from ..dtypes import BYTES, FLOATS, DType, list_types
-from ..hardware import REPEAT_BYTES, VectorClass
-from ..indices import IndexMath, Window
-from ..lazy import Array, np
-from ..rounding import convert
-from ..shaped import Shape, Shaped, ceil_div
+from ..hardware.units import REPEAT_BYTES, VectorClass
+from ..host.lazy import Array, np
+from ..types.indices import IndexMath, Window
+from ..types.rounding import convert
+from ..types.shaped import Shape, Shaped, ceil_div
 from .facts import Calc, Fact
 from .matmul import MX_GROUP
 from .opcode import Footprint, Need, Needs, Placement, Signature, require_result

@@ -10,10 +10,10 @@ from typing import ClassVar
 from ..chips import Chip
 from ..diagnostics import OpError
 from ..dtypes import FLOATS, INTS, DType
-from ..hardware import REPEAT_BYTES, VectorClass
-from ..indices import IndexMath, Window
-from ..lazy import Array, np
-from ..shaped import Shape, Shaped, ceil_div, spliced
+from ..hardware.units import REPEAT_BYTES, VectorClass
+from ..host.lazy import Array, np
+from ..types.indices import IndexMath, Window
+from ..types.shaped import Shape, Shaped, ceil_div, spliced
 from . import pair
 from .broadcast import ExpandOp
 from .facts import Calc, Fact

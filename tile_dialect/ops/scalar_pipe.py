@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from math import prod
 
 from ..chips import Chip
-from ..hardware import Pipe
-from ..shaped import Shape
+from ..hardware.units import Pipe
+from ..types.shaped import Shape
 from . import binary
 from .binary_scalar import BinaryScalarOp
 from .facts import Calc, Fact

@@ -10,9 +10,9 @@ from xdsl.ir import Operation
 from ..chips import Chip
 from ..diagnostics import OpError
 from ..dtypes import DType
-from ..hardware import Space
-from ..indices import IndexMath, Indices, Window
-from ..shaped import Shaped
+from ..hardware.units import Space
+from ..types.indices import IndexMath, Indices, Window
+from ..types.shaped import Shaped
 from .cast import CAST_PAIRS, CastOp
 from .copy import CopyInOp, CopyOutOp
 from .distributed import GROUP, I32, DistributedOp, Role

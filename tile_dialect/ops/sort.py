@@ -17,10 +17,10 @@ from xdsl.ir import SSAValue
 from ..chips import Chip
 from ..diagnostics import OpError
 from ..dtypes import FLOATS, DType, list_types
-from ..hardware import Space, VectorClass
-from ..indices import Index, IndexMath, Indices, Window
-from ..lazy import Array, np
-from ..shaped import Shape, Shaped, ceil_div, is_memref, spliced
+from ..hardware.units import Space, VectorClass
+from ..host.lazy import Array, np
+from ..types.indices import Index, IndexMath, Indices, Window
+from ..types.shaped import Shape, Shaped, ceil_div, is_memref, spliced
 from .facts import Calc, Fact
 from .layout import checked_axis
 from .opcode import Footprint, Needs, Opcode, Placement, Signature, require_result

@@ -15,10 +15,10 @@ from xdsl.ir import SSAValue
 
 from ..diagnostics import OpError
 from ..dtypes import DType
-from ..hardware import Pipe
-from ..indices import Index, IndexMath, Indices
-from ..lazy import Array, np
-from ..shaped import Shaped, round_up
+from ..hardware.units import Pipe
+from ..host.lazy import Array, np
+from ..types.indices import Index, IndexMath, Indices
+from ..types.shaped import Shaped, round_up
 from .copy import DuplicateOp
 from .facts import Fact
 from .layout import ConcatOp, TransposeVnchwconvOp

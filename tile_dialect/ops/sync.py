@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import ClassVar
 
 from ..diagnostics import OpError
-from ..hardware import CORE_PIPES, EVENT_IDS, Core, Pipe
+from ..hardware.units import CORE_PIPES, EVENT_IDS, Core, Pipe
 from .control import NopOp
 from .facts import Calc, Fact
 from .opcode import Signature

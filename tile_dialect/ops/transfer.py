@@ -23,10 +23,10 @@ from xdsl.utils.hints import isa
 from ..chips import Chip
 from ..diagnostics import OpError, format_shape
 from ..dtypes import FLOATS, DType
-from ..hardware import PATH_PIPES, Core, Pipe, Space
-from ..indices import Index, IndexMath, Indices, Window, fold
-from ..lazy import Array, np
-from ..shaped import Shape, Shaped, is_tensor
+from ..hardware.units import PATH_PIPES, Core, Pipe, Space
+from ..host.lazy import Array, np
+from ..types.indices import Index, IndexMath, Indices, Window, fold
+from ..types.shaped import Shape, Shaped, is_tensor
 from .facts import Calc
 from .opcode import Footprint, Opcode, Placement, Signature
 from .options import Option

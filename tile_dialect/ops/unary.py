@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..dtypes import ALL_INTEGERS, BYTES, FLOATS, INTS, DType
-from ..hardware import VectorClass
-from ..lazy import Array, np
+from ..hardware.units import VectorClass
+from ..host.lazy import Array, np
 from . import formulas
 from .facts import Calc, Fact
 from .formulas import ufunc

@@ -9,10 +9,10 @@ from typing import ClassVar
 from ..chips import Chip
 from ..diagnostics import OpError, format_shape
 from ..dtypes import BLOCK_BYTES, FLOATS, DType, list_types
-from ..hardware import REPEAT_BYTES, Core, Pipe, Space, VectorClass
-from ..indices import Index, IndexMath, Indices, Window
-from ..lazy import Array
-from ..shaped import Shape, Shaped, ceil_div, round_up
+from ..hardware.units import REPEAT_BYTES, Core, Pipe, Space, VectorClass
+from ..host.lazy import Array
+from ..types.indices import Index, IndexMath, Indices, Window
+from ..types.shaped import Shape, Shaped, ceil_div, round_up
 from .facts import Calc
 from .opcode import (
     Footprint,

@@ -10,11 +10,11 @@ from xdsl.ir import SSAValue
 
 from ..diagnostics import OpError, format_shape
 from ..dtypes import DType
-from ..hardware import Space
-from ..indices import Index, IndexMath, Indices, Window, fold
-from ..lazy import Array
-from ..recast import same_bits
-from ..shaped import Shape, Shaped
+from ..hardware.units import Space
+from ..host.lazy import Array
+from ..types.indices import Index, IndexMath, Indices, Window, fold
+from ..types.recast import same_bits
+from ..types.shaped import Shape, Shaped
 from .binary import AddOp
 from .cast import CastOp
 from .facts import Calc, Fact

@@ -19,10 +19,10 @@ from xdsl.interpreter import Interpreter, InterpreterFunctions, PythonValues
 from xdsl.ir import Operation
 from xdsl.traits import IsTerminator
 
-from ..blas import single_threaded
-from ..budget import Budget
 from ..diagnostics import CompileError, OpError
-from ..interpreter import (
+from ..host.blas import single_threaded
+from ..host.budget import Budget
+from ..interpreter.reference import (
     Meaning,
     call_entry,
     decoded,
@@ -39,7 +39,7 @@ from ..ops.control import GetDataOp, NopOp
 from ..ops.distributed import DistributedOp, GroupSizeOp, RankOp
 from ..ops.opcode import OPCODES, Opcode
 from ..program import Effects, functions, subgraph_of
-from ..shaped import is_memref, is_tensor
+from ..types.shaped import is_memref, is_tensor
 from .lockstep import Job, Lockstep, Wait
 from .meanings import Use, act, waits
 from .memory_order import MemoryOrder

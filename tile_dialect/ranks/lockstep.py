@@ -24,9 +24,9 @@ from typing import NamedTuple
 
 from xdsl.ir import Operation
 
-from ..budget import Budget
 from ..diagnostics import CompileError, Diagnostic, Note
-from ..lazy import Array
+from ..host.budget import Budget
+from ..host.lazy import Array
 from .windows import Windows
 
 _LISTED_WAITS = 2

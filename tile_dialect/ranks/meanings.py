@@ -9,16 +9,16 @@ from typing import Any, cast
 
 from ..diagnostics import OpError
 from ..dtypes import DType
-from ..indices import IndexMath
-from ..interpreter import Tile, array_of, window_of
-from ..lazy import Array, np
+from ..host.lazy import Array, np
+from ..interpreter.reference import Tile, array_of, window_of
 from ..ops import moe, shmem
 from ..ops.cast import CastOp
 from ..ops.distributed import DistributedOp
 from ..ops.opcode import Placement, Signature
-from ..recast import Memory, same_bits
-from ..rounding import convert
-from ..shaped import Shape, Shaped
+from ..types.indices import IndexMath
+from ..types.recast import Memory, same_bits
+from ..types.rounding import convert
+from ..types.shaped import Shape, Shaped
 from .lockstep import Wait
 from .windows import Windows
 

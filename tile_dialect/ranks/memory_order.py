@@ -14,17 +14,17 @@ from xdsl.interpreter import Interpreter
 from xdsl.ir import Operation
 
 from ..diagnostics import OpError
-from ..indices import IndexMath, Window
-from ..interpreter import Tile, array_of, resolve
-from ..lazy import Array, np
+from ..host.lazy import Array, np
+from ..interpreter.reference import Tile, array_of, resolve
 from ..ops import shmem
 from ..ops.call import CallOp
 from ..ops.control import GetDataOp
 from ..ops.opcode import Placement
 from ..ops.transfer import TransferOp
 from ..program import Effects
-from ..recast import Memory, Recast
-from ..shaped import Shaped
+from ..types.indices import IndexMath, Window
+from ..types.recast import Memory, Recast
+from ..types.shaped import Shaped
 from .lockstep import Job
 from .windows import Windows
 

@@ -10,15 +10,15 @@ from math import prod
 from xdsl.dialects import func
 from xdsl.ir import Operation, SSAValue
 
-from ..budget import Budget
 from ..diagnostics import OpError, Position, value_name
-from ..lazy import Array, np
+from ..host.budget import Budget
+from ..host.lazy import Array, np
 from ..ops.call import CallOp
 from ..ops.distributed import GROUP, DistributedOp
 from ..ops.shmem import BindTensorOp
 from ..program import callee_of, storage_of
-from ..recast import Memory, Recast
-from ..shaped import Shape, Shaped
+from ..types.recast import Memory, Recast
+from ..types.shaped import Shape, Shaped
 
 NOT_SHARED = "this memref is not shared; only arguments and what tile.bind_tensor gives are"
 

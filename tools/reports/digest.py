@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ...frontend.compile_and_run import Run
+from ...frontend.driver.compile_and_run import Run
 from ...simulator.analysis.critical_path import Cause, Segment, critical_path, folded
 from ...simulator.analysis.links import Executed, instructions
 from ...simulator.analysis.run_size import step_count
@@ -13,9 +13,9 @@ from ...simulator.analysis.signal_waits import signal_waits
 from ...simulator.analysis.stalls import stalls
 from ...simulator.analysis.task_groups import leaf_of
 from ...simulator.analysis.throughput import throughput
-from ...simulator.memory import verb
-from ...simulator.steps import Work
-from ...simulator.timeline import CoreId, TaskSpan
+from ...simulator.execution.memory import verb
+from ...simulator.execution.steps import Work
+from ...simulator.timing.timeline import CoreId, TaskSpan
 from ...tile_dialect.diagnostics import Position, format_bytes
 from .attribution import Attribution
 

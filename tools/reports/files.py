@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from ...frontend.compile_and_run import Record, Run
-from ...tile_dialect.output_files import OutputFile
+from ...frontend.driver.compile_and_run import Record, Run
+from ...tile_dialect.host.output_files import OutputFile
 from .digest import Digest
 from .page import page
 from .trace import trace

@@ -22,12 +22,12 @@ from ...simulator.analysis.roofline import active_cycles, gm_bytes, roofline
 from ...simulator.analysis.signal_waits import SentSignal, SignalWait
 from ...simulator.analysis.stalls import Reason
 from ...simulator.analysis.task_groups import depths, leaf_of, task_groups
-from ...simulator.memory import READ
-from ...simulator.steps import Step, Work
-from ...simulator.timeline import TaskSpan
+from ...simulator.execution.memory import READ
+from ...simulator.execution.steps import Step, Work
+from ...simulator.timing.timeline import TaskSpan
 from ...tile_dialect.diagnostics import Diagnostic, format_bytes, format_shape
-from ...tile_dialect.hardware import CORE_PIPES, Pipe
-from ...tile_dialect.shaped import Shaped
+from ...tile_dialect.hardware.units import CORE_PIPES, Pipe
+from ...tile_dialect.types.shaped import Shaped
 from ..findings import findings
 from .digest import Digest, cause_name, transfer_of
 from .listing import Listing

@@ -13,9 +13,9 @@ from xdsl.ir import Operation
 
 from ...simulator.analysis.links import Executed, released
 from ...simulator.analysis.task_groups import leaf_of
-from ...simulator.steps import Work
-from ...simulator.timeline import CoreId, TaskSpan
-from ...tile_dialect.hardware import CORE_PIPES, Pipe
+from ...simulator.execution.steps import Work
+from ...simulator.timing.timeline import CoreId, TaskSpan
+from ...tile_dialect.hardware.units import CORE_PIPES, Pipe
 from .digest import Digest, cause_name, transfer_of
 
 _Event = dict[str, object]

@@ -13,18 +13,18 @@ from xdsl.dialects import func
 from xdsl.ir import Operation, SSAValue
 
 from ...tile_dialect.chips import CHIP_2201
-from ...tile_dialect.hardware import Space
-from ..addresses import fullest_step
-from ..bounds import Bounds
-from ..graph.capacity import Capacity
-from ..graph.memory_order import effects_around
+from ...tile_dialect.hardware.units import Space
+from ..analysis.addresses import fullest_step
+from ..analysis.bounds import Bounds
+from ..analysis.subgraphs import Subgraph
 from ..outlining.boundary import Boundary
 from ..outlining.dependences import Owned, touches_by_storage
 from ..outlining.equivalence import equivalence_classes
 from ..outlining.footprints import Access, Footprints
 from ..outlining.overlap import conflicts
 from ..outlining.pattern import Pattern, Vocabulary
-from ..subgraphs import Subgraph
+from ..partitioning.capacity import Capacity
+from ..partitioning.memory_order import effects_around
 from .matching import chip_for
 
 

@@ -16,9 +16,9 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.universe import Universe
 
 from ...tile_dialect.diagnostics import CompileError
-from ...tile_dialect.lazy import Array
-from ...tile_dialect.parser import parse_module
+from ...tile_dialect.host.lazy import Array
 from ...tile_dialect.verifier import verify
+from ...tile_dialect.xdsl_compat.parser import parse_module
 from .pipeline import PassLike, steps
 
 

@@ -10,8 +10,8 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from ...tile_dialect.collector import collecting_rarely
 from ...tile_dialect.diagnostics import suggestion
+from ...tile_dialect.host.collector import collecting_rarely
 
 PassLike = ModulePass | type[ModulePass]
 """A class stands for the pass with its default options."""

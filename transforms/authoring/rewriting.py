@@ -32,8 +32,8 @@ from ...tile_dialect.ops.control import NopOp
 from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.options import ANNOTATIONS
 from ...tile_dialect.program import functions
-from ..graph.editing import SubgraphIds, erase_unused, replace
-from ..subgraphs import SUBGRAPH_COUNT
+from ..analysis.subgraphs import SUBGRAPH_COUNT
+from ..partitioning.editing import SubgraphIds, erase_unused, replace
 from .matching import Selector, check_selector, matches
 
 Replacement: TypeAlias = Value | SSAValue | Sequence[Value | SSAValue] | Built | Operation | None

@@ -9,13 +9,13 @@ from typing import NamedTuple
 from xdsl.dialects import memref
 from xdsl.ir import Operation, SSAValue
 
-from ...tile_dialect.attributes import TokenType
 from ...tile_dialect.ops.control import GetDataOp, NopOp
 from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.shmem import ShmemGetOp
 from ...tile_dialect.program import storage_of
-from ...tile_dialect.shaped import is_memref, is_tensor
-from ..subgraphs import Subgraph
+from ...tile_dialect.types.attributes import TokenType
+from ...tile_dialect.types.shaped import is_memref, is_tensor
+from ..analysis.subgraphs import Subgraph
 from .footprints import Access, Footprints
 
 

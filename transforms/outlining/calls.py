@@ -12,19 +12,19 @@ from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, IndexType
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ...tile_dialect.indices import Index
+from ...tile_dialect.interpreter.scalars import SCALAR_OPS
 from ...tile_dialect.ops.base import TOKEN
 from ...tile_dialect.ops.call import CallOp, DeclaredWindow
 from ...tile_dialect.ops.control import NopOp
 from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.options import LABEL, MERGE_ORDERS, SUBGRAPH, OptionValue, to_attribute
 from ...tile_dialect.origins import joint_location, pin_origins
-from ...tile_dialect.scalars import SCALAR_OPS
-from ...tile_dialect.shaped import is_memref
 from ...tile_dialect.tile_builder import TileBuilder
-from ...tile_dialect.walking import nested_ops
-from ..bounds import Form, materialise
-from ..subgraphs import CoreKind, Subgraph, needs_subgraph
+from ...tile_dialect.types.indices import Index
+from ...tile_dialect.types.shaped import is_memref
+from ...tile_dialect.xdsl_compat.walking import nested_ops
+from ..analysis.bounds import Form, materialise
+from ..analysis.subgraphs import CoreKind, Subgraph, needs_subgraph
 from .boundary import Boundary, Mode
 from .casts import Cast, Casts, TensorClass
 from .leaves import Arguments, tensor_name

@@ -13,8 +13,8 @@ from xdsl.ir import Operation, SSAValue
 from ...tile_dialect.ops.call import CallOp
 from ...tile_dialect.ops.transfer import TransferOp
 from ...tile_dialect.program import own_subgraph, storage_of, subgraph_of
-from ...tile_dialect.shaped import is_memref
-from ..subgraphs import defined_by, outermost_ops
+from ...tile_dialect.types.shaped import is_memref
+from ..analysis.subgraphs import defined_by, outermost_ops
 from .boundary import Boundary, Mode
 from .coverage import filled
 from .dependences import Owned, touches_by_storage

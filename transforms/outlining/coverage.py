@@ -5,8 +5,8 @@ from __future__ import annotations
 from xdsl.dialects import func, scf
 from xdsl.ir import Operation
 
-from ...tile_dialect.shaped import spliced
-from ..bounds import Bounds
+from ...tile_dialect.types.shaped import spliced
+from ..analysis.bounds import Bounds
 from .footprints import Access
 
 

@@ -16,8 +16,8 @@ from xdsl.ir import Operation, SSAValue
 
 from ...tile_dialect.ops.view import ReinterpretOp
 from ...tile_dialect.program import storage_of
-from ...tile_dialect.shaped import Shaped
-from ..bounds import Bounds
+from ...tile_dialect.types.shaped import Shaped
+from ..analysis.bounds import Bounds
 from .footprints import Access, Footprints
 from .overlap import Box, Touch, conflicts
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from xdsl.ir import Operation, SSAValue
 
 from ...tile_dialect.ops.opcode import Opcode
-from ..subgraphs import blocks_of
+from ..analysis.subgraphs import blocks_of
 from .dependences import memory_edges
 from .isomorphism import Graph, find_mapping
 from .pattern import Pattern

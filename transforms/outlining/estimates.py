@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import IndexType
 from xdsl.ir import Block, Operation, SSAValue
 
 from ...tile_dialect.chips import Chip
-from ...tile_dialect.hardware import Space
+from ...tile_dialect.hardware.units import Space
 from ...tile_dialect.ops.call import CallOp
 from ...tile_dialect.ops.index_global import GlobalIndexOp
 from ...tile_dialect.ops.matmul import MatmulOp
@@ -19,9 +19,9 @@ from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.transfer import TransferOp
 from ...tile_dialect.ops.vector import VectorOp
 from ...tile_dialect.program import Effects
-from ...tile_dialect.shaped import Shaped, ceil_div, is_tensor
-from ..bounds import Bounds, Form
-from ..subgraphs import CoreKind, blocks_of
+from ...tile_dialect.types.shaped import Shaped, ceil_div, is_tensor
+from ..analysis.bounds import Bounds, Form
+from ..analysis.subgraphs import CoreKind, blocks_of
 from .footprints import Footprints
 
 _WORK = (VectorOp, MatmulOp, TransferOp, GlobalIndexOp)

@@ -11,10 +11,10 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ...tile_dialect.chips import chip_of
 from ...tile_dialect.diagnostics import CompileError
-from ...tile_dialect.file_claims import claim_output
-from ...tile_dialect.output_files import OutputFile, write_files
+from ...tile_dialect.host.file_claims import claim_output
+from ...tile_dialect.host.output_files import OutputFile, write_files
 from ...tile_dialect.program import Effects, functions, roots
-from ..subgraphs import CoreKind
+from ..analysis.subgraphs import CoreKind
 from .estimates import Estimator
 from .topology import Task, task_graph
 

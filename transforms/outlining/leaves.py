@@ -15,17 +15,17 @@ from xdsl.dialects.builtin import IndexType
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ...tile_dialect.attributes import TokenType
-from ...tile_dialect.indices import Index
 from ...tile_dialect.ops.base import Operands, TileOp
 from ...tile_dialect.ops.control import NopOp
 from ...tile_dialect.ops.index_lists import INDEX
 from ...tile_dialect.ops.options import ANNOTATIONS, to_attribute
 from ...tile_dialect.origins import joint_location
 from ...tile_dialect.program import storage_of
-from ...tile_dialect.shaped import is_tensor
 from ...tile_dialect.tile_builder import TileBuilder
-from ..bounds import ZERO, Form
+from ...tile_dialect.types.attributes import TokenType
+from ...tile_dialect.types.indices import Index
+from ...tile_dialect.types.shaped import is_tensor
+from ..analysis.bounds import ZERO, Form
 from .equivalence import Equivalent
 from .footprints import Footprints
 from .pattern import attribute_key, kept_results

@@ -9,8 +9,8 @@ from xdsl.dialects import memref
 from xdsl.ir import Block, Operation
 
 from ...tile_dialect.diagnostics import CompileError, Note
-from ..graph.dag import reversed_edges, topological_order
-from ..subgraphs import Subgraph
+from ..analysis.subgraphs import Subgraph
+from ..partitioning.dag import reversed_edges, topological_order
 from .dependences import memory_edges
 from .footprints import Footprints
 from .ownership import is_pure

@@ -24,16 +24,16 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.utils.hints import isa
 
-from ...tile_dialect.attributes import TokenType
-from ...tile_dialect.indices import Index
 from ...tile_dialect.ops.base import Operands, TileOp
 from ...tile_dialect.ops.control import NopOp
 from ...tile_dialect.ops.index_lists import STATIC_INDICES
 from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.options import ANNOTATIONS
 from ...tile_dialect.program import storage_of
-from ...tile_dialect.shaped import Shaped, is_memref
-from ..subgraphs import blocks_of
+from ...tile_dialect.types.attributes import TokenType
+from ...tile_dialect.types.indices import Index
+from ...tile_dialect.types.shaped import Shaped, is_memref
+from ..analysis.subgraphs import blocks_of
 from .boundary import Boundary, needs_static_type
 from .isomorphism import Graph
 

@@ -13,7 +13,7 @@ from ...tile_dialect.diagnostics import Diagnostic
 from ...tile_dialect.ops.call import CallOp
 from ...tile_dialect.ops.options import Kind, Option
 from ...tile_dialect.program import own_subgraph
-from ...tile_dialect.shaped import Shaped, is_shaped
+from ...tile_dialect.types.shaped import Shaped, is_shaped
 from .topology import PREDECESSOR_COUNT, READY, SUCCESSORS
 
 _SUCCESSORS = Option(SUCCESSORS, Kind.INTEGERS)

@@ -9,15 +9,15 @@ from xdsl.dialects.builtin import IntegerAttr
 from xdsl.ir import Operation, SSAValue
 from xdsl.utils.hints import isa
 
-from ...tile_dialect.attributes import TokenType
 from ...tile_dialect.diagnostics import CompileError, Diagnostic, Note, value_name
 from ...tile_dialect.ops.call import CallOp
 from ...tile_dialect.ops.control import NopOp
 from ...tile_dialect.ops.options import SUBGRAPH
 from ...tile_dialect.program import own_subgraph
-from ...tile_dialect.shaped import Shaped, is_tensor
-from ...tile_dialect.walking import nested_ops
-from ..subgraphs import SUBGRAPH_COUNT, Subgraph, needs_subgraph, outermost_ops
+from ...tile_dialect.types.attributes import TokenType
+from ...tile_dialect.types.shaped import Shaped, is_tensor
+from ...tile_dialect.xdsl_compat.walking import nested_ops
+from ..analysis.subgraphs import SUBGRAPH_COUNT, Subgraph, needs_subgraph, outermost_ops
 
 _LISTED_IDS = 8
 

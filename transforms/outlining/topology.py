@@ -13,8 +13,8 @@ from xdsl.ir import Operation
 from ...tile_dialect.ops.call import CallOp
 from ...tile_dialect.ops.options import to_attribute
 from ...tile_dialect.program import Effects, own_subgraph
-from ..bounds import Bounds
-from ..subgraphs import CoreKind
+from ..analysis.bounds import Bounds
+from ..analysis.subgraphs import CoreKind
 from .calls import CORE
 from .dependences import Owned, touches_by_storage
 from .footprints import Footprints

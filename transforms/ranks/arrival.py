@@ -7,10 +7,10 @@ from typing import cast
 
 from xdsl.ir import SSAValue
 
-from ...tile_dialect.indices import Index
 from ...tile_dialect.ops import moe
 from ...tile_dialect.ops.distributed import GroupSizeOp
-from ...tile_dialect.shaped import Shaped
+from ...tile_dialect.types.indices import Index
+from ...tile_dialect.types.shaped import Shaped
 from .emitter import Emitter, Place, Tokens
 
 

@@ -10,7 +10,7 @@ from ...tile_dialect.dtypes import DType
 from ...tile_dialect.ops import moe
 from ...tile_dialect.ops.base import TOKEN
 from ...tile_dialect.ops.copy import CopyOutOp
-from ...tile_dialect.shaped import Shaped, ceil_div
+from ...tile_dialect.types.shaped import Shaped, ceil_div
 from .dispatch import ROWS_PER_TASK
 from .emitter import Emitter, Place, Tokens
 

@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from xdsl.ir import SSAValue
 
 from ...tile_dialect.dtypes import DType
-from ...tile_dialect.indices import Index, Indices
 from ...tile_dialect.ops import moe
 from ...tile_dialect.ops.distributed import GroupSizeOp, RankOp
 from ...tile_dialect.ops.view import AssembleSsaOp
-from ...tile_dialect.shaped import Shaped, ceil_div
+from ...tile_dialect.types.indices import Index, Indices
+from ...tile_dialect.types.shaped import Shaped, ceil_div
 from .emitter import Emitter, Place, Tokens
 
 ROWS_PER_TASK = 4

@@ -12,8 +12,7 @@ from xdsl.ir import BlockArgument, SSAValue
 
 from ...tile_dialect.chips import Chip
 from ...tile_dialect.dtypes import DType
-from ...tile_dialect.hardware import Core, Space
-from ...tile_dialect.indices import Index, Indices, fold
+from ...tile_dialect.hardware.units import Core, Space
 from ...tile_dialect.ops.base import TOKEN
 from ...tile_dialect.ops.cast import CastOp
 from ...tile_dialect.ops.control import GetDataOp, NopOp
@@ -25,9 +24,10 @@ from ...tile_dialect.ops.opcode import OPCODES
 from ...tile_dialect.ops.options import OptionValue
 from ...tile_dialect.ops.shmem import ShmemGetOp, ShmemSignalOp, ShmemWaitUntilOp
 from ...tile_dialect.ops.view import ViewOp, ViewTypeOp
-from ...tile_dialect.shaped import Shape, Shaped, ceil_div, is_memref, round_up
 from ...tile_dialect.tile_builder import TileBuilder
-from ..graph.editing import SubgraphIds
+from ...tile_dialect.types.indices import Index, Indices, fold
+from ...tile_dialect.types.shaped import Shape, Shaped, ceil_div, is_memref, round_up
+from ..partitioning.editing import SubgraphIds
 from ..tiling.grid import Piece, pieces
 from .tokens import Stretch
 

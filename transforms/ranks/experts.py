@@ -9,7 +9,7 @@ from xdsl.ir import SSAValue
 
 from ...tile_dialect.ops import moe
 from ...tile_dialect.ops.distributed import GroupSizeOp
-from ...tile_dialect.shaped import Shaped, is_memref
+from ...tile_dialect.types.shaped import Shaped, is_memref
 from . import arrival, combine, dispatch
 from .emitter import Emitter, Place, Tokens
 

@@ -17,8 +17,8 @@ from ...tile_dialect.ops.base import TOKEN, TileOp
 from ...tile_dialect.ops.control import NopOp
 from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.program import own_subgraph
-from ...tile_dialect.shaped import is_memref
-from ..graph.editing import set_subgraph
+from ...tile_dialect.types.shaped import is_memref
+from ..partitioning.editing import set_subgraph
 
 
 class Stretch:

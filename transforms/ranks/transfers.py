@@ -8,14 +8,14 @@ from typing import cast
 from xdsl.ir import SSAValue
 
 from ...tile_dialect.dtypes import DType
-from ...tile_dialect.indices import Indices
 from ...tile_dialect.ops.base import TOKEN
 from ...tile_dialect.ops.cast import CastOp
 from ...tile_dialect.ops.copy import CopyInOp, CopyOutOp
 from ...tile_dialect.ops.opcode import Placement
 from ...tile_dialect.ops.shmem import ShmemTransferOp
 from ...tile_dialect.ops.view import ViewOp
-from ...tile_dialect.shaped import Shaped, is_memref, is_tensor
+from ...tile_dialect.types.indices import Indices
+from ...tile_dialect.types.shaped import Shaped, is_memref, is_tensor
 from .emitter import Emitter, Place
 
 

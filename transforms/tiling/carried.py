@@ -17,12 +17,12 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.traits import is_speculatable
 
 from ...tile_dialect.diagnostics import CompileError, value_name
-from ...tile_dialect.indices import Index, Indices
 from ...tile_dialect.ops.index_lists import INDEX
 from ...tile_dialect.program import storage_of
-from ...tile_dialect.shaped import is_shaped
-from ..graph.carries import Carry, channels, send
-from ..home import Home
+from ...tile_dialect.types.indices import Index, Indices
+from ...tile_dialect.types.shaped import is_shaped
+from ..analysis.buffers import Home
+from ..partitioning.carries import Carry, channels, send
 from .emission import Emission, in_gm
 
 

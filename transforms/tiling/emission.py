@@ -11,16 +11,16 @@ from xdsl.rewriter import InsertPoint
 
 from ...tile_dialect.chips import Chip
 from ...tile_dialect.diagnostics import CompileError, value_name
-from ...tile_dialect.hardware import Space
-from ...tile_dialect.indices import Indices
+from ...tile_dialect.hardware.units import Space
 from ...tile_dialect.ops.copy import CopyInOp
 from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.vector import VectorOp
 from ...tile_dialect.ops.view import ReinterpretOp, ReshapeOp, ViewOp
 from ...tile_dialect.program import own_subgraph
-from ...tile_dialect.shaped import Shape, Shaped, is_memref
 from ...tile_dialect.tile_builder import TileBuilder
-from ..home import Home
+from ...tile_dialect.types.indices import Indices
+from ...tile_dialect.types.shaped import Shape, Shaped, is_memref
+from ..analysis.buffers import Home
 from .graph import Node, TensorGraph
 from .grid import UNBOUNDED, Grid, Piece, pieces, tasks
 from .run_time_sizes import Sizes

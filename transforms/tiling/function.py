@@ -10,8 +10,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
 from ...tile_dialect.diagnostics import CompileError
-from ...tile_dialect.hardware import Space
-from ...tile_dialect.indices import fold
+from ...tile_dialect.hardware.units import Space
 from ...tile_dialect.ops.base import TOKEN
 from ...tile_dialect.ops.control import GetDataOp, NopOp
 from ...tile_dialect.ops.copy import CopyOutOp, LoadOp, WholeCopyOp
@@ -21,15 +20,16 @@ from ...tile_dialect.ops.options import to_attribute
 from ...tile_dialect.ops.printing import PrintOp
 from ...tile_dialect.ops.view import ViewOp
 from ...tile_dialect.program import CUBE_WORK, VECTOR_WORK, subgraph_of
-from ...tile_dialect.shaped import Shaped, is_tensor
-from ..home import Home
-from ..subgraphs import SUBGRAPH_COUNT
+from ...tile_dialect.types.indices import fold
+from ...tile_dialect.types.shaped import Shaped, is_tensor
+from ..analysis.buffers import Home
+from ..analysis.subgraphs import SUBGRAPH_COUNT
 from .carried import CarriedTensors
 from .cube.sizes import depth_axis
 from .emission import Emission, in_gm
 from .graph import Node
 from .grid import UNBOUNDED
-from .kernels.view import name_window
+from .library.view import name_window
 from .mixed.choice import choose_mixed_kernels
 from .mixed.loops import emit_mixed
 from .tilers import TILED_WITH_ANY_SIZE, tiler_of

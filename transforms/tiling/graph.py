@@ -16,8 +16,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...tile_dialect.chips import Chip
 from ...tile_dialect.diagnostics import CompileError
-from ...tile_dialect.hardware import Space
-from ...tile_dialect.indices import Indices, fold
+from ...tile_dialect.hardware.units import Space
 from ...tile_dialect.ops.base import TOKEN
 from ...tile_dialect.ops.call import CallOp
 from ...tile_dialect.ops.control import NopOp
@@ -26,10 +25,11 @@ from ...tile_dialect.ops.index_global import IndexedStoreOp
 from ...tile_dialect.ops.opcode import Needs, Opcode, Signature
 from ...tile_dialect.ops.view import AssembleOp, AssembleSsaOp, AtomicRmwOp, ViewOp
 from ...tile_dialect.program import Effects, storage_of, subgraph_of
-from ...tile_dialect.shaped import Shaped, is_tensor
+from ...tile_dialect.types.indices import Indices, fold
+from ...tile_dialect.types.shaped import Shaped, is_tensor
+from ..analysis.bounds import Bounds, Form
 from ..authoring.matching import chip_for
-from ..bounds import Bounds, Form
-from ..graph.carries import Carry, carries
+from ..partitioning.carries import Carry, carries
 from .grid import UNBOUNDED, planned
 
 STORES = (AssembleOp, AssembleSsaOp, AtomicRmwOp, CopyOutOp)

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
-from ...tile_dialect.indices import Index, Indices
-from ...tile_dialect.shaped import Shape, Shaped, ceil_div, round_up
 from ...tile_dialect.tile_builder import TileBuilder
+from ...tile_dialect.types.indices import Index, Indices
+from ...tile_dialect.types.shaped import Shape, Shaped, ceil_div, round_up
 
 UNBOUNDED = 2**40
 """The extent that a `?` axis is planned for. No tensor has it, and every tile divides it."""

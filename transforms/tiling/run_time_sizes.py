@@ -6,11 +6,11 @@ from xdsl.dialects import cf
 from xdsl.ir import SSAValue
 
 from ...tile_dialect.diagnostics import CompileError, OpError
-from ...tile_dialect.indices import Index, Indices, fold
 from ...tile_dialect.ops.opcode import Placement
 from ...tile_dialect.ops.view import ViewOp
-from ...tile_dialect.shaped import Shaped, is_memref
 from ...tile_dialect.tile_builder import TileBuilder
+from ...tile_dialect.types.indices import Index, Indices, fold
+from ...tile_dialect.types.shaped import Shaped, is_memref
 from .graph import Node, TensorGraph
 
 _AT_AN_EDGE = "; to stop at an edge, give it a '?' there and state its size in 'valid'"

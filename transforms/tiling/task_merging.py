@@ -9,8 +9,8 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.program import Effects, own_subgraph, storage_of
-from ..graph.editing import set_subgraph
-from ..subgraphs import CoreKind, Subgraph, subgraphs_of
+from ..analysis.subgraphs import CoreKind, Subgraph, subgraphs_of
+from ..partitioning.editing import set_subgraph
 
 _MOST_OPS = 400
 """A longer leaf is less likely to be shared, and dearer to lower."""

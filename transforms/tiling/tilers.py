@@ -9,7 +9,7 @@ from ...tile_dialect.ops.view import ReinterpretOp, ViewOp
 from .cube import conv_kernels, matmul_kernels
 from .emission import Tiler, Tilers
 from .graph import STORES
-from .kernels import index, layout, masks_and_pads, quantize, sort, view
+from .library import index, layout, masks_and_pads, quantize, sort, view
 
 _TILERS: Tilers = {
     **conv_kernels.TILERS,

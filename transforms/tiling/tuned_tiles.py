@@ -13,7 +13,7 @@ from xdsl.dialects.builtin import DenseArrayBase, DictionaryAttr, IntegerType, M
 from xdsl.utils.hints import isa
 
 from ...tile_dialect.diagnostics import CompileError, format_shape
-from ...tile_dialect.shaped import Shape
+from ...tile_dialect.types.shaped import Shape
 from .grid import UNBOUNDED
 
 TUNED = "tile.tuned"

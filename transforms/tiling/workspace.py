@@ -21,9 +21,9 @@ from ...tile_dialect.ops.control import NopOp
 from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.view import ReshapeOp, ViewOp, ViewTypeOp
 from ...tile_dialect.program import Access, Effects, own_subgraph, storage_of
-from ...tile_dialect.shaped import Shaped
 from ...tile_dialect.tile_builder import TileBuilder
-from ...tile_dialect.walking import nested_ops
+from ...tile_dialect.types.shaped import Shaped
+from ...tile_dialect.xdsl_compat.walking import nested_ops
 
 
 class Tenant(NamedTuple):

@@ -13,13 +13,13 @@ from xdsl.dialects import scf
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ....tile_dialect.hardware import Pipe, Space
+from ....tile_dialect.hardware.units import Pipe, Space
 from ....tile_dialect.ops.copy import MoveOp
-from ....tile_dialect.shaped import Shaped
+from ....tile_dialect.types.shaped import Shaped
 from ... import npu
 from ...leaves import Leaf
-from ...npu_insert_sync import NpuInsertSync
-from ...npu_plan_memory import NpuPlanMemory
+from ...memory.npu_plan_memory import NpuPlanMemory
+from ...sync.npu_insert_sync import NpuInsertSync
 
 HIDDEN_SPACES = (Space.L0A, Space.L0B, Space.BIAS)
 

@@ -8,7 +8,7 @@ from math import prod
 from typing import NamedTuple
 
 from ....tile_dialect.dtypes import FP8, DType
-from ....tile_dialect.hardware import Space
+from ....tile_dialect.hardware.units import Space
 from ..refusals import UnsupportedError
 
 Term = int | str

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ....tile_dialect.ops.copy_special import L0cCopyUbDualDstOp
-from ....tile_dialect.shaped import Shaped
+from ....tile_dialect.types.shaped import Shaped
 from ... import npu
 from ..refusals import UnsupportedError
 from ..uses import Use, Window

@@ -7,10 +7,10 @@ from dataclasses import replace
 from xdsl.dialects.builtin import i1, i64
 
 from ....tile_dialect.dtypes import DType
-from ....tile_dialect.hardware import FRACTAL_ROWS, Space
-from ....tile_dialect.indices import Index
+from ....tile_dialect.hardware.units import FRACTAL_ROWS, Space
 from ....tile_dialect.ops.matmul import MatmulOp
 from ....tile_dialect.ops.transfer import TransferOp
+from ....tile_dialect.types.indices import Index
 from ..refusals import UnsupportedError
 from ..tables import feeds_table
 from ..uses import Use, Window

@@ -13,8 +13,8 @@ from __future__ import annotations
 from xdsl.dialects.builtin import ModuleOp
 
 from ....tile_dialect.chips import chip_of
-from ....tile_dialect.hardware import Core
-from ....tile_dialect.parts import BASE
+from ....tile_dialect.hardware.parts import BASE
+from ....tile_dialect.hardware.units import Core
 from ..names import Names
 from ..refusals import Refusals
 from ..writer import core_of, leaves_of

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ....tile_dialect.hardware import Space
-from ....tile_dialect.shaped import spliced
+from ....tile_dialect.hardware.units import Space
+from ....tile_dialect.types.shaped import spliced
 from ..uses import Use, Window
 from .expressions import Term, total
 from .kernel import KernelWriter

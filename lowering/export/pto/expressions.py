@@ -10,8 +10,8 @@ from xdsl.dialects.builtin import Float64Type, IndexType, i1
 from xdsl.ir import Attribute, Operation
 
 from ....tile_dialect.dtypes import DType
-from ....tile_dialect.scalars import convert_scalar
-from ....tile_dialect.shaped import ceil_div
+from ....tile_dialect.interpreter.scalars import convert_scalar
+from ....tile_dialect.types.shaped import ceil_div
 from ..refusals import UnsupportedError
 
 Term = int | str

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 from xdsl.dialects import arith, memref, scf
 from xdsl.ir import Block, Operation, SSAValue
 
-from ....tile_dialect.hardware import EVENT_IDS, Core, Pipe, Space
-from ....tile_dialect.indices import fold
+from ....tile_dialect.hardware.units import EVENT_IDS, Core, Pipe, Space
+from ....tile_dialect.interpreter.scalars import SCALAR_OPS, scalar_function
 from ....tile_dialect.ops.control import GetDataOp
 from ....tile_dialect.ops.view import ReinterpretOp, ViewOp
-from ....tile_dialect.scalars import SCALAR_OPS, scalar_function
-from ....tile_dialect.shaped import Shaped, is_memref
+from ....tile_dialect.types.indices import fold
+from ....tile_dialect.types.shaped import Shaped, is_memref
 from ... import npu
 from ...leaves import Leaf
 from ..refusals import Refusals, UnsupportedError

@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ....tile_dialect.dtypes import DType
-from ....tile_dialect.hardware import Pipe
+from ....tile_dialect.hardware.units import Pipe
 from ....tile_dialect.ops.compare_select import FLAGS_PER_BYTE, MaskOp
 from ... import npu
 from ..refusals import UnsupportedError

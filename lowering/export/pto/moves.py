@@ -7,15 +7,15 @@ from collections.abc import Callable
 from dataclasses import replace
 from operator import gt
 
-from ....tile_dialect.device_rules import in_whole_squares, square, transposes_fractals
 from ....tile_dialect.dtypes import DType
-from ....tile_dialect.hardware import FRACTAL_ROWS, Space
-from ....tile_dialect.indices import Index, Indices
+from ....tile_dialect.hardware.device_rules import in_whole_squares, square, transposes_fractals
+from ....tile_dialect.hardware.units import FRACTAL_ROWS, Space
 from ....tile_dialect.ops.matmul import MatmulOp
 from ....tile_dialect.ops.transfer import TransferOp
-from ....tile_dialect.shaped import round_up, spliced
+from ....tile_dialect.types.indices import Index, Indices
+from ....tile_dialect.types.shaped import round_up, spliced
 from ... import npu
-from ...legalization import longest_pitch
+from ...conversion.legalization import longest_pitch
 from ..refusals import UnsupportedError
 from ..tables import TABLE_SPACES, feeds_table
 from ..uses import Use, Window

@@ -18,7 +18,7 @@ from itertools import groupby
 from xdsl.dialects.builtin import ModuleOp
 
 from ....tile_dialect.chips import Chip
-from ....tile_dialect.hardware import Core
+from ....tile_dialect.hardware.units import Core
 from ..names import Names
 from ..refusals import Refusals
 from ..writer import core_of, leaves_of

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from math import prod
 
 from ....tile_dialect.dtypes import BLOCK_BYTES, DType
-from ....tile_dialect.hardware import FRACTAL_ROWS, Space
-from ....tile_dialect.indices import Index
-from ....tile_dialect.shaped import Shape, Shaped, round_up
+from ....tile_dialect.hardware.units import FRACTAL_ROWS, Space
+from ....tile_dialect.types.indices import Index
+from ....tile_dialect.types.shaped import Shape, Shaped, round_up
 from ... import npu
 from ..refusals import UnsupportedError
 from ..uses import Use, Window

@@ -7,9 +7,9 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 
 from ....tile_dialect.dtypes import INTS, DType
-from ....tile_dialect.hardware import FRACTAL_ROWS, REPEAT_BYTES, Pipe
+from ....tile_dialect.hardware.units import FRACTAL_ROWS, REPEAT_BYTES, Pipe
 from ....tile_dialect.ops.reduce import AxisOp
-from ....tile_dialect.shaped import round_up
+from ....tile_dialect.types.shaped import round_up
 from ..casts import rounding
 from ..composed import scale_counts
 from ..refusals import UnsupportedError

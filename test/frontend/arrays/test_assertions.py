@@ -5,7 +5,7 @@ import pytest
 
 import tilec.frontend as tl
 from support.tracing import assert_same, floats
-from tilec.tools import tile_run
+from tilec.tools.run import tile_run
 
 EMPTY = r"test_assertions\.py:\d+:\d+: error: an empty axis has no greatest or least element"
 

@@ -6,8 +6,8 @@ import pytest
 
 import tilec.frontend as tl
 from support.tracing import assert_same, floats, integers
-from tilec.tools.tile_opt import main as tile_opt
-from tilec.tools.tile_run import main as tile_run
+from tilec.tools.opt.tile_opt import main as tile_opt
+from tilec.tools.run.tile_run import main as tile_run
 
 SPECIAL = [0.0, -0.0, np.nan, np.inf, -np.inf, 1e-40, 1 / 3]
 TABLES = [

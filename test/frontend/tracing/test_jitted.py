@@ -12,7 +12,7 @@ import tilec.frontend as tl
 from support import ROOT
 from support.tracing import assert_same, check, compilations, floats, integers
 from tilec.tile_dialect.diagnostics import Position
-from tilec.tools.tile_run import main as tile_run
+from tilec.tools.run.tile_run import main as tile_run
 
 X, WEIGHTS = floats(4, 8), floats(8, 3)
 
@@ -168,7 +168,7 @@ def test_float64_that_creeps_in_is_demoted_with_a_warning_or_refused_on_request(
 def test_the_package_imports_nothing_until_it_is_used():
     code = (
         "import sys, tilec.frontend as tl; assert 'numpy' not in sys.modules; "
-        "import tilec.tools.tile_run; assert all(callable(getattr(tl, n)) for n in tl.__all__)"
+        "import tilec.tools.run.tile_run; assert all(callable(getattr(tl, n)) for n in tl.__all__)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
 

@@ -7,7 +7,7 @@ from xdsl.traits import IsTerminator
 from tilec.lowering import npu
 from tilec.tile_dialect.chips import chip_of
 from tilec.tile_dialect.ops.call import CallOp
-from tilec.tile_dialect.shaped import Shaped
+from tilec.tile_dialect.types.shaped import Shaped
 
 from .tracing import memory_of, unit_of
 

@@ -8,7 +8,7 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import combinations, pairwise
 
 from tilec.lowering import npu
-from tilec.tile_dialect.hardware import Pipe
+from tilec.tile_dialect.hardware.units import Pipe
 
 _SETS = npu.SetFlagOp | npu.SetCrossFlagOp
 _WAITS = npu.WaitFlagOp | npu.WaitCrossFlagOp

@@ -10,7 +10,7 @@ from fuzz.mutation.mutators import MUTATORS, mutant
 from fuzz.mutation.subjects import mixed_subject, subject
 from support import EXAMPLES, show
 from support.running import compiled
-from tilec.tools.tile_run import main
+from tilec.tools.run.tile_run import main
 
 
 def test_every_faulty_mutant_is_reported_and_no_other_races():

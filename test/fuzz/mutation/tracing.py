@@ -14,14 +14,14 @@ from xdsl.interpreter import Interpreter
 from xdsl.ir import Operation
 
 from tilec.lowering import npu
-from tilec.lowering.npu_interpreter import NpuFunctions
+from tilec.lowering.npu.interpreter import NpuFunctions
 from tilec.tile_dialect.diagnostics import CompileError, OpError
-from tilec.tile_dialect.hardware import Pipe, Space
-from tilec.tile_dialect.interpreter import interpret, meanings, window_of
+from tilec.tile_dialect.hardware.units import Pipe, Space
+from tilec.tile_dialect.interpreter.reference import interpret, meanings, window_of
 from tilec.tile_dialect.ops.call import CallOp
 from tilec.tile_dialect.ops.control import GetDataOp
 from tilec.tile_dialect.program import entry_function, written_arguments
-from tilec.tile_dialect.shaped import Shaped
+from tilec.tile_dialect.types.shaped import Shaped
 
 
 class Touch:

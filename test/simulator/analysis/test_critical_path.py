@@ -22,10 +22,10 @@ from support.timelines import (
     recorded,
 )
 from tilec.simulator.analysis.critical_path import Cause, critical_path, folded
-from tilec.simulator.schedule import schedule
-from tilec.simulator.task_graph import Node
+from tilec.simulator.execution.task_graph import Node
+from tilec.simulator.timing.schedule import schedule
 from tilec.tile_dialect.chips import CHIP_2201
-from tilec.tile_dialect.hardware import Core
+from tilec.tile_dialect.hardware.units import Core
 
 LOADED = [("copy_in", LOAD_CYCLES), (Cause.LATENCY, LOAD_LATENCY)]
 STORED = [("copy_out", STORE_CYCLES), (Cause.LATENCY, STORE_LATENCY)]

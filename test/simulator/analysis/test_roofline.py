@@ -14,7 +14,7 @@ from support.timelines import (
 )
 from tilec.simulator.analysis.roofline import active_cycles, roofline
 from tilec.tile_dialect.chips import CHIP_2201
-from tilec.tile_dialect.hardware import Core
+from tilec.tile_dialect.hardware.units import Core
 
 
 def test_the_roofline_of_a_vector_leaf():

@@ -17,7 +17,7 @@ from support.timelines import (
 )
 from tilec.simulator.analysis.links import instructions
 from tilec.simulator.analysis.stalls import State, stalls
-from tilec.tile_dialect.hardware import Core, Pipe
+from tilec.tile_dialect.hardware.units import Core, Pipe
 
 # The wait is the third step, and ends two cycles after the load's bytes have come.
 WAIT_FOR_LOAD = 1 + LOAD_CYCLES + LOAD_LATENCY + 2 - 3

@@ -9,7 +9,7 @@ from support import ROOT, parse
 from tilec.tile_dialect.building import Builder
 from tilec.tile_dialect.ops.opcode import Opcode
 from tilec.tile_dialect.registry import lookup
-from tilec.tile_dialect.shaped import Shaped
+from tilec.tile_dialect.types.shaped import Shaped
 
 FOLLOW_FROM_OPERANDS = {"unary", "binary", "binary_scalar", "scalar_pipe", "reduce"}
 

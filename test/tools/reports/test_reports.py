@@ -17,7 +17,7 @@ import tilec.frontend as tl
 from support import EXAMPLES, ROOT
 from support.reports import FOUR_MATMULS, LATE_LINE, LATE_RANK, LATE_SIGNAL, finished, layered_model
 from support.timelines import CHAIN, EXP, EXP_CYCLES, LOAD, PICKUP, program
-from tilec.frontend import compile_and_run
+from tilec.frontend.driver import compile_and_run
 from tilec.tools.reports import digest, listing, page_data, write_reports
 
 BOTH = "--trace", "trace.json", "--html", "page.html", "--json", "report.json"

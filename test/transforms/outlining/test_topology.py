@@ -24,12 +24,12 @@ from tilec.lowering.context import new_context
 from tilec.tile_dialect.diagnostics import position_in
 from tilec.tile_dialect.ops.options import to_attribute
 from tilec.tile_dialect.program import Effects, entry_function, functions, own_subgraph
-from tilec.transforms.bounds import Bounds
+from tilec.transforms.analysis.bounds import Bounds
+from tilec.transforms.analysis.subgraphs import subgraphs_of
 from tilec.transforms.outline_subgraphs_to_func import OutlineSubgraphsToFunc
 from tilec.transforms.outlining.boundary import Boundary, Mode
 from tilec.transforms.outlining.footprints import Footprints
 from tilec.transforms.outlining.postconditions import outlined_faults
-from tilec.transforms.subgraphs import subgraphs_of
 
 THREE = "%x: !gm, %y: !gm, %z: !gm"
 

@@ -12,8 +12,7 @@ from math import prod
 from xdsl.ir import SSAValue
 
 from ....tile_dialect.diagnostics import CompileError
-from ....tile_dialect.hardware import FRACTAL_ROWS, Space
-from ....tile_dialect.indices import Index
+from ....tile_dialect.hardware.units import FRACTAL_ROWS, Space
 from ....tile_dialect.ops.conv import ConvOp
 from ....tile_dialect.ops.conv_copies import (
     L0cCopyOutConvOp,
@@ -26,12 +25,13 @@ from ....tile_dialect.ops.copy import CopyInOp, CopyOutOp
 from ....tile_dialect.ops.matmul import accumulator_type
 from ....tile_dialect.ops.options import OptionValue
 from ....tile_dialect.ops.transfer import RELU
-from ....tile_dialect.shaped import Shaped, ceil_div
-from ...home import Home
+from ....tile_dialect.types.indices import Index
+from ....tile_dialect.types.shaped import Shaped, ceil_div
+from ...analysis.buffers import Home
 from ..emission import Emission, Tilers
 from ..graph import Node
 from ..grid import Piece, offsets_of, pieces, valid_in
-from ..kernels.copies import copy, fill_with_zeros, new_box, reshaped_box
+from ..library.copies import copy, fill_with_zeros, new_box, reshaped_box
 from .conv_sizes import ConvPlan, plan_convolution, plan_pooling
 from .instructions import Accumulator, load_row
 

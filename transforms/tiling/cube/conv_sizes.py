@@ -13,12 +13,12 @@ from typing import NamedTuple
 
 from ....tile_dialect.chips import Chip
 from ....tile_dialect.dtypes import DType
-from ....tile_dialect.hardware import FRACTAL_ROWS, Core, Space
-from ....tile_dialect.indices import Index, IndexMath
+from ....tile_dialect.hardware.units import FRACTAL_ROWS, Core, Space
 from ....tile_dialect.ops.conv import Convolution
 from ....tile_dialect.ops.conv_slides import Slide
 from ....tile_dialect.ops.matmul import accumulator_type
-from ....tile_dialect.shaped import Shape, Shaped, ceil_div
+from ....tile_dialect.types.indices import Index, IndexMath
+from ....tile_dialect.types.shaped import Shape, Shaped, ceil_div
 from ..grid import Grid, Piece, balanced, blocks
 from .sizes import most_columns
 

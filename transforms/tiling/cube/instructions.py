@@ -10,16 +10,16 @@ from collections.abc import Callable, Sequence
 
 from xdsl.ir import SSAValue
 
-from ....tile_dialect.hardware import Space
-from ....tile_dialect.indices import Index, Indices
+from ....tile_dialect.hardware.units import Space
 from ....tile_dialect.ops.alloc import L0cAllocOp
 from ....tile_dialect.ops.copy import CopyInOp, L1ToBtOp, move_between
 from ....tile_dialect.ops.copy_special import L1ToFixQuantPreOp
 from ....tile_dialect.ops.matmul import TF32_MODE, AMulAccBOp, AMulBOp, MatmulOp
 from ....tile_dialect.ops.opcode import Opcode, Signature
-from ....tile_dialect.shaped import Shaped
 from ....tile_dialect.tile_builder import TileBuilder
-from ...home import Home
+from ....tile_dialect.types.indices import Index, Indices
+from ....tile_dialect.types.shaped import Shaped
+from ...analysis.buffers import Home
 from ..grid import Piece, valid_in
 from .sizes import row_buffers
 

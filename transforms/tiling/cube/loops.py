@@ -12,8 +12,7 @@ from typing import NamedTuple
 
 from xdsl.ir import Attribute, SSAValue
 
-from ....tile_dialect.hardware import Space
-from ....tile_dialect.indices import Index, Indices
+from ....tile_dialect.hardware.units import Space
 from ....tile_dialect.ops.alloc import L1AllocOp
 from ....tile_dialect.ops.copy import CopyOutOp, L0cCopyOutOp
 from ....tile_dialect.ops.copy_special import (
@@ -24,9 +23,10 @@ from ....tile_dialect.ops.copy_special import (
 )
 from ....tile_dialect.ops.matmul import MX_DEPTH, MatmulOp
 from ....tile_dialect.ops.opcode import Signature
-from ....tile_dialect.shaped import spliced
 from ....tile_dialect.tile_builder import TileBuilder
-from ...home import Home
+from ....tile_dialect.types.indices import Index, Indices
+from ....tile_dialect.types.shaped import spliced
+from ...analysis.buffers import Home
 from ..grid import UNBOUNDED, Piece, Trip, pieces, tasks, valid_in, with_rank
 from .instructions import Accumulator, Factor, batch_offsets, load_row
 from .plan import CubePlan

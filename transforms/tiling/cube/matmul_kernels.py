@@ -13,19 +13,19 @@ from math import prod
 from xdsl.dialects import func
 
 from ....tile_dialect.diagnostics import CompileError
-from ....tile_dialect.indices import Indices
 from ....tile_dialect.ops.copy import L0cCopyOutOp
 from ....tile_dialect.ops.copy_fixpipe import SCALE
 from ....tile_dialect.ops.matmul import MatmulOp, accumulator_type
 from ....tile_dialect.ops.opcode import Signature
 from ....tile_dialect.ops.transfer import RELU
 from ....tile_dialect.ops.view import ReinterpretOp
-from ....tile_dialect.shaped import Shaped
-from ...home import Home
+from ....tile_dialect.types.indices import Indices
+from ....tile_dialect.types.shaped import Shaped
+from ...analysis.buffers import Home
 from ..emission import Emission, Tilers, is_dense_for
 from ..graph import Node
 from ..grid import UNBOUNDED
-from ..kernels.copies import Box, copy, new_box
+from ..library.copies import Box, copy, new_box
 from .loops import CubeKernelEmitter, Drain
 from .model import Matmul
 from .partial_sums import add_up

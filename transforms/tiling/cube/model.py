@@ -12,14 +12,14 @@ from functools import cached_property
 from math import ceil, prod
 from typing import NamedTuple
 
-from ....tile_dialect import gm_copies
 from ....tile_dialect.chips import Chip, Path
-from ....tile_dialect.device_rules import square
 from ....tile_dialect.dtypes import DType
-from ....tile_dialect.hardware import FRACTAL_ROWS, Core, Space
+from ....tile_dialect.hardware import gm_copies
+from ....tile_dialect.hardware.device_rules import square
+from ....tile_dialect.hardware.units import FRACTAL_ROWS, Core, Space
 from ....tile_dialect.ops.matmul import MX_GROUP, accumulator_type
 from ....tile_dialect.ops.transfer import FIXPIPE_ELEMENTS_PER_CYCLE
-from ....tile_dialect.shaped import Shape, ceil_div, round_up
+from ....tile_dialect.types.shaped import Shape, ceil_div, round_up
 
 _TRAFFIC_EXPONENT = 0.27
 """Other kernels want L2 and HBM too, so 3.7% less traffic is worth 1% more time."""

@@ -10,12 +10,12 @@ from math import prod
 
 from xdsl.ir import SSAValue
 
-from ....tile_dialect.hardware import REPEAT_BYTES, Core, Space
+from ....tile_dialect.hardware.units import REPEAT_BYTES, Core, Space
 from ....tile_dialect.ops.binary_scalar import MaximumScalarOp
 from ....tile_dialect.ops.cast import CastOp
 from ....tile_dialect.ops.copy import CopyInOp, CopyOutOp
 from ....tile_dialect.ops.reduce import RowSumLineOp
-from ....tile_dialect.shaped import Shaped, ceil_div, round_up
+from ....tile_dialect.types.shaped import Shaped, ceil_div, round_up
 from ..emission import Emission
 from ..grid import Grid, balanced, valid_in
 

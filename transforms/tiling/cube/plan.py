@@ -12,12 +12,12 @@ from xdsl.ir import Block, SSAValue
 
 from ....tile_dialect.chips import Chip
 from ....tile_dialect.dtypes import DType
-from ....tile_dialect.hardware import Core, Space
+from ....tile_dialect.hardware.units import Core, Space
 from ....tile_dialect.ops.facts import Calc
 from ....tile_dialect.ops.matmul import MX_DEPTH, MatmulOp, accumulator_type
 from ....tile_dialect.ops.opcode import Signature
 from ....tile_dialect.program import storage_of
-from ....tile_dialect.shaped import Shape, Shaped, ceil_div, round_up
+from ....tile_dialect.types.shaped import Shape, Shaped, ceil_div, round_up
 from ..graph import Node, TensorGraph
 from ..grid import UNBOUNDED, Grid, planned, with_rank
 from .model import Cost, Matmul, Matrix

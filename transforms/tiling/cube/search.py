@@ -14,9 +14,9 @@ from itertools import islice, product
 from math import inf, isqrt, prod
 from typing import NamedTuple
 
-from ....tile_dialect.hardware import FRACTAL_ROWS, Space
+from ....tile_dialect.hardware.units import FRACTAL_ROWS, Space
 from ....tile_dialect.ops.matmul import MX_GROUP, accumulator_type
-from ....tile_dialect.shaped import Shape, ceil_div, round_up
+from ....tile_dialect.types.shaped import Shape, ceil_div, round_up
 from ..grid import balanced, blocks
 from .model import Choice, Cost, Matmul, Matrix, copy_cost, estimate, least_cost
 from .sizes import l0_depth, most_columns, row_buffers, step_unit

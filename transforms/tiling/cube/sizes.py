@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ....tile_dialect.chips import Chip
-from ....tile_dialect.device_rules import in_whole_squares, square
 from ....tile_dialect.diagnostics import CompileError
 from ....tile_dialect.dtypes import DType
-from ....tile_dialect.hardware import Space
+from ....tile_dialect.hardware.device_rules import in_whole_squares, square
+from ....tile_dialect.hardware.units import Space
 from ....tile_dialect.ops.matmul import MX_DEPTH, MatmulOp, accumulator_type
 from ....tile_dialect.ops.opcode import Signature
-from ....tile_dialect.shaped import Shaped, ceil_div, round_up
-from ...addresses import overflow_error
+from ....tile_dialect.types.shaped import Shaped, ceil_div, round_up
+from ...analysis.addresses import overflow_error
 from ..graph import Node
 
 _L0_STEP_BYTES = 256

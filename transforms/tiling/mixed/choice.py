@@ -10,8 +10,8 @@ from math import prod
 from typing import NamedTuple
 
 from ....tile_dialect.chips import Chip
-from ....tile_dialect.hardware import FRACTAL_ROWS, Core, Space
-from ....tile_dialect.shaped import Shape, round_up
+from ....tile_dialect.hardware.units import FRACTAL_ROWS, Core, Space
+from ....tile_dialect.types.shaped import Shape, round_up
 from ..emission import Emission
 from ..graph import Node
 from ..grid import Grid, balanced, blocks

@@ -15,7 +15,7 @@ from xdsl.ir import SSAValue
 from ....tile_dialect.ops.copy import L0cCopyOutOp
 from ....tile_dialect.ops.matmul import MatmulOp
 from ....tile_dialect.ops.vector import VectorOp
-from ....tile_dialect.shaped import Shape, Shaped, is_tensor
+from ....tile_dialect.types.shaped import Shape, Shaped, is_tensor
 from ..graph import Node, TensorGraph, structure_of
 
 _LONGEST_CHAIN = 64

@@ -19,14 +19,14 @@ from contextlib import ExitStack
 
 from xdsl.ir import SSAValue
 
-from ....tile_dialect.indices import Index, Indices
 from ....tile_dialect.ops.alloc import L1AllocOp
 from ....tile_dialect.ops.copy import L0cCopyUbOp, UbCopyL1Op
 from ....tile_dialect.ops.copy_fixpipe import SCALE
 from ....tile_dialect.ops.copy_special import L0cCopyUbDualDstOp
-from ....tile_dialect.shaped import Shaped, spliced
 from ....tile_dialect.tile_builder import TileBuilder
-from ...home import Home
+from ....tile_dialect.types.indices import Index, Indices
+from ....tile_dialect.types.shaped import Shaped, spliced
+from ...analysis.buffers import Home
 from ..emission import Emission
 from ..grid import Piece, offsets_of, pieces, tasks, valid_in
 from ..vector.loops import StepEmitter, Target

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
-from ....tile_dialect.hardware import Space
-from ....tile_dialect.indices import Index
+from ....tile_dialect.hardware.units import Space
 from ....tile_dialect.tile_builder import TileBuilder
-from ...home import Home
+from ....tile_dialect.types.indices import Index
+from ...analysis.buffers import Home
 from ..cube.instructions import Accumulator, Factor, load_row
 from ..grid import Piece, pieces
 from .sizes import Product, Stay

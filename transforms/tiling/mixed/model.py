@@ -14,11 +14,11 @@ from typing import NamedTuple
 from xdsl.ir import SSAValue
 
 from ....tile_dialect.chips import Chip
-from ....tile_dialect.hardware import Core, Space
+from ....tile_dialect.hardware.units import Core, Space
 from ....tile_dialect.ops.matmul import AMulBOp, MatmulOp
 from ....tile_dialect.ops.opcode import Signature
 from ....tile_dialect.ops.transfer import FIXPIPE_ELEMENTS_PER_CYCLE
-from ....tile_dialect.shaped import Shape, Shaped, ceil_div
+from ....tile_dialect.types.shaped import Shape, Shaped, ceil_div
 from ..cube.model import USABLE_L2, stage_cycles
 from ..cube.plan import describe
 from ..cube.search import ranked

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from ....tile_dialect.chips import KIB, Chip
-from ....tile_dialect.device_rules import in_whole_squares
-from ....tile_dialect.hardware import FRACTAL_ROWS, Space
+from ....tile_dialect.hardware.device_rules import in_whole_squares
+from ....tile_dialect.hardware.units import FRACTAL_ROWS, Space
 from ....tile_dialect.ops.matmul import MatmulOp, accumulator_type
-from ....tile_dialect.shaped import Shape, Shaped, ceil_div
-from ...addresses import Lifetime, packed_size
+from ....tile_dialect.types.shaped import Shape, Shaped, ceil_div
+from ...analysis.addresses import Lifetime, packed_size
 from ..cube.sizes import depth_axis, row_buffers, step_unit
 from ..graph import Node
 from ..grid import Grid, balanced

@@ -15,7 +15,7 @@ from xdsl.ir import SSAValue
 from ....tile_dialect.ops.copy_special import UbCopyNd2nzOp
 from ....tile_dialect.ops.opcode import Need, Opcode, Signature
 from ....tile_dialect.ops.reduce import ArgReduceOp, AxisOp, ReduceOp
-from ....tile_dialect.shaped import Shape, Shaped
+from ....tile_dialect.types.shaped import Shape, Shaped
 from ..graph import Node
 from ..vector.folds import Fold, fold_of
 from ..vector.sizes import depths, signature

@@ -15,9 +15,9 @@ from xdsl.ir import Operation, SSAValue
 
 from ....tile_dialect.chips import Chip
 from ....tile_dialect.diagnostics import CompileError
-from ....tile_dialect.hardware import Core, Space
+from ....tile_dialect.hardware.units import Core, Space
 from ....tile_dialect.ops.view import ReinterpretOp, ViewOp
-from ....tile_dialect.shaped import Shape, Shaped
+from ....tile_dialect.types.shaped import Shape, Shaped
 from ..graph import Node, TensorGraph, structure_of
 from ..grid import Grid, planned, with_rank
 from ..tuned_tiles import TunedTiles

@@ -10,7 +10,7 @@ from xdsl.ir import Operation, SSAValue
 
 from ....tile_dialect.ops.opcode import Need
 from ....tile_dialect.ops.reduce import AxisOp
-from ....tile_dialect.shaped import Shape, Shaped
+from ....tile_dialect.types.shaped import Shape, Shaped
 from ..graph import Node
 from ..grid import planned
 from .folds import Fold, can_fold, fold_of

@@ -8,13 +8,13 @@ from typing import NamedTuple
 from xdsl.dialects import arith
 from xdsl.ir import Attribute, SSAValue
 
-from ....tile_dialect.indices import Index, Indices
 from ....tile_dialect.ops.copy import CopyOutOp
 from ....tile_dialect.ops.index_lists import INDEX
 from ....tile_dialect.ops.opcode import Opcode
-from ....tile_dialect.shaped import Shape, spliced
 from ....tile_dialect.tile_builder import TileBuilder
-from ...home import Home
+from ....tile_dialect.types.indices import Index, Indices
+from ....tile_dialect.types.shaped import Shape, spliced
+from ...analysis.buffers import Home
 from ..grid import Piece, pieces, tasks, valid_in
 from .fusion import Plan
 from .model import splits_lines

@@ -7,10 +7,10 @@ from math import prod
 from typing import NamedTuple
 
 from ....tile_dialect.chips import Chip, Path
-from ....tile_dialect.gm_copies import copy_cost
-from ....tile_dialect.hardware import Space
+from ....tile_dialect.hardware.gm_copies import copy_cost
+from ....tile_dialect.hardware.units import Space
 from ....tile_dialect.ops.reduce import ReduceOp
-from ....tile_dialect.shaped import Shape, Shaped, ceil_div, spliced
+from ....tile_dialect.types.shaped import Shape, Shaped, ceil_div, spliced
 from ..grid import UNBOUNDED, Grid, balanced
 from .kernel import Kernel
 from .sizes import ROW_UNIT, best_block, depths, fits, loop_axes, overlaps, signature

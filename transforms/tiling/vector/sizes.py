@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from ....tile_dialect.chips import Chip
 from ....tile_dialect.diagnostics import CompileError
-from ....tile_dialect.hardware import Core, Space
+from ....tile_dialect.hardware.units import Core, Space
 from ....tile_dialect.ops.opcode import Signature
 from ....tile_dialect.ops.options import read_options, to_attribute
-from ....tile_dialect.shaped import Shape, round_up
-from ...addresses import SCRATCH, Lifetime, fullest_step, overflow_error, packed_size
+from ....tile_dialect.types.shaped import Shape, round_up
+from ...analysis.addresses import SCRATCH, Lifetime, fullest_step, overflow_error, packed_size
 from ..grid import Grid, blocks, with_rank
 from .kernel import Kernel
 from .steps import Step, Tile

@@ -10,7 +10,7 @@ from ....tile_dialect.ops.cast import CastOp
 from ....tile_dialect.ops.copy import CopyInOp
 from ....tile_dialect.ops.reduce import ReduceOp
 from ....tile_dialect.tile_builder import TileBuilder
-from ...home import Home
+from ...analysis.buffers import Home
 from .fusion import Plan
 from .loops import Target, VectorKernelEmitter
 from .model import partial_results

@@ -14,14 +14,14 @@ from typing import NamedTuple
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from ....tile_dialect.dtypes import DType
-from ....tile_dialect.hardware import Space
-from ....tile_dialect.indices import Index
+from ....tile_dialect.hardware.units import Space
 from ....tile_dialect.ops.copy import CopyInOp, WholeCopyOp
 from ....tile_dialect.ops.generate import PositionedOp
 from ....tile_dialect.ops.opcode import Need, Opcode
 from ....tile_dialect.ops.options import OptionValue
 from ....tile_dialect.ops.view import ViewOp
-from ....tile_dialect.shaped import Shape, Shaped
+from ....tile_dialect.types.indices import Index
+from ....tile_dialect.types.shaped import Shape, Shaped
 from ..graph import Node
 
 MOST_REGIONS = 3

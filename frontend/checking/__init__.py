@@ -1,0 +1,1 @@
+"""Compares what a program computes with its reference."""

@@ -1,0 +1,1 @@
+"""Compiles and runs a module for a command or a Python caller."""

@@ -1,0 +1,110 @@
+"""Estimates how long instructions take, for the choices that scheduling makes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from math import prod
+from typing import NamedTuple
+
+from xdsl.ir import Operation, SSAValue
+
+from ...tile_dialect.hardware.units import Pipe, Space
+from ...tile_dialect.ops.call import CallOp
+from ...tile_dialect.ops.transfer import TransferOp
+from ...tile_dialect.program import storage_of
+from ...tile_dialect.types.indices import Index
+from ...tile_dialect.types.shaped import Shape, Shaped
+from ...transforms.analysis.subgraphs import blocks_of
+from .. import npu
+from .loops import Loop
+from .positions import loops_around
+from .sites import Site, Sites
+
+_MISSING_SHARE = 0.5
+_MOST_TRIPS = 64
+
+
+class Cost(NamedTuple):
+    cycles: float
+    """How long it holds its pipe, with its windows at their largest."""
+    latency: float = 0
+    """How much later its result arrives."""
+
+
+def _tensor_bytes(call: CallOp) -> tuple[int, int]:
+    """Of the tensors of known size that a call reads parts of, and of those that it writes."""
+    totals = [0, 0]
+    for number, writes in {window[:2] for window in call.windows}:
+        if (shaped := Shaped.of(storage_of(call.arguments[number]))).is_static:
+            totals[writes] += shaped.storage_bytes
+    return totals[0], totals[1]
+
+
+class Costs:
+    def __init__(self, sites: Sites) -> None:
+        self._sites, self._chip = sites, sites.leaf.chip
+        self._known: dict[object, Cost] = {}
+        self._highs: dict[SSAValue, float] = {}
+        trips = sites.ranges.trips
+        self._tasks = sum(
+            prod(max(trips(loop).high, 1) for loop in loops_around(call))
+            for call in sites.leaf.calls
+        )
+        self._streaming_rate = self._chip.streaming_rate(*_tensor_bytes(sites.leaf.calls[0]))
+
+    def of(self, site: Site) -> Cost:
+        op = site.op
+        operands = (*site.ins, *site.outs)
+        shapes = tuple(Shaped.of(operand.memref) for operand in operands)
+        tile = next((shaped for shaped in reversed(shapes) if shaped.on_chip), None)
+        if not isinstance(op, npu.Instruction) or site.pipe is Pipe.S or tile is None:
+            return Cost(1)
+        # Options are left out, since they seldom change the time and are slow to read.
+        sizes = [self._largest(x, shaped, tile) for x, shaped in zip(operands, shapes)]
+        key = op.opcode, shapes, *sizes
+        if key not in self._known:
+            self._known[key] = self._cost(op, tile, sizes[: len(site.ins)], sizes[len(site.ins)])
+        return self._known[key]
+
+    def per_trip(self, owner: Operation, times: float = 1) -> Iterator[tuple[Site, float]]:
+        """The sites in a loop, and how often a trip runs each. Two arms count half each."""
+        for op in [op for block in blocks_of(owner) for op in block.ops]:
+            if (site := self._sites.of(op)) is not None:
+                yield site, times
+            elif isinstance(op, Loop):
+                trips = min(self._sites.ranges.trips(op).high, _MOST_TRIPS)
+                yield from self.per_trip(op, times * trips)
+            elif op.regions:
+                yield from self.per_trip(op, times / sum(bool(r.blocks) for r in op.regions))
+
+    def _largest(self, operand: npu.Operand, shaped: Shaped, tile: Shaped) -> Shape:
+        limits = shaped.shape
+        if not shaped.on_chip:
+            limits = ((1,) * shaped.rank + tile.shape)[-shaped.rank :]
+        highs = map(self._most, operand.sizes)
+        return tuple(int(max(min(high, limit), 1)) for high, limit in zip(highs, limits))
+
+    def _most(self, size: Index) -> float:
+        if isinstance(size, int):
+            return size
+        if size not in self._highs:
+            self._highs[size] = self._sites.ranges.of(size).high
+        return self._highs[size]
+
+    def _cost(self, op: npu.Instruction, tile: Shaped, reads: list[Shape], write: Shape) -> Cost:
+        chip, sig, opcode = self._chip, op.signature, op.opcode
+        cycles = opcode.cycles(sig, chip, reads, write)
+        if not issubclass(opcode, TransferOp) or Space.GM not in (ends := opcode.path(sig)):
+            return Cost(cycles)
+        core = opcode.core(sig)
+        sharers = min(self._tasks, chip.cores[core]) if core else 1
+        moved = tile.dtype.bytes_of(prod(write)) * sharers
+        latency = chip.paths[ends].latency if ends in chip.paths else 0
+        hit, miss = (max(cycles, moved / rate) for rate in (chip.l2_rate, chip.hbm_rate))
+        if ends[0] is not Space.GM:
+            return Cost(hit, latency)
+        if ends[1] is Space.UB:
+            return Cost(max(cycles, moved / self._streaming_rate), latency)
+        # What a cube core loads, others load too. Only some copies miss L2, and those come late.
+        hit = max(hit, prod(write[:-1]) * chip.gm_row_cycles)
+        return Cost(hit, latency + max(miss - hit, 0) * _MISSING_SHARE)

@@ -1,0 +1,1 @@
+"""Software pipelining and instruction order within a leaf."""

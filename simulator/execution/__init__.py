@@ -1,0 +1,1 @@
+"""Runs functions, tasks and instructions, with values or without."""

@@ -1,0 +1,1 @@
+"""Finds races, overwrites and breaches of a chip's rules."""

@@ -1,0 +1,1 @@
+"""The time that cores, caches and memories take."""

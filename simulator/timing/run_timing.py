@@ -1,0 +1,184 @@
+"""The time of a run, and each task's share of it.
+
+A long run without values times only part of its work: a few periods of the kernels that repeat,
+and the start of those that stream. It relies on a window of periods if that proves to be in a
+steady state, and otherwise times twice as many, up to the whole program.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
+
+from ...tile_dialect.chips import Chip
+from ...tile_dialect.hardware.units import Pipe
+from ..execution.task_graph import Node, host_steps, with_edges
+from .periods import Kernel, Stretch, kernels_of, stretches_of, twins_of
+from .schedule import schedule
+from .timeline import CoreId, TaskSpan, Timeline
+from .truncation import Truncation
+
+_STEADY = 0.01
+"""The share of a window's time by which its several measurements may differ."""
+_MOST_DOUBT = 0.05
+"""The share of an extrapolated time that may come from tasks that were not truncated."""
+_WORTH_SKIPPING = 10**6
+"""In steps of the host, of which this many take about half a second."""
+_WORTH_TRUNCATING = 5 * 10**7
+
+Pay = Callable[[int], None]
+"""Gets the host's steps before they are taken, and may refuse them."""
+
+
+@dataclass(frozen=True)
+class Timing:
+    cycles: float
+    """From the end of the launch to the end of the last task."""
+    shares: Sequence[float]
+    """For each node, its part of those cycles."""
+    busy: dict[CoreId, dict[Pipe, float]]
+    """For each core that ran a task."""
+    timeline: Timeline
+    """Of the work that was timed."""
+
+
+def time_all(nodes: Sequence[Node], chip: Chip, *, record: bool = False) -> Timing:
+    """With `record`, the timeline has each task's steps too."""
+    timeline = schedule(nodes, chip, record=record)
+    cycles = max((span.end for span in timeline), default=0)
+    return Timing(cycles, _shares(timeline, chip), _busy(timeline), timeline)
+
+
+def time_truncated(nodes: Sequence[Node], chip: Chip, pay: Pay) -> Timing:
+    whole, scale, spent = host_steps(nodes), 1, 0
+    while (
+        whole > _WORTH_TRUNCATING and (truncation := Truncation(nodes, chip.l2_size, scale)).tasks
+    ):
+        graphs = [truncation.cut(nodes, lengths) for lengths in (1, 2)]
+        spent += (steps := sum(map(host_steps, graphs)))
+        if spent > whole / 2:  # an attempt may fail, so all of them must cost well under the whole
+            break
+        pay(steps)
+        short, long = (time_all(graph, chip) for graph in graphs)
+        if _has_own_pace(short, long, truncation):
+            return _extrapolated(short, long, nodes, truncation)
+        scale *= 2
+    pay(whole)
+    return time_all(nodes, chip)
+
+
+def time_periods(log: Sequence[Node], chip: Chip, pay: Pay) -> Timing:
+    """For the nodes of a `TaskLog`."""
+    kernels = kernels_of(log) if host_steps(log) > _WORTH_SKIPPING else []
+    stretches = list(stretches_of(kernels, chip.l2_size))
+
+    def is_worth_it(stretch: Stretch) -> bool:
+        return sum(kernels[number].host_steps for number in stretch.dropped) > _WORTH_SKIPPING
+
+    while True:
+        stretches = list(filter(is_worth_it, stretches))
+        twins, dropped = twins_of(kernels, stretches)
+        nodes, copies = with_edges(log, without=set(_tasks(kernels, dropped)))
+        sample = time_truncated(nodes, chip, pay)
+        steady = [_is_steady(x, kernels, copies, sample.timeline, chip) for x in stretches]
+        if all(steady):
+            break
+        stretches = [x if is_steady else x.doubled() for x, is_steady in zip(stretches, steady)]
+    for number, twin in twins.items():
+        copies.update(zip(kernels[number].tasks, [copies[node] for node in kernels[twin].tasks]))
+    shares = [sample.shares[copies[node].number] if node in copies else 0.0 for node in log]
+    busy = _busy(sample.timeline[copy.number] for copy in copies.values())
+    return Timing(sum(shares) if twins else sample.cycles, shares, busy, sample.timeline)
+
+
+def _tasks(kernels: Sequence[Kernel], numbers: Iterable[int]) -> list[Node]:
+    return [node for number in numbers for node in kernels[number].tasks]
+
+
+def _is_steady(
+    stretch: Stretch,
+    kernels: Sequence[Kernel],
+    copies: Mapping[Node, Node],
+    timeline: Timeline,
+    chip: Chip,
+) -> bool:
+    """Whether the window's tasks account for the time from a kernel to its twin, early and late.
+
+    They do not if some run far ahead of their turn, or if the pace is still changing.
+    """
+    window, reach = stretch.window, stretch.cool_down // 2
+    timed = stretch.timed
+    ends = (max(timeline[copies[x].number].end for x in kernels[n].tasks) for n in timed)
+    done = dict(zip(timed, accumulate(ends, max)))
+    firsts = (window.start - 1 + shift for shift in (-reach, 0, reach))
+    times = [done[first + len(window)] - done[first] for first in firsts]
+    shares = _shares(timeline, chip)
+    times.append(sum(shares[copies[node].number] for node in _tasks(kernels, window)))
+    return max(times) - min(times) <= _STEADY * min(times)
+
+
+def _has_own_pace(short: Timing, long: Timing, truncation: Truncation) -> bool:
+    """Whether the second length adds time to the truncated tasks alone.
+
+    It does not if other work runs beside it, which would slow it down or hide it only for a while.
+    """
+    own = sum(long.shares[x.number] - short.shares[x.number] for x in truncation.tasks)
+    added, more = long.cycles - short.cycles, 1 / truncation.fraction - 2
+    return more * abs(added - own) <= _MOST_DOUBT * (long.cycles + more * added)
+
+
+def _extrapolated(
+    short: Timing, long: Timing, nodes: Sequence[Node], truncation: Truncation
+) -> Timing:
+    """Each truncated task goes on to its end at the pace of its second length."""
+    lengths, shares, timeline = 1 / truncation.fraction, list(long.shares), list(long.timeline)
+    cut = [node.number for node in nodes if node in truncation.tasks]
+    # The lengths also shift what runs beside these tasks, so only the whole difference is sound.
+    growth = (lengths - 2) * (long.cycles - short.cycles) / sum(shares[number] for number in cut)
+    for number in cut:
+        shares[number] *= 1 + growth
+        (first,), (part,) = short.timeline[number].cores, timeline[number].cores
+        busy = {
+            pipe: cycles + (lengths - 2) * (cycles - first.busy.get(pipe, 0))
+            for pipe, cycles in part.busy.items()
+        }
+        timeline[number] = replace(timeline[number], cores=[replace(part, busy=busy)])
+    return Timing(sum(shares), shares, _busy(timeline), timeline)
+
+
+def _busy(spans: Iterable[TaskSpan]) -> dict[CoreId, dict[Pipe, float]]:
+    busy: dict[CoreId, dict[Pipe, float]] = defaultdict(lambda: dict.fromkeys(Pipe, 0.0))
+    for span, times in Counter(spans).items():
+        for part in span.cores:
+            total = busy[part.core]
+            for pipe, cycles in part.busy.items():
+                total[pipe] += times * cycles
+    return dict(busy)
+
+
+def _shares(timeline: Timeline, chip: Chip) -> list[float]:
+    """Tasks that run at the same time share it, by the part of the chip that each holds.
+
+    A time in which none runs goes to the next that starts, or else to the last that ended.
+    """
+    tasks = [span for span in timeline if span.cores]
+    cores = chip.cores
+    whole = max(cores.values())
+    weights = [sum(whole // cores[part.core.kind] for part in span.cores) for span in tasks]
+    events = [(span.picked, weight, span.node.number) for span, weight in zip(tasks, weights)]
+    events += [(span.end, -weight, span.node.number) for span, weight in zip(tasks, weights)]
+    shares = [0.0] * len(timeline)
+    now = per_weight = 0.0
+    running = number = 0
+    for time, change, number in sorted(events):
+        if running:
+            per_weight += (time - now) / running
+        else:
+            shares[number] += time - now
+        shares[number] -= change * per_weight
+        now, running = time, running + change
+    if timeline:
+        shares[number] += max(span.end for span in timeline) - now
+    return shares

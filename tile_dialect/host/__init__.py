@@ -1,0 +1,1 @@
+"""This computer: its limits, its files, and what a run costs it."""

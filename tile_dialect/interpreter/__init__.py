@@ -1,0 +1,1 @@
+"""The reference interpreter, and the semantics that it shares with the simulator."""

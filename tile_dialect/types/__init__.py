@@ -1,0 +1,1 @@
+"""Tensor types, attributes, indices and number formats, as plain data."""

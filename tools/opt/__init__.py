@@ -1,0 +1,1 @@
+"""`tile-opt`, and its targets."""

@@ -1,0 +1,1 @@
+"""`tile-run`, and its summary."""

@@ -1,0 +1,1 @@
+"""Expands the copies that index or reshape global memory."""

@@ -1,0 +1,48 @@
+"""Whether a subgraph with both cube and vector work can run as one task, on three cores."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from xdsl.ir import Operation
+
+from ...tile_dialect.chips import Chip
+from ...tile_dialect.hardware.units import Core, Space
+from ...tile_dialect.ops.control import GetDataOp
+from ...tile_dialect.ops.printing import PrintOp
+from ...tile_dialect.ops.sync import CrossCoreOp
+from ...tile_dialect.program import Effects, storage_of
+from ...tile_dialect.types.shaped import is_memref, is_tensor
+from .vector_cores import TwoHomesError, flows_of, homes_of
+
+MOST_HANDSHAKES = 7
+"""Of the 11 ids between two cores, the compiler may need 4."""
+
+
+class Obstacle(NamedTuple):
+    op: Operation
+    reason: str
+
+
+def obstacle_in(ops: Sequence[Operation], chip: Chip) -> Obstacle | None:
+    """What keeps these from being one task. They are all the ops, the nested ones too."""
+    if not chip.has_path(Space.L0C, Space.UB):
+        return Obstacle(ops[0], f"on {chip} a task runs on either an {Core.AIV} or an {Core.AIC}")
+    try:
+        homes_of(list(flows_of(ops)))
+    except TwoHomesError as error:
+        return Obstacle(error.op, "this needs tiles of both vector cores")
+    effects = Effects({})
+    written = {storage_of(x) for op in ops for x, writes in effects.of_op(op) if writes}
+    handshakes: set[tuple[object, ...]] = set()
+    for op in ops:
+        if isinstance(op, GetDataOp | PrintOp) and any(
+            is_tensor(x) or (is_memref(x) and storage_of(x) in written) for x in op.operands
+        ):
+            return Obstacle(op, "a scalar unit reads here what the subgraph makes")
+        if isinstance(op, CrossCoreOp):
+            handshakes.add(op.handshake)
+            if len(handshakes) > MOST_HANDSHAKES:
+                return Obstacle(op, f"it has more than {MOST_HANDSHAKES} different handshakes")
+    return None
