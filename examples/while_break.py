@@ -1,6 +1,6 @@
 """Newton's method for square roots: a `while` that breaks as soon as the whole tensor has settled.
 
-How many trips it takes depends on the data.
+How many iterations it takes depends on the data.
 """
 
 import numpy as np
@@ -15,23 +15,23 @@ b = Builder()
 with b.function("square_root") as f:
     x = f.tensor("x", SHAPE, "f32")
     limit = f.scalar("limit")
-    with b.while_(lambda root, trips: trips < limit, carried=(x, b.scalar(0))) as loop:
-        root, trips = loop.carried
+    with b.while_(lambda root, iterations: iterations < limit, carried=(x, b.scalar(0))) as loop:
+        root, iterations = loop.carried
         better = (root + x / root) * 0.5
         change = b.rowmaxline(b.rowmax_single(b.abs(better - root)), axis=0)
         with b.if_(change[0, 0] < TOLERANCE):
-            b.break_(better, trips + 1)
-        b.yield_(better, trips + 1)
+            b.break_(better, iterations + 1)
+        b.yield_(better, iterations + 1)
     b.return_(*loop.results)
 
 
 def square_root(x, limit):
-    root, trips = x, 0
-    while trips < limit:
-        root, last, trips = (root + x / root) * 0.5, root, trips + 1
+    root, iterations = x, 0
+    while iterations < limit:
+        root, last, iterations = (root + x / root) * 0.5, root, iterations + 1
         if np.abs(root - last).max() < TOLERANCE:
             break
-    return root, trips
+    return root, iterations
 
 
 kernel = tl.compile(b.module())
@@ -40,4 +40,4 @@ for largest, most in ((2, 50), (1000, 50), (1000, 3), (1000, 0)):
     (roots, count), (due, due_count) = kernel(data, most), square_root(data, most)
     np.testing.assert_allclose(roots, due, rtol=1e-6)
     assert count == due_count
-    print(f"roots of 1 to {largest} match NumPy after {count} of at most {most} trips")
+    print(f"roots of 1 to {largest} match NumPy after {count} of at most {most} iterations")

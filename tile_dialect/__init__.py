@@ -1,1 +1,1 @@
-"""The `tile` dialect: its types and ops, their meaning, the chips, and diagnostics."""
+"""The `tile` dialect: its types and ops, their semantics, the chips, and diagnostics."""

@@ -205,8 +205,8 @@ def _is_chain(inner: Opcode, outer: Opcode) -> bool:
 def _is_local(value: SSAValue, op: Operation) -> bool:
     """Whether the users of `op` may have `value` instead without a new crossing."""
     owner = value.owner
-    home = subgraph_of(owner if isinstance(owner, Operation) else owner.parent_op())
-    return home == subgraph_of(op) or (home is None and is_memref(value))
+    definer = subgraph_of(owner if isinstance(owner, Operation) else owner.parent_op())
+    return definer == subgraph_of(op) or (definer is None and is_memref(value))
 
 
 def _may_outlive(value: SSAValue, inner: Operation, outer: Operation) -> bool:
@@ -295,7 +295,7 @@ def _known_valid(value: SSAValue) -> Shape | None:
     def derive(value: SSAValue) -> Shape | None:
         op = value.owner
         if not isinstance(op, Opcode) or is_memref(value):
-            # A tile that a loop or a call hands on may be less than whole.
+            # A tile that a loop yields or a call returns may be less than whole.
             is_argument = isinstance(op, Block) and isinstance(op.parent_op(), func.FuncOp)
             whole = is_memref(value) or (is_argument and not Shaped.of(value).on_chip)
             return _static_shape(value) if whole else None

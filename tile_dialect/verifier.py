@@ -71,7 +71,7 @@ def verify(module: ModuleOp) -> None:
 
 
 def verify_runnable(module: ModuleOp, chip: Chip) -> None:
-    """Raises `CompileError` for ops that we give no meaning, and for what the chip lacks."""
+    """Raises `CompileError` for ops that we give no semantics, and for what the chip lacks."""
     verify_structured(module)
     _raise_any(_unsupported(module, chip))
 

@@ -48,7 +48,7 @@ __all__ = [
     "subgraphs_of",
 ]
 
-_HOMES = {
+_MODULES = {
     "..tile_dialect.diagnostics": ("CompileError",),
     "..tile_dialect.ops.facts": ("Calc", "Fact"),
     "..tile_dialect.ops.opcode": ("Opcode",),
@@ -66,9 +66,9 @@ _HOMES = {
 if not TYPE_CHECKING:  # A type checker would take any misspelt name for one of these.
 
     def __getattr__(name):
-        for home, names in _HOMES.items():
+        for module, names in _MODULES.items():
             if name in names:
-                return getattr(import_module(home, __name__), name)
+                return getattr(import_module(module, __name__), name)
         raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
 
     def __dir__():

@@ -34,7 +34,7 @@ from ..tile_dialect.types.shaped import is_tensor
 from .analysis.subgraphs import needs_subgraph, outermost_ops
 from .partitioning.editing import SubgraphIds, require_spaces
 from .partitioning.partial_tiles import zero_partial_tiles
-from .partitioning.roles import home_of, outer_operands
+from .partitioning.roles import defining_subgraph, outer_operands
 from .partitioning.root_carries import carry_through_memory
 from .partitioning.scalar_crossings import bring_scalars
 from .partitioning.tile_crossings import bring_tiles
@@ -62,9 +62,9 @@ def _has_crossing(function: func.FuncOp) -> bool:
     for op, subgraph in outermost_ops(function):
         values = op.operands if subgraph is None else (value for _, value in outer_operands(op))
         for value in values:
-            home = home_of(value)
-            shared = isinstance(value.type, TokenType) or (home is None and not is_tensor(value))
-            if home != subgraph and not shared:
+            definer = defining_subgraph(value)
+            shared = isinstance(value.type, TokenType) or (definer is None and not is_tensor(value))
+            if definer != subgraph and not shared:
                 return True
     return False
 

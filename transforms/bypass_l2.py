@@ -28,7 +28,7 @@ from ..tile_dialect.program import roots
 from ..tile_dialect.types.indices import fold
 from ..tile_dialect.types.shaped import Shaped, is_memref
 from ..tile_dialect.xdsl_compat.walking import ops_of_kind
-from .analysis.bounds import Bounds, Form, Variable
+from .analysis.bounds import AffineExpr, Bounds, Variable
 from .analysis.subgraphs import defined_by
 
 
@@ -87,15 +87,17 @@ def _reads_once(load: LoadOp, bounds: Bounds) -> bool:
     sig, (_, (offsets,), valid, _) = load.signature, load.parts
     rank = sig.inputs[0].rank
     sizes = with_leading_ones(load.crossed(sig, valid or sig.results[0].shape), rank)
-    starts = map(bounds.form, offsets or (0,) * rank)
-    spans = [(start, start + bounds.form(size)) for start, size in zip(starts, sizes)]
+    starts = map(bounds.expr, offsets or (0,) * rank)
+    spans = [(start, start + bounds.expr(size)) for start, size in zip(starts, sizes)]
     for loop in _loops_around(load):
         if not isinstance(loop, scf.ForOp) or not isinstance(step := fold(loop.step), int):
             return False
         inner, index = defined_by(loop.walk()), loop.body.block.args[0]
-        runs_once = bounds.never_exceeds(bounds.form(loop.ub) - bounds.form(loop.lb), Form(step))
+        runs_once = bounds.never_exceeds(
+            bounds.expr(loop.ub) - bounds.expr(loop.lb), AffineExpr(step)
+        )
         if not runs_once and not any(
-            bounds.never_exceeds(end - start, Form(step * _stride(start, index, inner)))
+            bounds.never_exceeds(end - start, AffineExpr(step * _stride(start, index, inner)))
             for start, end in spans
         ):
             return False
@@ -104,9 +106,9 @@ def _reads_once(load: LoadOp, bounds: Bounds) -> bool:
     return True
 
 
-def _stride(form: Form, index: SSAValue, inner: set[SSAValue]) -> int:
-    """How far `form` moves when a loop's index grows by 1. 0 if it varies in any other way."""
-    match [term for term in form.terms if Form.of(term[0]).depends_on(inner)]:
+def _stride(expr: AffineExpr, index: SSAValue, inner: set[SSAValue]) -> int:
+    """How far `expr` moves when a loop's index grows by 1. 0 if it varies in any other way."""
+    match [term for term in expr.terms if AffineExpr.of(term[0]).depends_on(inner)]:
         case [(Variable(value=value), factor)] if value is index:
             return abs(factor)
         case _:

@@ -34,7 +34,7 @@ from ..tile_dialect.program import Effects, calls_by_leaf, functions, roots
 from .analysis.bounds import Bounds
 from .analysis.subgraphs import outermost_ops
 from .outlining.boundary import Boundary
-from .outlining.calls import Site, replace_with_calls
+from .outlining.calls import CallSite, replace_with_calls
 from .outlining.equivalence import equivalence_classes
 from .outlining.footprints import Footprints
 from .outlining.health import write_health_report
@@ -112,22 +112,22 @@ def _prepare(function: func.FuncOp, effects: Effects) -> _Prepared | None:
 
 def _add_leaves(
     module: ModuleOp, pending: Mapping[func.FuncOp, list[Boundary]]
-) -> dict[Boundary, Site]:
+) -> dict[Boundary, CallSite]:
     vocabulary = Vocabulary()
-    homes = {boundary: root for root, boundaries in pending.items() for boundary in boundaries}
-    patterns = [Pattern.of(boundary, vocabulary) for boundary in homes]
+    root_of = {boundary: root for root, boundaries in pending.items() for boundary in boundaries}
+    patterns = [Pattern.of(boundary, vocabulary) for boundary in root_of]
     taken = {op.sym_name.data for op in module.ops if isinstance(op, func.FuncOp)}
-    sites: dict[Boundary, Site] = {}
+    sites: dict[Boundary, CallSite] = {}
     for program_id, equivalent in enumerate(
         equivalence_classes(patterns), len(calls_by_leaf(module))
     ):
         boundaries = [member.pattern.boundary for member in equivalent.members]
-        name = f"{homes[boundaries[0]].sym_name.data}_leaf{boundaries[0].subgraph.id}"
+        name = f"{root_of[boundaries[0]].sym_name.data}_leaf{boundaries[0].subgraph.id}"
         while name in taken:
             name += "_"
         taken.add(name)
         leaf = build_leaf(name, program_id, equivalent)
         module.body.block.add_op(leaf.function)
         for boundary, arguments, ops in zip(boundaries, leaf.arguments, leaf.sources):
-            sites[boundary] = Site(boundary, name, arguments, ops)
+            sites[boundary] = CallSite(boundary, name, arguments, ops)
     return sites

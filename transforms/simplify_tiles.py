@@ -54,7 +54,7 @@ class SimplifyTiles(ModulePass):
 
 
 class _TilePatterns(RewritePattern):
-    """Only ours. Those of `scf` would inline a loop of one trip, and lose its subgraph id."""
+    """Only ours. Those of `scf` would inline a loop of one iteration, and lose its subgraph id."""
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
         for pattern in patterns_for(type(op)):

@@ -1,1 +1,1 @@
-"""Array operations with NumPy's meaning, lowered to `tile` ops. Front ends share this layer."""
+"""Array operations with NumPy's semantics, lowered to `tile` ops. Front ends share this layer."""

@@ -16,16 +16,16 @@ from .conversion import as_size, as_tensor, plain
 from .graph import Graph
 from .layout import broadcast_to
 from .sizes import I64_BOUNDS, Dynamic, Size, Sizes, static_shape
-from .tensor import FLOAT32, NumpyType, Operand, Refusal, Tensor
+from .tensor import FLOAT32, GraphArray, NumpyType, Operand, Refusal
 
-Carried = Tensor | Size
+Carried = GraphArray | Size
 Step = Callable[[list[Carried]], Sequence[Operand]]
 
 _T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
-class _Form:
+class _CarriedType:
     """What a carried value is. Without a `dtype`, a Python integer."""
 
     shape: Sizes = ()
@@ -41,13 +41,13 @@ class _Form:
 
 
 class _Widened(Exception):
-    """A form has changed, so that what was built for it is void."""
+    """A carried type has changed, so that what was built for it is void."""
 
 
 class _Carry:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._forms: list[_Form] | None = None
+        self._types: list[_CarriedType] | None = None
 
     def settle(self, build: Callable[[], _T]) -> _T:
         while True:
@@ -57,52 +57,54 @@ class _Carry:
                 continue
 
     def pack(self, operands: Sequence[Operand]) -> list[SSAValue]:
-        found = list(map(self._form_of, operands))
-        if self._forms is None:
-            self._forms = found
-        wider = [max(pair, key=lambda form: form.strength) for pair in zip(self._forms, found)]
-        if any(new is not old for new, old in zip(wider, self._forms)):
-            self._forms = wider
+        found = list(map(self._type_of, operands))
+        if self._types is None:
+            self._types = found
+        wider = [
+            max(pair, key=lambda carried: carried.strength) for pair in zip(self._types, found)
+        ]
+        if any(new is not old for new, old in zip(wider, self._types)):
+            self._types = wider
             raise _Widened
-        for number, (due, own) in enumerate(zip(self._forms, found)):
+        for number, (due, own) in enumerate(zip(self._types, found)):
             same = due.dtype == own.dtype and static_shape(due.shape) == static_shape(own.shape)
             loses = own.weak and due.dtype is not None and due.dtype.kind in "biu"
             if loses or (own.strength == due.strength and not same):
                 raise Refusal(
                     f"value {number} is {due} on one path, and {own} on another",
-                    "a value that a loop or a branch hands on must keep its shape and type",
+                    "a value that a loop or a branch yields must keep its shape and type",
                 )
-        return list(map(self._packed, operands, self._forms))
+        return list(map(self._packed, operands, self._types))
 
     def unpack(self, values: Sequence[SSAValue]) -> list[Carried]:
-        return list(map(self._unpacked, values, self._forms or ()))
+        return list(map(self._unpacked, values, self._types or ()))
 
-    def _form_of(self, x: Operand) -> _Form:
+    def _type_of(self, x: Operand) -> _CarriedType:
         if isinstance(x, float):
-            return _Form((), FLOAT32, weak=True)
+            return _CarriedType((), FLOAT32, weak=True)
         if isinstance(x, int | Dynamic) and not isinstance(x, bool):
-            return _Form()
+            return _CarriedType()
         x = as_tensor(self._graph, x) if isinstance(x, bool) else x
-        return _Form(x.shape, x.dtype, isinstance(x, Tensor) and x.weak)
+        return _CarriedType(x.shape, x.dtype, isinstance(x, GraphArray) and x.weak)
 
-    def _packed(self, x: Operand, form: _Form) -> SSAValue:
+    def _packed(self, x: Operand, carried: _CarriedType) -> SSAValue:
         graph = self._graph
-        if form.dtype is None:
+        if carried.dtype is None:
             return graph.value(as_size(graph, x))
-        x = as_tensor(graph, x, form.dtype)
-        return plain(graph, x if x.rank else broadcast_to(graph, x, self._visible(form))).value
+        x = as_tensor(graph, x, carried.dtype)
+        return plain(graph, x if x.rank else broadcast_to(graph, x, self._visible(carried))).value
 
-    def _visible(self, form: _Form) -> Sizes:
-        if not all(map(self._graph.sees, form.shape)):
-            raise Refusal(f"a number cannot stand for {form}", "give an array in its place")
-        return form.shape
+    def _visible(self, carried: _CarriedType) -> Sizes:
+        if not all(map(self._graph.sees, carried.shape)):
+            raise Refusal(f"a number cannot stand for {carried}", "give an array in its place")
+        return carried.shape
 
-    def _unpacked(self, value: SSAValue, form: _Form) -> Carried:
-        if form.dtype is None:
+    def _unpacked(self, value: SSAValue, carried: _CarriedType) -> Carried:
+        if carried.dtype is None:
             return self._graph.symbol(value, I64_BOUNDS)
         layout = self._graph.sizes_of(value)
-        x = Tensor.of(value, layout, layout if form.shape else ())
-        return replace(x, dtype=form.dtype, weak=form.weak)
+        x = GraphArray.of(value, layout, layout if carried.shape else ())
+        return replace(x, dtype=carried.dtype, weak=carried.weak)
 
 
 def for_loop(
@@ -114,10 +116,12 @@ def for_loop(
 ) -> list[Carried]:
     carry = _Carry(graph)
 
-    def trip(index: Size, values: Sequence[SSAValue]) -> list[SSAValue]:
+    def iteration(index: Size, values: Sequence[SSAValue]) -> list[SSAValue]:
         return carry.pack(body(index, carry.unpack(values)))
 
-    return carry.unpack(carry.settle(lambda: graph.for_(start, stop, carry.pack(initial), trip)))
+    return carry.unpack(
+        carry.settle(lambda: graph.for_(start, stop, carry.pack(initial), iteration))
+    )
 
 
 def while_loop(

@@ -23,11 +23,11 @@ from .tensor import (
     FLOAT64,
     INT32,
     INT64,
+    GraphArray,
     Number,
     NumpyType,
     Operand,
     Refusal,
-    Tensor,
     is_float,
     range_of,
     stored_type,
@@ -36,8 +36,8 @@ from .tensor import (
 
 def promotion_type(operand: Operand) -> NumpyType | type:
     """The type of an array, or `int` or `float` for a weak scalar."""
-    if isinstance(operand, Tensor | np.ndarray):
-        return float if isinstance(operand, Tensor) and operand.weak else operand.dtype
+    if isinstance(operand, GraphArray | np.ndarray):
+        return float if isinstance(operand, GraphArray) and operand.weak else operand.dtype
     return BOOL if isinstance(operand, bool) else float if isinstance(operand, float) else int
 
 
@@ -57,9 +57,9 @@ def permit_rounding(graph: Graph, dtype: NumpyType) -> None:
         graph.on_float64()
 
 
-def as_tensor(graph: Graph, x: Operand, dtype: NumpyType | None = None) -> Tensor:
+def as_tensor(graph: Graph, x: Operand, dtype: NumpyType | None = None) -> GraphArray:
     """Any operand as an array of `dtype`; by default, of the type that NumPy would give it."""
-    if isinstance(x, Tensor):
+    if isinstance(x, GraphArray):
         return x if dtype is None else astype(graph, x, dtype)
     if isinstance(x, Dynamic):
         return full(graph, (), INT64 if dtype is None else dtype, x)
@@ -68,7 +68,7 @@ def as_tensor(graph: Graph, x: Operand, dtype: NumpyType | None = None) -> Tenso
 
 def as_element(graph: Graph, x: Operand, dtype: NumpyType) -> Element:
     """As `as_tensor`, but a constant without axes stays a number."""
-    if isinstance(x, Tensor | Dynamic) or np.ndim(x):
+    if isinstance(x, GraphArray | Dynamic) or np.ndim(x):
         return as_tensor(graph, x, dtype)
     return _number(_storable(graph, _converted(x, dtype)))
 
@@ -96,7 +96,7 @@ def _storable(graph: Graph, array: NDArray[Any]) -> NDArray[Any]:
     return narrowed
 
 
-def constant(graph: Graph, array: NDArray[Any]) -> Tensor:
+def constant(graph: Graph, array: NDArray[Any]) -> GraphArray:
     """Fills and ranges are made on the chip. Any other constant is one more argument."""
     dtype = array.dtype.newbyteorder("=")
     stored = stored_type(dtype)
@@ -112,7 +112,7 @@ def constant(graph: Graph, array: NDArray[Any]) -> Tensor:
     elif (line := _progression(flat, stored)) is not None:
         x = progression(graph, *line, flat.size, stored).shaped(array.shape)
     else:
-        x = Tensor.of(graph.constant(flat.reshape(array.shape), stored), array.shape)
+        x = GraphArray.of(graph.constant(flat.reshape(array.shape), stored), array.shape)
     return x.typed(dtype, known)
 
 
@@ -128,13 +128,13 @@ def _progression(flat: NDArray[Any], stored: DType) -> tuple[int, int] | None:
 
 def progression(
     graph: Graph, start: int, step: int, count: Size, stored: DType = DType.I32
-) -> Tensor:
+) -> GraphArray:
     value = graph.op(RangeOp, [], (count,), stored, {"start": start, "step": step}, sized=True)
     known = Bounds.around(start, start + step * max(bounds_of(count).high - 1, 0))
-    return Tensor.of(value, (count,)).typed(stored.numpy, known)
+    return GraphArray.of(value, (count,)).typed(stored.numpy, known)
 
 
-def full(graph: Graph, shape: Sizes, dtype: NumpyType, fill: Number | Dynamic) -> Tensor:
+def full(graph: Graph, shape: Sizes, dtype: NumpyType, fill: Number | Dynamic) -> GraphArray:
     if isinstance(fill, Dynamic):
         known = bounds_of(fill)
         x = filled(graph, shape, DType.I32 if known.within(I32_BOUNDS) else DType.I64, fill)
@@ -148,7 +148,7 @@ def full(graph: Graph, shape: Sizes, dtype: NumpyType, fill: Number | Dynamic) -
     return x.typed(dtype, known)
 
 
-def astype(graph: Graph, x: Tensor, dtype: NumpyType) -> Tensor:
+def astype(graph: Graph, x: GraphArray, dtype: NumpyType) -> GraphArray:
     stored = stored_type(dtype)
     if dtype == x.dtype:
         return replace(x, weak=False)
@@ -167,7 +167,7 @@ def astype(graph: Graph, x: Tensor, dtype: NumpyType) -> Tensor:
     return wrapped(graph, held(graph, x, DType.I32), dtype, x.bounds)
 
 
-def saturated(graph: Graph, x: Tensor) -> Tensor:
+def saturated(graph: Graph, x: GraphArray) -> GraphArray:
     """Integers clamped to i32, for use as indices."""
     if not x.is_wide:
         return held(graph, x, DType.I32).typed(INT32, x.bounds)
@@ -175,7 +175,7 @@ def saturated(graph: Graph, x: Tensor) -> Tensor:
     return y.typed(INT32, x.bounds.clamped(I32_BOUNDS))
 
 
-def in_one_storage(graph: Graph, operands: Sequence[Operand], dtype: NumpyType) -> list[Tensor]:
+def in_one_storage(graph: Graph, operands: Sequence[Operand], dtype: NumpyType) -> list[GraphArray]:
     """Arrays of `dtype` that are described alike, so that their elements can be mixed."""
     arrays = [as_tensor(graph, x, dtype) for x in operands]
     known = None if is_float(dtype) else Bounds.around(*(n for x in arrays for n in x.bounds))
@@ -187,8 +187,8 @@ def in_one_storage(graph: Graph, operands: Sequence[Operand], dtype: NumpyType) 
 
 
 def bordered(
-    graph: Graph, x: Tensor, axis: int, before: Size, after: Size, fill: Operand
-) -> Tensor:
+    graph: Graph, x: GraphArray, axis: int, before: Size, after: Size, fill: Operand
+) -> GraphArray:
     """`x` with that many more elements at the two ends of an axis, all of one value."""
     first, last = (
         full(graph, shape, x.dtype, fill)
@@ -199,7 +199,7 @@ def bordered(
     return joined(graph, in_one_storage(graph, [first, x, last], x.dtype), axis)
 
 
-def plain(graph: Graph, x: Tensor) -> Tensor:
+def plain(graph: Graph, x: GraphArray) -> GraphArray:
     """`x` in the shape and type that follow from its descriptor, as at the end of a region."""
     return laid_out(graph, held(graph, x, stored_type(x.dtype)))
 
@@ -208,12 +208,12 @@ def as_size(graph: Graph, x: Operand) -> Size:
     """An integer or a bool without axes, as a scalar of the program."""
     if isinstance(x, Dynamic):
         return x
-    dtype = x.dtype if isinstance(x, Tensor) else np.asarray(x).dtype
+    dtype = x.dtype if isinstance(x, GraphArray) else np.asarray(x).dtype
     if is_float(dtype):
         raise Refusal(f"expected an integer, not {dtype.name}")
-    if (x.size if isinstance(x, Tensor) else np.size(x)) != 1:
+    if (x.size if isinstance(x, GraphArray) else np.size(x)) != 1:
         raise Refusal("expected a single integer, not an array")
-    if not isinstance(x, Tensor):
+    if not isinstance(x, GraphArray):
         return int(np.asarray(x).item())
     stored = DType.I64 if x.is_wide else DType.I32
     return graph.read(held(graph, x, stored).value, len(x.layout), x.bounds)

@@ -16,8 +16,7 @@ from xdsl.ir import BlockArgument, Operation, SSAValue
 from xdsl.rewriter import Rewriter
 from xdsl.traits import IsTerminator
 
-from ...tile_dialect.building import Builder, Function, Position, Scalar, Value
-from ...tile_dialect.building import Tensor as BuiltTensor
+from ...tile_dialect.building import Builder, Function, Position, Scalar, Tensor, Value
 from ...tile_dialect.chips import Chip, record_chip
 from ...tile_dialect.dtypes import DType
 from ...tile_dialect.host.lazy import Array
@@ -38,7 +37,7 @@ from .sizes import (
     exact_quotient,
     terms_of,
 )
-from .tensor import Refusal, Tensor
+from .tensor import GraphArray, Refusal
 
 Attributes = Mapping[str, OptionValue]
 Values = Sequence[SSAValue]
@@ -53,7 +52,7 @@ class Graph:
         self.chip = chip
         self.on_float64 = on_float64
         """Called before a float64 result is rounded to f32. It may refuse."""
-        self.transposed: dict[SSAValue, Tensor] = {}
+        self.transposed: dict[SSAValue, GraphArray] = {}
         """For each value that is an array with its last two axes swapped, that array."""
         self.origin = Origin("", "", None)
         """Of the ops that are being built."""
@@ -164,7 +163,7 @@ class Graph:
 
     def sizes_of(self, value: SSAValue) -> Sizes:
         wrapped = self._builder.wrap(value)
-        assert isinstance(wrapped, BuiltTensor)
+        assert isinstance(wrapped, Tensor)
         return tuple(n if isinstance(n, int) else self._size(n, SIZE_BOUNDS) for n in wrapped.shape)
 
     # Scalars

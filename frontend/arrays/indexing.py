@@ -21,7 +21,7 @@ from .graph import Graph
 from .layout import (
     broadcast_shapes,
     broadcast_to,
-    folded,
+    collapsed,
     laid_out,
     padded,
     transpose,
@@ -30,7 +30,7 @@ from .layout import (
 )
 from .sizes import I32_BOUNDS, Bounds, Dynamic, Size, Sizes, bounds_of, product
 from .storage import held, working_type
-from .tensor import BOOL, INT32, Operand, Refusal, Tensor, is_float, range_of, shape_of
+from .tensor import BOOL, INT32, GraphArray, Operand, Refusal, is_float, range_of, shape_of
 from .ufuncs import apply, where
 
 
@@ -77,7 +77,7 @@ def _position(graph: Graph, given: Operand, length: Size) -> Size:
     return _from_front(graph, position, length)
 
 
-def positions(graph: Graph, span: Span) -> Tensor:
+def positions(graph: Graph, span: Span) -> GraphArray:
     """`first + step * arange(count)`"""
     if isinstance(span.first, int):
         return progression(graph, span.first, span.step, span.size)
@@ -86,7 +86,7 @@ def positions(graph: Graph, span: Span) -> Tensor:
     return narrow.in_i32(graph, AddOp, steps, as_tensor(graph, span.first)).typed(INT32, known)
 
 
-def sliced(graph: Graph, x: Tensor, axis: int, span: Span) -> Tensor:
+def sliced(graph: Graph, x: GraphArray, axis: int, span: Span) -> GraphArray:
     first, count, step = span
     if step == 1 or count in (0, 1):
         return window(graph, x, axis, first if count != 0 else 0, count)
@@ -98,14 +98,16 @@ def sliced(graph: Graph, x: Tensor, axis: int, span: Span) -> Tensor:
         and (axis == x.rank - 1 and step in (2, 4) and x.stored in GatherMaskOp.types)
         and (isinstance(length, int) and first - first % step + count * step <= length)
     ):
-        flat, last = folded(graph, window(graph, x, axis, first - first % step, count * step), axis)
+        flat, last = collapsed(
+            graph, window(graph, x, axis, first - first % step, count * step), axis
+        )
         layout, pattern = spliced(flat.shape, last, count), {"pattern": step - 1 + first % step}
         y = x.moved(graph.op(GatherMaskOp, [flat.value], layout, x.stored, pattern), layout)
         return y.shaped(spliced(x.shape, axis, count))
     return gathered(graph, x, positions(graph, span), axis)
 
 
-def diagonal(graph: Graph, x: Tensor, offset: int, first: int, second: int) -> Tensor:
+def diagonal(graph: Graph, x: GraphArray, offset: int, first: int, second: int) -> GraphArray:
     """That of two axes, as the last axis. The second must have a fixed size."""
     others = (axis for axis in range(x.rank) if axis not in (first, second))
     x = transpose(graph, x, (*others, first, second))
@@ -116,9 +118,9 @@ def diagonal(graph: Graph, x: Tensor, offset: int, first: int, second: int) -> T
     return sliced(graph, x.shaped((*outer, rows * columns)), x.rank - 2, span)
 
 
-def _checked(graph: Graph, given: Operand, length: Size) -> Tensor:
+def _checked(graph: Graph, given: Operand, length: Size) -> GraphArray:
     """Indices as i32, counted from the front. The gather reports those that are out of bounds."""
-    if not isinstance(given, Tensor | Dynamic):
+    if not isinstance(given, GraphArray | Dynamic):
         given = np.asarray(given, int if np.size(given) == 0 else None)
         if given.dtype.kind in "iu" and given.size and isinstance(length, int):
             for end in (given.min(), given.max()):
@@ -134,20 +136,20 @@ def _checked(graph: Graph, given: Operand, length: Size) -> Tensor:
     return where(graph, apply(graph, np.less, indices, 0), wrapped, indices)
 
 
-def gathered(graph: Graph, x: Tensor, indices: Tensor, axis: int) -> Tensor:
+def gathered(graph: Graph, x: GraphArray, indices: GraphArray, axis: int) -> GraphArray:
     """As `take`, for indices that fit i32. A negative one is out of bounds."""
-    flat, middle = folded(graph, x, axis)
+    flat, middle = collapsed(graph, x, axis)
     picks = laid_out(graph, held(graph, indices, DType.I32), (indices.size,))
     layout = spliced(flat.shape, middle, indices.size)
     value = graph.op(GatherOp, [flat.value, picks.value], layout, x.stored, {"axis": middle})
     return x.moved(value, layout).shaped(spliced(x.shape, axis, *indices.shape))
 
 
-def take(graph: Graph, x: Tensor, indices: Operand, axis: int) -> Tensor:
+def take(graph: Graph, x: GraphArray, indices: Operand, axis: int) -> GraphArray:
     return gathered(graph, x, _checked(graph, indices, x.shape[axis]), axis)
 
 
-def take_along_axis(graph: Graph, x: Tensor, indices: Operand, axis: int) -> Tensor:
+def take_along_axis(graph: Graph, x: GraphArray, indices: Operand, axis: int) -> GraphArray:
     if len(shape_of(indices)) != x.rank:
         raise Refusal("the array and the indices must have the same number of axes")
     if x.is_wide:
@@ -157,15 +159,21 @@ def take_along_axis(graph: Graph, x: Tensor, indices: Operand, axis: int) -> Ten
     others = broadcast_shapes(spliced(x.shape, axis, 1), spliced(picks.shape, axis, 1))
     x = held(graph, x, working_type(graph, GatherElementOp, x.dtype))
     x, picks = (broadcast_to(graph, y, spliced(others, axis, y.shape[axis])) for y in (x, picks))
-    (source, middle), (flat, _) = folded(graph, x, axis), folded(graph, picks, axis)
+    (source, middle), (flat, _) = collapsed(graph, x, axis), collapsed(graph, picks, axis)
     inputs = [source.value, flat.value]
     value = graph.op(GatherElementOp, inputs, flat.shape, x.stored, {"axis": middle})
     return x.moved(value, flat.shape).shaped(picks.shape)
 
 
 def put_along_axis(
-    graph: Graph, x: Tensor, indices: Tensor, new: Tensor, axis: int, *, adds: bool = False
-) -> Tensor:
+    graph: Graph,
+    x: GraphArray,
+    indices: GraphArray,
+    new: GraphArray,
+    axis: int,
+    *,
+    adds: bool = False,
+) -> GraphArray:
     """The reverse of `take_along_axis`. Of equal indices the last wins, unless it `adds`.
 
     `indices` fit i32 and have the shape of `new`, which differs from that of `x` only on the axis.
@@ -185,19 +193,19 @@ def put_along_axis(
             return wide.whole(graph, *halves).typed(x.dtype, known)
     stored = working_type(graph, ScatterOp, x.dtype)
     parts = held(graph, x, stored), held(graph, indices, DType.I32), held(graph, new, stored)
-    (flat, middle), *others = (folded(graph, part, axis) for part in parts)
+    (flat, middle), *others = (collapsed(graph, part, axis) for part in parts)
     inputs = [flat.value, *(part.value for part, _ in others)]
     attributes = {"axis": middle, "reduce": "add" if adds else "none"}
     value = graph.op(ScatterOp, inputs, flat.shape, stored, attributes)
-    return Tensor.of(value, flat.shape, x.shape).typed(x.dtype, known)
+    return GraphArray.of(value, flat.shape, x.shape).typed(x.dtype, known)
 
 
 def _is_mask(key: Subscript) -> bool:
-    return isinstance(key, bool) or (isinstance(key, Tensor | np.ndarray) and key.dtype == BOOL)
+    return isinstance(key, bool) or (isinstance(key, GraphArray | np.ndarray) and key.dtype == BOOL)
 
 
 def _is_array(key: Subscript) -> bool:
-    return isinstance(key, Tensor | np.ndarray) and len(key.shape) > 0
+    return isinstance(key, GraphArray | np.ndarray) and len(key.shape) > 0
 
 
 def is_basic(keys: Sequence[Subscript]) -> bool:
@@ -205,7 +213,7 @@ def is_basic(keys: Sequence[Subscript]) -> bool:
     return not any(_is_array(key) or _is_mask(key) for key in keys)
 
 
-def _spelled_out(x: Tensor, keys: Sequence[Subscript]) -> list[Operand | Slice | None]:
+def _spelled_out(x: GraphArray, keys: Sequence[Subscript]) -> list[Operand | Slice | None]:
     """One subscript for each axis, and the `None`s."""
     entries: list[Operand | Slice | None] = []
     used = sum(
@@ -234,7 +242,7 @@ def _nonzero(mask: NDArray[Any], shape: Sequence[Size]) -> Sequence[NDArray[Any]
     return np.nonzero(mask)
 
 
-def subscript(graph: Graph, x: Tensor, keys: Sequence[Subscript]) -> Tensor:
+def subscript(graph: Graph, x: GraphArray, keys: Sequence[Subscript]) -> GraphArray:
     """`x[keys]`"""
     axis, arrays, basic = 0, dict[int, Operand](), is_basic(keys)
     for key in _spelled_out(x, keys):
@@ -263,14 +271,14 @@ def _are_adjacent(keys: Sequence[Subscript]) -> bool:
     return places[-1] - places[0] < len(places)
 
 
-def _take_jointly(graph: Graph, x: Tensor, keys: Sequence[Operand], start: int) -> Tensor:
+def _take_jointly(graph: Graph, x: GraphArray, keys: Sequence[Operand], start: int) -> GraphArray:
     """Indexes adjacent axes, which are merged into one."""
     lengths = x.shape[start : start + len(keys)]
     merged = (*x.shape[:start], product(lengths), *x.shape[start + len(keys) :])
     return gathered(graph, x.shaped(merged), _merged_index(graph, keys, lengths), start)
 
 
-def _merged_index(graph: Graph, keys: Sequence[Operand], lengths: Sizes) -> Tensor:
+def _merged_index(graph: Graph, keys: Sequence[Operand], lengths: Sizes) -> GraphArray:
     """The row-major positions that index arrays name together, on axes of these lengths."""
     flat = _checked(graph, keys[0], lengths[0])
     if len(keys) > 1:
@@ -290,13 +298,13 @@ def _merged_index(graph: Graph, keys: Sequence[Operand], lengths: Sizes) -> Tens
 
 def put_jointly(
     graph: Graph,
-    x: Tensor,
+    x: GraphArray,
     arrays: Mapping[int, Operand],
-    new: Tensor,
+    new: GraphArray,
     *,
     adjacent: bool,
     adds: bool = False,
-) -> Tensor:
+) -> GraphArray:
     """Writes through an index array for each of some axes. `new` has the type of `x`.
 
     Those axes are merged into one: where they are if the arrays are `adjacent`, else in front.
@@ -308,15 +316,15 @@ def put_jointly(
     before, after = moved.shape[:start], moved.shape[start + len(arrays) :]
     lengths = tuple(x.shape[axis] for axis in arrays)
     indices = _merged_index(graph, list(arrays.values()), lengths)
-    lines = (product(before), indices.size, product(after))
-    new = _spread(graph, new, (*before, *indices.shape, *after)).shaped(lines)
-    indices = broadcast_to(graph, indices.shaped((indices.size, 1)), lines)
-    flat = moved.shaped(spliced(lines, 1, product(lengths)))
+    three_axes = (product(before), indices.size, product(after))
+    new = _spread(graph, new, (*before, *indices.shape, *after)).shaped(three_axes)
+    indices = broadcast_to(graph, indices.shaped((indices.size, 1)), three_axes)
+    flat = moved.shaped(spliced(three_axes, 1, product(lengths)))
     flat = put_along_axis(graph, flat, indices, new, 1, adds=adds)
     return transpose(graph, flat.shaped(moved.shape), inverse(order))
 
 
-def _spread(graph: Graph, new: Tensor, shape: Sizes) -> Tensor:
+def _spread(graph: Graph, new: GraphArray, shape: Sizes) -> GraphArray:
     """Broadcasts what is assigned, which may have further axes of size 1 in front."""
     extra = max(new.rank - len(shape), 0)
     if new.shape[:extra] == padded((), extra):
@@ -324,10 +332,10 @@ def _spread(graph: Graph, new: Tensor, shape: Sizes) -> Tensor:
     return broadcast_to(graph, new, shape)
 
 
-def assign(graph: Graph, x: Tensor, keys: Sequence[Subscript], new: Operand) -> Tensor:
+def assign(graph: Graph, x: GraphArray, keys: Sequence[Subscript], new: Operand) -> GraphArray:
     """What `x` is after `x[keys] = new`."""
     mask = keys[0] if len(keys) == 1 else None
-    if isinstance(mask, Tensor | np.ndarray) and _is_mask(mask) and product(shape_of(new)) == 1:
+    if isinstance(mask, GraphArray | np.ndarray) and _is_mask(mask) and product(shape_of(new)) == 1:
         mask = as_tensor(graph, mask)
         if mask.shape != x.shape[: mask.rank]:
             raise Refusal(f"a mask of shape {mask.shape} does not fit shape {x.shape}")
@@ -355,8 +363,8 @@ def assign(graph: Graph, x: Tensor, keys: Sequence[Subscript], new: Operand) -> 
 
 
 def _assign_through_arrays(
-    graph: Graph, x: Tensor, keys: Sequence[Subscript], new: Tensor
-) -> Tensor:
+    graph: Graph, x: GraphArray, keys: Sequence[Subscript], new: GraphArray
+) -> GraphArray:
     """Takes out what the slices pick, writes into that, and puts it back."""
     entries = _spelled_out(x, keys)
     arrays = {n: key for n, key in enumerate(entries) if not isinstance(key, Slice | None)}
@@ -366,7 +374,7 @@ def _assign_through_arrays(
     return assign(graph, x, slices, part)
 
 
-def _replaced(graph: Graph, x: Tensor, axis: int, span: Span, part: Tensor) -> Tensor:
+def _replaced(graph: Graph, x: GraphArray, axis: int, span: Span, part: GraphArray) -> GraphArray:
     """`x` with the positions of a span on one axis taken from `part`."""
     length = x.shape[axis]
     if span.size == 0 or span == (0, length, 1):

@@ -16,14 +16,14 @@ from .layout import laid_out
 from .narrow import Element, bounds_in, in_i32
 from .sizes import I32_BOUNDS, I64_BOUNDS, Bounds
 from .storage import held, mapped, supports
-from .tensor import INT32, INT64, UINT32, NumpyType, Refusal, Tensor, range_of
+from .tensor import INT32, INT64, UINT32, GraphArray, NumpyType, Refusal, range_of
 
-Rule = Callable[..., Tensor]
+Rule = Callable[..., GraphArray]
 """Takes the graph, the type of the operation, and `Element`s of that type."""
 
 
-def compare(graph: Graph, predicate: str, a: Element, b: Element) -> Tensor:
-    if not all(isinstance(x, Tensor) or bounds_in(x).within(I64_BOUNDS) for x in (a, b)):
+def compare(graph: Graph, predicate: str, a: Element, b: Element) -> GraphArray:
+    if not all(isinstance(x, GraphArray) or bounds_in(x).within(I64_BOUNDS) for x in (a, b)):
         raise Refusal("the number does not fit int64")
     on_halves = wide.is_wide(a, b) and not narrow.orders_in_f32(a, b)
     return (wide.compare if on_halves else narrow.compare)(graph, predicate, a, b)
@@ -36,7 +36,7 @@ def _rule(
 ) -> Rule:
     """In i32 where the bounds of the values allow it, or the type wraps no later than i32 does."""
 
-    def rule(graph: Graph, dtype: NumpyType, a: Element, b: Element) -> Tensor:
+    def rule(graph: Graph, dtype: NumpyType, a: Element, b: Element) -> GraphArray:
         exact = bounds(bounds_in(a), bounds_in(b))
         if range_of(dtype).within(I32_BOUNDS) or not wide.is_wide(a, b, *exact):
             return narrow.wrapped(graph, in_i32(graph, opcode, a, b), dtype, exact)
@@ -56,7 +56,7 @@ def _too_wide(dtype: NumpyType) -> Refusal:
     )
 
 
-def _wide_extreme(predicate: str, graph: Graph, a: Element, b: Element) -> Tensor:
+def _wide_min_max(predicate: str, graph: Graph, a: Element, b: Element) -> GraphArray:
     return wide.select(graph, compare(graph, predicate, a, b), a, b)
 
 
@@ -67,41 +67,41 @@ def _gcd_bounds(a: Bounds, b: Bounds) -> Bounds:
 add = _rule(binary.AddOp, Bounds.plus, wide.add)
 subtract = _rule(binary.SubOp, Bounds.minus, wide.subtract)
 multiply = _rule(binary.MulOp, Bounds.times, wide.multiply)
-maximum = _rule(binary.MaximumOp, Bounds.greatest, partial(_wide_extreme, "gt"))
-minimum = _rule(binary.MinimumOp, Bounds.least, partial(_wide_extreme, "lt"))
+maximum = _rule(binary.MaximumOp, Bounds.greatest, partial(_wide_min_max, "gt"))
+minimum = _rule(binary.MinimumOp, Bounds.least, partial(_wide_min_max, "lt"))
 floor_divide = _rule(binary.FloorDivOp, Bounds.over, partial(wide.divide, remainder=False))
 gcd = _rule(binary.GcdOp, _gcd_bounds)
 remainder = _rule(binary.RemOp, Bounds.modulo, partial(wide.divide, remainder=True))
 
 
-def negative(graph: Graph, dtype: NumpyType, x: Tensor) -> Tensor:
+def negative(graph: Graph, dtype: NumpyType, x: GraphArray) -> GraphArray:
     return subtract(graph, dtype, 0, x)
 
 
-def absolute(graph: Graph, dtype: NumpyType, x: Tensor) -> Tensor:
+def absolute(graph: Graph, dtype: NumpyType, x: GraphArray) -> GraphArray:
     if x.bounds.low >= 0:
         return x
     y = maximum(graph, dtype, x, negative(graph, dtype, x))
     return y.typed(dtype, Bounds(0, x.bounds.magnitude))
 
 
-def sign(graph: Graph, dtype: NumpyType, x: Tensor) -> Tensor:
+def sign(graph: Graph, dtype: NumpyType, x: GraphArray) -> GraphArray:
     y = narrow.computed(graph, unary.SignOp, DType.F32, x)
     return y.typed(dtype, Bounds(-(x.bounds.low < 0), 1))
 
 
-def square(graph: Graph, dtype: NumpyType, x: Tensor) -> Tensor:
+def square(graph: Graph, dtype: NumpyType, x: GraphArray) -> GraphArray:
     return multiply(graph, dtype, x, x)
 
 
-def power(graph: Graph, dtype: NumpyType, a: Element, b: Element) -> Tensor:
-    if isinstance(b, Tensor):
+def power(graph: Graph, dtype: NumpyType, a: Element, b: Element) -> GraphArray:
+    if isinstance(b, GraphArray):
         base = bounds_in(a).magnitude
         largest = max(base, 1) ** min(max(b.bounds.high, 0), 64)
         return _rule(binary.PowOp, lambda _, __: Bounds(-largest, largest))(graph, dtype, a, b)
     if b < 0:
         raise Refusal("integers to negative integer powers are not allowed")
-    assert isinstance(a, Tensor)
+    assert isinstance(a, GraphArray)
     y = a if b else narrow.filled(graph, a.shape, DType.I32, 1).typed(dtype, Bounds(1, 1))
     for bit in f"{b:b}"[1:]:
         y = square(graph, dtype, y)
@@ -109,20 +109,20 @@ def power(graph: Graph, dtype: NumpyType, a: Element, b: Element) -> Tensor:
     return y
 
 
-def invert(graph: Graph, dtype: NumpyType, x: Tensor) -> Tensor:
+def invert(graph: Graph, dtype: NumpyType, x: GraphArray) -> GraphArray:
     return subtract(graph, dtype, range_of(dtype).high if dtype.kind == "u" else -1, x)
 
 
-def shift(scale: Rule, graph: Graph, dtype: NumpyType, a: Element, b: Element) -> Tensor:
+def shift(scale: Rule, graph: Graph, dtype: NumpyType, a: Element, b: Element) -> GraphArray:
     """By multiplying or dividing, since 2201 has no shifts of i32."""
     # As in NumPy, a count that is negative or too large shifts every bit out.
     bits = 8 * dtype.itemsize
-    if not isinstance(b, Tensor):
+    if not isinstance(b, GraphArray):
         count = int(b) if 0 <= b < bits else bits
         # A factor of up to 2**15 takes the short way through a division of int64.
         for done in range(0, max(count, 1), 15):
             a = scale(graph, dtype, a, 1 << min(count - done, 15))
-        assert isinstance(a, Tensor)
+        assert isinstance(a, GraphArray)
         return a
     if not b.bounds.within(Bounds(0, bits)):
         inside = narrow.conjunction(
@@ -137,11 +137,11 @@ def shift(scale: Rule, graph: Graph, dtype: NumpyType, a: Element, b: Element) -
         )
         factor = in_i32(graph, binary.PowOp, 2, part)
         a = scale(graph, dtype, a, factor.typed(INT64, Bounds(*(1 << n for n in part.bounds))))
-    assert isinstance(a, Tensor)
+    assert isinstance(a, GraphArray)
     return a
 
 
-def bitwise(opcode: type[VectorOp], graph: Graph, dtype: NumpyType, *pair: Element) -> Tensor:
+def bitwise(opcode: type[VectorOp], graph: Graph, dtype: NumpyType, *pair: Element) -> GraphArray:
     known = Bounds.bitwise(*map(bounds_in, pair))
     if wide.is_wide(*pair):
         parts = zip(*(wide.halves(graph, x) for x in pair))
@@ -151,16 +151,16 @@ def bitwise(opcode: type[VectorOp], graph: Graph, dtype: NumpyType, *pair: Eleme
     return y.typed(dtype, known)
 
 
-def _on_bits(graph: Graph, opcode: type[VectorOp], *pair: Tensor) -> Tensor:
+def _on_bits(graph: Graph, opcode: type[VectorOp], *pair: GraphArray) -> GraphArray:
     if supports(graph, opcode, DType.I32):
         return in_i32(graph, opcode, *pair)
 
-    def retyped(x: Tensor, before: int, after: int, stored: DType) -> Tensor:
+    def retyped(x: GraphArray, before: int, after: int, stored: DType) -> GraphArray:
         rows = x.shape if before == 1 else x.shape[:-1]
         flat = laid_out(graph, x, (x.shaped(rows).size, before))
         layout = (flat.layout[0], after)
         value = graph.op(ViewTypeOp, [flat.value], layout, stored)
-        return Tensor.of(value, layout, (*rows, after) if before == 1 else rows)
+        return GraphArray.of(value, layout, (*rows, after) if before == 1 else rows)
 
     words = [retyped(held(graph, x, DType.I32), 1, 2, DType.I16) for x in pair]
     return retyped(mapped(graph, opcode, words, DType.I16), 2, 1, DType.I32)

@@ -14,10 +14,10 @@ from ...tile_dialect.ops.view import AssembleSsaOp, ReshapeOp, ViewOp
 from ...tile_dialect.types.shaped import spliced
 from .graph import Graph
 from .sizes import Size, Sizes, bounds_of, exact_quotient, product, static_shape
-from .tensor import MAX_RANK, Refusal, Tensor
+from .tensor import MAX_RANK, GraphArray, Refusal
 
 
-def laid_out(graph: Graph, x: Tensor, layout: Sizes | None = None) -> Tensor:
+def laid_out(graph: Graph, x: GraphArray, layout: Sizes | None = None) -> GraphArray:
     """`x` with a value of that shape; by default, of its own."""
     layout = (x.shape if layout is None else layout) or (1,)
     if layout == x.layout:
@@ -26,7 +26,7 @@ def laid_out(graph: Graph, x: Tensor, layout: Sizes | None = None) -> Tensor:
     return replace(x, value=value, layout=layout)
 
 
-def reshape(graph: Graph, x: Tensor, shape: Sizes) -> Tensor:
+def reshape(graph: Graph, x: GraphArray, shape: Sizes) -> GraphArray:
     """One size may be -1."""
     wanted, unknown = shape, [n for n, size in enumerate(shape) if bounds_of(size).high < 0]
     if len(unknown) > 1:
@@ -74,7 +74,7 @@ def squeezed(shape: Sizes) -> Sizes:
     return tuple(size for size in shape if size != 1)
 
 
-def broadcast_to(graph: Graph, x: Tensor, shape: Sizes) -> Tensor:
+def broadcast_to(graph: Graph, x: GraphArray, shape: Sizes) -> GraphArray:
     own, common = padded(x.shape, len(shape)), broadcast_shapes(shape, x.shape)
     if common != shape:
         raise Refusal(f"cannot broadcast shape {x.shape} to {shape}")
@@ -83,19 +83,19 @@ def broadcast_to(graph: Graph, x: Tensor, shape: Sizes) -> Tensor:
     if grown and x.rank <= MAX_RANK:
         return _expanded(graph, x, shape)
     for axis in grown:
-        flat, middle = folded(graph, x, axis)
+        flat, middle = collapsed(graph, x, axis)
         flat = _expanded(graph, flat, spliced(flat.shape, middle, shape[axis]))
         x = flat.shaped(spliced(x.shape, axis, shape[axis]))
     return x
 
 
-def _expanded(graph: Graph, x: Tensor, shape: Sizes) -> Tensor:
+def _expanded(graph: Graph, x: GraphArray, shape: Sizes) -> GraphArray:
     return x.moved(
         graph.op(ExpandOp, [laid_out(graph, x).value], shape, x.stored, sized=True), shape
     )
 
 
-def repeated(graph: Graph, x: Tensor, axis: int, count: Size, *, inner: bool) -> Tensor:
+def repeated(graph: Graph, x: GraphArray, axis: int, count: Size, *, inner: bool) -> GraphArray:
     """Each element along an axis `count` times if `inner`, and else the whole axis."""
     length, order = x.shape[axis], 1 if inner else -1
     single = x.shaped(spliced(x.shape, axis, *(length, 1)[::order]))
@@ -103,7 +103,7 @@ def repeated(graph: Graph, x: Tensor, axis: int, count: Size, *, inner: bool) ->
     return grown.shaped(spliced(x.shape, axis, length * count))
 
 
-def folded(graph: Graph, x: Tensor, axis: int) -> tuple[Tensor, int]:
+def collapsed(graph: Graph, x: GraphArray, axis: int) -> tuple[GraphArray, int]:
     """`x` laid out for an op along one axis, and where that axis then is."""
     if x.rank > MAX_RANK:
         after = x.shape[axis + 1 :]
@@ -112,21 +112,21 @@ def folded(graph: Graph, x: Tensor, axis: int) -> tuple[Tensor, int]:
     return laid_out(graph, x), axis
 
 
-def along_lines(graph: Graph, x: Tensor, axis: int) -> tuple[Tensor, int]:
-    """As `folded`, but a value that has the axis among its own stays as it is."""
+def exposing_axis(graph: Graph, x: GraphArray, axis: int) -> tuple[GraphArray, int]:
+    """As `collapsed`, but a value that has the axis among its own stays as it is."""
     if is_fusable(x) and x.layout != x.shape and refolded(x.shape, x) is not None:
         span, spans = _spans(x.shape)[axis], _spans(x.layout)
         if span in spans:
             return x.shaped(x.layout), spans.index(span)
-    return folded(graph, x, axis)
+    return collapsed(graph, x, axis)
 
 
-def is_fusable(x: Tensor) -> bool:
+def is_fusable(x: GraphArray) -> bool:
     """Whether its value may stay in ub. A reshape would send it through memory."""
     return isinstance(x.value.owner, VectorOp)
 
 
-def refolded(part: Sizes, x: Tensor) -> Sizes | None:
+def refolded(part: Sizes, x: GraphArray) -> Sizes | None:
     """The layout in which a shape that broadcasts to that of `x` meets the value of `x`, if any."""
     if not isinstance(x.size, int) or x.size == 0 or len(x.layout) > MAX_RANK:
         return None
@@ -146,7 +146,7 @@ def _spans(shape: Sizes) -> list[tuple[int, int]]:
     return list(pairwise(counts))[::-1]
 
 
-def transpose(graph: Graph, x: Tensor, order: Sequence[int]) -> Tensor:
+def transpose(graph: Graph, x: GraphArray, order: Sequence[int]) -> GraphArray:
     if sorted(order) != list(range(x.rank)):
         raise Refusal(f"the axes {tuple(order)} are no permutation of {x.rank} axes")
     shape = tuple(x.shape[axis] for axis in order)
@@ -170,7 +170,7 @@ def transpose(graph: Graph, x: Tensor, order: Sequence[int]) -> Tensor:
     return x.shaped(shape)
 
 
-def _permuted(graph: Graph, x: Tensor, order: tuple[int, ...]) -> Tensor:
+def _permuted(graph: Graph, x: GraphArray, order: tuple[int, ...]) -> GraphArray:
     x, shape = laid_out(graph, x), tuple(x.shape[axis] for axis in order)
     value = graph.op(layout_ops.permute_for(order), [x.value], shape, x.stored, {"perm": order})
     if order == layout_ops.swapping(x.rank, -2, -1):
@@ -178,11 +178,11 @@ def _permuted(graph: Graph, x: Tensor, order: tuple[int, ...]) -> Tensor:
     return x.moved(value, shape)
 
 
-def window(graph: Graph, x: Tensor, axis: int, start: Size, count: Size) -> Tensor:
+def window(graph: Graph, x: GraphArray, axis: int, start: Size, count: Size) -> GraphArray:
     """`count` elements of an axis from `start` on. They must be there at run time."""
     if start == 0 and count == x.shape[axis]:
         return x
-    flat, middle = folded(graph, x, axis)
+    flat, middle = collapsed(graph, x, axis)
     layout, offsets = spliced(flat.shape, middle, count), spliced((0,) * flat.rank, middle, start)
     # Without its sizes stated, a view would stop at the end of its source and report nothing.
     checked = not all(isinstance(size, int) for size in (start, x.shape[axis]))
@@ -192,17 +192,19 @@ def window(graph: Graph, x: Tensor, axis: int, start: Size, count: Size) -> Tens
     return x.moved(value, layout).shaped(spliced(x.shape, axis, count))
 
 
-def with_window(graph: Graph, x: Tensor, axis: int, start: Size, part: Tensor) -> Tensor:
+def with_window(
+    graph: Graph, x: GraphArray, axis: int, start: Size, part: GraphArray
+) -> GraphArray:
     """`x` with `part`, which is stored in the same type, written along an axis from `start` on."""
     if part.size == 0:
         return x
-    (flat, middle), (part, _) = folded(graph, x, axis), folded(graph, part, axis)
+    (flat, middle), (part, _) = collapsed(graph, x, axis), collapsed(graph, part, axis)
     offsets = [(), spliced((0,) * flat.rank, middle, start)]
     value = graph.op(AssembleSsaOp, [part.value, flat.value], flat.shape, x.stored, offsets=offsets)
     return replace(flat, value=value, shape=x.shape)
 
 
-def joined(graph: Graph, parts: Sequence[Tensor], axis: int) -> Tensor:
+def joined(graph: Graph, parts: Sequence[GraphArray], axis: int) -> GraphArray:
     """The concatenation of arrays that are stored in one type. It is described as the first."""
     shape, length = list(parts[0].shape), sum(part.shape[axis] for part in parts)
     for part in parts:
@@ -212,7 +214,7 @@ def joined(graph: Graph, parts: Sequence[Tensor], axis: int) -> Tensor:
     filled = [part for part in parts if part.shape[axis] != 0] or parts[:1]
     if len(filled) == 1:
         return filled[0]
-    flat = [folded(graph, part, axis) for part in filled]
+    flat = [collapsed(graph, part, axis) for part in filled]
     first, middle = flat[0]
     layout, values = spliced(first.shape, middle, length), [part.value for part, _ in flat]
     value = graph.op(layout_ops.ConcatOp, values, layout, first.stored, {"axis": middle})

@@ -15,13 +15,13 @@ from .layout import broadcast_shapes, broadcast_to, common_size, laid_out, padde
 from .reductions import total
 from .sizes import I32_BOUNDS, Bounds, Size, bounds_of, product
 from .storage import held, holds, rounded
-from .tensor import BOOL, MAX_RANK, NumpyType, Operand, Refusal, Tensor, is_float, stored_type
+from .tensor import BOOL, MAX_RANK, GraphArray, NumpyType, Operand, Refusal, is_float, stored_type
 from .ufuncs import apply
 
 Labels = Sequence[Hashable]
 
 
-def matmul(graph: Graph, left: Operand, right: Operand) -> Tensor:
+def matmul(graph: Graph, left: Operand, right: Operand) -> GraphArray:
     dtype = result_type(left, right)
     permit_rounding(graph, dtype)
     a, b = as_tensor(graph, left, dtype), as_tensor(graph, right, dtype)
@@ -40,7 +40,9 @@ def matmul(graph: Graph, left: Operand, right: Operand) -> Tensor:
     return _product(graph, a, b, dtype, depth).shaped(shape)
 
 
-def _product(graph: Graph, a: Tensor, b: Tensor, dtype: NumpyType, depth: Size) -> Tensor:
+def _product(
+    graph: Graph, a: GraphArray, b: GraphArray, dtype: NumpyType, depth: Size
+) -> GraphArray:
     if is_float(dtype):
         stored = a.stored if a.stored is b.stored and a.stored in FLOATS else DType.F32
         result = stored_type(dtype) if stored_type(dtype) in FLOATS else DType.F32
@@ -59,14 +61,14 @@ def _product(graph: Graph, a: Tensor, b: Tensor, dtype: NumpyType, depth: Size) 
     return total(graph, terms, (terms.rank - 2,), dtype)
 
 
-def linear(graph: Graph, a: Tensor, b: Tensor, bias: Tensor) -> Tensor:
+def linear(graph: Graph, a: GraphArray, b: GraphArray, bias: GraphArray) -> GraphArray:
     """`a @ b + bias`, rounded once, of two float matrices and a row that have one type."""
     stored = stored_type(a.dtype)
     row = laid_out(graph, held(graph, bias, stored), (1, b.shape[1]))
     return _on_cube(graph, a, b, stored, stored, row).typed(a.dtype)
 
 
-def _unswapped(graph: Graph, x: Tensor) -> Tensor | None:
+def _unswapped(graph: Graph, x: GraphArray) -> GraphArray | None:
     """The array of which `x` is the transpose, if it is one."""
     source = graph.transposed.get(x.value)
     if source is None or x.layout[-2:] != x.shape[-2:]:
@@ -75,8 +77,8 @@ def _unswapped(graph: Graph, x: Tensor) -> Tensor | None:
 
 
 def _on_cube(
-    graph: Graph, a: Tensor, b: Tensor, stored: DType, result: DType, *bias: Tensor
-) -> Tensor:
+    graph: Graph, a: GraphArray, b: GraphArray, stored: DType, result: DType, *bias: GraphArray
+) -> GraphArray:
     layout = (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
     # The move into l0 transposes at no cost, so a transposed operand is read where it was.
     sources = [_unswapped(graph, x) for x in (a, b)]
@@ -85,12 +87,14 @@ def _on_cube(
         for x, source in zip((a, b), sources)
     ]
     opcode = OPCODES[f"a{'t' * bool(sources[0])}_mul_b{'t' * bool(sources[1])}"]
-    return Tensor.of(
+    return GraphArray.of(
         graph.op(opcode, [*values, *(row.value for row in bias)], layout, result), layout
     )
 
 
-def contract(graph: Graph, operands: Sequence[tuple[Tensor, Labels]], result: Labels) -> Tensor:
+def contract(
+    graph: Graph, operands: Sequence[tuple[GraphArray, Labels]], result: Labels
+) -> GraphArray:
     """The sum of products over each axis whose label the result lacks, from left to right."""
     for x, labels in operands:
         if len(labels) != x.rank:
@@ -116,15 +120,15 @@ def contract(graph: Graph, operands: Sequence[tuple[Tensor, Labels]], result: La
 
 
 def _summed(
-    graph: Graph, x: Tensor, labels: Labels, kept: set[Hashable], dtype: NumpyType
-) -> tuple[Tensor, Labels]:
+    graph: Graph, x: GraphArray, labels: Labels, kept: set[Hashable], dtype: NumpyType
+) -> tuple[GraphArray, Labels]:
     axes = tuple(axis for axis, label in enumerate(labels) if label not in kept)
     shape = tuple(size for size, label in zip(x.shape, labels) if label in kept)
     y = total(graph, x, axes, dtype).shaped(shape) if axes else as_tensor(graph, x, dtype)
     return y, [label for label in labels if label in kept]
 
 
-def _batched(graph: Graph, x: Tensor, y: Tensor, batch: int, inner: int) -> Tensor:
+def _batched(graph: Graph, x: GraphArray, y: GraphArray, batch: int, inner: int) -> GraphArray:
     """The product of `x[batch, rows, inner]` and `y[batch, inner, columns]`, counted in axes."""
     rows, columns = x.shape[batch : x.rank - inner], y.shape[batch + inner :]
     for a, b in zip(x.shape[x.rank - inner :], y.shape[batch:]):

@@ -17,7 +17,7 @@ from . import narrow, wide
 from .conversion import as_element, astype, full, in_one_storage, permit_rounding
 from .graph import Graph
 from .indexing import take_along_axis
-from .layout import along_lines, joined, window
+from .layout import exposing_axis, joined, window
 from .sizes import I32_BOUNDS, Bounds, Size, Sizes, bounds_of, product
 from .storage import held, rounded, working_type
 from .tensor import (
@@ -26,9 +26,9 @@ from .tensor import (
     FLOAT64,
     INT32,
     INT64,
+    GraphArray,
     NumpyType,
     Refusal,
-    Tensor,
     is_float,
     range_of,
 )
@@ -39,26 +39,28 @@ Axes = tuple[int, ...]
 """Distinct, and counted from the front. Every reduction keeps them, with size 1."""
 
 _LONGEST_WIDE_SCAN = 1024
-"""A scan in i64 needs whole lines in ub."""
+"""A scan in i64 needs its whole axis in ub."""
 
 
 def _along(
     graph: Graph,
     opcode: type[VectorOp],
-    x: Tensor,
+    x: GraphArray,
     axis: int,
     size: Size,
     *results: DType,
     **options: int,
-) -> list[Tensor]:
+) -> list[GraphArray]:
     """One op along an axis, which has `size` in the results."""
-    flat, middle = along_lines(graph, x, axis)
+    flat, middle = exposing_axis(graph, x, axis)
     layout = spliced(flat.shape, middle, size)
     values = graph.op_results(opcode, [flat.value], layout, results, {"axis": middle, **options})
-    return [Tensor.of(value, layout, spliced(x.shape, axis, size)) for value in values]
+    return [GraphArray.of(value, layout, spliced(x.shape, axis, size)) for value in values]
 
 
-def _reduced(graph: Graph, opcode: type[VectorOp], x: Tensor, axes: Axes, stored: DType) -> Tensor:
+def _reduced(
+    graph: Graph, opcode: type[VectorOp], x: GraphArray, axes: Axes, stored: DType
+) -> GraphArray:
     x = held(graph, x, stored)
     for axis in sorted(axes, reverse=True):
         if x.shape[axis] != 1:
@@ -66,25 +68,25 @@ def _reduced(graph: Graph, opcode: type[VectorOp], x: Tensor, axes: Axes, stored
     return x
 
 
-def _kept(x: Tensor, axes: Axes) -> Sizes:
+def _kept(x: GraphArray, axes: Axes) -> Sizes:
     return tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
 
 
-def _count(x: Tensor, axes: Axes) -> Size:
+def _count(x: GraphArray, axes: Axes) -> Size:
     return product(x.shape[axis] for axis in axes)
 
 
-def _accumulator(x: Tensor, dtype: NumpyType | None) -> NumpyType:
+def _accumulator(x: GraphArray, dtype: NumpyType | None) -> NumpyType:
     if dtype is not None or is_float(x.dtype):
         return x.dtype if dtype is None else dtype
     return np.dtype(np.uint64) if x.dtype.kind == "u" else INT64
 
 
-def _sum_bounds(x: Tensor, count: Size) -> Bounds:
+def _sum_bounds(x: GraphArray, count: Size) -> Bounds:
     return x.bounds.times(Bounds(0, bounds_of(count).high))
 
 
-def total(graph: Graph, x: Tensor, axes: Axes, dtype: NumpyType | None = None) -> Tensor:
+def total(graph: Graph, x: GraphArray, axes: Axes, dtype: NumpyType | None = None) -> GraphArray:
     dtype = _accumulator(x, dtype)
     permit_rounding(graph, dtype)
     x = astype(graph, x, dtype)
@@ -107,15 +109,17 @@ def total(graph: Graph, x: Tensor, axes: Axes, dtype: NumpyType | None = None) -
     return window(graph, running_total(graph, x, axis, dtype), axis, x.shape[axis] - 1, 1)
 
 
-def _is_long(x: Tensor, axis: int) -> bool:
+def _is_long(x: GraphArray, axis: int) -> bool:
     return not isinstance(length := x.shape[axis], int) or length > _LONGEST_WIDE_SCAN
 
 
-def _by_digits(graph: Graph, x: Tensor, axis: int, add_up: Callable[[Tensor], Tensor]) -> Tensor:
+def _by_digits(
+    graph: Graph, x: GraphArray, axis: int, add_up: Callable[[GraphArray], GraphArray]
+) -> GraphArray:
     """Sums in i64, from the sums of digits that are too short to overflow i32."""
     do, count = partial(apply, graph), bounds_of(x.shape[axis]).high
     width = max(31 - (count - 1).bit_length(), 1)
-    rest, sums = x.typed(INT64, x.bounds), list[Tensor]()
+    rest, sums = x.typed(INT64, x.bounds), list[GraphArray]()
     while not (bounds := rest.bounds).within(Bounds(-(2**width), 2**width - 1)):
         digit = astype(graph, do(np.bitwise_and, rest, 2**width - 1), INT32)
         sums.append(add_up(digit.typed(INT32, Bounds(0, 2**width - 1))))
@@ -127,7 +131,9 @@ def _by_digits(graph: Graph, x: Tensor, axis: int, add_up: Callable[[Tensor], Te
     return y.typed(x.dtype, _sum_bounds(x, x.shape[axis]))
 
 
-def running_total(graph: Graph, x: Tensor, axis: int, dtype: NumpyType | None = None) -> Tensor:
+def running_total(
+    graph: Graph, x: GraphArray, axis: int, dtype: NumpyType | None = None
+) -> GraphArray:
     dtype, length = _accumulator(x, dtype), x.shape[axis]
     permit_rounding(graph, dtype)
     x = astype(graph, x, dtype)
@@ -146,7 +152,9 @@ def running_total(graph: Graph, x: Tensor, axis: int, dtype: NumpyType | None = 
     return narrow.wrapped(graph, y, dtype, exact) if narrows else y.typed(dtype, exact)
 
 
-def multiplied(graph: Graph, x: Tensor, axes: Axes, dtype: NumpyType | None = None) -> Tensor:
+def multiplied(
+    graph: Graph, x: GraphArray, axes: Axes, dtype: NumpyType | None = None
+) -> GraphArray:
     dtype, count = _accumulator(x, dtype), _count(x, axes)
     permit_rounding(graph, dtype)
     x = astype(graph, x, dtype)
@@ -164,7 +172,7 @@ def multiplied(graph: Graph, x: Tensor, axes: Axes, dtype: NumpyType | None = No
     return narrow.wrapped(graph, y, dtype, exact)
 
 
-def _multiplied_in_pairs(graph: Graph, x: Tensor, axis: int) -> Tensor:
+def _multiplied_in_pairs(graph: Graph, x: GraphArray, axis: int) -> GraphArray:
     """Halves the axis until one element is left, since no op reduces a product beyond i32."""
     if not isinstance(length := x.shape[axis], int):
         raise Refusal(
@@ -179,7 +187,9 @@ def _multiplied_in_pairs(graph: Graph, x: Tensor, axis: int) -> Tensor:
     return x
 
 
-def running_product(graph: Graph, x: Tensor, axis: int, dtype: NumpyType | None = None) -> Tensor:
+def running_product(
+    graph: Graph, x: GraphArray, axis: int, dtype: NumpyType | None = None
+) -> GraphArray:
     dtype = _accumulator(x, dtype)
     if not is_float(dtype):
         raise Refusal("the chip has running products of floats only")
@@ -190,40 +200,40 @@ def running_product(graph: Graph, x: Tensor, axis: int, dtype: NumpyType | None 
     return rounded(graph, _along(graph, ops.CumProdOp, x, axis, x.shape[axis], x.stored)[0], dtype)
 
 
-def _require_elements(graph: Graph, x: Tensor, axes: Axes) -> None:
+def _require_elements(graph: Graph, x: GraphArray, axes: Axes) -> None:
     count, message = _count(x, axes), "an empty axis has no greatest or least element"
     if count == 0:
         raise Refusal(message)
     graph.require(count, message)
 
 
-def extreme(graph: Graph, x: Tensor, axes: Axes, *, greatest: bool) -> Tensor:
+def min_max(graph: Graph, x: GraphArray, axes: Axes, *, greatest: bool) -> GraphArray:
     _require_elements(graph, x, axes)
     opcode = ops.RowMaxSingleOp if greatest else ops.RowMinSingleOp
     if not x.is_wide:
         y = _reduced(graph, opcode, x, axes, working_type(graph, opcode, x.dtype))
         return y.typed(x.dtype, x.known)
     low, high = wide.halves(graph, x)
-    best = extreme(graph, high, axes, greatest=greatest)
+    best = min_max(graph, high, axes, greatest=greatest)
     worst = I32_BOUNDS.low if greatest else I32_BOUNDS.high
     rivals = where(
         graph, apply(graph, np.equal, high, best), wide.unsigned_order(graph, low), worst
     )
-    low = wide.unsigned_order(graph, extreme(graph, rivals, axes, greatest=greatest))
+    low = wide.unsigned_order(graph, min_max(graph, rivals, axes, greatest=greatest))
     return wide.whole(graph, low, best).typed(x.dtype, x.known)
 
 
-def any_true(graph: Graph, x: Tensor, axes: Axes) -> Tensor:
+def any_true(graph: Graph, x: GraphArray, axes: Axes) -> GraphArray:
     # Unlike a maximum, a sum is defined on an empty axis.
     ones = astype(graph, astype(graph, x, BOOL), FLOAT32)
     return astype(graph, total(graph, ones, axes), BOOL)
 
 
-def all_true(graph: Graph, x: Tensor, axes: Axes) -> Tensor:
+def all_true(graph: Graph, x: GraphArray, axes: Axes) -> GraphArray:
     return narrow.negation(graph, any_true(graph, apply(graph, np.logical_not, x), axes))
 
 
-def _moment_type(graph: Graph, x: Tensor, dtype: NumpyType | None) -> NumpyType:
+def _moment_type(graph: Graph, x: GraphArray, dtype: NumpyType | None) -> NumpyType:
     if dtype is None:
         dtype = x.dtype if is_float(x.dtype) else FLOAT64
     if not is_float(dtype):
@@ -232,42 +242,44 @@ def _moment_type(graph: Graph, x: Tensor, dtype: NumpyType | None) -> NumpyType:
     return dtype
 
 
-def _average(graph: Graph, x: Tensor, axes: Axes, count: Size) -> Tensor:
+def _average(graph: Graph, x: GraphArray, axes: Axes, count: Size) -> GraphArray:
     summed = total(graph, x, axes, FLOAT32)
     return narrow.in_floats(graph, DivOp, FLOAT32, summed, as_element(graph, count, FLOAT32))
 
 
-def mean(graph: Graph, x: Tensor, axes: Axes, dtype: NumpyType | None = None) -> Tensor:
+def mean(graph: Graph, x: GraphArray, axes: Axes, dtype: NumpyType | None = None) -> GraphArray:
     dtype = _moment_type(graph, x, dtype)
     return rounded(graph, _average(graph, x, axes, _count(x, axes)), dtype)
 
 
 def variance(
-    graph: Graph, x: Tensor, axes: Axes, ddof: int = 0, dtype: NumpyType | None = None
-) -> Tensor:
+    graph: Graph, x: GraphArray, axes: Axes, ddof: int = 0, dtype: NumpyType | None = None
+) -> GraphArray:
     dtype, count = _moment_type(graph, x, dtype), _count(x, axes)
     x = astype(graph, x, FLOAT32)
     squares = apply(graph, np.square, apply(graph, np.subtract, x, _average(graph, x, axes, count)))
     return rounded(graph, _average(graph, squares, axes, graph.maximum(count - ddof, 0)), dtype)
 
 
-def _positions(x: Tensor, length: Size) -> Tensor:
+def _positions(x: GraphArray, length: Size) -> GraphArray:
     return x.typed(INT64, Bounds(0, max(bounds_of(length).high - 1, 0)))
 
 
-def arg_extreme(graph: Graph, x: Tensor, axis: int, *, greatest: bool) -> Tensor:
-    """Where the first greatest or least element of each line is."""
+def arg_min_max(graph: Graph, x: GraphArray, axis: int, *, greatest: bool) -> GraphArray:
+    """Where the first greatest or least element along the axis is."""
     _require_elements(graph, x, (axis,))
     opcode = ops.RowArgMaxSingleOp if greatest else ops.RowArgMinSingleOp
     keys = narrow.as_floats(graph, x, opcode)
     if keys is None:
-        marks = apply(graph, np.equal, x, extreme(graph, x, (axis,), greatest=greatest))
-        return arg_extreme(graph, marks, axis, greatest=True)
+        marks = apply(graph, np.equal, x, min_max(graph, x, (axis,), greatest=greatest))
+        return arg_min_max(graph, marks, axis, greatest=True)
     return _positions(_along(graph, opcode, keys, axis, 1, DType.I32)[0], x.shape[axis])
 
 
-def top(graph: Graph, x: Tensor, axis: int, count: int, *, greatest: bool) -> tuple[Tensor, Tensor]:
-    """The `count` greatest or least values of each line, in order, and their positions."""
+def top(
+    graph: Graph, x: GraphArray, axis: int, count: int, *, greatest: bool
+) -> tuple[GraphArray, GraphArray]:
+    """The `count` greatest or least values along the axis, in order, and their positions."""
     if (keys := narrow.as_floats(graph, x, SortUbOp)) is None or count == 0:
         # The complement reverses the order of integers and never overflows.
         order = sort(graph, apply(graph, np.invert, x) if greatest and count else x, axis)[1]
@@ -282,7 +294,7 @@ def top(graph: Graph, x: Tensor, axis: int, count: int, *, greatest: bool) -> tu
     return values.typed(x.dtype, x.known), _positions(order, x.shape[axis])
 
 
-def sort(graph: Graph, x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
+def sort(graph: Graph, x: GraphArray, axis: int) -> tuple[GraphArray, GraphArray]:
     """The values in ascending order, and their positions. The sort is stable, with NaN last."""
     length, keys = x.shape[axis], narrow.as_floats(graph, x, SortUbOp)
     if keys is not None:

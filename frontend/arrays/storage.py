@@ -25,7 +25,7 @@ from .layout import (
     squeezed,
 )
 from .sizes import Bounds, Sizes, product
-from .tensor import MAX_RANK, NumpyType, Refusal, Tensor, is_float, range_of, stored_type
+from .tensor import MAX_RANK, GraphArray, NumpyType, Refusal, is_float, range_of, stored_type
 
 _STEPPING_STONES = (DType.F16, DType.F32, DType.I32)
 
@@ -33,10 +33,10 @@ _STEPPING_STONES = (DType.F16, DType.F32, DType.I32)
 def mapped(
     graph: Graph,
     opcode: type[Opcode],
-    operands: Sequence[Tensor],
+    operands: Sequence[GraphArray],
     result: DType,
     attributes: Attributes | None = None,
-) -> Tensor:
+) -> GraphArray:
     """One elementwise op on operands of any ranks, as they are stored."""
     shape = broadcast_shapes(*(x.shape for x in operands))
     layouts = _layouts(operands, shape)
@@ -45,10 +45,10 @@ def mapped(
         layouts = _layouts(operands, shape)
     values = [laid_out(graph, x, layout).value for x, layout in zip(operands, layouts)]
     layout = broadcast_shapes(*layouts)
-    return Tensor.of(graph.op(opcode, values, layout, result, attributes), layout, shape)
+    return GraphArray.of(graph.op(opcode, values, layout, result, attributes), layout, shape)
 
 
-def _layouts(operands: Sequence[Tensor], shape: Sizes) -> list[Sizes]:
+def _layouts(operands: Sequence[GraphArray], shape: Sizes) -> list[Sizes]:
     """Shapes of one rank, in which the operands broadcast as they should."""
     arrays = [x for x in operands if x.size != 1] or operands
     layout = arrays[0].layout
@@ -82,7 +82,7 @@ def holds(stored: DType, bounds: Bounds) -> bool:
     return bounds.magnitude <= {DType.F32: 2**24, DType.F16: 2**11, DType.BF16: 2**8}.get(stored, 0)
 
 
-def held(graph: Graph, x: Tensor, stored: DType) -> Tensor:
+def held(graph: Graph, x: GraphArray, stored: DType) -> GraphArray:
     """`x` in another stored type: rounded to a float, or cut to an integer, at most once."""
     if x.stored is stored:
         return x
@@ -104,11 +104,11 @@ def held(graph: Graph, x: Tensor, stored: DType) -> Tensor:
     return replace(x, value=y.value, layout=y.layout)
 
 
-def _reinterpreted(graph: Graph, x: Tensor, stored: DType) -> Tensor:
-    return Tensor.of(graph.op(ViewTypeOp, [x.value], x.layout, stored), x.layout, x.shape)
+def _reinterpreted(graph: Graph, x: GraphArray, stored: DType) -> GraphArray:
+    return GraphArray.of(graph.op(ViewTypeOp, [x.value], x.layout, stored), x.layout, x.shape)
 
 
-def _signed(graph: Graph, x: Tensor, target: DType) -> Tensor:
+def _signed(graph: Graph, x: GraphArray, target: DType) -> GraphArray:
     """u16 or u32 in a signed type, on its way to `target`. The chip has few casts for them."""
     if x.stored is DType.U16:
         y = held(graph, _reinterpreted(graph, x, DType.I16), DType.I32)
@@ -119,13 +119,13 @@ def _signed(graph: Graph, x: Tensor, target: DType) -> Tensor:
         column = (x.size, 1)
         low = _reinterpreted(graph, x, DType.I32).shaped(column)
         pairs = joined(graph, [low, mapped(graph, MulScalarOp, [low], DType.I32, {"scalar": 0})], 1)
-        y = Tensor.of(
+        y = GraphArray.of(
             graph.op(ViewTypeOp, [laid_out(graph, pairs).value], column, DType.I64), column
         )
     return replace(x, value=y.value, layout=y.layout)
 
 
-def _unsigned(graph: Graph, x: Tensor, stored: DType) -> Tensor:
+def _unsigned(graph: Graph, x: GraphArray, stored: DType) -> GraphArray:
     """The low bits of an i32."""
     if stored is DType.U16:
         for opcode, scalar in (AddScalarOp, 2**15), (RemScalarOp, 2**16), (AddScalarOp, -(2**15)):
@@ -134,7 +134,7 @@ def _unsigned(graph: Graph, x: Tensor, stored: DType) -> Tensor:
     return _reinterpreted(graph, x, stored)
 
 
-def _route(graph: Graph, x: Tensor, target: DType) -> list[DType]:
+def _route(graph: Graph, x: GraphArray, target: DType) -> list[DType]:
     """The fewest casts that lead to `target`, through types that lose nothing that it keeps."""
 
     def is_safe(step: DType) -> bool:
@@ -163,6 +163,6 @@ def working_type(graph: Graph, opcode: type[VectorOp], dtype: NumpyType) -> DTyp
     return stored if supports(graph, opcode, stored) else DType.F32
 
 
-def rounded(graph: Graph, x: Tensor, dtype: NumpyType) -> Tensor:
+def rounded(graph: Graph, x: GraphArray, dtype: NumpyType) -> GraphArray:
     """A float result that may have been computed in a wider type, as an array of `dtype`."""
     return held(graph, x, stored_type(dtype)).typed(dtype)

@@ -21,7 +21,7 @@ UINT32 = np.dtype(np.uint32)
 FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 MAX_RANK = 4
-"""That of the vector ops. Arrays of more axes are folded for each op."""
+"""That of the vector ops. Arrays of more axes are collapsed for each op."""
 
 
 class Refusal(Exception):
@@ -33,7 +33,7 @@ class Refusal(Exception):
 
 
 @dataclass(frozen=True, eq=False)
-class Tensor:
+class GraphArray:
     """An array. A reshape, or a cast that changes no value, only makes another descriptor."""
 
     value: SSAValue
@@ -48,10 +48,10 @@ class Tensor:
     """Whether it stands for a Python float, and so takes the type of the array that it meets."""
 
     @staticmethod
-    def of(value: SSAValue, layout: Sizes, shape: Sizes | None = None) -> Tensor:
+    def of(value: SSAValue, layout: Sizes, shape: Sizes | None = None) -> GraphArray:
         """An array of the type that `value` holds."""
         dtype = Shaped.of(value).dtype.numpy
-        return Tensor(value, layout, layout if shape is None else shape, dtype)
+        return GraphArray(value, layout, layout if shape is None else shape, dtype)
 
     @property
     def stored(self) -> DType:
@@ -74,20 +74,20 @@ class Tensor:
         """Whether it holds integers that may not fit i32, the widest type with arithmetic."""
         return not is_float(self.dtype) and not self.bounds.within(I32_BOUNDS)
 
-    def shaped(self, shape: Sizes) -> Tensor:
+    def shaped(self, shape: Sizes) -> GraphArray:
         return replace(self, shape=shape)
 
-    def typed(self, dtype: NumpyType, known: Bounds | None = None) -> Tensor:
+    def typed(self, dtype: NumpyType, known: Bounds | None = None) -> GraphArray:
         fits = known is not None and not is_float(dtype) and known.within(range_of(dtype))
         return replace(self, dtype=dtype, known=known if fits else None, weak=False)
 
-    def moved(self, value: SSAValue, layout: Sizes) -> Tensor:
+    def moved(self, value: SSAValue, layout: Sizes) -> GraphArray:
         """An array that holds some of the same elements, elsewhere."""
         return replace(self, value=value, layout=layout, shape=layout)
 
 
 Number = bool | int | float
-Operand = Tensor | NDArray[Any] | Dynamic | Number
+Operand = GraphArray | NDArray[Any] | Dynamic | Number
 """An array is a constant. Numbers and `Dynamic`s are weak, as Python's scalars are in NumPy 2."""
 
 
@@ -117,7 +117,7 @@ def range_of(dtype: NumpyType) -> Bounds:
 
 
 def shape_of(operand: Operand) -> Sizes:
-    return operand.shape if isinstance(operand, Tensor | np.ndarray) else ()
+    return operand.shape if isinstance(operand, GraphArray | np.ndarray) else ()
 
 
 def axis_number(axis: int, rank: int) -> int:

@@ -20,7 +20,7 @@ from .integers import Rule
 from .narrow import Element, bounds_in, in_floats
 from .sizes import Bounds, Dynamic
 from .storage import rounded
-from .tensor import BOOL, FLOAT32, INT64, Number, NumpyType, Operand, Refusal, Tensor, is_float
+from .tensor import BOOL, FLOAT32, INT64, GraphArray, Number, NumpyType, Operand, Refusal, is_float
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class _Ufunc:
 
 def apply(
     graph: Graph, ufunc: np.ufunc, *operands: Operand, dtype: NumpyType | None = None
-) -> Tensor:
+) -> GraphArray:
     """`ufunc(*operands, dtype=dtype)`"""
     name = ufunc.__name__
     if name not in SUPPORTED:
@@ -61,12 +61,12 @@ def apply(
 
 def _elements(graph: Graph, operands: Sequence[Operand], dtype: NumpyType) -> list[Element]:
     elements = [as_element(graph, x, dtype) for x in operands]
-    if not any(isinstance(x, Tensor) for x in elements):
+    if not any(isinstance(x, GraphArray) for x in elements):
         elements[0] = as_tensor(graph, operands[0], dtype)
     return elements
 
 
-def _compare(graph: Graph, predicate: str, common: NumpyType, *operands: Operand) -> Tensor:
+def _compare(graph: Graph, predicate: str, common: NumpyType, *operands: Operand) -> GraphArray:
     arrays = [x for x in operands if not isinstance(x, Number)]
     types = [INT64 if isinstance(x, Dynamic) else x.dtype for x in arrays]
     if not any(map(is_float, types)):
@@ -79,30 +79,30 @@ def _compare(graph: Graph, predicate: str, common: NumpyType, *operands: Operand
     return narrow.compare(graph, predicate, *_elements(graph, operands, common))
 
 
-def where(graph: Graph, condition: Operand, a: Operand, b: Operand) -> Tensor:
+def where(graph: Graph, condition: Operand, a: Operand, b: Operand) -> GraphArray:
     dtype = result_type(a, b)
     arms = [as_element(graph, x, dtype) for x in (a, b)]
     return _select(graph, dtype, as_tensor(graph, condition, BOOL), *arms)
 
 
-def _select(graph: Graph, dtype: NumpyType, mask: Tensor, a: Element, b: Element) -> Tensor:
+def _select(graph: Graph, dtype: NumpyType, mask: GraphArray, a: Element, b: Element) -> GraphArray:
     if is_float(dtype) or not wide.is_wide(a, b):
         return narrow.select(graph, dtype, mask, a, b)
     return wide.select(graph, mask, a, b).typed(dtype, Bounds.around(*bounds_in(a), *bounds_in(b)))
 
 
 def _floats(opcode: type[VectorOp]) -> Rule:
-    def rule(graph: Graph, dtype: NumpyType, *operands: Element) -> Tensor:
+    def rule(graph: Graph, dtype: NumpyType, *operands: Element) -> GraphArray:
         return in_floats(graph, opcode, dtype, *operands)
 
     return rule
 
 
-def _in_f32(formula: Callable[..., Tensor]) -> Rule:
+def _in_f32(formula: Callable[..., GraphArray]) -> Rule:
     """For a formula of several ops, which rounds once at its end as a ufunc does."""
 
-    def rule(graph: Graph, dtype: NumpyType, *operands: Element) -> Tensor:
-        def f(opcode: type[VectorOp], *inputs: Element) -> Tensor:
+    def rule(graph: Graph, dtype: NumpyType, *operands: Element) -> GraphArray:
+        def f(opcode: type[VectorOp], *inputs: Element) -> GraphArray:
             return in_floats(graph, opcode, FLOAT32, *inputs)
 
         return rounded(graph, formula(graph, f, *operands), dtype)
@@ -111,17 +111,17 @@ def _in_f32(formula: Callable[..., Tensor]) -> Rule:
 
 
 def _scaled(opcode: type[VectorOp] | None, factor: float) -> Rule:
-    def formula(graph: Graph, f: Callable[..., Tensor], x: Tensor) -> Tensor:
+    def formula(graph: Graph, f: Callable[..., GraphArray], x: GraphArray) -> GraphArray:
         return f(binary.MulOp, f(opcode, x) if opcode else x, factor)
 
     return _in_f32(formula)
 
 
-def _sigmoid(graph: Graph, f: Callable[..., Tensor], x: Tensor) -> Tensor:
+def _sigmoid(graph: Graph, f: Callable[..., GraphArray], x: GraphArray) -> GraphArray:
     return f(unary.ReciprocalOp, f(binary.AddOp, f(unary.ExpOp, f(unary.NegOp, x)), 1.0))
 
 
-def _log_add_exp(graph: Graph, f: Callable[..., Tensor], a: Element, b: Element) -> Tensor:
+def _log_add_exp(graph: Graph, f: Callable[..., GraphArray], a: Element, b: Element) -> GraphArray:
     top, bottom = f(binary.MaximumOp, a, b), f(binary.MinimumOp, a, b)
     # Equal infinities have no difference.
     same = narrow.compare(graph, "eq", top, bottom)
@@ -129,7 +129,9 @@ def _log_add_exp(graph: Graph, f: Callable[..., Tensor], a: Element, b: Element)
     return f(binary.AddOp, top, f(unary.Log1pOp, f(unary.ExpOp, gap)))
 
 
-def _float_floor_divide(graph: Graph, f: Callable[..., Tensor], a: Element, b: Element) -> Tensor:
+def _float_floor_divide(
+    graph: Graph, f: Callable[..., GraphArray], a: Element, b: Element
+) -> GraphArray:
     # Rounding `a / b` down would be one too high where the quotient rounds up to a whole number.
     multiple = f(unary.RoundOp, f(binary.DivOp, f(binary.SubOp, a, f(binary.ModOp, a, b)), b))
     differs = narrow.compare(graph, "ne", f(binary.ModOp, a, b), f(binary.RemOp, a, b))
@@ -138,7 +140,7 @@ def _float_floor_divide(graph: Graph, f: Callable[..., Tensor], a: Element, b: E
     return narrow.select(graph, FLOAT32, by_zero, f(binary.DivOp, a, b), quotient)
 
 
-def _float_power(graph: Graph, dtype: NumpyType, a: Element, b: Element) -> Tensor:
+def _float_power(graph: Graph, dtype: NumpyType, a: Element, b: Element) -> GraphArray:
     """The shortcuts are those of NumPy."""
     if b == 2:
         return in_floats(graph, binary.MulOp, dtype, a, a)
@@ -148,7 +150,7 @@ def _float_power(graph: Graph, dtype: NumpyType, a: Element, b: Element) -> Tens
 
 
 def _ignoring_nan(opcode: type[VectorOp]) -> Rule:
-    def rule(graph: Graph, dtype: NumpyType, *operands: Element) -> Tensor:
+    def rule(graph: Graph, dtype: NumpyType, *operands: Element) -> GraphArray:
         a, b = (as_tensor(graph, x, dtype) for x in operands)
         both = narrow.select(graph, dtype, _isnan(graph, dtype, a), b, a)
         other = narrow.select(graph, dtype, _isnan(graph, dtype, b), a, b)
@@ -157,30 +159,30 @@ def _ignoring_nan(opcode: type[VectorOp]) -> Rule:
     return rule
 
 
-def _isnan(graph: Graph, dtype: NumpyType, x: Tensor) -> Tensor:
+def _isnan(graph: Graph, dtype: NumpyType, x: GraphArray) -> GraphArray:
     return narrow.compare(graph, "ne", x, x) if is_float(dtype) else _always(False, graph, dtype, x)
 
 
-def _isinf(graph: Graph, dtype: NumpyType, x: Tensor) -> Tensor:
+def _isinf(graph: Graph, dtype: NumpyType, x: GraphArray) -> GraphArray:
     return narrow.compare(graph, "eq", in_floats(graph, unary.AbsOp, dtype, x), math.inf)
 
 
-def _always(answer: bool, graph: Graph, dtype: NumpyType, x: Tensor) -> Tensor:
+def _always(answer: bool, graph: Graph, dtype: NumpyType, x: GraphArray) -> GraphArray:
     return narrow.filled(graph, x.shape, DType.BOOL, answer)
 
 
-def _same(graph: Graph, dtype: NumpyType, x: Tensor) -> Tensor:
+def _same(graph: Graph, dtype: NumpyType, x: GraphArray) -> GraphArray:
     return x
 
 
-def _logical(operation: Callable[..., Tensor]) -> Rule:
-    def rule(graph: Graph, dtype: NumpyType, *operands: Element) -> Tensor:
+def _logical(operation: Callable[..., GraphArray]) -> Rule:
+    def rule(graph: Graph, dtype: NumpyType, *operands: Element) -> GraphArray:
         return operation(graph, *operands)
 
     return rule
 
 
-def _differ(graph: Graph, a: Element, b: Element) -> Tensor:
+def _differ(graph: Graph, a: Element, b: Element) -> GraphArray:
     return narrow.compare(graph, "ne", a, b)
 
 

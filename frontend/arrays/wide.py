@@ -16,14 +16,14 @@ from .layout import broadcast_shapes, broadcast_to, joined, laid_out, window
 from .narrow import Element, in_i32
 from .sizes import I32_BOUNDS, Bounds
 from .storage import held
-from .tensor import INT32, INT64, Tensor
+from .tensor import INT32, INT64, GraphArray
 
 DIGIT = 1 << 16
 
 
 class Halves(NamedTuple):
-    low: Tensor
-    high: Tensor
+    low: GraphArray
+    high: GraphArray
 
 
 def is_wide(*operands: Element) -> bool:
@@ -31,57 +31,57 @@ def is_wide(*operands: Element) -> bool:
 
 
 def halves(graph: Graph, x: Element) -> Halves:
-    if not isinstance(x, Tensor):
+    if not isinstance(x, GraphArray):
         parts = ((int(x) >> shift) + 2**31 for shift in (0, 32))
         return Halves(*(narrow.filled(graph, (), DType.I32, n % 2**32 - 2**31) for n in parts))
     if not x.is_wide:
         low = held(graph, x, DType.I32).typed(INT32, x.bounds)
         return Halves(low, narrow.select(graph, INT32, narrow.compare(graph, "lt", low, 0), -1, 0))
     column = laid_out(graph, held(graph, x, DType.I64), (x.size, 1))
-    pairs = Tensor.of(graph.op(ViewTypeOp, [column.value], (x.size, 2), DType.I32), (x.size, 2))
+    pairs = GraphArray.of(graph.op(ViewTypeOp, [column.value], (x.size, 2), DType.I32), (x.size, 2))
     return Halves(*(window(graph, pairs, 1, n, 1).shaped(x.shape) for n in (0, 1)))
 
 
-def whole(graph: Graph, low: Tensor, high: Tensor) -> Tensor:
+def whole(graph: Graph, low: GraphArray, high: GraphArray) -> GraphArray:
     shape = broadcast_shapes(low.shape, high.shape)
     columns = [broadcast_to(graph, held(graph, x, DType.I32), shape) for x in (low, high)]
     layout = (columns[0].size, 1)
     pairs = joined(graph, [x.shaped(layout) for x in columns], 1)
     value = graph.op(ViewTypeOp, [laid_out(graph, pairs).value], layout, DType.I64)
-    return Tensor.of(value, layout, shape)
+    return GraphArray.of(value, layout, shape)
 
 
-def unsigned_order(graph: Graph, x: Tensor) -> Tensor:
+def unsigned_order(graph: Graph, x: GraphArray) -> GraphArray:
     """An i32 that orders as `x` does when it is read as unsigned. It is its own inverse."""
     return in_i32(graph, AddOp, x, I32_BOUNDS.low)
 
 
-def _below(graph: Graph, a: Tensor, b: Tensor, predicate: str = "lt") -> Tensor:
+def _below(graph: Graph, a: GraphArray, b: GraphArray, predicate: str = "lt") -> GraphArray:
     return narrow.compare(graph, predicate, unsigned_order(graph, a), unsigned_order(graph, b))
 
 
-def add(graph: Graph, a: Element, b: Element) -> Tensor:
+def add(graph: Graph, a: Element, b: Element) -> GraphArray:
     x, y = halves(graph, a), halves(graph, b)
     low = in_i32(graph, AddOp, x.low, y.low)
     high = in_i32(graph, AddOp, x.high, y.high)
     return whole(graph, low, in_i32(graph, AddOp, high, _below(graph, low, x.low)))
 
 
-def subtract(graph: Graph, a: Element, b: Element) -> Tensor:
+def subtract(graph: Graph, a: Element, b: Element) -> GraphArray:
     x, y = halves(graph, a), halves(graph, b)
     high = in_i32(graph, SubOp, in_i32(graph, SubOp, x.high, y.high), _below(graph, x.low, y.low))
     return whole(graph, in_i32(graph, SubOp, x.low, y.low), high)
 
 
-def _lower_digit(graph: Graph, word: Tensor) -> Tensor:
+def _lower_digit(graph: Graph, word: GraphArray) -> GraphArray:
     return in_i32(graph, RemOp, word, DIGIT)
 
 
-def _upper_digit(graph: Graph, word: Tensor) -> Tensor:
+def _upper_digit(graph: Graph, word: GraphArray) -> GraphArray:
     return _lower_digit(graph, in_i32(graph, FloorDivOp, word, DIGIT))
 
 
-def multiply(graph: Graph, a: Element, b: Element) -> Tensor:
+def multiply(graph: Graph, a: Element, b: Element) -> GraphArray:
     x, y = halves(graph, a), halves(graph, b)
     plus, times = partial(in_i32, graph, AddOp), partial(in_i32, graph, MulOp)
     lower, upper = partial(_lower_digit, graph), partial(_upper_digit, graph)
@@ -93,24 +93,24 @@ def multiply(graph: Graph, a: Element, b: Element) -> Tensor:
     return whole(graph, times(x.low, y.low), high)
 
 
-def divide(graph: Graph, a: Element, b: Element, *, remainder: bool) -> Tensor:
+def divide(graph: Graph, a: Element, b: Element, *, remainder: bool) -> GraphArray:
     """The quotient, rounded down, or what is left by it."""
-    if isinstance(b, Tensor) or not 0 < b <= DIGIT // 2:
+    if isinstance(b, GraphArray) or not 0 < b <= DIGIT // 2:
         return _divide_by_estimates(graph, a, b)[remainder]
     return _divide_by_digit(graph, a, b, remainder=remainder)
 
 
-def _divide_by_estimates(graph: Graph, a: Element, b: Element) -> tuple[Tensor, Tensor]:
+def _divide_by_estimates(graph: Graph, a: Element, b: Element) -> tuple[GraphArray, GraphArray]:
     """Takes off multiples of `b` that f32 estimates. They fall short, so nothing overflows."""
 
-    def in_f32(opcode: type[VectorOp], *operands: Element) -> Tensor:
+    def in_f32(opcode: type[VectorOp], *operands: Element) -> GraphArray:
         return narrow.computed(graph, opcode, DType.F32, *operands)
 
-    def sign(x: Tensor) -> Tensor:
+    def sign(x: GraphArray) -> GraphArray:
         return held(graph, in_f32(SignOp, x), DType.I32).typed(INT32, Bounds(-1, 1))
 
     rest, divisor = (
-        x if isinstance(x, Tensor) else whole(graph, *halves(graph, x)) for x in (a, b)
+        x if isinstance(x, GraphArray) else whole(graph, *halves(graph, x)) for x in (a, b)
     )
     quotient: Element = 0
     # Each round settles 19 bits of the quotient, so that at most 1 is missing after four.
@@ -133,10 +133,10 @@ def _divide_by_estimates(graph: Graph, a: Element, b: Element) -> tuple[Tensor, 
     )
 
 
-def _divide_by_digit(graph: Graph, a: Element, b: Element, *, remainder: bool) -> Tensor:
+def _divide_by_digit(graph: Graph, a: Element, b: Element, *, remainder: bool) -> GraphArray:
     """Long division, by a number so small that a remainder and one more digit fit i32."""
 
-    def appended(word: Tensor, digit: Tensor) -> Tensor:
+    def appended(word: GraphArray, digit: GraphArray) -> GraphArray:
         return in_i32(graph, AddOp, in_i32(graph, MulOp, word, DIGIT), digit)
 
     low, high = halves(graph, a)
@@ -148,7 +148,7 @@ def _divide_by_digit(graph: Graph, a: Element, b: Element, *, remainder: bool) -
     return whole(graph, appended(upper, lower), top)
 
 
-def compare(graph: Graph, predicate: str, a: Element, b: Element) -> Tensor:
+def compare(graph: Graph, predicate: str, a: Element, b: Element) -> GraphArray:
     x, y = halves(graph, a), halves(graph, b)
     by_low, by_high = _below(graph, x.low, y.low, predicate), (x.high, y.high)
     tied = narrow.compare(graph, "eq", *by_high)
@@ -157,6 +157,6 @@ def compare(graph: Graph, predicate: str, a: Element, b: Element) -> Tensor:
     )
 
 
-def select(graph: Graph, mask: Tensor, a: Element, b: Element) -> Tensor:
+def select(graph: Graph, mask: GraphArray, a: Element, b: Element) -> GraphArray:
     pairs = zip(halves(graph, a), halves(graph, b))
     return whole(graph, *(narrow.select(graph, INT32, mask, *pair) for pair in pairs))

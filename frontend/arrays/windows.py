@@ -18,17 +18,17 @@ from .graph import Attributes, Graph
 from .indexing import Span, gathered, sliced
 from .layout import laid_out, transpose, window
 from .products import matmul
-from .reductions import extreme, total
+from .reductions import min_max, total
 from .sizes import static_shape
 from .storage import held, rounded
-from .tensor import FLOAT32, Refusal, Tensor, is_float, stored_type
+from .tensor import FLOAT32, GraphArray, Refusal, is_float, stored_type
 from .ufuncs import apply, where
 
 Slides = Sequence[Slide]
 """One for each of the last axes of a map."""
 
 
-def _steps(x: Tensor, slides: Slides) -> Shape:
+def _steps(x: GraphArray, slides: Slides) -> Shape:
     return tuple(map(Slide.steps, slides, static_shape(x.shape)[-len(slides) :]))
 
 
@@ -38,8 +38,8 @@ def _attributes(slides: Slides) -> Attributes:
 
 
 def convolution(
-    graph: Graph, x: Tensor, w: Tensor, bias: Tensor | None, slides: Slides, groups: int
-) -> Tensor:
+    graph: Graph, x: GraphArray, w: GraphArray, bias: GraphArray | None, slides: Slides, groups: int
+) -> GraphArray:
     """The cross-correlation of `x[N, C, ...]` with `w[Co, C / groups, ...]`."""
     if not is_float(x.dtype):
         raise Refusal(f"it is not supported on {x.dtype.name}")
@@ -54,10 +54,12 @@ def convolution(
     dilations = tuple(slide.dilation for slide in slides)
     attributes = {**_attributes(slides), "dilations": dilations, "groups": groups}
     opcode = Conv2dOp if len(slides) == 2 else Conv3dOp
-    return Tensor.of(graph.op(opcode, inputs, shape, stored, attributes), shape)
+    return GraphArray.of(graph.op(opcode, inputs, shape, stored, attributes), shape)
 
 
-def _on_patches(graph: Graph, x: Tensor, w: Tensor, bias: Tensor | None, slides: Slides) -> Tensor:
+def _on_patches(
+    graph: Graph, x: GraphArray, w: GraphArray, bias: GraphArray | None, slides: Slides
+) -> GraphArray:
     """Windows that tile the map need no im2col, and a matmul no change of format."""
     steps, dtype = _steps(x, slides), x.dtype
     for axis, (slide, count) in enumerate(zip(slides, steps), 2):
@@ -74,8 +76,8 @@ def _on_patches(graph: Graph, x: Tensor, w: Tensor, bias: Tensor | None, slides:
 
 
 def transposed_convolution(
-    graph: Graph, x: Tensor, w: Tensor, bias: Tensor | None, slides: Slides, groups: int
-) -> Tensor:
+    graph: Graph, x: GraphArray, w: GraphArray, bias: GraphArray | None, slides: Slides, groups: int
+) -> GraphArray:
     """The adjoint of a convolution, with `w[C, Co / groups, ...]`.
 
     The padding of `slides` is cut from the result, and so may be negative.
@@ -97,15 +99,15 @@ def transposed_convolution(
 
 
 def with_margins(
-    graph: Graph, x: Tensor, axis: int, before: int, after: int, fill: float
-) -> Tensor:
+    graph: Graph, x: GraphArray, axis: int, before: int, after: int, fill: float
+) -> GraphArray:
     """Pads an axis, or cuts it where a width is negative."""
     if max(before, after) > 0:
         x = bordered(graph, x, axis, max(before, 0), max(after, 0), fill)
     return window(graph, x, axis, max(-before, 0), x.shape[axis] + min(before, 0) + min(after, 0))
 
 
-def max_pool(graph: Graph, x: Tensor, slides: Slides) -> Tensor:
+def max_pool(graph: Graph, x: GraphArray, slides: Slides) -> GraphArray:
     """Padding never wins."""
     if len(slides) == 2 and is_float(x.dtype) and all(slide.dilation == 1 for slide in slides):
         return _max_pool_in_blocks(graph, x, slides)
@@ -114,7 +116,7 @@ def max_pool(graph: Graph, x: Tensor, slides: Slides) -> Tensor:
     return x
 
 
-def _max_pool_in_blocks(graph: Graph, x: Tensor, slides: Slides) -> Tensor:
+def _max_pool_in_blocks(graph: Graph, x: GraphArray, slides: Slides) -> GraphArray:
     """The maps of all images count as the channels of one, so that few are padded."""
     *outer, height, width = static_shape(x.shape)
     maps, steps, stored = prod(outer), _steps(x, slides), x.stored
@@ -142,8 +144,8 @@ def rounded_up(slide: Slide, steps: int, length: int) -> Slide:
 
 
 def pooled(
-    graph: Graph, x: Tensor, axis: int, windows: Sequence[Sequence[int]], *, greatest: bool
-) -> Tensor:
+    graph: Graph, x: GraphArray, axis: int, windows: Sequence[Sequence[int]], *, greatest: bool
+) -> GraphArray:
     """The greatest element, or else the sum in f32, of each window of positions on an axis."""
     if not all(windows):
         raise Refusal("a window lies wholly in the padding")
@@ -158,5 +160,5 @@ def pooled(
         real = np.arange(taps)[:, None] < list(map(len, windows))
         if not greatest and not real.all():
             x = where(graph, real.reshape(taps, count, *[1] * (x.rank - axis - 2)), x, 0)
-    y = extreme(graph, x, (axis,), greatest=True) if greatest else total(graph, x, (axis,), FLOAT32)
+    y = min_max(graph, x, (axis,), greatest=True) if greatest else total(graph, x, (axis,), FLOAT32)
     return y.shaped(shape)

@@ -30,8 +30,8 @@ _GROUP_SIZES = (2, 4, 8, 1)
 
 
 @dataclass
-class _Trips(Interpreter.Listener):
-    """Counts the trips of all loops, and stops the `scf.while`s after `limit` of theirs."""
+class _Iterations(Interpreter.Listener):
+    """Counts the iterations of all loops, and stops the `scf.while`s after `limit` of theirs."""
 
     limit: float = inf
     total: int = 0
@@ -41,7 +41,7 @@ class _Trips(Interpreter.Listener):
         self.total += isinstance(op, scf.YieldOp)
         self.of_whiles += isinstance(op, scf.ConditionOp)
         if self.of_whiles > self.limit:
-            message = f"this loop has not ended after {self.limit} trips"
+            message = f"this loop has not ended after {self.limit} iterations"
             raise CompileError.at(op.parent_op(), message)
 
 
@@ -54,7 +54,7 @@ class _Trial:
     latest: Runnable
     outputs: Sequence[Array]
     """Those of `latest`, which have been accepted."""
-    trips: int
+    iterations: int
     """Of all loops of `latest`."""
 
     def mismatches(self, outputs: Sequence[Array]) -> Sequence[Diagnostic]:
@@ -119,11 +119,11 @@ class Validator:
             message = f"pass '{after}' changed the arguments or results of @{program.name}"
             raise WrongPassError.at(program.function, message)
         for trial in trials:
-            trips = _Trips(limit=10 * trial.trips + 1000)
-            outputs = program.interpret(trial.inputs, [trips])
+            iterations = _Iterations(limit=10 * trial.iterations + 1000)
+            outputs = program.interpret(trial.inputs, [iterations])
             if mismatches := trial.mismatches(outputs):
                 raise _blame(f"pass '{after}' changed what @{program.name} computes", mismatches)
-            trial.latest, trial.outputs, trial.trips = program, outputs, trips.total
+            trial.latest, trial.outputs, trial.iterations = program, outputs, iterations.total
             if _is_synchronised(program.module):
                 doubt = "no earlier module could be simulated, so its addresses may be at fault too"
                 notes = () if self._was_simulated else (Diagnostic(doubt, severity="note"),)
@@ -195,8 +195,8 @@ def _trials(program: Runnable, given: Sequence[Array], seed: int) -> list[_Trial
     require_evidence(program, list(zip(*computed)), bool(seeded))
     trials: list[_Trial] = []
     for trial in found:
-        program.interpret(trial.inputs, [trips := _Trips()])
-        trials.append(_Trial(program, trial.inputs, program, trial.outputs, trips.total))
+        program.interpret(trial.inputs, [iterations := _Iterations()])
+        trials.append(_Trial(program, trial.inputs, program, trial.outputs, iterations.total))
     return trials
 
 

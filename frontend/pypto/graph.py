@@ -94,7 +94,7 @@ def _shape(record: Record, key: str) -> Shape:
 
 
 @dataclass(frozen=True, eq=False)
-class Tensor:
+class LogicalTensor:
     """A value that lives in a part of a buffer."""
 
     magic: int
@@ -131,8 +131,8 @@ class Tensor:
 @dataclass(frozen=True, eq=False)
 class Op:
     opcode: str
-    inputs: tuple[Tensor, ...]
-    outputs: tuple[Tensor, ...]
+    inputs: tuple[LogicalTensor, ...]
+    outputs: tuple[LogicalTensor, ...]
     record: Record
 
     def blamed(self) -> AbstractContextManager[None]:
@@ -160,12 +160,12 @@ class Function:
         return {raw.magic: raw for raw in map(Raw.of, self.record.list_of("rawtensors", Record))}
 
     @cached_property
-    def _tensors(self) -> dict[int, Tensor]:
-        tensors: dict[int, Tensor] = {}
+    def _tensors(self) -> dict[int, LogicalTensor]:
+        tensors: dict[int, LogicalTensor] = {}
         for record in self.record.list_of("tensors", Record):
             raw = look_up(self.raws, record.get("rawtensor", int), "raw tensor")
             magic = record.get("magic", int)
-            tensors[magic] = Tensor(magic, raw, record)
+            tensors[magic] = LogicalTensor(magic, raw, record)
         return tensors
 
     @cached_property
@@ -204,7 +204,7 @@ class Function:
 def writers_first(ops: Sequence[Op]) -> list[Op]:
     """The ops, moved only as far as needed for all writers of a tensor to precede its readers."""
     writers = Counter(tensor for op in ops for tensor in set(op.outputs))
-    readers: defaultdict[Tensor, list[int]] = defaultdict(list)
+    readers: defaultdict[LogicalTensor, list[int]] = defaultdict(list)
     waits = [0] * len(ops)
     for number, op in enumerate(ops):
         for tensor in set(op.inputs).difference(op.outputs):

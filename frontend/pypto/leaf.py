@@ -21,7 +21,7 @@ from ...tile_dialect.tile_builder import TileBuilder
 from ...tile_dialect.types.indices import Index, Indices, Window
 from ...tile_dialect.types.shaped import Shaped
 from .expressions import Argument, Expression, Expressions, Reader, Variable, evaluate
-from .graph import Function, Op, Tensor, look_up
+from .graph import Function, LogicalTensor, Op, look_up
 from .records import Record
 from .steps import RENAMINGS, Step, step_of
 
@@ -62,7 +62,7 @@ class Call:
         return call
 
     @property
-    def operands(self) -> tuple[Tensor, ...]:
+    def operands(self) -> tuple[LogicalTensor, ...]:
         return self.op.inputs + self.op.outputs
 
     def number(self, argument: Variable) -> Expression:
@@ -102,7 +102,7 @@ class _Importer:
         self._group_ends = list(zip(ends, self._block.args))
         self._numbers: dict[Variable, Index] = {}
         self._buffers: dict[tuple[int, int], SSAValue] = {}
-        self._valid: dict[Tensor, Indices] = {}
+        self._valid: dict[LogicalTensor, Indices] = {}
 
     def finish(self, name: str) -> Leaf | None:
         for op in self._leaf.ops:
@@ -159,11 +159,11 @@ class _Importer:
         so_far = self._valid.get(target, (0,) * target.shaped.rank)
         self._valid[target] = tuple(map(math.min, map(math.max, ends, so_far), target.shaped.shape))
 
-    def _valid_shape(self, tensor: Tensor) -> Indices:
+    def _valid_shape(self, tensor: LogicalTensor) -> Indices:
         """A tile that nothing has written yet is whole, and the simulator reports the read."""
         return self._valid.get(tensor, tensor.shaped.shape)
 
-    def _operand(self, step: Step, tensor: Tensor, window: Window) -> npu.Operand:
+    def _operand(self, step: Step, tensor: LogicalTensor, window: Window) -> npu.Operand:
         if not tensor.shaped.on_chip:
             return npu.Operand(self._memref(step), *window)
         offsets = tuple(map(self._builder.add, self._evaluate(tensor.offsets), window.offsets))
@@ -177,12 +177,12 @@ class _Importer:
                 return memref
         raise OpError("its offsets are no parameters of the leaf")
 
-    def _scratch(self, tensor: Tensor) -> npu.Operand:
+    def _scratch(self, tensor: LogicalTensor) -> npu.Operand:
         dtype = tensor.raw.dtype
         flat = Shaped((len(_bytes_of(tensor)) // dtype.size,), dtype, Space.UB)
         return npu.Operand.whole(self._buffer(tensor, flat))
 
-    def _buffer(self, tensor: Tensor, shaped: Shaped) -> SSAValue:
+    def _buffer(self, tensor: LogicalTensor, shaped: Shaped) -> SSAValue:
         room = _bytes_of(tensor)
         if shaped.storage_bytes > len(room):
             raise OpError(f"the {shaped} of tensor {tensor.magic} exceeds its 'mem_range'")
@@ -212,7 +212,7 @@ def _flag(queue: Record) -> npu.Flag:
     return npu.Flag(source, target, queue.get("event_id", int))
 
 
-def _bytes_of(tensor: Tensor) -> range:
+def _bytes_of(tensor: LogicalTensor) -> range:
     match tensor.record.list_of("mem_range", int):
         case (start, end) if 0 <= start < end < 2**63:
             return range(start, end)
@@ -220,7 +220,7 @@ def _bytes_of(tensor: Tensor) -> range:
             raise OpError(f"tensor {tensor.magic} has no address in its 'mem_range'")
 
 
-def _layout(tensor: Tensor) -> Shaped:
+def _layout(tensor: LogicalTensor) -> Shaped:
     """A type for the tensor's buffer. In ub, our padding of it must give PyPTO's row pitch."""
     raw, space = tensor.raw, tensor.shaped.space
     for shape in (raw.unpadded, raw.shape):

@@ -16,7 +16,7 @@ from ...tile_dialect.ops.transfer import TransferOp
 from ...tile_dialect.ops.vector import VectorOp
 from ...tile_dialect.types.rounding import MODES
 from .expressions import Expressions, Reader
-from .graph import WHICH_DUMP, Op, Tensor, look_up
+from .graph import WHICH_DUMP, LogicalTensor, Op, look_up
 from .records import Record, checked
 
 RENAMINGS = (view.ViewOp, view.AssembleOp, view.ReshapeOp)
@@ -81,10 +81,10 @@ _PREDICATES = dict(enumerate(("eq", "ne", "lt", "le", "gt", "ge")))
 class Step:
     opcode: type[Opcode]
     attributes: Mapping[str, Attribute]
-    inputs: tuple[Tensor, ...]
-    results: tuple[Tensor, ...]
+    inputs: tuple[LogicalTensor, ...]
+    results: tuple[LogicalTensor, ...]
     """For a store, the tensor that it writes into."""
-    scratch: tuple[Tensor, ...]
+    scratch: tuple[LogicalTensor, ...]
     offsets: Expressions = ()
     """For a copy or a view: into the larger of its two ends."""
     valid: Expressions = ()

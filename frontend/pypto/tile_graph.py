@@ -14,7 +14,7 @@ from ...tile_dialect.ops.index_lists import INDEX
 from ...tile_dialect.types.indices import Index, Indices
 from .entry import Entry, GlobalTensors
 from .expressions import Argument, Expressions, Variable, evaluate
-from .graph import WHICH_DUMP, Function, Tensor, name_hint, writers_first
+from .graph import WHICH_DUMP, Function, LogicalTensor, name_hint, writers_first
 from .steps import Step, step_of
 
 
@@ -29,7 +29,7 @@ class _Importer:
         self._entry = Entry(graph, graph.incasts, graph.outcasts)
         self._builder = self._entry.builder
         self._globals = GlobalTensors(self._entry)
-        self._tiles: dict[Tensor, SSAValue] = {}
+        self._tiles: dict[LogicalTensor, SSAValue] = {}
         self._indices: dict[str, SSAValue] = {}
 
     def function(self) -> func.FuncOp:
@@ -69,7 +69,7 @@ class _Importer:
             )
             self._tiles.update(zip(step.results, made.results))
 
-    def _assemble(self, part: SSAValue, whole: Tensor, offsets: Indices) -> SSAValue:
+    def _assemble(self, part: SSAValue, whole: LogicalTensor, offsets: Indices) -> SSAValue:
         shaped = whole.shaped
         if shaped.space is not Space.UB:
             raise OpError(f"assembling in {shaped.space} is not supported")
@@ -79,14 +79,14 @@ class _Importer:
         operands = [part, self._tiles[whole]]
         return self._builder.op(view.AssembleSsaOp, operands, shaped, offsets=[(), offsets]).result
 
-    def _value(self, tensor: Tensor) -> SSAValue:
+    def _value(self, tensor: LogicalTensor) -> SSAValue:
         if not tensor.shaped.on_chip:
             return self._globals.memref(tensor.raw)
         if tensor not in self._tiles:
             raise OpError(f"no op writes tensor {tensor.magic}")
         return self._tiles[tensor]
 
-    def _valid(self, sizes: Expressions, tile: Tensor) -> Indices:
+    def _valid(self, sizes: Expressions, tile: LogicalTensor) -> Indices:
         valid = self._evaluate(sizes)
         return () if valid == tile.shaped.shape else valid
 

@@ -10,10 +10,10 @@ from torch.fx import Node
 
 from ..arrays.conversion import as_size, as_tensor, astype
 from ..arrays.graph import Graph
-from ..arrays.tensor import BOOL, FLOAT32, INT64, Operand, Tensor, is_float
+from ..arrays.tensor import BOOL, FLOAT32, INT64, GraphArray, Operand, is_float
 from ..arrays.ufuncs import PREDICATES, apply, where
 
-Step = Callable[..., Tensor | None]
+Step = Callable[..., GraphArray | None]
 """Takes the graph, then the node's arguments. A Python number is an array without axes here."""
 
 
@@ -21,12 +21,12 @@ def _require(graph: Graph, condition: Operand, message: str) -> None:
     graph.require(as_size(graph, as_tensor(graph, condition, BOOL)), message)
 
 
-def _item(graph: Graph, x: Tensor) -> Tensor:
+def _item(graph: Graph, x: GraphArray) -> GraphArray:
     dtype = BOOL if x.dtype == BOOL else FLOAT32 if is_float(x.dtype) else INT64
     return astype(graph, x, dtype).shaped(())
 
 
-def _applied(name: str, graph: Graph, *operands: Operand) -> Tensor:
+def _applied(name: str, graph: Graph, *operands: Operand) -> GraphArray:
     return apply(graph, getattr(np, name), *operands)
 
 

@@ -13,29 +13,29 @@ import torch
 from ...tile_dialect.ops import unary
 from ..arrays import narrow
 from ..arrays.conversion import as_tensor
-from ..arrays.tensor import BOOL, Number, Tensor, is_float
+from ..arrays.tensor import BOOL, GraphArray, Number, is_float
 from ..arrays.ufuncs import PREDICATES, where
 from .call import Call, Rules
 from .tensors import numpy_type, torch_type
 
-Value = Tensor | Number
+Value = GraphArray | Number
 
 
-def _mapped(ufunc: np.ufunc, call: Call, *operands: Value) -> Tensor:
+def _mapped(ufunc: np.ufunc, call: Call, *operands: Value) -> GraphArray:
     return call(ufunc, *call.promoted(*operands))
 
 
-def _as_given(ufunc: np.ufunc, call: Call, *operands: Value) -> Tensor:
+def _as_given(ufunc: np.ufunc, call: Call, *operands: Value) -> GraphArray:
     return call(ufunc, *operands)
 
 
-def _logical(ufunc: np.ufunc, call: Call, *operands: Tensor) -> Tensor:
+def _logical(ufunc: np.ufunc, call: Call, *operands: GraphArray) -> GraphArray:
     return call(ufunc, *(as_tensor(call.graph, x, BOOL) for x in operands))
 
 
-def _compare(ufunc: np.ufunc, call: Call, a: Value, b: Value) -> Tensor:
+def _compare(ufunc: np.ufunc, call: Call, a: Value, b: Value) -> GraphArray:
     def sample(x: Value) -> Any:
-        if not isinstance(x, Tensor):
+        if not isinstance(x, GraphArray):
             return x
         return torch.empty((1,) * x.rank, dtype=torch_type(x.dtype), device="meta")
 
@@ -44,24 +44,25 @@ def _compare(ufunc: np.ufunc, call: Call, a: Value, b: Value) -> Tensor:
         # PyTorch wraps a number that does not fit, where NumPy would compare the true values.
         return call(ufunc, *(np.array(x).astype(common) if type(x) is int else x for x in (a, b)))
     return call(
-        ufunc, *(as_tensor(call.graph, x, common) if isinstance(x, Tensor) else x for x in (a, b))
+        ufunc,
+        *(as_tensor(call.graph, x, common) if isinstance(x, GraphArray) else x for x in (a, b)),
     )
 
 
-def _sum(ufunc: np.ufunc, call: Call, a: Value, b: Value, alpha: Number) -> Tensor:
+def _sum(ufunc: np.ufunc, call: Call, a: Value, b: Value, alpha: Number) -> GraphArray:
     if alpha == 1:
         return _mapped(ufunc, call, a, b)
-    if not isinstance(b, Tensor):
+    if not isinstance(b, GraphArray):
         return _mapped(ufunc, call, a, b * alpha)
     b = call.wide(b) if is_float(call.dtype) else call.typed(b)
     return _mapped(ufunc, call, a, _mapped(np.multiply, call, b, alpha))
 
 
-def _multiply(call: Call, a: Value, b: Value) -> Tensor:
+def _multiply(call: Call, a: Value, b: Value) -> GraphArray:
     return call.typed(a) if b == 1 else _mapped(np.multiply, call, a, b)
 
 
-def _divide(call: Call, a: Value, b: Value, rounding_mode: str | None = None) -> Tensor:
+def _divide(call: Call, a: Value, b: Value, rounding_mode: str | None = None) -> GraphArray:
     if rounding_mode != "trunc":
         return _mapped(np.divide if rounding_mode is None else np.floor_divide, call, a, b)
     if is_float(call.dtype):
@@ -70,7 +71,7 @@ def _divide(call: Call, a: Value, b: Value, rounding_mode: str | None = None) ->
     return call(np.floor_divide, call(np.subtract, a, _fmod(call, a, b)), b)
 
 
-def _fmod(call: Call, a: Value, b: Value) -> Tensor:
+def _fmod(call: Call, a: Value, b: Value) -> GraphArray:
     if is_float(call.dtype):
         return _mapped(np.fmod, call, a, b)
     a, b = call.promoted(a, b)
@@ -80,8 +81,8 @@ def _fmod(call: Call, a: Value, b: Value) -> Tensor:
     return where(call.graph, crossed, call(np.subtract, rest, b), rest)
 
 
-def _power(call: Call, base: Value, exponent: Value) -> Tensor:
-    if isinstance(base, Tensor) and is_float(call.dtype):
+def _power(call: Call, base: Value, exponent: Value) -> GraphArray:
+    if isinstance(base, GraphArray) and is_float(call.dtype):
         if exponent == 3:
             x = call.wide(base)
             return call(np.multiply, call(np.square, x), x)
@@ -90,15 +91,15 @@ def _power(call: Call, base: Value, exponent: Value) -> Tensor:
     return _mapped(np.power, call, base, exponent)
 
 
-def _rsqrt(call: Call, x: Tensor) -> Tensor:
+def _rsqrt(call: Call, x: GraphArray) -> GraphArray:
     return rsqrt(call, call.typed(x))
 
 
-def rsqrt(call: Call, x: Tensor) -> Tensor:
+def rsqrt(call: Call, x: GraphArray) -> GraphArray:
     return narrow.in_floats(call.graph, unary.RsqrtOp, x.dtype, x)
 
 
-def _special(name: str, call: Call, x: Tensor) -> Tensor:
+def _special(name: str, call: Call, x: GraphArray) -> GraphArray:
     return call(_ufunc_of_scipy(name), call.wide(x))
 
 
@@ -106,14 +107,14 @@ def _ufunc_of_scipy(name: str) -> np.ufunc:
     return getattr(import_module("scipy.special"), name)
 
 
-def _sign(call: Call, x: Tensor) -> Tensor:
+def _sign(call: Call, x: GraphArray) -> GraphArray:
     if x.dtype == BOOL:
         return x
     y = call(np.sign, x)
     return where(call.graph, call(np.isnan, x), 0, y) if is_float(x.dtype) else y
 
 
-def _round(call: Call, x: Tensor, decimals: int = 0) -> Tensor:
+def _round(call: Call, x: GraphArray, decimals: int = 0) -> GraphArray:
     if not is_float(x.dtype) or not decimals:
         return call(np.rint, x) if is_float(x.dtype) else x
     there, back = (np.multiply, np.divide)[:: 1 if decimals > 0 else -1]
@@ -121,7 +122,7 @@ def _round(call: Call, x: Tensor, decimals: int = 0) -> Tensor:
     return call(back, call(np.rint, call(there, call.wide(x), scale)), scale)
 
 
-def _clamp(call: Call, x: Tensor, low: Value | None, high: Value | None) -> Tensor:
+def _clamp(call: Call, x: GraphArray, low: Value | None, high: Value | None) -> GraphArray:
     x = call.typed(x)
     for ufunc, limit in ((np.maximum, low), (np.minimum, high)):
         if limit is not None:
@@ -131,7 +132,7 @@ def _clamp(call: Call, x: Tensor, low: Value | None, high: Value | None) -> Tens
 
 def _exactly(call: Call, *operands: Value) -> list[Any]:
     """In the type of the result, for an op that only picks among them."""
-    return [call.typed(x) if isinstance(x, Tensor) else _constant(call, x) for x in operands]
+    return [call.typed(x) if isinstance(x, GraphArray) else _constant(call, x) for x in operands]
 
 
 def _constant(call: Call, x: Number) -> Any:
@@ -139,34 +140,34 @@ def _constant(call: Call, x: Number) -> Any:
         return np.asarray(x).astype(call.dtype)
 
 
-def _where(call: Call, condition: Tensor, a: Value, b: Value) -> Tensor:
+def _where(call: Call, condition: GraphArray, a: Value, b: Value) -> GraphArray:
     return where(call.graph, condition, *_exactly(call, a, b))
 
 
-def _masked_fill(call: Call, x: Tensor, mask: Tensor, fill: Value) -> Tensor:
+def _masked_fill(call: Call, x: GraphArray, mask: GraphArray, fill: Value) -> GraphArray:
     return _where(call, mask, fill, x)
 
 
-def _relu(call: Call, x: Tensor) -> Tensor:
+def _relu(call: Call, x: GraphArray) -> GraphArray:
     return call(np.maximum, x, 0)
 
 
-def _leaky_relu(call: Call, x: Tensor, slope: float) -> Tensor:
+def _leaky_relu(call: Call, x: GraphArray, slope: float) -> GraphArray:
     return _where(call, call(np.greater, x, 0), x, _mapped(np.multiply, call, x, slope))
 
 
-def _elu(call: Call, x: Tensor, alpha: float, scale: float, input_scale: float) -> Tensor:
+def _elu(call: Call, x: GraphArray, alpha: float, scale: float, input_scale: float) -> GraphArray:
     x = call.wide(x)
     below = call(np.multiply, call(np.expm1, call(np.multiply, x, input_scale)), alpha * scale)
     return where(call.graph, call(np.greater, x, 0), call(np.multiply, x, scale), below)
 
 
-def _silu(call: Call, x: Tensor) -> Tensor:
+def _silu(call: Call, x: GraphArray) -> GraphArray:
     x = call.wide(x)
     return call(np.divide, x, call(np.add, call(np.exp, call(np.negative, x)), 1.0))
 
 
-def _gelu(call: Call, x: Tensor, approximate: str) -> Tensor:
+def _gelu(call: Call, x: GraphArray, approximate: str) -> GraphArray:
     x = call.wide(x)
     if approximate == "tanh":
         scale = math.sqrt(2 / math.pi)

@@ -54,7 +54,7 @@ def with_plain_weights(program: ExportedProgram) -> ExportedProgram:
     """A weight of a class that wraps other tensors, as quantised ones do, becomes those tensors."""
     if not any(map(is_traceable_wrapper_subclass, program.state_dict.values())):
         return program
-    # PyTorch trips over its own deprecations as it copies a program.
+    # PyTorch warns of its own deprecations as it copies a program.
     with catch_warnings(action="ignore", category=FutureWarning):
         return cast(Any, program).run_decompositions({})
 

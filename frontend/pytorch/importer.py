@@ -18,7 +18,7 @@ from ...tile_dialect.diagnostics import CompileError, Diagnostic, Note, Position
 from ...tile_dialect.origins import Origin
 from ..arrays.conversion import astype, constant, full, plain
 from ..arrays.graph import Graph
-from ..arrays.tensor import FLOAT64, Refusal, Tensor, stored_type
+from ..arrays.tensor import FLOAT64, GraphArray, Refusal, stored_type
 from .assertions import asserting_step, is_assertion
 from .call import Call
 from .internals import free_unbacked_symbols, schema_of
@@ -97,7 +97,7 @@ class _Importer:
             return
         layout = call.shape or (1,)
         value = self._graph.parameter(name, layout, stored_type(call.dtype))
-        self.values[node] = Tensor.of(value, layout, call.shape).typed(call.dtype)
+        self.values[node] = GraphArray.of(value, layout, call.shape).typed(call.dtype)
 
     def add_step(self, node: Node) -> None:
         is_op = node.op == "call_function" and node.target is not operator.getitem
@@ -152,7 +152,7 @@ class _Importer:
         if is_single and 0 in call.shape:
             return full(self._graph, call.shape, call.dtype, 0)
         results = rule(call, *self._arguments(node))
-        return self._finished(node, results) if isinstance(results, Tensor) else results
+        return self._finished(node, results) if isinstance(results, GraphArray) else results
 
     def _arguments(self, node: Node) -> list[Any]:
         schema = schema_of(node.target)
@@ -170,7 +170,7 @@ class _Importer:
             return list(map(self._value, cast(Sequence[Any], given)))
         return self.values[given] if isinstance(given, Node) else given
 
-    def _finished(self, node: Node, x: Tensor) -> Tensor:
+    def _finished(self, node: Node, x: GraphArray) -> GraphArray:
         call = self._call(node, example(node))
         assert x.size == prod(call.shape), f"the rule for {node.target} gives {x.shape}"
         return astype(self._graph, x, call.dtype).shaped(call.shape)

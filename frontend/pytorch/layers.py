@@ -15,19 +15,21 @@ from ..arrays import windows
 from ..arrays.conversion import progression
 from ..arrays.layout import padded, transpose
 from ..arrays.products import linear, matmul
-from ..arrays.tensor import BOOL, Number, Refusal, Tensor, is_float
+from ..arrays.tensor import BOOL, GraphArray, Number, Refusal, is_float
 from ..arrays.ufuncs import where
+from .axis_ops import softmax
 from .call import Call, Rules, sizes
-from .lines import softmax
 
 Ints = Sequence[int]
 
 
-def _matmul(call: Call, a: Tensor, b: Tensor) -> Tensor:
+def _matmul(call: Call, a: GraphArray, b: GraphArray) -> GraphArray:
     return matmul(call.graph, call.typed(a), call.typed(b))
 
 
-def _addmm(call: Call, term: Tensor, a: Tensor, b: Tensor, beta: Number, alpha: Number) -> Tensor:
+def _addmm(
+    call: Call, term: GraphArray, a: GraphArray, b: GraphArray, beta: Number, alpha: Number
+) -> GraphArray:
     if is_float(call.dtype):
         is_row = a.rank == b.rank == 2 and padded(term.shape, 2) == (1, b.shape[1])
         if is_row and a.size and alpha == beta == 1:
@@ -42,14 +44,14 @@ def _addmm(call: Call, term: Tensor, a: Tensor, b: Tensor, beta: Number, alpha: 
 
 def _attention(
     call: Call,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
+    query: GraphArray,
+    key: GraphArray,
+    value: GraphArray,
     dropout: float,
     is_causal: bool,
-    mask: Tensor | None,
+    mask: GraphArray | None,
     scale: float | None,
-) -> list[Tensor | None]:
+) -> list[GraphArray | None]:
     if dropout:
         raise Refusal("dropout is for training", "call model.eval() first")
     (batch, heads, rows, depth), (_, shared, columns, _) = sizes(query), sizes(key)
@@ -79,16 +81,16 @@ def _slides(rank: int, filter_: Ints, strides: Ints, pads: Ints, dilations: Ints
 
 def _convolution(
     call: Call,
-    x: Tensor,
-    w: Tensor,
-    bias: Tensor | None,
+    x: GraphArray,
+    w: GraphArray,
+    bias: GraphArray | None,
     strides: Ints,
     pads: Ints,
     dilations: Ints,
     transposed: bool,
     extra: Ints,
     groups: int,
-) -> Tensor:
+) -> GraphArray:
     slides = _slides(w.rank - 2, sizes(w)[2:], strides, pads, dilations)
     if not transposed:
         return windows.convolution(call.graph, x, w, bias, slides, groups)
@@ -96,7 +98,7 @@ def _convolution(
     return windows.transposed_convolution(call.graph, x, w, bias, slides, groups)
 
 
-def _fitted(call: Call, x: Tensor, slides: Sequence[Slide]) -> list[Slide]:
+def _fitted(call: Call, x: GraphArray, slides: Sequence[Slide]) -> list[Slide]:
     """With `ceil_mode`, the last window may reach past the padding."""
     rank = len(slides)
     return list(map(windows.rounded_up, slides, call.shape[-rank:], sizes(x)[-rank:]))
@@ -105,20 +107,20 @@ def _fitted(call: Call, x: Tensor, slides: Sequence[Slide]) -> list[Slide]:
 def _max_pool(
     rank: int,
     call: Call,
-    x: Tensor,
+    x: GraphArray,
     filter_: Ints,
     strides: Ints,
     pads: Ints,
     dilations: Ints,
     ceil_mode: bool,
-) -> list[Tensor | None]:
+) -> list[GraphArray | None]:
     slides = _fitted(call, x, _slides(rank, filter_, strides, pads, dilations))
     return [windows.max_pool(call.graph, x, slides), None]
 
 
 def _average(
-    call: Call, x: Tensor, spans: Sequence[Sequence[Ints]], counts: Sequence[Ints]
-) -> Tensor:
+    call: Call, x: GraphArray, spans: Sequence[Sequence[Ints]], counts: Sequence[Ints]
+) -> GraphArray:
     """For each of the last axes there are its windows, and how many elements each counts as."""
     if not is_float(x.dtype):
         raise Refusal(f"it is not supported on {x.dtype.name}")
@@ -132,14 +134,14 @@ def _average(
 def _avg_pool(
     rank: int,
     call: Call,
-    x: Tensor,
+    x: GraphArray,
     filter_: Ints,
     strides: Ints,
     pads: Ints,
     ceil_mode: bool,
     counts_padding: bool,
     divisor: int | None,
-) -> Tensor:
+) -> GraphArray:
     slides, lengths = _fitted(call, x, _slides(rank, filter_, strides, pads, [1])), sizes(x)[-rank:]
     counted = spans = list(map(windows.windows_of, slides, lengths))
     if counts_padding:
@@ -151,19 +153,19 @@ def _avg_pool(
     return _average(call, x, spans, counts if divisor is None else [[divisor], *[[1]] * (rank - 1)])
 
 
-def _adaptive_windows(x: Tensor, shape: Ints) -> list[list[range]]:
+def _adaptive_windows(x: GraphArray, shape: Ints) -> list[list[range]]:
     return [
         [range(n * length // count, ceil_div((n + 1) * length, count)) for n in range(count)]
         for length, count in zip(sizes(x)[-len(shape) :], shape)
     ]
 
 
-def _adaptive_avg_pool(call: Call, x: Tensor, shape: Ints) -> Tensor:
+def _adaptive_avg_pool(call: Call, x: GraphArray, shape: Ints) -> GraphArray:
     spans = _adaptive_windows(x, shape)
     return _average(call, x, spans, [list(map(len, own)) for own in spans])
 
 
-def _adaptive_max_pool(call: Call, x: Tensor, shape: Ints) -> list[Tensor | None]:
+def _adaptive_max_pool(call: Call, x: GraphArray, shape: Ints) -> list[GraphArray | None]:
     for axis, spans in enumerate(_adaptive_windows(x, shape), x.rank - len(shape)):
         x = windows.pooled(call.graph, x, axis, spans, greatest=True)
     return [x, None]

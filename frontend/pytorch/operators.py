@@ -8,12 +8,12 @@ from typing import Any, cast
 
 import torch
 
-from . import elementwise, layers, lines, shapes
+from . import axis_ops, elementwise, layers, shapes
 from .call import Rule, Rules
 from .decompositions import DECOMPOSITIONS
 from .internals import decompositions_of, schema_of
 
-RULES: Rules = {**elementwise.RULES, **layers.RULES, **lines.RULES, **shapes.RULES}
+RULES: Rules = {**elementwise.RULES, **layers.RULES, **axis_ops.RULES, **shapes.RULES}
 
 _BEYOND_CORE = """
     _addmm_activation _batch_norm_with_update_functional _native_batch_norm_legit

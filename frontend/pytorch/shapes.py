@@ -17,36 +17,36 @@ from ..arrays import indexing, layout
 from ..arrays.conversion import as_tensor, full, in_one_storage, progression, saturated
 from ..arrays.indexing import Slice, Span
 from ..arrays.sizes import I32_BOUNDS, Bounds
-from ..arrays.tensor import BOOL, Number, Refusal, Tensor, axis_number, is_float
+from ..arrays.tensor import BOOL, GraphArray, Number, Refusal, axis_number, is_float
 from ..arrays.ufuncs import where
 from ..arrays.windows import with_margins
 from .call import Call, Rules, along, axes_of, sizes
 
 
-def _same(call: Call, x: Tensor, *_: object) -> Tensor:
+def _same(call: Call, x: GraphArray, *_: object) -> GraphArray:
     """The importer gives each result its shape and type."""
     return x
 
 
-def _filled(call: Call, fill: Tensor | Number) -> Tensor:
-    if isinstance(fill, Tensor):
+def _filled(call: Call, fill: GraphArray | Number) -> GraphArray:
+    if isinstance(fill, GraphArray):
         return _expand(call, call.typed(fill))
     return full(call.graph, call.shape, call.dtype, fill)
 
 
-def _full(call: Call, _: object, fill: Tensor | Number, dtype: object = None) -> Tensor:
+def _full(call: Call, _: object, fill: GraphArray | Number, dtype: object = None) -> GraphArray:
     return _filled(call, fill)
 
 
-def _scalar_tensor(call: Call, fill: Number, dtype: object) -> Tensor:
+def _scalar_tensor(call: Call, fill: Number, dtype: object) -> GraphArray:
     return _filled(call, fill)
 
 
-def _empty(call: Call, *_: object) -> Tensor:
+def _empty(call: Call, *_: object) -> GraphArray:
     return _filled(call, 0)
 
 
-def _arange(call: Call, start: Number, end: Number, step: Number, dtype: object) -> Tensor:
+def _arange(call: Call, start: Number, end: Number, step: Number, dtype: object) -> GraphArray:
     (count,) = call.shape
     if isinstance(start, int) and isinstance(step, int) and abs(start) + abs(step) * count < 2**31:
         return progression(call.graph, start, step, count)
@@ -56,96 +56,104 @@ def _arange(call: Call, start: Number, end: Number, step: Number, dtype: object)
     return call(np.add, call(np.multiply, call.wide(steps), float(step)), float(start))
 
 
-def _expand(call: Call, x: Tensor, *_: object) -> Tensor:
+def _expand(call: Call, x: GraphArray, *_: object) -> GraphArray:
     return layout.broadcast_to(call.graph, x, call.shape)
 
 
-def _copy(call: Call, target: Tensor, source: Tensor) -> Tensor:
+def _copy(call: Call, target: GraphArray, source: GraphArray) -> GraphArray:
     return _expand(call, call.typed(source))
 
 
-def _permute(call: Call, x: Tensor, dims: Sequence[int]) -> Tensor:
+def _permute(call: Call, x: GraphArray, dims: Sequence[int]) -> GraphArray:
     return layout.transpose(call.graph, x, axes_of(x, dims))
 
 
-def _repeat(call: Call, x: Tensor, counts: Sequence[int]) -> Tensor:
+def _repeat(call: Call, x: GraphArray, counts: Sequence[int]) -> GraphArray:
     x = x.shaped(layout.padded(x.shape, len(counts)))
     for axis, count in enumerate(counts):
         x = layout.repeated(call.graph, x, axis, count, inner=False)
     return x
 
 
-def _flip(call: Call, x: Tensor, dims: Sequence[int]) -> Tensor:
+def _flip(call: Call, x: GraphArray, dims: Sequence[int]) -> GraphArray:
     for axis in axes_of(x, dims) if dims else ():
         x = indexing.sliced(call.graph, x, axis, Span(x.shape[axis] - 1, x.shape[axis], -1))
     return x
 
 
-def _on_axis(x: Tensor, dim: int, key: indexing.Subscript) -> list[indexing.Subscript]:
+def _on_axis(x: GraphArray, dim: int, key: indexing.Subscript) -> list[indexing.Subscript]:
     return [*[Slice()] * axis_number(dim, x.rank), key]
 
 
 def _slice(
-    call: Call, x: Tensor, dim: int, start: int | None, end: int | None, step: int
-) -> Tensor:
+    call: Call, x: GraphArray, dim: int, start: int | None, end: int | None, step: int
+) -> GraphArray:
     return indexing.subscript(call.graph, x, _on_axis(x, dim, Slice(start, end, step)))
 
 
-def _select(call: Call, x: Tensor, dim: int, index: int) -> Tensor:
+def _select(call: Call, x: GraphArray, dim: int, index: int) -> GraphArray:
     return indexing.subscript(call.graph, x, _on_axis(x, dim, index))
 
 
 def _slice_scatter(
-    call: Call, x: Tensor, part: Tensor, dim: int, start: int | None, end: int | None, step: int
-) -> Tensor:
+    call: Call,
+    x: GraphArray,
+    part: GraphArray,
+    dim: int,
+    start: int | None,
+    end: int | None,
+    step: int,
+) -> GraphArray:
     return indexing.assign(call.graph, x, _on_axis(x, dim, Slice(start, end, step)), part)
 
 
-def _select_scatter(call: Call, x: Tensor, part: Tensor, dim: int, index: int) -> Tensor:
+def _select_scatter(
+    call: Call, x: GraphArray, part: GraphArray, dim: int, index: int
+) -> GraphArray:
     return indexing.assign(call.graph, x, _on_axis(x, dim, index), part)
 
 
-def _split(call: Call, x: Tensor, lengths: Sequence[int], dim: int) -> list[Tensor]:
+def _split(call: Call, x: GraphArray, lengths: Sequence[int], dim: int) -> list[GraphArray]:
     axis, starts = axis_number(dim, x.rank), accumulate(lengths, initial=0)
     return [layout.window(call.graph, x, axis, *span) for span in zip(starts, lengths)]
 
 
-def _cat(call: Call, parts: Sequence[Tensor], dim: int) -> Tensor:
+def _cat(call: Call, parts: Sequence[GraphArray], dim: int) -> GraphArray:
     # An empty vector may stand beside tensors of any shape.
     alike = in_one_storage(call.graph, [x for x in parts if x.size], call.dtype)
     return layout.joined(call.graph, alike, axis_number(dim, len(call.shape)))
 
 
-def _pad(call: Call, x: Tensor, widths: Sequence[int], fill: Number) -> Tensor:
+def _pad(call: Call, x: GraphArray, widths: Sequence[int], fill: Number) -> GraphArray:
     for axis, before, after in zip(reversed(range(x.rank)), widths[::2], widths[1::2]):
         x = with_margins(call.graph, x, axis, before, after, fill)
     return x
 
 
-def _picked(call: Call, x: Tensor, axis: int, positions: Any) -> Tensor:
+def _picked(call: Call, x: GraphArray, axis: int, positions: Any) -> GraphArray:
     return indexing.take(call.graph, x, np.asarray(positions), axis)
 
 
-def _mirror_pad(mode: Any, call: Call, x: Tensor, widths: Sequence[int]) -> Tensor:
+def _mirror_pad(mode: Any, call: Call, x: GraphArray, widths: Sequence[int]) -> GraphArray:
     for axis, *ends in zip(reversed(range(x.rank)), widths[::2], widths[1::2]):
         positions = np.pad(np.arange(sizes(x)[axis]), [max(end, 0) for end in ends], mode)
         x = _picked(call, x, axis, positions[max(-ends[0], 0) :][: call.shape[axis]])
     return x
 
 
-def _unfold(call: Call, x: Tensor, dim: int, size: int, step: int) -> Tensor:
+def _unfold(call: Call, x: GraphArray, dim: int, size: int, step: int) -> GraphArray:
     x, axis = along(x, dim)
     starts = np.arange(0, sizes(x)[axis] - size + 1, step)
     y = _picked(call, x, axis, starts[:, None] + np.arange(size))
     return layout.transpose(call.graph, y, (*spliced(tuple(range(y.rank)), axis + 1), axis + 1))
 
 
-def _diagonal(call: Call, x: Tensor, offset: int, dim1: int, dim2: int) -> Tensor:
+def _diagonal(call: Call, x: GraphArray, offset: int, dim1: int, dim2: int) -> GraphArray:
     return indexing.diagonal(call.graph, x, offset, *axes_of(x, (dim1, dim2)))
 
 
 def _in_memory(
-    call: Call, x: Tensor, shape: Sequence[int], strides: Sequence[int], offset: int | None
+    call: Call, x: GraphArray, shape: Sequence[int], strides: Sequence[int], offset: int | None
 ) -> tuple[Shape, NDArray[Any]]:
     """The axes of `x` as PyTorch lays them out, and the places among those that strides reach."""
     source = call.node.all_input_nodes[0].meta["val"]
@@ -160,7 +168,7 @@ def _in_memory(
     return order, places.ravel()
 
 
-def _as_strided(call: Call, x: Tensor, *view: Any) -> Tensor:
+def _as_strided(call: Call, x: GraphArray, *view: Any) -> GraphArray:
     order, places = _in_memory(call, x, *view)
     flat = layout.transpose(call.graph, x, order).shaped((x.size,))
     if (np.diff(places) == 1).all():
@@ -168,7 +176,7 @@ def _as_strided(call: Call, x: Tensor, *view: Any) -> Tensor:
     return _picked(call, flat, 0, places)
 
 
-def _as_strided_scatter(call: Call, x: Tensor, part: Tensor, *view: Any) -> Tensor:
+def _as_strided_scatter(call: Call, x: GraphArray, part: GraphArray, *view: Any) -> GraphArray:
     order, places = _in_memory(call, x, *view)
     moved = layout.transpose(call.graph, x, order)
     flat, part = (y.shaped((y.size,)) for y in (moved, call.typed(part)))
@@ -176,37 +184,39 @@ def _as_strided_scatter(call: Call, x: Tensor, part: Tensor, *view: Any) -> Tens
     return layout.transpose(call.graph, flat.shaped(moved.shape), inverse(order))
 
 
-def _index_select(call: Call, x: Tensor, dim: int, indices: Tensor) -> Tensor:
+def _index_select(call: Call, x: GraphArray, dim: int, indices: GraphArray) -> GraphArray:
     x, axis = along(x, dim)
     return indexing.gathered(call.graph, x, saturated(call.graph, indices), axis)
 
 
-def _embedding(call: Call, table: Tensor, indices: Tensor, *_: object) -> Tensor:
+def _embedding(call: Call, table: GraphArray, indices: GraphArray, *_: object) -> GraphArray:
     return _index_select(call, table, 0, indices)
 
 
-def _leading(call: Call, x: Tensor, shape: Sequence[Any]) -> Tensor:
+def _leading(call: Call, x: GraphArray, shape: Sequence[Any]) -> GraphArray:
     """The corner of that shape."""
     return indexing.subscript(call.graph, x, [Slice(0, size) for size in shape])
 
 
-def _unwrapped(call: Call, indices: Tensor) -> Tensor:
+def _unwrapped(call: Call, indices: GraphArray) -> GraphArray:
     """Indices of which a negative one stays out of bounds, and does not count from the end."""
     indices = saturated(call.graph, indices)
     return indices.typed(indices.dtype, indices.bounds.clamped(Bounds(0, I32_BOUNDS.high)))
 
 
-def _gather(call: Call, x: Tensor, dim: int, indices: Tensor, sparse_grad: bool) -> Tensor:
+def _gather(
+    call: Call, x: GraphArray, dim: int, indices: GraphArray, sparse_grad: bool
+) -> GraphArray:
     (x, axis), (indices, _) = along(x, dim), along(indices, dim)
     x = _leading(call, x, spliced(indices.shape, axis, x.shape[axis]))
     return indexing.take_along_axis(call.graph, x, _unwrapped(call, indices), axis)
 
 
 def _scatter(
-    adds: bool, call: Call, x: Tensor, dim: int, indices: Tensor, new: Tensor | Number
-) -> Tensor:
+    adds: bool, call: Call, x: GraphArray, dim: int, indices: GraphArray, new: GraphArray | Number
+) -> GraphArray:
     (x, axis), (indices, _), graph = along(x, dim), along(indices, dim), call.graph
-    if isinstance(new, Tensor):
+    if isinstance(new, GraphArray):
         new = _leading(call, along(new, dim)[0], indices.shape)
     else:
         new = full(graph, indices.shape, x.dtype, new)
@@ -216,13 +226,13 @@ def _scatter(
     return indexing.assign(graph, x, corner, part)
 
 
-def _index(call: Call, x: Tensor, keys: Sequence[Tensor | None]) -> Tensor:
+def _index(call: Call, x: GraphArray, keys: Sequence[GraphArray | None]) -> GraphArray:
     return indexing.subscript(call.graph, x, [Slice() if key is None else key for key in keys])
 
 
 def _index_put(
-    call: Call, x: Tensor, keys: Sequence[Tensor | None], new: Tensor, accumulate: bool
-) -> Tensor:
+    call: Call, x: GraphArray, keys: Sequence[GraphArray | None], new: GraphArray, accumulate: bool
+) -> GraphArray:
     graph, new = call.graph, call.typed(new)
     given = {axis: key for axis, key in enumerate(keys) if key is not None}
     first, arrays = min(given), list(given.values())
@@ -237,8 +247,8 @@ def _index_put(
 
 
 def _index_copy(
-    call: Call, x: Tensor, dim: int, indices: Tensor, new: Tensor, *, adds: bool = False
-) -> Tensor:
+    call: Call, x: GraphArray, dim: int, indices: GraphArray, new: GraphArray, *, adds: bool = False
+) -> GraphArray:
     x, axis = along(x, dim)
     keys = {axis: _unwrapped(call, indices.shaped((indices.size,)))}
     new = call.typed(new).shaped(spliced(x.shape, axis, indices.size))
@@ -246,8 +256,8 @@ def _index_copy(
 
 
 def _index_add(
-    call: Call, x: Tensor, dim: int, indices: Tensor, new: Tensor, alpha: Number
-) -> Tensor:
+    call: Call, x: GraphArray, dim: int, indices: GraphArray, new: GraphArray, alpha: Number
+) -> GraphArray:
     new = new if alpha == 1 else call(np.multiply, *call.promoted(new, alpha))
     return _index_copy(call, x, dim, indices, new, adds=True)
 

@@ -12,17 +12,25 @@ from ..arrays.conversion import as_size, as_tensor, in_one_storage, result_type
 from ..arrays.graph import Graph
 from ..arrays.layout import joined
 from ..arrays.sizes import Dynamic, Sizes, bounds_of
-from ..arrays.tensor import Number, NumpyType, Operand, Refusal, Tensor, axis_number, stored_type
+from ..arrays.tensor import (
+    GraphArray,
+    Number,
+    NumpyType,
+    Operand,
+    Refusal,
+    axis_number,
+    stored_type,
+)
 from .trees import flatten
 
 
 def operand(graph: Graph, x: object) -> Operand:
-    if isinstance(x, Tensor | Dynamic | Number):
+    if isinstance(x, GraphArray | Dynamic | Number):
         return x
     if not isinstance(x, np.ndarray | list | tuple | range):
         raise Refusal(f"expected an array or a number, not {type(x).__name__}")
     given = cast(Any, x)
-    if any(isinstance(leaf, Tensor | Dynamic) for leaf in flatten(given)[1]):
+    if any(isinstance(leaf, GraphArray | Dynamic) for leaf in flatten(given)[1]):
         rows = [tensor(graph, item) for item in given]
         return concatenated(graph, [row.shaped((1, *row.shape)) for row in rows], 0)
     try:
@@ -31,13 +39,13 @@ def operand(graph: Graph, x: object) -> Operand:
         raise Refusal(str(error)) from None
 
 
-def tensor(graph: Graph, x: object) -> Tensor:
+def tensor(graph: Graph, x: object) -> GraphArray:
     return as_tensor(graph, operand(graph, x))
 
 
 def concatenated(
-    graph: Graph, parts: Sequence[Tensor], axis: int, dtype: NumpyType | None = None
-) -> Tensor:
+    graph: Graph, parts: Sequence[GraphArray], axis: int, dtype: NumpyType | None = None
+) -> GraphArray:
     if not parts or len({part.rank for part in parts}) > 1:
         raise Refusal("expected one or more arrays with the same number of axes")
     alike = in_one_storage(graph, parts, result_type(*parts) if dtype is None else dtype)
@@ -51,7 +59,7 @@ def items(given: object) -> list[Any]:
 
 
 def integer(given: Any) -> int:
-    if isinstance(given, Tensor | Dynamic):
+    if isinstance(given, GraphArray | Dynamic):
         raise Refusal("this argument must be known when the function is traced")
     try:
         return operator.index(given)
@@ -97,7 +105,7 @@ def optional_type(given: object) -> NumpyType | None:
     return None if given is None else type_named(given)
 
 
-def along(graph: Graph, a: object, axis: object) -> tuple[Tensor, int]:
+def along(graph: Graph, a: object, axis: object) -> tuple[GraphArray, int]:
     """An array and one of its axes. None stands for the only axis of the flattened array."""
     x = tensor(graph, a)
     if axis is None or not x.rank:

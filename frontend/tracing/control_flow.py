@@ -1,8 +1,8 @@
 """Loops and branches that stay loops and branches in the kernel.
 
 On plain arrays each is the Python statement that its docstring shows, so an undecorated function
-stays its own reference. What is handed on may be nested in tuples, lists and dicts. Each function
-gets copies of it, which it may change in place. What has no axes is handed on as a scalar.
+stays its own reference. What is yielded may be nested in tuples, lists and dicts. Each function
+gets copies of it, which it may change in place. What has no axes is yielded as a scalar.
 Under `jit` it may change nothing else.
 """
 
@@ -19,7 +19,7 @@ from ..arrays import control
 from ..arrays.conversion import as_size, as_tensor
 from ..arrays.graph import Graph
 from ..arrays.sizes import Size
-from ..arrays.tensor import BOOL, Operand, Refusal, Tensor
+from ..arrays.tensor import BOOL, GraphArray, Operand, Refusal
 from .arguments import operand, optional_type
 from .effects import without_effects
 from .tape import Routine
@@ -53,10 +53,10 @@ def fori_loop(start: Any, stop: Any, body: Callable[[int, _T], _T], initial: _T)
         state, routine = _State(graph), Routine()
         first, end = (as_size(graph, described(graph, bound)) for bound in (start, stop))
 
-        def trip(index: Size, values: list[control.Carried]) -> list[Operand]:
+        def iteration(index: Size, values: list[control.Carried]) -> list[Operand]:
             return state.leaves(_run(routine, body, traced(graph, index), state.tree(values)))
 
-        results = control.for_loop(graph, first, end, state.leaves(initial), trip)
+        results = control.for_loop(graph, first, end, state.leaves(initial), iteration)
         return tape().record(state.tree(results), fori_loop, start, stop, routine, initial)
 
 
@@ -115,12 +115,12 @@ def _truth(graph: Graph, condition: object) -> Size:
     if isinstance(condition, TracedInteger):
         return condition.size_in(graph)
     x = operand(graph, described(graph, condition))
-    flag = as_tensor(graph, x, BOOL) if isinstance(x, Tensor) else np.asarray(x, bool)
+    flag = as_tensor(graph, x, BOOL) if isinstance(x, GraphArray) else np.asarray(x, bool)
     return as_size(graph, flag)
 
 
 class _State:
-    """What a loop or a branch hands on. Every path must nest it as the first does."""
+    """What a loop or a branch yields. Every path must nest it as the first does."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
@@ -130,7 +130,7 @@ class _State:
         structure, leaves = flatten(described(self._graph, tree))
         nesting = structure, [leaf is None for leaf in leaves]
         if self._nesting not in (None, nesting):
-            raise Refusal("every path must hand on the same tuples, lists and dicts of values")
+            raise Refusal("every path must yield the same tuples, lists and dicts of values")
         self._nesting = nesting
         return [operand(self._graph, leaf) for leaf in leaves if leaf is not None]
 

@@ -13,7 +13,7 @@ from ..arrays import products, ufuncs
 from ..arrays.conversion import as_tensor
 from ..arrays.graph import Graph
 from ..arrays.sizes import Dynamic, Size, product
-from ..arrays.tensor import BOOL, FLOAT32, Number, Operand, Refusal, Tensor
+from ..arrays.tensor import BOOL, FLOAT32, GraphArray, Number, Operand, Refusal
 from . import math_functions, shape_functions
 from .arguments import operand, optional_type, tensor
 
@@ -36,15 +36,15 @@ def call_function(
     except TypeError as error:
         raise Refusal(f"these arguments are not supported: {error}") from None
     for key, value in bound.arguments.items():
-        # A parameter that is declared a `Tensor` may be given any array or number.
-        if bound.signature.parameters[key].annotation == Tensor.__name__:
+        # A parameter that is declared a `GraphArray` may be given any array or number.
+        if bound.signature.parameters[key].annotation == GraphArray.__name__:
             bound.arguments[key] = tensor(graph, value)
     return FUNCTIONS[name](*bound.args, **bound.kwargs)
 
 
 def call_ufunc(
     graph: Graph, ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: Mapping[str, Any]
-) -> Tensor:
+) -> GraphArray:
     name = ufunc.__name__
     if (function := math_functions.UFUNC_METHODS.get(f"{name}.{method}")) is not None:
         return tensor(graph, call_function(graph, function, inputs, {"axis": 0, **kwargs}))
@@ -63,7 +63,7 @@ def call_ufunc(
     return ufuncs.apply(graph, ufunc, *operands, dtype=dtype)
 
 
-def call_operator(graph: Graph, ufunc: np.ufunc, inputs: Sequence[Any]) -> Tensor | Size:
+def call_operator(graph: Graph, ufunc: np.ufunc, inputs: Sequence[Any]) -> GraphArray | Size:
     """Between stand-ins for Python's numbers an operator gives another, and no NumPy scalar."""
     base, *others = inputs
     if ufunc is np.power and getattr(base, "rank", 0) and type(others[0]) is int and others[0] == 2:

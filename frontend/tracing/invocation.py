@@ -21,7 +21,7 @@ from ...tile_dialect.host.lazy import Array
 from ..arrays.conversion import plain
 from ..arrays.graph import Graph
 from ..arrays.sizes import SIZE_BOUNDS, Dynamic
-from ..arrays.tensor import FLOAT64, NumpyType, Refusal, Tensor, stored_type
+from ..arrays.tensor import FLOAT64, GraphArray, NumpyType, Refusal, stored_type
 from ..checking.inputs import Absent
 from ..driver.executable import has_values
 from .arguments import axes_of, tensor
@@ -160,7 +160,7 @@ class Invocation:
         shape = tuple(-1 if n in axes else size for n, size in enumerate(array.shape))
         value = graph.parameter(name, shape or (1,), stored_type(dtype))
         layout = graph.sizes_of(value)
-        x = Tensor.of(value, layout, layout if shape else ()).typed(dtype)
+        x = GraphArray.of(value, layout, layout if shape else ()).typed(dtype)
         stand_in = TracedArray(graph, x, is_input=True, is_array=not isinstance(array, np.generic))
         self._arrays.append((array, stand_in))
         return stand_in
@@ -192,7 +192,7 @@ class Invocation:
         graph, outputs = self._graph, list[SSAValue]()
         self._nesting, self._results = flatten(described(graph, returned))
         for n, (x, given) in enumerate(zip(self._results, flatten(returned)[1], strict=True)):
-            if isinstance(x, Tensor | Dynamic | np.ndarray):
+            if isinstance(x, GraphArray | Dynamic | np.ndarray):
                 # A reshape or a widening cast has made no op yet.
                 with graph.made_for(given.origin if isinstance(given, Traced) else graph.origin):
                     outputs.append(plain(graph, y := tensor(graph, self._results[n])).value)

@@ -19,11 +19,11 @@ from ..arrays.tensor import (
     BOOL,
     FLOAT64,
     INT64,
+    GraphArray,
     Number,
     NumpyType,
     Operand,
     Refusal,
-    Tensor,
     is_float,
     stored_type,
 )
@@ -31,12 +31,17 @@ from ..arrays.ufuncs import apply, where
 from .arguments import along, axes_of, axis_of, integer, items, operand, optional_type, tensor
 from .shape_functions import Function
 
-_Reduction = Callable[..., Tensor]
+_Reduction = Callable[..., GraphArray]
 
 
 def _reduce(
-    reduction: _Reduction, graph: Graph, a: Tensor, axis: object = None, *, keepdims: bool = False
-) -> Tensor:
+    reduction: _Reduction,
+    graph: Graph,
+    a: GraphArray,
+    axis: object = None,
+    *,
+    keepdims: bool = False,
+) -> GraphArray:
     axes = axes_of(axis, a.rank)
     y = reduction(graph, a, axes)
     return y if keepdims else y.shaped(tuple(n for at, n in enumerate(y.shape) if at not in axes))
@@ -45,60 +50,60 @@ def _reduce(
 def _reduce_in(
     reduction: _Reduction,
     graph: Graph,
-    a: Tensor,
+    a: GraphArray,
     axis: object = None,
     dtype: object = None,
     *,
     keepdims: bool = False,
-) -> Tensor:
+) -> GraphArray:
     typed = partial(reduction, dtype=optional_type(dtype))
     return _reduce(typed, graph, a, axis, keepdims=keepdims)
 
 
 _sum = partial(_reduce_in, reductions.total)
 _all = partial(_reduce, reductions.all_true)
-_max = partial(_reduce, partial(reductions.extreme, greatest=True))
-_min = partial(_reduce, partial(reductions.extreme, greatest=False))
+_max = partial(_reduce, partial(reductions.min_max, greatest=True))
+_min = partial(_reduce, partial(reductions.min_max, greatest=False))
 
 
 def _var(
     graph: Graph,
-    a: Tensor,
+    a: GraphArray,
     axis: object = None,
     dtype: object = None,
     *,
     ddof: object = 0,
     keepdims: bool = False,
-) -> Tensor:
+) -> GraphArray:
     variance = partial(reductions.variance, ddof=integer(ddof))
     return _reduce_in(variance, graph, a, axis, dtype, keepdims=keepdims)
 
 
 def _std(
     graph: Graph,
-    a: Tensor,
+    a: GraphArray,
     axis: object = None,
     dtype: object = None,
     *,
     ddof: object = 0,
     keepdims: bool = False,
-) -> Tensor:
+) -> GraphArray:
     return apply(graph, np.sqrt, _var(graph, a, axis, dtype, ddof=ddof, keepdims=keepdims))
 
 
-def _ptp(graph: Graph, a: Tensor, axis: object = None, *, keepdims: bool = False) -> Tensor:
+def _ptp(graph: Graph, a: GraphArray, axis: object = None, *, keepdims: bool = False) -> GraphArray:
     return apply(graph, np.subtract, *(f(graph, a, axis, keepdims=keepdims) for f in (_max, _min)))
 
 
 def _count_nonzero(
-    graph: Graph, a: Tensor, axis: object = None, *, keepdims: bool = False
-) -> Tensor:
+    graph: Graph, a: GraphArray, axis: object = None, *, keepdims: bool = False
+) -> GraphArray:
     return _sum(graph, astype(graph, a, BOOL), axis, INT64, keepdims=keepdims)
 
 
 def _norm(
-    graph: Graph, x: Tensor, ord: Any = None, axis: object = None, keepdims: bool = False
-) -> Tensor:
+    graph: Graph, x: GraphArray, ord: Any = None, axis: object = None, keepdims: bool = False
+) -> GraphArray:
     is_vector = len(axes_of(axis, x.rank)) == 1
     if ord is not None and (isinstance(ord, str) if is_vector else ord != "fro"):
         raise Refusal(f"ord={ord!r} is supported for vectors, and 'fro' for matrices")
@@ -118,10 +123,10 @@ def _norm(
     return apply(graph, np.power, powers, 1 / float(ord))
 
 
-def _arg_extreme(
-    greatest: bool, graph: Graph, a: Tensor, axis: object = None, *, keepdims: bool = False
-) -> Tensor:
-    y = reductions.arg_extreme(graph, *along(graph, a, axis), greatest=greatest)
+def _arg_min_max(
+    greatest: bool, graph: Graph, a: GraphArray, axis: object = None, *, keepdims: bool = False
+) -> GraphArray:
+    y = reductions.arg_min_max(graph, *along(graph, a, axis), greatest=greatest)
     axes = axes_of(axis, a.rank)
     sizes = (
         1 if n in axes else size for n, size in enumerate(a.shape) if keepdims or n not in axes
@@ -130,24 +135,24 @@ def _arg_extreme(
 
 
 def _scan(
-    scan: _Reduction, graph: Graph, a: Tensor, axis: object = None, dtype: object = None
-) -> Tensor:
+    scan: _Reduction, graph: Graph, a: GraphArray, axis: object = None, dtype: object = None
+) -> GraphArray:
     return scan(graph, *along(graph, a, axis), optional_type(dtype))
 
 
 def _sort(
     part: int,
     graph: Graph,
-    a: Tensor,
+    a: GraphArray,
     axis: object = -1,
     kind: object = None,
     *,
     stable: bool = True,
-) -> Tensor:
+) -> GraphArray:
     return reductions.sort(graph, *along(graph, a, axis))[part]
 
 
-def _diff(graph: Graph, a: Tensor, n: object = 1, axis: object = -1) -> Tensor:
+def _diff(graph: Graph, a: GraphArray, n: object = 1, axis: object = -1) -> GraphArray:
     before = [Slice()] * axis_of(axis, a.rank)
     for _ in range(integer(n)):
         ends = (indexing.subscript(graph, a, [*before, end]) for end in (Slice(1), Slice(None, -1)))
@@ -155,7 +160,7 @@ def _diff(graph: Graph, a: Tensor, n: object = 1, axis: object = -1) -> Tensor:
     return a
 
 
-def _where(graph: Graph, condition: object, x: object = None, y: object = None) -> Tensor:
+def _where(graph: Graph, condition: object, x: object = None, y: object = None) -> GraphArray:
     if x is None or y is None:
         raise Refusal("with one argument, the shape of the result would depend on the data")
     return where(graph, *(operand(graph, given) for given in (condition, x, y)))
@@ -169,7 +174,7 @@ def _clip(
     *,
     min: object = None,
     max: object = None,
-) -> Tensor:
+) -> GraphArray:
     given = (min if a_min is None else a_min, max if a_max is None else a_max)
     x, limits = tensor(graph, a), [n if n is None else operand(graph, n) for n in given]
     low, high = (n if n is None else sample(n) for n in limits)
@@ -180,14 +185,14 @@ def _clip(
     return x
 
 
-def _reachable(x: Tensor, limit: Operand, ufunc: np.ufunc) -> Operand:
+def _reachable(x: GraphArray, limit: Operand, ufunc: np.ufunc) -> Operand:
     """A Python integer that is too far out to clip anything need not fit the array's type."""
     if type(limit) is not int or is_float(x.dtype):
         return limit
     return max(limit, x.bounds.low) if ufunc is np.maximum else min(limit, x.bounds.high)
 
 
-def _round(graph: Graph, a: Tensor, decimals: object = 0) -> Tensor:
+def _round(graph: Graph, a: GraphArray, decimals: object = 0) -> GraphArray:
     places = integer(decimals)
     if a.dtype.kind in "iu":
         return a if places >= 0 else _nearest_multiple(graph, a, 10 ** min(-places, 20))
@@ -199,7 +204,7 @@ def _round(graph: Graph, a: Tensor, decimals: object = 0) -> Tensor:
     return astype(graph, y, a.dtype)
 
 
-def _nearest_multiple(graph: Graph, a: Tensor, unit: int) -> Tensor:
+def _nearest_multiple(graph: Graph, a: GraphArray, unit: int) -> GraphArray:
     """In integers, since f32 would lose digits. A tie goes to the even multiple."""
     do = partial(apply, graph)
     if unit > np.iinfo(a.dtype).max:
@@ -212,12 +217,12 @@ def _nearest_multiple(graph: Graph, a: Tensor, unit: int) -> Tensor:
 
 def _nan_to_num(
     graph: Graph,
-    x: Tensor,
+    x: GraphArray,
     *,
     nan: float = 0.0,
     posinf: float | None = None,
     neginf: float | None = None,
-) -> Tensor:
+) -> GraphArray:
     if (form := stored_type(x.dtype).format) is None:
         return x
     permit_rounding(graph, x.dtype)
@@ -229,7 +234,7 @@ def _nan_to_num(
 
 
 def _result_type(graph: Graph, *given: Any) -> NumpyType:
-    values = (x if isinstance(x, Tensor | Dynamic | Number) else _like(x) for x in given)
+    values = (x if isinstance(x, GraphArray | Dynamic | Number) else _like(x) for x in given)
     return result_type(*values)
 
 
@@ -237,7 +242,7 @@ def _like(array_or_type: Any) -> Operand:
     return np.zeros((), np.result_type(array_or_type))
 
 
-def _tensordot(graph: Graph, a: object, b: object, axes: Any = 2) -> Tensor:
+def _tensordot(graph: Graph, a: object, b: object, axes: Any = 2) -> GraphArray:
     x, y = tensor(graph, a), tensor(graph, b)
     ends = items(axes)
     if len(ends) == 1:
@@ -251,7 +256,7 @@ def _tensordot(graph: Graph, a: object, b: object, axes: Any = 2) -> Tensor:
     return products.contract(graph, [(x, range(x.rank)), (y, labels)], result)
 
 
-def _dot(axis: int, graph: Graph, a: object, b: object) -> Tensor:
+def _dot(axis: int, graph: Graph, a: object, b: object) -> GraphArray:
     """Sums the last axis of `a` with that axis of `b`, or with its only one."""
     x, y = tensor(graph, a), tensor(graph, b)
     if not (x.rank and y.rank):
@@ -261,13 +266,13 @@ def _dot(axis: int, graph: Graph, a: object, b: object) -> Tensor:
     return _tensordot(graph, x, y, (-1, max(axis, -y.rank)))
 
 
-def _flat_product(summed: int, graph: Graph, a: object, b: object) -> Tensor:
+def _flat_product(summed: int, graph: Graph, a: object, b: object) -> GraphArray:
     return _tensordot(graph, along(graph, a, None)[0], along(graph, b, None)[0], summed)
 
 
 def _einsum(
     graph: Graph, subscripts: object, *operands: object, optimize: object = False
-) -> Tensor:
+) -> GraphArray:
     if not isinstance(subscripts, str):
         raise Refusal("the subscripts must be a string")
     given, arrow, wanted = subscripts.replace(" ", "").partition("->")
@@ -303,8 +308,8 @@ FUNCTIONS: dict[str, Function] = {
     "all": _all,
     "count_nonzero": _count_nonzero,
     "linalg.norm": _norm,
-    "argmax": partial(_arg_extreme, True),
-    "argmin": partial(_arg_extreme, False),
+    "argmax": partial(_arg_min_max, True),
+    "argmin": partial(_arg_min_max, False),
     "cumsum": partial(_scan, reductions.running_total),
     "cumprod": partial(_scan, reductions.running_product),
     "sort": partial(_sort, 0),

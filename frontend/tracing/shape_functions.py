@@ -15,7 +15,7 @@ from ..arrays.conversion import as_size, as_tensor, astype, bordered, full, prog
 from ..arrays.graph import Graph
 from ..arrays.indexing import Slice, Span
 from ..arrays.sizes import Dynamic, Size, Sizes
-from ..arrays.tensor import FLOAT64, INT64, Number, Refusal, Tensor
+from ..arrays.tensor import FLOAT64, INT64, GraphArray, Number, Refusal
 from ..arrays.ufuncs import apply, where
 from .arguments import (
     along,
@@ -36,27 +36,27 @@ Function = Callable[..., object]
 """Takes the graph, then NumPy's arguments with descriptors in place of traced values."""
 
 
-def _reshape(graph: Graph, a: Tensor, shape: object, order: str = "C") -> Tensor:
+def _reshape(graph: Graph, a: GraphArray, shape: object, order: str = "C") -> GraphArray:
     if order != "C":
         raise Refusal("only order='C' is supported")
     return layout.reshape(graph, a, sizes_of(graph, shape))
 
 
-def _ravel(graph: Graph, a: Tensor, order: str = "C") -> Tensor:
+def _ravel(graph: Graph, a: GraphArray, order: str = "C") -> GraphArray:
     return _reshape(graph, a, a.size, order)
 
 
-def _transpose(graph: Graph, a: Tensor, axes: object = None) -> Tensor:
+def _transpose(graph: Graph, a: GraphArray, axes: object = None) -> GraphArray:
     order = axes_of(axes, a.rank)
     return layout.transpose(graph, a, order[::-1] if axes is None else order)
 
 
-def _swapaxes(graph: Graph, a: Tensor, axis1: object, axis2: object) -> Tensor:
+def _swapaxes(graph: Graph, a: GraphArray, axis1: object, axis2: object) -> GraphArray:
     one, other = axis_of(axis1, a.rank), axis_of(axis2, a.rank)
     return layout.transpose(graph, a, [{one: other, other: one}.get(n, n) for n in range(a.rank)])
 
 
-def _moveaxis(graph: Graph, a: Tensor, source: object, destination: object) -> Tensor:
+def _moveaxis(graph: Graph, a: GraphArray, source: object, destination: object) -> GraphArray:
     sources, targets = axes_of(source, a.rank), axes_of(destination, a.rank)
     if len(sources) != len(targets):
         raise Refusal("source and destination must name equally many axes")
@@ -66,13 +66,13 @@ def _moveaxis(graph: Graph, a: Tensor, source: object, destination: object) -> T
     )
 
 
-def _expand_dims(graph: Graph, a: Tensor, axis: object) -> Tensor:
+def _expand_dims(graph: Graph, a: GraphArray, axis: object) -> GraphArray:
     rank, sizes = a.rank + len(items(axis)), iter(a.shape)
     new = axes_of(axis, rank)
     return a.shaped(tuple(1 if n in new else next(sizes) for n in range(rank)))
 
 
-def _squeeze(graph: Graph, a: Tensor, axis: object = None) -> Tensor:
+def _squeeze(graph: Graph, a: GraphArray, axis: object = None) -> GraphArray:
     axes = axes_of(axis, a.rank)
     if axis is None and not all(isinstance(size, int) for size in a.shape):
         raise Refusal("whether a dynamic axis goes would depend on its size", "name the axes")
@@ -81,36 +81,36 @@ def _squeeze(graph: Graph, a: Tensor, axis: object = None) -> Tensor:
     return a.shaped(tuple(size for n, size in enumerate(a.shape) if size != 1 or n not in axes))
 
 
-def _at_least(rank: int, graph: Graph, a: object) -> Tensor:
+def _at_least(rank: int, graph: Graph, a: object) -> GraphArray:
     x = tensor(graph, a)
     return x.shaped(layout.padded(x.shape, rank))
 
 
-def _broadcast_to(graph: Graph, array: Tensor, shape: object) -> Tensor:
+def _broadcast_to(graph: Graph, array: GraphArray, shape: object) -> GraphArray:
     return layout.broadcast_to(graph, array, shape_from(graph, shape))
 
 
-def _broadcast_arrays(graph: Graph, *args: object) -> tuple[Tensor, ...]:
+def _broadcast_arrays(graph: Graph, *args: object) -> tuple[GraphArray, ...]:
     arrays = [tensor(graph, x) for x in args]
     shape = layout.broadcast_shapes(*(x.shape for x in arrays))
     return tuple(layout.broadcast_to(graph, x, shape) for x in arrays)
 
 
-def _flip(graph: Graph, m: Tensor, axis: object = None) -> Tensor:
+def _flip(graph: Graph, m: GraphArray, axis: object = None) -> GraphArray:
     for n in axes_of(axis, m.rank):
         m = indexing.sliced(graph, m, n, Span(m.shape[n] - 1, m.shape[n], -1))
     return m
 
 
-def _unstack(graph: Graph, x: Tensor, *, axis: object = 0) -> tuple[Tensor, ...]:
+def _unstack(graph: Graph, x: GraphArray, *, axis: object = 0) -> tuple[GraphArray, ...]:
     n = axis_of(axis, x.rank)
     rows = (layout.window(graph, x, n, row, 1) for row in range(integer(x.shape[n])))
     return tuple(row.shaped(spliced(x.shape, n)) for row in rows)
 
 
 def _split(
-    evenly: bool, graph: Graph, ary: Tensor, indices_or_sections: Any, axis: object = 0
-) -> list[Tensor]:
+    evenly: bool, graph: Graph, ary: GraphArray, indices_or_sections: Any, axis: object = 0
+) -> list[GraphArray]:
     n = axis_of(axis, ary.rank)
     if np.ndim(indices_or_sections):
         cuts = [None, *sizes_of(graph, indices_or_sections), None]
@@ -123,40 +123,42 @@ def _split(
     return [indexing.sliced(graph, ary, n, span) for span in spans]
 
 
-def _parts(graph: Graph, arrays: object) -> list[Tensor]:
-    given = _unstack(graph, arrays) if isinstance(arrays, Tensor) else items(arrays)
+def _parts(graph: Graph, arrays: object) -> list[GraphArray]:
+    given = _unstack(graph, arrays) if isinstance(arrays, GraphArray) else items(arrays)
     return [tensor(graph, x) for x in given]
 
 
-def _concatenate(graph: Graph, arrays: object, axis: object = 0, *, dtype: object = None) -> Tensor:
+def _concatenate(
+    graph: Graph, arrays: object, axis: object = 0, *, dtype: object = None
+) -> GraphArray:
     parts = _parts(graph, arrays)
     if axis is None:
         parts, axis = [_ravel(graph, x) for x in parts], 0
     return concatenated(graph, parts, integer(axis), optional_type(dtype))
 
 
-def _stack(graph: Graph, arrays: object, axis: object = 0, *, dtype: object = None) -> Tensor:
+def _stack(graph: Graph, arrays: object, axis: object = 0, *, dtype: object = None) -> GraphArray:
     parts = [_expand_dims(graph, x, integer(axis)) for x in _parts(graph, arrays)]
     return _concatenate(graph, parts, axis, dtype=dtype)
 
 
-def _hstack(graph: Graph, tup: object) -> Tensor:
+def _hstack(graph: Graph, tup: object) -> GraphArray:
     parts = [_at_least(1, graph, x) for x in _parts(graph, tup)]
     return concatenated(graph, parts, min(parts[0].rank - 1, 1))
 
 
-def _vstack(graph: Graph, tup: object) -> Tensor:
+def _vstack(graph: Graph, tup: object) -> GraphArray:
     return concatenated(graph, [_at_least(2, graph, x) for x in _parts(graph, tup)], 0)
 
 
-def _repeat(graph: Graph, a: Tensor, repeats: object, axis: object = None) -> Tensor:
+def _repeat(graph: Graph, a: GraphArray, repeats: object, axis: object = None) -> GraphArray:
     (count, *others), (x, n) = shape_from(graph, repeats), along(graph, a, axis)
     if others:
         raise Refusal("only one count for all elements is supported")
     return layout.repeated(graph, x, n, count, inner=True)
 
 
-def _tile(graph: Graph, A: object, reps: object) -> Tensor:
+def _tile(graph: Graph, A: object, reps: object) -> GraphArray:
     counts = shape_from(graph, reps)
     x = _at_least(len(counts), graph, A)
     for axis, count in enumerate(layout.padded(counts, x.rank)):
@@ -164,7 +166,7 @@ def _tile(graph: Graph, A: object, reps: object) -> Tensor:
     return x
 
 
-def _roll(graph: Graph, a: Tensor, shift: object, axis: object = None) -> Tensor:
+def _roll(graph: Graph, a: GraphArray, shift: object, axis: object = None) -> GraphArray:
     if axis is None:
         return _roll(graph, _ravel(graph, a), shift, 0).shaped(a.shape)
     shifts, axes = (list(map(integer, items(x))) for x in (shift, axis))
@@ -180,8 +182,12 @@ def _roll(graph: Graph, a: Tensor, shift: object, axis: object = None) -> Tensor
 
 
 def _pad(
-    graph: Graph, array: Tensor, pad_width: Any, mode: str = "constant", constant_values: Any = 0
-) -> Tensor:
+    graph: Graph,
+    array: GraphArray,
+    pad_width: Any,
+    mode: str = "constant",
+    constant_values: Any = 0,
+) -> GraphArray:
     if mode != "constant" or np.ndim(constant_values):
         raise Refusal("only padding with one constant is supported")
     if np.shape(pad_width) not in ((), (1,), (2,), (1, 2), (array.rank, 1), (array.rank, 2)):
@@ -193,25 +199,25 @@ def _pad(
     return array
 
 
-def _take(graph: Graph, a: Tensor, indices: object, axis: object = None) -> Tensor:
+def _take(graph: Graph, a: GraphArray, indices: object, axis: object = None) -> GraphArray:
     x, n = along(graph, a, axis)
     return indexing.take(graph, x, operand(graph, indices), n)
 
 
-def _take_along_axis(graph: Graph, arr: object, indices: object, axis: object = -1) -> Tensor:
+def _take_along_axis(graph: Graph, arr: object, indices: object, axis: object = -1) -> GraphArray:
     x, n = along(graph, arr, axis)
     return indexing.take_along_axis(graph, x, operand(graph, indices), n)
 
 
 def _diagonal(
-    graph: Graph, a: Tensor, offset: object = 0, axis1: object = 0, axis2: object = 1
-) -> Tensor:
+    graph: Graph, a: GraphArray, offset: object = 0, axis1: object = 0, axis2: object = 1
+) -> GraphArray:
     first, second = axes_of((axis1, axis2), a.rank)
     integer(a.shape[second])  # refuses a dynamic size
     return indexing.diagonal(graph, a, integer(offset), first, second)
 
 
-def _triangle(keeps: np.ufunc, graph: Graph, m: Tensor, k: object = 0) -> Tensor:
+def _triangle(keeps: np.ufunc, graph: Graph, m: GraphArray, k: object = 0) -> GraphArray:
     if not m.rank:
         raise Refusal("the array needs at least one axis")
     rows, columns = (m.shape * 2)[-2:]
@@ -222,7 +228,7 @@ def _triangle(keeps: np.ufunc, graph: Graph, m: Tensor, k: object = 0) -> Tensor
 
 def _full(
     graph: Graph, shape: object, fill_value: object, dtype: object = None, order: str = "C"
-) -> Tensor:
+) -> GraphArray:
     sizes, fill = shape_from(graph, shape), operand(graph, fill_value)
     if dtype is not None and isinstance(fill, Number | Dynamic):
         return full(graph, sizes, type_named(dtype), fill)
@@ -231,25 +237,25 @@ def _full(
 
 def _filled(
     fill: int, graph: Graph, shape: object, dtype: object = None, order: str = "C"
-) -> Tensor:
+) -> GraphArray:
     return _full(graph, shape, fill, FLOAT64 if dtype is None else dtype)
 
 
 def _full_like(
-    graph: Graph, a: Tensor, fill_value: object, dtype: object = None, *, shape: object = None
-) -> Tensor:
+    graph: Graph, a: GraphArray, fill_value: object, dtype: object = None, *, shape: object = None
+) -> GraphArray:
     dtype = a.dtype if dtype is None else dtype
     return _full(graph, a.shape if shape is None else shape, fill_value, dtype)
 
 
 def _filled_like(
-    fill: int, graph: Graph, a: Tensor, dtype: object = None, *, shape: object = None
-) -> Tensor:
+    fill: int, graph: Graph, a: GraphArray, dtype: object = None, *, shape: object = None
+) -> GraphArray:
     return _full_like(graph, a, fill, dtype, shape=shape)
 
 
-def _arange(graph: Graph, *ends: Any, dtype: Any = None) -> Tensor:
-    if not any(isinstance(end, Tensor | Dynamic) for end in ends):
+def _arange(graph: Graph, *ends: Any, dtype: Any = None) -> GraphArray:
+    if not any(isinstance(end, GraphArray | Dynamic) for end in ends):
         return as_tensor(graph, np.arange(*ends, dtype=dtype))
     start, stop = sizes_of(graph, (0, *ends[:2])[-2:])
     step = integer(ends[2]) if ends[2:] else 1
@@ -260,19 +266,19 @@ def _arange(graph: Graph, *ends: Any, dtype: Any = None) -> Tensor:
     return astype(graph, x, INT64 if dtype is None else type_named(dtype))
 
 
-def _astype(graph: Graph, x: object, dtype: object = None, *, copy: bool = True) -> Tensor:
+def _astype(graph: Graph, x: object, dtype: object = None, *, copy: bool = True) -> GraphArray:
     return as_tensor(graph, operand(graph, x), optional_type(dtype))
 
 
-def _size(graph: Graph, a: Tensor, axis: object = None) -> Size:
+def _size(graph: Graph, a: GraphArray, axis: object = None) -> Size:
     return a.size if axis is None else a.shape[axis_of(axis, a.rank)]
 
 
-def _shape(graph: Graph, a: Tensor) -> Sizes:
+def _shape(graph: Graph, a: GraphArray) -> Sizes:
     return a.shape
 
 
-def _ndim(graph: Graph, a: Tensor) -> int:
+def _ndim(graph: Graph, a: GraphArray) -> int:
     return a.rank
 
 

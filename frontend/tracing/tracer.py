@@ -17,7 +17,7 @@ from ..arrays.graph import Graph
 from ..arrays.indexing import Slice, Subscript
 from ..arrays.layout import broadcast_to
 from ..arrays.sizes import Dynamic, Size
-from ..arrays.tensor import BOOL, NumpyType, Refusal, Tensor
+from ..arrays.tensor import BOOL, GraphArray, NumpyType, Refusal
 from ..arrays.ufuncs import PREDICATES
 from . import on_numpy
 from .arguments import integer, operand
@@ -203,13 +203,13 @@ class _View:
 class TracedArray(Traced):
     """Stands for an array. A change in place gives it a new descriptor."""
 
-    def __new__(cls, graph: Graph, tensor: Tensor, *args: Any, **kwargs: Any) -> TracedArray:
+    def __new__(cls, graph: Graph, tensor: GraphArray, *args: Any, **kwargs: Any) -> TracedArray:
         return object.__new__(cls if kwargs.get("is_array") or tensor.rank else _TracedScalar)
 
     def __init__(
         self,
         graph: Graph,
-        tensor: Tensor,
+        tensor: GraphArray,
         view: _View | None = None,
         *,
         is_input: bool = False,
@@ -231,7 +231,7 @@ class TracedArray(Traced):
     def __class__(self) -> type:  # pyright: ignore[reportIncompatibleMethodOverride]
         return float if self._tensor.weak else self.dtype.type if self.is_scalar else np.ndarray
 
-    def tensor_in(self, graph: Graph) -> Tensor:
+    def tensor_in(self, graph: Graph) -> GraphArray:
         self.require_visible(graph)
         if (source := self._root._source) is not None and source[0].tobytes() != source[1]:
             raise Refusal(
@@ -255,7 +255,7 @@ class TracedArray(Traced):
             raise Refusal(f"a result of {result.dtype.name} cannot go into {own.dtype.name}")
         self._become(graph, broadcast_to(graph, as_tensor(graph, result, own.dtype), own.shape))
 
-    def _become(self, graph: Graph, tensor: Tensor) -> None:
+    def _become(self, graph: Graph, tensor: GraphArray) -> None:
         view, advice = self._view, "change a .copy() of it"
         if self._is_input:
             raise Refusal("an argument or a captured array cannot be changed in place", advice)
@@ -408,17 +408,19 @@ def _call(label: str, name: str, args: Sequence[Any], kwargs: Mapping[str, Any])
         keeps_scalars = name in _KEEP_SCALARS or label == "x.copy"
         is_array = name in _GIVE_ARRAYS and not (of_scalar and keeps_scalars)
         if may_share and name == "broadcast_arrays":
-            pairs = zip(cast(Sequence[Tensor], result), args)
+            pairs = zip(cast(Sequence[GraphArray], result), args)
             y = tuple(traced(graph, x, _base_of(graph, x, given)) for x, given in pairs)
         elif name == "asarray" and not bases:
-            y = traced(graph, result, _base_of(graph, cast(Tensor, result), args[0]), is_array=True)
+            y = traced(
+                graph, result, _base_of(graph, cast(GraphArray, result), args[0]), is_array=True
+            )
         else:
             base = bases[0] if may_share and bases and not of_scalar else None
             y = traced(graph, result, base, is_array=is_array)
         return tape().record(y, on_numpy.function(name), *args, **kwargs)
 
 
-def _base_of(graph: Graph, view: Tensor, given: Any) -> TracedArray | None:
+def _base_of(graph: Graph, view: GraphArray, given: Any) -> TracedArray | None:
     """What `view` shares its memory with, if NumPy has made it from `given` without a copy."""
     if isinstance(given, TracedArray):
         return given
@@ -447,7 +449,7 @@ def traced(
     """The reverse of `described`. With a `base`, the arrays may be views of it."""
 
     def stand_in(x: object) -> object:
-        if isinstance(x, Tensor):
+        if isinstance(x, GraphArray):
             view = None if base is None else _View(base, None)
             return TracedArray(graph, x, view, is_array=is_array)
         return TracedInteger(graph, x) if isinstance(x, Dynamic) else x

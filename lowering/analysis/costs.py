@@ -21,7 +21,7 @@ from .positions import loops_around
 from .sites import Site, Sites
 
 _MISSING_SHARE = 0.5
-_MOST_TRIPS = 64
+_MOST_ITERATIONS = 64
 
 
 class Cost(NamedTuple):
@@ -45,9 +45,9 @@ class Costs:
         self._sites, self._chip = sites, sites.leaf.chip
         self._known: dict[object, Cost] = {}
         self._highs: dict[SSAValue, float] = {}
-        trips = sites.ranges.trips
+        trip_count = sites.ranges.trip_count
         self._tasks = sum(
-            prod(max(trips(loop).high, 1) for loop in loops_around(call))
+            prod(max(trip_count(loop).high, 1) for loop in loops_around(call))
             for call in sites.leaf.calls
         )
         self._streaming_rate = self._chip.streaming_rate(*_tensor_bytes(sites.leaf.calls[0]))
@@ -66,16 +66,16 @@ class Costs:
             self._known[key] = self._cost(op, tile, sizes[: len(site.ins)], sizes[len(site.ins)])
         return self._known[key]
 
-    def per_trip(self, owner: Operation, times: float = 1) -> Iterator[tuple[Site, float]]:
-        """The sites in a loop, and how often a trip runs each. Two arms count half each."""
+    def per_iteration(self, owner: Operation, times: float = 1) -> Iterator[tuple[Site, float]]:
+        """The sites in a loop, and how often an iteration runs each. Two arms count half each."""
         for op in [op for block in blocks_of(owner) for op in block.ops]:
             if (site := self._sites.of(op)) is not None:
                 yield site, times
             elif isinstance(op, Loop):
-                trips = min(self._sites.ranges.trips(op).high, _MOST_TRIPS)
-                yield from self.per_trip(op, times * trips)
+                trip_count = min(self._sites.ranges.trip_count(op).high, _MOST_ITERATIONS)
+                yield from self.per_iteration(op, times * trip_count)
             elif op.regions:
-                yield from self.per_trip(op, times / sum(bool(r.blocks) for r in op.regions))
+                yield from self.per_iteration(op, times / sum(bool(r.blocks) for r in op.regions))
 
     def _largest(self, operand: npu.Operand, shaped: Shaped, tile: Shaped) -> Shape:
         limits = shaped.shape

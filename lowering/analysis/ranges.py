@@ -11,7 +11,7 @@ from xdsl.ir import Block, SSAValue
 
 from ...tile_dialect.ops.index_lists import INDEX
 from ...tile_dialect.types.indices import Index
-from ...transforms.analysis.bounds import Atom, Bounds, Extreme, Form, Variable
+from ...transforms.analysis.bounds import AffineExpr, Atom, Bounds, MinMax, Variable
 from ..leaves import Leaf
 from .loops import Loop
 
@@ -42,49 +42,49 @@ class Ranges:
     def __init__(self, leaf: Leaf) -> None:
         self._bounds = Bounds()
         self._divisors: dict[tuple[int, Atom], bool] = {}
-        self._trips: dict[tuple[SSAValue, ...], Range] = {}
+        self._trip_counts: dict[tuple[SSAValue, ...], Range] = {}
         self._passed = dict[SSAValue, Sequence[SSAValue]](
             zip(leaf.function.args, zip(*(call.arguments for call in leaf.calls)))
         )
-        forms: dict[SSAValue, Form] = {
-            parameter: self._covering(parameter, {*map(self.form, arguments)})
+        exprs: dict[SSAValue, AffineExpr] = {
+            parameter: self._covering(parameter, {*map(self.expr, arguments)})
             for parameter, arguments in self._passed.items()
             if parameter.type == INDEX
         }
-        self._parameters = forms
+        self._parameters = exprs
         self.forget()
 
     def forget(self) -> None:
         """What was worked out before a loop was unrolled stays true, but may have become loose."""
-        self._bounds, self._trips = self._bounds.given(self._parameters), {}
+        self._bounds, self._trip_counts = self._bounds.given(self._parameters), {}
 
-    def form(self, index: Index) -> Form:
-        return self._bounds.form(index)
+    def expr(self, index: Index) -> AffineExpr:
+        return self._bounds.expr(index)
 
-    def of(self, index: Index | Form) -> Range:
+    def of(self, index: Index | AffineExpr) -> Range:
         if isinstance(index, int):
             return Range(index, index)
-        form = index if isinstance(index, Form) else self.form(index)
-        low, high = self._bounds.least(form), self._bounds.most(form)
+        expr = index if isinstance(index, AffineExpr) else self.expr(index)
+        low, high = self._bounds.least(expr), self._bounds.most(expr)
         return Range(-inf if low is None else low, inf if high is None else high)
 
-    def is_multiple(self, form: Form, unit: int, depth: int = _DEPTH) -> bool:
+    def is_multiple(self, expr: AffineExpr, unit: int, depth: int = _DEPTH) -> bool:
         """Whether it can be proved to be one, from its factors and from how its atoms are made."""
-        return form.constant % unit == 0 and all(
+        return expr.constant % unit == 0 and all(
             factor % unit == 0 or self._divides(unit // gcd(unit, factor), atom, depth)
-            for atom, factor in form.terms
+            for atom, factor in expr.terms
         )
 
-    def trips(self, loop: Loop) -> Range:
+    def trip_count(self, loop: Loop) -> Range:
         if isinstance(loop, scf.WhileOp):
             return Range(0, inf)
         limits = loop.lb, loop.ub, loop.step
-        if limits not in self._trips:
-            self._trips[limits] = self._count(*limits)
-        return self._trips[limits]
+        if limits not in self._trip_counts:
+            self._trip_counts[limits] = self._count(*limits)
+        return self._trip_counts[limits]
 
     def _count(self, start: SSAValue, end: SSAValue, stride: SSAValue) -> Range:
-        (shortest, longest), step = self.of(self.form(end) - self.form(start)), self.of(stride)
+        (shortest, longest), step = self.of(self.expr(end) - self.expr(start)), self.of(stride)
         return Range(
             ceil(shortest / step.high) if shortest > 0 and step.high > 0 else 0,
             max(0, ceil(longest / max(step.low, 1))) if isfinite(longest) else inf,
@@ -93,10 +93,10 @@ class Ranges:
     def _divides(self, unit: int, atom: Atom, depth: int) -> bool:
         if depth and (unit, atom) not in self._divisors:
             value = atom.value if isinstance(atom, Variable) else None
-            if isinstance(atom, Extreme):
+            if isinstance(atom, MinMax):
                 sources = atom.arms
             else:
-                sources = () if value is None else tuple(map(self.form, self._sources(value)))
+                sources = () if value is None else tuple(map(self.expr, self._sources(value)))
             proofs = (self.is_multiple(source, unit, depth - 1) for source in sources)
             is_product = value is not None and isinstance(value.owner, arith.MuliOp)
             self._divisors[unit, atom] = bool(sources) and (any if is_product else all)(proofs)
@@ -114,10 +114,10 @@ class Ranges:
             return loop.lb, loop.step
         return self._passed.get(value, ())
 
-    def _covering(self, parameter: SSAValue, forms: set[Form]) -> Form:
-        """One form for whichever of these the parameter is given."""
-        if len(forms) == 1:
-            return forms.pop()
-        lows, highs = zip(*map(self.of, forms))
-        ends = (Form(int(end)) if isfinite(end) else None for end in (min(lows), max(highs)))
+    def _covering(self, parameter: SSAValue, exprs: set[AffineExpr]) -> AffineExpr:
+        """One expression for whichever of these the parameter is given."""
+        if len(exprs) == 1:
+            return exprs.pop()
+        lows, highs = zip(*map(self.of, exprs))
+        ends = (AffineExpr(int(end)) if isfinite(end) else None for end in (min(lows), max(highs)))
         return self._bounds.variable(parameter, *ends)

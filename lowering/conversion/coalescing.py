@@ -78,7 +78,7 @@ class Coalescing:
         for outer in ancestors(inner):
             if isinstance(outer, Loop) and first[outer] < point <= last[outer]:
                 if born < first[outer] and any(self._positions.contains(outer, n) for n in users):
-                    return True  # the next trip needs it again
+                    return True  # the next iteration needs it again
             elif isinstance(outer, scf.IfOp) and inner.parent is outer.true_region.block:
                 arm_end = max(last[op] for op in outer.true_region.block.ops)
                 users = [n for n in users if not arm_end < n <= last[outer]]

@@ -1,7 +1,7 @@
 """Removes the loops that run exactly once, and the branches whose way is known.
 
-Unrolling leaves both behind: only the first copy of a matmul's loop can be its first trip. Without
-them there is less code, and a flag can stand right beside the instruction that it is about.
+Unrolling leaves both behind: only the first copy of a matmul's loop can be its first iteration.
+Without them there is less code, and a flag can stand right beside the instruction that it is about.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ _SIGNS = {"eq": {0}, "ne": {-1, 1}, "slt": {-1}, "sle": {-1, 0}, "sgt": {1}, "sg
 """Those of `a - b` for which each comparison holds."""
 
 
-def straighten(ops: Sequence[Operation], sites: Sites) -> bool:
+def fold_control_flow(ops: Sequence[Operation], sites: Sites) -> bool:
     """`ops` are in program order. Says whether any of them is gone."""
     ranges = sites.ranges
     candidates = [op for op in ops if op.regions and isinstance(op, scf.ForOp | scf.IfOp)]
@@ -29,7 +29,7 @@ def straighten(ops: Sequence[Operation], sites: Sites) -> bool:
         if not sites.leaf.function.is_ancestor(op):
             continue  # it was in an arm that is gone
         if isinstance(op, scf.ForOp):
-            if ranges.trips(op) == Range(1, 1):
+            if ranges.trip_count(op) == Range(1, 1):
                 _inline(op, op.body.block, [op.lb, *op.iter_args], sites)
         elif (holds := _outcome(op.cond, ranges)) is not None:
             if _stores(op.regions[holds], sites):
@@ -51,7 +51,7 @@ def _outcome(condition: SSAValue, ranges: Ranges) -> bool | None:
     if not isinstance(test, arith.CmpiOp) or test.lhs.type != INDEX:
         return None
     wanted = _SIGNS.get(arith.CMPI_COMPARISON_OPERATIONS[test.predicate.value.data])
-    low, high = ranges.of(ranges.form(test.lhs) - ranges.form(test.rhs))
+    low, high = ranges.of(ranges.expr(test.lhs) - ranges.expr(test.rhs))
     possible = {sign for sign, may in ((-1, low < 0), (0, low <= 0 <= high), (1, high > 0)) if may}
     if wanted is None or (possible & wanted and possible - wanted):
         return None

@@ -71,7 +71,7 @@ def _may_need_pieces(op: npu.CopyOp, leaf: Leaf, ranges: Callable[[], Ranges]) -
             continue
         if Space.GM in ends and max(shaped.shape[:-1], default=1) > leaf.chip.rules.copy_rows:
             return True
-        if column != 0 and not ranges().is_multiple(ranges().form(column), shaped.dtype.c0):
+        if column != 0 and not ranges().is_multiple(ranges().expr(column), shaped.dtype.c0):
             return True
     return False
 

@@ -17,7 +17,7 @@ Write = Callable[[LeafWriter, Use], None]
 _MOVE = "copy_ub_to_ub"
 
 
-def fold_with(opcode: str) -> Write:
+def combine_with(opcode: str) -> Write:
     """A pair op: the first operand passes through where the second is shorter."""
 
     def write(writer: LeafWriter, use: Use) -> None:

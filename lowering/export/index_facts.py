@@ -32,13 +32,13 @@ class IndexFacts:
                 return False
 
     def are_equal(self, a: Index, b: Index) -> bool:
-        return a == b or self._ranges.of(self._ranges.form(a) - self._ranges.form(b)) == (0, 0)
+        return a == b or self._ranges.of(self._ranges.expr(a) - self._ranges.expr(b)) == (0, 0)
 
     def most(self, index: Index, limit: int) -> int:
         return int(min(self._ranges.of(index).high, limit))
 
     def is_multiple(self, index: Index, unit: int) -> bool:
-        return self._ranges.is_multiple(self._ranges.form(index), unit)
+        return self._ranges.is_multiple(self._ranges.expr(index), unit)
 
 
 def _runs_only_if_less(op: arith.SubiOp, a: SSAValue, b: SSAValue) -> bool:

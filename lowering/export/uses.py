@@ -21,16 +21,16 @@ from .. import npu
 from .refusals import UnsupportedError
 
 
-class Window(NamedTuple):
+class Subview(NamedTuple):
     memref: SSAValue
     shaped: Shaped
     offsets: Indices
     sizes: Indices
 
     @staticmethod
-    def of(operand: npu.Operand) -> Window:
+    def of(operand: npu.Operand) -> Subview:
         memref, offsets, sizes = operand
-        return Window(memref, Shaped.of(memref), (*map(fold, offsets),), (*map(fold, sizes),))
+        return Subview(memref, Shaped.of(memref), (*map(fold, offsets),), (*map(fold, sizes),))
 
     @property
     def dtype(self) -> DType:
@@ -47,17 +47,17 @@ class Window(NamedTuple):
             raise UnsupportedError("an operand is no buffer with an address")
         return owner.address
 
-    def resized(self, axis: int, size: int) -> Window:
+    def resized(self, axis: int, size: int) -> Subview:
         return self._replace(sizes=spliced(self.sizes, axis % len(self.sizes), size))
 
-    def overlaps(self, other: Window) -> bool:
+    def overlaps(self, other: Subview) -> bool:
         """Whether two buffers of one memory share bytes."""
         return all(
             a.address < b.address + b.shaped.storage_bytes
             for a, b in ((self, other), (other, self))
         )
 
-    def is_in_place_of(self, other: Window) -> bool:
+    def is_in_place_of(self, other: Subview) -> bool:
         places = [(x.address, x.shaped, x.offsets) for x in (self, other)]
         return places[0] == places[1]
 
@@ -73,9 +73,9 @@ class AxisPair(NamedTuple):
 class Use:
     opcode: type[Opcode]
     sig: Signature
-    ins: tuple[Window, ...]
-    outs: tuple[Window, ...]
-    scratch: tuple[Window, ...]
+    ins: tuple[Subview, ...]
+    outs: tuple[Subview, ...]
+    scratch: tuple[Subview, ...]
     scalar: SSAValue | float | None
     """The value of the opcode's `runtime_option`."""
     is_piecewise: bool
@@ -84,13 +84,13 @@ class Use:
     @staticmethod
     def of(op: npu.Instruction) -> Use:
         sig, (*groups, scalars) = op.signature, op.parts
-        ins, outs, scratch = (tuple(map(Window.of, group)) for group in groups)
+        ins, outs, scratch = (tuple(map(Subview.of, group)) for group in groups)
         scalar = scalars[0] if scalars else sig.options.get(op.opcode.runtime_option)
         is_piecewise = not isinstance(op, npu.CopyOp) or op.is_piecewise
         return Use(op.opcode, sig, ins, outs, scratch, scalar, is_piecewise)
 
     @property
-    def out(self) -> Window:
+    def out(self) -> Subview:
         return self.outs[0]
 
     @property
@@ -125,12 +125,12 @@ class Use:
             if extent == 1 and size in self.out.sizes
         }
 
-        def narrowed(window: Window) -> Window:
+        def narrowed(window: Subview) -> Subview:
             return window._replace(sizes=tuple(1 if n in ones else n for n in window.sizes))
 
         return replace(self, ins=(*map(narrowed, self.ins),), outs=(*map(narrowed, self.outs),))
 
-    def stretched_axes(self, operand: Window) -> list[int]:
+    def stretched_axes(self, operand: Subview) -> list[int]:
         """The axes along which an elementwise op broadcasts an operand."""
         sizes = zip(operand.sizes, self.out.sizes)
         return [axis for axis, (own, full) in enumerate(sizes) if own == 1 and full != 1]
@@ -163,7 +163,7 @@ class Use:
         return self.opcode.crossed(self.sig, axes) if issubclass(self.opcode, TransferOp) else axes
 
 
-def _long_axes(window: Window, order: Sequence[int]) -> list[int]:
+def _long_axes(window: Subview, order: Sequence[int]) -> list[int]:
     return [*(axis for axis in order[:-1] if window.sizes[axis] != 1), order[-1]]
 
 

@@ -24,7 +24,7 @@ from ..leaves import Leaf
 from .index_facts import IndexFacts
 from .names import Names
 from .refusals import Refusals, UnsupportedError
-from .uses import Use, Window
+from .uses import Subview, Use
 
 Writer = TypeVar("Writer", bound="LeafWriter", contravariant=True)
 
@@ -80,7 +80,7 @@ class LeafWriter(ABC):
         self.lines: list[str] = []
         self.rules = rules
         self._refusals = refusals
-        self._last_written: dict[SSAValue, Window] = {}
+        self._last_written: dict[SSAValue, Subview] = {}
         self._declared = ChainMap[Hashable, str]()
 
     @abstractmethod

@@ -1,7 +1,8 @@
 """Chooses which buffers give up their memory between their uses. All of it is plain data.
 
-A sweep over the steps evicts the cheapest live buffer wherever too much is live. An evicted buffer
-needs memory only at its uses; neighbouring uses then share one stay wherever there is room again.
+A linear scan of the steps evicts the cheapest live buffer wherever too much is live. An evicted
+buffer needs memory only at its uses; neighbouring uses then share one live range wherever there is
+room again.
 """
 
 from __future__ import annotations
@@ -17,10 +18,10 @@ from ...transforms.analysis.addresses import Lifetime, addresses_within
 _SHARES = (1, 0.9, 0.75, 0.5, 0)
 """Of the memory, to aim for in turn. Buffers of mixed sizes leave gaps between them."""
 _LONGEST_GAP = 256
-"""In steps, between two uses of one stay. It keeps the search linear."""
+"""In steps, between two uses of one live range. It keeps the search linear."""
 
-Stays = dict[int, list[list[int]]]
-"""For the number of each evicted buffer: the steps of its uses, grouped into stays on chip."""
+LiveRanges = dict[int, list[list[int]]]
+"""For the number of each evicted buffer: the steps of its uses, grouped into live ranges."""
 
 
 class Tenant(NamedTuple):
@@ -31,22 +32,22 @@ class Tenant(NamedTuple):
     """Of evicting it. None if that cannot be done."""
 
 
-def choose_stays(tenants: Sequence[Tenant], free: int) -> Stays:
+def split_live_ranges(tenants: Sequence[Tenant], free: int) -> LiveRanges:
     """If the buffers cannot be made to fit, all that can be evicted is."""
-    stays: Stays = {}
+    live_ranges: LiveRanges = {}
     for share in _SHARES:
         limit = int(free * share)
-        stays = _stays(tenants, _evicted(tenants, limit), limit)
-        if addresses_within(_lifetimes(tenants, stays), free) is not None:
+        live_ranges = _live_ranges(tenants, _evicted(tenants, limit), limit)
+        if addresses_within(_lifetimes(tenants, live_ranges), free) is not None:
             break
-    return stays
+    return live_ranges
 
 
-def _lifetimes(tenants: Sequence[Tenant], stays: Stays) -> list[Lifetime]:
+def _lifetimes(tenants: Sequence[Tenant], live_ranges: LiveRanges) -> list[Lifetime]:
     return [
         Lifetime(steps[0], steps[-1], size)
         for n, ((first, last, size), _, _) in enumerate(tenants)
-        for steps in stays.get(n, [(first, last)])
+        for steps in live_ranges.get(n, [(first, last)])
     ]
 
 
@@ -84,10 +85,10 @@ def _evicted(tenants: Sequence[Tenant], limit: int) -> list[int]:
     return sorted(evicted)
 
 
-def _stays(tenants: Sequence[Tenant], evicted: Sequence[int], limit: int) -> Stays:
-    stays: Stays = {n: [[step] for step, _ in tenants[n].uses] for n in evicted}
+def _live_ranges(tenants: Sequence[Tenant], evicted: Sequence[int], limit: int) -> LiveRanges:
+    live_ranges: LiveRanges = {n: [[step] for step, _ in tenants[n].uses] for n in evicted}
     changes: Counter[int] = Counter()
-    for first, last, size in _lifetimes(tenants, stays):
+    for first, last, size in _lifetimes(tenants, live_ranges):
         changes[first] += size
         changes[last + 1] -= size
     live = list(accumulate(changes[step] for step in range(max(changes))))
@@ -104,9 +105,9 @@ def _stays(tenants: Sequence[Tenant], evicted: Sequence[int], limit: int) -> Sta
             live[start:end] = raised
             bridged.add((n, end))
     for n in evicted:
-        stays[n] = []
+        live_ranges[n] = []
         for step, _ in tenants[n].uses:
             if (n, step) not in bridged:
-                stays[n].append([])
-            stays[n][-1].append(step)
-    return stays
+                live_ranges[n].append([])
+            live_ranges[n][-1].append(step)
+    return live_ranges

@@ -21,7 +21,7 @@ from ..conversion.legalization import mark_piecewise_copies, pad_to_whole_square
 from ..leaves import Leaf, LeafPass
 from ..scheduling.in_place import Reach, find_hosts, run_in_place
 from ..stages import Stage
-from .live_range_padding import rested_addresses
+from .live_range_padding import padded_addresses
 from .spilling import spill
 
 
@@ -46,7 +46,7 @@ class NpuPlanMemory(LeafPass):
 
 def _assign(leaf: Leaf, lifetimes: Lifetimes, space: Space) -> bool:
     buffers, free = lifetimes.by_space.get(space, ()), leaf.chip.memories[space].free
-    addresses = rested_addresses(buffers, lifetimes.live_bytes(space), free)
+    addresses = padded_addresses(buffers, lifetimes.live_bytes(space), free)
     for buffer, address in zip(buffers, addresses or ()):
         buffer.op.set_address(address)
     return addresses is not None

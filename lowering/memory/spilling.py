@@ -35,17 +35,17 @@ from ..analysis.lifetimes import Buffer, Lifetimes
 from ..analysis.positions import loops_around
 from ..analysis.sites import Site, Sites
 from ..leaves import Leaf
-from .eviction import Tenant, choose_stays
+from .eviction import Tenant, split_live_ranges
 
 _COPY_OVERHEAD = 4096
 """The bytes that could be moved in the time that it takes to start a copy."""
-_TRIPS = 8
+_ITERATIONS = 8
 """Assumed for each loop."""
 
 _Window = tuple[Indices, Indices]
 
 
-class _Home(NamedTuple):
+class _SpillSlot(NamedTuple):
     """Where in global memory a buffer is kept."""
 
     area: SSAValue
@@ -75,19 +75,21 @@ class _Spiller:
         self._repeatable = {buffer for buffer in self._buffers if self._is_repeatable(buffer)}
 
     def run(self, room: int) -> None:
-        stays = choose_stays(list(map(self._tenant, self._buffers)), room)
+        live_ranges = split_live_ranges(list(map(self._tenant, self._buffers)), room)
         evicted = {
             self._buffers[n]: groups
-            for n, groups in stays.items()
+            for n, groups in live_ranges.items()
             if len(groups) > 1 or self._buffers[n].spans_loop
         }
-        homes = self._homes([buffer for buffer in evicted if buffer not in self._repeatable])
+        slots = self._slots([buffer for buffer in evicted if buffer not in self._repeatable])
         for buffer, groups in evicted.items():
             visits = [[self._lifetimes.ops[step] for step in steps] for steps in groups]
-            if buffer in homes:
+            if buffer in slots:
                 for ops in visits:
                     is_last = ops is visits[-1] and not buffer.spans_loop
-                    self._reload(self._stay(buffer, ops), ops, homes[buffer], is_last=is_last)
+                    self._reload(
+                        self._split_buffer(buffer, ops), ops, slots[buffer], is_last=is_last
+                    )
             else:
                 self._repeat(buffer, visits)
             Rewriter.erase_op(buffer.op)
@@ -112,23 +114,27 @@ class _Spiller:
         ops = {use.step: use.op for use in buffer.uses}
         repeatable, cost = buffer in self._repeatable, None
         if ops and (repeatable or self._can_store) and all(map(self._sites.of, ops.values())):
-            copies = sum(_TRIPS ** len(loops_around(op)) for op in list(ops.values())[repeatable:])
+            copies = sum(
+                _ITERATIONS ** len(loops_around(op)) for op in list(ops.values())[repeatable:]
+            )
             cost = copies * (buffer.size + _COPY_OVERHEAD)
         return Tenant(buffer.lifetime, [(step, op.parent) for step, op in ops.items()], cost)
 
-    def _homes(self, buffers: Sequence[Buffer]) -> dict[Buffer, _Home]:
+    def _slots(self, buffers: Sequence[Buffer]) -> dict[Buffer, _SpillSlot]:
         """Buffers of one shape share an area, and a place in it where their lifetimes allow."""
         alike: dict[Shaped, list[Buffer]] = {}
         for buffer in buffers:
             alike.setdefault(buffer.shaped, []).append(buffer)
-        homes: dict[Buffer, _Home] = {}
+        slots: dict[Buffer, _SpillSlot] = {}
         for (shape, dtype, _), group in alike.items():
             numbers = assign_addresses([buffer.lifetime._replace(size=1) for buffer in group], 1)
             area = _add_area(self._leaf, Shaped((max(numbers) + 1, *shape), dtype))
-            homes.update((buffer, _Home(area, number)) for buffer, number in zip(group, numbers))
-        return homes
+            slots.update(
+                (buffer, _SpillSlot(area, number)) for buffer, number in zip(group, numbers)
+            )
+        return slots
 
-    def _stay(self, buffer: Buffer, ops: Sequence[Operation]) -> SSAValue:
+    def _split_buffer(self, buffer: Buffer, ops: Sequence[Operation]) -> SSAValue:
         """Gives these uses a buffer of their own."""
         old = buffer.op.result
         self._builder.move_before(ops[0])
@@ -141,35 +147,39 @@ class _Spiller:
     def _repeat(self, buffer: Buffer, visits: Sequence[Sequence[Operation]]) -> None:
         copy = visits[0][0]
         for ops in visits[1:]:
-            stay = self._stay(buffer, ops)
-            Rewriter.insert_op(copy.clone({buffer.op.result: stay}), InsertPoint.before(ops[0]))
+            resident = self._split_buffer(buffer, ops)
+            Rewriter.insert_op(copy.clone({buffer.op.result: resident}), InsertPoint.before(ops[0]))
         if len(visits[0]) > 1:
-            self._stay(buffer, visits[0])
+            self._split_buffer(buffer, visits[0])
         else:
             Rewriter.erase_op(copy)
 
     def _reload(
-        self, stay: SSAValue, ops: Sequence[Operation], home: _Home, *, is_last: bool
+        self, resident: SSAValue, ops: Sequence[Operation], slot: _SpillSlot, *, is_last: bool
     ) -> None:
-        whole: _Window = npu.Operand.whole(stay)[1:]
+        whole: _Window = npu.Operand.whole(resident)[1:]
         present: set[_Window] = set()
         unsaved: dict[_Window, Operation] = {}
 
         def save() -> None:
             for window, writer in unsaved.items():
-                store = _copy(CopyOutOp.opcode, npu.Operand(stay, *window), home.operand(window))
+                store = _copy(
+                    CopyOutOp.opcode, npu.Operand(resident, *window), slot.operand(window)
+                )
                 store.location = writer.location
                 Rewriter.insert_op(store, InsertPoint.after(writer))
             unsaved.clear()
 
         for site in filter(None, map(self._sites.of, ops)):
-            for window in dict.fromkeys(x[1:] for x in site.ins if x.memref is stay):
+            for window in dict.fromkeys(x[1:] for x in site.ins if x.memref is resident):
                 if window not in present and whole not in present:
                     save()
-                    load = _copy(CopyInOp.opcode, home.operand(window), npu.Operand(stay, *window))
+                    load = _copy(
+                        CopyInOp.opcode, slot.operand(window), npu.Operand(resident, *window)
+                    )
                     if self._insert_load(load, window, site):
                         present.add(window)
-            for window in (x[1:] for x in site.outs if x.memref is stay):
+            for window in (x[1:] for x in site.outs if x.memref is resident):
                 present.add(window)
                 unsaved[window] = site.op
         if not is_last:

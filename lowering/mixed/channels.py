@@ -43,7 +43,7 @@ class Channel:
         return frozenset(op.pipe for op, own in self.sites.items() if own is unit)
 
 
-class _Touch(NamedTuple):
+class _OperandUse(NamedTuple):
     op: npu.Instruction
     operand: npu.Operand
     writes: bool
@@ -78,26 +78,26 @@ def _merged(channels: Sequence[Channel], by_pipes: bool) -> list[Channel]:
 
 def _touches(
     sites: Sites, units: Units, shared: Container[SSAValue]
-) -> Iterator[dict[Unit, list[_Touch]]]:
+) -> Iterator[dict[Unit, list[_OperandUse]]]:
     """For each shared buffer and each tensor in gm, what each core does to it."""
-    found: dict[SSAValue, dict[Unit, list[_Touch]]] = defaultdict(dict)
+    found: dict[SSAValue, dict[Unit, list[_OperandUse]]] = defaultdict(dict)
     for op, unit in units.items():
         ins, outs, _, _ = op.parts
         for operand, writes in (*product(ins, [False]), *product(outs, [True])):
             if operand.memref in shared or core_holding(operand.memref) is None:
                 touches = found[sites.storage(operand.memref)].setdefault(unit, [])
-                touches.append(_Touch(op, operand, writes))
+                touches.append(_OperandUse(op, operand, writes))
     return iter(found.values())
 
 
-def _conflict(ours: Sequence[_Touch], theirs: Sequence[_Touch], ranges: Ranges) -> bool:
+def _conflict(ours: Sequence[_OperandUse], theirs: Sequence[_OperandUse], ranges: Ranges) -> bool:
     if not (ours and theirs and any(touch.writes for touch in (*ours, *theirs))):
         return False
     if len(ours) * len(theirs) > _MOST_PAIRS:
         return True
     accesses = {x: Access.of(*x, ranges) for x in (*ours, *theirs)}
 
-    def overlap(a: _Touch, b: _Touch) -> bool:
+    def overlap(a: _OperandUse, b: _OperandUse) -> bool:
         if a.operand.memref is not b.operand.memref:
             return True
         return may_overlap(accesses[a], accesses[b]) and not are_halves(a[:2], b[:2], ranges)

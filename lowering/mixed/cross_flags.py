@@ -89,7 +89,7 @@ class _Turn:
             return 2 * self._ring.index(next(iter(users)))
         nodes = next(self._nodes[arm] for arm in blocks_of(node) if arm in self._nodes)
         first, last = self._place_at(nodes[0]), self._place_at(nodes[-1])
-        # The last user of one trip sends the turn off, and the first of the next waits for it.
+        # The last user of one iteration sends the turn off, and the first of the next waits for it.
         return first if first == last or first % 2 else (first - 1) % (2 * len(self._ring))
 
     def _pass_through(self, block: Block, place: _Place) -> _Place:

@@ -14,7 +14,7 @@ from xdsl.dialects import scf
 from xdsl.ir import Operation
 
 from ...tile_dialect.types.shaped import Shaped
-from ...transforms.analysis.bounds import Form
+from ...transforms.analysis.bounds import AffineExpr
 from ..analysis.loops import Loop, body_of
 from ..analysis.positions import loops_around
 from ..analysis.ranges import Ranges
@@ -24,16 +24,16 @@ from ..npu import Operand
 class _Axis(NamedTuple):
     """Where the two windows start and end."""
 
-    start: Form
-    end: Form
-    next_start: Form
-    next_end: Form
+    start: AffineExpr
+    end: AffineExpr
+    next_start: AffineExpr
+    next_end: AffineExpr
 
 
 def are_halves(
     first: tuple[Operation, Operand], second: tuple[Operation, Operand], ranges: Ranges
 ) -> bool:
-    """Whether the second always lies behind the first, and no other trip comes near them."""
+    """Whether the second always lies behind the first, and no other iteration comes near them."""
     (op, a), (other, b) = first, second
     loops = loops_around(op)
     if (
@@ -44,7 +44,7 @@ def are_halves(
         return False
     axes: list[_Axis] = []
     for indices in zip(a.offsets, a.sizes, b.offsets, b.sizes):
-        start, size, next_start, next_size = map(ranges.form, indices)
+        start, size, next_start, next_size = map(ranges.expr, indices)
         axes.append(_Axis(start, start + size, next_start, next_start + next_size))
     for depth in range(len(loops) + 1):
         fixed = [axis for axis in axes if not _varies(axis, loops[depth : depth + 1])]
@@ -56,16 +56,16 @@ def are_halves(
     return False
 
 
-def _varies(forms: Sequence[Form], loops: Sequence[Loop]) -> bool:
-    values = (value for form in forms for atom, _ in form.terms for value in atom.values)
+def _varies(exprs: Sequence[AffineExpr], loops: Sequence[Loop]) -> bool:
+    values = (value for expr in exprs for atom, _ in expr.terms for value in atom.values)
     return any(body_of(loop).is_ancestor(value.owner) for value in values for loop in loops)
 
 
 def _moves_on(axis: _Axis, loop: Loop, ranges: Ranges) -> bool:
-    """Whether in each trip both windows stay within that trip's own step."""
+    """Whether in each iteration both windows stay within that iteration's own step."""
     if not isinstance(loop, scf.ForOp):
         return False
-    origin = axis.start - ranges.form(loop.body.block.args[0])
+    origin = axis.start - ranges.expr(loop.body.block.args[0])
     return not _varies([origin], [loop]) and all(
         ranges.of(start - axis.start).low >= 0
         and ranges.of(end - axis.start).high <= ranges.of(loop.step).low

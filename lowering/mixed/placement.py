@@ -10,7 +10,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from ...tile_dialect.diagnostics import CompileError
 from ...tile_dialect.hardware.units import Core
 from ...tile_dialect.ops.sync import sub_blocks_of
-from ...transforms.partitioning.vector_cores import Flow, TwoHomesError, on_vector_core, share_out
+from ...transforms.partitioning.vector_cores import Flow, TwoCoresError, on_vector_core, share_out
 from .. import npu
 from ..npu import Unit
 
@@ -23,7 +23,7 @@ def place_instructions(leaf: func.FuncOp) -> Units:
     instructions = [op for op in leaf.walk() if isinstance(op, npu.Instruction)]
     try:
         needed = share_out([flow for op in instructions for flow in _flows(op)]).ops
-    except TwoHomesError as error:
+    except TwoCoresError as error:
         raise CompileError.at(error.op, "this needs buffers of both vector cores") from None
     units: Units = {}
     for op in instructions:

@@ -19,7 +19,7 @@ from ...tile_dialect.tile_builder import TileBuilder
 from ...tile_dialect.types.shaped import Shaped, is_tensor
 from ...transforms.partitioning.carries import carries
 from ...transforms.partitioning.mixing import obstacle_in
-from ...transforms.partitioning.vector_cores import flows_of, homes_of, is_mixed
+from ...transforms.partitioning.vector_cores import flows_of, is_mixed, pinned_cores
 from .. import npu
 from ..conversion.coalescing import reused_input
 from ..npu import Unit
@@ -74,11 +74,11 @@ def _takeovers(op: Operation) -> Iterator[tuple[Use, SSAValue]]:
 
 def _part_common_tiles(ops: Sequence[Operation]) -> None:
     """A tile that both vector cores may need must not lend its buffer to a tile of only one."""
-    homes = homes_of(list(flows_of(ops)))
+    pinned = pinned_cores(list(flows_of(ops)))
     for use, heir in [takeover for op in ops for takeover in _takeovers(op)]:
         user = use.operation
         tile = user.operands[use.index]
-        if not is_tensor(tile) or Shaped.of(tile).space is not Space.UB or tile in homes:
+        if not is_tensor(tile) or Shaped.of(tile).space is not Space.UB or tile in pinned:
             continue
         maker = tile.owner
         fresh = (
@@ -89,7 +89,7 @@ def _part_common_tiles(ops: Sequence[Operation]) -> None:
         if isinstance(maker, Opcode) and not maker.inputs:
             Rewriter.insert_op(again := maker.clone(), InsertPoint.before(user))
             user.operands[use.index] = again.result
-        elif heir in homes:
+        elif heir in pinned:
             _copy(use)
 
 

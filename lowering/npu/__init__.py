@@ -73,8 +73,8 @@ class BufferOp(PlainOp):
     """Room for a tile in an on-chip memory. It has an `address`, in bytes, once it is planned.
 
     Its contents last while control stays inside the block that defines it. `slot` marks one of
-    several buffers that the trips of a loop take in turn. Of a buffer in ub that the cores of a
-    mixed leaf share, `sub_block` says which vector core has it.
+    several buffers that the iterations of a loop take in turn. Of a buffer in ub that the cores of
+    a mixed leaf share, `sub_block` says which vector core has it.
     """
 
     name = "npu.buffer"

@@ -1,4 +1,4 @@
-"""The reference meaning of `npu` code: program order, and a memory of its own for each buffer.
+"""The reference semantics of `npu` code: program order, and a memory of its own for each buffer.
 
 Addresses and the flags inside a core play no part, so comparing with the simulator shows a fault in
 either. The programs of a mixed leaf take turns: each runs until it has to wait for another. Only if
@@ -20,7 +20,7 @@ from ...tile_dialect.interpreter.reference import (
     budget_of,
     decoded,
     executing,
-    meanings,
+    interpreter_functions,
     resolve,
     window_of,
 )
@@ -136,7 +136,7 @@ def _try(step: _Step, counters: _Counters) -> bool:
     return True
 
 
-NpuFunctions = meanings(
+NpuFunctions = interpreter_functions(
     {
         npu.BufferOp: _run_buffer,
         npu.CoreOp: _run_core,

@@ -93,5 +93,5 @@ def _dying_operands(result: Buffer, lifetimes: Lifetimes, sites: Sites) -> list[
 
 
 def _is_local(buffer: Buffer, block: object) -> bool:
-    """A buffer from outside the block may be needed by the next trip of a loop."""
+    """A buffer from outside the block may be needed by the next iteration of a loop."""
     return buffer.op.parent is block and not buffer.op.is_slot

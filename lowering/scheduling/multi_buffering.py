@@ -22,7 +22,7 @@ from ..analysis.loops import Loop
 from ..analysis.positions import loops_around
 from ..analysis.sites import Sites
 from .in_place import Hosts, Reach, find_hosts
-from .slot_count import Trip, Work
+from .slot_count import Iteration, Work
 
 _MOST_SLOTS = 6
 """Each takes an event id for good, and one of the seven must stay free."""
@@ -30,14 +30,14 @@ _MOST_OPS = 240
 """In a body that is unrolled more than twice."""
 _LARGEST_OUTER_BODY = 300
 """In ops. Each unrolled loop of a nest doubles the code, and the outer ones gain the least."""
-_MODELLED_TRIPS = 24
+_MODELLED_ITERATIONS = 24
 _LEAST_GAIN = 1.02
 """What more code, or less slack between the pipes, must win."""
 _SINGLE_RISK = 1.03
 """A single buffer stalls as soon as a copy takes another time than the model says."""
 
 
-class Rotation(NamedTuple):
+class Buffering(NamedTuple):
     hosts: Hosts
     slots: Mapping[Buffer, int]
     """For each buffer that is to have memory of its own throughout the loop."""
@@ -47,7 +47,9 @@ class Rotation(NamedTuple):
         return lcm(*self.slots.values())
 
 
-def choose_rotation(loop: Loop, room: Mapping[Space, int], sites: Sites, costs: Costs) -> Rotation:
+def choose_buffering(
+    loop: Loop, room: Mapping[Space, int], sites: Sites, costs: Costs
+) -> Buffering:
     """`room` is what the buffers that are defined inside the loop may take."""
     return _Choice(loop, room, sites, costs).best()
 
@@ -55,24 +57,27 @@ def choose_rotation(loop: Loop, room: Mapping[Space, int], sites: Sites, costs: 
 class _Choice:
     def __init__(self, loop: Loop, room: Mapping[Space, int], sites: Sites, costs: Costs) -> None:
         self._loop, self._room, self._sites, self._costs = loop, room, sites, costs
-        self._trips = sites.ranges.trips
+        self._trip_count = sites.ranges.trip_count
         self._lifetimes = Lifetimes(loop, sites)
         self._own = [
             buffer
             for buffer in self._lifetimes.buffers.values()
-            if not buffer.op.is_slot and all(self._trips(inner).high <= 1 for inner in buffer.loops)
+            if not buffer.op.is_slot
+            and all(self._trip_count(inner).high <= 1 for inner in buffer.loops)
         ]
 
-    def best(self) -> Rotation:
-        works, run = list(self._works()), self._modelled_trips()
-        trips = [(hosts, self._trip(works, hosts)) for hosts in self._ways_in_place()]
-        fitting = [(hosts, trip) for hosts, trip in trips if trip is not None]
+    def best(self) -> Buffering:
+        works, run = list(self._works()), self._modelled_iterations()
+        iterations = [(hosts, self._iteration(works, hosts)) for hosts in self._ways_in_place()]
+        fitting = [(hosts, iteration) for hosts, iteration in iterations if iteration is not None]
         if not fitting:
-            return Rotation(trips[-1][0], {})
-        choices: list[tuple[Rotation, Trip[Buffer]]] = []
+            return Buffering(iterations[-1][0], {})
+        choices: list[tuple[Buffering, Iteration[Buffer]]] = []
         for unrolled in self._unrollings():
-            for hosts, trip in fitting:
-                if (choice := (Rotation(hosts, trip.slots(unrolled)), trip)) not in choices:
+            for hosts, iteration in fitting:
+                if (
+                    choice := (Buffering(hosts, iteration.slots(unrolled)), iteration)
+                ) not in choices:
                     choices.append(choice)
         return _fastest(choices, run) if len(choices) > 1 else choices[0][0]
 
@@ -84,14 +89,14 @@ class _Choice:
             op.regions and isinstance(op, Loop) for op in ops
         ):
             return range(1, 2)
-        most = min(_MOST_SLOTS, _MOST_OPS // len(ops), self._trips(loop).high)
+        most = min(_MOST_SLOTS, _MOST_OPS // len(ops), self._trip_count(loop).high)
         return range(2, max(int(most), 2) + 1)
 
-    def _modelled_trips(self) -> list[int]:
+    def _modelled_iterations(self) -> list[int]:
         """Their numbers, which start again when a loop around this one goes on."""
-        count = int(min(self._trips(self._loop).high, _MODELLED_TRIPS))
-        rounds = prod(max(self._trips(outer).high, 1) for outer in loops_around(self._loop))
-        return list(range(count)) * int(min(rounds, _MODELLED_TRIPS // count))
+        count = int(min(self._trip_count(self._loop).high, _MODELLED_ITERATIONS))
+        rounds = prod(max(self._trip_count(outer).high, 1) for outer in loops_around(self._loop))
+        return list(range(count)) * int(min(rounds, _MODELLED_ITERATIONS // count))
 
     def _ways_in_place(self) -> list[Hosts]:
         ways: list[Hosts] = []
@@ -102,8 +107,8 @@ class _Choice:
         return ways
 
     def _works(self) -> Iterator[Work]:
-        """An inner loop counts as one long trip."""
-        for site, times in self._costs.per_trip(self._loop):
+        """An inner loop counts as one long iteration."""
+        for site, times in self._costs.per_iteration(self._loop):
             cycles, latency = self._costs.of(site)
             reads, writes = (
                 [x.memref for x in group if Shaped.of(x.memref).on_chip]
@@ -111,7 +116,7 @@ class _Choice:
             )
             yield Work(site.pipe, cycles * times, latency, reads, writes)
 
-    def _trip(self, works: Sequence[Work], hosts: Hosts) -> Trip[Buffer] | None:
+    def _iteration(self, works: Sequence[Work], hosts: Hosts) -> Iteration[Buffer] | None:
         """None if the buffers do not fit even once."""
         spans: dict[Buffer, Lifetime] = {}
         for buffer in self._lifetimes.buffers.values():
@@ -134,7 +139,7 @@ class _Choice:
             Work(*work[:3], *([names.get(x, x) for x in group] for group in work[3:]))
             for work in works
         ]
-        return Trip(renamed, sizes, room)
+        return Iteration(renamed, sizes, room)
 
     def _apart(
         self, space: Space, spans: Mapping[Buffer, Lifetime], crossing: list[Buffer]
@@ -145,21 +150,23 @@ class _Choice:
             apart, others = set(crossing[:count]), crossing[count:]
             shared = [span for buffer, span in spans.items() if buffer not in apart]
             left = self._room[space] - sum(b.size for b in apart) - packed_size(shared, 1)
-            # Several that share need room for two at once, to take turns within a trip.
+            # Several that share need room for two at once, to take turns within an iteration.
             turns = max(buffer.size for buffer in others) if count and len(others) > 1 else 0
             if left >= turns or not count:
                 return crossing[:count], left - turns
             count = count * 3 // 4  # what is loaded first gains the most
 
 
-def _fastest(choices: Sequence[tuple[Rotation, Trip[Buffer]]], run: Sequence[int]) -> Rotation:
+def _fastest(
+    choices: Sequence[tuple[Buffering, Iteration[Buffer]]], run: Sequence[int]
+) -> Buffering:
     """The simplest choices come first."""
     best, least, ideal = choices[0][0], inf, choices[0][1].least_time(len(run))
-    for rotation, trip in choices:
-        singles = list(rotation.slots.values()).count(1)
-        time = trip.time(rotation.slots, run) * _SINGLE_RISK**singles
+    for buffering, iteration in choices:
+        singles = list(buffering.slots.values()).count(1)
+        time = iteration.time(buffering.slots, run) * _SINGLE_RISK**singles
         if time * _LEAST_GAIN < least:
-            best, least = rotation, time
+            best, least = buffering, time
         if least <= ideal * _LEAST_GAIN:
             break
     return best

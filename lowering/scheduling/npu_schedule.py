@@ -7,8 +7,8 @@
                                                 scf.if %i + 1 < %n { load %t1; use %t1 }
                                               }
 
-Each pipe has its own queue, so once two trips use different buffers the next load runs ahead by
-itself. Unrolling keeps every address and every flag a constant.
+Each pipe has its own queue, so once two iterations use different buffers the next load runs ahead
+by itself. Unrolling keeps every address and every flag a constant.
 
 It needs converted leaves. It also runs instructions in place, and orders those of each block by
 when they can start. It takes only memory that is free, and moves nothing across a flag.
@@ -31,11 +31,11 @@ from ..analysis.lifetimes import Lifetimes
 from ..analysis.loops import Loop
 from ..analysis.positions import loops_around
 from ..analysis.sites import Sites
-from ..conversion.control_folding import straighten
+from ..conversion.control_folding import fold_control_flow
 from ..leaves import Leaf, LeafPass, erase_unused_scalars
 from ..stages import Stage
 from .in_place import Reach, find_hosts, run_in_place
-from .multi_buffering import choose_rotation
+from .multi_buffering import choose_buffering
 from .prefetch import prefetch
 from .reordering import reorder
 from .unrolling import hoist_slots, unroll
@@ -57,7 +57,7 @@ class _Scheduler:
     def __init__(self, leaf: Leaf) -> None:
         self._function, self._memories = leaf.function, leaf.chip.memories
         self._sites = Sites(leaf)
-        self._costs, self._trips = Costs(self._sites), self._sites.ranges.trips
+        self._costs, self._trip_count = Costs(self._sites), self._sites.ranges.trip_count
         self._settled: set[Operation] = set()
         """The ops of the loops that are pipelined already."""
         start = InsertPoint.at_start(leaf.function.body.block)
@@ -66,10 +66,10 @@ class _Scheduler:
     def run(self) -> None:
         lifetimes = Lifetimes(self._function, self._sites)
         has_regions = any(op.regions for op in lifetimes.ops)
-        if straighten(lifetimes.ops, self._sites):
+        if fold_control_flow(lifetimes.ops, self._sites):
             lifetimes = Lifetimes(self._function, self._sites)
         nested = (op for op in lifetimes.ops if op.regions and isinstance(op, Loop))
-        loops = [loop for loop in nested if self._trips(loop).high > 1]
+        loops = [loop for loop in nested if self._trip_count(loop).high > 1]
         repeating = set(loops)
         once = [b for b in lifetimes.buffers.values() if repeating.isdisjoint(b.loops)]
         run_in_place(find_hosts(once, lifetimes, self._sites, Reach.LOAD_TO_STORE), self._sites)
@@ -85,20 +85,20 @@ class _Scheduler:
         reorder(self._function, free, self._settled, self._sites, self._costs)
 
     def _pipeline(self, loop: Loop, room: Mapping[Space, int]) -> None:
-        rotation = choose_rotation(loop, room, self._sites, self._costs)
-        run_in_place(rotation.hosts, self._sites)
-        slots = hoist_slots(loop, {buffer.op: n for buffer, n in rotation.slots.items()})
+        buffering = choose_buffering(loop, room, self._sites, self._costs)
+        run_in_place(buffering.hosts, self._sites)
+        slots = hoist_slots(loop, {buffer.op: n for buffer, n in buffering.slots.items()})
         left = dict(room)
-        for buffer, count in rotation.slots.items():
+        for buffer, count in buffering.slots.items():
             left[buffer.space] -= count * buffer.size
         reorder(loop, left, self._settled, self._sites, self._costs)
-        if (count := rotation.unrolled) > 1:
+        if (count := buffering.unrolled) > 1:
             assert isinstance(loop, scf.ForOp)
             prefetch(self._builder, loop, slots, self._sites, self._costs)
-            trips = self._trips(loop)
-            even = trips.is_constant and trips.high % count == 0
+            trip_count = self._trip_count(loop)
+            even = trip_count.is_constant and trip_count.high % count == 0
             unroll(self._builder, loop, slots, count, even=even)
             self._sites.ranges.forget()
         ops = [loop, *nested_ops(loop)]
         self._settled.update(ops)
-        straighten(ops, self._sites)
+        fold_control_flow(ops, self._sites)

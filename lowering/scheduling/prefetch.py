@@ -1,13 +1,14 @@
-"""Issues the loads of the next trip before the work of this one, where the queues would stall.
+"""Issues the loads of the next iteration before the work of this one, where the queues would stall.
 
-    scf.for %i {                       load %t0 for the first trip
+    scf.for %i {                       load %t0 for the first iteration
       load %t0              becomes    scf.for %i {
-      long work on %t0                   scf.if there is a next trip { load %t1 for it }
+      long work on %t0                   scf.if there is a next iteration { load %t1 for it }
     }                                    long work on %t0
                                        }
 
-The scalar unit stops while any queue is full, so it reaches the next trip's loads only when nearly
-all of a long trip is done. Where a trip is short, its loads run ahead without help.
+The scalar unit stops while any queue is full, so it reaches the next iteration's loads only when
+nearly all of a long iteration is done. Where an iteration is short, its loads run ahead without
+help.
 """
 
 from __future__ import annotations
@@ -35,11 +36,11 @@ def prefetch(
     builder: TileBuilder, loop: scf.ForOp, slots: Slots, sites: Sites, costs: Costs
 ) -> None:
     """To be called before the loop is unrolled."""
-    weighted = list(costs.per_trip(loop))
+    weighted = list(costs.per_iteration(loop))
     loads = [site for site, _ in weighted if site.pipe is Pipe.MTE2]
     if not loads or not _stalls(weighted, loads, costs, sites.leaf.chip.queue_depth):
         return
-    # A load that stayed behind would have to wait for those of the next trip.
+    # A load that stayed behind would have to wait for those of the next iteration.
     ahead = _with_their_indices(loop, loads)
     if ahead is None or not _may_run_ahead(loop, loads, slots, sites):
         return
@@ -57,7 +58,7 @@ def prefetch(
             Rewriter.insert_op(copies, builder.point)
 
     builder.move_before(loop)
-    emit(loop.lb, 0, guarded=sites.ranges.trips(loop).low < 1)
+    emit(loop.lb, 0, guarded=sites.ranges.trip_count(loop).low < 1)
     builder.point = InsertPoint.at_start(loop.body.block)
     following = builder.insert(arith.AddiOp(loop.body.block.args[0], loop.step), "next")
     emit(following.result, 1, guarded=True)

@@ -1,8 +1,8 @@
 """How many of each buffer a loop needs to keep its busiest pipe busy. All of it is plain data.
 
 A buffer is held from the start of its first instruction to the end of its last, so with n slots a
-trip takes at least 1/n of that time. That says where one more slot helps the most. A short run of
-the loop on in-order pipes then says which choice is the fastest.
+iteration takes at least 1/n of that time. That says where one more slot helps the most. A short run
+of the loop on in-order pipes then says which choice is the fastest.
 """
 
 from __future__ import annotations
@@ -17,11 +17,11 @@ from ...tile_dialect.hardware.units import Pipe, Space
 B = TypeVar("B", bound=Hashable)
 
 _SLACK = 0.9
-"""A buffer gets further slots until it would allow a trip in this share of the least time."""
+"""A buffer gets further slots until it would allow an iteration in this share of the least time."""
 
 
 class Work(NamedTuple):
-    """One instruction of a trip."""
+    """One instruction of an iteration."""
 
     pipe: Pipe
     cycles: float
@@ -30,7 +30,7 @@ class Work(NamedTuple):
     writes: Sequence[Hashable]
 
 
-class Trip(Generic[B]):
+class Iteration(Generic[B]):
     """`sizes` has the buffers that may get slots, and `room` the bytes for further ones."""
 
     def __init__(
@@ -58,7 +58,7 @@ class Trip(Generic[B]):
                 self._holds[buffer] = max(self._holds.get(buffer, 0), end - start)
 
     def slots(self, unrolled: int) -> dict[B, int]:
-        """For a body of that many trips. Each count divides it."""
+        """For a body of that many iterations. Each count divides it."""
         counts = [n for n in range(1, unrolled + 1) if unrolled % n == 0]
         slots, room = dict.fromkeys(self._sizes, 1), dict(self._room)
         wishes = [
@@ -74,15 +74,15 @@ class Trip(Generic[B]):
                 slots[buffer] = more
         return slots
 
-    def time(self, slots: Mapping[B, int], trips: Sequence[int]) -> float:
-        """Of the trips with these numbers, one after another."""
-        return max(self._ends(slots, trips), default=0)
+    def time(self, slots: Mapping[B, int], iterations: Sequence[int]) -> float:
+        """Of the iterations with these numbers, one after another."""
+        return max(self._ends(slots, iterations), default=0)
 
-    def least_time(self, trips: int) -> float:
+    def least_time(self, iterations: int) -> float:
         """With no limit on memory."""
-        return self.time(dict.fromkeys(self._sizes, trips), range(trips))
+        return self.time(dict.fromkeys(self._sizes, iterations), range(iterations))
 
-    def _ends(self, slots: Mapping[B, int], trips: Sequence[int]) -> list[float]:
+    def _ends(self, slots: Mapping[B, int], iterations: Sequence[int]) -> list[float]:
         counts = [1] * len(self._numbers)
         for buffer, count in slots.items():
             counts[self._numbers[buffer]] = count
@@ -90,8 +90,8 @@ class Trip(Generic[B]):
         written, read = [0.0] * total, [0.0] * total
         free: dict[Pipe, float] = defaultdict(float)
         ends: list[float] = []
-        for trip in trips:
-            slot = [base + trip % count for base, count in zip(bases, counts)]
+        for iteration in iterations:
+            slot = [base + iteration % count for base, count in zip(bases, counts)]
             for pipe, cycles, latency, reads, writes in self._numbered:
                 start = free[pipe]
                 for n in reads:

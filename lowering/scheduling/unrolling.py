@@ -1,4 +1,4 @@
-"""Unrolls a loop so that its trips take the slots of each buffer in turn."""
+"""Unrolls a loop so that its iterations take the slots of each buffer in turn."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def hoist_slots(loop: Operation, counts: Mapping[npu.BufferOp, int]) -> Slots:
 
 
 def unroll(builder: TileBuilder, loop: scf.ForOp, slots: Slots, count: int, *, even: bool) -> None:
-    """`even` says that `count` divides the number of trips, so that none needs a guard."""
+    """`even` says that `count` divides the number of iterations, so that none needs a guard."""
     block, step = loop.body.block, loop.step
     builder.move_before(loop)
     loop.operands[2] = builder.value(builder.mul(step, count))
@@ -45,14 +45,14 @@ def unroll(builder: TileBuilder, loop: scf.ForOp, slots: Slots, count: int, *, e
         }
         position = builder.insert(arith.AddiOp(position, step), position.name_hint).result
         mapping.update(zip(block.args, (position, *carried)))
-        trip = [op.clone(mapping) for op in ops]
+        iteration = [op.clone(mapping) for op in ops]
         after = [mapping.get(value, value) for value in terminator.operands]
         if even:
-            Rewriter.insert_op(trip, InsertPoint.before(terminator))
+            Rewriter.insert_op(iteration, InsertPoint.before(terminator))
             carried = after
         else:
             runs = builder.compare("slt", position, loop.ub)
-            carried = _guard(builder, runs, trip, after, carried)
+            carried = _guard(builder, runs, iteration, after, carried)
     terminator.operands = carried
 
 

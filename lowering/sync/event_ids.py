@@ -46,7 +46,7 @@ def _is_free(candidate: _Id, handoff: Handoff) -> bool:
 
 
 def _choose(pool: Sequence[_Id], handoff: Handoff) -> _Id:
-    """The id that last guarded the same memory, else the one that has rested the longest.
+    """The id that last guarded the same memory, else the one that has been free the longest.
 
     Memory is written again only after its reader has passed the earlier wait, so in the first case
     the new set cannot arrive while the flag is still up, however far one pipe runs ahead.

@@ -13,12 +13,12 @@ from typing import NamedTuple
 from .schedule import Lock, Node, Span, siblings
 
 
-class Touch(NamedTuple):
+class LockUse(NamedTuple):
     site: Node
     writes: bool
 
 
-def offer_locks(buffers: Iterable[tuple[Hashable, Sequence[Touch]]]) -> dict[Node, list[Lock]]:
+def offer_locks(buffers: Iterable[tuple[Hashable, Sequence[LockUse]]]) -> dict[Node, list[Lock]]:
     """One lock for the buffers that lie on the same bytes and pass between the same pipes.
 
     Gives, for each site, the locks of the buffers that it touches.
@@ -48,7 +48,7 @@ def cheapest_join(locks: Sequence[Lock]) -> tuple[Lock, Lock, list[Span]] | None
     return a, b, spans
 
 
-def _uses(touches: Sequence[Touch]) -> list[Span]:
+def _uses(touches: Sequence[LockUse]) -> list[Span]:
     """A buffer that an unrolled loop fills several times is free between those uses."""
     first, last = touches[0].site, touches[-1].site
     gaps = [

@@ -148,8 +148,8 @@ class _Analysis:
         if same_pipe:
             self._suspects = {p: on & schedule.overlapping for p, on in schedule.sites_on.items()}
         self._after: dict[Node, _State] = {}
-        self._last_trip: dict[Node, _State] = {}
-        self._this_trip: dict[Node, _State] = {}
+        self._last_iteration: dict[Node, _State] = {}
+        self._this_iteration: dict[Node, _State] = {}
 
     def run(self) -> None:
         state: _State = dict.fromkeys([*self._off, *self._locks], 0)
@@ -161,17 +161,17 @@ class _Analysis:
 
     def _settle(self, node: Node, state: _State) -> _State:
         """Walks an outermost node until what its loops carry round stops growing."""
-        self._last_trip = {}
+        self._last_iteration = {}
         while True:
-            self._this_trip = {}
+            self._this_iteration = {}
             try:
                 after = self._visit(node, state)
             except _Rewind:
-                self._last_trip = {}
+                self._last_iteration = {}
                 continue
-            if self._this_trip == self._last_trip:
+            if self._this_iteration == self._last_iteration:
                 return after
-            self._last_trip = self._this_trip
+            self._last_iteration = self._this_iteration
 
     def _drop_covered_barriers(self, outermost: Node, state: _State) -> bool:
         """A barrier before a loop is needless if one that was later put inside does its work."""
@@ -195,7 +195,7 @@ class _Analysis:
                     break
                 except _Rewind as rewind:
                     # What earlier walks found the loops to carry is out of date after a repair.
-                    if rewind.node is not node or self._last_trip:
+                    if rewind.node is not node or self._last_iteration:
                         raise
         return state
 
@@ -228,10 +228,12 @@ class _Analysis:
         for site, conflicts in node.on_entry:
             assert site.pipe is not None
             self._check(node, site.pipe, state, [conflicts])
-        entry = _join([state, self._last_trip[node]]) if node in self._last_trip else state
+        entry = (
+            _join([state, self._last_iteration[node]]) if node in self._last_iteration else state
+        )
         exits = [self._walk(arm, entry) for arm in node.arms]
         if node.repeats:
-            self._this_trip[node] = exits[0]
+            self._this_iteration[node] = exits[0]
         return _join([*exits, state] if node.skippable else exits)
 
     def _check(self, node: Node, pipe: Pipe, state: _State, conflicts: list[SiteSet]) -> None:
@@ -240,7 +242,7 @@ class _Analysis:
             culprits |= sites & unfinished
         if culprits:
             latest = culprits.bit_length() - 1
-            if latest >= node.first:  # of the last trip, and so older than any of this one
+            if latest >= node.first:  # of the last iteration, and so older than any of this one
                 latest = (culprits & between(0, node.first) or culprits).bit_length() - 1
             raise _Rewind(self._repair(self._schedule.sites[latest], node, pipe))
 

@@ -17,9 +17,16 @@ from .. import npu
 from ..analysis.loops import Loop
 from ..analysis.sites import Site, Sites
 from ..leaves import Leaf
-from .locks import Touch, offer_locks
+from .locks import LockUse, offer_locks
 from .schedule import Body, Node, Schedule, SiteSet, between, set_of
-from .windows import Access, Window, advances, nearby_pairs, overlap_across_trips, overlap_in_trip
+from .windows import (
+    Access,
+    AffineWindow,
+    advances,
+    nearby_pairs,
+    overlap_across_iterations,
+    overlap_in_iteration,
+)
 
 
 class _Bytes(NamedTuple):
@@ -28,7 +35,7 @@ class _Bytes(NamedTuple):
     end: int
 
 
-class _Touch(NamedTuple):
+class _SiteAccess(NamedTuple):
     site: int
     operand: npu.Operand
     writes: bool
@@ -46,7 +53,7 @@ class LeafReader:
         self._loops: list[tuple[Loop, ...]] = []
         """Around each site."""
         self._bytes: dict[SSAValue, _Bytes] = {}
-        self._touches: dict[SSAValue, list[_Touch]] = {}
+        self._touches: dict[SSAValue, list[_SiteAccess]] = {}
         self._on: dict[Pipe, list[int]] = {}
         self._overlapping: list[int] = []
         self._read_block(leaf.function.body.block, self.schedule.top, ())
@@ -57,7 +64,7 @@ class LeafReader:
         if any(node.arms for node in self.schedule.top.nodes):
             sites = self.schedule.sites
             self.schedule.offers = offer_locks(
-                (self._bytes[buffer], [Touch(sites[x.site], x.writes) for x in touches])
+                (self._bytes[buffer], [LockUse(sites[x.site], x.writes) for x in touches])
                 for buffer, touches in self._touches.items()
                 if buffer in self._bytes
             )
@@ -88,8 +95,8 @@ class LeafReader:
 
     def _read_arms(self, op: Operation, node: Node, loops: tuple[Loop, ...]) -> None:
         if isinstance(op, Loop):
-            trips = self._ranges.trips(op)
-            node.repeats, node.skippable = trips.high > 1, trips.low < 1
+            trip_count = self._ranges.trip_count(op)
+            node.repeats, node.skippable = trip_count.high > 1, trip_count.low < 1
             self._nodes[op], loops = node, (*loops, op)
         elif isinstance(op, scf.IfOp):
             node.skippable = not op.false_region.blocks
@@ -106,7 +113,7 @@ class LeafReader:
         node.pipe, writes = site.pipe, site.writes
         for operands, written in ((site.ins, False), (writes, True)):
             for operand in operands:
-                touch = _Touch(node.first, operand, written)
+                touch = _SiteAccess(node.first, operand, written)
                 self._touches.setdefault(operand.memref, []).append(touch)
         schedule = self.schedule
         self._loops.append(loops)
@@ -126,7 +133,7 @@ class LeafReader:
 
     def _find_buffer_conflicts(self) -> None:
         """Two sites conflict if their buffers overlap anywhere and one of them writes."""
-        alike: dict[_Bytes, list[_Touch]] = {}
+        alike: dict[_Bytes, list[_SiteAccess]] = {}
         on_chip = [
             (self._bytes[m], touches) for m, touches in self._touches.items() if m in self._bytes
         ]
@@ -154,7 +161,7 @@ class LeafReader:
                     (others if site in by_windows else near)[writes]
                 )
 
-    def _compared_by_windows(self, touches: Sequence[_Touch]) -> set[int]:
+    def _compared_by_windows(self, touches: Sequence[_SiteAccess]) -> set[int]:
         """The sites that fill a buffer piece by piece, and those that read it in the same loop."""
         placed = [x.site for x in touches if x.writes and any(x.operand.offsets)]
         if not placed:
@@ -162,14 +169,14 @@ class LeafReader:
         nests = {loop for site in placed for loop in self._loops[site][:1]}
         return {x.site for x in touches if x.writes or nests.intersection(self._loops[x.site][:1])}
 
-    def _find_piece_conflicts(self, pieces: Sequence[_Touch]) -> None:
+    def _find_piece_conflicts(self, pieces: Sequence[_SiteAccess]) -> None:
         sites, block = self.schedule.sites, Shaped.of(pieces[0].operand.memref).dtype.c0
         for a, b in nearby_pairs(self._accesses(pieces, block)):
             shared = [x for x, y in zip(a.loops, b.loops) if x is y and self._nodes[x].repeats]
             if not (shared and advances(a, b, shared[-1])):
-                self._relate(a, b, always=overlap_across_trips(a, b))
+                self._relate(a, b, always=overlap_across_iterations(a, b))
                 continue
-            # Those of different trips meet only when the loop is entered anew.
+            # Those of different iterations meet only when the loop is entered anew.
             self._relate(a, b, always=False)
             on_entry = self._nodes[shared[-1]].on_entry
             for ours, theirs in ((a, b), (b, a)):
@@ -177,7 +184,7 @@ class LeafReader:
                     on_entry.append((sites[site], theirs.sites))
 
     def _find_global_conflicts(self) -> None:
-        storages: dict[SSAValue, list[list[_Touch]]] = {}
+        storages: dict[SSAValue, list[list[_SiteAccess]]] = {}
         for memref, touches in self._touches.items():
             if memref not in self._bytes:
                 storages.setdefault(self._sites.storage(memref), []).append(touches)
@@ -188,9 +195,11 @@ class LeafReader:
             for touches in (touches for touches, written in zip(names, writers) if written):
                 packing = Shaped.of(touches[0].operand.memref).dtype.packing
                 for a, b in nearby_pairs(self._accesses(touches, packing)):
-                    self._relate(a, b, always=overlap_across_trips(a, b))
+                    self._relate(a, b, always=overlap_across_iterations(a, b))
 
-    def _relate_names(self, names: Sequence[Sequence[_Touch]], writers: Sequence[SiteSet]) -> None:
+    def _relate_names(
+        self, names: Sequence[Sequence[_SiteAccess]], writers: Sequence[SiteSet]
+    ) -> None:
         """Windows under different names for one storage cannot be compared."""
         all_users = _set_of([touch for touches in names for touch in touches])
         all_writers = _set_of([touch for touches in names for touch in touches if touch.writes])
@@ -199,16 +208,20 @@ class LeafReader:
             for site, _, writes in touches:
                 self.schedule.conflicts[site].append(other_users if writes else other_writers)
 
-    def _accesses(self, touches: Sequence[_Touch], unit: int) -> list[Access]:
-        alike: dict[tuple[Window, tuple[Loop, ...], bool], list[_Touch]] = {}
+    def _accesses(self, touches: Sequence[_SiteAccess], unit: int) -> list[Access]:
+        alike: dict[tuple[AffineWindow, tuple[Loop, ...], bool], list[_SiteAccess]] = {}
         for touch in touches:
-            window = Window.of(touch.operand, unit, self._ranges)
+            window = AffineWindow.of(touch.operand, unit, self._ranges)
             alike.setdefault((window, self._loops[touch.site], touch.writes), []).append(touch)
         return [Access(*key, _set_of(group), self._ranges) for key, group in alike.items()]
 
     def _relate(self, a: Access, b: Access, *, always: bool) -> None:
         """Unless they `always` conflict, the later one follows the earlier where they overlap."""
-        if always or (a is b and a.sites.bit_count() > 1) or (a is not b and overlap_in_trip(a, b)):
+        if (
+            always
+            or (a is b and a.sites.bit_count() > 1)
+            or (a is not b and overlap_in_iteration(a, b))
+        ):
             for ours, theirs in ((a, b), (b, a)):
                 for site in _members(ours.sites):
                     earlier = theirs.sites
@@ -217,7 +230,7 @@ class LeafReader:
                     self.schedule.conflicts[site].append(earlier)
 
 
-def _set_of(touches: Sequence[_Touch]) -> SiteSet:
+def _set_of(touches: Sequence[_SiteAccess]) -> SiteSet:
     return set_of([touch.site for touch in touches])
 
 

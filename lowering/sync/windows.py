@@ -1,4 +1,4 @@
-"""Whether two windows of one memref can overlap, in one trip or across trips."""
+"""Whether two windows of one memref can overlap, in one iteration or across iterations."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from xdsl.dialects import scf
 from xdsl.ir import Operation, SSAValue
 
 from ...tile_dialect.types.shaped import Shaped
-from ...transforms.analysis.bounds import Form, Variable
+from ...transforms.analysis.bounds import AffineExpr, Variable
 from ..analysis.loops import Loop, body_of
 from ..analysis.positions import loops_around
 from ..analysis.ranges import Ranges
@@ -20,25 +20,25 @@ from .schedule import SiteSet
 _Varies = Callable[[SSAValue], bool]
 
 
-class Window(NamedTuple):
-    offsets: tuple[Form, ...]
+class AffineWindow(NamedTuple):
+    offsets: tuple[AffineExpr, ...]
     sizes: tuple[float, ...]
     """At their largest."""
 
     @staticmethod
-    def of(operand: Operand, unit: int, ranges: Ranges) -> Window:
+    def of(operand: Operand, unit: int, ranges: Ranges) -> AffineWindow:
         """`unit` elements of a row are written together: a byte in gm, and a block on chip."""
-        offsets = [ranges.form(offset) for offset in operand.offsets]
+        offsets = [ranges.expr(offset) for offset in operand.offsets]
         sizes = [ranges.of(size).high for size in operand.sizes]
         if unit > 1 and not ranges.is_multiple(offsets[-1], unit):
-            offsets[-1], sizes[-1] = offsets[-1] - Form(unit - 1), sizes[-1] + unit - 1
-        return Window(tuple(offsets), tuple(sizes))
+            offsets[-1], sizes[-1] = offsets[-1] - AffineExpr(unit - 1), sizes[-1] + unit - 1
+        return AffineWindow(tuple(offsets), tuple(sizes))
 
 
 class _Stretch(NamedTuple):
     """The elements of an axis from `base + low` up to `base + high`."""
 
-    base: Form
+    base: AffineExpr
     low: float
     high: float
 
@@ -47,7 +47,12 @@ class Access:
     """The sites that do the same to one window, inside the same loops."""
 
     def __init__(
-        self, window: Window, loops: Sequence[Loop], writes: bool, sites: SiteSet, ranges: Ranges
+        self,
+        window: AffineWindow,
+        loops: Sequence[Loop],
+        writes: bool,
+        sites: SiteSet,
+        ranges: Ranges,
     ) -> None:
         self._window, self.loops, self.writes, self.sites = window, loops, writes, sites
         self.ranges = ranges
@@ -55,14 +60,16 @@ class Access:
     @staticmethod
     def of(op: Operation, operand: Operand, writes: bool, ranges: Ranges) -> Access:
         """That of one instruction, outside any schedule."""
-        window = Window.of(operand, Shaped.of(operand.memref).dtype.packing, ranges)
+        window = AffineWindow.of(operand, Shaped.of(operand.memref).dtype.packing, ranges)
         return Access(window, loops_around(op), writes, 0, ranges)
 
     def stretches(self, varies: _Varies) -> list[_Stretch]:
         """For each axis, what it can cover while the other values stay as they are."""
         found: list[_Stretch] = []
         for offset, size in zip(*self._window):
-            base = Form(0, tuple(t for t in offset.terms if not any(map(varies, t[0].values))))
+            base = AffineExpr(
+                0, tuple(t for t in offset.terms if not any(map(varies, t[0].values)))
+            )
             low, high = self.ranges.of(offset - base)
             found.append(_Stretch(base, low, high + size))
         return found
@@ -95,22 +102,22 @@ def nearby_pairs(accesses: Sequence[Access]) -> Iterator[tuple[Access, Access]]:
 
 
 def may_overlap(a: Access, b: Access) -> bool:
-    return overlap_in_trip(a, b) or overlap_across_trips(a, b)
+    return overlap_in_iteration(a, b) or overlap_across_iterations(a, b)
 
 
-def overlap_in_trip(a: Access, b: Access) -> bool:
+def overlap_in_iteration(a: Access, b: Access) -> bool:
     depth = len(_shared_loops(a, b))
     varies = _inside([*a.loops[depth : depth + 1], *b.loops[depth : depth + 1]])
     return not (_apart(a.stretches(varies), b.stretches(varies)) or _always_apart(a, b))
 
 
-def overlap_across_trips(a: Access, b: Access) -> bool:
-    repeating = [loop for loop in _shared_loops(a, b) if a.ranges.trips(loop).high > 1]
+def overlap_across_iterations(a: Access, b: Access) -> bool:
+    repeating = [loop for loop in _shared_loops(a, b) if a.ranges.trip_count(loop).high > 1]
     return not all(advances(a, b, loop) for loop in repeating) and not _always_apart(a, b)
 
 
 def advances(a: Access, b: Access, loop: Loop) -> bool:
-    """Whether on some axis each trip moves on by at least all that both windows cover in a trip."""
+    """Whether on some axis an iteration advances by at least all that both windows cover."""
     if not isinstance(loop, scf.ForOp):
         return False
     position, step = loop.body.block.args[0], a.ranges.of(loop.step).low

@@ -22,7 +22,7 @@ from ..hazards.device_rules import RuleCheck
 from ..hazards.hazard import HazardKind
 from ..hazards.regions import Region
 from .machine import Machine
-from .memory import READ, WRITE, Mode, OutOfBoundsError, View, Window
+from .memory import READ, WRITE, Mode, OutOfBoundsError, StorageWindow, View
 from .routine import located
 from .steps import Access, Work
 
@@ -79,7 +79,9 @@ class Instruction:
         work, on_chip = self._work(windows, reads, write), [x for x in windows if x is not None]
         return self._rules.on_chip(work, on_chip, reads[0] if reads else (), write)
 
-    def _work(self, windows: Sequence[Window | None], reads: list[Shape], write: Shape) -> Work:
+    def _work(
+        self, windows: Sequence[StorageWindow | None], reads: list[Shape], write: Shape
+    ) -> Work:
         opcode, sig, chip = self._opcode, self._sig, self._machine.chip
         merge = opcode.merge(sig)
         read = (*self._ins, *self._outs) if merge else self._ins
@@ -107,8 +109,8 @@ class Instruction:
         return work
 
     def _executor(
-        self, windows: Sequence[Window | None]
-    ) -> Callable[[Window | None, float | None], None]:
+        self, windows: Sequence[StorageWindow | None]
+    ) -> Callable[[StorageWindow | None, float | None], None]:
         op, sig, run, place = self._op, self._sig, self._opcode.execute, self._global
         arrays = cast(list[Memory], [window and window.array for window in windows])
         ins, outs = self._ins.stop, self._outs.stop
@@ -118,7 +120,7 @@ class Instruction:
             for number in self._scratch
         ]
 
-        def execute(window: Window | None, scalar: float | None) -> None:
+        def execute(window: StorageWindow | None, scalar: float | None) -> None:
             if place is not None and window is not None:
                 arrays[place] = cast(Memory, window.array)
             try:
@@ -136,7 +138,7 @@ class Instruction:
 
         return execute
 
-    def _check_overlap(self, windows: Sequence[Window | None]) -> None:
+    def _check_overlap(self, windows: Sequence[StorageWindow | None]) -> None:
         """The hardware reads and writes piece by piece, so in place only an exact match is safe."""
         opcode = self._opcode
         in_place = opcode.elementwise or issubclass(opcode, TransferOp)
@@ -161,17 +163,19 @@ class Instruction:
 
 
 def _accesses(
-    windows: Sequence[Window | None], numbers: Sequence[int], mode: Mode
+    windows: Sequence[StorageWindow | None], numbers: Sequence[int], mode: Mode
 ) -> tuple[Access, ...]:
     chosen = _on_chip(windows, numbers)
     return tuple(Access(x.storage, cast(Region, x.region), mode) for x in chosen)
 
 
-def _on_chip(windows: Sequence[Window | None], numbers: Sequence[int]) -> list[Window]:
+def _on_chip(
+    windows: Sequence[StorageWindow | None], numbers: Sequence[int]
+) -> list[StorageWindow]:
     return [x for number in numbers if (x := windows[number]) and x.region is not None]
 
 
-def _fills_own_blocks(source: Window | None, target: Window | None) -> bool:
+def _fills_own_blocks(source: StorageWindow | None, target: StorageWindow | None) -> bool:
     """Whether each row is one block, the same in both. A block is read before it is written."""
     if not (source and source.region and target and target.region):
         return False

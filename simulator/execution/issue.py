@@ -17,7 +17,7 @@ from ...lowering import npu
 from ...tile_dialect.diagnostics import Note
 from ...tile_dialect.hardware.units import Pipe
 from ..hazards.hazard import HazardKind, HazardLog
-from .memory import Window
+from .memory import StorageWindow
 from .steps import (
     CrossFlag,
     GlobalAccess,
@@ -30,7 +30,7 @@ from .steps import (
     Work,
 )
 
-Issued = tuple[Step, Window | None, float | None]
+Issued = tuple[Step, StorageWindow | None, float | None]
 """A step, its window in global memory, and its run-time scalar."""
 
 _Set = SetFlag | SetCrossFlag
@@ -91,7 +91,9 @@ class Issuer:
             return bool(held)
         return self._is_full(pipe)
 
-    def issue(self, step: Step, window: Window | None = None, scalar: float | None = None) -> None:
+    def issue(
+        self, step: Step, window: StorageWindow | None = None, scalar: float | None = None
+    ) -> None:
         if type(step) is WaitFlag:
             self._last_set.pop(step.flag, None)
         elif type(step) is SetFlag:
@@ -101,7 +103,7 @@ class Issuer:
         if not (self._held and self._hold_back(step, window, scalar)):
             self._start(step, window, scalar)
 
-    def _start(self, step: Step, window: Window | None, scalar: float | None) -> None:
+    def _start(self, step: Step, window: StorageWindow | None, scalar: float | None) -> None:
         if type(step) is WaitFlag or type(step) is WaitCrossFlag:
             if raised := self._raised[step.flag]:
                 del raised[0]
@@ -137,7 +139,7 @@ class Issuer:
     def _is_full(self, pipe: Pipe) -> bool:
         return pipe in self._held and len(self._held[pipe][1]) + 1 >= self._queue_depth
 
-    def _hold_back(self, step: Step, window: Window | None, scalar: float | None) -> bool:
+    def _hold_back(self, step: Step, window: StorageWindow | None, scalar: float | None) -> bool:
         pipe = step.pipe
         if Pipe.S in self._held:
             self.break_deadlock("nothing is issued while the scalar unit waits", Pipe.S)

@@ -25,7 +25,7 @@ from ..hazards.pipe_races import KEPT_ITERATIONS, check_global, check_on_chip
 from .instruction import Instruction
 from .issue import Task
 from .machine import Machine
-from .memory import READ, OutOfBoundsError, Storage, Window
+from .memory import READ, OutOfBoundsError, Storage, StorageWindow
 from .replay import Addressing, Recording, Replay
 from .routine import Action, Registers, Routine, located
 from .steering import Outputs
@@ -62,7 +62,7 @@ class Leaf(Routine):
         self._issue = self._task.issuers[0].issue
         self._cores: dict[Core, Operation] = {}
         self._synchronised: list[tuple[Pipe, Operation]] = []
-        self._scalar_reads: dict[tuple[Operation, Window | None], Work] = {}
+        self._scalar_reads: dict[tuple[Operation, StorageWindow | None], Work] = {}
         self._courses: dict[Trace, Course] = {}
         self._repeats: list[slice] = []
         """The iterations of the running task that are just like those around them."""
@@ -151,7 +151,7 @@ class Leaf(Routine):
             case _:
                 return super().decode(op)
 
-    def read_element(self, op: Operation, window: Window) -> None:
+    def read_element(self, op: Operation, window: StorageWindow) -> None:
         is_global = window.storage.space is Space.GM
         key = op, None if is_global else window
         if key not in self._scalar_reads:

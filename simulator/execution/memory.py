@@ -77,7 +77,7 @@ class Copies:
 
 
 @dataclass(eq=False, slots=True)
-class Window:
+class StorageWindow:
     storage: Storage
     region: Region | None
     """None if it is empty."""
@@ -97,7 +97,7 @@ class View:
     shape: Shape
     dtype: DType
     array: Memory | None
-    _windows: dict[Shape, Window] = field(default_factory=dict[Shape, Window])
+    _windows: dict[Shape, StorageWindow] = field(default_factory=dict[Shape, StorageWindow])
     _peers: dict[int, View] = field(default_factory=dict[int, "View"])
 
     @staticmethod
@@ -118,14 +118,14 @@ class View:
         """None if it is empty."""
         return self.clipped().region
 
-    def window(self, place: Shape) -> Window:
+    def window(self, place: Shape) -> StorageWindow:
         """The window with these offsets and then sizes. An empty one is never out of bounds."""
         if (window := self._windows.get(place)) is None:
             rank = len(self.shape)
             window = self._windows[place] = self._cut(place[:rank], place[rank:])
         return window
 
-    def clipped(self, offsets: Shape = (), sizes: Shape = ()) -> Window:
+    def clipped(self, offsets: Shape = (), sizes: Shape = ()) -> StorageWindow:
         """The part of a window that lies inside. Without sizes it runs to the end."""
         offsets = offsets or (0,) * len(self.shape)
         ends = map(min, map(add, offsets, sizes), self.shape) if sizes else self.shape
@@ -179,12 +179,12 @@ class View:
     def _empty(self, shape: Shape) -> Array | None:
         return None if self.array is None else np.empty(shape, self.array.dtype)
 
-    def _cut(self, offsets: Shape, sizes: Shape) -> Window:
+    def _cut(self, offsets: Shape, sizes: Shape) -> StorageWindow:
         if min(sizes, default=0) < 0:
             raise OutOfBoundsError(f"a size is negative: {list(sizes)}")
         array = self.array
         if 0 in sizes:
-            return Window(self.storage, None, self._empty(sizes), self)
+            return StorageWindow(self.storage, None, self._empty(sizes), self)
         ends = tuple(map(add, offsets, sizes))
         if min(offsets, default=0) < 0 or any(map(gt, ends, self.shape)):
             raise OutOfBoundsError(
@@ -193,4 +193,4 @@ class View:
             )
         if array is not None:
             array = array[(*map(slice, offsets, ends), ...)]
-        return Window(self.storage, self._region(offsets, sizes), array, self)
+        return StorageWindow(self.storage, self._region(offsets, sizes), array, self)

@@ -24,7 +24,7 @@ from ..hazards.pipe_races import check_on_chip
 from .issue import Issued
 from .leaf import Course, Leaf, arithmetic_of
 from .machine import Machine
-from .memory import READ, Storage, Window
+from .memory import READ, Storage, StorageWindow
 from .routine import Action, Registers
 from .steering import Outputs
 from .steps import CrossFlag, GlobalAccess, SetCrossFlag, Step, Trace, WaitCrossFlag
@@ -66,7 +66,7 @@ class MixedLeaf(Leaf):
             case _:
                 return super().decode(op)
 
-    def read_element(self, op: Operation, window: Window) -> None:
+    def read_element(self, op: Operation, window: StorageWindow) -> None:
         if window.storage.space is not Space.GM:
             raise OpError("the scalar units of a mixed leaf cannot read a tile")
         super().read_element(op, window)
@@ -74,7 +74,9 @@ class MixedLeaf(Leaf):
     def _decode_program(self, op: npu.CoreOp) -> Action:
         append = self._programs[op.unit].append
 
-        def issue(step: Step, window: Window | None = None, scalar: float | None = None) -> None:
+        def issue(
+            step: Step, window: StorageWindow | None = None, scalar: float | None = None
+        ) -> None:
             append((step, window, scalar))
 
         self._issue = issue

@@ -21,7 +21,7 @@ from ...tile_dialect.program import Effects, callee_of, functions
 from ..timing.traffic import Traffic
 from .leaf import Course, Leaf
 from .machine import Machine
-from .memory import READ, WRITE, Mode, Storage, View, Window, common_modes
+from .memory import READ, WRITE, Mode, Storage, StorageWindow, View, common_modes
 from .mixed_leaf import MixedLeaf
 from .replay import Replay
 from .routine import Action, Registers, Routine
@@ -87,7 +87,7 @@ class Program:
         op: CallOp,
         leaf: Leaf,
         arguments: Sequence[Any],
-        windows: Iterable[tuple[Window, bool]],
+        windows: Iterable[tuple[StorageWindow, bool]],
         tokens: Iterable[Node | None],
     ) -> Node:
         with self.machine.log.in_task(leaf.function, op):
@@ -102,7 +102,7 @@ class Program:
         self,
         op: CallOp,
         leaf: Leaf,
-        windows: Iterable[tuple[Window, bool]],
+        windows: Iterable[tuple[StorageWindow, bool]],
         stores: Mapping[Storage, Mode],
         tokens: Iterable[Node | None],
     ) -> Node:
@@ -145,12 +145,12 @@ class Program:
     def stop_for(self, tokens: Iterable[Node | None]) -> None:
         self._last_read = next(iter(self.graph.join([self._last_read, *tokens])), None)
 
-    def read_in_root(self, op: GetDataOp, window: Window) -> None:
+    def read_in_root(self, op: GetDataOp, window: StorageWindow) -> None:
         """The root stops until the element is written, and so do the tasks it has yet to make."""
         node = self.add_read(op, window)
         self.traffic.check_written(node.accesses[0])
 
-    def add_read(self, op: GetDataOp, window: Window) -> Node:
+    def add_read(self, op: GetDataOp, window: StorageWindow) -> Node:
         assert window.region is not None
         access = Access(window.storage, window.region, READ)
         work = Work(op, "get_data", Pipe.S, 0, (), in_order=True)
@@ -196,7 +196,7 @@ class Root(Routine):
 
         return run
 
-    def read_element(self, op: GetDataOp, window: Window) -> None:
+    def read_element(self, op: GetDataOp, window: StorageWindow) -> None:
         self._program.read_in_root(op, window)
 
     def _decode_task(self, op: CallOp) -> Action:

@@ -25,7 +25,7 @@ from ...tile_dialect.types.indices import Index, IndexMath
 from ...tile_dialect.types.shaped import Shape, Shaped, is_memref, is_tensor
 from ..hazards.hazard import HazardKind
 from .machine import Machine
-from .memory import OutOfBoundsError, View, Window
+from .memory import OutOfBoundsError, StorageWindow, View
 from .stand_ins import MOST_ITERATIONS
 from .steering import Outputs
 
@@ -100,12 +100,12 @@ class Routine:
             case _:
                 raise OpError("the simulator cannot run this op here")
 
-    def read_element(self, op: GetDataOp, window: Window) -> None:
+    def read_element(self, op: GetDataOp, window: StorageWindow) -> None:
         """Accounts for a read of one element, which is about to happen."""
         raise NotImplementedError
 
     def iterations(self, loop: scf.ForOp, start: int, end: int, step: int) -> Iterable[int]:
-        return self.machine.budget.trips(loop, start, end, step)
+        return self.machine.budget.iterations(loop, start, end, step)
 
     # Registers
 
@@ -194,7 +194,7 @@ class Routine:
 
     def _decode_for(self, op: scf.ForOp) -> Action:
         read, write = self.reader(op.operands), self.writer(op.results)
-        block, trips = op.body.block, self.iterations
+        block, indices = op.body.block, self.iterations
         counter, bind = self.slot(block.args[0]), self.writer(block.args[1:])
         actions = self._decode_actions(block)
         yielded = self.reader(block.last_op.operands if block.last_op else ())
@@ -203,7 +203,7 @@ class Routine:
             start, end, step, *carried = read(registers)
             if step <= 0:
                 raise CompileError.at(op, f"scf.for: the step must be positive, not {step}")
-            for registers[counter] in trips(op, start, end, step):
+            for registers[counter] in indices(op, start, end, step):
                 if carried:
                     bind(registers, carried)
                 for action in actions:
@@ -250,7 +250,7 @@ class Routine:
 
         def run(registers: Registers) -> None:
             carried = read(registers)
-            for done in self.machine.budget.open_trips(op):
+            for done in self.machine.budget.open_iterations(op):
                 goes_on, *carried = test(registers, carried)
                 if not goes_on:
                     break

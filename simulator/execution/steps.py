@@ -18,7 +18,7 @@ from ...tile_dialect.hardware.units import Pipe
 from ...tile_dialect.ops.options import read_options
 from ...tile_dialect.ops.transfer import BYPASS_L2
 from ..hazards.regions import Region
-from .memory import Mode, Storage, View, Window
+from .memory import Mode, Storage, StorageWindow, View
 
 
 class Access(NamedTuple):
@@ -49,7 +49,7 @@ class Work:
     """The way that a global copy takes."""
     arithmetic: float = 0.0
     """The cycles of it that no choice of tiles avoids."""
-    execute: Callable[[Window | None, float | None], None] | None = None
+    execute: Callable[[StorageWindow | None, float | None], None] | None = None
     """Computes its values, given its global window and its run-time scalar."""
 
     @property

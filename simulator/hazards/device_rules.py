@@ -18,7 +18,7 @@ from ...tile_dialect.ops.reduce import SUM, ReduceOp
 from ...tile_dialect.ops.scalar_pipe import ELEMENT_CYCLES
 from ...tile_dialect.types.shaped import Shape, Shaped, ceil_div
 from ..execution.machine import Machine
-from ..execution.memory import Window
+from ..execution.memory import StorageWindow
 from ..execution.steps import Work
 from .hazard import HazardKind
 
@@ -31,7 +31,9 @@ class RuleCheck:
         self._chip, self._log = machine.chip, machine.log
         self._by_rows: dict[Work, Work] = {}
 
-    def on_chip(self, work: Work, windows: Sequence[Window], read: Shape, write: Shape) -> Work:
+    def on_chip(
+        self, work: Work, windows: Sequence[StorageWindow], read: Shape, write: Shape
+    ) -> Work:
         """`windows` are those on chip, and `read` the sizes of the first input's."""
         op = self._op
         misaligned = [
@@ -59,7 +61,7 @@ class RuleCheck:
                 work = self._issued(work, ceil_div(rows, int(most)))
         return work
 
-    def l1_load(self, work: Work, source: Window) -> Work:
+    def l1_load(self, work: Work, source: StorageWindow) -> Work:
         """The pitch belongs to the tensor, so one step may meet several."""
         region, most = source.region, self._chip.rules.l1_load_pitch
         if region is None or not region.strides:
@@ -100,7 +102,7 @@ class RuleCheck:
                     f"make that buffer {format_shape(due.shape)}; its windows can stay",
                 )
 
-    def _check_row_sum(self, windows: Sequence[Window], read: Shape) -> None:
+    def _check_row_sum(self, windows: Sequence[StorageWindow], read: Shape) -> None:
         opcode, sig = self._op.opcode, self._op.signature
         is_sum = issubclass(opcode, ReduceOp) and opcode.reduction is SUM and opcode.along_rows(sig)
         if not (is_sum and self._op.parts.scratch and (scratch := windows[-1].region)):

@@ -19,7 +19,7 @@ from ...tile_dialect.ops.shmem import CounterOp, ShmemSetOp, ShmemSignalOp, Shme
 from ...tile_dialect.ranks.windows import NOT_SHARED
 from ..execution.leaf import Leaf
 from ..execution.machine import Machine
-from ..execution.memory import WRITE, OutOfBoundsError, Storage, View, Window
+from ..execution.memory import WRITE, OutOfBoundsError, Storage, StorageWindow, View
 from ..execution.routine import Action, Registers, located
 from ..execution.steps import Work
 from ..execution.task_graph import Node
@@ -30,7 +30,7 @@ class Request(NamedTuple):
 
     op: CounterOp
     sig: Signature
-    window: Window
+    window: StorageWindow
 
     @property
     def values(self) -> Array:
@@ -138,6 +138,6 @@ class SignalLog:
         if resets:
             request.values[...] = 0
 
-    def _counter(self, window: Window) -> _Counter:
+    def _counter(self, window: StorageWindow) -> _Counter:
         assert window.region is not None
         return self._counters.setdefault((window.storage, window.region.start), _Counter())

@@ -27,7 +27,7 @@ from ...tile_dialect.ranks.lockstep import Job, Lockstep, Wait
 from ...tile_dialect.ranks.windows import SharedTensor
 from ..execution.leaf import Leaf
 from ..execution.machine import Machine
-from ..execution.memory import READ, WRITE, Copies, Mode, Storage, View, Window, common_modes
+from ..execution.memory import READ, WRITE, Copies, Mode, Storage, StorageWindow, View, common_modes
 from ..execution.root import Program, Root
 from ..execution.routine import Action
 from ..execution.steering import Outputs
@@ -93,7 +93,7 @@ class RankProgram(Program):
         op: CallOp,
         leaf: Leaf,
         arguments: Sequence[Any],
-        windows: Iterable[tuple[Window, bool]],
+        windows: Iterable[tuple[StorageWindow, bool]],
         tokens: Iterable[Node | None],
     ) -> Node:
         by_number = self.group.store_modes(self.function(op.callee))
@@ -108,7 +108,7 @@ class RankProgram(Program):
         self._submit(node, self._task(node, leaf, arguments), in_rank_order=is_atomic)
         return node
 
-    def read_in_root(self, op: GetDataOp, window: Window) -> None:
+    def read_in_root(self, op: GetDataOp, window: StorageWindow) -> None:
         node = self.add_read(op, window)
         self.group.lockstep.finish(self._submit(node, self._finish(node)))
         if window.storage.copies is None:

@@ -88,8 +88,8 @@ def test_ties_round_as_the_mode_says(mode, narrow, whole):
     check(text, [full(4, 1.01953125), np.float32([0.5, 1.5, 2.5, -2.5])], [narrow, whole])
 
 
-@pytest.mark.parametrize("trips", [0, 1, 7, 8])
-def test_a_prefetching_loop(trips):
+@pytest.mark.parametrize("iterations", [0, 1, 7, 8])
+def test_a_prefetching_loop(iterations):
     tile, gm = ub("32x128"), "memref<288x128xf32>"
     text = leaf(
         f"%x: {gm}, %y: {gm}, %n: index",
@@ -105,8 +105,8 @@ def test_a_prefetching_loop(trips):
         }}""",
     )
     x = np.random.default_rng(0).standard_normal((288, 128)).astype(np.float32)
-    expected = np.where(np.arange(288)[:, None] < 32 * trips, 2 * x, 0)
-    check(text, [x, np.zeros_like(x), trips], [expected])
+    expected = np.where(np.arange(288)[:, None] < 32 * iterations, 2 * x, 0)
+    check(text, [x, np.zeros_like(x), iterations], [expected])
 
 
 def test_carried_tiles_are_swapped_at_once():
@@ -124,8 +124,8 @@ def test_carried_tiles_are_swapped_at_once():
     check(text, [full((8, 16), 1), full((8, 16), 2)], [2, 1])
 
 
-@pytest.mark.parametrize(("trips", "total"), [(4, 4), (0, 0)])
-def test_an_idle_branch_keeps_a_carried_tile(trips, total):
+@pytest.mark.parametrize(("iterations", "total"), [(4, 4), (0, 0)])
+def test_an_idle_branch_keeps_a_carried_tile(iterations, total):
     text = leaf(
         "%x: !gm, %y: !gm, %n: index",
         """
@@ -146,10 +146,12 @@ def test_an_idle_branch_keeps_a_carried_tile(trips, total):
         }
         tile.copy_out %sum, %x[0, 0] : (!ub, !gm) -> ()""",
     )
-    check(text, [full((8, 16), -1), full((8, 16), -1), trips], [total, 99 if trips else -1])
+    check(
+        text, [full((8, 16), -1), full((8, 16), -1), iterations], [total, 99 if iterations else -1]
+    )
 
 
-def test_a_carried_valid_shape_changes_from_trip_to_trip():
+def test_a_carried_valid_shape_changes_from_iteration_to_iteration():
     text = leaf(
         "%x: !gm, %y: !gm, %n: index",
         """
@@ -348,7 +350,7 @@ def in_three_slots():
     """The same with its slots written out, for the passes that plan and synchronise."""
     slots = [f"%{name}{slot} = npu.buffer : !ub" for name in "abr" for slot in range(3)]
 
-    def trip(slot, row):
+    def iteration(slot, row):
         a, b, r = (f"%{name}{slot}" for name in "abr")
         return f"""
             npu.copy copy_in ins(%x[{row}, 0] size [1, 1024]) outs({a}) : (!gm, !ub)
@@ -371,9 +373,9 @@ def in_three_slots():
             scf.for %i = %c0 to %c63 step %c3 {{
               %j = arith.addi %i, %c1 : index
               %k = arith.addi %i, %c2 : index
-              {trip(0, "%i")} {trip(1, "%j")} {trip(2, "%k")}
+              {iteration(0, "%i")} {iteration(1, "%j")} {iteration(2, "%k")}
             }}
-            {trip(0, 63)}
+            {iteration(0, 63)}
             func.return
           }}
         }}"""

@@ -207,7 +207,7 @@ DISCONTINUOUS = {
 
 
 @pytest.mark.parametrize("name", DISCONTINUOUS)
-def test_a_jump_after_a_sum_may_go_either_way_but_the_sum_must_be_right(name):
+def test_a_discontinuous_op_after_a_sum_may_go_either_way_but_the_sum_must_be_right(name):
     result, body, formula = DISCONTINUOUS[name]
     program, (a, b) = of_product(result, body)
     output = formula(backwards_matmul(a, b))

@@ -203,25 +203,25 @@ class Draft:
         run(self.table)
         self.block.append(Statement(text, run))
 
-    def scalar(self, text, type_, meaning, *operands):
+    def scalar(self, text, type_, semantics, *operands):
         result = Value(self.name(), type_)
 
         def run(table):
-            table[result.name] = meaning(*(table[x.name] for x in operands))
+            table[result.name] = semantics(*(table[x.name] for x in operands))
 
         self.add(f"{result.name} = {text}", run)
         return result
 
     def op(
-        self, opcode, operands, meaning, at="", *, offsets=(), into=None, region="", **attributes
+        self, opcode, operands, semantics, at="", *, offsets=(), into=None, region="", **attributes
     ):
         """Adds `tile.opcode`, and gives its results, or writes the memref `into`.
 
-        `at` follows the operands. The meaning takes them, and then the `offsets` that `at` names.
+        `at` follows the operands. The semantics takes them, and then the `offsets` that `at` names.
         """
 
         def evaluate(table):
-            results = meaning(*(table[x.name] for x in (*operands, *offsets)))
+            results = semantics(*(table[x.name] for x in (*operands, *offsets)))
             return results if isinstance(results, list) else [results]
 
         def run(table):
@@ -279,22 +279,24 @@ class Draft:
         if x.dtype == dtype:
             return x
         if x.dtype == BOOL:
-            meaning = moved(lambda c: c.astype(F32))
-            return self.cast(self.op("where_ss", [x], meaning, true_value=1, false_value=0), dtype)
+            semantics = moved(lambda c: c.astype(F32))
+            return self.cast(
+                self.op("where_ss", [x], semantics, true_value=1, false_value=0), dtype
+            )
         require(route := cast_route(self.arch, x.dtype, dtype))
         for step in route:
             x = self.cast_once(x, step, mode="none" if step == HIF8 else "rint")
         return x
 
     def cast_once(self, x, dtype, **stated):
-        def meaning(x):
+        def semantics(x):
             if x.error is None:
                 require(is_float(x.data.dtype) or abs(x.wide).max() < 2**53)
                 return Known(converted(x.data, dtype, **stated), None, x.is_bitwise)
             require(dtype in FLOATS and stated["mode"] in ("none", "rint"))
             return continuous(lambda x: x, dtype=dtype)(x)
 
-        return self.op("cast", [x], meaning, **stated)
+        return self.op("cast", [x], semantics, **stated)
 
     def typed(self, x, opcode):
         """x, cast if need be to a type that the opcode is declared to take on this chip."""

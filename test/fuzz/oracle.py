@@ -102,9 +102,9 @@ def bounded(data, error):
 
 
 def moved(function):
-    """The meaning of an op that only moves, selects or fills elements. Integers may say which."""
+    """The semantics of an op that only moves, selects or fills elements. Integers may say which."""
 
-    def meaning(*operands):
+    def semantics(*operands):
         data = function(*(x.data for x in operands))
         is_product = len(operands) == 1 and operands[0].terms is not None
         terms = abs(function(operands[0].terms)) if is_product else None
@@ -114,24 +114,24 @@ def moved(function):
         zeros = [0 * y if x.data.dtype in FLOATS else y for x, y in zip(operands, bounds)]
         return bounded(data, function(*bounds) - function(*zeros))._replace(terms=terms)
 
-    return meaning
+    return semantics
 
 
 def exact(function):
-    """The meaning of an op whose result jumps, and which so must have exact operands."""
+    """The semantics of an op that is discontinuous, and which so must have exact operands."""
 
-    def meaning(*operands):
+    def semantics(*operands):
         require(all(x.error is None for x in operands))
         results = function(*(x.data for x in operands))
         return [*map(Known, results)] if isinstance(results, tuple) else Known(results)
 
-    return meaning
+    return semantics
 
 
 def continuous(function, ulps=0, dtype=None):
-    """The meaning of an elementwise op that is off by at most `ulps` of f32, and then rounds."""
+    """The semantics of an elementwise op that is off by at most `ulps` of f32, and then rounds."""
 
-    def meaning(*operands):
+    def semantics(*operands):
         result = dtype or operands[0].data.dtype
         if result not in FLOATS:
             return Known(function(*(x.data for x in operands)).astype(result))
@@ -149,13 +149,13 @@ def continuous(function, ulps=0, dtype=None):
             error = error + ulps * _EPSILON * np.abs(finite(true))
         return rounded(true, result, error)
 
-    return meaning
+    return semantics
 
 
 def arithmetic(function):
-    """The meaning of `+ - * /` and of ops on signs: on exact operands, NumPy's bit for bit."""
+    """The semantics of `+ - * /` and of ops on signs: on exact operands, NumPy's bit for bit."""
 
-    def meaning(*operands):
+    def semantics(*operands):
         # The sign of a zero decides that of an infinity.
         require(function is not np.divide or operands[1].is_bitwise)
         if function is np.add and any(x.terms is not None for x in operands):
@@ -165,17 +165,17 @@ def arithmetic(function):
         data = function(*(x.data for x in operands))
         return Known(data, None, all(x.is_bitwise for x in operands))
 
-    return meaning
+    return semantics
 
 
 def with_constant(function, number, reverse=False):
     """As `arithmetic`, with a number for one operand. It is first rounded to the other's type."""
 
-    def meaning(x):
+    def semantics(x):
         constant = Known(converted(np.array([number]), x.data.dtype), has_signed_zeros=True)
         return arithmetic(function)(*[x._replace(terms=None), constant][:: -1 if reverse else 1])
 
-    return meaning
+    return semantics
 
 
 def _with_bias(a, b):
@@ -196,9 +196,9 @@ def _grain(x):
 
 
 def summed(function, count, dtype=None):
-    """The meaning of an op that adds up to `count` elements, or products of one of each operand."""
+    """For an op that adds up to `count` elements, or products of one of each operand."""
 
-    def meaning(*operands):
+    def semantics(*operands):
         result = dtype or operands[0].data.dtype
         true = function(*(x.wide for x in operands))
         if result not in FLOATS:
@@ -221,4 +221,4 @@ def summed(function, count, dtype=None):
         is_product = len(operands) > 1 and result == F32
         return rounded(true, result, error)._replace(terms=sizes if is_product else None)
 
-    return meaning
+    return semantics

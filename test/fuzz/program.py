@@ -7,21 +7,35 @@ import numpy as np
 
 from .draft import Draft, mentions, names, text_of, types
 from .elements import BF16, F16, F32, I4, I8, I32, NARROW_FLOATS, SPELLING, as_tilec_holds, is_float
-from .moves import casts, chains, control, cube, elementwise, indexing, layout, lines, memory
+from .moves import axis_ops, casts, chains, control, cube, elementwise, indexing, layout, memory
 from .oracle import Known
 
 _SMALL, _LARGE = 12_000, 400_000
 _LARGE_MOVES = [
     *(cube.matmul, cube.linear, cube.sandwich) * 4,
-    *(lines.reduction, lines.centred, lines.softmax, elementwise.binary) * 2,
-    *(elementwise.unary, elementwise.transcendental, elementwise.jumping, casts.cast),
-    *(lines.scan, lines.position, lines.pair, lines.sort, cube.scaled_matmul, casts.by_mode),
+    *(axis_ops.reduction, axis_ops.centred, axis_ops.softmax, elementwise.binary) * 2,
+    *(elementwise.unary, elementwise.transcendental, elementwise.discontinuous, casts.cast),
+    *(
+        axis_ops.scan,
+        axis_ops.position,
+        axis_ops.pair,
+        axis_ops.sort,
+        cube.scaled_matmul,
+        casts.by_mode,
+    ),
     *(casts.moved_narrow, layout.transpose, layout.view, layout.reshape, layout.assemble),
     *(layout.concat, indexing.gather, memory.update, control.loop, *[chains.chain] * 3),
 ]
 _UNKNOWN_MOVES = [
     *(*elementwise.MOVES, casts.cast, casts.cast, casts.by_mode, casts.through_narrow),
-    *(lines.reduction, lines.reduction, lines.centred, lines.softmax, cube.matmul, cube.linear),
+    *(
+        axis_ops.reduction,
+        axis_ops.reduction,
+        axis_ops.centred,
+        axis_ops.softmax,
+        cube.matmul,
+        cube.linear,
+    ),
     *(layout.transpose, layout.concat, indexing.gather, control.loop, control.branch, control.call),
     *[chains.chain] * 4,
 ]

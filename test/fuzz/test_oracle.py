@@ -17,10 +17,10 @@ def test_only_a_sum_that_could_round_may_differ():
     assert tenths.mismatch(np.float32([10.0001])) is not None
 
 
-@pytest.mark.parametrize("meaning", [arithmetic, continuous])
-def test_a_skipped_rounding_is_wrong(meaning):
+@pytest.mark.parametrize("semantics", [arithmetic, continuous])
+def test_a_skipped_rounding_is_wrong(semantics):
     x, large = Known(np.float16([1.3])), Known(np.float16([1536]))
-    y = meaning(np.subtract)(meaning(np.add)(x, large), large)
+    y = semantics(np.subtract)(semantics(np.add)(x, large), large)
     assert y.mismatch(np.float16([1])) is None
     assert y.mismatch(np.float16([1.3])) is not None
     assert y.mismatch(np.float16([1 + 2**-10])) is not None
@@ -54,10 +54,10 @@ def test_nothing_else_passes_for_a_nan_or_an_infinity(due):
     np.testing.assert_array_equal(passed, [due])
 
 
-@pytest.mark.parametrize("meaning", [continuous(np.multiply), summed(np.dot, 2)])
-def test_an_infinity_times_what_may_be_zero_is_unfit(meaning):
+@pytest.mark.parametrize("semantics", [continuous(np.multiply), summed(np.dot, 2)])
+def test_an_infinity_times_what_may_be_zero_is_unfit(semantics):
     with pytest.raises(UnfitError), np.errstate(invalid="ignore"):
-        meaning(INEXACT_ZERO, Known(np.float32([np.inf, 1])))
+        semantics(INEXACT_ZERO, Known(np.float32([np.inf, 1])))
 
 
 def test_a_fill_is_exact():

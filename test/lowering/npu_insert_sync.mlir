@@ -1,7 +1,7 @@
 // RUN: tile-opt %s --split-input-file -p outline-subgraphs-to-func,convert-tile-to-npu,npu-plan-memory,npu-insert-sync | filecheck %s
 
 // One flag covers both loads. A reused buffer starts out free, and no flag is left set. The stores
-// of different trips are disjoint, so they need no barrier.
+// of different iterations are disjoint, so they need no barrier.
 !gm = memref<?x64xf32>
 !ub = tensor<16x64xf32, #tile.space<ub>>
 func.func @add(%a: !gm, %b: !gm, %y: !gm, %n: index) {

@@ -29,14 +29,14 @@ HALVES = PRODUCT + "\n%u, %v = tile.l0c_copy_ub_dual_dst %c : (!l0c) -> (!ub, !u
 C, Y = X @ X, np.ones((16, 16), np.float32)
 
 
-def program(body, trips=3):
+def program(body, iterations=3):
     """Runs the body in a loop, as one subgraph."""
     return f"!gm = memref<16x16xf32>\n{TYPES}\n" + on_3510(f"""
     func.func @f(%x: !gm, %y: !gm) {{
       %c0 = arith.constant 0 : index
       %c1 = arith.constant 1 : index
-      %trips = arith.constant {trips} : index
-      scf.for %i = %c0 to %trips step %c1 {{
+      %iterations = arith.constant {iterations} : index
+      scf.for %i = %c0 to %iterations step %c1 {{
         {body}
       }} {{subgraph = 0}}
       func.return
@@ -131,7 +131,7 @@ def test_more_shared_tiles_than_ids_share_their_flags():
 
 def test_a_loop_may_carry_one_half_of_a_product():
     body = f"""{HALVES}
-    %last = scf.for %j = %c0 to %trips step %c1 iter_args(%p = %u) -> (!ub) {{
+    %last = scf.for %j = %c0 to %iterations step %c1 iter_args(%p = %u) -> (!ub) {{
       tile.copy_out %p, %y[0, 0] {{atomic_add}} : (!ub, !gm) -> ()
       %next, %other = tile.l0c_copy_ub_dual_dst %c {{relu}} : (!l0c) -> (!ub, !ub)
       tile.copy_out %other, %y[8, 0] : (!ub, !gm) -> ()
@@ -145,7 +145,8 @@ def test_a_loop_may_carry_one_half_of_a_product():
 def test_sums_on_both_cores_may_start_from_one_tile():
     body = f"""
     %zero = tile.copy_in %y[0, 0] : (!gm) -> !ub
-    %s:2 = scf.for %j = %c0 to %trips step %c1 iter_args(%p = %zero, %q = %zero) -> (!ub, !ub) {{
+    %s:2 = scf.for %j = %c0 to %iterations step %c1 iter_args(%p = %zero, %q = %zero) -> (!ub, !ub)
+    {{
       {HALVES}
       %p1 = tile.add %p, %u : (!ub, !ub) -> !ub
       %q1 = tile.add %q, %v : (!ub, !ub) -> !ub

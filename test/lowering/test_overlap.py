@@ -9,15 +9,15 @@ from tilec.lowering import npu
 from tilec.tile_dialect.hardware.units import Pipe
 
 
-def loop(rows, trips, body):
+def loop(rows, iterations, body):
     """One task that runs `body` on tiles `%x` and `%y`, and stores `%z`."""
     return f"""
-        !gm = memref<{rows * trips}x1024xf32>
+        !gm = memref<{rows * iterations}x1024xf32>
         !ub = tensor<{rows}x1024xf32, #tile.space<ub>>
         func.func @f(%a: !gm, %b: !gm, %out: !gm) {{
           %c0 = arith.constant 0 : index
           %step = arith.constant {rows} : index
-          %end = arith.constant {rows * trips} : index
+          %end = arith.constant {rows * iterations} : index
           scf.for %row = %c0 to %end step %step {{
             %x = tile.copy_in %a[%row, 0] : (!gm) -> !ub
             %y = tile.copy_in %b[%row, 0] : (!gm) -> !ub
@@ -53,7 +53,7 @@ def test_an_add_keeps_its_loads_busy_even_with_room_for_only_five_tiles(rows):
     assert idling < 1.3
 
 
-def test_loads_stay_ahead_of_a_trip_that_overfills_the_queue():
+def test_loads_stay_ahead_of_an_iteration_that_overfills_the_queue():
     column = "tensor<4x1xf32, #tile.space<ub>>"
     body = [
         "%w = tile.add %x, %y : (!ub, !ub) -> !ub",

@@ -84,7 +84,7 @@ class RandomLeaf:
         return tile
 
     def gather(self, tiles, positions):
-        """Replaces the first rows of a tile one by one; in some, each trip also reads them all."""
+        """Replaces the first rows of a tile one by one; in some, each iteration reads them all."""
         start, tensor = self.rng.choice(tiles[-3:]), self.rng.choice(self.sources)
         result, position, carried, filled = (self.name() for _ in range(4))
         end = self.rng.choice(["c2", "c3", "c4"])
@@ -239,11 +239,13 @@ def check(leaf, seed, event_ids=7):
     """Gives the names of the compiled values, which show what the passes had to do."""
     module = compiled_with_few_ids(leaf.text, event_ids)
     a, b, fixed = np.random.default_rng(seed).integers(-999, 999, (3, ROWS, WIDTH), np.int32)
-    for trips in (0, 1, 2, 5):
+    for iterations in (0, 1, 2, 5):
         arrays = [a.copy(), b.copy()]
-        run = simulate(module, entry_function(module), [*arrays, fixed, trips], CHIP_2201)
+        run = simulate(module, entry_function(module), [*arrays, fixed, iterations], CHIP_2201)
         assert [hazard.diagnostic.render() for hazard in run.hazards] == []
-        np.testing.assert_array_equal(arrays, leaf.expected(a, b, fixed, trips), err_msg=leaf.text)
+        np.testing.assert_array_equal(
+            arrays, leaf.expected(a, b, fixed, iterations), err_msg=leaf.text
+        )
     return {result.name_hint for op in module.walk() for result in op.results}
 
 

@@ -48,5 +48,5 @@ def test_an_index_is_a_multiple_of_what_always_divides_it_and_of_no_more(name, u
     results = [x for op in leaf.function.walk() for x in op.results]
     (value,) = (x for x in (*arguments, *results) if x.name_hint == name)
     ranges = Ranges(leaf)
-    assert ranges.is_multiple(ranges.form(value), unit)
-    assert not ranges.is_multiple(ranges.form(value), 2 * unit)
+    assert ranges.is_multiple(ranges.expr(value), unit)
+    assert not ranges.is_multiple(ranges.expr(value), 2 * unit)

@@ -187,10 +187,10 @@ def test_matmuls_below_ten_fractals_need_a_barrier(rows, expected):
     assert kinds(run(text, (80, 32), rows, values=False)) == expected
 
 
-@pytest.mark.parametrize(("trips", "expected"), [(0, []), (1, []), (100, [Kind.RACE])])
-def test_a_race_with_the_next_trip_is_reported_once(trips, expected):
+@pytest.mark.parametrize(("iterations", "expected"), [(0, []), (1, []), (100, [Kind.RACE])])
+def test_a_race_with_the_next_iteration_is_reported_once(iterations, expected):
     constants = [f"%c{n} = arith.constant {n} : index" for n in (0, 1)]
-    loop = f"%n = arith.constant {trips} : index\nscf.for %i = %c0 to %n step %c1 {{"
+    loop = f"%n = arith.constant {iterations} : index\nscf.for %i = %c0 to %n step %c1 {{"
     body = (*LOADED, EXP, "npu.barrier <V>", "npu.barrier <MTE2>")
     assert found(*constants, loop, *body, "}") == expected
 

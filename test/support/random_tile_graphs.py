@@ -145,13 +145,13 @@ class RandomGraph:
 
     def _loop(self):
         """Folds tiles of x into one that it carries, in some loops after a matmul."""
-        start, outer, trips = self._tile(), self._tile(), self._pick([0, 1, 3])
+        start, outer, iterations = self._tile(), self._tile(), self._pick([0, 1, 3])
         n, type_ = len(self._lines), start.type
         multiplies = len(outer.data) == self._side and np.abs(outer.data).max() < 64
         multiplies = multiplies and self._pick([False, True])
         height, valid = self._pick([(self._side, ""), (self._height, f"valid [%h, {self._side}]")])
         self._lines += [
-            f"%t{n} = scf.for %i{n} = %c0 to %c{trips} step %c1 "
+            f"%t{n} = scf.for %i{n} = %c0 to %c{iterations} step %c1 "
             f"iter_args(%a{n} = {start.name}) -> ({type_}) {{",
             f"%r{n} = arith.muli %i{n}, %side : index",
         ]
@@ -161,8 +161,8 @@ class RandomGraph:
         total, ufunc = self._combined(Tile(f"%a{n}", start.data, self._square), step)
         self._lines += [f"scf.yield {total.name} : {type_}", "}"]
         data = start.data
-        for trip in range(trips):
-            part = self._memory["x"][trip * self._side :][:height]
+        for iteration in range(iterations):
+            part = self._memory["x"][iteration * self._side :][:height]
             data = _on_valid(ufunc, data, part @ outer.data if multiplies else part)
         self._keep(Tile(f"%t{n}", data, self._square))
 

@@ -32,7 +32,7 @@ def write(body, helpers=""):
 
 
 def loops(*ends):
-    """A nest whose innermost trips cannot be left out."""
+    """A nest whose innermost iterations cannot be left out."""
     constants = " ".join(
         f"%e{n} = arith.constant {end} : index" for n, end in enumerate(ends) if end
     )
@@ -58,7 +58,7 @@ def refused(outcome, flag, line, message=""):
 
 @pytest.mark.parametrize("mode", RANKED)
 def test_a_loop_is_refused_from_its_trip_count(run, mode):
-    refused(run(loops(10**15), *mode), "--max-steps", 5, "1,000,000,000,000,000 trips")
+    refused(run(loops(10**15), *mode), "--max-steps", 5, "1,000,000,000,000,000 iterations")
 
 
 @pytest.mark.parametrize("mode", RUNS)
@@ -74,7 +74,7 @@ def test_trip_counts_from_the_inputs(run, mode):
 
 @pytest.mark.parametrize("mode", RUNS[:2])
 def test_steps_are_counted_over_all_ranks(run, mode):
-    # The function has five ops, and each of 100 trips has three.
+    # The function has five ops, and each of 100 iterations has three.
     assert run(loops(100), *mode, "--max-steps=400").code == 0
     refused(run(loops(100), *mode, "--max-steps=400", "--ranks=2"), "--max-steps", 1)
     assert run(loops(100), *mode, "--max-steps=800", "--ranks=2").code == 0
@@ -127,7 +127,7 @@ def counting_to(end):
 @pytest.mark.parametrize("mode", RANKED)
 def test_an_endless_while(run, mode):
     outcome = run(counting_to(-1), *mode, "--max-while-steps=5000")
-    refused(outcome, "--max-while-steps", 6, "has not ended after 1,251 trips")
+    refused(outcome, "--max-while-steps", 6, "has not ended after 1,251 iterations")
 
 
 @pytest.mark.parametrize("mode", RUNS)
@@ -141,7 +141,7 @@ def test_a_condition_that_cannot_change(run, mode):
     assert "in.mlir:6:15: error: this loop is endless" in run("in.mlir", *mode).err
 
 
-def test_a_while_of_few_trips_may_take_many_steps(run):
+def test_a_while_of_few_iterations_may_take_many_steps(run):
     assert run(counting_to(1000), "--check", "--max-while-steps=1").code == 0
 
 

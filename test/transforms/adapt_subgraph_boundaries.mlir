@@ -3,7 +3,7 @@
 !gm = memref<?x64xf32>
 !ub = tensor<16x64xf32, #tile.space<ub>>
 
-// Each trip has its own workspace. %t is loaded again, and %e keeps its run-time height.
+// Each iteration has its own workspace. %t is loaded again, and %e keeps its run-time height.
 // CHECK-LABEL: @in_a_loop
 // CHECK-NEXT: scf.for
 // CHECK-NEXT: %e = memref.alloc() : memref<16x64xf32>
@@ -91,7 +91,7 @@ func.func @split_accumulation(%x: memref<16x16xf16>) {
 
 !l0c = tensor<16x16xf32, #tile.space<l0c>>
 
-// CHECK: error: scf.for stays in the root, so it cannot hand on a tile in l0c
+// CHECK: error: scf.for stays in the root, so it cannot yield a tile in l0c
 func.func @root_loop(%n: index) {
   %c = tile.l0c_alloc {subgraph = 0} : () -> !l0c
   %d = scf.for %i = %n to %n step %n iter_args(%acc = %c) -> (!l0c) {

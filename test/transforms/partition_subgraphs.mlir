@@ -52,7 +52,7 @@ func.func @given(%x: !gm, %y: !gm) attributes {tile.subgraph_count = 1} {
 !gm = memref<?x64xf32>
 !ub = tensor<16x64xf32, #tile.space<ub>>
 
-// The outer loop hands on no tile and stays in the root. The inner one goes whole.
+// The outer loop yields no tile and stays in the root. The inner one goes whole.
 // CHECK-LABEL: @loops
 // CHECK-NEXT: scf.for %i
 // CHECK-NEXT: tile.vec_dup {{.*}}subgraph = 0

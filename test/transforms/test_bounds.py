@@ -9,7 +9,7 @@ from xdsl.dialects import scf
 from support import parse, reference
 from tilec.tile_dialect.program import entry_function
 from tilec.tile_dialect.tile_builder import TileBuilder
-from tilec.transforms.analysis.bounds import Bounds, Form, materialise
+from tilec.transforms.analysis.bounds import AffineExpr, Bounds, materialise
 from tilec.transforms.analysis.subgraphs import defined_by
 
 OPERATORS = {
@@ -40,14 +40,14 @@ class Loop:
         self.function = entry_function(self.module)
         loop = next(op for op in self.function.walk() if isinstance(op, scf.ForOp))
         self.bounds, self.varying = Bounds(), defined_by(loop.walk())
-        self.last = self.bounds.form(loop.body.block.last_op.prev_op.results[0])
+        self.last = self.bounds.expr(loop.body.block.last_op.prev_op.results[0])
 
     @staticmethod
     def _line(statement):
         return "%{} = arith.{} %{}, %{} : index".format(*statement)
 
     def values(self, a, b):
-        """What the last statement gives on each trip."""
+        """What the last statement gives on each iteration."""
         known = {**CONSTANTS, "a": a, "b": b}
 
         def run(statements):
@@ -59,17 +59,17 @@ class Loop:
             run(self.inside)
             yield known[self.inside[-1][0]]
 
-    def evaluate(self, form, a, b):
+    def evaluate(self, expr, a, b):
         end = self.function.body.block.last_op
         builder = TileBuilder.before(end)
-        end.operands = [builder.value(materialise(form, builder, {}))]
+        end.operands = [builder.value(materialise(expr, builder, {}))]
         return reference(self.module, a, b)[0]
 
     def upper(self):
         return self.bounds.upper(self.last, self.varying)
 
 
-def test_a_ragged_last_trip_ends_with_the_block():
+def test_a_ragged_last_iteration_ends_with_the_block():
     inside = [
         ("rest", "subi", "b", "i"),
         ("height", "minsi", "rest", "c4"),
@@ -77,11 +77,11 @@ def test_a_ragged_last_trip_ends_with_the_block():
         ("end", "addi", "row", "height"),
     ]
     loop = Loop([], "c0", "b", "c4", inside)
-    a, b = map(loop.bounds.form, loop.function.args)
+    a, b = map(loop.bounds.expr, loop.function.args)
     assert loop.upper() == a + b
 
 
-def test_the_last_trip_is_a_whole_number_of_steps_from_the_first():
+def test_the_last_iteration_is_a_whole_number_of_steps_from_the_first():
     before = [("next", "addi", "a", "c16"), ("end", "minsi", "next", "b")]
     loop = Loop(before, "a", "end", "c4", [("stop", "addi", "i", "c4")])
     assert loop.evaluate(loop.upper(), 32, 1000) == 48
@@ -92,13 +92,13 @@ def test_a_product_of_two_unknowns_has_no_bound():
 
 
 def test_quotient_and_remainder_of_a_counter():
-    assert Loop([], "c0", "c16", "c1", [("q", "floordivsi", "i", "c4")]).upper() == Form(3)
-    assert Loop([], "c0", "b", "c1", [("r", "remsi", "i", "c3")]).upper() == Form(2)
+    assert Loop([], "c0", "c16", "c1", [("q", "floordivsi", "i", "c4")]).upper() == AffineExpr(3)
+    assert Loop([], "c0", "b", "c1", [("r", "remsi", "i", "c3")]).upper() == AffineExpr(2)
 
 
 def test_a_long_chain_needs_no_recursion():
     inside = [(f"v{n}", "addi", f"v{n - 1}" if n else "i", "c1") for n in range(1500)]
-    assert Loop([], "c0", "c4", "c1", inside).upper() == Form(1503)
+    assert Loop([], "c0", "c4", "c1", inside).upper() == AffineExpr(1503)
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -1,4 +1,4 @@
-"""Scalar operators as `arith` ops, with Python's meaning. What is known at build time is folded."""
+"""Scalar operators as `arith` ops, with Python's semantics. Constants are folded."""
 
 from __future__ import annotations
 

@@ -81,7 +81,7 @@ class Scope:
     declared: list[Slot] = field(default_factory=list[Slot])
     assigned: dict[Slot, Datum | None] = field(default_factory=dict[Slot, Datum | None])
     entries: dict[Slot, SSAValue] = field(default_factory=dict[Slot, SSAValue])
-    """In a loop: stand-ins for what variables hold as a trip starts, until the loop closes."""
+    """In a loop: stand-ins for the variables as an iteration starts, until the loop closes."""
     stand_ins: Block = field(default_factory=Block)
     known: dict[object, SSAValue] = field(default_factory=dict[object, SSAValue])
 
@@ -185,8 +185,8 @@ class Cursor:
         number = self.ssa(Constant(axis, INDEX))
         # It goes where the value is made: storage may have to be sized before a region starts.
         scopes, block = self.scopes, block_of(value)
-        homes = (n for n, scope in enumerate(scopes) if block in (scope.block, scope.stand_ins))
-        self.scopes = scopes[: next(homes, 0) + 1]
+        depths = (n for n, scope in enumerate(scopes) if block in (scope.block, scope.stand_ins))
+        self.scopes = scopes[: next(depths, 0) + 1]
         try:
             return self.pure((memref.DimOp if is_memref(value) else tensor.DimOp)(value, number))
         finally:
@@ -195,9 +195,9 @@ class Cursor:
     # Variables
 
     def declare(self, slot: Slot, scope: Scope | None = None) -> Slot:
-        home = scope or self.scope
-        home.declared.append(slot)
-        home.assigned[slot] = None
+        declaring = scope or self.scope
+        declaring.declared.append(slot)
+        declaring.assigned[slot] = None
         return slot
 
     def assign(self, slot: Slot, datum: Datum) -> None:

@@ -27,14 +27,14 @@ _SPARE_LEVELS = 8
 """Every dump must parse, and the compiler adds loops of its own."""
 
 Passed = Sequence[Term | None]
-"""What a yield or a jump hands on. None is no value."""
+"""The operands of a yield, break, continue or return. None is no value."""
 
 
 @dataclass(eq=False)
 class Exit:
     """Where the values of a yield or a jump go."""
 
-    home: Scope
+    scope: Scope
     slots: list[Slot] | None = None
     """None until the first yield or return says how many there are."""
     results: list[Datum | None] | None = None
@@ -139,7 +139,7 @@ class Flow:
 
     def carry(self, initial: Passed) -> Exit:
         exit = Exit(self._cursor.scope)
-        self._hand_on(exit, initial)
+        self._assign_exit(exit, initial)
         return exit
 
     @contextmanager
@@ -181,10 +181,10 @@ class Flow:
         region = self._regions[-1]
         if region.exit is None or region is self._regions[0]:
             raise OpError("a yield must be in a loop or a branch")
-        self._hand_on(region.exit, values)
+        self._assign_exit(region.exit, values)
         self._cursor.scope.ending = Ending.YIELDED
 
-    def leave_trip(self, values: Passed, stops: bool) -> None:
+    def leave_iteration(self, values: Passed, stops: bool) -> None:
         """A break if it `stops`, else a continue. Without values it keeps the carried ones."""
         target = next((r for r in reversed(self._regions) if r.loop is not None), None)
         if target is None or target.loop is None or target.exit is None:
@@ -203,7 +203,7 @@ class Flow:
         if any(region.exit is None or region.has_id for region in left[1:]):
             raise OpError("a jump cannot leave a subgraph or the condition of a while")
         if exit is not None:
-            self._hand_on(exit, values)
+            self._assign_exit(exit, values)
         for region in left:
             if region.active is not None:
                 self._cursor.assign(region.active, FALSE)
@@ -211,10 +211,10 @@ class Flow:
                 self._cursor.assign(region.loop.running, FALSE)
         self._cursor.scope.ending = Ending.LEFT
 
-    def _hand_on(self, exit: Exit, values: Passed) -> None:
+    def _assign_exit(self, exit: Exit, values: Passed) -> None:
         if exit.slots is None:
             exit.slots = [Slot() for _ in values]
-            exit.home.assigned.update(dict.fromkeys(exit.slots))
+            exit.scope.assigned.update(dict.fromkeys(exit.slots))
         if len(values) != len(exit.slots):
             raise OpError(f"expected {len(exit.slots)} value(s), not {len(values)}")
         for slot, value in zip(exit.slots, values):

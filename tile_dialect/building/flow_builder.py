@@ -84,7 +84,9 @@ class FlowBuilder(DataBuilder):
         site = self._site
         with site.statement():
             if not (condition is True or callable(condition)):
-                raise OpError("the condition is tested before each trip, so it must be a function")
+                raise OpError(
+                    "the condition is tested before each iteration, so it must be a function"
+                )
             exit = site.body.flow.carry(passed(site, _sequence(carried)))
             loop = Loop[*Ts](site, exit)
 
@@ -110,12 +112,12 @@ class FlowBuilder(DataBuilder):
     def break_(self, *values: Operand | NoValue) -> None:
         """Leaves the innermost loop, with these results or else with the values that it carries."""
         with self._site.statement():
-            self._site.body.flow.leave_trip(passed(self._site, values), stops=True)
+            self._site.body.flow.leave_iteration(passed(self._site, values), stops=True)
 
     def continue_(self, *values: Operand | NoValue) -> None:
-        """Starts the next trip of the innermost loop, with these values or else the same."""
+        """Starts the next iteration of the innermost loop, with these values or else the same."""
         with self._site.statement():
-            self._site.body.flow.leave_trip(passed(self._site, values), stops=False)
+            self._site.body.flow.leave_iteration(passed(self._site, values), stops=False)
 
     def return_(self, *values: Operand | NoValue) -> None:
         """Leaves the function, from any depth. The first return settles the result types."""

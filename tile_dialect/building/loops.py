@@ -134,7 +134,7 @@ def _add_arguments(block: Block, slots: Sequence[Slot]) -> dict[Slot, SSAValue]:
 
 
 def _replace_stand_ins(cursor: Cursor, scope: Scope, carried: dict[Slot, SSAValue]) -> None:
-    """A variable that is not carried holds on every trip what it held before the loop."""
+    """A variable that is not carried holds on every iteration what it held before the loop."""
     for slot, stand_in in scope.entries.items():
         if stand_in.first_use is not None:
             value = carried[slot] if slot in carried else cursor.ssa(cursor.read_or_fill(slot))

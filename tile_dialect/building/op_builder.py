@@ -22,7 +22,7 @@ from ..types.shaped import Shape, Shaped, is_shaped
 from .arithmetic import Term
 from .inference import Wanted
 from .locations import Location
-from .site import Request, Site
+from .site import BuildSite, Request
 from .spelling import DTypeLike, element_type, space_named
 from .values import (
     NO_VALUE,
@@ -87,7 +87,7 @@ class OpBuilder:
 
     def __init__(self, location: Location | None = None) -> None:
         """With a `location`, all ops get that one in place of their callers' lines."""
-        self._site = Site(location)
+        self._site = BuildSite(location)
 
     def op(
         self,

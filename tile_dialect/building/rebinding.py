@@ -24,7 +24,7 @@ from typing import Any, NamedTuple, cast
 
 from ..diagnostics import OpError
 from .locations import with_statement_frames
-from .site import Site
+from .site import BuildSite
 from .values import Value, outlives
 
 _NAME_OPCODES = {*dis.haslocal, *dis.hasfree} | {
@@ -41,7 +41,7 @@ class _Mention(NamedTuple):
 
 
 @contextmanager
-def refusing_rebinding(site: Site, *, repeats: bool, test: object = None) -> Generator[None]:
+def refusing_rebinding(site: BuildSite, *, repeats: bool, test: object = None) -> Generator[None]:
     """Goes around the body of a loop or an arm. `test` is the condition of a `while`."""
     with ExitStack() as checks:
         for frame in with_statement_frames():
@@ -50,7 +50,7 @@ def refusing_rebinding(site: Site, *, repeats: bool, test: object = None) -> Gen
 
 
 @contextmanager
-def _refusing_in(frame: FrameType, site: Site, repeats: bool, test: object) -> Generator[None]:
+def _refusing_in(frame: FrameType, site: BuildSite, repeats: bool, test: object) -> Generator[None]:
     scope = site.cursor.scope
     start, names, first_read = frame.f_lasti, _names(frame), len(site.reads)
     parts = dict(_parts(names))

@@ -15,7 +15,7 @@ from ..hardware.units import Space
 from ..types.shaped import Shaped, is_shaped
 from .arithmetic import is_float
 from .flow import Exit
-from .site import Body, Site
+from .site import Body, BuildSite
 from .sources import Fixed
 from .spelling import (
     FORMAT,
@@ -38,7 +38,7 @@ class Function:
     are checked to be equal.
     """
 
-    def __init__(self, site: Site, body: Body, operation: func.FuncOp) -> None:
+    def __init__(self, site: BuildSite, body: Body, operation: func.FuncOp) -> None:
         self._site = site
         self._body = body
         self._formats: dict[int, str] = {}
@@ -108,7 +108,7 @@ def _static(shape: Sequence[int | str]) -> tuple[int, ...]:
     return tuple(DYNAMIC_INDEX if isinstance(size, str) else int(size) for size in sizes)
 
 
-def _results(site: Site, exit: Exit) -> tuple[Any, ...]:
+def _results(site: BuildSite, exit: Exit) -> tuple[Any, ...]:
     with site.refusals():
         site.cursor.settle()
         if exit.results is None:
@@ -117,7 +117,7 @@ def _results(site: Site, exit: Exit) -> tuple[Any, ...]:
 
 
 class Branch:
-    def __init__(self, site: Site, exit: Exit) -> None:
+    def __init__(self, site: BuildSite, exit: Exit) -> None:
         self._site = site
         self._exit = exit
 
@@ -128,7 +128,7 @@ class Branch:
 
 
 class Loop(Generic[*Ts]):
-    def __init__(self, site: Site, exit: Exit) -> None:
+    def __init__(self, site: BuildSite, exit: Exit) -> None:
         self._site = site
         self._exit = exit
 
@@ -141,11 +141,11 @@ class Loop(Generic[*Ts]):
 
     @property
     def results(self) -> tuple[*Ts]:
-        """The carried values after the last trip."""
+        """The carried values after the last iteration."""
         return cast("tuple[*Ts]", _results(self._site, self._exit))
 
 
 class CountedLoop(Loop[*Ts]):
-    def __init__(self, site: Site, exit: Exit, index: Scalar) -> None:
+    def __init__(self, site: BuildSite, exit: Exit, index: Scalar) -> None:
         super().__init__(site, exit)
         self.index = index

@@ -33,7 +33,7 @@ Symbols = dict[str, list[tuple[SSAValue, int | None]]]
 
 @dataclass(frozen=True)
 class Marks:
-    """What ops get besides their meaning."""
+    """What ops get besides their semantics."""
 
     subgraph: int | None = None
     label: str | None = None
@@ -63,7 +63,7 @@ class Body:
     symbols: Symbols
 
 
-class Site:
+class BuildSite:
     def __init__(self, location: Location | None) -> None:
         self.locator = Locator(location)
         self.marks = Marks()

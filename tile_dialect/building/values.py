@@ -27,7 +27,7 @@ from ..types.shaped import Shaped, is_memref, is_shaped, is_tensor
 from . import arithmetic
 from .arithmetic import Term
 from .cursor import Constant, Datum, Scope, Slot
-from .site import Request, Site
+from .site import BuildSite, Request
 from .sources import Fixed, Source, Variable
 from .spelling import DTypeLike, scalar_type
 
@@ -47,7 +47,7 @@ class Value:
     __array_ufunc__: ClassVar[None] = None
     """Makes a NumPy number on the left of an operator leave the work to this value."""
 
-    def __init__(self, site: Site, source: Source) -> None:
+    def __init__(self, site: BuildSite, source: Source) -> None:
         self._site = site
         self._source = source
 
@@ -221,7 +221,7 @@ def _on_tensors(
 
 
 def _apply(
-    site: Site, name: str, operands: Sequence[Operand], attributes: Mapping[str, OptionValue]
+    site: BuildSite, name: str, operands: Sequence[Operand], attributes: Mapping[str, OptionValue]
 ) -> Tensor:
     with site.statement(OPCODES[name].name):
         terms = [term_of(site, operand) for operand in operands]
@@ -259,17 +259,17 @@ class Tensor(_Array):
         return _apply(self._site, "neg", (self,), {})
 
 
-def site_of(value: Value) -> Site:
+def site_of(value: Value) -> BuildSite:
     return value._site  # pyright: ignore[reportPrivateUsage]
 
 
-def source_of(site: Site, value: Value) -> Source:
+def source_of(site: BuildSite, value: Value) -> Source:
     if site_of(value) is not site:
         raise OpError("this value belongs to another builder")
     return value._source  # pyright: ignore[reportPrivateUsage]
 
 
-def outlives(site: Site, value: object, region: Scope) -> bool:
+def outlives(site: BuildSite, value: object, region: Scope) -> bool:
     """Whether a use of it may be accepted once that open region has ended."""
     source = source_of(site_of(value), value) if isinstance(value, Value) else None
     if not isinstance(source, Fixed):
@@ -277,7 +277,7 @@ def outlives(site: Site, value: object, region: Scope) -> bool:
     return site.cursor.sees(source.datum, outside=region)
 
 
-def term_of(site: Site, operand: object) -> Term:
+def term_of(site: BuildSite, operand: object) -> Term:
     """What an operand holds now."""
     match operand:
         case Value():
@@ -299,14 +299,14 @@ def term_of(site: Site, operand: object) -> Term:
             raise OpError(f"expected a value or a number, not {type(operand).__name__}")
 
 
-def scalar_of(site: Site, operand: object) -> Term:
+def scalar_of(site: BuildSite, operand: object) -> Term:
     term = term_of(site, operand)
     if isinstance(term, SSAValue) and (is_shaped(term.type) or term.type == TOKEN):
         raise OpError(f"expected a scalar, not {term.type}")
     return term
 
 
-def index_of(site: Site, size: object) -> Index:
+def index_of(site: BuildSite, size: object) -> Index:
     if not isinstance(size, str):
         return site.index(scalar_of(site, size))
     if size not in site.body.symbols:
@@ -314,12 +314,12 @@ def index_of(site: Site, size: object) -> Index:
     return site.size(*site.body.symbols[size][0])
 
 
-def wrap(site: Site, datum: Datum) -> Value:
+def wrap(site: BuildSite, datum: Datum) -> Value:
     datum = datum if isinstance(datum, Constant) else _folded(datum)
     return _class_for(datum)(site, Fixed(datum))
 
 
-def variable_for(site: Site, slot: Slot) -> Value:
+def variable_for(site: BuildSite, slot: Slot) -> Value:
     assert slot.type is not None
     return (Tensor if is_shaped(slot.type) else Scalar)(site, Variable(slot, slot.type))
 
@@ -339,14 +339,14 @@ def _folded(value: SSAValue) -> Datum:
     return value
 
 
-def on_scalars(site: Site, symbol: str, a: Number, b: Number) -> Scalar:
+def on_scalars(site: BuildSite, symbol: str, a: Number, b: Number) -> Scalar:
     with site.statement() as cursor:
         apply = arithmetic.compare if symbol in arithmetic.PREDICATES else arithmetic.binary
         return Scalar(site, Fixed(apply(cursor, symbol, scalar_of(site, a), scalar_of(site, b))))
 
 
 def element(
-    site: Site,
+    site: BuildSite,
     array: object,
     offsets: Sequence[Size],
     after: Sequence[object] = (),
@@ -361,14 +361,14 @@ def element(
         return Scalar(site, Fixed(site.tile_op(GetDataOp, [source], [type_], {}, request).result))
 
 
-def array_of(site: Site, operand: object, raw: bool = False) -> SSAValue:
+def array_of(site: BuildSite, operand: object, raw: bool = False) -> SSAValue:
     term = term_of(site, operand)
     if not isinstance(term, SSAValue) or not (is_memref(term) if raw else is_shaped(term.type)):
         raise OpError(f"expected a {'raw ' * raw}tensor, not {arithmetic.typed(term).type}")
     return term
 
 
-def tokens_of(site: Site, after: Sequence[object]) -> list[SSAValue]:
+def tokens_of(site: BuildSite, after: Sequence[object]) -> list[SSAValue]:
     terms = [term_of(site, token) for token in after if token is not NO_VALUE]
     tokens = [term for term in terms if isinstance(term, SSAValue) and term.type == TOKEN]
     if len(tokens) < len(terms):
@@ -376,7 +376,7 @@ def tokens_of(site: Site, after: Sequence[object]) -> list[SSAValue]:
     return tokens
 
 
-def passed(site: Site, values: Sequence[object]) -> list[Term | None]:
+def passed(site: BuildSite, values: Sequence[object]) -> list[Term | None]:
     """What goes into a variable, or out of a region. None is no value."""
     terms = [None if value is NO_VALUE else term_of(site, value) for value in values]
     for term in terms:

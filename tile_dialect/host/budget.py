@@ -29,10 +29,10 @@ from .cost import ELEMENTS_PER_STEP, has_run_time_size, steps_of
 from .lazy import Array, np
 from .limits import Limit
 
-_FREE_TRIPS = 1000
+_FREE_ITERATIONS = 1000
 """An `scf.while` with a large body is no more likely to be endless than one with a small body."""
 _FORECAST_MARGIN = 4
-"""Later trips may be cheaper than the first, as in a triangular nest."""
+"""Later iterations may be cheaper than the first, as in a triangular nest."""
 _LONG_SHARE = 0.02
 _FORECAST_SHARE = 0.04
 """Of the limit on steps. By then, a forecast of the whole run adds little to its time."""
@@ -41,7 +41,7 @@ _SMALLEST_COUNTED = 2**12
 
 
 class _Cost(NamedTuple):
-    """Of one trip of a loop, or one call of a function."""
+    """Of one iteration of a loop, or one call of a function."""
 
     own: int
     """Less the loops and calls inside, which pay for themselves."""
@@ -64,8 +64,8 @@ class Spending(NamedTuple):
 class _Around(threading.local):
     """The root of each rank has a thread, and loops of its own."""
 
-    trips = 1
-    """The product of the trips that the open loops have left."""
+    iterations = 1
+    """The product of the iterations that the open loops have left."""
 
 
 class Budget:
@@ -117,25 +117,29 @@ class Budget:
             fault = "with the simulator's record of the whole run, it would take"
             raise Limit.MEMORY.error(entry, f"{fault} {Limit.MEMORY.spelled(size)}{more}", advice)
 
-    def trips(self, loop: scf.ForOp, start: int, end: int, step: int) -> Iterable[int]:
+    def iterations(self, loop: scf.ForOp, start: int, end: int, step: int) -> Iterable[int]:
         """The values of the loop's index. `step` is positive."""
         if end <= start:
             return ()
-        trips, indices = ceil_div(end - start, step), range(start, end, step)
-        cost = self._pay(loop, trips)
-        self._forecast(loop, trips * cost.least, self._around.trips)
-        return indices if cost.is_flat or trips < 3 else self._watched(loop, indices, trips)
+        iterations, indices = ceil_div(end - start, step), range(start, end, step)
+        cost = self._pay(loop, iterations)
+        self._forecast(loop, iterations * cost.least, self._around.iterations)
+        return (
+            indices if cost.is_flat or iterations < 3 else self._watched(loop, indices, iterations)
+        )
 
-    def open_trips(self, loop: scf.WhileOp) -> Iterator[int]:
+    def open_iterations(self, loop: scf.WhileOp) -> Iterator[int]:
         """Counts up, and never ends but with a refusal."""
         first_step, most = self._steps, Limit.WHILE_STEPS.current
-        for trip in count():
-            if (steps := self._steps - first_step) > most and trip > _FREE_TRIPS:
-                fault = f"this loop has not ended after {trip:,} trips and {steps:,} steps"
+        for iteration in count():
+            if (steps := self._steps - first_step) > most and iteration > _FREE_ITERATIONS:
+                fault = (
+                    f"this loop has not ended after {iteration:,} iterations and {steps:,} steps"
+                )
                 raise Limit.WHILE_STEPS.error(loop, fault)
             self._pay(loop, 1)
-            yield trip
-            if not trip and _has_fixed_condition(loop):
+            yield iteration
+            if not iteration and _has_fixed_condition(loop):
                 message = "this loop is endless: its condition is true, and never changes"
                 raise CompileError.at(loop, message, f"no {Limit.WHILE_STEPS.flag} is enough")
 
@@ -194,34 +198,34 @@ class Budget:
         if isinstance(op, func.FuncOp):
             # A loop that is too much by itself says more than the function around it.
             for loop in (x for x in op.body.block.ops if isinstance(x, scf.ForOp)):
-                trips, cost = _known_trips(loop), self._costs[loop]
+                iterations, cost = _known_trip_count(loop), self._costs[loop]
                 if (
-                    trips * cost.least > self._most_steps
-                    or trips * cost.least_record > self._most_bytes
+                    iterations * cost.least > self._most_steps
+                    or iterations * cost.least_record > self._most_bytes
                 ):
-                    return self._refusal(loop, trips)
+                    return self._refusal(loop, iterations)
         subject = "this function" if isinstance(op, func.FuncOp) else "this loop"
-        subject += f" of {times:,} trips" * (times > 1)
+        subject += f" of {times:,} iterations" * (times > 1)
         if (total := self._steps + times * self._costs[op].least) > self._most_steps:
             return Limit.STEPS.error(op, f"{subject} takes the run to {total:,} steps or more")
         size = Limit.MEMORY.spelled(self._bytes + times * self._costs[op].least_record)
         fault = f"with the simulator's record of {subject}, the run would take {size}"
         return Limit.MEMORY.error(op, fault, "larger tiles make fewer tasks and copies to record")
 
-    def _watched(self, loop: scf.ForOp, indices: range, trips: int) -> Iterator[int]:
-        """Inner trip counts that are known only at run time show in what the first trips take."""
+    def _watched(self, loop: scf.ForOp, indices: range, iterations: int) -> Iterator[int]:
+        """Inner trip counts that are known only at run time show in the first iterations."""
         cheapest = inf
-        around = self._around.trips
+        around = self._around.iterations
         for done, index in enumerate(indices):
             if done >= 2:
-                self._forecast(loop, cheapest * (trips - done), around)
-            before, self._around.trips = self._steps, around * (trips - done)
+                self._forecast(loop, cheapest * (iterations - done), around)
+            before, self._around.iterations = self._steps, around * (iterations - done)
             yield index
             cheapest = min(cheapest, self._steps - before)
-        self._around.trips = around
+        self._around.iterations = around
 
     def _forecast(self, loop: scf.ForOp, steps: float, times: int) -> None:
-        """A loop is taken to be as long on each rank, and a long one in each trip around it."""
+        """A loop is taken as equally long on each rank, a long one in each outer iteration too."""
         most, steps = self._most_steps, steps * self._ranks
         if steps > most * _LONG_SHARE and steps * times > most * _FORECAST_MARGIN:
             fault = f"at the pace of this loop, the run would take {steps * times:,} steps"
@@ -252,7 +256,7 @@ class Budget:
                 is_flat = False
             elif isinstance(op, scf.ForOp | scf.WhileOp):
                 self._costs[op] = self._measure(op)
-                inner.append((_known_trips(op), self._costs[op]))
+                inner.append((_known_trip_count(op), self._costs[op]))
                 is_flat = False
             elif op.regions:
                 nested = self._measure(op)
@@ -272,7 +276,7 @@ def _has_fixed_condition(loop: scf.WhileOp) -> bool:
     return _constant(condition) is not None or not loop.is_ancestor(condition.owner)
 
 
-def _known_trips(loop: scf.ForOp | scf.WhileOp) -> int:
+def _known_trip_count(loop: scf.ForOp | scf.WhileOp) -> int:
     if isinstance(loop, scf.WhileOp):
         return 1
     start, end, step = map(_constant, (loop.lb, loop.ub, loop.step))

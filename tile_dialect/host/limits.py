@@ -23,7 +23,7 @@ class Limit(Enum):
     OPS = 1_000_000, "ops in a program"
     MEMORY = 8 * 2**30, "bytes that a run holds at once"
     STEPS = 500_000_000, "steps in a run"
-    WHILE_STEPS = 3_000_000, "steps in an scf.while of over 1,000 trips"
+    WHILE_STEPS = 3_000_000, "steps in an scf.while of over 1,000 iterations"
     RANKS = 1024, "ranks"
 
     def __init__(self, default: int, subject: str) -> None:

@@ -42,7 +42,7 @@ from ..types.recast import Memory, Recast, on_arrays, reinterpreted
 from ..types.shaped import Shape, Shaped, is_tensor
 from .scalars import SCALAR_OPS, scalar_function
 
-Meaning = Callable[[Interpreter, Any, PythonValues], PythonValues]
+OpSemantics = Callable[[Interpreter, Any, PythonValues], PythonValues]
 
 _MATH = IndexMath()
 
@@ -84,7 +84,7 @@ def interpret(
 ) -> list[Any]:
     """The results of `function`, as arrays and numbers. Memref arguments are written in place.
 
-    `extensions` give the meaning of other dialects' ops. Raises `CompileError` at the op that
+    `extensions` give the semantics of other dialects' ops. Raises `CompileError` at the op that
     does something undefined.
     """
     interpreter = new_interpreter(module, Budget([arguments]), extensions, listeners)
@@ -131,20 +131,20 @@ def results_from(values: Iterable[Any]) -> list[Any]:
     return [np.asarray(x) if isinstance(x, Recast) else x for x in map(array_of, values)]
 
 
-def meanings(table: dict[type[Operation], Meaning]) -> type[InterpreterFunctions]:
+def interpreter_functions(table: dict[type[Operation], OpSemantics]) -> type[InterpreterFunctions]:
     """Interpreter functions from a table, so that one function can serve a whole family."""
 
-    def method(meaning: Meaning) -> Any:
+    def method(semantics: OpSemantics) -> Any:
         def run(_: object, interpreter: Interpreter, op: Operation, args: PythonValues) -> Any:
             try:
-                return meaning(interpreter, op, args)
+                return semantics(interpreter, op, args)
             except OpError as error:
                 raise CompileError.at(op, f"{op.name}: {error}") from None
 
         return run
 
-    methods = {kind.name: impl(kind)(method(meaning)) for kind, meaning in table.items()}
-    return register_impls(type("Meanings", (InterpreterFunctions,), methods))
+    methods = {kind.name: impl(kind)(method(semantics)) for kind, semantics in table.items()}
+    return register_impls(type("Functions", (InterpreterFunctions,), methods))
 
 
 def resolve(interpreter: Interpreter, indices: Indices) -> Shape:
@@ -288,13 +288,13 @@ def _run_for(interpreter: Interpreter, op: scf.ForOp, args: PythonValues) -> Pyt
     if step <= 0:
         raise OpError(f"the step must be positive, not {step}")
     carried = tuple(rest)
-    for index in budget_of(interpreter).trips(op, start, end, step):
+    for index in budget_of(interpreter).iterations(op, start, end, step):
         carried = interpreter.run_ssacfg_region(op.body, (index, *carried))
     return carried
 
 
 def _run_while(interpreter: Interpreter, op: scf.WhileOp, args: PythonValues) -> PythonValues:
-    for _ in budget_of(interpreter).open_trips(op):
+    for _ in budget_of(interpreter).open_iterations(op):
         tested = interpreter.run_ssacfg_region(op.before_region, args)
         goes_on, args = tested[0], tested[1:]
         if not goes_on:
@@ -356,7 +356,7 @@ class _Regions(InterpreterFunctions):
         return ReturnedValues(args), ()
 
 
-_TileFunctions = meanings(
+_TileFunctions = interpreter_functions(
     {
         **dict.fromkeys(OPCODES.values(), _run_opcode),
         **dict.fromkeys(SCALAR_OPS, _run_scalar),

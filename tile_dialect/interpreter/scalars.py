@@ -1,4 +1,4 @@
-"""The meaning of the `arith` ops that programs may use, on Python numbers.
+"""The semantics of the `arith` ops that programs may use, on Python numbers.
 
 The interpreter, the simulator and constant folding all read it from here. An `i1` is 0 or 1, any
 other integer is signed, and an `index` does not wrap.

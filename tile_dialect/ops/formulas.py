@@ -1,4 +1,4 @@
-"""Elementwise meanings that are more than one NumPy function."""
+"""Elementwise semantics that take more than one NumPy function."""
 
 from __future__ import annotations
 

@@ -160,7 +160,7 @@ class Opcode(TileOp):
             cls.opcode = cls.name.removeprefix("tile.")
             OPCODES[cls.opcode] = cls
 
-    # Form
+    # Syntax
 
     @classmethod
     def destination(cls, input_count: int) -> int | None:
@@ -225,7 +225,7 @@ class Opcode(TileOp):
         """The ub that it overwrites besides its results."""
         return 0
 
-    # Meaning
+    # Semantics
 
     @classmethod
     def runtime_value(cls, sig: Signature) -> int:

@@ -1,4 +1,4 @@
-"""The part of the reduce family that folds two partial results of one long reduction."""
+"""The part of the reduce family that combines two partial results of a tiled reduction."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from .vector import VectorOp, widened
 from .view import AssembleSsaOp, ViewOp
 
 
-class _FoldOp(VectorOp):
+class _CombineOp(VectorOp):
     """The second half of the operands may be shorter than the first, which then passes through."""
 
     calc = Calc.BROADCAST
@@ -50,18 +50,18 @@ class _FoldOp(VectorOp):
         return (tuple(range(sig.results[0].rank)),) * len(sig.inputs)
 
     def decompose(self) -> Sequence[Opcode] | None:
-        """The corner that both halves have is folded, and put back into the first."""
+        """The corner that both halves have is combined, and put back into the first."""
         half, (a, *_, b) = len(self.inputs) // 2, self.signature.inputs
         if a.shape == b.shape or not (a.is_static and b.is_static):
             return None
         firsts, seconds, origin = self.inputs[:half], self.inputs[half:], (0,) * a.rank
         views = [ViewOp.get([x], [y.type], offsets=[origin]) for x, y in zip(firsts, seconds)]
-        fold = self.get([*(view.result for view in views), *seconds], [y.type for y in seconds])
+        combine = self.get([*(view.result for view in views), *seconds], [y.type for y in seconds])
         stores = (
             AssembleSsaOp.get([corner, x], [x.type], offsets=[(), origin])
-            for corner, x in zip(fold.outputs, firsts)
+            for corner, x in zip(combine.outputs, firsts)
         )
-        return [*views, fold, *stores]
+        return [*views, combine, *stores]
 
     @classmethod
     def footprint(cls, sig: Signature, at: Placement, math: IndexMath) -> Footprint:
@@ -75,7 +75,7 @@ def _corner(of: Array) -> tuple[slice, ...]:
     return tuple(map(slice, of.shape))
 
 
-class PairOp(_FoldOp):
+class PairOp(_CombineOp):
     """`a, b -> r`"""
 
     input_counts = (2,)
@@ -121,7 +121,7 @@ class PairMinOp(PairOp):
     formula = ufunc("minimum")
 
 
-class PairArgOp(_FoldOp):
+class PairArgOp(_CombineOp):
     """`v0, i0, v1, i1 -> v, i`: the first pair where `formula(v0, v1)` holds or v0 is NaN."""
 
     input_counts = (4,)

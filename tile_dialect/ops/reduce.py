@@ -26,7 +26,7 @@ _AXIS = Option("axis", Kind.INTEGER, default=-1)
 
 
 class AxisOp(VectorOp):
-    """Each result element needs a whole line of the operand, along `axis`."""
+    """Each result element needs all of the operand along the reduction axis."""
 
     calc = Calc.REDUCE
     options = (_AXIS,)
@@ -69,12 +69,12 @@ class AxisOp(VectorOp):
 
     @classmethod
     def footprint(cls, sig: Signature, at: Placement, math: IndexMath) -> Footprint:
-        axis, line = cls.axis(sig), at.valid[0][cls.axis(sig)]
+        axis, length = cls.axis(sig), at.valid[0][cls.axis(sig)]
         read, write = list(at.requested or at.valid[0]), list(at.requested or at.valid[0])
-        read[axis] = line
-        # An empty line of a whole tensor has a result, the identity. One of a tile has none.
-        reduced = 1 if sig.inputs[0].shape[axis] < 0 else math.min(line, 1)
-        write[axis] = line if cls.keeps_axis else reduced
+        read[axis] = length
+        # Over an empty axis a whole tensor reduces to the identity, and a tile to nothing.
+        reduced = 1 if sig.inputs[0].shape[axis] < 0 else math.min(length, 1)
+        write[axis] = length if cls.keeps_axis else reduced
         valid = at.requested or tuple(write)
         return Footprint((Window.corner(read),), Window.corner(write), valid)
 
@@ -92,7 +92,7 @@ class AxisOp(VectorOp):
 
 @dataclass(frozen=True)
 class Reduction:
-    """One way to combine the elements of a line."""
+    """One way to combine the elements along the reduction axis."""
 
     ufunc: str
     types: frozenset[DType]
@@ -273,13 +273,13 @@ _ARG_OPS: dict[tuple[str, bool | None], type[ArgReduceOp]] = {}
 
 
 class ArgReduceOp(AxisOp):
-    """Finds the first extreme element of each line. Indices are i32, and count from the tile."""
+    """Finds the first maximum or minimum along the axis. Its i32 index counts from the tile."""
 
     scratch = 1
     cost = (VectorClass.CAST,) * 2
     find: ClassVar[str]
     with_value: ClassVar[bool] = True
-    """Whether the extreme values are a result too, before their indices."""
+    """Whether the maxima or minima are a result too, before their indices."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -302,7 +302,7 @@ class ArgReduceOp(AxisOp):
 
     @classmethod
     def with_values(cls, sig: Signature) -> type[Opcode]:
-        """The opcode that gives a tile's extreme values too."""
+        """The opcode that gives a tile's maxima or minima too."""
         return _ARG_OPS[cls.find, cls.along_rows(sig)]
 
     @classmethod

@@ -78,7 +78,7 @@ class RowOp(VectorOp):
 
     @classmethod
     def on_rows(cls, sig: Signature, inputs: Sequence[Array]) -> Sequence[Array]:
-        """The meaning, along the last axis."""
+        """The semantics, along the last axis."""
         raise NotImplementedError
 
     @classmethod

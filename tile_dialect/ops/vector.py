@@ -156,7 +156,7 @@ class ElementwiseOp(VectorOp):
 
     elementwise = True
     formula: ClassVar[Callable[..., Array]]
-    """The meaning, on operands widened to their working type."""
+    """The semantics, on operands widened to their working type."""
 
     @classmethod
     def check_shapes(cls, sig: Signature) -> None:

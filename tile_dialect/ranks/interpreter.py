@@ -23,10 +23,10 @@ from ..diagnostics import CompileError, OpError
 from ..host.blas import single_threaded
 from ..host.budget import Budget
 from ..interpreter.reference import (
-    Meaning,
+    OpSemantics,
     call_entry,
     decoded,
-    meanings,
+    interpreter_functions,
     new_interpreter,
     resolve,
     results_from,
@@ -41,8 +41,8 @@ from ..ops.opcode import OPCODES, Opcode
 from ..program import Effects, functions, subgraph_of
 from ..types.shaped import is_memref, is_tensor
 from .lockstep import Job, Lockstep, Wait
-from .meanings import Use, act, waits
 from .memory_order import MemoryOrder
+from .semantics import Use, act, waits
 from .windows import shared_arguments
 
 _DISTRIBUTED = [kind for kind in OPCODES.values() if issubclass(kind, DistributedOp)]
@@ -70,7 +70,7 @@ def interpret_ranks(
     def run_root(rank: int) -> None:
         own = [shared[n].on(rank) if n in shared else x for n, x in enumerate(arguments[rank])]
         submit = _Rank(rank, lockstep, worker, effects).submit
-        submitting = meanings(dict.fromkeys(_SUBMITTED, submit))()
+        submitting = interpreter_functions(dict.fromkeys(_SUBMITTED, submit))()
         root = new_interpreter(module, budget, [submitting], map(_OnTerminators, listeners))
         results[rank] = call_entry(root, function, own)
 
@@ -119,13 +119,13 @@ class _Worker:
         self._windows = lockstep.windows
         self._rank = 0
         self._waits: list[Iterator[Wait]] = []
-        table: dict[type[Operation], Meaning] = {
+        table: dict[type[Operation], OpSemantics] = {
             **dict.fromkeys(_DISTRIBUTED, self._run_distributed),
             shmem.BindTensorOp: self._bind,
             RankOp: lambda interpreter, op, args: (self._rank,),
             GroupSizeOp: lambda interpreter, op, args: (self._windows.size,),
         }
-        own = [*extensions, meanings(table)()]
+        own = [*extensions, interpreter_functions(table)()]
         self._interpreter = new_interpreter(module, self._windows.budget, own, listeners)
 
     def steps(

@@ -19,7 +19,7 @@ from ...lowering import npu
 from ...lowering.export.pto.kernel import Parameter, Role
 from ...lowering.export.pto.source import Kernel
 from ...simulator.execution.machine import Machine
-from ...simulator.execution.memory import READ, WRITE, Mode, Storage, View, Window
+from ...simulator.execution.memory import READ, WRITE, Mode, Storage, StorageWindow, View
 from ...simulator.execution.root import Program
 from ...simulator.execution.steps import Access
 from ...simulator.execution.task_graph import Node
@@ -52,7 +52,7 @@ class _Launches(Program):
         op: CallOp,
         leaf: object,
         arguments: Sequence[Any],
-        windows: Iterable[tuple[Window, bool]],
+        windows: Iterable[tuple[StorageWindow, bool]],
         tokens: Iterable[Node | None],
     ) -> Node:
         stores: dict[Storage, Mode] = {}
@@ -68,7 +68,7 @@ class _Launches(Program):
         self.launches[node] = op.callee, arguments
         return node
 
-    def read_in_root(self, op: GetDataOp, window: Window) -> None:
+    def read_in_root(self, op: GetDataOp, window: StorageWindow) -> None:
         raise _DependsOnInputsError(f"the contents of {window.storage.name}")
 
 

@@ -30,7 +30,7 @@ class Plugins:
         """An object is a pass that is ready made, and so takes no options."""
         self._sources, self._reserved = sources, reserved
         self._files: dict[Path, str] = {}
-        self._homes: dict[str, str] = {}
+        self._paths: dict[str, str] = {}
 
     def load(self, path: str) -> None:
         """Runs the file, and registers the passes that it names. Raises `CompileError`."""
@@ -58,7 +58,7 @@ class Plugins:
     def _register(self, offered: ModulePass | type[ModulePass], path: str) -> None:
         name = offered.name
         known = self.passes.setdefault(name, offered)
-        self._homes[name] = path
+        self._paths[name] = path
         if name in self._reserved or _class_of(known) is not _class_of(offered):
             message = f"there is a pass named '{name}' already"
             raise CompileError(Diagnostic(message, self.position_of(offered)))
@@ -71,7 +71,7 @@ class Plugins:
             code = getattr(getattr(step, method, None), "__code__", None)
             if code is not None and code.co_filename in self._files.values():
                 return Position(code.co_filename, code.co_firstlineno, 1)
-        return Position(self._homes[step.name], 1, 1) if step.name in self._homes else None
+        return Position(self._paths[step.name], 1, 1) if step.name in self._paths else None
 
     @contextmanager
     def reporting(self, fallback: Position | None) -> Generator[None]:

@@ -79,18 +79,18 @@ def fullest_step(lifetimes: Sequence[Lifetime]) -> tuple[int, int]:
 
 
 def _attempts(buffers: Sequence[Lifetime]) -> Iterator[list[int]]:
-    """The sweep is the least tight, but its time does not grow with how many are live at once."""
+    """The linear scan packs worst, but is no slower when many buffers are live at once."""
     if many := len(buffers) > _MANY_BUFFERS:
-        yield _sweep(buffers)
+        yield _linear_scan(buffers)
     neighbours = _neighbours(buffers)
     for key in _ORDERS:
         order = sorted(range(len(buffers)), key=lambda n, key=key: key(buffers[n]))
         yield _first_fit(buffers, neighbours, order)
     if not many:
-        yield _sweep(buffers)
+        yield _linear_scan(buffers)
 
 
-def _sweep(buffers: Sequence[Lifetime]) -> list[int]:
+def _linear_scan(buffers: Sequence[Lifetime]) -> list[int]:
     """Places the buffers in the order in which they become live."""
     addresses = [0] * len(buffers)
     gaps = [(0, sum(buffer.size for buffer in buffers))]

@@ -1,7 +1,8 @@
-"""Index values as linear forms, and bounds on them that hold over whole loops.
+"""Index values as affine expressions, and bounds on them that hold over whole loops.
 
-A `Form` is a constant plus multiples of atoms. An atom is what cannot be taken apart further: a
-run-time value, the extent of a memref, or the least or greatest of some forms. With
+An `AffineExpr` is a constant plus multiples of atoms. An atom is what cannot be taken apart
+further: a run-time value, the extent of a memref, or the least or greatest of some expressions.
+With
 
     scf.for %i = %c0 to %rows step %c4      %h = min(%rows - %i, 4)
 
@@ -43,8 +44,8 @@ class Atom:
 @dataclass(frozen=True, eq=False)
 class Variable(Atom):
     value: SSAValue
-    low: Form | None = None
-    high: Form | None = None
+    low: AffineExpr | None = None
+    high: AffineExpr | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,40 +55,42 @@ class Extent(Atom):
 
 
 @dataclass(frozen=True, eq=False)
-class Extreme(Atom):
+class MinMax(Atom):
     is_max: bool
-    arms: tuple[Form, ...]
+    arms: tuple[AffineExpr, ...]
 
 
 @dataclass(frozen=True, slots=True)
-class Form:
+class AffineExpr:
     constant: int
     terms: tuple[tuple[Atom, int], ...] = ()
     """Atoms with their factors, by rising `Atom.number`."""
 
     @staticmethod
-    def of(atom: Atom) -> Form:
-        return Form(0, ((atom, 1),))
+    def of(atom: Atom) -> AffineExpr:
+        return AffineExpr(0, ((atom, 1),))
 
-    def __add__(self, other: Form) -> Form:
+    def __add__(self, other: AffineExpr) -> AffineExpr:
         constant = self.constant + other.constant
         if not (self.terms and other.terms):
-            return Form(constant, self.terms or other.terms)
+            return AffineExpr(constant, self.terms or other.terms)
         factors = dict(self.terms)
         for atom, factor in other.terms:
             factors[atom] = factors.get(atom, 0) + factor
         terms = sorted((term for term in factors.items() if term[1]), key=lambda t: t[0].number)
-        return Form(constant, tuple(terms))
+        return AffineExpr(constant, tuple(terms))
 
-    def __mul__(self, by: int) -> Form:
+    def __mul__(self, by: int) -> AffineExpr:
         if by == 1:
             return self
         terms = [(atom, factor * by) for atom, factor in self.terms] if by else ()
-        return Form(self.constant * by, tuple(terms))
+        return AffineExpr(self.constant * by, tuple(terms))
 
-    def __sub__(self, other: Form) -> Form:
+    def __sub__(self, other: AffineExpr) -> AffineExpr:
         return (
-            self + other * -1 if other.terms else Form(self.constant - other.constant, self.terms)
+            self + other * -1
+            if other.terms
+            else AffineExpr(self.constant - other.constant, self.terms)
         )
 
     @property
@@ -99,7 +102,7 @@ class Form:
         return any(value in values for atom, _ in self.terms for value in atom.values)
 
 
-ZERO, ONE = Form(0), Form(1)
+ZERO, ONE = AffineExpr(0), AffineExpr(1)
 
 
 class _Everything:
@@ -108,91 +111,93 @@ class _Everything:
 
 
 class Bounds:
-    """Forms for the index values of a program. Only forms from one instance can be combined."""
+    """Affine expressions for index values. Only those of one instance can be combined."""
 
     def __init__(self) -> None:
         self._numbers = count()
-        self._forms: dict[SSAValue, Form] = {}
+        self._exprs: dict[SSAValue, AffineExpr] = {}
         self._atoms: dict[object, Atom] = {}
         self._most: dict[tuple[tuple[Atom, int], ...], int | None] = {}
 
-    def form(self, index: Index) -> Form:
+    def expr(self, index: Index) -> AffineExpr:
         if isinstance(index, int):
-            return Form(index)
-        if (known := self._forms.get(index)) is not None:
+            return AffineExpr(index)
+        if (known := self._exprs.get(index)) is not None:
             return known
         pending = [index]
-        while index not in self._forms:
+        while index not in self._exprs:
             value = pending[-1]
             sources = _sources(value)
-            if missing := [source for source in sources if source not in self._forms]:
+            if missing := [source for source in sources if source not in self._exprs]:
                 pending += missing
-            elif pending.pop() not in self._forms:
-                form = self._derive(value, [self._forms[source] for source in sources])
-                self._forms[value] = form if form and form.is_small else self.variable(value)
-        return self._forms[index]
+            elif pending.pop() not in self._exprs:
+                expr = self._derive(value, [self._exprs[source] for source in sources])
+                self._exprs[value] = expr if expr and expr.is_small else self.variable(value)
+        return self._exprs[index]
 
-    def given(self, parameters: Mapping[SSAValue, Form]) -> Bounds:
-        """The bounds inside a function that is called with these forms."""
+    def given(self, parameters: Mapping[SSAValue, AffineExpr]) -> Bounds:
+        """The bounds inside a function that is called with these expressions."""
         inner = copy(self)
-        inner._forms = dict(parameters)
+        inner._exprs = dict(parameters)
         return inner
 
-    def extent(self, source: SSAValue, axis: int) -> Form:
+    def extent(self, source: SSAValue, axis: int) -> AffineExpr:
         """The size of a `?` axis."""
         if (source, axis) not in self._atoms:
             atom = Extent(next(self._numbers), frozenset([source]), 0, source, axis)
             self._atoms[source, axis] = atom
-        return Form.of(self._atoms[source, axis])
+        return AffineExpr.of(self._atoms[source, axis])
 
-    def min(self, *forms: Form) -> Form:
-        return self._extreme(False, forms)
+    def min(self, *exprs: AffineExpr) -> AffineExpr:
+        return self._min_max(False, exprs)
 
-    def max(self, *forms: Form) -> Form:
-        return self._extreme(True, forms)
+    def max(self, *exprs: AffineExpr) -> AffineExpr:
+        return self._min_max(True, exprs)
 
-    def upper(self, form: Form, varying: Container[SSAValue]) -> Form | None:
-        """A form without the `varying` values that is at least `form`, whatever they are."""
-        return self._upper(form, varying, [_MAX_STEPS]) if form.terms else form
+    def upper(self, expr: AffineExpr, varying: Container[SSAValue]) -> AffineExpr | None:
+        """An expression without the `varying` values that is at least `expr`, whatever they are."""
+        return self._upper(expr, varying, [_MAX_STEPS]) if expr.terms else expr
 
-    def lower(self, form: Form, varying: Container[SSAValue]) -> Form | None:
-        if not form.terms:
-            return form
-        bound = self.upper(form * -1, varying)
+    def lower(self, expr: AffineExpr, varying: Container[SSAValue]) -> AffineExpr | None:
+        if not expr.terms:
+            return expr
+        bound = self.upper(expr * -1, varying)
         return bound and bound * -1
 
-    def most(self, form: Form) -> int | None:
-        """A constant that `form` never exceeds."""
-        if not form.terms:
-            return form.constant
-        if form.terms not in self._most:
-            bound = self.upper(Form(0, form.terms), _Everything())
-            self._most[form.terms] = bound.constant if bound else None
-        rest = self._most[form.terms]
-        return None if rest is None else rest + form.constant
+    def most(self, expr: AffineExpr) -> int | None:
+        """A constant that `expr` never exceeds."""
+        if not expr.terms:
+            return expr.constant
+        if expr.terms not in self._most:
+            bound = self.upper(AffineExpr(0, expr.terms), _Everything())
+            self._most[expr.terms] = bound.constant if bound else None
+        rest = self._most[expr.terms]
+        return None if rest is None else rest + expr.constant
 
-    def least(self, form: Form) -> int | None:
-        bound = self.most(form * -1)
+    def least(self, expr: AffineExpr) -> int | None:
+        bound = self.most(expr * -1)
         return None if bound is None else -bound
 
-    def never_exceeds(self, a: Form, b: Form) -> bool:
+    def never_exceeds(self, a: AffineExpr, b: AffineExpr) -> bool:
         """Whether `a <= b` can be proved."""
         excess = self.most(a - b)
         return excess is not None and excess <= 0
 
-    def _upper(self, form: Form, varying: Container[SSAValue], steps: list[int]) -> Form | None:
-        terms = [term for term in form.terms if any(v in varying for v in term[0].values)]
+    def _upper(
+        self, expr: AffineExpr, varying: Container[SSAValue], steps: list[int]
+    ) -> AffineExpr | None:
+        terms = [term for term in expr.terms if any(v in varying for v in term[0].values)]
         if not terms:
-            return form
+            return expr
         steps[0] -= 1
         if steps[0] < 0:
             return None
         atom, factor = terms[-1]
-        if isinstance(atom, Extreme):
+        if isinstance(atom, MinMax):
             # Where every arm must be bounded, split first: each may then pick its best of a `min`.
             atom, factor = next((term for term in terms if _is_peak(*term)), terms[-1])
-        rest = form - Form.of(atom) * factor
-        if isinstance(atom, Extreme):
+        rest = expr - AffineExpr.of(atom) * factor
+        if isinstance(atom, MinMax):
             arms = [self._upper(rest + arm * factor, varying, steps) for arm in atom.arms]
             known = [arm for arm in arms if arm]
             if _is_peak(atom, factor):
@@ -204,43 +209,48 @@ class Bounds:
             limit = None if factor > 0 else ZERO
         return limit and self._upper(rest + limit * factor, varying, steps)
 
-    def _extreme(self, is_max: bool, forms: Sequence[Form]) -> Form:
-        def loses(a: Form, b: Form) -> bool:
+    def _min_max(self, is_max: bool, exprs: Sequence[AffineExpr]) -> AffineExpr:
+        def loses(a: AffineExpr, b: AffineExpr) -> bool:
             return self.never_exceeds(a, b) if is_max else self.never_exceeds(b, a)
 
-        arms: list[Form] = []
-        for form in forms:
-            if not any(loses(form, arm) for arm in arms):
-                arms = [*(arm for arm in arms if not loses(arm, form)), form]
+        arms: list[AffineExpr] = []
+        for expr in exprs:
+            if not any(loses(expr, arm) for arm in arms):
+                arms = [*(arm for arm in arms if not loses(arm, expr)), expr]
         if len(arms) == 1:
             return arms[0]
         key = (is_max, frozenset(arms))
         if key not in self._atoms:
             values = frozenset(v for arm in arms for atom, _ in arm.terms for v in atom.values)
             number = next(self._numbers)
-            self._atoms[key] = Extreme(number, values, _depth(arms) + 1, is_max, tuple(arms))
-        return Form.of(self._atoms[key])
+            self._atoms[key] = MinMax(number, values, _depth(arms) + 1, is_max, tuple(arms))
+        return AffineExpr.of(self._atoms[key])
 
-    def variable(self, value: SSAValue, low: Form | None = None, high: Form | None = None) -> Form:
-        return Form.of(Variable(next(self._numbers), frozenset([value]), 0, value, low, high))
+    def variable(
+        self, value: SSAValue, low: AffineExpr | None = None, high: AffineExpr | None = None
+    ) -> AffineExpr:
+        return AffineExpr.of(Variable(next(self._numbers), frozenset([value]), 0, value, low, high))
 
-    def _derive(self, value: SSAValue, sources: Sequence[Form]) -> Form | None:
+    def _derive(self, value: SSAValue, sources: Sequence[AffineExpr]) -> AffineExpr | None:
         if isinstance(constant := fold(value), int):
-            return Form(constant)
+            return AffineExpr(constant)
         match _definer(value), sources:
             case scf.ForOp(), [start, end, step]:
                 stride = 1 if step.terms else max(step.constant, 1)
                 return self.variable(value, start, start + self._floor(end - start - ONE, stride))
-            case memref.DimOp(source=source), [Form(axis, ())]:
+            case memref.DimOp(source=source), [AffineExpr(axis, ())]:
                 return self._dim(value, source, axis)
-            case tensor.DimOp(source=source), [Form(axis, ())]:
+            case tensor.DimOp(source=source), [AffineExpr(axis, ())]:
                 size = dict(enumerate(Shaped.of(source).shape)).get(axis, -1)
-                return Form(size) if size >= 0 else None
+                return AffineExpr(size) if size >= 0 else None
             case arith.AddiOp(), [a, b]:
                 return a + b
             case arith.SubiOp(), [a, b]:
                 return a - b
-            case (arith.MuliOp(), [a, Form(by, ())]) | (arith.MuliOp(), [Form(by, ()), a]):
+            case (arith.MuliOp(), [a, AffineExpr(by, ())]) | (
+                arith.MuliOp(),
+                [AffineExpr(by, ()), a],
+            ):
                 return a * by
             case arith.MinSIOp(), [a, b]:
                 return self.min(a, b)
@@ -248,52 +258,58 @@ class Bounds:
                 return self.max(a, b)
             case arith.SelectOp(), [a, b]:
                 return self.variable(value, self.min(a, b), self.max(a, b))
-            case op, [a, Form(by, ())] if by > 0 and self.never_exceeds(ZERO, a):
+            case op, [a, AffineExpr(by, ())] if by > 0 and self.never_exceeds(ZERO, a):
                 return self._divided(value, op, a, by)
             case _:
                 return None
 
-    def _dim(self, value: SSAValue, source: SSAValue, axis: int) -> Form | None:
+    def _dim(self, value: SSAValue, source: SSAValue, axis: int) -> AffineExpr | None:
         shape = Shaped.of(source).shape
         if axis not in range(len(shape)):
             return None
         if shape[axis] < 0:
             return self.extent(source, axis)
         # An alias stops at the edge of its source, and may be smaller than its type says.
-        size = Form(shape[axis])
+        size = AffineExpr(shape[axis])
         return size if storage_of(source) is source else self.variable(value, ZERO, size)
 
-    def _divided(self, value: SSAValue, op: Operation | None, a: Form, by: int) -> Form | None:
-        """The quotient or remainder of a form that is not negative."""
+    def _divided(
+        self, value: SSAValue, op: Operation | None, a: AffineExpr, by: int
+    ) -> AffineExpr | None:
+        """The quotient or remainder of an expression that is not negative."""
         if isinstance(op, arith.RemSIOp | arith.RemUIOp):
-            return self.variable(value, ZERO, Form(by - 1)) if a.terms else Form(a.constant % by)
+            return (
+                self.variable(value, ZERO, AffineExpr(by - 1))
+                if a.terms
+                else AffineExpr(a.constant % by)
+            )
         if not isinstance(op, arith.DivSIOp | arith.DivUIOp | arith.FloorDivSIOp):
             return None
         least, most = self.least(a) or 0, self.most(a)
-        low, high = Form(least // by), None if most is None else Form(most // by)
+        low, high = AffineExpr(least // by), None if most is None else AffineExpr(most // by)
         return low if low == high else self.variable(value, low, high)
 
-    def _floor(self, form: Form, unit: int) -> Form:
-        """At least the greatest multiple of `unit` that does not exceed `form`."""
-        uneven = [term for term in form.terms if term[1] % unit]
+    def _floor(self, expr: AffineExpr, unit: int) -> AffineExpr:
+        """At least the greatest multiple of `unit` that does not exceed `expr`."""
+        uneven = [term for term in expr.terms if term[1] % unit]
         match uneven:
             case []:
-                return Form(form.constant // unit * unit, form.terms)
-            case [*_, (Extreme() as atom, factor)] if len(uneven) <= 2 and atom.depth <= 3:
-                rest = form - Form.of(atom) * factor
+                return AffineExpr(expr.constant // unit * unit, expr.terms)
+            case [*_, (MinMax() as atom, factor)] if len(uneven) <= 2 and atom.depth <= 3:
+                rest = expr - AffineExpr.of(atom) * factor
                 arms = [self._floor(rest + arm * factor, unit) for arm in atom.arms]
-                return self._extreme(_is_peak(atom, factor), arms)
+                return self._min_max(_is_peak(atom, factor), arms)
             case _:
-                return form
+                return expr
 
 
-def _depth(forms: Iterable[Form]) -> int:
-    return max((atom.depth for form in forms for atom, _ in form.terms), default=0)
+def _depth(exprs: Iterable[AffineExpr]) -> int:
+    return max((atom.depth for expr in exprs for atom, _ in expr.terms), default=0)
 
 
 def _is_peak(atom: Atom, factor: int) -> bool:
     """Whether the term is the greatest of its arms."""
-    return isinstance(atom, Extreme) and atom.is_max == (factor > 0)
+    return isinstance(atom, MinMax) and atom.is_max == (factor > 0)
 
 
 def _definer(value: SSAValue) -> Operation | None:
@@ -313,28 +329,32 @@ def _sources(value: SSAValue) -> list[SSAValue]:
     return [operand for operand in operands if isinstance(operand.type, IndexType)]
 
 
-def materialise(form: Form, builder: TileBuilder, known: Mapping[Form, SSAValue]) -> Index:
-    """Emits the arithmetic for `form`, using the `known` values where they fit."""
-    if not form.terms:
-        return form.constant
-    if form in known:
-        return known[form]
-    added = [term for term in form.terms if term[1] > 0]
-    total: Index = 0 if added else form.constant
-    for atom, factor in (*added, *(term for term in form.terms if term[1] < 0)):
+def materialise(
+    expr: AffineExpr, builder: TileBuilder, known: Mapping[AffineExpr, SSAValue]
+) -> Index:
+    """Emits the arithmetic for `expr`, using the `known` values where they fit."""
+    if not expr.terms:
+        return expr.constant
+    if expr in known:
+        return known[expr]
+    added = [term for term in expr.terms if term[1] > 0]
+    total: Index = 0 if added else expr.constant
+    for atom, factor in (*added, *(term for term in expr.terms if term[1] < 0)):
         term = builder.mul(_materialise_atom(atom, builder, known), abs(factor))
         total = builder.add(total, term) if factor > 0 else builder.sub(total, term)
-    return builder.add(total, form.constant) if added else total
+    return builder.add(total, expr.constant) if added else total
 
 
-def _materialise_atom(atom: Atom, builder: TileBuilder, known: Mapping[Form, SSAValue]) -> Index:
-    if (value := known.get(Form.of(atom))) is not None:
+def _materialise_atom(
+    atom: Atom, builder: TileBuilder, known: Mapping[AffineExpr, SSAValue]
+) -> Index:
+    if (value := known.get(AffineExpr.of(atom))) is not None:
         return value
     if isinstance(atom, Variable):
         return atom.value
     if isinstance(atom, Extent):
         return builder.extents(atom.memref)[atom.axis]
-    assert isinstance(atom, Extreme)
+    assert isinstance(atom, MinMax)
     result, *others = (materialise(arm, builder, known) for arm in atom.arms)
     for other in others:
         result = builder.max(result, other) if atom.is_max else builder.min(result, other)

@@ -41,7 +41,7 @@ class Window:
 class Windows:
     """The parts of global memory that the ops of a function touch.
 
-    A loop stands for all its trips, and two ops in one loop are compared within one trip.
+    A loop stands for all its iterations, and two ops in one loop are compared within one iteration.
     """
 
     def __init__(self, function: func.FuncOp) -> None:
@@ -109,12 +109,12 @@ def structural_keys(subgraphs: Sequence[Subgraph]) -> list[int]:
 
     Names, offsets and the order of independent ops do not count; types, options and wiring do.
     """
-    homes = [_function_of(subgraph.ops[0]) for subgraph in subgraphs]
-    footprints = {function: _footprints(function) for function in dict.fromkeys(homes)}
+    functions = [_function_of(subgraph.ops[0]) for subgraph in subgraphs]
+    footprints = {function: _footprints(function) for function in dict.fromkeys(functions)}
     vocabulary = Vocabulary()
     patterns = [
         Pattern.of(Boundary.of(subgraph, footprints[function]), vocabulary)
-        for subgraph, function in zip(subgraphs, homes)
+        for subgraph, function in zip(subgraphs, functions)
     ]
     classes = enumerate(equivalence_classes(patterns))
     keys = {member.pattern: key for key, found in classes for member in found.members}

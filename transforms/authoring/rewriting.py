@@ -42,7 +42,7 @@ Replacement: TypeAlias = Value | SSAValue | Sequence[Value | SSAValue] | Built |
 The op itself means that it was changed in place, and None that it stays as it is.
 """
 
-_MAX_SWEEPS = 100
+_MAX_ROUNDS = 100
 
 
 @dataclass(frozen=True)
@@ -64,15 +64,15 @@ class RewritePass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in self.functions(op):
             ids = SubgraphIds(function) if SUBGRAPH_COUNT in function.attributes else None
-            sweeps = 0
-            while (changed := self._sweep(function)) and self.repeats:
-                if (sweeps := sweeps + 1) == _MAX_SWEEPS:
-                    message = f"{self.name} still changes this function after {sweeps} sweeps"
+            rounds = 0
+            while (changed := self._rewrite_once(function)) and self.repeats:
+                if (rounds := rounds + 1) == _MAX_ROUNDS:
+                    message = f"{self.name} still changes this function after {rounds} rounds"
                     raise CompileError.at(function, message, "its result may match it again")
-            if ids is not None and (changed or sweeps):
+            if ids is not None and (changed or rounds):
                 ids.close_gaps()
 
-    def _sweep(self, function: func.FuncOp) -> bool:
+    def _rewrite_once(self, function: func.FuncOp) -> bool:
         changed = False
         for op in [
             op for op in function.body.walk(region_first=True) if matches(op, *self.selects)

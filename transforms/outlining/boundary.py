@@ -39,7 +39,7 @@ class TensorParameter:
     value: SSAValue
     served: list[Served] = field(default_factory=list[Served])
     accesses: list[tuple[Operation, Access]] = field(default_factory=list[tuple[Operation, Access]])
-    """What each op touches in all its trips, also through an alias, in terms of root values."""
+    """What each op touches in all its iterations, also through an alias, in root values."""
 
     @property
     def mode(self) -> Mode:

@@ -23,7 +23,7 @@ from ...tile_dialect.tile_builder import TileBuilder
 from ...tile_dialect.types.indices import Index
 from ...tile_dialect.types.shaped import is_memref
 from ...tile_dialect.xdsl_compat.walking import nested_ops
-from ..analysis.bounds import Form, materialise
+from ..analysis.bounds import AffineExpr, materialise
 from ..analysis.subgraphs import CoreKind, Subgraph, needs_subgraph
 from .boundary import Boundary, Mode
 from .casts import Cast, Casts, TensorClass
@@ -34,7 +34,7 @@ CORE = "core"
 PARAMETERS = "parameters"
 
 
-class Site(NamedTuple):
+class CallSite(NamedTuple):
     """A call to be made."""
 
     boundary: Boundary
@@ -45,7 +45,7 @@ class Site(NamedTuple):
 
 def replace_with_calls(
     function: func.FuncOp,
-    sites: Sequence[Site],
+    sites: Sequence[CallSite],
     repeats: Sequence[Repeat],
     use_max_freq_label: bool,
 ) -> None:
@@ -55,7 +55,7 @@ def replace_with_calls(
     members = {op: boundary for boundary in boundaries for op in boundary.subgraph.walk()}
     builders: dict[Block | None, TileBuilder] = {}
     tokens: dict[SSAValue, SSAValue] = {}
-    calls: dict[Subgraph, tuple[Site, CallOp]] = {}
+    calls: dict[Subgraph, tuple[CallSite, CallOp]] = {}
     for site in sites:
         subgraph = site.boundary.subgraph
         point, location = InsertPoint.before(subgraph.ops[-1]), joint_location(site.sources)
@@ -86,7 +86,7 @@ def replace_with_calls(
     _erase_unused([value for repeat in repeats for value in repeat.kernel.operands])
 
 
-def _copy_call(repeat: Repeat, site: Site, call: CallOp, casts: Casts) -> None:
+def _copy_call(repeat: Repeat, site: CallSite, call: CallOp, casts: Casts) -> None:
     """Replaces a repeat by the loops and the call that its model has become."""
     kernel, twins = repeat.kernel, repeat.ops()
     values = {old: new for old, new in repeat.values().items() if is_memref(old)}
@@ -108,7 +108,7 @@ def _copy_call(repeat: Repeat, site: Site, call: CallOp, casts: Casts) -> None:
 
 
 def _call(
-    site: Site,
+    site: CallSite,
     builder: TileBuilder,
     attributes: Mapping[str, Attribute],
     tokens: Mapping[SSAValue, SSAValue],
@@ -117,13 +117,13 @@ def _call(
     boundary, (tensors, scalars) = site.boundary, site.arguments
     footprints = boundary.footprints
     indices = [value for value in boundary.scalars if isinstance(value.type, IndexType)]
-    known = {footprints.bounds.form(value): value for value in reversed(indices)}
+    known = {footprints.bounds.expr(value): value for value in reversed(indices)}
 
-    def index(form: Form) -> Index:
-        return materialise(form, builder, known)
+    def index(expr: AffineExpr) -> Index:
+        return materialise(expr, builder, known)
 
-    def argument(scalar: Form | SSAValue) -> SSAValue:
-        if not isinstance(scalar, Form):
+    def argument(scalar: AffineExpr | SSAValue) -> SSAValue:
+        if not isinstance(scalar, AffineExpr):
             return scalar
         return known[scalar] if scalar in known else builder.value(index(scalar))
 
@@ -145,7 +145,7 @@ def _call(
     )
 
 
-def _attributes(site: Site, casts: Casts, use_max_freq_label: bool) -> dict[str, Attribute]:
+def _attributes(site: CallSite, casts: Casts, use_max_freq_label: bool) -> dict[str, Attribute]:
     subgraph, signatures = site.boundary.subgraph, site.boundary.footprints.signatures
     ops = list(subgraph.walk())
     core = CoreKind.of((op, signatures[op]) for op in ops if isinstance(op, Opcode))
@@ -160,7 +160,7 @@ def _attributes(site: Site, casts: Casts, use_max_freq_label: bool) -> dict[str,
 
 
 def _parameters(
-    site: Site, subgraph: int, passed: Mapping[SSAValue, SSAValue], casts: Casts
+    site: CallSite, subgraph: int, passed: Mapping[SSAValue, SSAValue], casts: Casts
 ) -> Attribute:
     """The records of a call like that of `site`, with the `passed` tensors in place of its own."""
     counts = Counter[TensorClass]()

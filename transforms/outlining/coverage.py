@@ -25,9 +25,9 @@ def _swept(loop: scf.ForOp, access: Access, bounds: Bounds) -> Access | None:
     moving = [n for n, span in enumerate(spans) if any(x.depends_on([index]) for x in span)]
     if len(moving) != 1:
         return None
-    (start, end), origin = spans[moving[0]], spans[moving[0]][0] - bounds.form(index)
-    first, last = origin + bounds.form(loop.lb), origin + bounds.form(loop.ub)
-    reach = bounds.min(start + bounds.form(loop.step), last)
+    (start, end), origin = spans[moving[0]], spans[moving[0]][0] - bounds.expr(index)
+    first, last = origin + bounds.expr(loop.lb), origin + bounds.expr(loop.ub)
+    reach = bounds.min(start + bounds.expr(loop.step), last)
     if origin.depends_on([index]) or not bounds.never_exceeds(reach, end):
         return None
     starts, ends = spliced(access.starts, moving[0], first), spliced(access.ends, moving[0], last)

@@ -19,7 +19,7 @@ from ...tile_dialect.program import storage_of
 from ...tile_dialect.types.shaped import Shaped
 from ..analysis.bounds import Bounds
 from .footprints import Access, Footprints
-from .overlap import Box, Touch, conflicts
+from .overlap import Box, BoxAccess, conflicts
 
 _MAX_RUNS = 256
 """A box of more runs of bits is taken from its first bit to its last."""
@@ -34,7 +34,7 @@ class Owned(NamedTuple):
 
 
 def memory_edges(ops: Sequence[Operation], footprints: Footprints) -> set[tuple[int, int]]:
-    """Pairs of positions in `ops` that must keep their order. A loop stands for all its trips."""
+    """Pairs of positions in `ops` that must keep their order. A loop counts as a whole."""
     accesses: list[Owned] = []
     for number, op in enumerate(ops):
         found = footprints.outer_accesses(op) if op.regions else footprints.accesses(op)
@@ -43,7 +43,9 @@ def memory_edges(ops: Sequence[Operation], footprints: Footprints) -> set[tuple[
     return {edge for touches in by_storage for edge in conflicts(touches)}
 
 
-def touches_by_storage(accesses: Iterable[Owned], footprints: Footprints) -> Iterator[list[Touch]]:
+def touches_by_storage(
+    accesses: Iterable[Owned], footprints: Footprints
+) -> Iterator[list[BoxAccess]]:
     """For each storage that is written, its accesses in order and in one set of coordinates."""
     groups: dict[SSAValue, list[Owned]] = {}
     for owned in accesses:
@@ -58,7 +60,7 @@ def touches_by_storage(accesses: Iterable[Owned], footprints: Footprints) -> Ite
         else:
             boxes = [_bit_runs(a, frames[a.memref], footprints.bounds) for a in framed]
         yield [
-            Touch(owner, access.writes, box, is_certain and _is_precise(access, moved, parts))
+            BoxAccess(owner, access.writes, box, is_certain and _is_precise(access, moved, parts))
             for (owner, access, is_certain), moved, parts in zip(group, framed, boxes)
             for box in parts
         ]

@@ -20,7 +20,7 @@ from ...tile_dialect.ops.transfer import TransferOp
 from ...tile_dialect.ops.vector import VectorOp
 from ...tile_dialect.program import Effects
 from ...tile_dialect.types.shaped import Shaped, ceil_div, is_tensor
-from ..analysis.bounds import Bounds, Form
+from ..analysis.bounds import AffineExpr, Bounds
 from ..analysis.subgraphs import CoreKind, blocks_of
 from .footprints import Footprints
 
@@ -44,8 +44,8 @@ class Estimator:
 
     def of(self, call: CallOp) -> Estimate:
         leaf = self._leaves[call.callee]
-        indices: dict[SSAValue, Form] = {
-            parameter: self._bounds.form(argument)
+        indices: dict[SSAValue, AffineExpr] = {
+            parameter: self._bounds.expr(argument)
             for parameter, argument in zip(leaf.args, call.arguments)
             if isinstance(argument.type, IndexType)
         }
@@ -66,7 +66,9 @@ class Estimator:
             if op.regions:
                 inner = [self._cycles(body, footprints) for body in blocks_of(op)]
                 is_branch = isinstance(op, scf.IfOp)
-                total += max(inner) if is_branch else sum(inner) * _trips(op, footprints.bounds)
+                total += (
+                    max(inner) if is_branch else sum(inner) * _trip_count(op, footprints.bounds)
+                )
             elif isinstance(op, _WORK) and not op.is_alias:
                 sig = footprints.signatures[op]
                 if not isinstance(op, TransferOp) or op.path(sig) in self._chip.paths:
@@ -74,10 +76,10 @@ class Estimator:
         return total
 
 
-def _trips(loop: Operation, bounds: Bounds) -> int:
+def _trip_count(loop: Operation, bounds: Bounds) -> int:
     if not isinstance(loop, scf.ForOp):
         return 1
-    start, end, step = map(bounds.form, (loop.lb, loop.ub, loop.step))
+    start, end, step = map(bounds.expr, (loop.lb, loop.ub, loop.step))
     length, stride = bounds.most(end - start), bounds.least(step)
     return 1 if length is None or (stride or 0) < 1 else max(ceil_div(length, stride or 1), 0)
 

@@ -1,4 +1,4 @@
-"""The windows of global memory that each op of a function touches, as linear forms.
+"""The windows of global memory that each op of a function touches, as affine expressions.
 
 Offsets are exact. A size is that of a valid shape, which flows from op to op; where the flow
 cannot be followed, as through a loop, the whole tile stands in. Sizes are therefore upper bounds.
@@ -24,10 +24,10 @@ from ...tile_dialect.program import Effects, storage_of
 from ...tile_dialect.types.indices import Index, IndexMath, Indices, Window
 from ...tile_dialect.types.shaped import Shape, Shaped, is_memref
 from ...tile_dialect.xdsl_compat.walking import nested_ops
-from ..analysis.bounds import ONE, ZERO, Bounds, Form
+from ..analysis.bounds import ONE, ZERO, AffineExpr, Bounds
 from ..analysis.subgraphs import defined_by
 
-Forms = tuple[Form, ...]
+AffineExprs = tuple[AffineExpr, ...]
 
 
 class Access(NamedTuple):
@@ -35,8 +35,8 @@ class Access(NamedTuple):
 
     memref: SSAValue
     writes: bool
-    starts: Forms
-    ends: Forms
+    starts: AffineExprs
+    ends: AffineExprs
 
 
 class _Use(NamedTuple):
@@ -47,9 +47,9 @@ class _Use(NamedTuple):
 
 @dataclass(eq=False)
 class _Symbol(SSAValue):
-    """A form, in the guise of the run-time value that the rules of an opcode expect."""
+    """An expression, in the guise of the run-time value that the rules of an opcode expect."""
 
-    form: Form
+    expr: AffineExpr
     block: Block
 
     @property
@@ -58,38 +58,38 @@ class _Symbol(SSAValue):
 
 
 class _Unknown(Exception):
-    """A size has no linear form."""
+    """A size has no affine expression."""
 
 
 class _SizeMath(IndexMath):
-    """Arithmetic on forms. A product may come out too large, and `is_exact` then turns false."""
+    """Affine arithmetic. A product may come out too large, and `is_exact` then turns false."""
 
     def __init__(self, bounds: Bounds) -> None:
         self.is_exact = True
         self._bounds = bounds
-        self._symbols: dict[Form, _Symbol] = {}
+        self._symbols: dict[AffineExpr, _Symbol] = {}
         self._nowhere = Block()
 
-    def index(self, form: Form) -> Index:
-        if not form.terms:
-            return form.constant
-        if form not in self._symbols:
-            self._symbols[form] = _Symbol(INDEX, form, self._nowhere)
-        return self._symbols[form]
+    def index(self, expr: AffineExpr) -> Index:
+        if not expr.terms:
+            return expr.constant
+        if expr not in self._symbols:
+            self._symbols[expr] = _Symbol(INDEX, expr, self._nowhere)
+        return self._symbols[expr]
 
-    def form(self, index: Index) -> Form:
-        return index.form if isinstance(index, _Symbol) else self._bounds.form(index)
+    def expr(self, index: Index) -> AffineExpr:
+        return index.expr if isinstance(index, _Symbol) else self._bounds.expr(index)
 
     def indices(self, given: Indices) -> Indices:
-        return tuple(n if isinstance(n, int) else self.index(self.form(n)) for n in given)
+        return tuple(n if isinstance(n, int) else self.index(self.expr(n)) for n in given)
 
     def _emit(self, kind: type[IntegerOp], a: Index, b: Index) -> Index:
-        form = self._combine(kind, self.form(a), self.form(b))
-        if not form.is_small:
+        expr = self._combine(kind, self.expr(a), self.expr(b))
+        if not expr.is_small:
             raise _Unknown
-        return self.index(form)
+        return self.index(expr)
 
-    def _combine(self, kind: type[IntegerOp], a: Form, b: Form) -> Form:
+    def _combine(self, kind: type[IntegerOp], a: AffineExpr, b: AffineExpr) -> AffineExpr:
         match kind:
             case arith.AddiOp:
                 return a + b
@@ -106,10 +106,10 @@ class _SizeMath(IndexMath):
                 return a
             case arith.DivSIOp if not b.terms and b.constant > 0:
                 by = b.constant
-                rounds_down = a.constant % by == 0 or self._bounds.never_exceeds(Form(0), a)
+                rounds_down = a.constant % by == 0 or self._bounds.never_exceeds(AffineExpr(0), a)
                 if not rounds_down or any(factor % by for _, factor in a.terms):
                     raise _Unknown
-                return Form(a.constant // by, tuple((atom, n // by) for atom, n in a.terms))
+                return AffineExpr(a.constant // by, tuple((atom, n // by) for atom, n in a.terms))
             case _:
                 raise _Unknown
 
@@ -175,7 +175,7 @@ class Footprints:
                 yield self.whole(value, writes)
 
     def outer_accesses(self, op: Operation) -> Iterator[Access]:
-        """Those of `op` and the ops nested in it, over all trips, to memory from outside it."""
+        """Those of `op` and its nested ops, over all iterations, to memory from outside it."""
         inner = defined_by(op.walk())
         for nested in op.walk():
             for access in self.accesses(nested):
@@ -183,7 +183,7 @@ class Footprints:
                     yield self.hull(access, inner)
 
     def whole(self, tensor: SSAValue, writes: bool) -> Access:
-        extents = self._forms(self._valid_shape(tensor))
+        extents = self._exprs(self._valid_shape(tensor))
         return Access(tensor, writes, (ZERO,) * len(extents), extents)
 
     def known_shape(self, value: SSAValue) -> tuple[Indices, bool]:
@@ -205,13 +205,13 @@ class Footprints:
             return access._replace(memref=source)
         if not (isinstance(alias, Opcode) and alias.takes_offsets and alias in self._uses):
             return self.whole(source, access.writes)
-        origin = self._forms(self._uses[alias].footprint.reads[0].offsets)
+        origin = self._exprs(self._uses[alias].footprint.reads[0].offsets)
         dropped = len(origin) - len(access.starts)
-        starts = map(Form.__add__, origin, (ZERO,) * dropped + access.starts)
-        ends = map(Form.__add__, origin, (ONE,) * dropped + access.ends)
+        starts = map(AffineExpr.__add__, origin, (ZERO,) * dropped + access.starts)
+        ends = map(AffineExpr.__add__, origin, (ONE,) * dropped + access.ends)
         return Access(source, access.writes, tuple(starts), tuple(ends))
 
-    def default_valid(self, op: Operation) -> Forms | None:
+    def default_valid(self, op: Operation) -> AffineExprs | None:
         """A `valid [...]` that `op` could state to no effect, if one is known."""
         use = self._uses.get(op)
         if use is None or not use.is_exact:
@@ -221,7 +221,7 @@ class Footprints:
         valid = footprint.reads[0].sizes if _moves_input(op, sig) else footprint.valid
         self._math.is_exact = True
         same = op.footprint(sig, use.at._replace(requested=valid), self._math) == footprint
-        return self._forms(valid) if same and self._math.is_exact else None
+        return self._exprs(valid) if same and self._math.is_exact else None
 
     def window_sizes(self, op: Opcode) -> tuple[list[Shape], Shape]:
         """The largest windows that `op` reads and writes, as far as they are known."""
@@ -231,7 +231,7 @@ class Footprints:
             return [shaped.shape for shaped in sig.inputs], target.shape
 
         def largest(window: Window, shaped: Shaped) -> Shape:
-            sizes = map(self.bounds.most, self._forms(window.sizes))
+            sizes = map(self.bounds.most, self._exprs(window.sizes))
             return tuple(max(full if n is None else n, 0) for n, full in zip(sizes, shaped.shape))
 
         reads, write, *_ = self._uses[op].footprint
@@ -267,7 +267,7 @@ class Footprints:
         return self._valid[value]
 
     def _bounded(self, access: Access, varying: Container[SSAValue]) -> Access:
-        if not any(form.terms for form in (*access.starts, *access.ends)):
+        if not any(expr.terms for expr in (*access.starts, *access.ends)):
             return access
         extents = self.whole(access.memref, access.writes).ends
         starts = (self.bounds.lower(start, varying) or ZERO for start in access.starts)
@@ -275,12 +275,12 @@ class Footprints:
         return access._replace(starts=tuple(starts), ends=tuple(ends))
 
     def _access(self, tensor: SSAValue, writes: bool, window: Window) -> Access:
-        starts = self._forms(window.offsets)
-        ends = tuple(map(Form.__add__, starts, self._forms(window.sizes)))
+        starts = self._exprs(window.offsets)
+        ends = tuple(map(AffineExpr.__add__, starts, self._exprs(window.sizes)))
         return Access(tensor, writes, starts, ends)
 
-    def _forms(self, indices: Sequence[Index]) -> Forms:
-        return tuple(map(self._math.form, indices))
+    def _exprs(self, indices: Sequence[Index]) -> AffineExprs:
+        return tuple(map(self._math.expr, indices))
 
 
 def _moves_input(op: Opcode, sig: Signature) -> bool:

@@ -25,7 +25,7 @@ from ...tile_dialect.tile_builder import TileBuilder
 from ...tile_dialect.types.attributes import TokenType
 from ...tile_dialect.types.indices import Index
 from ...tile_dialect.types.shaped import is_tensor
-from ..analysis.bounds import ZERO, Form
+from ..analysis.bounds import ZERO, AffineExpr
 from .equivalence import Equivalent
 from .footprints import Footprints
 from .pattern import attribute_key, kept_results
@@ -33,8 +33,8 @@ from .sources import task_sources
 
 PROGRAM_ID = "tile.program_id"
 
-Scalar = Form | SSAValue
-"""An index is a form; a scalar of any other type is the root's value."""
+Scalar = AffineExpr | SSAValue
+"""An index is an expression; a scalar of any other type is the root's value."""
 
 
 class Arguments(NamedTuple):
@@ -78,7 +78,7 @@ class _Twin(NamedTuple):
 
     def scalar(self, value: Index) -> Scalar:
         is_index = isinstance(value, int) or isinstance(value.type, IndexType)
-        return self.footprints.bounds.form(value) if is_index else cast(SSAValue, value)
+        return self.footprints.bounds.expr(value) if is_index else cast(SSAValue, value)
 
 
 class _LeafBuilder:
@@ -190,7 +190,7 @@ class _LeafBuilder:
 
     def _slot(self, column: tuple[Scalar, ...], example: Index) -> Index:
         first = column[0]
-        if isinstance(first, Form) and not first.terms and all(x == first for x in column):
+        if isinstance(first, AffineExpr) and not first.terms and all(x == first for x in column):
             return first.constant
         if column not in self._columns:
             if isinstance(first, SSAValue) and _is_one_constant(column):
@@ -201,7 +201,7 @@ class _LeafBuilder:
             else:
                 is_named = isinstance(example, SSAValue) and not _is_constant(example)
                 name = cast(SSAValue, example).name_hint if is_named else None
-                type_ = INDEX if isinstance(first, Form) else first.type
+                type_ = INDEX if isinstance(first, AffineExpr) else first.type
                 name = name or f"arg{len(self.body.args)}"
                 self._columns[column] = self._add_parameter(type_, name)
                 for arguments, value in zip(self.arguments, column):

@@ -14,7 +14,7 @@ Box = tuple[tuple[float, float], ...]
 """The start and the end on each axis. An unknown one is infinite."""
 
 
-class Touch(NamedTuple):
+class BoxAccess(NamedTuple):
     owner: int
     writes: bool
     box: Box
@@ -22,7 +22,7 @@ class Touch(NamedTuple):
     """Whether all of the box is touched by this point of the sequence."""
 
 
-def conflicts(touches: Sequence[Touch]) -> set[tuple[int, int]]:
+def conflicts(touches: Sequence[BoxAccess]) -> set[tuple[int, int]]:
     """Pairs (earlier, later) of owners that imply the order of every two that overlap and write."""
     pairs: set[tuple[int, int]] = set()
     for cell in _cells(touches):
@@ -39,7 +39,7 @@ def conflicts(touches: Sequence[Touch]) -> set[tuple[int, int]]:
     return {pair for pair in pairs if pair[0] != pair[1]}
 
 
-def flows(touches: Sequence[Touch]) -> set[tuple[int, int]]:
+def flows(touches: Sequence[BoxAccess]) -> set[tuple[int, int]]:
     """Pairs (writer, reader) of owners, where the reader may see what an earlier writer wrote."""
     pairs: set[tuple[int, int]] = set()
     for cell in _cells(touches):
@@ -54,7 +54,7 @@ def flows(touches: Sequence[Touch]) -> set[tuple[int, int]]:
     return pairs
 
 
-def _cells(touches: Sequence[Touch]) -> Iterator[list[Touch]]:
+def _cells(touches: Sequence[BoxAccess]) -> Iterator[list[BoxAccess]]:
     filled = [touch for touch in touches if all(start < end for start, end in touch.box)]
     pending = [(filled, 0)]
     while pending:
@@ -65,7 +65,7 @@ def _cells(touches: Sequence[Touch]) -> Iterator[list[Touch]]:
             yield members
             continue
         cuts = sorted({face for touch in members if touch.writes for face in touch.box[axis]})
-        slabs: list[list[Touch]] = [[] for _ in cuts[1:]]
+        slabs: list[list[BoxAccess]] = [[] for _ in cuts[1:]]
         for touch in members:
             start, end = touch.box[axis]
             for slab in slabs[max(bisect_right(cuts, start) - 1, 0) : bisect_left(cuts, end)]:

@@ -49,7 +49,7 @@ def settle_ownership(function: func.FuncOp) -> list[Subgraph]:
     return subgraphs_of(function)
 
 
-def _home(value: SSAValue) -> int | None:
+def _defining_subgraph(value: SSAValue) -> int | None:
     owner = value.owner
     if isinstance(owner, CallOp):
         return None
@@ -58,18 +58,18 @@ def _home(value: SSAValue) -> int | None:
 
 def _adopt_dependents(function: func.FuncOp) -> set[Operation]:
     """Root ops that build on a subgraph's values join it: the root could not run them first."""
-    homes: dict[SSAValue, int] = {}
+    definers: dict[SSAValue, int] = {}
     adopted: set[Operation] = set()
     ops = list(outermost_ops(function))
     followers = _Followers([op for op, n in ops if n is None and isinstance(op, NopOp)])
     for op, subgraph in ops:
         if subgraph is None and (is_pure(op) or isinstance(op, GetDataOp | NopOp)):
-            subgraph = _adopter(op, homes, followers)
+            subgraph = _adopter(op, definers, followers)
             if subgraph is not None:
                 op.attributes[SUBGRAPH.name] = to_attribute(subgraph)
                 adopted.add(op)
         if subgraph is not None:
-            homes.update(dict.fromkeys(op.results, subgraph))
+            definers.update(dict.fromkeys(op.results, subgraph))
     return adopted
 
 
@@ -93,9 +93,9 @@ class _Followers:
         return 1 << self._bits.setdefault(subgraph, len(self._bits))
 
 
-def _adopter(op: Operation, homes: dict[SSAValue, int], followers: _Followers) -> int | None:
-    operands = [value for value in op.operands if value in homes]
-    feeders = [homes[value] for value in operands if value.owner.parent is op.parent]
+def _adopter(op: Operation, definers: dict[SSAValue, int], followers: _Followers) -> int | None:
+    operands = [value for value in op.operands if value in definers]
+    feeders = [definers[value] for value in operands if value.owner.parent is op.parent]
     if not feeders:
         return None
     users = [use.operation for result in op.results for use in result.uses]
@@ -122,7 +122,9 @@ def _lift_storage(subgraph: Subgraph) -> None:
                 continue
             if isinstance(op, memref.DeallocOp) and op is not top:
                 Rewriter.erase_op(op)
-            elif (allocates and op is top) or all(_home(value) is None for value in op.operands):
+            elif (allocates and op is top) or all(
+                _defining_subgraph(value) is None for value in op.operands
+            ):
                 op.attributes.pop(SUBGRAPH.name, None)
                 if op is not top:
                     op.detach()
@@ -159,7 +161,7 @@ def _sink_rival_aliases(subgraph: Subgraph) -> None:
     names: dict[SSAValue, dict[SSAValue, None]] = {}
     for op in subgraph.walk():
         for value in op.operands:
-            if is_memref(value) and _home(value) is None:
+            if is_memref(value) and _defining_subgraph(value) is None:
                 names.setdefault(_local_storage(value), {})[value] = None
     rivals = {storage for storage, found in names.items() if len(found) > 1}
     if not rivals:

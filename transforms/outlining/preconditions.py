@@ -87,7 +87,7 @@ def site_faults(function: func.FuncOp, subgraphs: Sequence[Subgraph]) -> Iterato
 
 def crossing_faults(function: func.FuncOp, subgraphs: Sequence[Subgraph]) -> Iterator[Diagnostic]:
     """The values that enter or leave a subgraph other than through global memory."""
-    homes: dict[SSAValue, int] = {
+    definers: dict[SSAValue, int] = {
         value: s.id for s in subgraphs for op in s.ops for value in op.results
     }
     reported: set[SSAValue] = set()
@@ -95,16 +95,16 @@ def crossing_faults(function: func.FuncOp, subgraphs: Sequence[Subgraph]) -> Ite
         nested = subgraph is not None and bool(top.regions)
         for op in (top, *nested_ops(top)) if nested else (top,):
             for value in () if isinstance(op, NopOp) else op.operands:
-                home = homes.get(value)
-                if home == subgraph or isinstance(value.type, TokenType) or value in reported:
+                definer = definers.get(value)
+                if definer == subgraph or isinstance(value.type, TokenType) or value in reported:
                     continue
-                if home is not None or (is_tensor(value) and not top.is_ancestor(value.owner)):
+                if definer is not None or (is_tensor(value) and not top.is_ancestor(value.owner)):
                     reported.add(value)
-                    yield _crossing(op, value, home, subgraph)
+                    yield _crossing(op, value, definer, subgraph)
 
 
-def _crossing(user: Operation, value: SSAValue, home: int | None, to: int | None) -> Diagnostic:
-    source, target = ("the root" if end is None else f"subgraph {end}" for end in (home, to))
+def _crossing(user: Operation, value: SSAValue, definer: int | None, to: int | None) -> Diagnostic:
+    source, target = ("the root" if end is None else f"subgraph {end}" for end in (definer, to))
     if not is_tensor(value):
         what, advice = f"as {value.type}", "store it to a memref and read it with tile.get_data"
     else:

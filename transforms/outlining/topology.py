@@ -59,7 +59,7 @@ def task_graph(function: func.FuncOp, effects: Effects) -> list[Task]:
         for before, after in conflicts(touches):
             sources[after].add(before)
 
-    # An op of the root that is no task, such as a get_data, hands its own predecessors on.
+    # An op of the root that is no task, such as a get_data, forwards its own predecessors.
     calls: list[CallOp] = []
     edges: list[frozenset[int]] = []
     behind: list[frozenset[int]] = []

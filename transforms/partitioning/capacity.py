@@ -21,13 +21,13 @@ from .roles import core_of, outer_operands
 from .routes import landing
 
 
-class _Touch(NamedTuple):
+class _BufferUse(NamedTuple):
     buffer: Hashable
     space: Space
     size: int
 
 
-_Step = list[_Touch]
+_Step = list[_BufferUse]
 
 
 class Capacity:
@@ -101,11 +101,11 @@ class Capacity:
             return step
         sig = op.signature
         if scratch := op.scratch_bytes(sig):
-            step.append(_Touch(op, Space.UB, scratch))
+            step.append(_BufferUse(op, Space.UB, scratch))
         if isinstance(op, ConvertOp) and (space := sig.results[0].space):
             staged = sig.results[0]._replace(space=landing(space))
             if staged.space and staged.space not in (space, sig.inputs[0].space):
-                step.append(_Touch(op, staged.space, staged.storage_bytes))
+                step.append(_BufferUse(op, staged.space, staged.storage_bytes))
         kept = op.reuses_input or op.written_input
         if kept is not None and sig.results and op.operands[kept].has_one_use():
             self._share(op.result, op.operands[kept])
@@ -117,7 +117,7 @@ class Capacity:
         for carry in carries(op):
             target = carry.targets[0]
             if is_tensor(target):
-                # Nothing can copy a tile of l0c, so all that a loop hands on there is one buffer.
+                # Nothing can copy a tile of l0c, so all that a loop carries there is one buffer.
                 in_place = Shaped.of(target).space is Space.L0C
                 for value in (*carry.targets, *(carry.values if in_place else ())):
                     self._share(value, target)
@@ -146,7 +146,7 @@ def _touches(values: Iterable[SSAValue], core: Core | None) -> _Step:
     """The tiles among these values, less those that are on another core than the given one."""
     tiles = ((value, Shaped.of(value)) for value in values if is_tensor(value))
     return [
-        _Touch(value, shaped.space, shaped.storage_bytes)
+        _BufferUse(value, shaped.space, shaped.storage_bytes)
         for value, shaped in tiles
         if shaped.space is not None and core in (None, shaped.space.core)
     ]

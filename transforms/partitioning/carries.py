@@ -1,4 +1,4 @@
-"""The values that loops and branches hand on, in one form for `scf.for`, `if` and `while`."""
+"""The values that loops and branches yield, in one form for `scf.for`, `if` and `while`."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from xdsl.ir import Attribute, Block, Operation, OpResult, SSAValue, SSAValues, 
 
 
 class Carry(NamedTuple):
-    """One value that is handed on."""
+    """One loop-carried value, or one result of a branch."""
 
     sources: tuple[Use, ...]
     """The operands that supply it: the initial value first if there is one, then the yields."""

@@ -63,7 +63,7 @@ class _Merger:
     def visit(self, block: Block) -> None:
         scope: list[list[Operation]] = []
         for op in list(block.ops):
-            # A loop counts before its body, since a later trip sees what an earlier one wrote.
+            # A loop counts before its body, since a later iteration sees what an earlier one wrote.
             for storage in (written := self._written.get(op, ())):
                 self._versions[storage] += 1
             if op.regions:

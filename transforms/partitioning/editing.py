@@ -52,7 +52,7 @@ def builder_at(point: InsertPoint, like: Operation, subgraph: int | None) -> Til
 
 
 def new_workspace(near: Operation, shaped: Shaped, name: str | None = None) -> SSAValue:
-    """A tensor in gm, made at the top of the block. In a loop, each trip thus has its own."""
+    """A tensor in gm, made at the top of the block. In a loop, each iteration thus has its own."""
     assert near.parent is not None
     return builder_at(InsertPoint.at_start(near.parent), near, None).alloc(shaped, name)
 

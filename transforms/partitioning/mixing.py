@@ -14,7 +14,7 @@ from ...tile_dialect.ops.printing import PrintOp
 from ...tile_dialect.ops.sync import CrossCoreOp
 from ...tile_dialect.program import Effects, storage_of
 from ...tile_dialect.types.shaped import is_memref, is_tensor
-from .vector_cores import TwoHomesError, flows_of, homes_of
+from .vector_cores import TwoCoresError, flows_of, pinned_cores
 
 MOST_HANDSHAKES = 7
 """Of the 11 ids between two cores, the compiler may need 4."""
@@ -30,8 +30,8 @@ def obstacle_in(ops: Sequence[Operation], chip: Chip) -> Obstacle | None:
     if not chip.has_path(Space.L0C, Space.UB):
         return Obstacle(ops[0], f"on {chip} a task runs on either an {Core.AIV} or an {Core.AIC}")
     try:
-        homes_of(list(flows_of(ops)))
-    except TwoHomesError as error:
+        pinned_cores(list(flows_of(ops)))
+    except TwoCoresError as error:
         return Obstacle(error.op, "this needs tiles of both vector cores")
     effects = Effects({})
     written = {storage_of(x) for op in ops for x, writes in effects.of_op(op) if writes}

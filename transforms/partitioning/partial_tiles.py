@@ -24,14 +24,14 @@ def zero_partial_tiles(function: func.FuncOp) -> None:
     allocations = [op for op in function.walk() if isinstance(op, UbAllocOp)]
     if not allocations:
         return
-    handed_on = {
+    carried = {
         (use.operation, use.index): carry.targets
         for op in function.walk()
         for carry in carries(op)
         for use in carry.sources
     }
     for op in allocations:
-        if any(map(_crosses, _partly_written(op.result, handed_on))):
+        if any(map(_crosses, _partly_written(op.result, carried))):
             zeros = TileBuilder.before(op).op(
                 VecDupOp, [], Shaped.of(op.result), attributes={"scalar": 0}, valid=op.parts.valid
             )
@@ -39,7 +39,7 @@ def zero_partial_tiles(function: func.FuncOp) -> None:
 
 
 def _partly_written(
-    empty: SSAValue, handed_on: Mapping[tuple[Operation, int], Sequence[SSAValue]]
+    empty: SSAValue, carried: Mapping[tuple[Operation, int], Sequence[SSAValue]]
 ) -> list[SSAValue]:
     """What the tile becomes once something is written into it."""
     reached = {(empty, False)}
@@ -47,7 +47,7 @@ def _partly_written(
     while pending:
         value, is_written = pending.pop()
         for use in value.uses:
-            later = [(x, is_written) for x in handed_on.get((use.operation, use.index), ())]
+            later = [(x, is_written) for x in carried.get((use.operation, use.index), ())]
             later += [(x, True) for x in _written_into(use)]
             pending += [x for x in later if x not in reached]
             reached.update(later)
@@ -61,5 +61,5 @@ def _written_into(use: Use) -> Sequence[SSAValue]:
 
 def _crosses(tile: SSAValue) -> bool:
     owner = tile.owner
-    home = subgraph_of(owner.parent_op() if isinstance(owner, Block) else owner)
-    return any(subgraph_of(use.operation) != home for use in tile.uses)
+    definer = subgraph_of(owner.parent_op() if isinstance(owner, Block) else owner)
+    return any(subgraph_of(use.operation) != definer for use in tile.uses)

@@ -14,7 +14,7 @@ from .memory_order import MemoryOrder
 from .roles import given_subgraph
 
 
-class Site(NamedTuple):
+class UseSite(NamedTuple):
     """Where a value is needed."""
 
     op: Operation
@@ -48,7 +48,7 @@ class Rereads:
         blocks = {op.parent for op, _ in outermost_ops(self._function)}
         return {block: _BlockOrder(block, memory) for block in blocks if block is not None}
 
-    def allows(self, read: Operation, site: Site) -> bool:
+    def allows(self, read: Operation, site: UseSite) -> bool:
         """It must see the same data, and its subgraph must not wait for one that overwrites it."""
         if read in self._always:
             return True

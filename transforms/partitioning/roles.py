@@ -26,7 +26,7 @@ def given_subgraph(op: Operation) -> int | None:
     return None if isinstance(op, CallOp) else own_subgraph(op)
 
 
-def home_of(value: SSAValue) -> int | None:
+def defining_subgraph(value: SSAValue) -> int | None:
     """The subgraph that makes a value which ops of the root can see."""
     return given_subgraph(value.owner) if isinstance(value.owner, Operation) else None
 

@@ -1,4 +1,4 @@
-"""Moves the tiles that the root's loops and branches hand on into global memory."""
+"""Moves the tiles that the root's loops and branches yield into global memory."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def _rewrite(
         if tile.space not in WORKING_SPACES:
             raise CompileError.at(
                 op,
-                f"{op.name} stays in the root, so it cannot hand on a tile in {tile.space}",
+                f"{op.name} stays in the root, so it cannot yield a tile in {tile.space}",
                 "only a loop or branch that runs on one kind of core can be part of a subgraph",
             )
         corner = (0,) * tile.rank
@@ -77,8 +77,8 @@ def _rewrite(
 def _slots(op: Operation, channel: Channel) -> tuple[list[tuple[Index, ...]], ...]:
     """The half of the buffer that each sender writes, and the half that each receiver reads.
 
-    A trip of `scf.for` may still need the old tile after it has made the new one, so the halves
-    take turns. Elsewhere the two happen in different blocks, and one copy is enough.
+    An iteration of `scf.for` may still need the old tile after it has made the new one, so the
+    halves take turns. Elsewhere the two happen in different blocks, and one copy is enough.
     """
     if not isinstance(op, scf.ForOp):
         return [()] * len(channel.senders), [()] * len(channel.receivers)

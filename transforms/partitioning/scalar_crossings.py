@@ -26,8 +26,8 @@ from ...tile_dialect.types.shaped import Shaped, is_memref, is_tensor
 from ..analysis.subgraphs import defined_by, outermost_ops
 from .carries import Carry, carries, channels
 from .editing import builder_at, erase_unused, new_workspace, set_subgraph
-from .rereads import Rereads, Site
-from .roles import cube_subgraphs, home_of, outer_operands
+from .rereads import Rereads, UseSite
+from .roles import cube_subgraphs, defining_subgraph, outer_operands
 
 
 def bring_scalars(function: func.FuncOp, chip: Chip) -> None:
@@ -36,7 +36,7 @@ def bring_scalars(function: func.FuncOp, chip: Chip) -> None:
             set_subgraph(op, None)
     bringer = _Bringer(function, chip)
     for op, subgraph in list(outermost_ops(function)):
-        bringer.visit(Site(op, subgraph))
+        bringer.visit(UseSite(op, subgraph))
     bringer.finish()
 
 
@@ -77,7 +77,7 @@ class _Bringer:
         replaced = (value for _, *values in self._new_operands for value in values)
         erase_unused([*self._deferred, *replaced])
 
-    def visit(self, site: Site) -> None:
+    def visit(self, site: UseSite) -> None:
         op, subgraph = site
         if _is_pure(op):
             if any(value in self._derived for value in op.operands):
@@ -90,11 +90,11 @@ class _Bringer:
         pending = [(user, value, op) for user, value in _uses(op, subgraph)]
         while pending:
             user, value, first = pending.pop()
-            home = home_of(value)
+            definer = defining_subgraph(value)
             if value not in self._derived:
-                if home not in (None, subgraph):
+                if definer not in (None, subgraph):
                     _move_to_root(value)
-            elif home is None or home != subgraph:
+            elif definer is None or definer != subgraph:
                 key = (value, subgraph, op.parent)
                 if key not in self._local:
                     made, self._local[key] = self._again(value, site)
@@ -103,7 +103,7 @@ class _Bringer:
                     pending += [(*use, made) for use in outer_operands(made) if _is_scalar(use[1])]
                 self._new_operands.append((user, value, self._local[key]))
 
-    def _again(self, value: SSAValue, site: Site) -> tuple[Operation, SSAValue]:
+    def _again(self, value: SSAValue, site: UseSite) -> tuple[Operation, SSAValue]:
         """An op that gives `value` at the site, not yet inserted, and that result."""
         producer = value.owner
         assert isinstance(producer, Operation)
@@ -123,7 +123,7 @@ class _Bringer:
             if self._cube is None:
                 self._cube = cube_subgraphs(self._function)
             dtype = DType.I64 if isinstance(value.type, IndexType) else DType.of(value.type)
-            on_cube = home_of(value) in self._cube
+            on_cube = defining_subgraph(value) in self._cube
             if dtype is None or (on_cube and (Space.L1, Space.UB) not in self._chip.paths):
                 why = (
                     f"a cube core of {self._chip} cannot store a scalar"
@@ -132,12 +132,12 @@ class _Bringer:
                 )
                 raise CompileError.at(
                     producer,
-                    f"{value_name(value)} is used outside subgraph {home_of(value)}",
+                    f"{value_name(value)} is used outside subgraph {defining_subgraph(value)}",
                     f"it cannot be computed again, and {why}",
                 )
             tile = Shaped((1,), dtype, Space.UB)
             self._stored[value] = new_workspace(producer, tile, value.name_hint)
-            builder = builder_at(InsertPoint.after(producer), producer, home_of(value))
+            builder = builder_at(InsertPoint.after(producer), producer, defining_subgraph(value))
             filled = builder.op(VecDupOp, [value], tile).result
             builder.op(CopyOutOp, [filled, self._stored[value]], offsets=[(), (0,)])
         return self._stored[value]
@@ -147,7 +147,7 @@ def _move_to_root(value: SSAValue) -> None:
     pending = [value]
     while pending:
         value = pending.pop()
-        if isinstance(value.owner, Operation) and home_of(value) is not None:
+        if isinstance(value.owner, Operation) and defining_subgraph(value) is not None:
             set_subgraph(value.owner, None)
             pending += filter(_is_scalar, value.owner.operands)
 

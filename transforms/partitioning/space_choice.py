@@ -118,9 +118,9 @@ def _is_wide(op: MatmulOp) -> bool:
 def _is_spent_by(op: Operation, value: SSAValue) -> bool:
     """Whether `op` runs at most once for `value`, and only another arm of a branch also uses it."""
     owner = value.owner
-    home = owner if isinstance(owner, Block) else owner.parent
+    defining_block = owner if isinstance(owner, Block) else owner.parent
     outer, other_arms = op, set[Block | None]()
-    while outer.parent is not home:
+    while outer.parent is not defining_block:
         branch = outer.parent_op()
         if not isinstance(branch, scf.IfOp):
             return False

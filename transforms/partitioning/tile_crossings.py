@@ -21,11 +21,11 @@ from ...tile_dialect.types.shaped import Shaped, is_tensor
 from ..analysis.buffers import Home
 from ..analysis.subgraphs import outermost_ops
 from .editing import attributes_for, builder_at, erase_unused, new_workspace, replace, set_subgraph
-from .rereads import Rereads, Site
+from .rereads import Rereads, UseSite
 from .roles import (
     core_of,
     cube_subgraphs,
-    home_of,
+    defining_subgraph,
     is_copy,
     is_load,
     is_repeatable,
@@ -40,9 +40,9 @@ _Key = tuple[SSAValue, int | None, Block | None]
 
 
 def bring_tiles(function: func.FuncOp, chip: Chip, carried: Collection[Operation]) -> None:
-    """`carried` are the loads without an id that stand for what the root's loops hand on."""
+    """`carried` are the loads without an id that stand for what the root's loops carry."""
     crossings = [
-        (user, Site(op, subgraph))
+        (user, UseSite(op, subgraph))
         for op, subgraph in outermost_ops(function)
         if subgraph is not None or isinstance(op, GetDataOp | NopOp)
         for user in dict.fromkeys(
@@ -58,10 +58,10 @@ def bring_tiles(function: func.FuncOp, chip: Chip, carried: Collection[Operation
 
 
 def _crosses(value: SSAValue, subgraph: int | None) -> bool:
-    return is_tensor(value) and (subgraph is None or home_of(value) != subgraph)
+    return is_tensor(value) and (subgraph is None or defining_subgraph(value) != subgraph)
 
 
-def _is_foreign(value: SSAValue, site: Site) -> bool:
+def _is_foreign(value: SSAValue, site: UseSite) -> bool:
     """Like `_crosses`, also for the values inside a loop, which have no id."""
     return _crosses(value, site.subgraph) and not site.op.is_ancestor(value.owner)
 
@@ -95,7 +95,7 @@ class _Bringer:
                 Rewriter.erase_op(store)
                 erase_unused((tile, workspace))
 
-    def supply(self, user: Operation, site: Site) -> None:
+    def supply(self, user: Operation, site: UseSite) -> None:
         """Finds replacements for the operands of `user` that other subgraphs make."""
         pending = [(user, number) for number in reversed(range(len(user.operands)))]
         while pending:
@@ -107,7 +107,7 @@ class _Bringer:
                 continue
             if isinstance(op, NopOp):
                 # It reads nothing, so only a tile that no subgraph makes is in its way.
-                if home_of(value) is None:
+                if defining_subgraph(value) is None:
                     self._new_operands.append((op, number, self._in_memory(value, site).memref))
                 continue
             key = (value, site.subgraph, site.op.parent)
@@ -127,7 +127,7 @@ class _Bringer:
                 self._valid.same(self._local[key], value)
             self._new_operands.append((op, number, self._local[key]))
 
-    def _can_repeat(self, producer: Operation, site: Site) -> bool:
+    def _can_repeat(self, producer: Operation, site: UseSite) -> bool:
         if not is_copy(producer):
             return True
         if is_load(producer):
@@ -135,7 +135,7 @@ class _Bringer:
         result = Shaped.of(producer.result)
         return isinstance(producer, ConvertOp) or not can_store(self._chip, result.space)
 
-    def _read_from_memory(self, op: Operation, site: Site) -> bool:
+    def _read_from_memory(self, op: Operation, site: UseSite) -> bool:
         """Rewrites an op that has no need of its first operand on chip, or could not have it."""
         tile = Shaped.of(op.operands[0])
         if isinstance(op, GetDataOp):
@@ -162,7 +162,7 @@ class _Bringer:
             return False
         return True
 
-    def _load_window(self, copy: TransferOp, site: Site) -> None:
+    def _load_window(self, copy: TransferOp, site: UseSite) -> None:
         """Turns a copy from another core, or out of another task's l0c, into a load."""
         _, (offsets,), _, after = copy.parts
         result = Shaped.of(copy.result)
@@ -186,7 +186,7 @@ class _Bringer:
         tile = _converted(builder.insert(load).result, result, builder)
         self._new_results.append((copy, [tile, *load.results[1:]]))
 
-    def _stage_store(self, store: TransferOp, site: Site) -> None:
+    def _stage_store(self, store: TransferOp, site: UseSite) -> None:
         """Nothing can be loaded into l0c, so the store goes out of another memory."""
         (source, destination), offsets, valid, after = store.parts
         dtype = Shaped.of(destination).dtype
@@ -207,7 +207,7 @@ class _Bringer:
         )
         self._new_results.append((store, builder.insert(again).results))
 
-    def _through_fixpipe(self, op: TransferOp, dtype: DType, site: Site) -> Home:
+    def _through_fixpipe(self, op: TransferOp, dtype: DType, site: UseSite) -> Home:
         """The source of `op` in memory. Out of l0c, it already has the op's type and `relu`."""
         source = op.operands[0]
         if Shaped.of(source).space is not Space.L0C:
@@ -215,7 +215,7 @@ class _Bringer:
         return self._spill(source, dtype, bool(op.signature.options.get(RELU.name)))
 
     def _load_whole(
-        self, value: SSAValue, user: Operation, builder: TileBuilder, site: Site
+        self, value: SSAValue, user: Operation, builder: TileBuilder, site: UseSite
     ) -> SSAValue:
         tile = Shaped.of(value)
         if tile.space is Space.L0C:
@@ -243,7 +243,7 @@ class _Bringer:
         )
         return _converted(load.result, tile, builder)
 
-    def _in_memory(self, value: SSAValue, site: Site) -> Home:
+    def _in_memory(self, value: SSAValue, site: UseSite) -> Home:
         """A place in gm that holds the tile's values at `site`."""
         dtype = Shaped.of(value).dtype
         while isinstance(convert := value.owner, ConvertOp) and is_tensor(convert.operands[0]):
@@ -261,7 +261,7 @@ class _Bringer:
         if key not in self._stored:
             producer, tile = value.owner, Shaped.of(value)
             assert isinstance(producer, Operation)
-            builder = builder_at(InsertPoint.after(producer), producer, home_of(value))
+            builder = builder_at(InsertPoint.after(producer), producer, defining_subgraph(value))
             stored = Home.of(new_workspace(producer, tile._replace(dtype=dtype), value.name_hint))
             store = builder.op(
                 CopyOutOp,

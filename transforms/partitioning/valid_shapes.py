@@ -32,7 +32,7 @@ class _Extent(NamedTuple):
 
 
 class _Carried(NamedTuple):
-    """A size that differs from trip to trip, or from arm to arm."""
+    """A size that differs from iteration to iteration, or from arm to arm."""
 
     target: SSAValue
     axis: int
@@ -147,11 +147,11 @@ class ValidShapes:
         while known < len(self._varying):
             known = len(self._varying)
             for block in blocks_of(op):
-                self._hand_on(op)
+                self._yield_sizes(op)
                 self._visit_block(block)
-            self._hand_on(op)
+            self._yield_sizes(op)
 
-    def _hand_on(self, op: Operation) -> None:
+    def _yield_sizes(self, op: Operation) -> None:
         for channel in channels(op):
             for carry in channel.carries():
                 shapes = [self._valid[value] for value in carry.values if value in self._valid]

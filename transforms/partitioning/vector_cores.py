@@ -1,7 +1,7 @@
 """Which of its two vector cores a mixed subgraph's tiles lie on.
 
 A copy from the cube core says where its tile arrives, and what is computed from a tile stays there.
-The other tiles in ub have no home: each vector core that needs one makes its own.
+The other tiles in ub are not pinned: each vector core that needs one makes its own.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ class Flow(NamedTuple):
     """That core, if the op says so."""
 
 
-class TwoHomesError(Exception):
+class TwoCoresError(Exception):
     """An op needs tiles of both vector cores, and no path joins the two."""
 
     def __init__(self, op: Operation) -> None:
@@ -66,24 +66,24 @@ def flows_of(ops: Iterable[Operation]) -> Iterator[Flow]:
                 yield Flow(op, sources, targets)
 
 
-def homes_of(flows: Sequence[Flow]) -> dict[SSAValue, int]:
-    """The sub-block of each value that has a home. Raises `TwoHomesError`."""
+def pinned_cores(flows: Sequence[Flow]) -> dict[SSAValue, int]:
+    """The sub-block of each value that is pinned to a core. Raises `TwoCoresError`."""
     touching: dict[SSAValue, list[Flow]] = defaultdict(list)
     for flow in flows:
         for value in (*flow.sources, *flow.targets):
             touching[value].append(flow)
-    homes: dict[SSAValue, int] = {}
+    pinned: dict[SSAValue, int] = {}
     pending = [(flow, flow.sub_block) for flow in flows if flow.sub_block is not None]
     while pending:
-        flow, home = pending.pop()
-        known = (homes.get(value) for value in (*flow.sources, *flow.targets))
-        if {flow.sub_block, *known} - {None, home}:
-            raise TwoHomesError(flow.op)
+        flow, sub_block = pending.pop()
+        known = (pinned.get(value) for value in (*flow.sources, *flow.targets))
+        if {flow.sub_block, *known} - {None, sub_block}:
+            raise TwoCoresError(flow.op)
         for value in flow.targets:
-            if value not in homes:
-                homes[value] = home
-                pending += ((other, home) for other in touching[value])
-    return homes
+            if value not in pinned:
+                pinned[value] = sub_block
+                pending += ((other, sub_block) for other in touching[value])
+    return pinned
 
 
 class Shares(NamedTuple):
@@ -94,8 +94,8 @@ class Shares(NamedTuple):
 
 
 def share_out(flows: Sequence[Flow]) -> Shares:
-    """`flows` are in program order. Raises `TwoHomesError`."""
-    homes, shares = homes_of(flows), Shares(defaultdict(set), defaultdict(set))
+    """`flows` are in program order. Raises `TwoCoresError`."""
+    pinned, shares = pinned_cores(flows), Shares(defaultdict(set), defaultdict(set))
     makers: dict[SSAValue, list[Flow]] = defaultdict(list)
     for flow in flows:
         for value in flow.targets:
@@ -109,13 +109,13 @@ def share_out(flows: Sequence[Flow]) -> Shares:
             for value in (*flow.sources, *flow.targets):
                 if sub_block not in shares.values[value]:
                     shares.values[value].add(sub_block)
-                    pending += () if value in homes else makers[value]
+                    pending += () if value in pinned else makers[value]
 
     turns, stores = cycle((0, 1)), list[Flow]()
     for flow in flows:
-        home = next((homes[x] for x in (*flow.sources, *flow.targets) if x in homes), None)
-        if home is not None:
-            run_on(flow, home)
+        sub_block = next((pinned[x] for x in (*flow.sources, *flow.targets) if x in pinned), None)
+        if sub_block is not None:
+            run_on(flow, sub_block)
         elif flow.sources and not flow.targets:
             if Core.AIC in map(core_holding, (*flow.op.operands, *flow.op.results)):
                 # The two take turns at what goes to l1, and so share its making.

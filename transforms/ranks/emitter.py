@@ -244,9 +244,9 @@ class Emitter:
         whole = Piece.whole(sizes[axis])
         share = tile[axis] * ceil_div(counts[axis], self.cores)
         step = share if counts[axis] > 1 else max(whole.possible_sizes)
-        with pieces(builder, whole, step, name="first") as trip, self.task():
-            start = [trip.piece.offset if n == axis else 0 for n in range(len(sizes))]
-            box = tuple(trip.piece.size if n == axis else size for n, size in enumerate(sizes))
+        with pieces(builder, whole, step, name="first") as iteration, self.task():
+            start = [iteration.piece.offset if n == axis else 0 for n in range(len(sizes))]
+            box = tuple(iteration.piece.size if n == axis else size for n, size in enumerate(sizes))
             source = source and self.shifted(source, start)
             self.copy(source, self.shifted(target, start), box, types=types, adds=adds)
 

@@ -27,7 +27,7 @@ from ...tile_dialect.ops.view import AssembleOp, AssembleSsaOp, AtomicRmwOp, Vie
 from ...tile_dialect.program import Effects, storage_of, subgraph_of
 from ...tile_dialect.types.indices import Indices, fold
 from ...tile_dialect.types.shaped import Shaped, is_tensor
-from ..analysis.bounds import Bounds, Form
+from ..analysis.bounds import AffineExpr, Bounds
 from ..authoring.matching import chip_for
 from ..partitioning.carries import Carry, carries
 from .grid import UNBOUNDED, planned
@@ -198,10 +198,10 @@ class TensorGraph:
             for at, size, extent in self._axes(Node.of(view))
         )
 
-    def _axes(self, view: Node) -> list[tuple[Form, int, int]]:
+    def _axes(self, view: Node) -> list[tuple[AffineExpr, int, int]]:
         """The offset, the size and the source's extent on each axis of known size."""
         shapes = (shaped.shape[::-1] for shaped in (view.sig.results[0], view.sig.inputs[0]))
-        axes = zip(map(self._bounds.form, view.offsets[0][::-1]), *shapes)
+        axes = zip(map(self._bounds.expr, view.offsets[0][::-1]), *shapes)
         return [(at, size, extent) for at, size, extent in axes if size != UNBOUNDED]
 
 

@@ -88,7 +88,7 @@ def _reaching(block: Block, moves: _Filled) -> Iterator[tuple[npu.CubeOp, list[n
         }
         for region in op.regions:
             for inner in region.blocks:
-                # A later trip of a loop sees what the whole body has written.
+                # A later iteration of a loop sees what the whole body has written.
                 yield from _reaching(inner, moves if isinstance(op, scf.IfOp) else after)
         moves = after
         if isinstance(op, npu.CopyOp) and is_factor_move(op):

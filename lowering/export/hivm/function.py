@@ -21,7 +21,7 @@ from ... import npu
 from ...leaves import Leaf
 from ..refusals import Refusals, UnsupportedError
 from ..tables import feeds_table
-from ..uses import Use, Window
+from ..uses import Subview, Use
 from ..writer import LeafWriter, Rule
 from .factor_moves import FactorMoves, is_factor_move
 from .memrefs import Memref, Term, Value, element_type, typed_list
@@ -162,7 +162,7 @@ class FunctionWriter(LeafWriter):
         )
         return replace(turned, name=self.define(hint, text, "turned"))
 
-    def window(self, window: Window, axes: Sequence[int] | None = None) -> Value:
+    def window(self, window: Subview, axes: Sequence[int] | None = None) -> Value:
         offsets, sizes = ([*map(self.term, given)] for given in (window.offsets, window.sizes))
         return self.subview(self.whole(window.memref), offsets, sizes, axes).value
 
@@ -243,7 +243,7 @@ class FunctionWriter(LeafWriter):
         return self._memrefs[value].value
 
     def _write_buffer(self, op: npu.BufferOp) -> None:
-        window = Window.of(npu.Operand.whole(op.result))
+        window = Subview.of(npu.Operand.whole(op.result))
         users = (use.operation for use in op.result.uses)
         # The vendor's compiler adds the scratch that its routines need.
         parts = [user.parts for user in users if isinstance(user, npu.Instruction)]

@@ -6,7 +6,7 @@ from ....tile_dialect.ops.copy_special import L0cCopyUbDualDstOp
 from ....tile_dialect.types.shaped import Shaped
 from ... import npu
 from ..refusals import UnsupportedError
-from ..uses import Use, Window
+from ..uses import Subview, Use
 
 ONE_CORE_ONLY = (
     "it addresses the vector cores of a mixed leaf only as a pair; "
@@ -39,7 +39,7 @@ def _has_twin_before(op: npu.CrossFlagOp) -> bool:
     raise UnsupportedError(ONE_CORE_ONLY)
 
 
-def whole_halves(product: Window) -> tuple[int, int] | None:
+def whole_halves(product: Subview) -> tuple[int, int] | None:
     """The axis and the size that a product must have for the fixpipe to halve it evenly.
 
     In an edge tile that is more than is valid, and the rest is computed from padding.

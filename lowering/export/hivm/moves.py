@@ -13,7 +13,7 @@ from ....tile_dialect.ops.transfer import TransferOp
 from ....tile_dialect.types.indices import Index
 from ..refusals import UnsupportedError
 from ..tables import feeds_table
-from ..uses import Use, Window
+from ..uses import Subview, Use
 from .function import FunctionWriter
 from .memrefs import Term, Value
 from .mixed import whole_halves
@@ -71,7 +71,7 @@ def _start(writer: FunctionWriter, offset: Index, unit: int) -> Term:
     return _units(writer, offset, unit)
 
 
-def _fractals(writer: FunctionWriter, window: Window) -> Value:
+def _fractals(writer: FunctionWriter, window: Subview) -> Value:
     """The fractals that a window of l1 touches: by columns, then by rows."""
     if window.shaped.rank < 2 or any(size != 1 for size in window.sizes[:-2]):
         raise UnsupportedError("it moves one matrix at a time")
@@ -84,7 +84,7 @@ def _fractals(writer: FunctionWriter, window: Window) -> Value:
     return writer.subview(whole, offsets, sizes, range(len(outer), len(sizes))).value
 
 
-def _block_columns(writer: FunctionWriter, window: Window) -> Value:
+def _block_columns(writer: FunctionWriter, window: Subview) -> Value:
     """A window of ub or l1 by columns of blocks, then rows. A copy of that changes the format."""
     if window.shaped.rank != 2:
         raise UnsupportedError("it moves one matrix at a time")
@@ -103,7 +103,7 @@ def _block_columns(writer: FunctionWriter, window: Window) -> Value:
     return writer.subview(seen, offsets, sizes).value
 
 
-def _product(writer: FunctionWriter, window: Window) -> Value:
+def _product(writer: FunctionWriter, window: Subview) -> Value:
     """A product in l0c. The cube packs its fractals, so its valid shape decides its layout."""
     if any(window.offsets) or window.shaped.rank != 2:
         raise UnsupportedError("it takes only the corner of a matrix in l0c")
@@ -112,7 +112,7 @@ def _product(writer: FunctionWriter, window: Window) -> Value:
     return writer.placed(window.memref.name_hint, address, Space.L0C, window.dtype, shape).value
 
 
-def _fixpipe(writer: FunctionWriter, use: Use, source: Window, target: Value, *more: str) -> None:
+def _fixpipe(writer: FunctionWriter, use: Use, source: Subview, target: Value, *more: str) -> None:
     if len(use.ins) > 1 or use.option("scale"):
         raise UnsupportedError("its fixpipe takes no scale")
     dtype = use.out.dtype

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from ....tile_dialect.hardware.units import Space
 from ....tile_dialect.types.shaped import spliced
-from ..uses import Use, Window
+from ..uses import Subview, Use
 from .expressions import Term, total
 from .kernel import KernelWriter
 from .tiles import Plane, counting, declared, least, planes, reserved, store, writes_to
@@ -57,7 +57,7 @@ def move_elements(writer: KernelWriter, use: Use) -> None:
     writer.write_barrier(None)
 
 
-def _from_row_start(window: Window) -> Window:
+def _from_row_start(window: Subview) -> Subview:
     if window.space is not Space.UB:
         return window
     return window._replace(offsets=spliced(window.offsets, window.shaped.rank - 1, 0))

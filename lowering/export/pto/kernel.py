@@ -20,7 +20,7 @@ from ....tile_dialect.types.shaped import Shaped, is_memref
 from ... import npu
 from ...leaves import Leaf
 from ..refusals import Refusals, UnsupportedError
-from ..uses import Window
+from ..uses import Subview
 from ..writer import LeafWriter, Rule
 from .expressions import Term, element_type, expression, literal, product, scalar_type, total
 
@@ -45,7 +45,7 @@ class Parameter(NamedTuple):
     axis: int = 0
 
 
-class Tensor(NamedTuple):
+class GlobalTensor(NamedTuple):
     """A memref in global memory. Strides count elements, and the last is always 1."""
 
     pointer: Term
@@ -60,13 +60,13 @@ class KernelWriter(LeafWriter):
         super().__init__(leaf, rules, refusals)
         self.parameters: list[Parameter] = []
         self._scalars: dict[SSAValue, str] = {}
-        self._tensors: dict[SSAValue, Tensor] = {}
+        self._tensors: dict[SSAValue, GlobalTensor] = {}
         self._conditions: list[str] = []
 
     @cached_property
-    def buffers(self) -> list[Window]:
+    def buffers(self) -> list[Subview]:
         ops = (op for op in self.leaf.function.walk() if isinstance(op, npu.BufferOp))
-        return [Window.of(npu.Operand.whole(op.result)) for op in ops]
+        return [Subview.of(npu.Operand.whole(op.result)) for op in ops]
 
     @cached_property
     def leaves_reserved_free(self) -> bool:
@@ -83,7 +83,7 @@ class KernelWriter(LeafWriter):
 
     # What rules use
 
-    def scalar(self, value: SSAValue | float, window: Window) -> str:
+    def scalar(self, value: SSAValue | float, window: Subview) -> str:
         """A scalar operand, in the element type of `window`."""
         if not isinstance(value, SSAValue):
             return literal(value, window.dtype.mlir)
@@ -91,9 +91,9 @@ class KernelWriter(LeafWriter):
             return self._name(value)
         return f"{element_type(window.dtype)}({self._name(value)})"
 
-    def tensor(self, value: SSAValue) -> Tensor:
+    def tensor(self, value: SSAValue) -> GlobalTensor:
         if value not in self._tensors:  # its maker was refused, and the text will be dropped
-            return Tensor("", (0,) * Shaped.of(value).rank, (0,) * Shaped.of(value).rank)
+            return GlobalTensor("", (0,) * Shaped.of(value).rank, (0,) * Shaped.of(value).rank)
         return self._tensors[value]
 
     def call(self, function: str, *arguments: Term) -> None:
@@ -188,7 +188,7 @@ class KernelWriter(LeafWriter):
         sizes = {n: named(Role.SIZE, n) for n, size in enumerate(shaped.shape) if size < 0}
         yield Parameter(pointer, f"__gm__ {element_type(shaped.dtype)} *", Role.POINTER, number)
         yield from (*strides, *sizes.values()) if measured else strides
-        self._tensors[value] = Tensor(
+        self._tensors[value] = GlobalTensor(
             pointer,
             (*(stride.name for stride in strides), 1),
             tuple(sizes[n].name if n in sizes else size for n, size in enumerate(shaped.shape)),
@@ -203,13 +203,13 @@ class KernelWriter(LeafWriter):
             raise UnsupportedError("the size of this view is not stated")
         return size
 
-    def _alias(self, op: ViewOp | ReinterpretOp) -> Tensor:
+    def _alias(self, op: ViewOp | ReinterpretOp) -> GlobalTensor:
         (source,), (offsets,), valid, _ = op.parts
         whole, shape = self.tensor(source), Shaped.of(op.result).shape
         sizes = (*map(self.term, valid),) or tuple(n if n >= 0 else None for n in shape)
         if isinstance(op, ViewOp):
             start = map(product, map(self.term, offsets), whole.strides)
-            return Tensor(total(whole.pointer, *start), whole.strides[-len(shape) :], sizes)
+            return GlobalTensor(total(whole.pointer, *start), whole.strides[-len(shape) :], sizes)
         inner = [size for size in sizes[1:] if size is not None]
         if len(inner) < len(sizes) - 1:
             raise UnsupportedError("the size of this view is not stated")
@@ -218,13 +218,13 @@ class KernelWriter(LeafWriter):
             pointer = self.names.of_value(op.result.name_hint, "ptr")
             kind = f"__gm__ {element_type(dtype)} *"
             self.line(f"{kind}{pointer} = reinterpret_cast<{kind}>({whole.pointer});")
-        return Tensor(
+        return GlobalTensor(
             pointer, tuple(reduce(product, inner[n:], 1) for n in range(len(sizes))), sizes
         )
 
     def _write_get_data(self, op: GetDataOp) -> None:
         source, offsets = op.operands[0], op.parts.offsets[0]
-        window = Window.of(npu.Operand(source, offsets, (1,) * len(offsets)))
+        window = Subview.of(npu.Operand(source, offsets, (1,) * len(offsets)))
         if window.space is Space.GM:
             tensor = self.tensor(source)
             place = map(product, map(self.term, offsets), tensor.strides)

@@ -13,14 +13,14 @@ from ....tile_dialect.hardware.units import Pipe
 from ....tile_dialect.ops.compare_select import FLAGS_PER_BYTE, MaskOp
 from ... import npu
 from ..refusals import UnsupportedError
-from ..uses import Use, Window
+from ..uses import Subview, Use
 from .expressions import product, quotient_up
 from .kernel import KernelWriter
 from .tiles import Plane, scratch
 from .vector import apply, elementwise, fill_with, scalar_of
 
 
-def _check(use: Use, mask: Window) -> None:
+def _check(use: Use, mask: Subview) -> None:
     """A bit mask's last axis counts bytes, and is no broadcast."""
     data = [x for x in (*use.ins, use.out) if x is not mask]
     if len({x.sizes for x in data}) > 1 or (

@@ -18,7 +18,7 @@ from ... import npu
 from ...conversion.legalization import longest_pitch
 from ..refusals import UnsupportedError
 from ..tables import TABLE_SPACES, feeds_table
-from ..uses import Use, Window
+from ..uses import Subview, Use
 from .elements import move_elements, needs_elements
 from .expressions import product, total
 from .kernel import KernelWriter
@@ -78,7 +78,7 @@ def _matrix(writer: KernelWriter, use: Use, end: int) -> Plane:
     return plane(writer, (use.ins[0], use.out)[end], rows[0][end] if rows else None)
 
 
-def _row(writer: KernelWriter, window: Window, room: int) -> str:
+def _row(writer: KernelWriter, window: Subview, room: int) -> str:
     """A row of biases or scales, which lies in its memory as it does in global memory."""
     if any(size != 1 for size in window.shaped.shape[:-1]):
         raise UnsupportedError("biases and scales need a buffer of one row")
@@ -89,7 +89,7 @@ def _row(writer: KernelWriter, window: Window, room: int) -> str:
     return tile(writer, hint, window.space, opening, window.dtype, (1, room), sizes, address)
 
 
-def _columns(window: Window) -> int:
+def _columns(window: Subview) -> int:
     size = window.sizes[-1]
     return round_up(size if isinstance(size, int) else window.shaped.shape[-1], window.dtype.c0)
 
@@ -122,7 +122,7 @@ def _load(writer: KernelWriter, use: Use, target: str, source: str, row: Index =
         writer.call("TLOAD", target, source)
 
 
-def _is_filled_in_parts(window: Window) -> bool:
+def _is_filled_in_parts(window: Subview) -> bool:
     """Whether a buffer is written at an offset, or is filled with a value before it is loaded."""
     return any(any(x.offsets) or not op.parts.ins for x, op in writes_to(window))
 
@@ -158,7 +158,7 @@ def _to_l0(writer: KernelWriter, use: Use) -> None:
     writer.call("TEXTRACT", l0_tile(writer, out), matrix, *place)
 
 
-def _require_whole_squares(writer: KernelWriter, source: Window, out: Window) -> None:
+def _require_whole_squares(writer: KernelWriter, source: Subview, out: Subview) -> None:
     side = square(source.dtype)
     if any(in_whole_squares(x.shaped) != x.shaped for x in (source, out)):
         raise UnsupportedError(f"both buffers must be whole squares of {side}x{side}")
@@ -221,7 +221,7 @@ def halve(writer: KernelWriter, use: Use) -> None:
 
 
 def _extract_to_ub(
-    writer: KernelWriter, use: Use, out: Window, sub_block: int, offsets: Indices
+    writer: KernelWriter, use: Use, out: Subview, sub_block: int, offsets: Indices
 ) -> None:
     source, *scales = use.ins
     if scales:

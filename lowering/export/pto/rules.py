@@ -122,10 +122,10 @@ _ROWS: dict[str, _Rule] = {
     "rowargmin_single rowargminwithvalue_single": Rule(
         "TROWARGMIN", vector.find_with("MIN"), _NONE, _REAL
     ),
-    "pairsum": Rule("TADD", composed.fold_with("add"), _NUMBERS),
-    "pairprod": Rule("TMUL", composed.fold_with("mul"), _NUMBERS),
-    "pairmax": Rule("TMAX", composed.fold_with("maximum"), _NUMBERS),
-    "pairmin": Rule("TMIN", composed.fold_with("minimum"), _NUMBERS),
+    "pairsum": Rule("TADD", composed.combine_with("add"), _NUMBERS),
+    "pairprod": Rule("TMUL", composed.combine_with("mul"), _NUMBERS),
+    "pairmax": Rule("TMAX", composed.combine_with("maximum"), _NUMBERS),
+    "pairmin": Rule("TMIN", composed.combine_with("minimum"), _NUMBERS),
     "vec_dup": Rule("TEXPANDS", vector.fill, _NARROW),
     "range": Rule("TCI", vector.count_up, _F32 | {DType.I32}),
     "expand brcb": Rule("TROWEXPAND, TCOLEXPAND", vector.expand, _NARROW),

@@ -13,7 +13,7 @@ from ....tile_dialect.types.indices import Index
 from ....tile_dialect.types.shaped import Shape, Shaped, round_up
 from ... import npu
 from ..refusals import UnsupportedError
-from ..uses import Use, Window
+from ..uses import Subview, Use
 from .expressions import Term, element_type, product, total
 from .kernel import KernelWriter
 
@@ -84,7 +84,7 @@ class Plane:
         return replace(self, start=start, rows=rows, room=room)
 
 
-def _strides(writer: KernelWriter, window: Window) -> Sequence[Term]:
+def _strides(writer: KernelWriter, window: Subview) -> Sequence[Term]:
     if window.space is Space.GM:
         return writer.tensor(window.memref).strides
     shape = window.shaped.padded_shape
@@ -97,7 +97,7 @@ def require_multiple(writer: KernelWriter, offset: Index, unit: int, space: Spac
 
 
 def plane(
-    writer: KernelWriter, window: Window, row_axis: int | None, moved: Sequence[Term] = ()
+    writer: KernelWriter, window: Subview, row_axis: int | None, moved: Sequence[Term] = ()
 ) -> Plane:
     """The last axis of a window and at most one other. `moved` adds to its offsets."""
     strides, size = _strides(writer, window), window.dtype.size
@@ -118,7 +118,7 @@ def plane(
     )
 
 
-def _room(writer: KernelWriter, window: Window, axis: int) -> int:
+def _room(writer: KernelWriter, window: Subview, axis: int) -> int:
     """A tile in the corner keeps the rows of its buffer, so that tiles of one shape stay alike."""
     extent = window.shaped.shape[axis]
     return writer.facts.most(window.sizes[axis], extent) if window.offsets[axis] else extent
@@ -134,7 +134,7 @@ def counting(writer: KernelWriter, end: Term, step: int = 1) -> Generator[str]:
 @contextmanager
 def planes(
     writer: KernelWriter,
-    windows: Sequence[Window],
+    windows: Sequence[Subview],
     axes: Sequence[Sequence[int | None]],
     rows: Sequence[int | None] | None = None,
 ) -> Generator[list[Plane]]:
@@ -265,11 +265,11 @@ def store(writer: KernelWriter, use: Use, out: Plane, source: Plane) -> None:
     writer.call(specialised("TSTORE", names[::-1], modes), *names)
 
 
-def writes_to(window: Window) -> Iterator[tuple[Window, npu.Instruction]]:
+def writes_to(window: Subview) -> Iterator[tuple[Subview, npu.Instruction]]:
     """Every window of the same buffer that is written, and what writes it."""
     for op in (use.operation for use in window.memref.uses):
         if isinstance(op, npu.Instruction):
-            yield from ((Window.of(x), op) for x in op.parts.outs if x.memref is window.memref)
+            yield from ((Subview.of(x), op) for x in op.parts.outs if x.memref is window.memref)
 
 
 def _static(sizes: Sequence[Term]) -> Iterator[str]:
@@ -280,7 +280,7 @@ def _dynamic(sizes: Sequence[Term]) -> Iterator[str]:
     return (size for size in sizes if isinstance(size, str))
 
 
-def l0_tile(writer: KernelWriter, window: Window) -> str:
+def l0_tile(writer: KernelWriter, window: Subview) -> str:
     """The cube packs the fractals of an edge tile, which the library calls compact."""
     if any(window.offsets) or window.shaped.rank != 2:
         raise UnsupportedError(f"it takes only the corner of a matrix in {window.space}")
@@ -293,7 +293,7 @@ def l0_tile(writer: KernelWriter, window: Window) -> str:
     return name
 
 
-def l0_room(window: Window) -> Shape:
+def l0_room(window: Subview) -> Shape:
     """A factor's, less its padding to squares: the CPU backend wants a matmul's tiles to agree."""
     rooms: set[Shape] = set()
     for op in (use.operation for use in window.memref.uses):
@@ -305,7 +305,7 @@ def l0_room(window: Window) -> Shape:
     return rooms.pop() if len(rooms) == 1 else window.shaped.padded_shape
 
 
-def _has_k_in_squares(writer: KernelWriter, window: Window) -> bool:
+def _has_k_in_squares(writer: KernelWriter, window: Subview) -> bool:
     """A transposed left factor of f32 is padded to 16 along K, and 2201's matmul must be told."""
     return (writer.leaf.chip.arch, window.space, window.dtype) == (
         2201,
@@ -314,7 +314,7 @@ def _has_k_in_squares(writer: KernelWriter, window: Window) -> bool:
     ) and any(isinstance(op, npu.CopyOp) and op.moves_squares for _, op in writes_to(window))
 
 
-def _matrix_start(writer: KernelWriter, window: Window) -> Term:
+def _matrix_start(writer: KernelWriter, window: Subview) -> Term:
     """The address of the one matrix of an l1 buffer that a window lies in."""
     if window.shaped.rank < 2 or any(size != 1 for size in window.sizes[:-2]):
         raise UnsupportedError("it takes one matrix of l1 at a time")
@@ -323,7 +323,7 @@ def _matrix_start(writer: KernelWriter, window: Window) -> Term:
 
 
 def l1_matrix(
-    writer: KernelWriter, window: Window, *, transposed: bool = False, from_window: bool = False
+    writer: KernelWriter, window: Subview, *, transposed: bool = False, from_window: bool = False
 ) -> str:
     """The matrix that a window lies in. `from_window` shifts it to start where the window does."""
     start, (*_, row, column) = _matrix_start(writer, window), window.offsets
@@ -336,7 +336,7 @@ def l1_matrix(
     return tile(writer, window.memref.name_hint, "l1", opening, window.dtype, room, room, start)
 
 
-def l1_column(writer: KernelWriter, window: Window, moved: Term = 0) -> Term:
+def l1_column(writer: KernelWriter, window: Subview, moved: Term = 0) -> Term:
     """The address of the column of blocks in which a window starts, or of one further on."""
     start, column = _matrix_start(writer, window), window.offsets[-1]
     require_multiple(writer, column, window.dtype.c0, Space.L1)
@@ -344,7 +344,7 @@ def l1_column(writer: KernelWriter, window: Window, moved: Term = 0) -> Term:
     return total(start, product(total(writer.term(column), moved), step))
 
 
-def l1_part(writer: KernelWriter, window: Window) -> str:
+def l1_part(writer: KernelWriter, window: Subview) -> str:
     """The columns of a window of l1, from row 0 on. They lie as columns of blocks, one by one."""
     start, (rows, columns) = l1_column(writer, window), window.shaped.padded_shape[-2:]
     room = rows, round_up(writer.facts.most(window.sizes[-1], columns), window.dtype.c0)

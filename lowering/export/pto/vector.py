@@ -13,7 +13,7 @@ from ....tile_dialect.types.shaped import round_up
 from ..casts import rounding
 from ..composed import scale_counts
 from ..refusals import UnsupportedError
-from ..uses import Use, Window
+from ..uses import Subview, Use
 from .expressions import Term, element_type, product, total
 from .kernel import KernelWriter
 from .tiles import Plane, bands, counting, declared, least, planes, reserved, scratch, spare_block
@@ -51,7 +51,7 @@ def _in_repeats(
     return bands(writer, given, 1 if blocks > rules.repeat_stride else rules.repeats)
 
 
-def scalar_of(writer: KernelWriter, use: Use, like: Window | None = None) -> str:
+def scalar_of(writer: KernelWriter, use: Use, like: Subview | None = None) -> str:
     assert use.scalar is not None
     return writer.scalar(use.scalar, like or use.out)
 

@@ -12,7 +12,7 @@ EMPTY = r"test_assertions\.py:\d+:\d+: error: an empty axis has no greatest or l
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int32])
 @pytest.mark.parametrize("search", [np.max, np.min, np.argmax, np.argmin])
-def test_an_empty_dynamic_axis_has_no_extreme(search, dtype):
+def test_an_empty_dynamic_axis_has_no_min_or_max(search, dtype):
     kernel = tl.jit(lambda x: search(x, 0), dynamic={"x": 0})
     x = (9 * floats(3, 8)).astype(dtype)
     assert_same(kernel(x), search(x, 0))
@@ -26,7 +26,7 @@ def test_only_the_axes_that_are_reduced_need_elements():
     assert_same(tl.jit(lambda x: x.max(1), dynamic={"x": 0})(x), x.max(1))
 
 
-def test_an_extreme_is_checked_only_in_the_arm_that_is_taken():
+def test_a_maximum_is_checked_only_in_the_arm_that_is_taken():
     def guarded(x, goes):
         return tl.cond(goes, lambda: x.max(), lambda: x.sum())
 
@@ -36,7 +36,7 @@ def test_an_extreme_is_checked_only_in_the_arm_that_is_taken():
         kernel(x, np.True_)
 
 
-def test_an_extreme_that_nothing_uses_is_checked_too():
+def test_a_maximum_that_nothing_uses_is_checked_too():
     def discarding(x):
         tl.fori_loop(0, 2, lambda i, top: x.max(), x.sum())
         return x + 1

@@ -85,8 +85,8 @@ def test_no_differences_are_the_array_itself():
         tl.jit(changed)(floats(4))
 
 
-def test_what_has_no_axes_is_handed_on_as_a_scalar():
-    def trip(i, state):
+def test_what_has_no_axes_is_yielded_as_a_scalar():
+    def iteration(i, state):
         rows, at, count, total = state
         rows[at] += 1
         count += 1
@@ -95,7 +95,7 @@ def test_what_has_no_axes_is_handed_on_as_a_scalar():
     def loop(x):
         zero, once = np.zeros_like(x.sum()), tl.asarray(0, np.float32)
         once += 1
-        return tl.fori_loop(0, 2, trip, (x, np.where(x[0, 0] > 0, 1, 0), zero, zero)), once
+        return tl.fori_loop(0, 2, iteration, (x, np.where(x[0, 0] > 0, 1, 0), zero, zero)), once
 
     x = np.float32([[1, 2], [3, 4]])
     for (rows, _, count, total), once in (loop(x), tl.jit(loop)(x)):

@@ -42,12 +42,12 @@ def test_a_loop_over_a_dynamic_axis_with_a_short_last_slice():
         assert_same(kernel(*arguments), flash_attention(*arguments))
 
 
-@pytest.mark.parametrize("trips", [0, 3])
-def test_the_trip_count_comes_from_data_and_carried_values_swap(trips):
+@pytest.mark.parametrize("iterations", [0, 3])
+def test_the_trip_count_comes_from_data_and_carried_values_swap(iterations):
     def swap(a, b, n):
         return tl.fori_loop(0, n, lambda i, s: {"a": s["b"], "b": s["a"] + i}, {"a": a, "b": b})
 
-    check(swap, floats(4, 8), floats(4, 8, seed=1), np.int32(trips))
+    check(swap, floats(4, 8), floats(4, 8, seed=1), np.int32(iterations))
 
 
 def test_a_python_number_becomes_what_the_body_gives():

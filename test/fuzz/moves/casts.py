@@ -91,7 +91,7 @@ def microscaled(d, x, rows):
     dtype, mode = d.pick([E4M3, *[E2M1] * (x.dtype != F32)]), d.pick(["round_down", "round_up"])
     top = magnitudes(dtype)[-1]
 
-    def meaning(x):
+    def semantics(x):
         groups = x.astype(np.float64).reshape(*rows, -1, 32)
         largest, headroom = abs(groups).max(-1), np.floor(np.log2(top))
         if mode == "round_down":
@@ -103,7 +103,7 @@ def microscaled(d, x, rows):
         numbers = converted((groups / divisor).reshape(x.shape), dtype, "rint", saturate=True)
         return numbers, shared.astype(E8M0)
 
-    return d.op("quant_mx", [x], exact(meaning), mode=mode)
+    return d.op("quant_mx", [x], exact(semantics), mode=mode)
 
 
 def quantize_mx(d, x):

@@ -32,8 +32,8 @@ def _scalar(d, dtype):
 
 
 def _with_scalar(d, x, kind, number, reverse=False):
-    meaning = with_constant(_OPERATORS[kind], number, reverse)
-    return d.op(f"{kind}s", [x], meaning, scalar=number, reverse=reverse)
+    semantics = with_constant(_OPERATORS[kind], number, reverse)
+    return d.op(f"{kind}s", [x], semantics, scalar=number, reverse=reverse)
 
 
 def with_scalar(d, x):

@@ -29,8 +29,8 @@ def _like(d, x):
         return y
     y = d.ranked(y, x.rank, x.rank)
     corner = tuple(slice(min(sizes)) for sizes in zip(x.shape, y.shape))
-    meaning = moved(lambda part, x: layout.placed(x, corner, part))
-    return d.op("assemble_ssa", [d.view(y, corner), x], meaning, [0] * x.rank)
+    semantics = moved(lambda part, x: layout.placed(x, corner, part))
+    return d.op("assemble_ssa", [d.view(y, corner), x], semantics, [0] * x.rank)
 
 
 def _renamed(d, values):
@@ -46,7 +46,7 @@ def loop(d, x):
     require(len(d.counters) < _DEEPEST)
     x = d.cast(x, F32) if x.dtype == BOOL else x
     starts = [x, d.partner(x, broadcasts=False)] if d.chance(0.4) else [x]
-    zero, one, trips = d.index(0), d.index(1), d.index(d.pick([2, 0, 1, 2, 2, 3]))
+    zero, one, iterations = d.index(0), d.index(1), d.index(d.pick([2, 0, 1, 2, 2, 3]))
     counter, carried, results = Value(d.name(), "index"), _renamed(d, starts), _renamed(d, starts)
     with d.nested() as body:
         _assign(d.table, [counter, *carried], [zero, *starts])
@@ -56,7 +56,7 @@ def loop(d, x):
 
     def run(table):
         _assign(table, carried, starts)
-        for count in range(table[trips.name]):
+        for count in range(table[iterations.name]):
             table[counter.name] = count
             run_block(body, table)
             _assign(table, carried, yielded)
@@ -70,7 +70,7 @@ def loop(d, x):
         tested, kinds = _renamed(d, state), types(state)
         text = f"""{n}, {names(results)} = scf.while ({bound(tested, [zero, *starts])})
     : ({kinds}) -> ({kinds}) {{
-  {n}_more = arith.cmpi slt, {tested[0].name}, {trips.name} : index
+  {n}_more = arith.cmpi slt, {tested[0].name}, {iterations.name} : index
   scf.condition({n}_more) {names(tested)} : {kinds}
 }} do {{
 ^bb0({", ".join(f"{x.name}: {x.type}" for x in state)}):
@@ -79,7 +79,7 @@ def loop(d, x):
   scf.yield {n}_next, {names(yielded)} : {kinds}
 }}"""
     else:
-        text = f"""{names(results)} = scf.for {counter.name} = {zero.name} to {trips.name}
+        text = f"""{names(results)} = scf.for {counter.name} = {zero.name} to {iterations.name}
     step {one.name} iter_args({bound(carried, starts)}) -> ({types(carried)}) {{
 {text_of(body)}
   scf.yield {names(yielded)} : {types(yielded)}

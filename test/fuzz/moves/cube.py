@@ -21,9 +21,9 @@ def _swapped(x, swaps=True):
     return x.swapaxes(-1, -2) if swaps else x
 
 
-def _plus(meaning):
+def _plus(semantics):
     """With a last operand that is one more term of the sum."""
-    return lambda a, b, term: arithmetic(np.add)(meaning(a, b), term)
+    return lambda a, b, term: arithmetic(np.add)(semantics(a, b), term)
 
 
 def _factor_type(d, x):
@@ -47,20 +47,20 @@ def matmul(d, x, columns=None, as_left=False):
     if dtype != I4 and d.chance(0.2):
         y, swaps_y = d.op("transpose_vnchwconv", [y], moved(_swapped)), not swaps_y
     (a, swaps_a), (b, swaps_b) = [(x, swaps_x), (y, swaps_y)][:: -1 if x_is_b else 1]
-    meaning = summed(lambda a, b: _swapped(a, swaps_a) @ _swapped(b, swaps_b), k, wide)
+    semantics = summed(lambda a, b: _swapped(a, swaps_a) @ _swapped(b, swaps_b), k, wide)
     opcode = f"a{'t' * swaps_a}_mul_b{'t' * swaps_b}"
     m, n = a.shape[-1 - (not swaps_a)], b.shape[-1 - swaps_b]
     if d.chance(0.15):
-        return d.op(opcode, [a, b, d.argument([1, n], wide)], _plus(meaning))
+        return d.op(opcode, [a, b, d.argument([1, n], wide)], _plus(semantics))
     if not swaps_a and d.chance(0.1):
         shape = [*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), m, n]
         return d.op(
-            opcode.replace("mul", "mulacc"), [a, b, d.argument(shape, wide)], _plus(meaning)
+            opcode.replace("mul", "mulacc"), [a, b, d.argument(shape, wide)], _plus(semantics)
         )
     if wide == F32 and d.chance(0.1):
         relu = continuous(lambda c: np.maximum(c, 0), dtype=d.pick(FLOATS))
-        return d.op(opcode, [a, b], lambda a, b: relu(meaning(a, b)), relu=True)
-    return d.op(opcode, [a, b], meaning)
+        return d.op(opcode, [a, b], lambda a, b: relu(semantics(a, b)), relu=True)
+    return d.op(opcode, [a, b], semantics)
 
 
 def scaled_matmul(d, x):
@@ -85,10 +85,10 @@ def scaled_matmul(d, x):
     def factors(a, b, a_scales, b_scales):
         return scaled(a, a_scales), scaled(_swapped(b, not swaps), b_scales.swapaxes(0, 1)).T
 
-    def meaning(*operands):
+    def semantics(*operands):
         return summed(np.matmul, k)(*factors(*operands))
 
-    y = d.op("a_mul_bt" if swaps else "a_mul_b", [a, b, a_scales, b_scales], meaning)
+    y = d.op("a_mul_bt" if swaps else "a_mul_b", [a, b, a_scales, b_scales], semantics)
     return _epilogue(d, y, -1) if d.chance(0.3) else y
 
 
@@ -167,8 +167,8 @@ def convolution(d, x):
         "groups": groups,
     }
     wide = I32 if dtype == I8 else F32
-    meaning = summed(lambda x, w: convolve(x, w, **slides), w.size // w.shape[0], wide)
-    y = d.op(f"conv{rank}d", [x, w], meaning, **slides)
+    semantics = summed(lambda x, w: convolve(x, w, **slides), w.size // w.shape[0], wide)
+    y = d.op(f"conv{rank}d", [x, w], semantics, **slides)
     return _epilogue(d, y, 1) if rank == 2 else y
 
 
@@ -186,11 +186,11 @@ def pool(d, x):
     strides = [d.integer(1, 3) for _ in window]
     pads = [d.integer(0, size - 1) for size in window for _ in "ab"]
 
-    def meaning(x):
+    def semantics(x):
         largest = moved(lambda x: max_pool(x, window, strides, pads))(x)
         return largest._replace(has_signed_zeros=False)
 
-    return d.op("max_pool", [x], meaning, pools=window, strides=strides, pads=pads)
+    return d.op("max_pool", [x], semantics, pools=window, strides=strides, pads=pads)
 
 
 MOVES = [

@@ -31,7 +31,7 @@ _ABOVE_ONE = {
     "reciprocal": lambda x: 1 / x,
     "rsqrt": lambda x: x**-0.5,
 }
-_JUMPING = {
+_DISCONTINUOUS = {
     **{name: getattr(np, name) for name in ("ceil", "floor", "trunc", "sign", "isfinite")},
     "round": np.rint,
     "logicalnot": lambda x: x == 0,
@@ -57,8 +57,8 @@ _PREDICATES = ("eq", "ne", "lt", "le", "gt", "ge")
 
 
 def with_number(d, opcode, x, function, number, **attributes):
-    meaning = continuous(lambda x: function(x, number))
-    return d.op(opcode, [x], meaning, scalar=number, **attributes)
+    semantics = continuous(lambda x: function(x, number))
+    return d.op(opcode, [x], semantics, scalar=number, **attributes)
 
 
 def _above_one(d, x):
@@ -82,10 +82,10 @@ def transcendental(d, x):
     return d.op(opcode, [x], continuous(table[opcode], ulps=8))
 
 
-def jumping(d, x):
-    opcode = d.pick(_JUMPING)
+def discontinuous(d, x):
+    opcode = d.pick(_DISCONTINUOUS)
     x = d.typed(d.exactly(d.floating(x)), opcode)
-    return d.op(opcode, [x], exact(_JUMPING[opcode]))
+    return d.op(opcode, [x], exact(_DISCONTINUOUS[opcode]))
 
 
 def at_the_edges(d, x):
@@ -108,16 +108,16 @@ def activation(d, x):
 
     if x.rank < 2 or d.chance(0.5):
         return with_number(d, "lrelu", x, leaky, slope)
-    meaning = continuous(lambda x, slopes: leaky(x, slopes.reshape(-1, *[1] * (x.ndim - 2))))
-    return d.op("prelu", [x, d.argument([x.shape[1]], x.dtype, 0, 1)], meaning)
+    semantics = continuous(lambda x, slopes: leaky(x, slopes.reshape(-1, *[1] * (x.ndim - 2))))
+    return d.op("prelu", [x, d.argument([x.shape[1]], x.dtype, 0, 1)], semantics)
 
 
 def binary(d, x):
     kind = d.pick(_ARITHMETIC)
     opcode = {"max": "maximum", "min": "minimum"}.get(kind, kind)
     x = d.typed(x, opcode)
-    meaning = continuous if kind in ("max", "min") else arithmetic
-    return d.op(opcode, d.shuffled([x, d.partner(x)]), meaning(_ARITHMETIC[kind]))
+    semantics = continuous if kind in ("max", "min") else arithmetic
+    return d.op(opcode, d.shuffled([x, d.partner(x)]), semantics(_ARITHMETIC[kind]))
 
 
 def rare_binary(d, x):
@@ -138,8 +138,8 @@ def rare_binary(d, x):
             return d.op("axpy", operands, continuous(lambda a, b: a + b / 2), scalar=0.5)
         case "expandexpdif":
             column = d.argument([*x.shape[:-1], 1], x.dtype, 3, 4)
-            meaning = continuous(lambda a, b: np.exp(a - b), ulps=40)
-            return d.op("expandexpdif", [x, column], meaning)
+            semantics = continuous(lambda a, b: np.exp(a - b), ulps=40)
+            return d.op("expandexpdif", [x, column], semantics)
         case "mod":
             return d.op("mod", [d.exactly(x), d.argument(y.shape, x.dtype, 1)], exact(np.fmod))
         case _:
@@ -152,10 +152,10 @@ def with_scalar(d, x):
     x, reverse, function = d.typed(x, opcode), d.chance(0.3), _ARITHMETIC[kind]
     if d.counters and x.dtype in (F32, I32) and d.chance(0.5):
 
-        def meaning(x, number):
+        def semantics(x, number):
             return continuous(lambda x: function(x, number))(x)
 
-        return d.op(opcode, [x, d.pick(d.counters)], meaning)
+        return d.op(opcode, [x, d.pick(d.counters)], semantics)
     ordered = (lambda x, s: function(s, x)) if reverse else function
     return with_number(d, opcode, x, ordered, d.number(x.dtype), reverse=reverse)
 
@@ -167,8 +167,8 @@ def rare_scalar(d, x):
             function = np.fmod if opcode == "mods" else np.remainder
             return with_number(d, opcode, d.exactly(x), function, number)
         case "pows":
-            meaning = continuous(lambda x: x**number, ulps=8)
-            return d.op(opcode, [_above_one(d, x)], meaning, scalar=number)
+            semantics = continuous(lambda x: x**number, ulps=8)
+            return d.op(opcode, [_above_one(d, x)], semantics, scalar=number)
         case _:
             require(opcode == "divs" or x.size < 3000)
             if d.chance(0.5):
@@ -182,10 +182,10 @@ def with_run_time_scalar(d, x):
     kind, x = d.pick(_ARITHMETIC), d.floating(x)
     number = d.parameter(Value(f"%in{len(d.arguments)}", "f32"), d.number(F32))
 
-    def meaning(x, number):
+    def semantics(x, number):
         return continuous(lambda x: _ARITHMETIC[kind](x, number))(x)
 
-    return d.op(f"{kind}s", [x, number], meaning)
+    return d.op(f"{kind}s", [x, number], semantics)
 
 
 def on_scalar_pipe(d, x):
@@ -266,14 +266,14 @@ def fused(d, x):
   tile.yield {e} : ({t}) -> ()
 }}"""
 
-    def meaning(a, b):
+    def semantics(a, b):
         return continuous(np.subtract)(continuous(np.maximum)(a, b), a)
 
-    return d.op("fused_op", [x, d.partner(x, broadcasts=False)], meaning, region=region)
+    return d.op("fused_op", [x, d.partner(x, broadcasts=False)], semantics, region=region)
 
 
 MOVES = [
-    *(unary, transcendental, jumping, at_the_edges, activation, binary, binary, binary),
+    *(unary, transcendental, discontinuous, at_the_edges, activation, binary, binary, binary),
     *(rare_binary, with_scalar, with_scalar, rare_scalar, with_run_time_scalar, on_scalar_pipe),
     *(on_integers, by_column, expand, compare, select, fused),
 ]

@@ -32,21 +32,21 @@ def by_element(d, x):
     indices = _indices(d, x.shape[axis], shape)
     require(indices.size < (3000 if x.shape[axis] < 8000 else 100))
     if d.chance(0.4):
-        meaning = moved(lambda x, i: x[_places(i, axis)])
-        return d.op("gather_element", [x, indices], meaning, axis=axis)
+        semantics = moved(lambda x, i: x[_places(i, axis)])
+        return d.op("gather_element", [x, indices], semantics, axis=axis)
     if d.chance(0.2):
         number = d.number(x.dtype)
-        meaning = moved(lambda x, i: placed(x, _places(i, axis), number))
-        return d.op("scatter_element", [x, indices], meaning, axis=axis, scalar=number)
+        semantics = moved(lambda x, i: placed(x, _places(i, axis), number))
+        return d.op("scatter_element", [x, indices], semantics, axis=axis, scalar=number)
     source = d.argument(shape, x.dtype)
     if x.dtype not in FLOATS or d.chance(0.5):
-        meaning = moved(lambda x, i, source: placed(x, _places(i, axis), source))
-        return d.op("scatter", [x, indices, source], meaning, axis=axis)
+        semantics = moved(lambda x, i, source: placed(x, _places(i, axis), source))
+        return d.op("scatter", [x, indices, source], semantics, axis=axis)
 
-    def meaning(x, i, source):
+    def semantics(x, i, source):
         return added_at(x, _places(i.data, axis), source)
 
-    return d.op("scatter", [x, indices, source], meaning, axis=axis, reduce="add")
+    return d.op("scatter", [x, indices, source], semantics, axis=axis, reduce="add")
 
 
 def added_at(x, places, source):
@@ -71,10 +71,10 @@ def by_row(d, x):
     if opcode == "index_put":
         return d.op(opcode, operands, moved(lambda x, source, i: placed(x, i, source)))
 
-    def meaning(x, source, i):
+    def semantics(x, source, i):
         return added_at(x, (*[slice(None)] * axis, i.data), source)
 
-    return d.op(opcode, operands, meaning, axis=axis)
+    return d.op(opcode, operands, semantics, axis=axis)
 
 
 def strided(d, x):
@@ -101,8 +101,8 @@ def paged(d, x):
         return x
     table = d.given(d.random().permutation(rows // page)[None].astype(I32))
     slots = d.given(d.random().integers(0, rows, (1, d.size(40))).astype(I32))
-    meaning = moved(lambda x, i, table: x[table[0, i[0] // page] * page + i[0] % page])
-    return d.op("gather_in_ub", [x, slots, table], meaning, block_size=page)
+    semantics = moved(lambda x, i, table: x[table[0, i[0] // page] * page + i[0] % page])
+    return d.op("gather_in_ub", [x, slots, table], semantics, block_size=page)
 
 
 MOVES = [gather, by_element, by_row, strided, paged]

@@ -31,8 +31,8 @@ def assemble(d, x):
     offsets, window = d.window(static(d, x).shape)
     shape = [part.stop - part.start for part in window]
     part = d.view(x, tuple(map(slice, shape))) if d.chance(0.5) else d.argument(shape, x.dtype)
-    meaning = moved(lambda part, x: placed(x, window, part))
-    return d.op("assemble_ssa", [part, x], meaning, offsets)
+    semantics = moved(lambda part, x: placed(x, window, part))
+    return d.op("assemble_ssa", [part, x], semantics, offsets)
 
 
 def slide(d, x):
@@ -41,11 +41,11 @@ def slide(d, x):
     counter, rows = d.pick(d.counters), d.integer(1, x.shape[0] - 4)
     part = d.view(x, (slice(rows), *[slice(None)] * (x.rank - 1)))
 
-    def meaning(part, x, row):
+    def semantics(part, x, row):
         return moved(lambda part, x: placed(x, slice(row, row + rows), part))(part, x)
 
     at = f"[{counter.name}{', 0' * (x.rank - 1)}]"
-    return d.op("assemble_ssa", [part, x], meaning, at, offsets=[counter])
+    return d.op("assemble_ssa", [part, x], semantics, at, offsets=[counter])
 
 
 def copy(d, x):
@@ -82,8 +82,8 @@ def blocked(d, x):
     c0 = 32 // x.dtype.itemsize
     require(x.shape[1] < 200 and x.size // x.shape[1] * c0 < d.room)
     y = d.op("nchw2nc1hwc0", [x], moved(lambda x: in_blocks(x, c0)))
-    meaning = moved(lambda y: np.moveaxis(y, -1, 2).reshape(len(y), -1, *x.shape[2:]))
-    return d.op("nc1hwc02nchw", [y], meaning) if d.chance(0.5) else y
+    semantics = moved(lambda y: np.moveaxis(y, -1, 2).reshape(len(y), -1, *x.shape[2:]))
+    return d.op("nc1hwc02nchw", [y], semantics) if d.chance(0.5) else y
 
 
 def generate(d, x):
@@ -100,19 +100,19 @@ def generate(d, x):
             made = d.reshaped(made, [*[1] * (x.rank - 1), size])
         case "triul":
             x, k, upper = d.typed(d.ranked(x, 2, 5), "triul"), d.integer(-9, 9), d.chance(0.5)
-            meaning = moved(lambda x: (np.triu if upper else np.tril)(x, k))
-            return d.op("triul", [x], meaning, diagonal=k, upper=upper)
+            semantics = moved(lambda x: (np.triu if upper else np.tril)(x, k))
+            return d.op("triul", [x], semantics, diagonal=k, upper=upper)
         case "pad":
             x, below, right = d.typed(d.ranked(x, 2, 4), "pad"), d.integer(0, 9), d.integer(0, 40)
             widths = [*[(0, 0)] * (x.rank - 2), (0, below), (0, right)]
             number = d.number(x.dtype)
-            meaning = moved(lambda x: np.pad(x, widths, constant_values=number))
-            return d.op("pad", [x], meaning, pad_bottom=below, pad_right=right, scalar=number)
+            semantics = moved(lambda x: np.pad(x, widths, constant_values=number))
+            return d.op("pad", [x], semantics, pad_bottom=below, pad_right=right, scalar=number)
         case _:
             require(x.size < 2000 and x.rank < 4)
             x, classes = d.cast(d.exactly(x), I32), d.integer(1, 12)
-            meaning = exact(lambda x: (x[..., None] == np.arange(classes)).astype(np.int64))
-            return d.cast(d.op("onehot", [x], meaning), F32)
+            semantics = exact(lambda x: (x[..., None] == np.arange(classes)).astype(np.int64))
+            return d.cast(d.op("onehot", [x], semantics), F32)
     return d.op("add", [x, made], arithmetic(np.add))
 
 

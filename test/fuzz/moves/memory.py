@@ -55,7 +55,7 @@ def _update_window(d, x, memory):
     mode = d.pick([None, None, "add", "max", "min"]) if x.dtype == F32 else None
     join = {"add": np.add, "max": np.maximum, "min": np.minimum}.get(mode)
 
-    def meaning(part, whole):
+    def semantics(part, whole):
         old = moved(lambda x: x[window])(whole)
         joined = continuous(join)(old, part) if mode else part
         if mode == "add":
@@ -68,7 +68,7 @@ def _update_window(d, x, memory):
     d.op(
         "atomic_rmw" if mode else "assemble",
         [part, memory],
-        meaning,
+        semantics,
         offsets,
         into=memory,
         **stated,

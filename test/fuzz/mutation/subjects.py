@@ -28,7 +28,7 @@ _UNPLACEABLE = I4, *FP4, HIF8
 
 
 def mixed_subject(seed):
-    """Few random programs get a mixed leaf, and each that is mutated should have several trips."""
+    """Few random programs get a mixed leaf, and each mutated one should iterate often."""
     rng = random.Random(seed)
     m, n, d = rng.randint(16, 40), rng.randint(100, 1200), rng.choice([32, 48, 64])
     module = compiled(_ATTENTION.format(m=m, n=n, d=d))

@@ -17,7 +17,7 @@ from tilec.lowering import npu
 from tilec.lowering.npu.interpreter import NpuFunctions
 from tilec.tile_dialect.diagnostics import CompileError, OpError
 from tilec.tile_dialect.hardware.units import Pipe, Space
-from tilec.tile_dialect.interpreter.reference import interpret, meanings, window_of
+from tilec.tile_dialect.interpreter.reference import interpret, interpreter_functions, window_of
 from tilec.tile_dialect.ops.call import CallOp
 from tilec.tile_dialect.ops.control import GetDataOp
 from tilec.tile_dialect.program import entry_function, written_arguments
@@ -76,7 +76,7 @@ class Tracer(Interpreter.Listener):
         self._decoded = {}
         function = entry_function(module)
         arguments = [x.copy() if isinstance(x, np.ndarray) else x for x in inputs]
-        extensions = [NpuFunctions(), meanings({npu.BufferOp: self._place})()]
+        extensions = [NpuFunctions(), interpreter_functions({npu.BufferOp: self._place})()]
         results = interpret(module, function, arguments, extensions, [self])
         self.outputs = results + [arguments[n] for n in written_arguments(module, function)]
 

@@ -33,7 +33,7 @@ builtin.module attributes {npu.stages = ["converted", "scheduled", "planned", "s
 // -----
 
 // `mmadL1` reads l1 itself. So the bias may not give its place to a factor, as it does here, and l1
-// is free for the next trip only after the matmul.
+// is free for the next iteration only after the matmul.
 !a = memref<16x16xf16, #tile.space<l1>>
 !row = memref<1x16xf32, #tile.space<l1>>
 !bias = memref<1x16xf32, #tile.space<bias>>

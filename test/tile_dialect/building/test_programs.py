@@ -116,7 +116,7 @@ def test_return_from_nested_loops(rows):
     check(b, [X, 9], X * -512)
 
 
-def test_a_variable_without_a_value_keeps_what_an_earlier_trip_gave_it():
+def test_a_variable_without_a_value_keeps_what_an_earlier_iteration_gave_it():
     b = Builder()
     with b.function("f") as f:
         x = f.tensor("x", ("n", 16), "f32")

@@ -5,7 +5,7 @@ from itertools import combinations
 
 import pytest
 
-from tilec.transforms.outlining.overlap import Touch, conflicts, flows
+from tilec.transforms.outlining.overlap import BoxAccess, conflicts, flows
 from tilec.transforms.outlining.topology import without_implied
 
 
@@ -14,7 +14,7 @@ def random_touches(rng, count=14):
         start = rng.randrange(8)
         return start, start + rng.randrange(5)
 
-    return [Touch(n, rng.random() < 0.5, (span(), span())) for n in range(count)]
+    return [BoxAccess(n, rng.random() < 0.5, (span(), span())) for n in range(count)]
 
 
 def meet(a, b):
@@ -49,13 +49,17 @@ def test_conflicts_order_exactly_the_boxes_that_meet(seed):
 
 def test_a_certain_write_hides_those_before_it():
     box = ((0, 4),)
-    touches = [Touch(0, True, box, True), Touch(1, True, ((0, 2),), True), Touch(2, False, box)]
+    touches = [
+        BoxAccess(0, True, box, True),
+        BoxAccess(1, True, ((0, 2),), True),
+        BoxAccess(2, False, box),
+    ]
     assert flows(touches) == {(0, 2), (1, 2)}
-    assert flows([*touches[:2], Touch(2, False, ((0, 2),))]) == {(1, 2)}
+    assert flows([*touches[:2], BoxAccess(2, False, ((0, 2),))]) == {(1, 2)}
 
 
 def test_an_uncertain_write_hides_nothing_and_can_be_hidden():
     box = ((0, 4),)
-    touches = [Touch(0, True, box, True), Touch(1, True, box), Touch(2, False, box)]
+    touches = [BoxAccess(0, True, box, True), BoxAccess(1, True, box), BoxAccess(2, False, box)]
     assert flows(touches) == {(0, 2), (1, 2)}
     assert flows([touches[1], touches[0], touches[2]]) == {(0, 2)}

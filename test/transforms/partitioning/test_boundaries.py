@@ -31,8 +31,8 @@ def top_rows(values, count):
     return np.where(np.arange(16)[:, None] < count, values, UNTOUCHED)
 
 
-@pytest.mark.parametrize("trips", [0, 3])
-def test_tiles_that_a_root_loop_swaps_keep_their_valid_shapes(trips):
+@pytest.mark.parametrize("iterations", [0, 3])
+def test_tiles_that_a_root_loop_swaps_keep_their_valid_shapes(iterations):
     body = """
       %short = tile.copy_in %x[0, 0] valid [5, 16] : (!gm) -> !t
       %long = tile.copy_in %x[0, 0] : (!gm) -> !t
@@ -43,13 +43,15 @@ def test_tiles_that_a_root_loop_swaps_keep_their_valid_shapes(trips):
       }
       tile.copy_out %q, %y[0, 0] : (!t, !gm) -> ()"""
     a, b = X[:5], X
-    for _ in range(trips):
+    for _ in range(iterations):
         a, b = b, a @ X + a
-    check_end_to_end(function(body), [X, UNTOUCHED, trips], [np.vstack([b, UNTOUCHED[len(b) :]])])
+    check_end_to_end(
+        function(body), [X, UNTOUCHED, iterations], [np.vstack([b, UNTOUCHED[len(b) :]])]
+    )
 
 
-@pytest.mark.parametrize("trips", [0, 4])
-def test_an_idle_branch_of_the_root_keeps_the_carried_tile(trips):
+@pytest.mark.parametrize("iterations", [0, 4])
+def test_an_idle_branch_of_the_root_keeps_the_carried_tile(iterations):
     body = """
       %t = tile.copy_in %x[0, 0] : (!gm) -> !t
       %zero = tile.vec_dup {scalar = 0.0} : () -> !t
@@ -65,7 +67,7 @@ def test_an_idle_branch_of_the_root_keeps_the_carried_tile(trips):
         scf.yield %next : !t
       }
       tile.copy_out %sum, %y[0, 0] : (!t, !gm) -> ()"""
-    check_end_to_end(function(body), [X, UNTOUCHED, trips], [trips // 2 * (X @ X)])
+    check_end_to_end(function(body), [X, UNTOUCHED, iterations], [iterations // 2 * (X @ X)])
 
 
 def test_a_while_loop_on_both_kinds_of_core():

@@ -1,4 +1,4 @@
-"""The reduce and sort families: ops along the lines of one axis."""
+"""The reduce and sort families: ops along one axis."""
 
 import numpy as np
 
@@ -18,22 +18,22 @@ def _axis(d, x):
     return x.rank - 1 - d.integer(0, x.rank - 1) * d.chance(0.6)
 
 
-def _extreme(function, axis):
-    def meaning(x):
+def _min_max(function, axis):
+    def semantics(x):
         data = function(x.data, axis, keepdims=True)
         return Known(data) if x.error is None else bounded(data, x.error.max(axis, keepdims=True))
 
-    return meaning
+    return semantics
 
 
 def reduction(d, x, kind=None, axis=None):
     kind, axis = kind or d.pick(["sum", "max", "min"]), _axis(d, x) if axis is None else axis
     opcode = f"row{kind}_single" if axis == x.rank - 1 or d.chance(0.5) else f"row{kind}line"
     if kind == "sum":
-        meaning = summed(lambda x: x.sum(axis, keepdims=True), x.shape[axis])
+        semantics = summed(lambda x: x.sum(axis, keepdims=True), x.shape[axis])
     else:
-        meaning = _extreme(getattr(np, kind), axis)
-    return d.op(opcode, [d.typed(x, opcode)], meaning, axis=axis - x.rank * d.chance(0.5))
+        semantics = _min_max(getattr(np, kind), axis)
+    return d.op(opcode, [d.typed(x, opcode)], semantics, axis=axis - x.rank * d.chance(0.5))
 
 
 def spread(d, x):
@@ -41,7 +41,7 @@ def spread(d, x):
     opcode = d.pick(["rowexpsum", "rowsum", "rowexpmax", "rowmax"])
     x = d.typed(d.ranked(x, 2, 2), opcode)
     total = summed(lambda x: x.sum(-1, keepdims=True), x.shape[-1])
-    reduced = total if "sum" in opcode else _extreme(np.max, -1)
+    reduced = total if "sum" in opcode else _min_max(np.max, -1)
     filled = moved(lambda column: np.broadcast_to(column, x.shape))
     return d.op(opcode, [x], lambda x: filled(reduced(x)))
 
@@ -63,8 +63,8 @@ def _masked(d, x, axis):
     fill = d.pick([-np.inf, -np.inf, -1e9, float(np.finfo(F32).min)])
     if np.isinf(fill) and d.chance(0.5):
         return d.op("add", [x, d.given(np.where(keeps, 0, fill).astype(F32))], arithmetic(np.add))
-    meaning = moved(lambda keeps, x: np.where(keeps, x, F32.type(fill)))
-    return d.op("where_ts", [d.given(keeps), x], meaning, scalar=fill)
+    semantics = moved(lambda keeps, x: np.where(keeps, x, F32.type(fill)))
+    return d.op("where_ts", [d.given(keeps), x], semantics, scalar=fill)
 
 
 def softmax(d, x, axis=None):
@@ -90,8 +90,8 @@ def product(d, x):
 
 def scan(d, x):
     axis, x = _axis(d, x), d.typed(x, "cum_sum")
-    meaning = summed(lambda x: x.cumsum(axis), x.shape[axis])
-    return d.op("cum_sum", [x], meaning, axis=axis)
+    semantics = summed(lambda x: x.cumsum(axis), x.shape[axis])
+    return d.op("cum_sum", [x], semantics, axis=axis)
 
 
 def position(d, x):

@@ -12,7 +12,7 @@ from ..arrays import reductions
 from ..arrays.conversion import progression
 from ..arrays.indexing import take_along_axis
 from ..arrays.sizes import Sizes
-from ..arrays.tensor import Tensor, is_float
+from ..arrays.tensor import GraphArray, is_float
 from ..arrays.ufuncs import where
 from .call import Call, Rules, along, axes_of, sizes
 from .elementwise import rsqrt
@@ -23,40 +23,50 @@ _FLOAT32 = np.finfo(np.float32)
 
 
 def _accumulated(
-    reduction: Callable[..., Tensor], call: Call, x: Tensor, dims: Dims = None, *_: object
-) -> Tensor:
+    reduction: Callable[..., GraphArray], call: Call, x: GraphArray, dims: Dims = None, *_: object
+) -> GraphArray:
     return reduction(call.graph, call.typed(x), axes_of(x, dims), call.dtype)
 
 
-def _of_all(reduction: Callable[..., Tensor], call: Call, x: Tensor, dtype: object) -> Tensor:
+def _of_all(
+    reduction: Callable[..., GraphArray], call: Call, x: GraphArray, dtype: object
+) -> GraphArray:
     return _accumulated(reduction, call, x)
 
 
 def _logical(
-    reduction: Callable[..., Tensor], call: Call, x: Tensor, dims: Dims = None, *_: object
-) -> Tensor:
+    reduction: Callable[..., GraphArray], call: Call, x: GraphArray, dims: Dims = None, *_: object
+) -> GraphArray:
     # Unlike the other reductions, these take an empty list for no axis.
     return reduction(call.graph, x, () if dims in ([], ()) else axes_of(x, dims))
 
 
-def _extreme(greatest: bool, call: Call, x: Tensor, dims: Dims = None, *_: object) -> Tensor:
-    return reductions.extreme(call.graph, x, axes_of(x, dims), greatest=greatest)
+def _min_max(
+    greatest: bool, call: Call, x: GraphArray, dims: Dims = None, *_: object
+) -> GraphArray:
+    return reductions.min_max(call.graph, x, axes_of(x, dims), greatest=greatest)
 
 
-def _arg_extreme(greatest: bool, call: Call, x: Tensor, dim: int | None, keepdim: bool) -> Tensor:
-    lines = along(x.shaped((x.size,)), 0) if dim is None else along(x, dim)
-    return reductions.arg_extreme(call.graph, *lines, greatest=greatest)
+def _arg_min_max(
+    greatest: bool, call: Call, x: GraphArray, dim: int | None, keepdim: bool
+) -> GraphArray:
+    operands = along(x.shaped((x.size,)), 0) if dim is None else along(x, dim)
+    return reductions.arg_min_max(call.graph, *operands, greatest=greatest)
 
 
-def _with_position(greatest: bool, call: Call, x: Tensor, dim: int, keepdim: bool) -> list[Tensor]:
-    return [_extreme(greatest, call, x, dim), _arg_extreme(greatest, call, x, dim, keepdim)]
+def _with_position(
+    greatest: bool, call: Call, x: GraphArray, dim: int, keepdim: bool
+) -> list[GraphArray]:
+    return [_min_max(greatest, call, x, dim), _arg_min_max(greatest, call, x, dim, keepdim)]
 
 
-def _moments(call: Call, x: Tensor, axes: tuple[int, ...], correction: float = 0) -> list[Tensor]:
+def _moments(
+    call: Call, x: GraphArray, axes: tuple[int, ...], correction: float = 0
+) -> list[GraphArray]:
     """The mean, what `x` differs from it, and the variance, in f32.
 
     This is the corrected two-pass algorithm. Without the correction, the rounding error of a large
-    mean would count as the deviation of a constant line.
+    mean would count as the deviation of a constant row.
     """
     x = call.wide(x)
     count = math.prod(sizes(x)[axis] for axis in axes)
@@ -70,23 +80,27 @@ def _moments(call: Call, x: Tensor, axes: tuple[int, ...], correction: float = 0
 
 
 def _var_mean(
-    call: Call, x: Tensor, dims: Dims, correction: float | None, keepdim: bool
-) -> list[Tensor]:
+    call: Call, x: GraphArray, dims: Dims, correction: float | None, keepdim: bool
+) -> list[GraphArray]:
     mean, _, variance = _moments(call, x, axes_of(x, dims), 1 if correction is None else correction)
     return [variance, mean]
 
 
-def _var(call: Call, x: Tensor, dims: Dims, correction: float | None, keepdim: bool) -> Tensor:
+def _var(
+    call: Call, x: GraphArray, dims: Dims, correction: float | None, keepdim: bool
+) -> GraphArray:
     return _var_mean(call, x, dims, correction, keepdim)[0]
 
 
-def _scan(scan: Callable[..., Tensor], call: Call, x: Tensor, dim: int, dtype: object) -> Tensor:
+def _scan(
+    scan: Callable[..., GraphArray], call: Call, x: GraphArray, dim: int, dtype: object
+) -> GraphArray:
     return scan(call.graph, *along(call.typed(x), dim), call.dtype)
 
 
 def _topk(
-    call: Call, x: Tensor, count: int, dim: int, largest: bool, in_order: bool = True
-) -> tuple[Tensor, Tensor]:
+    call: Call, x: GraphArray, count: int, dim: int, largest: bool, in_order: bool = True
+) -> tuple[GraphArray, GraphArray]:
     x, axis = along(x, dim)
     if not (largest and is_float(x.dtype)):
         return reductions.top(call.graph, x, axis, count, greatest=largest)
@@ -102,44 +116,48 @@ def _topk(
     return take_along_axis(graph, x, order, axis), order
 
 
-def _sort(call: Call, x: Tensor, dim: int, descending: bool) -> tuple[Tensor, Tensor]:
+def _sort(call: Call, x: GraphArray, dim: int, descending: bool) -> tuple[GraphArray, GraphArray]:
     x, axis = along(x, dim)
     return _topk(call, x, sizes(x)[axis], axis, descending)
 
 
 def _stable_sort(
-    call: Call, x: Tensor, stable: bool | None, dim: int, descending: bool
-) -> tuple[Tensor, Tensor]:
+    call: Call, x: GraphArray, stable: bool | None, dim: int, descending: bool
+) -> tuple[GraphArray, GraphArray]:
     return _sort(call, x, dim, descending)
 
 
-def softmax(call: Call, x: Tensor, dim: int, *_: object, safe: bool = False) -> Tensor:
-    """In f32. If it is `safe`, a line in which all is masked by -inf gives zeros and not NaN."""
+def softmax(call: Call, x: GraphArray, dim: int, *_: object, safe: bool = False) -> GraphArray:
+    """In f32. If it is `safe`, a row in which all is masked by -inf gives zeros and not NaN."""
     x, axes = call.wide(x), axes_of(x, dim)
-    top = reductions.extreme(call.graph, x, axes, greatest=True)
+    top = reductions.min_max(call.graph, x, axes, greatest=True)
     top = call(np.maximum, top, float(_FLOAT32.min)) if safe else top
     powers = call(np.exp, call(np.subtract, x, top))
     total = reductions.total(call.graph, powers, axes)
-    # Any other line has a term of 1.
+    # Any other row has a term of 1.
     return call(np.divide, powers, call(np.maximum, total, 1.0) if safe else total)
 
 
-def _log_softmax(call: Call, x: Tensor, dim: int, half_to_float: bool) -> Tensor:
+def _log_softmax(call: Call, x: GraphArray, dim: int, half_to_float: bool) -> GraphArray:
     x, axes = call.wide(x), axes_of(x, dim)
-    x = call(np.subtract, x, reductions.extreme(call.graph, x, axes, greatest=True))
+    x = call(np.subtract, x, reductions.min_max(call.graph, x, axes, greatest=True))
     return call(np.subtract, x, call(np.log, reductions.total(call.graph, call(np.exp, x), axes)))
 
 
 def _affine(
-    call: Call, x: Tensor, weight: Tensor | None, bias: Tensor | None, shape: Sizes | None = None
-) -> Tensor:
+    call: Call,
+    x: GraphArray,
+    weight: GraphArray | None,
+    bias: GraphArray | None,
+    shape: Sizes | None = None,
+) -> GraphArray:
     for ufunc, y in ((np.multiply, weight), (np.add, bias)):
         if y is not None:
             x = call(ufunc, x, call.wide(y).shaped(shape or y.shape))
     return x
 
 
-def _standardised(call: Call, x: Tensor, axes: tuple[int, ...], eps: float) -> list[Tensor]:
+def _standardised(call: Call, x: GraphArray, axes: tuple[int, ...], eps: float) -> list[GraphArray]:
     """With the mean and the reciprocal of the deviation."""
     mean, centred, variance = _moments(call, x, axes)
     scale = rsqrt(call, call(np.add, variance, eps))
@@ -148,27 +166,27 @@ def _standardised(call: Call, x: Tensor, axes: tuple[int, ...], eps: float) -> l
 
 def _layer_norm(
     call: Call,
-    x: Tensor,
+    x: GraphArray,
     shape: Sequence[int],
-    weight: Tensor | None,
-    bias: Tensor | None,
+    weight: GraphArray | None,
+    bias: GraphArray | None,
     eps: float,
-) -> list[Tensor]:
+) -> list[GraphArray]:
     y, *statistics = _standardised(call, x, tuple(range(x.rank - len(shape), x.rank)), eps)
     return [_affine(call, y, weight, bias), *statistics]
 
 
 def _group_norm(
     call: Call,
-    x: Tensor,
-    weight: Tensor | None,
-    bias: Tensor | None,
+    x: GraphArray,
+    weight: GraphArray | None,
+    bias: GraphArray | None,
     batch: int,
     channels: int,
     area: int,
     groups: int,
     eps: float,
-) -> list[Tensor]:
+) -> list[GraphArray]:
     own = (groups, channels // groups)
     y, *statistics = _standardised(call, x.shaped((batch, *own, area)), (2, 3), eps)
     return [_affine(call, y, weight, bias, (*own, 1)), *statistics]
@@ -176,14 +194,14 @@ def _group_norm(
 
 def _batch_norm(
     call: Call,
-    x: Tensor,
-    weight: Tensor | None,
-    bias: Tensor | None,
-    mean: Tensor,
-    variance: Tensor,
+    x: GraphArray,
+    weight: GraphArray | None,
+    bias: GraphArray | None,
+    mean: GraphArray,
+    variance: GraphArray,
     momentum: float,
     eps: float,
-) -> list[Tensor | None]:
+) -> list[GraphArray | None]:
     """By the running statistics, which come to one factor and one term for each channel."""
     scale = _affine(call, rsqrt(call, call(np.add, call.wide(variance), eps)), weight, None)
     shift = _affine(call, call(np.multiply, call(np.negative, call.wide(mean)), scale), None, bias)
@@ -202,10 +220,10 @@ RULES: Rules = {
     "_is_any_true": partial(_logical, reductions.any_true),
     "_is_all_true": partial(_logical, reductions.all_true),
     "all": partial(_logical, reductions.all_true),
-    **dict.fromkeys(("amax", "max.default"), partial(_extreme, True)),
-    **dict.fromkeys(("amin", "min.default"), partial(_extreme, False)),
-    "argmax": partial(_arg_extreme, True),
-    "argmin": partial(_arg_extreme, False),
+    **dict.fromkeys(("amax", "max.default"), partial(_min_max, True)),
+    **dict.fromkeys(("amin", "min.default"), partial(_min_max, False)),
+    "argmax": partial(_arg_min_max, True),
+    "argmin": partial(_arg_min_max, False),
     "max.dim": partial(_with_position, True),
     "min.dim": partial(_with_position, False),
     "var.correction": _var,

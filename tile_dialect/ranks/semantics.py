@@ -90,9 +90,9 @@ def waits(use: Use) -> Iterator[Wait]:
 
 def act(use: Use) -> list[Any]:
     """Carries an op out, and gives its results. Raises `OpError` where it is undefined."""
-    meaning = next(_MEANINGS[kind] for kind in type(use.op).__mro__ if kind in _MEANINGS)
+    semantics = next(_SEMANTICS[kind] for kind in type(use.op).__mro__ if kind in _SEMANTICS)
     with np.errstate(all="ignore"):
-        return meaning(use) or []
+        return semantics(use) or []
 
 
 # shmem
@@ -226,7 +226,7 @@ def _combine_receive(use: Use) -> list[Any]:
     return use.results(outputs)
 
 
-_MEANINGS: dict[type, Callable[[Use], list[Any] | None]] = {
+_SEMANTICS: dict[type, Callable[[Use], list[Any] | None]] = {
     shmem.ShmemTransferOp: _transfer,
     shmem.ShmemSetOp: _clear,
     shmem.ShmemSignalOp: _signal,
