@@ -85,7 +85,7 @@ def _small_shape(d):
 
 
 def _large_shape(d):
-    """Of the kinds that are compiled differently: square, tall, a few long lines, batched."""
+    """Of the kinds that are compiled differently: square, tall, a few long rows, batched."""
     most = d.pick([(640, 600), (3000, 130), (40, 9000), (3, 130_000), (8, 380, 130)])
     return [d.pick([size, size, 2 ** (size.bit_length() - 1)]) for size in map(d.size, most)]
 

@@ -53,11 +53,11 @@ def centred(d, x):
 
 
 def _masked(d, x, axis):
-    """As in attention: the ends or the starts of the lines, or any places, count for nothing."""
-    lines = x.shape[axis - 1] if x.rank > 1 else 1
+    """As in attention: the ends or the starts of the rows, or any places, count for nothing."""
+    rows = x.shape[axis - 1] if x.rank > 1 else 1
     shape = [size if n in (axis, (axis - 1) % x.rank) else 1 for n, size in enumerate(x.shape)]
     places = np.indices(shape)
-    edge = (places[axis - 1] if x.rank > 1 else 0) * x.shape[axis] // lines
+    edge = (places[axis - 1] if x.rank > 1 else 0) * x.shape[axis] // rows
     scattered = d.random().random(shape) < 0.7
     keeps = d.pick([places[axis] <= edge, places[axis] >= edge, scattered])
     fill = d.pick([-np.inf, -np.inf, -1e9, float(np.finfo(F32).min)])

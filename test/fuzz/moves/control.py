@@ -5,7 +5,7 @@ from itertools import pairwise
 from ..draft import Value, mentions, names, run_block, text_of, types
 from ..elements import BOOL, F32
 from ..oracle import moved, require
-from . import casts, chains, cube, elementwise, indexing, layout, lines, memory
+from . import axis_ops, casts, chains, cube, elementwise, indexing, layout, memory
 
 _DEEPEST = 2
 
@@ -153,6 +153,6 @@ def call(d, x):
 
 
 MOVES = [
-    *(*elementwise.MOVES, *casts.MOVES, *lines.MOVES, *layout.MOVES, *indexing.MOVES),
+    *(*elementwise.MOVES, *casts.MOVES, *axis_ops.MOVES, *layout.MOVES, *indexing.MOVES),
     *(*cube.MOVES, *memory.MOVES, *[chains.chain] * 10, *[loop] * 4, *[branch] * 3, call, call),
 ]

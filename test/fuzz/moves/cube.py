@@ -6,13 +6,15 @@ from support.convolution import convolve, in_blocks, max_pool
 
 from ..elements import BF16, E8M0, F16, F32, FLOATS, FP4, FP8, HIF8, I4, I8, I32, is_float
 from ..oracle import arithmetic, continuous, exact, moved, require, summed
-from . import casts, chains, elementwise, layout, lines
+from . import axis_ops, casts, chains, elementwise, layout
+from .axis_ops import centred, reduction, softmax
 from .casts import microscaled
 from .elementwise import binary, select, transcendental, unary, with_number, with_scalar
-from .lines import centred, reduction, softmax
 
 _VECTOR_MOVES = [
-    *dict.fromkeys([*elementwise.MOVES, *casts.MOVES, *lines.MOVES, layout.generate, layout.view]),
+    *dict.fromkeys(
+        [*elementwise.MOVES, *casts.MOVES, *axis_ops.MOVES, layout.generate, layout.view]
+    ),
     *[chains.chain] * 4,
 ]
 
