@@ -20,7 +20,7 @@ from ..tile_dialect.program import calls_by_leaf, functions
 from ..tile_dialect.xdsl_compat.walking import nested_ops
 from ..transforms.authoring.pipeline import StagePass
 from . import npu
-from .mixed.programs import SharedBuffers, as_function
+from .core_programs import SharedBuffers, as_function
 from .stages import Stage, is_past, record_stage, stages_of
 
 _SCALAR_OPS = frozenset([*SCALAR_OPS, memref.DimOp])

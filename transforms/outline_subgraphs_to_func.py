@@ -32,11 +32,11 @@ from xdsl.passes import ModulePass
 from ..tile_dialect.diagnostics import CompileError, Diagnostic
 from ..tile_dialect.program import Effects, calls_by_leaf, functions, roots
 from .analysis.bounds import Bounds
+from .analysis.footprints import Footprints
 from .analysis.subgraphs import outermost_ops
 from .outlining.boundary import Boundary
 from .outlining.calls import CallSite, replace_with_calls
 from .outlining.equivalence import equivalence_classes
-from .outlining.footprints import Footprints
 from .outlining.health import write_health_report
 from .outlining.leaves import build_leaf
 from .outlining.ordering import gather, interleaved_blocks

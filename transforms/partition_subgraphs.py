@@ -34,11 +34,11 @@ from ..tile_dialect.hardware.units import Core, Space
 from ..tile_dialect.ops.control import GetDataOp
 from ..tile_dialect.program import roots
 from ..tile_dialect.types.shaped import Shaped, is_tensor
+from .analysis.dag import quotient, topological_order
 from .analysis.subgraphs import blocks_of, needs_subgraph, outermost_ops
 from .partitioning.block_graph import BlockGraph
 from .partitioning.capacity import Capacity
 from .partitioning.clustering import cluster, cut
-from .partitioning.dag import quotient, topological_order
 from .partitioning.editing import SubgraphIds, require_spaces, set_subgraph
 from .partitioning.memory_order import MemoryOrder
 from .partitioning.roles import core_of, given_subgraph, only_root_can_run, outer_operands

@@ -21,7 +21,7 @@ from ...transforms.partitioning.carries import carries
 from ...transforms.partitioning.mixing import obstacle_in
 from ...transforms.partitioning.vector_cores import flows_of, is_mixed, pinned_cores
 from .. import npu
-from ..conversion.coalescing import reused_input
+from ..analysis.coalescing import reused_input
 from ..npu import Unit
 
 

@@ -14,9 +14,9 @@ from ...tile_dialect.ops.sync import sub_blocks_of
 from ...transforms.partitioning.vector_cores import core_holding
 from .. import npu
 from ..analysis.positions import Positions, ancestor_in
+from ..core_programs import halves_of
 from ..npu import Unit
 from .placement import Units
-from .programs import halves_of
 
 Shared = dict[npu.BufferOp, Unit]
 """Each with the core whose memory it is in."""

@@ -16,12 +16,12 @@ from ...tile_dialect.chips import CHIP_2201
 from ...tile_dialect.hardware.units import Space
 from ..analysis.addresses import fullest_step
 from ..analysis.bounds import Bounds
+from ..analysis.boxes import conflicts
+from ..analysis.dependences import Owned, touches_by_storage
+from ..analysis.footprints import Access, Footprints
 from ..analysis.subgraphs import Subgraph
 from ..outlining.boundary import Boundary
-from ..outlining.dependences import Owned, touches_by_storage
 from ..outlining.equivalence import equivalence_classes
-from ..outlining.footprints import Access, Footprints
-from ..outlining.overlap import conflicts
 from ..outlining.pattern import Pattern, Vocabulary
 from ..partitioning.capacity import Capacity
 from ..partitioning.memory_order import effects_around

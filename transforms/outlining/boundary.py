@@ -15,8 +15,8 @@ from ...tile_dialect.ops.shmem import ShmemGetOp
 from ...tile_dialect.program import storage_of
 from ...tile_dialect.types.attributes import TokenType
 from ...tile_dialect.types.shaped import is_memref, is_tensor
+from ..analysis.footprints import Access, Footprints
 from ..analysis.subgraphs import Subgraph
-from .footprints import Access, Footprints
 
 
 class Mode(StrEnum):

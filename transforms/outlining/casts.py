@@ -14,12 +14,12 @@ from ...tile_dialect.ops.call import CallOp
 from ...tile_dialect.ops.transfer import TransferOp
 from ...tile_dialect.program import own_subgraph, storage_of, subgraph_of
 from ...tile_dialect.types.shaped import is_memref
+from ..analysis.boxes import flows
+from ..analysis.coverage import filled
+from ..analysis.dependences import Owned, touches_by_storage
+from ..analysis.footprints import Access, Footprints
 from ..analysis.subgraphs import defined_by, outermost_ops
 from .boundary import Boundary, Mode
-from .coverage import filled
-from .dependences import Owned, touches_by_storage
-from .footprints import Access, Footprints
-from .overlap import flows
 from .ownership import is_pure
 from .repeats import Repeat
 

@@ -13,8 +13,8 @@ from typing import NamedTuple
 from xdsl.ir import Operation, SSAValue
 
 from ...tile_dialect.ops.opcode import Opcode
+from ..analysis.dependences import memory_edges
 from ..analysis.subgraphs import blocks_of
-from .dependences import memory_edges
 from .isomorphism import Graph, find_mapping
 from .pattern import Pattern
 

@@ -21,8 +21,8 @@ from ...tile_dialect.ops.vector import VectorOp
 from ...tile_dialect.program import Effects
 from ...tile_dialect.types.shaped import Shaped, ceil_div, is_tensor
 from ..analysis.bounds import AffineExpr, Bounds
+from ..analysis.footprints import Footprints
 from ..analysis.subgraphs import CoreKind, blocks_of
-from .footprints import Footprints
 
 _WORK = (VectorOp, MatmulOp, TransferOp, GlobalIndexOp)
 

@@ -26,8 +26,8 @@ from ...tile_dialect.types.attributes import TokenType
 from ...tile_dialect.types.indices import Index
 from ...tile_dialect.types.shaped import is_tensor
 from ..analysis.bounds import ZERO, AffineExpr
+from ..analysis.footprints import Footprints
 from .equivalence import Equivalent
-from .footprints import Footprints
 from .pattern import attribute_key, kept_results
 from .sources import task_sources
 

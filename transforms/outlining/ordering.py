@@ -9,10 +9,10 @@ from xdsl.dialects import memref
 from xdsl.ir import Block, Operation
 
 from ...tile_dialect.diagnostics import CompileError, Note
+from ..analysis.dag import reversed_edges, topological_order
+from ..analysis.dependences import memory_edges
+from ..analysis.footprints import Footprints
 from ..analysis.subgraphs import Subgraph
-from ..partitioning.dag import reversed_edges, topological_order
-from .dependences import memory_edges
-from .footprints import Footprints
 from .ownership import is_pure
 
 _Edges = dict[int, dict[int, tuple[int, int]]]

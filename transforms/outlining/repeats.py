@@ -16,8 +16,8 @@ from ...tile_dialect.interpreter.scalars import SCALAR_OPS
 from ...tile_dialect.ops.options import SUBGRAPH
 from ...tile_dialect.program import storage_of
 from ...tile_dialect.types.shaped import is_memref
+from ..analysis.footprints import Footprints
 from ..analysis.subgraphs import Subgraph, blocks_of, defined_by, outermost_ops
-from .footprints import Footprints
 from .pattern import Vocabulary
 
 _LOOP_OPS = frozenset((scf.ForOp, scf.YieldOp, *SCALAR_OPS))

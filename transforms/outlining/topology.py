@@ -14,11 +14,11 @@ from ...tile_dialect.ops.call import CallOp
 from ...tile_dialect.ops.options import to_attribute
 from ...tile_dialect.program import Effects, own_subgraph
 from ..analysis.bounds import Bounds
+from ..analysis.boxes import conflicts
+from ..analysis.dependences import Owned, touches_by_storage
+from ..analysis.footprints import Footprints
 from ..analysis.subgraphs import CoreKind
 from .calls import CORE
-from .dependences import Owned, touches_by_storage
-from .footprints import Footprints
-from .overlap import conflicts
 
 SUCCESSORS = "successors"
 PREDECESSOR_COUNT = "predecessor_count"

@@ -11,8 +11,8 @@ from ...tile_dialect.diagnostics import CompileError, Note
 from ...tile_dialect.hardware.units import Core
 from ...tile_dialect.types.attributes import TokenType
 from ...tile_dialect.types.shaped import Shaped
+from ..analysis.dag import quotient, reversed_edges, strong_components, topological_order
 from .clustering import Node
-from .dag import quotient, reversed_edges, strong_components, topological_order
 from .memory_order import MemoryOrder
 from .roles import (
     core_of,

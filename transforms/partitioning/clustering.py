@@ -11,7 +11,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from ...tile_dialect.hardware.units import Core
-from .dag import Contraction, Successors
+from ..analysis.dag import Contraction, Successors
 
 MAX_CONSUMERS = 4
 """A value that more tasks than this need is computed in a task of its own."""

@@ -10,8 +10,8 @@ from xdsl.ir import Operation
 
 from ...tile_dialect.program import Effects, functions
 from ..analysis.bounds import Bounds
-from ..outlining.dependences import memory_edges
-from ..outlining.footprints import Footprints
+from ..analysis.dependences import memory_edges
+from ..analysis.footprints import Footprints
 
 
 def effects_around(function: func.FuncOp) -> Effects:

@@ -5,7 +5,7 @@ from itertools import combinations
 
 import pytest
 
-from tilec.transforms.outlining.overlap import BoxAccess, conflicts, flows
+from tilec.transforms.analysis.boxes import BoxAccess, conflicts, flows
 from tilec.transforms.outlining.topology import without_implied
 
 

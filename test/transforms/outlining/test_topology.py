@@ -25,10 +25,10 @@ from tilec.tile_dialect.diagnostics import position_in
 from tilec.tile_dialect.ops.options import to_attribute
 from tilec.tile_dialect.program import Effects, entry_function, functions, own_subgraph
 from tilec.transforms.analysis.bounds import Bounds
+from tilec.transforms.analysis.footprints import Footprints
 from tilec.transforms.analysis.subgraphs import subgraphs_of
 from tilec.transforms.outline_subgraphs_to_func import OutlineSubgraphsToFunc
 from tilec.transforms.outlining.boundary import Boundary, Mode
-from tilec.transforms.outlining.footprints import Footprints
 from tilec.transforms.outlining.postconditions import outlined_faults
 
 THREE = "%x: !gm, %y: !gm, %z: !gm"

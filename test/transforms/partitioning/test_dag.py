@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tilec.transforms.partitioning.dag import Contraction, quotient, strong_components
+from tilec.transforms.analysis.dag import Contraction, quotient, strong_components
 
 NODES = 14
 

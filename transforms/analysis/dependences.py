@@ -17,9 +17,9 @@ from xdsl.ir import Operation, SSAValue
 from ...tile_dialect.ops.view import ReinterpretOp
 from ...tile_dialect.program import storage_of
 from ...tile_dialect.types.shaped import Shaped
-from ..analysis.bounds import Bounds
+from .bounds import Bounds
+from .boxes import Box, BoxAccess, conflicts
 from .footprints import Access, Footprints
-from .overlap import Box, BoxAccess, conflicts
 
 _MAX_RUNS = 256
 """A box of more runs of bits is taken from its first bit to its last."""

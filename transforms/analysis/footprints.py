@@ -24,8 +24,8 @@ from ...tile_dialect.program import Effects, storage_of
 from ...tile_dialect.types.indices import Index, IndexMath, Indices, Window
 from ...tile_dialect.types.shaped import Shape, Shaped, is_memref
 from ...tile_dialect.xdsl_compat.walking import nested_ops
-from ..analysis.bounds import ONE, ZERO, AffineExpr, Bounds
-from ..analysis.subgraphs import defined_by
+from .bounds import ONE, ZERO, AffineExpr, Bounds
+from .subgraphs import defined_by
 
 AffineExprs = tuple[AffineExpr, ...]
 

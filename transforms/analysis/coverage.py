@@ -6,7 +6,7 @@ from xdsl.dialects import func, scf
 from xdsl.ir import Operation
 
 from ...tile_dialect.types.shaped import spliced
-from ..analysis.bounds import Bounds
+from .bounds import Bounds
 from .footprints import Access
 
 

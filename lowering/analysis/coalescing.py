@@ -14,8 +14,8 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.types.shaped import is_tensor
-from ..analysis.loops import Loop, carried_values, initial_values
-from ..analysis.positions import Positions, ancestor_in, ancestors
+from .loops import Loop, carried_values, initial_values
+from .positions import Positions, ancestor_in, ancestors
 
 
 def reused_input(op: Opcode) -> int | None:

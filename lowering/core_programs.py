@@ -15,11 +15,11 @@ from xdsl.dialects import func
 from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ...tile_dialect.chips import Chip
-from ...tile_dialect.diagnostics import CompileError, format_bytes
-from ...tile_dialect.hardware.units import Space
-from ...tile_dialect.types.shaped import Shaped, round_up
-from .. import npu
+from ..tile_dialect.chips import Chip
+from ..tile_dialect.diagnostics import CompileError, format_bytes
+from ..tile_dialect.hardware.units import Space
+from ..tile_dialect.types.shaped import Shaped, round_up
+from . import npu
 
 
 class SharedBuffers:
