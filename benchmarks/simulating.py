@@ -11,7 +11,7 @@ import sys
 import numpy as np
 from harness import example, fastest, heading, peak_bytes, program_of, row
 
-from tilec.frontend.checking.inputs import bind_inputs
+from tilec.frontend.program.inputs import bind_inputs
 from tilec.lowering.tile_compile import TileCompile
 from tilec.tile_dialect.host.blas import single_threaded
 

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from ..tile_dialect.diagnostics import CompileError
     from ..tile_dialect.host.limits import limits
     from .driver.executable import Executable, HazardError, Profile, compile, interpret, run
-    from .io.formats import load
+    from .driver.formats import load
     from .pytorch.entry import from_torch, torch_backend
     from .tracing.control_flow import asarray, cond, fori_loop, while_loop
     from .tracing.jitted import Jitted, jit
@@ -42,7 +42,7 @@ _EXPORTS = {
     "..tile_dialect.diagnostics": ("CompileError",),
     "..tile_dialect.host.limits": ("limits",),
     ".driver.executable": ("Executable", "HazardError", "Profile", "compile", "interpret", "run"),
-    ".io.formats": ("load",),
+    ".driver.formats": ("load",),
     ".pytorch.entry": ("from_torch", "torch_backend"),
     ".tracing.control_flow": ("asarray", "cond", "fori_loop", "while_loop"),
     ".tracing.jitted": ("Jitted", "jit"),

@@ -13,10 +13,10 @@ from xdsl.rewriter import Rewriter
 
 from ..tile_dialect.chips import Chip, chip_of, record_chip
 from ..tile_dialect.diagnostics import CompileError
-from ..tile_dialect.interpreter.scalars import SCALAR_OPS
 from ..tile_dialect.ops.call import CallOp
 from ..tile_dialect.ops.shmem import has_counter_ops
 from ..tile_dialect.program import calls_by_leaf, functions
+from ..tile_dialect.types.scalars import SCALAR_OPS
 from ..tile_dialect.xdsl_compat.walking import nested_ops
 from ..transforms.authoring.pipeline import StagePass
 from . import npu

@@ -30,13 +30,13 @@ from .analysis.bound import lower_bound
 from .analysis.op_rows import OpGroup, op_groups, op_rows
 from .execution.leaf import Leaf
 from .execution.machine import Machine
-from .execution.memory import READ, Storage, View
 from .execution.root import Program
-from .execution.task_graph import TaskLog, with_edges
-from .hazards.hazard import Hazard
 from .hazards.task_races import check_tasks, stray_accesses
 from .ranks.running import Execution, run_ranks
 from .report import PipeUse, Report
+from .state.hazard import Hazard
+from .state.memory import READ, Storage, View
+from .state.task_graph import TaskLog, with_edges
 from .timing.run_timing import Timing, time_all, time_periods, time_truncated
 from .timing.timeline import Timeline
 

@@ -13,12 +13,12 @@ from xdsl.dialects.builtin import IntegerAttr, LocationAttr
 from xdsl.ir import Attribute, Block, Operation, OpResult, Region, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from .interpreter.scalars import IntegerOp
 from .ops.index_lists import INDEX
 from .ops.opcode import Opcode
 from .ops.options import SUBGRAPH, OptionValue, to_attribute
 from .program import own_subgraph
 from .types.indices import Index, IndexMath, Indices, fold
+from .types.scalars import IntegerOp
 from .types.shaped import Shaped
 
 OpT = TypeVar("OpT", bound=Operation)

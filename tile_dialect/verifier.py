@@ -18,11 +18,11 @@ from xdsl.utils.exceptions import DiagnosticException
 from .chips import ARCH, CHIP, Chip, chip_of
 from .diagnostics import CompileError, Diagnostic, Note, OpError, nearest, suggestion, value_name
 from .hardware.units import Space
-from .interpreter.scalars import SCALAR_OPS, scalar_function
 from .ops.call import CallOp
 from .ops.opcode import Opcode
 from .ops.options import ANNOTATIONS
 from .program import CONSTANTS, OUTPUTS, WEIGHTS, callee_of, functions
+from .types.scalars import SCALAR_OPS, scalar_function
 from .types.shaped import Shaped, is_memref, is_passable, is_shaped
 
 MAX_ERRORS = 20

@@ -12,8 +12,8 @@ from contextlib import suppress
 from enum import IntEnum
 from importlib.metadata import version
 
-from ..frontend.driver.target import is_chip_file
 from ..frontend.io.source import Source
+from ..frontend.program.target import is_chip_file
 from ..tile_dialect.chips import CHIPS
 from ..tile_dialect.diagnostics import CompileError, Diagnostic, Note
 from ..tile_dialect.hardware.parts import PARTS, DescriptionError, part_name

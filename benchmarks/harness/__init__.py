@@ -5,11 +5,11 @@ import sys
 import time
 from pathlib import Path
 
-from tilec.frontend.checking.inputs import bind_inputs
 from tilec.frontend.driver.compile_and_run import Mode, compile_and_run
-from tilec.frontend.driver.runnable import Runnable
-from tilec.frontend.io.formats import FORMATS
+from tilec.frontend.driver.formats import FORMATS
 from tilec.frontend.io.source import Source
+from tilec.frontend.program.inputs import bind_inputs
+from tilec.frontend.program.runnable import Runnable
 from tilec.lowering.context import new_context
 from tilec.lowering.tile_compile import TileCompile
 

@@ -25,7 +25,7 @@ from ...tile_dialect.ops.options import OptionValue
 from ...tile_dialect.origins import Origin
 from ...tile_dialect.program import entry_function
 from ...tile_dialect.types.shaped import Shape, Shaped
-from ..driver.constants import record_constants
+from ..program.constants import record_constants
 from .sizes import (
     SIZE_BOUNDS,
     Bounds,

@@ -9,8 +9,8 @@ import numpy as np
 
 from ...tile_dialect.diagnostics import CompileError
 from ...tile_dialect.host.lazy import Array
-from ..driver.parameters import Parameter
-from ..driver.runnable import Runnable
+from ..program.parameters import Parameter
+from ..program.runnable import Runnable
 
 _BLOCK = 2**20
 

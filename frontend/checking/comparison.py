@@ -11,9 +11,9 @@ from ...tile_dialect.diagnostics import CompileError, Diagnostic
 from ...tile_dialect.dtypes import DType
 from ...tile_dialect.host.lazy import Array
 from ...tile_dialect.ops.printing import muted
-from ..driver.parameters import Parameter, describe_shape
-from ..driver.runnable import Runnable
-from .inputs import Input
+from ..program.inputs import Input
+from ..program.parameters import Parameter, describe_shape
+from ..program.runnable import Runnable
 from .jitter import LAST_PLACE, Jitter
 
 RELATIVE_TOLERANCE = LAST_PLACE | {DType.F32: 1e-5}

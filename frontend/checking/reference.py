@@ -15,11 +15,11 @@ from ...tile_dialect.diagnostics import CompileError, Diagnostic
 from ...tile_dialect.host.lazy import Array
 from ...tile_dialect.ops.call import CallOp
 from ...tile_dialect.program import own_subgraph, roots
-from ..driver.constants import constant_count
-from ..driver.parameters import Parameter, describe_shape, results_of
-from ..driver.runnable import Runnable
+from ..program.constants import constant_count
+from ..program.inputs import Input, bind_inputs, seeded_arguments
+from ..program.parameters import Parameter, describe_shape, results_of
+from ..program.runnable import Runnable
 from .comparison import Comparison, compare_with_reference
-from .inputs import Input, bind_inputs, seeded_arguments
 from .trials import Trial, find_trials
 
 _ADVICE = "use --check-against SOURCE to compare with the program that it was made from"

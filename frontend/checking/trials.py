@@ -20,16 +20,16 @@ from xdsl.ir import Operation
 
 from ...tile_dialect.diagnostics import CompileError
 from ...tile_dialect.dtypes import DType
-from ...tile_dialect.host.cost import ELEMENTS_PER_STEP, steps_of
 from ...tile_dialect.host.lazy import Array
 from ...tile_dialect.host.limits import Limit, LimitError, limits
+from ...tile_dialect.interpreter.op_steps import ELEMENTS_PER_STEP, steps_of
 from ...tile_dialect.ops.printing import muted
 from ...tile_dialect.ranks.lockstep import DeadlockError
-from ..driver.parameters import Parameter
-from ..driver.runnable import Runnable
+from ..program.inputs import Input, check_memory, seeded
+from ..program.parameters import Parameter
+from ..program.runnable import Runnable
+from ..program.seeding import Bits, Distribution, Floats, Integers, default_distribution
 from .census import Census, take_census
-from .inputs import Input, check_memory, seeded
-from .seeding import Bits, Distribution, Floats, Integers, default_distribution
 
 _SMALL = 7
 """Among integers up to this size, equal ones are common and products do not wrap."""

@@ -20,10 +20,10 @@ from ...tile_dialect.ops.printing import muted
 from ...tile_dialect.program import called_names, is_public, roots
 from ...tile_dialect.verifier import verify
 from ...transforms.authoring.checking import WrongPassError
-from ..driver.runnable import Runnable
+from ..program.inputs import Input, bind_inputs, seeded_arguments
+from ..program.runnable import Runnable
 from .census import require_evidence
 from .comparison import compare_with_reference
-from .inputs import Input, bind_inputs, seeded_arguments
 from .trials import find_trials
 
 _GROUP_SIZES = (2, 4, 8, 1)

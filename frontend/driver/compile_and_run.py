@@ -11,20 +11,20 @@ from time import perf_counter
 from ...lowering.tile_compile import TileCompile
 from ...simulator.analysis.op_rows import OpGroup
 from ...simulator.analysis.run_size import record_bytes, step_count
-from ...simulator.hazards.hazard import Hazard
 from ...simulator.report import Report
 from ...simulator.simulate import Simulation
+from ...simulator.state.hazard import Hazard
 from ...simulator.timing.timeline import Timeline
 from ...tile_dialect.diagnostics import CompileError
-from ...tile_dialect.host.budget import Budget
 from ...tile_dialect.host.lazy import Array
 from ...tile_dialect.host.limits import LimitError
+from ...tile_dialect.interpreter.budget import Budget
 from ...tile_dialect.ops.printing import muted
 from ..checking.census import Census, require_evidence, take_census
 from ..checking.comparison import Comparison
-from ..checking.inputs import Input
 from ..checking.reference import Reference
-from .runnable import Runnable
+from ..program.inputs import Input
+from ..program.runnable import Runnable
 
 MAX_RECORDED_STEPS = 2_000_000
 """Their record takes a gigabyte or more. Each layer of an 8B model's prefill has 4 million."""

@@ -19,11 +19,11 @@ from ...tile_dialect.diagnostics import CompileError
 from ...tile_dialect.host.lazy import Array
 from ...tile_dialect.ranks.lockstep import DeadlockError
 from ..checking.census import Census, take_census
-from ..checking.inputs import Absent, Input, bind_inputs, count_error
-from .constants import constant_count
-from .parameters import Parameter
-from .runnable import Runnable
-from .target import Arch
+from ..program.constants import constant_count
+from ..program.inputs import Absent, Input, bind_inputs, count_error
+from ..program.parameters import Parameter
+from ..program.runnable import Runnable
+from ..program.target import Arch
 
 
 class HazardError(CompileError):

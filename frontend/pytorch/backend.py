@@ -12,7 +12,7 @@ from torch.fx import Graph, GraphModule, Node
 
 from ...tile_dialect.diagnostics import CompileError, Diagnostic, Note, suggestion
 from ..driver.executable import Profile, compile
-from ..driver.target import Arch, resolve_chip
+from ..program.target import Arch, resolve_chip
 from .cpu_kernels import CpuKernels
 from .graph_breaks import breaks_around
 from .importer import Signature, example, import_graph, outputs_of

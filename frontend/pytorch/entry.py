@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from ...tile_dialect.diagnostics import CompileError, Diagnostic, Note
 from ...tile_dialect.host.collector import collecting_rarely
-from ..driver.target import Arch, resolve_chip
+from ..program.target import Arch, resolve_chip
 
 if TYPE_CHECKING:
     from .model import TorchModel

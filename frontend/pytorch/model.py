@@ -21,10 +21,10 @@ from ...tile_dialect.diagnostics import CompileError, Diagnostic
 from ...tile_dialect.host.lazy import Array
 from ...tile_dialect.host.output_files import OutputFile, write_files
 from ...tile_dialect.program import entry_function
-from ..checking.inputs import Absent
-from ..driver.constants import record_weights, write_weights
 from ..driver.executable import Executable, Profile, compile
-from ..driver.parameters import describe_shape
+from ..program.constants import record_weights, write_weights
+from ..program.inputs import Absent
+from ..program.parameters import describe_shape
 from .functional import functional, state_of, with_plain_weights
 from .importer import Signature, example, import_graph, needed_nodes
 from .internals import tree_flatten, tree_unflatten

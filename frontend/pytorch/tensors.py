@@ -10,7 +10,7 @@ import torch
 from ...tile_dialect.dtypes import DType
 from ...tile_dialect.host.lazy import Array
 from ..arrays.tensor import NumpyType, Refusal, stored_type
-from ..checking.inputs import Absent
+from ..program.inputs import Absent
 
 _NAMES = "bool uint8 int8 int16 int32 int64 float16 float32 float64"
 _TYPES: dict[torch.dtype, NumpyType] = {

@@ -8,7 +8,7 @@ from functools import cached_property
 import torch
 
 from ...tile_dialect.host.lazy import Array
-from ..checking.inputs import Absent
+from ..program.inputs import Absent
 from .internals import lazy_copy
 from .tensors import absent, for_timing, has_values, to_array
 

@@ -22,8 +22,8 @@ from ..arrays.conversion import plain
 from ..arrays.graph import Graph
 from ..arrays.sizes import SIZE_BOUNDS, Dynamic
 from ..arrays.tensor import FLOAT64, GraphArray, NumpyType, Refusal, stored_type
-from ..checking.inputs import Absent
 from ..driver.executable import has_values
+from ..program.inputs import Absent
 from .arguments import axes_of, tensor
 from .captures import traceable_captures
 from .float64 import Demotion, require_only_rounded

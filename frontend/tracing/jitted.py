@@ -13,7 +13,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from ...tile_dialect.diagnostics import Position, suggestion
 from ..driver.executable import Executable, Profile, compile
-from ..driver.target import Arch, resolve_chip
+from ..program.target import Arch, resolve_chip
 from .invocation import Invocation, Options, name_of
 from .kernels import Kernels
 from .trace import error, is_tracing

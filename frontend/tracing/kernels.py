@@ -11,8 +11,8 @@ from xdsl.ir import SSAValue
 
 from ...tile_dialect.host.lazy import Array
 from ...tile_dialect.program import CONSTANTS, entry_function
-from ..driver.constants import constants_of
 from ..driver.executable import Executable
+from ..program.constants import constants_of
 
 _MOST_KEPT = 128
 """A function that captures a counter has a new graph at each call."""

@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 from xdsl.dialects.builtin import ModuleOp
 
 from ...lowering.tile_compile import TileCompile
-from ..checking.inputs import bind_inputs
-from ..driver.constants import constant_count
-from ..driver.runnable import Runnable
-from ..driver.target import Arch
+from ..program.constants import constant_count
+from ..program.inputs import bind_inputs
+from ..program.runnable import Runnable
+from ..program.target import Arch
 from .result import Tuning
 from .search import TRIALS, Search
 

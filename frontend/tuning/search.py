@@ -15,10 +15,10 @@ from ...lowering.tile_compile import TileCompile
 from ...tile_dialect.types.shaped import Shape
 from ...transforms.expand_to_tiles import ExpandToTiles
 from ...transforms.tiling.tuned_tiles import Site
-from ..checking.inputs import Input
 from ..driver.compile_and_run import Mode
-from ..driver.progress import progress
-from ..driver.runnable import Runnable
+from ..program.inputs import Input
+from ..program.progress import progress
+from ..program.runnable import Runnable
 from .result import Tuning, program_digest
 from .trial import Problem, measure, with_tiles
 

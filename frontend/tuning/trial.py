@@ -18,9 +18,9 @@ from ...tile_dialect.program import CONSTANTS
 from ...tile_dialect.types.shaped import Shape
 from ...tile_dialect.xdsl_compat.parser import parse_module
 from ...transforms.tiling.tuned_tiles import record_tiles
-from ..checking.inputs import Input
 from ..driver.compile_and_run import Mode, Run, compile_and_run
-from ..driver.runnable import Runnable
+from ..program.inputs import Input
+from ..program.runnable import Runnable
 
 
 @dataclass(frozen=True)

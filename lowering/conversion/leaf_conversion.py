@@ -12,7 +12,6 @@ from xdsl.rewriter import InsertPoint
 from ...tile_dialect.diagnostics import CompileError, OpError, value_name
 from ...tile_dialect.dtypes import DType
 from ...tile_dialect.hardware.units import Pipe, Space
-from ...tile_dialect.interpreter.scalars import SCALAR_OPS
 from ...tile_dialect.ops.alloc import AllocOp
 from ...tile_dialect.ops.control import GetDataOp, NopOp
 from ...tile_dialect.ops.copy import move_between
@@ -22,6 +21,7 @@ from ...tile_dialect.ops.sync import BarrierOp, FlagOp
 from ...tile_dialect.tile_builder import TileBuilder
 from ...tile_dialect.types.attributes import TokenType
 from ...tile_dialect.types.indices import Index, Indices, Window
+from ...tile_dialect.types.scalars import SCALAR_OPS
 from ...tile_dialect.types.shaped import Shaped, is_tensor, spliced
 from ...transforms.analysis.addresses import SCRATCH
 from .. import npu

@@ -9,8 +9,8 @@ from xdsl.dialects import memref
 from xdsl.ir import Block, Operation, SSAValue
 
 from ...tile_dialect.hardware.units import Pipe, Space
-from ...tile_dialect.interpreter.scalars import SCALAR_OPS
 from ...tile_dialect.ops.opcode import Opcode
+from ...tile_dialect.types.scalars import SCALAR_OPS
 from ...tile_dialect.types.shaped import Shaped
 from ...transforms.analysis.addresses import addresses_within
 from ...transforms.analysis.subgraphs import blocks_of

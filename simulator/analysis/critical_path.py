@@ -11,7 +11,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from ...tile_dialect.hardware.units import Pipe
-from ..execution.steps import Barrier, SetCrossFlag, SetFlag, Step, Work
+from ..state.steps import Barrier, SetCrossFlag, SetFlag, Step, Work
 from ..timing.core_timing import ISSUE_CYCLES
 from ..timing.timeline import CoreId, TaskSpan, Timeline
 from .links import Linked, linked_steps, released

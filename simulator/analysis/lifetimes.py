@@ -12,8 +12,8 @@ from xdsl.ir import Operation, SSAValue
 from ...lowering import npu
 from ...tile_dialect.hardware.units import Space
 from ...tile_dialect.types.shaped import Shaped, is_memref
-from ..execution.memory import READ
-from ..execution.steps import Access, Work
+from ..state.memory import READ
+from ..state.steps import Access, Work
 from ..timing.timeline import CoreId
 from .links import Executed
 

@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from ...tile_dialect.hardware.units import Pipe
-from ..execution.steps import Barrier, SetCrossFlag, SetFlag, WaitCrossFlag, WaitFlag, Work
+from ..state.steps import Barrier, SetCrossFlag, SetFlag, WaitCrossFlag, WaitFlag, Work
 from ..timing.core_timing import FLAG_CYCLES
 from ..timing.timeline import CoreId, CoreSpan, StepSpan, TaskSpan
 

@@ -15,10 +15,10 @@ from ...tile_dialect.chips import Chip
 from ...tile_dialect.hardware.units import Core
 from ...tile_dialect.ops.call import CallOp
 from ...tile_dialect.origins import Origin, origins_of
-from ..execution.memory import READ, Storage
-from ..execution.task_graph import Node
-from ..hazards.regions import Region, union_size
 from ..report import OpRow
+from ..state.memory import READ, Storage
+from ..state.regions import Region, union_size
+from ..state.task_graph import Node
 
 _distinct_bytes = lru_cache(maxsize=1024)(union_size)
 """The layers of a model touch the same regions."""

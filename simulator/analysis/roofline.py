@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from ...lowering import npu
 from ...tile_dialect.chips import Chip
 from ...tile_dialect.hardware.units import FRACTAL_ROWS, Core, Pipe
-from ..execution.steps import Trace, Work
+from ..state.steps import Trace, Work
 from ..timing.timeline import TaskSpan
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cache, partial
 
 from ..execution.record_size import record_size
-from ..execution.steps import Trace
+from ..state.steps import Trace
 from .op_rows import OpGroup
 
 

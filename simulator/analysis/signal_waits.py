@@ -8,7 +8,7 @@ from xdsl.ir import Operation
 
 from ...tile_dialect.ops.call import CallOp
 from ...tile_dialect.ops.shmem import ShmemWaitUntilOp
-from ..execution.task_graph import Node
+from ..state.task_graph import Node
 from ..timing.timeline import TaskSpan, Timeline
 
 

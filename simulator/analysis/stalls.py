@@ -10,7 +10,7 @@ from typing import NamedTuple
 from xdsl.ir import Operation
 
 from ...tile_dialect.hardware.units import Core, Pipe
-from ..execution.steps import Step, WaitCrossFlag, WaitFlag, Work
+from ..state.steps import Step, WaitCrossFlag, WaitFlag, Work
 from ..timing.timeline import CoreSpan, TaskSpan, Timeline
 from .links import released
 

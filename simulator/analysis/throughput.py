@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from ..execution.memory import READ
+from ..state.memory import READ
 from ..timing.timeline import StepSpan, Timeline
 
 

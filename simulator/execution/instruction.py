@@ -18,13 +18,13 @@ from ...tile_dialect.ops.vector import VectorOp
 from ...tile_dialect.types.indices import Index
 from ...tile_dialect.types.recast import Memory, on_arrays
 from ...tile_dialect.types.shaped import Shape, Shaped
-from ..hazards.device_rules import RuleCheck
-from ..hazards.hazard import HazardKind
-from ..hazards.regions import Region
+from ..state.hazard import HazardKind
+from ..state.memory import READ, WRITE, Mode, OutOfBoundsError, StorageWindow, View
+from ..state.regions import Region
+from ..state.steps import Access, Work
+from .device_rules import RuleCheck
 from .machine import Machine
-from .memory import READ, WRITE, Mode, OutOfBoundsError, StorageWindow, View
 from .routine import located
-from .steps import Access, Work
 
 
 class Instruction:

@@ -16,9 +16,9 @@ from xdsl.ir import Operation
 from ...lowering import npu
 from ...tile_dialect.diagnostics import Note
 from ...tile_dialect.hardware.units import Pipe
-from ..hazards.hazard import HazardKind, HazardLog
-from .memory import StorageWindow
-from .steps import (
+from ..state.hazard import HazardKind, HazardLog
+from ..state.memory import StorageWindow
+from ..state.steps import (
     CrossFlag,
     GlobalAccess,
     SetCrossFlag,

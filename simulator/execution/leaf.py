@@ -14,22 +14,22 @@ from xdsl.ir import Operation
 from ...lowering import npu
 from ...tile_dialect.diagnostics import CompileError, Note, OpError, format_bytes, value_name
 from ...tile_dialect.hardware.units import CORE_PIPES, Core, Pipe, Space
-from ...tile_dialect.host.budget import Spending
 from ...tile_dialect.host.lazy import np
+from ...tile_dialect.interpreter.budget import Spending
 from ...tile_dialect.ops.control import GetDataOp
 from ...tile_dialect.ops.scalar_pipe import ELEMENT_CYCLES
 from ...tile_dialect.types.shaped import Shaped
 from ..hazards.clocks import Stamp
-from ..hazards.hazard import HazardKind
 from ..hazards.pipe_races import KEPT_ITERATIONS, check_global, check_on_chip
+from ..state.hazard import HazardKind
+from ..state.memory import READ, OutOfBoundsError, Storage, StorageWindow
+from ..state.steps import Access, Barrier, GlobalAccess, SetFlag, Step, Trace, WaitFlag, Work
 from .instruction import Instruction
 from .issue import Task
 from .machine import Machine
-from .memory import READ, OutOfBoundsError, Storage, StorageWindow
 from .replay import Addressing, Recording, Replay
 from .routine import Action, Registers, Routine, located
 from .steering import Outputs
-from .steps import Access, Barrier, GlobalAccess, SetFlag, Step, Trace, WaitFlag, Work
 
 T = TypeVar("T")
 

@@ -15,12 +15,12 @@ from ...tile_dialect.chips import Chip
 from ...tile_dialect.diagnostics import OpError, format_bytes, value_name
 from ...tile_dialect.dtypes import POISON_BYTE, DType
 from ...tile_dialect.hardware.units import Space
-from ...tile_dialect.host.budget import Budget, Spending
 from ...tile_dialect.host.lazy import Array, np
+from ...tile_dialect.interpreter.budget import Budget, Spending
 from ...tile_dialect.types.recast import reinterpreted
 from ...tile_dialect.types.shaped import Shape, Shaped
-from ..hazards.hazard import HazardLog
-from .memory import Storage, View
+from ..state.hazard import HazardLog
+from ..state.memory import Storage, View
 from .record_size import record_size
 from .stand_ins import StandIns
 from .steering import Outputs, Slice, Steering

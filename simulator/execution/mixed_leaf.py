@@ -19,15 +19,15 @@ from ...tile_dialect.diagnostics import CompileError, Note, OpError, value_name
 from ...tile_dialect.hardware.units import CORE_PIPES, Core, Pipe, Space
 from ...tile_dialect.ops.sync import sub_blocks_of
 from ...tile_dialect.types.shaped import Shaped
-from ..hazards.hazard import HazardKind
 from ..hazards.pipe_races import check_on_chip
+from ..state.hazard import HazardKind
+from ..state.memory import READ, Storage, StorageWindow
+from ..state.steps import CrossFlag, GlobalAccess, SetCrossFlag, Step, Trace, WaitCrossFlag
 from .issue import Issued
 from .leaf import Course, Leaf, arithmetic_of
 from .machine import Machine
-from .memory import READ, Storage, StorageWindow
 from .routine import Action, Registers
 from .steering import Outputs
-from .steps import CrossFlag, GlobalAccess, SetCrossFlag, Step, Trace, WaitCrossFlag
 
 _NUMBERS = {unit: number for number, unit in enumerate(Unit)}
 

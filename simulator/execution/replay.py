@@ -19,15 +19,15 @@ from xdsl.dialects.builtin import IndexType
 from xdsl.ir import BlockArgument, Operation, SSAValue, Use
 
 from ...lowering import npu
-from ...tile_dialect.interpreter.scalars import SCALAR_OPS
 from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.shmem import CounterOp
 from ...tile_dialect.types.indices import Index, fold
+from ...tile_dialect.types.scalars import SCALAR_OPS
 from ...tile_dialect.types.shaped import Shape, Shaped, is_memref
 from ...tile_dialect.xdsl_compat.walking import nested_ops
-from ..hazards.regions import Region, hull_of, union_size
-from .memory import READ, Mode, View, conflict
-from .steps import GlobalAccess, Work
+from ..state.memory import READ, Mode, View, conflict
+from ..state.regions import Region, hull_of, union_size
+from ..state.steps import GlobalAccess, Work
 
 
 class _Address(NamedTuple):

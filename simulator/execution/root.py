@@ -18,16 +18,16 @@ from ...tile_dialect.ops.base import TileOp
 from ...tile_dialect.ops.call import CallOp, DeclaredWindow
 from ...tile_dialect.ops.control import GetDataOp, NopOp
 from ...tile_dialect.program import Effects, callee_of, functions
-from ..timing.traffic import Traffic
+from ..state.memory import READ, WRITE, Mode, Storage, StorageWindow, View, common_modes
+from ..state.steps import Access, GlobalAccess, Work
+from ..state.task_graph import Node, Part, TaskGraph
 from .leaf import Course, Leaf
 from .machine import Machine
-from .memory import READ, WRITE, Mode, Storage, StorageWindow, View, common_modes
 from .mixed_leaf import MixedLeaf
 from .replay import Replay
 from .routine import Action, Registers, Routine
 from .steering import Outputs
-from .steps import Access, GlobalAccess, Work
-from .task_graph import Node, Part, TaskGraph
+from .traffic import Traffic
 
 
 class Program:

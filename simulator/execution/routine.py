@@ -15,17 +15,17 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 
 from ...tile_dialect.diagnostics import CompileError, OpError, Position
 from ...tile_dialect.host.lazy import np
-from ...tile_dialect.interpreter.scalars import SCALAR_OPS, scalar_function
 from ...tile_dialect.ops.base import TileOp
 from ...tile_dialect.ops.control import GetDataOp, NopOp
 from ...tile_dialect.ops.opcode import Opcode, Placement
 from ...tile_dialect.ops.shmem import ShmemGetOp
 from ...tile_dialect.ops.view import ReinterpretOp
 from ...tile_dialect.types.indices import Index, IndexMath
+from ...tile_dialect.types.scalars import SCALAR_OPS, scalar_function
 from ...tile_dialect.types.shaped import Shape, Shaped, is_memref, is_tensor
-from ..hazards.hazard import HazardKind
+from ..state.hazard import HazardKind
+from ..state.memory import OutOfBoundsError, StorageWindow, View
 from .machine import Machine
-from .memory import OutOfBoundsError, StorageWindow, View
 from .stand_ins import MOST_ITERATIONS
 from .steering import Outputs
 

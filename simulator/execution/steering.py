@@ -19,12 +19,12 @@ from xdsl.ir import BlockArgument, Operation, SSAValue, Use
 from ...lowering import npu
 from ...tile_dialect.dtypes import DType
 from ...tile_dialect.hardware.units import Space
-from ...tile_dialect.interpreter.scalars import SCALAR_OPS
 from ...tile_dialect.ops.call import CallOp
 from ...tile_dialect.ops.control import GetDataOp
 from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.shmem import BindTensorOp
 from ...tile_dialect.program import Effects, called_names, functions, storage_of
+from ...tile_dialect.types.scalars import SCALAR_OPS
 from ...tile_dialect.types.shaped import Shaped, is_memref
 from ...tile_dialect.xdsl_compat.walking import nested_ops
 

@@ -1,1 +1,1 @@
-"""Finds races, overwrites and breaches of a chip's rules."""
+"""Finds races and overwrites."""

@@ -14,7 +14,8 @@ from xdsl.ir import Operation
 from ...lowering.npu import Flag, Unit
 from ...tile_dialect.diagnostics import Note
 from ...tile_dialect.hardware.units import Pipe
-from ..execution.steps import (
+from ..state.hazard import HazardKind, HazardLog
+from ..state.steps import (
     Barrier,
     CrossFlag,
     SetCrossFlag,
@@ -24,7 +25,6 @@ from ..execution.steps import (
     WaitFlag,
     Work,
 )
-from .hazard import HazardKind, HazardLog
 
 MOST_OUTSTANDING = 15
 """A flag between cores counts in four bits."""

@@ -10,11 +10,11 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from ...tile_dialect.diagnostics import Note
-from ..execution.memory import READ, Storage, View
-from ..execution.steps import Work
-from .hazard import HazardKind, HazardLog
-from .region_index import RegionIndex
-from .regions import Region, first_outside, union_size
+from ..state.hazard import HazardKind, HazardLog
+from ..state.memory import READ, Storage, View
+from ..state.region_index import RegionIndex
+from ..state.regions import Region, first_outside, union_size
+from ..state.steps import Work
 
 
 class _Write(NamedTuple):

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from itertools import compress
 
 from ...tile_dialect.diagnostics import Note
-from ..execution.memory import READ, WRITE, Mode, Storage, conflict, describe_bytes, verb
-from ..execution.steps import GlobalAccess, SetFlag, Trace
+from ..state.hazard import HazardKind, HazardLog
+from ..state.memory import READ, WRITE, Mode, Storage, conflict, describe_bytes, verb
+from ..state.region_index import Coverage, RegionIndex
+from ..state.regions import Region
+from ..state.steps import GlobalAccess, SetFlag, Trace
 from .clocks import Stamp, Units, stamps_of
-from .hazard import HazardKind, HazardLog
 from .overwrites import Owners
-from .region_index import Coverage, RegionIndex
-from .regions import Region
 
 KEPT_ITERATIONS = 3
 """Of a run of equal ones: the first, one in the steady state, and the last."""

@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from ...tile_dialect.diagnostics import Note
-from ..execution.memory import WRITE, Mode, Storage, conflict, describe_bytes, verb
-from ..execution.steps import GlobalAccess
-from ..execution.task_graph import Node
-from .hazard import HazardKind, HazardLog
-from .region_index import RegionIndex
+from ..state.hazard import HazardKind, HazardLog
+from ..state.memory import WRITE, Mode, Storage, conflict, describe_bytes, verb
+from ..state.region_index import RegionIndex
+from ..state.steps import GlobalAccess
+from ..state.task_graph import Node
 
 _Use = tuple[Node, GlobalAccess]
 

@@ -19,10 +19,10 @@ from ...tile_dialect.ops.shmem import CounterOp, ShmemSetOp, ShmemSignalOp, Shme
 from ...tile_dialect.ranks.windows import NOT_SHARED
 from ..execution.leaf import Leaf
 from ..execution.machine import Machine
-from ..execution.memory import WRITE, OutOfBoundsError, Storage, StorageWindow, View
 from ..execution.routine import Action, Registers, located
-from ..execution.steps import Work
-from ..execution.task_graph import Node
+from ..state.memory import WRITE, OutOfBoundsError, Storage, StorageWindow, View
+from ..state.steps import Work
+from ..state.task_graph import Node
 
 
 class Request(NamedTuple):

@@ -14,11 +14,11 @@ from itertools import pairwise
 
 from ...tile_dialect.diagnostics import Note
 from ...tile_dialect.ops.shmem import ShmemSignalOp, ShmemWaitUntilOp
-from ..execution.memory import WRITE, Mode, Storage, conflict, describe_bytes, verb
-from ..execution.steps import GlobalAccess
-from ..execution.task_graph import Node
-from ..hazards.hazard import HazardKind
-from ..hazards.region_index import RegionIndex
+from ..state.hazard import HazardKind
+from ..state.memory import WRITE, Mode, Storage, conflict, describe_bytes, verb
+from ..state.region_index import RegionIndex
+from ..state.steps import GlobalAccess
+from ..state.task_graph import Node
 from .counters import Match, Signal
 from .program import Group
 

@@ -27,12 +27,12 @@ from ...tile_dialect.ranks.lockstep import Job, Lockstep, Wait
 from ...tile_dialect.ranks.windows import SharedTensor
 from ..execution.leaf import Leaf
 from ..execution.machine import Machine
-from ..execution.memory import READ, WRITE, Copies, Mode, Storage, StorageWindow, View, common_modes
 from ..execution.root import Program, Root
 from ..execution.routine import Action
 from ..execution.steering import Outputs
-from ..execution.steps import GlobalAccess, Work
-from ..execution.task_graph import Node
+from ..state.memory import READ, WRITE, Copies, Mode, Storage, StorageWindow, View, common_modes
+from ..state.steps import GlobalAccess, Work
+from ..state.task_graph import Node
 from .counters import CounterLeaf, Request, SignalLog
 
 

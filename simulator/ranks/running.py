@@ -17,13 +17,13 @@ from ...tile_dialect.program import functions, written_arguments
 from ...tile_dialect.ranks.lockstep import DeadlockError
 from ...tile_dialect.ranks.windows import shared_arguments
 from ..execution.machine import Machine
-from ..execution.memory import View
 from ..execution.replay import Shifted
 from ..execution.root import Program
-from ..execution.steps import GlobalAccess
-from ..execution.task_graph import Node
-from ..hazards.hazard import HazardKind
 from ..hazards.task_races import check_tasks
+from ..state.hazard import HazardKind
+from ..state.memory import View
+from ..state.steps import GlobalAccess
+from ..state.task_graph import Node
 from .order import check_order
 from .program import Group, RankProgram
 

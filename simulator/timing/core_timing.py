@@ -16,7 +16,7 @@ from math import inf
 from ...lowering.npu import Flag
 from ...tile_dialect.chips import Path
 from ...tile_dialect.hardware.units import Pipe
-from ..execution.steps import (
+from ..state.steps import (
     CrossFlag,
     GlobalAccess,
     SetCrossFlag,

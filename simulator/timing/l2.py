@@ -18,9 +18,9 @@ from ...tile_dialect.chips import Chip
 from ...tile_dialect.dtypes import BLOCK_BYTES
 from ...tile_dialect.host.lazy import Array, np
 from ...tile_dialect.types.shaped import Shape, ceil_div
-from ..execution.memory import READ, Storage
-from ..execution.steps import GlobalAccess
-from ..hazards.regions import Region, Strides, run_offsets
+from ..state.memory import READ, Storage
+from ..state.regions import Region, Strides, run_offsets
+from ..state.steps import GlobalAccess
 
 _MAX_GRANULES = 1 << 22
 """For one tensor. A larger one gets larger granules, up to a line."""

@@ -13,8 +13,8 @@ from itertools import accumulate, count, groupby
 from typing import NamedTuple
 
 from ...tile_dialect.types.shaped import ceil_div
-from ..execution.memory import READ, Storage
-from ..execution.task_graph import Node, host_steps
+from ..state.memory import READ, Storage
+from ..state.task_graph import Node, host_steps
 
 _CANDIDATES = 4
 """The periods that are tried from each kernel: the distances to its next few repeats."""

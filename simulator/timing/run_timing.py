@@ -14,7 +14,7 @@ from itertools import accumulate
 
 from ...tile_dialect.chips import Chip
 from ...tile_dialect.hardware.units import Pipe
-from ..execution.task_graph import Node, host_steps, with_edges
+from ..state.task_graph import Node, host_steps, with_edges
 from .periods import Kernel, Stretch, kernels_of, stretches_of, twins_of
 from .schedule import schedule
 from .timeline import CoreId, TaskSpan, Timeline

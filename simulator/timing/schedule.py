@@ -12,10 +12,10 @@ from typing import Any
 
 from ...tile_dialect.chips import Chip
 from ...tile_dialect.hardware.gm_copies import CopyCost, copy_cost
-from ..execution.memory import READ, Storage
-from ..execution.steps import GlobalAccess, Work
-from ..execution.task_graph import Node
-from ..hazards.regions import Strides
+from ..state.memory import READ, Storage
+from ..state.regions import Strides
+from ..state.steps import GlobalAccess, Work
+from ..state.task_graph import Node
 from .bandwidth import Bandwidth
 from .core_pool import CorePool
 from .core_timing import Copy, CrossFlags, Dependences, TaskTiming

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ...tile_dialect.hardware.units import Core, Pipe
-from ..execution.steps import GlobalAccess, Step
-from ..execution.task_graph import Node
+from ..state.steps import GlobalAccess, Step
+from ..state.task_graph import Node
 
 
 class CoreId(NamedTuple):

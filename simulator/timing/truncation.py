@@ -12,8 +12,8 @@ from dataclasses import replace
 from itertools import groupby
 
 from ...tile_dialect.hardware.units import Pipe
-from ..execution.steps import Trace, Work
-from ..execution.task_graph import Node, host_steps
+from ..state.steps import Trace, Work
+from ..state.task_graph import Node, host_steps
 
 _LEAST_TURNOVERS = 2
 """Of L2, in the shorter length."""

@@ -6,8 +6,8 @@ import pytest
 
 from support import EXAMPLES, parse
 from tilec.frontend.checking.comparison import compare_with_reference
-from tilec.frontend.checking.inputs import bind_inputs
-from tilec.frontend.driver.runnable import Runnable
+from tilec.frontend.program.inputs import bind_inputs
+from tilec.frontend.program.runnable import Runnable
 from tilec.lowering.tile_compile import TileCompile
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from support import parse
-from tilec.frontend.checking.inputs import DEFAULT_EXTENT, bind_inputs
+from tilec.frontend.program.inputs import DEFAULT_EXTENT, bind_inputs
 from tilec.tile_dialect.diagnostics import CompileError
 from tilec.tile_dialect.program import entry_function
 

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from support import parse, show
-from tilec.frontend.checking.inputs import bind_inputs
 from tilec.frontend.driver.compile_and_run import Mode, compile_and_run
-from tilec.frontend.driver.runnable import Runnable
 from tilec.frontend.io.source import Source
+from tilec.frontend.program.inputs import bind_inputs
+from tilec.frontend.program.runnable import Runnable
 from tilec.frontend.pypto.expressions import evaluate, parse_expression
 from tilec.frontend.pypto.reader import read_dump
 from tilec.lowering import npu

@@ -5,7 +5,7 @@ import pytest
 
 import tilec.frontend as tl
 from support import EXAMPLES, parse
-from tilec.frontend.driver.target import resolve_chip, select_chip
+from tilec.frontend.program.target import resolve_chip, select_chip
 from tilec.tile_dialect.chips import CHIPS, chip_of
 from tilec.tile_dialect.diagnostics import CompileError
 

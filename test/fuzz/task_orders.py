@@ -9,8 +9,8 @@ from heapq import heapify, heappop, heappush
 import numpy as np
 
 from tilec.simulator.execution.machine import Machine
-from tilec.simulator.execution.memory import View
 from tilec.simulator.execution.root import Program
+from tilec.simulator.state.memory import View
 from tilec.tile_dialect.chips import chip_of
 from tilec.tile_dialect.program import entry_function, written_arguments
 from tilec.tile_dialect.types.shaped import Shaped, is_memref

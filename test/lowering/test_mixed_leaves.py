@@ -11,7 +11,7 @@ from support.running import compiled, simulated
 from tilec.lowering import npu
 from tilec.lowering.context import new_context
 from tilec.lowering.conversion.convert_tile_to_npu import ConvertTileToNpu
-from tilec.simulator.hazards.hazard import HazardKind
+from tilec.simulator.state.hazard import HazardKind
 from tilec.tile_dialect.diagnostics import CompileError
 from tilec.transforms.outline_subgraphs_to_func import OutlineSubgraphsToFunc
 

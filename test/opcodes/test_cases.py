@@ -12,7 +12,7 @@ import pytest
 from support import parse, reference, show
 from support.ranks import reference_on, simulated_on
 from support.running import simulated
-from tilec.frontend.driver.runnable import Runnable
+from tilec.frontend.program.runnable import Runnable
 from tilec.lowering.context import new_context
 from tilec.lowering.tile_compile import TileCompile
 from tilec.tile_dialect.chips import CHIPS, record_chip

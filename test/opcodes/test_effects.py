@@ -6,7 +6,7 @@ import pytest
 from support import parse, reference, show
 from support.running import compiled, simulated, simulation
 from tilec.lowering import npu
-from tilec.simulator.hazards.hazard import HazardKind
+from tilec.simulator.state.hazard import HazardKind
 from tilec.tile_dialect.diagnostics import CompileError
 from tilec.tile_dialect.hardware.units import Pipe
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from support.npu_programs import buffer, flag, kinds, line_at, one_task, run
-from tilec.simulator.hazards.hazard import HazardKind as Kind
+from tilec.simulator.state.hazard import HazardKind as Kind
 from tilec.tile_dialect.chips import CHIP_2201, CHIP_3510
 
 

@@ -3,8 +3,8 @@
 import pytest
 
 from support.npu_programs import buffer, flag, kinds, line_at, one_task, run
-from tilec.simulator.hazards.hazard import MAX_HAZARDS
-from tilec.simulator.hazards.hazard import HazardKind as Kind
+from tilec.simulator.state.hazard import MAX_HAZARDS
+from tilec.simulator.state.hazard import HazardKind as Kind
 from tilec.tile_dialect.chips import CHIP_2201, CHIP_3510
 
 XY = {"%x": "memref<4x16xf32>", "%y": "memref<4x16xf32>"}

@@ -5,7 +5,7 @@ import pytest
 
 from support import parse
 from support.npu_programs import buffer, flag, kinds, line_at, one_task, run, with_types
-from tilec.simulator.hazards.hazard import HazardKind
+from tilec.simulator.state.hazard import HazardKind
 from tilec.tile_dialect.chips import CHIP_2201, CHIP_3510
 from tilec.tile_dialect.diagnostics import CompileError
 

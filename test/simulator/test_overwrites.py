@@ -3,7 +3,7 @@
 import pytest
 
 from support.npu_programs import buffer, kinds, one_task, run
-from tilec.simulator.hazards.hazard import HazardKind
+from tilec.simulator.state.hazard import HazardKind
 
 
 def load(name, column=0, width=16):

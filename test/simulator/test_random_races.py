@@ -6,7 +6,7 @@ from itertools import combinations, product
 import pytest
 
 from support.npu_programs import buffer, kinds, one_task, run
-from tilec.simulator.hazards.hazard import HazardKind
+from tilec.simulator.state.hazard import HazardKind
 
 BUFFERS = {"%a": (0, 16), "%b": (128, 8), "%c": (256, 24), "%d": (640, 8)}
 """The address and the width of buffers of four rows of f32. Some of them overlap."""

@@ -7,7 +7,7 @@ import pytest
 
 from support import parse
 from support.ranks import compiled_for_ranks, reference_on, simulation_on
-from tilec.simulator.hazards.hazard import HazardKind
+from tilec.simulator.state.hazard import HazardKind
 from tilec.tile_dialect.chips import CHIP_2201
 from tilec.tile_dialect.diagnostics import CompileError
 from tilec.tile_dialect.hardware.units import Space

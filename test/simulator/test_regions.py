@@ -5,8 +5,8 @@ import random
 import numpy as np
 import pytest
 
-from tilec.simulator.hazards.region_index import Coverage, RegionIndex
-from tilec.simulator.hazards.regions import Frame, Region, union_size
+from tilec.simulator.state.region_index import Coverage, RegionIndex
+from tilec.simulator.state.regions import Frame, Region, union_size
 
 FRAMES = [
     Frame(0, (24, 20)),

@@ -5,7 +5,7 @@ import pytest
 
 import tilec.frontend as tl
 from support.npu_programs import buffer, flag, kinds, run
-from tilec.simulator.hazards.hazard import HazardKind
+from tilec.simulator.state.hazard import HazardKind
 from tilec.simulator.timing import run_timing as timing
 
 LEAF = """

@@ -4,10 +4,10 @@ import random
 
 import pytest
 
-from tilec.simulator.execution.memory import READ, WRITE, View
-from tilec.simulator.execution.steps import Access
-from tilec.simulator.execution.task_graph import TaskGraph
-from tilec.simulator.hazards.regions import Region
+from tilec.simulator.state.memory import READ, WRITE, View
+from tilec.simulator.state.regions import Region
+from tilec.simulator.state.steps import Access
+from tilec.simulator.state.task_graph import TaskGraph
 from tilec.tile_dialect.dtypes import DType
 from tilec.tile_dialect.hardware.units import Space
 from tilec.tile_dialect.types.shaped import Shaped

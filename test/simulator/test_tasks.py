@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from support.npu_programs import buffer, flag, kinds, line_at, run
-from tilec.simulator.hazards.hazard import HazardKind as Kind
+from tilec.simulator.state.hazard import HazardKind as Kind
 
 ANY = "memref<?x?xf32>"
 GM = "memref<8x16xf32>"

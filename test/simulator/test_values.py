@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from support.npu_programs import buffer, flag, kinds, one_task, run
-from tilec.simulator.hazards.hazard import HazardKind
+from tilec.simulator.state.hazard import HazardKind
 
 GM = "memref<4x8xf32>"
 XY = {"%x": GM, "%y": GM}

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tilec.frontend.driver.runnable import Runnable
+from tilec.frontend.program.runnable import Runnable
 from tilec.lowering.tile_compile import TileCompile
 
 from . import parse

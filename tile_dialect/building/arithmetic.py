@@ -12,8 +12,8 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from ..diagnostics import OpError
 from ..dtypes import DType
-from ..interpreter.scalars import convert_scalar, scalar_function
 from ..ops.index_lists import INDEX
+from ..types.scalars import convert_scalar, scalar_function
 from ..types.shaped import is_shaped
 from .cursor import FALSE, TRUE, Constant, Cursor, Datum, is_same
 

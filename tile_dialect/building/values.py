@@ -16,13 +16,13 @@ from xdsl.utils.hints import isa
 from ..diagnostics import OpError
 from ..dtypes import DType
 from ..hardware.units import Space
-from ..interpreter.scalars import convert_scalar
 from ..ops.base import TOKEN
 from ..ops.control import GetDataOp
 from ..ops.index_lists import INDEX
 from ..ops.opcode import OPCODES
 from ..ops.options import OptionValue
 from ..types.indices import Index
+from ..types.scalars import convert_scalar
 from ..types.shaped import Shaped, is_memref, is_shaped, is_tensor
 from . import arithmetic
 from .arithmetic import Term

@@ -1,1 +1,1 @@
-"""This computer: its limits, its files, and what a run costs it."""
+"""This computer: its limits, its files and its libraries."""

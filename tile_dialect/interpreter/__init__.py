@@ -1,1 +1,1 @@
-"""The reference interpreter, and the semantics that it shares with the simulator."""
+"""The reference interpreter, and the budget of steps that it shares with the simulator."""

@@ -26,8 +26,6 @@ from xdsl.ir import Operation
 
 from ..diagnostics import CompileError, OpError, format_shape
 from ..host.blas import single_threaded
-from ..host.budget import Budget
-from ..host.cost import temporary_bytes
 from ..host.lazy import Array, np
 from ..host.limits import too_deep
 from ..ops.call import BlockCallOp, CallOp
@@ -39,8 +37,10 @@ from ..ops.view import ReinterpretOp
 from ..program import callee_of, functions
 from ..types.indices import IndexMath, Indices, Window
 from ..types.recast import Memory, Recast, on_arrays, reinterpreted
+from ..types.scalars import SCALAR_OPS, scalar_function
 from ..types.shaped import Shape, Shaped, is_tensor
-from .scalars import SCALAR_OPS, scalar_function
+from .budget import Budget
+from .op_steps import temporary_bytes
 
 OpSemantics = Callable[[Interpreter, Any, PythonValues], PythonValues]
 

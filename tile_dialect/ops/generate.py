@@ -14,7 +14,7 @@ from ..diagnostics import OpError
 from ..dtypes import ANY_TYPE, BYTES, FLOATS, INTS, UINTS, DType
 from ..hardware.units import Pipe
 from ..host.lazy import Array, np
-from ..interpreter.philox import philox_words
+from ..numerics.philox import philox_words
 from ..types.indices import IndexMath, Indices, Window
 from ..types.shaped import Shape
 from .compare_select import require_number

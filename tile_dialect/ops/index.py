@@ -16,7 +16,7 @@ from ..diagnostics import OpError, format_shape
 from ..dtypes import ADDRESSABLE, BYTES, FLOATS, INTS, UINTS, DType, list_types
 from ..hardware.units import VectorClass
 from ..host.lazy import Array, np
-from ..interpreter.indexing import add_slices, along_axis, in_range, put, take
+from ..numerics.indexing import add_slices, along_axis, in_range, put, take
 from ..types.indices import IndexMath, Indices, Window
 from ..types.shaped import Shape, Shaped, is_memref, spliced
 from .cast import CastOp

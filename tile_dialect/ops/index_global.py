@@ -19,7 +19,7 @@ from ..diagnostics import OpError
 from ..dtypes import ADDRESSABLE, ALL_INTEGERS, FLOATS, INTS, DType, list_types
 from ..hardware.units import Core, Pipe, Space
 from ..host.lazy import Array, np
-from ..interpreter.indexing import add_slices, in_range, put, take
+from ..numerics.indexing import add_slices, in_range, put, take
 from ..types.indices import IndexMath, Indices, Window
 from ..types.shaped import Shape, Shaped, spliced
 from .facts import Calc, Fact

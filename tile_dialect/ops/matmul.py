@@ -24,7 +24,7 @@ from ..diagnostics import OpError
 from ..dtypes import FLOATS, FP4, FP8, DType, list_types
 from ..hardware.units import FRACTAL_ROWS, Core, Pipe, Space
 from ..host.lazy import Array, np
-from ..interpreter.widening import as_f32
+from ..numerics.widening import as_f32
 from ..types.floats import SINGLE, FloatFormat
 from ..types.indices import Index, IndexMath, Indices, Window
 from ..types.shaped import Shape, Shaped, ceil_div

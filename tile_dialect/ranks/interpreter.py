@@ -21,7 +21,7 @@ from xdsl.traits import IsTerminator
 
 from ..diagnostics import CompileError, OpError
 from ..host.blas import single_threaded
-from ..host.budget import Budget
+from ..interpreter.budget import Budget
 from ..interpreter.reference import (
     OpSemantics,
     call_entry,

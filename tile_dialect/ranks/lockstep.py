@@ -25,8 +25,8 @@ from typing import NamedTuple
 from xdsl.ir import Operation
 
 from ..diagnostics import CompileError, Diagnostic, Note
-from ..host.budget import Budget
 from ..host.lazy import Array
+from ..interpreter.budget import Budget
 from .windows import Windows
 
 _LISTED_WAITS = 2

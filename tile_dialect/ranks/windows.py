@@ -11,8 +11,8 @@ from xdsl.dialects import func
 from xdsl.ir import Operation, SSAValue
 
 from ..diagnostics import OpError, Position, value_name
-from ..host.budget import Budget
 from ..host.lazy import Array, np
+from ..interpreter.budget import Budget
 from ..ops.call import CallOp
 from ..ops.distributed import GROUP, DistributedOp
 from ..ops.shmem import BindTensorOp

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from xdsl.dialects import arith
 from xdsl.ir import SSAValue
 
-from ..interpreter.scalars import INTEGER_FUNCTIONS, IntegerOp
 from .attributes import is_integer
+from .scalars import INTEGER_FUNCTIONS, IntegerOp
 
 Index = int | SSAValue
 Indices = tuple[Index, ...]

@@ -19,10 +19,10 @@ from ...lowering import npu
 from ...lowering.export.pto.kernel import Parameter, Role
 from ...lowering.export.pto.source import Kernel
 from ...simulator.execution.machine import Machine
-from ...simulator.execution.memory import READ, WRITE, Mode, Storage, StorageWindow, View
 from ...simulator.execution.root import Program
-from ...simulator.execution.steps import Access
-from ...simulator.execution.task_graph import Node
+from ...simulator.state.memory import READ, WRITE, Mode, Storage, StorageWindow, View
+from ...simulator.state.steps import Access
+from ...simulator.state.task_graph import Node
 from ...tile_dialect.chips import chip_of
 from ...tile_dialect.diagnostics import value_name
 from ...tile_dialect.ops.call import CallOp

@@ -11,7 +11,7 @@ import sys
 import time
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import fields
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass, PassPipeline
@@ -22,9 +22,9 @@ from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException, Shrink
 from xdsl.utils.target import Target
 from xdsl.xdsl_opt_main import xDSLOptMain
 
-from ...frontend.driver.target import select_chip
-from ...frontend.io.formats import FORMATS
+from ...frontend.driver.formats import FORMATS
 from ...frontend.io.source import STDIN, Source
+from ...frontend.program.target import select_chip
 from ...frontend.tuning.result import parse_tuning, record_tuning
 from ...lowering.context import new_context
 from ...lowering.passes import PASSES
@@ -36,7 +36,7 @@ from ...tile_dialect.host.output_files import OutputFile, check_writable, write_
 from ...tile_dialect.program import keeping_outputs
 from ...tile_dialect.verifier import verify, verify_runnable, verify_structured
 from ...tile_dialect.xdsl_compat.parser import parse_module
-from ...transforms.authoring.checking import Validator, WrongPassError
+from ...transforms.authoring.checking import WrongPassError
 from ...transforms.authoring.pipeline import steps
 from ...transforms.cse import Cse
 from ..command import VERSION, Exit, Sources, add_arch_flag, arguments, flags_of, run_command
@@ -45,6 +45,9 @@ from .expected_diagnostics import has_expectations, unmet_expectations
 from .mlir_target import MlirTarget
 from .pass_dumps import PassDumps
 from .plugins import Plugins
+
+if TYPE_CHECKING:
+    from ...frontend.checking.validation import Validator
 
 Configurable = TypeVar("Configurable", bound=ArgSpecConvertible)
 

@@ -7,7 +7,7 @@ from functools import cache
 from xdsl.ir import Operation
 
 from ...frontend.driver.compile_and_run import Run
-from ...simulator.execution.task_graph import Node
+from ...simulator.state.task_graph import Node
 from ...tile_dialect.diagnostics import Position
 from ...tile_dialect.ops.call import CallOp
 from ...tile_dialect.origins import origins_of, position_in_task

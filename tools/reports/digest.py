@@ -13,8 +13,8 @@ from ...simulator.analysis.signal_waits import signal_waits
 from ...simulator.analysis.stalls import stalls
 from ...simulator.analysis.task_groups import leaf_of
 from ...simulator.analysis.throughput import throughput
-from ...simulator.execution.memory import verb
-from ...simulator.execution.steps import Work
+from ...simulator.state.memory import verb
+from ...simulator.state.steps import Work
 from ...simulator.timing.timeline import CoreId, TaskSpan
 from ...tile_dialect.diagnostics import Position, format_bytes
 from .attribution import Attribution

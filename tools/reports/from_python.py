@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from xdsl.dialects.builtin import ModuleOp
 
-from ...frontend.checking.inputs import bind_inputs
 from ...frontend.driver.compile_and_run import Record, compile_and_run
-from ...frontend.driver.runnable import Runnable
-from ...frontend.driver.target import Arch
+from ...frontend.program.inputs import bind_inputs
+from ...frontend.program.runnable import Runnable
+from ...frontend.program.target import Arch
 from ...lowering.tile_compile import TileCompile
 from ...tile_dialect.diagnostics import CompileError, Position
 from ...tile_dialect.host.output_files import write_files

@@ -22,8 +22,8 @@ from ...simulator.analysis.roofline import active_cycles, gm_bytes, roofline
 from ...simulator.analysis.signal_waits import SentSignal, SignalWait
 from ...simulator.analysis.stalls import Reason
 from ...simulator.analysis.task_groups import depths, leaf_of, task_groups
-from ...simulator.execution.memory import READ
-from ...simulator.execution.steps import Step, Work
+from ...simulator.state.memory import READ
+from ...simulator.state.steps import Step, Work
 from ...simulator.timing.timeline import TaskSpan
 from ...tile_dialect.diagnostics import Diagnostic, format_bytes, format_shape
 from ...tile_dialect.hardware.units import CORE_PIPES, Pipe

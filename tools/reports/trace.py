@@ -13,7 +13,7 @@ from xdsl.ir import Operation
 
 from ...simulator.analysis.links import Executed, released
 from ...simulator.analysis.task_groups import leaf_of
-from ...simulator.execution.steps import Work
+from ...simulator.state.steps import Work
 from ...simulator.timing.timeline import CoreId, TaskSpan
 from ...tile_dialect.hardware.units import CORE_PIPES, Pipe
 from .digest import Digest, cause_name, transfer_of

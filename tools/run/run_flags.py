@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from collections.abc import Sequence
 
-from ...frontend.io.formats import FORMATS
+from ...frontend.driver.formats import FORMATS
 from ...frontend.io.source import STDIN
 from ...tile_dialect.diagnostics import suggestion
 from ...tile_dialect.host.file_claims import claim_input, claim_output

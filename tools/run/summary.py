@@ -13,7 +13,7 @@ from rich.text import Text
 
 from ...frontend.checking.census import Census
 from ...frontend.driver.compile_and_run import Run
-from ...frontend.driver.runnable import Runnable
+from ...frontend.program.runnable import Runnable
 from ...simulator.report import Report
 from ...tile_dialect.chips import Chip
 from ...tile_dialect.diagnostics import format_bytes, format_shape

@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from functools import partial
 
 from ...frontend.checking.census import take_census
-from ...frontend.checking.inputs import bind_inputs
 from ...frontend.checking.reference import Reference, pair_with
 from ...frontend.driver.compile_and_run import Mode, compile_and_run
-from ...frontend.driver.runnable import Runnable
-from ...frontend.driver.target import select_chip
-from ...frontend.io.formats import FORMATS, format_of
+from ...frontend.driver.formats import FORMATS, format_of
 from ...frontend.io.npy import load_array, save_array
+from ...frontend.program.inputs import bind_inputs
+from ...frontend.program.runnable import Runnable
+from ...frontend.program.target import select_chip
 from ...frontend.tuning.result import parse_tuning, record_tuning
 from ...lowering.context import new_context
 from ...lowering.tile_compile import TileCompile

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ...frontend.checking.inputs import Input
-from ...frontend.driver.runnable import Runnable
+from ...frontend.program.inputs import Input
+from ...frontend.program.runnable import Runnable
 from ...frontend.tuning.result import Tuning, record_tuning, stored_results
 from ...frontend.tuning.search import Search
 from ...lowering.tile_compile import TileCompile

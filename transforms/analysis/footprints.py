@@ -14,7 +14,6 @@ from xdsl.dialects import arith, func, memref
 from xdsl.ir import Block, Operation, SSAValue
 
 from ...tile_dialect.diagnostics import OpError
-from ...tile_dialect.interpreter.scalars import IntegerOp
 from ...tile_dialect.ops.base import Operands, TileOp
 from ...tile_dialect.ops.call import CallOp
 from ...tile_dialect.ops.control import GetDataOp, NopOp
@@ -22,6 +21,7 @@ from ...tile_dialect.ops.index_lists import INDEX
 from ...tile_dialect.ops.opcode import Footprint, Opcode, Placement, Signature
 from ...tile_dialect.program import Effects, storage_of
 from ...tile_dialect.types.indices import Index, IndexMath, Indices, Window
+from ...tile_dialect.types.scalars import IntegerOp
 from ...tile_dialect.types.shaped import Shape, Shaped, is_memref
 from ...tile_dialect.xdsl_compat.walking import nested_ops
 from .bounds import ONE, ZERO, AffineExpr, Bounds

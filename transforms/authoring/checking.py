@@ -1,15 +1,10 @@
 """Tests a pass by running the program before and after it.
 
-Running needs the layers above this one: the `npu` dialect and the simulator. So this module only
-says what it wants, a `Validator`, and the installed package supplies one through an entry point.
+Running needs the layers above this one: the `npu` dialect and the simulator. So `check_pass` holds
+the only import that goes up the layers, and makes it when it is called.
 """
 
 from __future__ import annotations
-
-from collections.abc import Callable, Sequence
-from functools import cache
-from importlib.metadata import entry_points
-from typing import Protocol
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -24,11 +19,6 @@ from .pipeline import PassLike, steps
 
 class WrongPassError(CompileError):
     """A pass broke the module, changed one of its results, or left a hazard in it."""
-
-
-class Validator(Protocol):
-    def check(self, module: ModuleOp, after: str) -> None:
-        """Raises `WrongPassError` unless `module` still does what the first one did."""
 
 
 def parse(text: str, file: str = "<input>") -> ModuleOp:
@@ -46,19 +36,14 @@ def check_pass(
     Each entry function runs at the start and after every pass, on `inputs` and then on seeded
     values. Raises `WrongPassError` for the first pass after which it does something else.
     """
+    from ...frontend.checking.validation import Validator
+
     module = parse(program) if isinstance(program, str) else program.clone()
-    validator, ctx = _validator_type()(module, inputs, seed), _context()
+    validator, ctx = Validator(module, inputs, seed), _context()
     for step in steps(tested, module):
         step.apply(ctx, module)
         validator.check(module, step.name)
     return module
-
-
-@cache
-def _validator_type() -> Callable[[ModuleOp, Sequence[Array], int], Validator]:
-    for entry in entry_points(group="tilec", name="validator"):
-        return entry.load()
-    raise ImportError("this installation of tilec lacks its entry points; install it again")
 
 
 def _context() -> Context:

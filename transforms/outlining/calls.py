@@ -12,7 +12,6 @@ from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, IndexType
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ...tile_dialect.interpreter.scalars import SCALAR_OPS
 from ...tile_dialect.ops.base import TOKEN
 from ...tile_dialect.ops.call import CallOp, DeclaredWindow
 from ...tile_dialect.ops.control import NopOp
@@ -21,6 +20,7 @@ from ...tile_dialect.ops.options import LABEL, MERGE_ORDERS, SUBGRAPH, OptionVal
 from ...tile_dialect.origins import joint_location, pin_origins
 from ...tile_dialect.tile_builder import TileBuilder
 from ...tile_dialect.types.indices import Index
+from ...tile_dialect.types.scalars import SCALAR_OPS
 from ...tile_dialect.types.shaped import is_memref
 from ...tile_dialect.xdsl_compat.walking import nested_ops
 from ..analysis.bounds import AffineExpr, materialise

@@ -15,13 +15,13 @@ from xdsl.dialects import func, memref
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ...tile_dialect.interpreter.scalars import SCALAR_OPS
 from ...tile_dialect.ops.call import CallOp
 from ...tile_dialect.ops.control import GetDataOp, NopOp
 from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.options import SUBGRAPH, to_attribute
 from ...tile_dialect.ops.view import ReinterpretOp
 from ...tile_dialect.program import own_subgraph, storage_of, subgraph_of
+from ...tile_dialect.types.scalars import SCALAR_OPS
 from ...tile_dialect.types.shaped import is_memref
 from ...tile_dialect.xdsl_compat.walking import nested_ops
 from ..analysis.subgraphs import Subgraph, needs_subgraph, outermost_ops, subgraphs_of

@@ -12,9 +12,9 @@ from typing import NamedTuple
 from xdsl.dialects import arith, func, memref, scf
 from xdsl.ir import Block, Operation, SSAValue
 
-from ...tile_dialect.interpreter.scalars import SCALAR_OPS
 from ...tile_dialect.ops.options import SUBGRAPH
 from ...tile_dialect.program import storage_of
+from ...tile_dialect.types.scalars import SCALAR_OPS
 from ...tile_dialect.types.shaped import is_memref
 from ..analysis.footprints import Footprints
 from ..analysis.subgraphs import Subgraph, blocks_of, defined_by, outermost_ops

@@ -10,10 +10,10 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint
 
 from ...tile_dialect.diagnostics import CompileError, OpError
-from ...tile_dialect.interpreter.scalars import IntegerOp
 from ...tile_dialect.ops.index_lists import INDEX
 from ...tile_dialect.ops.opcode import Opcode, Placement
 from ...tile_dialect.types.indices import Index, IndexMath, Indices, fold
+from ...tile_dialect.types.scalars import IntegerOp
 from ...tile_dialect.types.shaped import Shaped, is_tensor
 from ..analysis.subgraphs import blocks_of
 from .carries import Carry, Channel, channels, send

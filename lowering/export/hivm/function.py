@@ -12,10 +12,10 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from ....tile_dialect.dtypes import DType
 from ....tile_dialect.hardware.units import FRACTAL_ROWS, Core, Pipe, Space
-from ....tile_dialect.interpreter.scalars import SCALAR_OPS, convert_scalar, scalar_function
 from ....tile_dialect.ops.control import GetDataOp
 from ....tile_dialect.ops.index_lists import INDEX
 from ....tile_dialect.ops.view import ReinterpretOp, ViewOp
+from ....tile_dialect.types.scalars import SCALAR_OPS, convert_scalar, scalar_function
 from ....tile_dialect.types.shaped import Shaped, ceil_div, is_memref
 from ... import npu
 from ...leaves import Leaf

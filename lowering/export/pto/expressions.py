@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import Float64Type, IndexType, i1
 from xdsl.ir import Attribute, Operation
 
 from ....tile_dialect.dtypes import DType
-from ....tile_dialect.interpreter.scalars import convert_scalar
+from ....tile_dialect.types.scalars import convert_scalar
 from ....tile_dialect.types.shaped import ceil_div
 from ..refusals import UnsupportedError
 

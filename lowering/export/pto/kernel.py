@@ -12,10 +12,10 @@ from xdsl.dialects import arith, memref, scf
 from xdsl.ir import Block, Operation, SSAValue
 
 from ....tile_dialect.hardware.units import EVENT_IDS, Core, Pipe, Space
-from ....tile_dialect.interpreter.scalars import SCALAR_OPS, scalar_function
 from ....tile_dialect.ops.control import GetDataOp
 from ....tile_dialect.ops.view import ReinterpretOp, ViewOp
 from ....tile_dialect.types.indices import fold
+from ....tile_dialect.types.scalars import SCALAR_OPS, scalar_function
 from ....tile_dialect.types.shaped import Shaped, is_memref
 from ... import npu
 from ...leaves import Leaf

@@ -22,7 +22,7 @@ from support.timelines import (
     recorded,
 )
 from tilec.simulator.analysis.critical_path import Cause, critical_path, folded
-from tilec.simulator.execution.task_graph import Node
+from tilec.simulator.state.task_graph import Node
 from tilec.simulator.timing.schedule import schedule
 from tilec.tile_dialect.chips import CHIP_2201
 from tilec.tile_dialect.hardware.units import Core

@@ -8,7 +8,7 @@ from support.mixed import attention, hazards_without, is_mixed, normal, on_3510
 from support.running import compiled, profiled, simulated, simulation
 from tilec.lowering import npu
 from tilec.lowering.context import new_context
-from tilec.simulator.hazards.hazard import HazardKind
+from tilec.simulator.state.hazard import HazardKind
 from tilec.transforms.expand_to_tiles import ExpandToTiles
 from tilec.transforms.tiling.grid import Grid
 from tilec.transforms.tiling.mixed import choice as mixed_choice

@@ -17,8 +17,8 @@ from ...tile_dialect.chips import Path
 from ...tile_dialect.hardware.units import Pipe
 from ...tile_dialect.ops.options import read_options
 from ...tile_dialect.ops.transfer import BYPASS_L2
-from ..hazards.regions import Region
 from .memory import Mode, Storage, StorageWindow, View
+from .regions import Region
 
 
 class Access(NamedTuple):

@@ -11,9 +11,9 @@ from typing import NamedTuple
 from xdsl.ir import Operation
 
 from ...tile_dialect.hardware.units import Core
-from ..hazards.region_index import RegionIndex
-from ..hazards.regions import Frame, Region
 from .memory import READ, WRITE, Mode, Storage, common_modes, conflict
+from .region_index import RegionIndex
+from .regions import Frame, Region
 from .steps import Access, GlobalAccess, Trace
 
 _STEPS_PER_COPY = 50

@@ -21,13 +21,13 @@ from xdsl.ir import Operation, SSAValue
 
 from ..diagnostics import CompileError, format_shape
 from ..dtypes import DType
+from ..host.lazy import Array, np
+from ..host.limits import Limit
 from ..ops.call import CallOp
 from ..program import callee_of, functions
 from ..types.indices import fold
 from ..types.shaped import Shape, ceil_div
-from .cost import ELEMENTS_PER_STEP, has_run_time_size, steps_of
-from .lazy import Array, np
-from .limits import Limit
+from .op_steps import ELEMENTS_PER_STEP, has_run_time_size, steps_of
 
 _FREE_ITERATIONS = 1000
 """An `scf.while` with a large body is no more likely to be endless than one with a small body."""

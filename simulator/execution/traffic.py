@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from math import prod
 
-from ..execution.memory import READ, WRITE, Storage, View
-from ..execution.replay import Replay
-from ..execution.steps import GlobalAccess
-from ..hazards.hazard import HazardKind, HazardLog
-from ..hazards.region_index import Coverage
-from ..hazards.regions import Region, union_size
+from ..state.hazard import HazardKind, HazardLog
+from ..state.memory import READ, WRITE, Storage, View
+from ..state.region_index import Coverage
+from ..state.regions import Region, union_size
+from ..state.steps import GlobalAccess
+from .replay import Replay
 
 
 class Traffic:

@@ -9,6 +9,7 @@ from xdsl.dialects import memref
 from xdsl.dialects.builtin import ShapedType
 from xdsl.ir import Operation
 
+from ..host.lazy import Array, np
 from ..ops.call import CallOp
 from ..ops.cast import CastOp
 from ..ops.conv import ConvOp
@@ -17,7 +18,6 @@ from ..ops.opcode import Opcode, Signature
 from ..ops.quantize import QuantMxOp, RowScaledOp
 from ..ops.sort import RowOp
 from ..types.shaped import Shape, is_tensor
-from .lazy import Array, np
 
 # In steps, of which a scalar op is one.
 _INSTRUCTION_STEPS = 10

@@ -15,9 +15,9 @@ from ...tile_dialect.dtypes import DType
 from ...tile_dialect.host.lazy import Array
 from ...tile_dialect.host.limits import Limit
 from ...tile_dialect.types.shaped import Shape, is_shaped
-from ..driver.constants import constant_count, constants_of
-from ..driver.parameters import Parameter, describe_shape, parameters_of
 from ..io.npy import is_extension, portable
+from .constants import constant_count, constants_of
+from .parameters import Parameter, describe_shape, parameters_of
 from .seeding import Distribution, default_distribution
 
 Input = Array | Shape | float

@@ -17,10 +17,10 @@ from ...tile_dialect.hardware.units import Space
 from ...tile_dialect.ops.reduce import SUM, ReduceOp
 from ...tile_dialect.ops.scalar_pipe import ELEMENT_CYCLES
 from ...tile_dialect.types.shaped import Shape, Shaped, ceil_div
-from ..execution.machine import Machine
-from ..execution.memory import StorageWindow
-from ..execution.steps import Work
-from .hazard import HazardKind
+from ..state.hazard import HazardKind
+from ..state.memory import StorageWindow
+from ..state.steps import Work
+from .machine import Machine
 
 _REMEDY = "with the attribute 'piecewise', the copy is made in pieces that the chip takes"
 

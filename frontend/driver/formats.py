@@ -16,7 +16,7 @@ from ...tile_dialect.host.file_claims import claim_input
 from ...tile_dialect.program import weights_path
 from ...tile_dialect.verifier import verify
 from ...tile_dialect.xdsl_compat.parser import parse_module
-from .source import Source
+from ..io.source import Source
 
 _JSON = re.compile(r'\s*+\{\s*+"')
 _BLANK = re.compile(r"(?:\s++|//.*+)*+")
@@ -36,7 +36,7 @@ def _read_mlir(ctx: Context, source: Source) -> ModuleOp:
 
 
 def _read_pypto(ctx: Context, source: Source) -> ModuleOp:
-    from ..pypto.reader import read_dump  # only when needed, to keep start-up short
+    from ..pypto.reader import read_dump
 
     return read_dump(source)
 

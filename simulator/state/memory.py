@@ -16,7 +16,7 @@ from ...tile_dialect.host.lazy import Array, np
 from ...tile_dialect.ranks.windows import NOT_SHARED, Windows
 from ...tile_dialect.types.recast import INSIDE_A_BYTE, NOT_CONTIGUOUS, Memory, reinterpreted
 from ...tile_dialect.types.shaped import Shape, Shaped
-from ..hazards.regions import Frame, Region
+from .regions import Frame, Region
 
 K = TypeVar("K")
 

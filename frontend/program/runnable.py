@@ -28,7 +28,7 @@ from ...tile_dialect.program import callee_of, entry_function, roots, written_ar
 from ...tile_dialect.ranks.interpreter import interpret_ranks
 from ...tile_dialect.verifier import verify, verify_runnable
 from ...transforms.authoring.pipeline import CompositePass
-from ..checking.inputs import Input, of_rank
+from .inputs import Input, of_rank
 from .parameters import Parameter, describe_shape, parameters_of, results_of
 from .progress import progress
 from .target import Arch, select_chip

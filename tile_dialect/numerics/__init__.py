@@ -1,0 +1,1 @@
+"""NumPy routines that the semantics of several opcodes share."""
