@@ -1,4 +1,4 @@
-"""The manual's links lead somewhere, and its table of public names is true."""
+"""The manual's links and paths lead somewhere, and its table of public names is true."""
 
 import re
 from importlib import import_module
@@ -27,6 +27,16 @@ def leads_somewhere(page, link):
 def test_links(page):
     links = re.findall(r"\]\((?!https?:)([^)\s]+)\)", re.sub(r"`[^`\n]*`", "", prose_of(page)))
     assert [link for link in links if not leads_somewhere(page, link)] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_paths_of_sources(page):
+    folders = "tile_dialect|transforms|lowering|simulator|frontend|tools|test|benchmarks"
+    paths = []
+    for path in re.findall(rf"`((?:{folders})/[\w/{{}},.]*)`", prose_of(page)):
+        before, choices, after = re.fullmatch(r"([^{]*)\{?([^}]*)\}?(.*)", path).groups()
+        paths += [before + choice + after for choice in choices.split(",")]
+    assert [x for x in paths if not ((ROOT / x).exists() or (ROOT / "test" / x).exists())] == []
 
 
 def test_the_public_names_are_those_that_the_modules_export():

@@ -14,7 +14,7 @@ from tilec.tile_dialect.chips import CHIPS, record_chip
 from tilec.tile_dialect.diagnostics import CompileError
 
 TEST = ROOT / "test"
-DATA = TEST / "frontend" / "data"
+DATA = TEST / "frontend" / "pypto" / "data"
 
 
 class Program(NamedTuple):

@@ -156,7 +156,7 @@ def dump_trial(chance, lasting):
 
 
 def tuning_trial(chance, lasting):
-    document = json.loads((corpus.DATA / "tuning-1.json").read_text())
+    document = json.loads((corpus.TEST / "frontend/tuning/data/tuning-1.json").read_text())
     document["tiles"] = {"cube 48x32x64": [16, 16, 32], "vector 48x32": [8, 32]}
     files = {"in.mlir": SMALL, "tiles.json": _damaged_json(json.dumps(document), chance)}
     return Trial(["tile-run", "in.mlir", "--tuning=tiles.json", "--check"], files)

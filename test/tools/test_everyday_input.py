@@ -13,7 +13,8 @@ from tilec.tile_dialect.program import CONSTANTS, WEIGHTS
 from tilec.tools.run import tile_run
 from tilec.transforms.tiling.tuned_tiles import TUNED
 
-DATA = ROOT / "test" / "frontend" / "data"
+DATA = ROOT / "test" / "frontend" / "pypto" / "data"
+TUNING = ROOT / "test" / "frontend" / "tuning" / "data" / "tuning-1.json"
 PROGRAM = """\
 func.func @f(%x: tensor<4x8xf32>) -> tensor<4x8xf32> {
   %y = tile.adds %x {label = "加", scalar = 0.5} : (tensor<4x8xf32>) -> tensor<4x8xf32>
@@ -32,7 +33,7 @@ def program(old="", new=""):
 def test_other_files_as_people_save_them(opt, kind, encoding):
     text, flags = {
         "dump": (gzip.decompress((DATA / "slice.graph.json.gz").read_bytes()).decode(), "-f=pypto"),
-        "tuning": ((DATA / "tuning-1.json").read_text(), f"{program()} --tuning"),
+        "tuning": (TUNING.read_text(), f"{program()} --tuning"),
         "plug-in": (
             "# 融合\n" + (EXAMPLES / "fuse_plugin.py").read_text(),
             "--list-passes --load-pass-plugin",

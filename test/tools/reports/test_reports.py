@@ -206,7 +206,7 @@ def test_a_trace_that_would_not_fit_is_refused_with_its_size(run):
 
 
 def test_a_pypto_dump_is_quoted_in_pieces(run):
-    text = gzip.decompress((ROOT / "test/frontend/data/softmax.graph.json.gz").read_bytes())
+    text = gzip.decompress((ROOT / "test/frontend/pypto/data/softmax.graph.json.gz").read_bytes())
     trace, page = reported(run, text.decode(), "-f", "pypto")
     assert_they_agree_with_the_report(trace, page)
     assert any(piece.startswith('…"opcode":"EXP"') for _, _, piece, _ in page.rows())

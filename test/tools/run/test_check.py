@@ -325,7 +325,7 @@ def test_ranks_are_compared_with_their_source(check, compiled):
 
 
 def test_a_pypto_dump_is_compared_with_mlir_either_way(run):
-    packed = Path(__file__).parents[1] / "frontend" / "data" / "ragged_loop.program.json.gz"
+    packed = Path(__file__).parents[2] / "frontend/pypto/data" / "ragged_loop.program.json.gz"
     Path("dump.json").write_bytes(gzip.decompress(packed.read_bytes()))
     for op, code in (("add", 0), ("sub", 3)):
         text = chain(f"{op} %x, %y").replace("16x64", "40x32")

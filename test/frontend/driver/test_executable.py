@@ -29,7 +29,7 @@ def test_a_file_is_loaded_as_the_commands_read_it(path):
 
 
 def test_so_is_a_dump(path):
-    dump = ROOT / "test" / "frontend" / "data" / "concat.graph.json.gz"
+    dump = ROOT / "test" / "frontend" / "pypto" / "data" / "concat.graph.json.gz"
     path.write_bytes(gzip.decompress(dump.read_bytes()))
     assert "func.func @kernel" in str(tl.load(path, format="pypto"))
     with pytest.raises(ValueError, match="must be 'mlir' or 'pypto', not 'json'"):
