@@ -31,10 +31,10 @@ from ..tile_dialect.diagnostics import CompileError
 from ..tile_dialect.program import roots
 from ..tile_dialect.types.attributes import TokenType
 from ..tile_dialect.types.shaped import is_tensor
-from .analysis.subgraphs import needs_subgraph, outermost_ops
+from .analysis.subgraphs import needs_subgraph, outer_operands, outermost_ops
 from .partitioning.editing import SubgraphIds, require_spaces
 from .partitioning.partial_tiles import zero_partial_tiles
-from .partitioning.roles import defining_subgraph, outer_operands
+from .partitioning.roles import defining_subgraph
 from .partitioning.root_carries import carry_through_memory
 from .partitioning.scalar_crossings import bring_scalars
 from .partitioning.tile_crossings import bring_tiles

@@ -42,10 +42,10 @@ from ..tile_dialect.ops.view import ViewOp
 from ..tile_dialect.program import calls_by_leaf, functions, own_subgraph
 from ..tile_dialect.tile_builder import TileBuilder
 from ..tile_dialect.types.shaped import Shaped, is_shaped, is_tensor
+from .analysis.carries import carries
+from .analysis.routes import WORKING_SPACES, landing
 from .analysis.subgraphs import blocks_of, defined_by
-from .partitioning.carries import carries
 from .partitioning.editing import attributes_for, checked, lacks_space, replace, require_tile_graph
-from .partitioning.routes import WORKING_SPACES, landing
 from .partitioning.space_choice import SpaceChoice
 
 

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from math import prod
 
 from xdsl.context import Context
-from xdsl.dialects import func, memref, scf
+from xdsl.dialects import func, memref
 from xdsl.dialects.builtin import ModuleOp, UnitAttr
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
@@ -25,11 +25,11 @@ from ..tile_dialect.ops.copy import LoadOp
 from ..tile_dialect.ops.opcode import Opcode
 from ..tile_dialect.ops.transfer import BYPASS_L2, with_leading_ones
 from ..tile_dialect.program import roots
-from ..tile_dialect.types.indices import fold
 from ..tile_dialect.types.shaped import Shaped, is_memref
 from ..tile_dialect.xdsl_compat.walking import ops_of_kind
-from .analysis.bounds import AffineExpr, Bounds, Variable
-from .analysis.subgraphs import defined_by
+from .analysis.bounds import Bounds
+from .analysis.loops import loops_around
+from .analysis.overlap import AffineWindow, overlap_across_iterations
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def _sole_loads(function: func.FuncOp) -> Iterator[LoadOp]:
 def _users(tensor: SSAValue) -> Iterator[Operation]:
     """Looks through the aliases that are made once, outside all loops."""
     for user in (use.operation for use in tensor.uses):
-        if isinstance(user, Opcode) and user.is_alias and not any(_loops_around(user)):
+        if isinstance(user, Opcode) and user.is_alias and not loops_around(user):
             yield from _users(user.result)
         elif not isinstance(user, memref.DimOp):
             yield user
@@ -83,40 +83,9 @@ def _may_bypass(load: LoadOp, chip: Chip) -> bool:
 
 
 def _reads_once(load: LoadOp, bounds: Bounds) -> bool:
-    """Whether each loop around it moves on by at least all that one iteration reads."""
+    """Whether no two iterations of the loops around it read the same element."""
     sig, (_, (offsets,), valid, _) = load.signature, load.parts
     rank = sig.inputs[0].rank
     sizes = with_leading_ones(load.crossed(sig, valid or sig.results[0].shape), rank)
-    starts = map(bounds.expr, offsets or (0,) * rank)
-    spans = [(start, start + bounds.expr(size)) for start, size in zip(starts, sizes)]
-    for loop in _loops_around(load):
-        if not isinstance(loop, scf.ForOp) or not isinstance(step := fold(loop.step), int):
-            return False
-        inner, index = defined_by(loop.walk()), loop.body.block.args[0]
-        runs_once = bounds.never_exceeds(
-            bounds.expr(loop.ub) - bounds.expr(loop.lb), AffineExpr(step)
-        )
-        if not runs_once and not any(
-            bounds.never_exceeds(end - start, AffineExpr(step * _stride(start, index, inner)))
-            for start, end in spans
-        ):
-            return False
-        hulls = ((bounds.lower(start, inner), bounds.upper(end, inner)) for start, end in spans)
-        spans = [(start, end) for start, end in hulls if start and end]
-    return True
-
-
-def _stride(expr: AffineExpr, index: SSAValue, inner: set[SSAValue]) -> int:
-    """How far `expr` moves when a loop's index grows by 1. 0 if it varies in any other way."""
-    match [term for term in expr.terms if AffineExpr.of(term[0]).depends_on(inner)]:
-        case [(Variable(value=value), factor)] if value is index:
-            return abs(factor)
-        case _:
-            return 0
-
-
-def _loops_around(op: Operation) -> Iterator[Operation]:
-    """Innermost first."""
-    while (parent := op.parent_op()) is not None:
-        if isinstance(op := parent, scf.ForOp | scf.WhileOp):
-            yield op
+    window = AffineWindow.of(offsets or (0,) * rank, sizes, loops_around(load), bounds)
+    return not overlap_across_iterations(window, window, bounds)

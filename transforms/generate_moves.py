@@ -32,10 +32,10 @@ from ..tile_dialect.ops.transfer import TransferOp
 from ..tile_dialect.ops.view import ViewOp
 from ..tile_dialect.types.shaped import Shaped
 from ..tile_dialect.xdsl_compat.walking import ops_of_kind
+from .analysis.routes import route
 from .authoring.matching import chip_for
 from .authoring.rewriting import Replacement, RewritePass
 from .partitioning.editing import attributes_for, checked
-from .partitioning.routes import route
 
 
 @dataclass(frozen=True)

@@ -34,14 +34,14 @@ from ..tile_dialect.hardware.units import Core, Space
 from ..tile_dialect.ops.control import GetDataOp
 from ..tile_dialect.program import roots
 from ..tile_dialect.types.shaped import Shaped, is_tensor
+from .analysis.capacity import Capacity
 from .analysis.dag import quotient, topological_order
-from .analysis.subgraphs import blocks_of, needs_subgraph, outermost_ops
+from .analysis.footprints import Footprints
+from .analysis.subgraphs import blocks_of, core_of, needs_subgraph, outer_operands, outermost_ops
 from .partitioning.block_graph import BlockGraph
-from .partitioning.capacity import Capacity
 from .partitioning.clustering import cluster, cut
 from .partitioning.editing import SubgraphIds, require_spaces, set_subgraph
-from .partitioning.memory_order import MemoryOrder
-from .partitioning.roles import core_of, given_subgraph, only_root_can_run, outer_operands
+from .partitioning.roles import given_subgraph, only_root_can_run
 from .ranks.phases import Phases
 
 
@@ -70,7 +70,7 @@ class _Partitioner:
         self._chip = chip
         self._capacity = Capacity(chip)
         self._ids = SubgraphIds(function)
-        self._memory = MemoryOrder(function)
+        self._footprints = Footprints.of(function)
 
     def partition(self, block: Block) -> None:
         free = [op for op in block.ops if given_subgraph(op) is None]
@@ -78,7 +78,7 @@ class _Partitioner:
         if not cores:
             self._partition_bodies(free)
             return
-        graph = BlockGraph(block, cores, self._memory, self._chip)
+        graph = BlockGraph(block, cores, self._footprints, self._chip)
         repeated, terminator = graph.repeated, graph.ops[-1]
         copied = set(repeated)
         for task in self._tasks(graph):

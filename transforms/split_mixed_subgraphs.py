@@ -36,9 +36,9 @@ from ..tile_dialect.ops.transfer import TransferOp
 from ..tile_dialect.program import roots, subgraph_of
 from ..tile_dialect.tile_builder import TileBuilder
 from ..tile_dialect.types.shaped import Shaped, is_tensor
+from .analysis.capacity import Capacity
 from .analysis.subgraphs import Subgraph, defined_by, subgraphs_of
 from .lower_control_ops import drop_handshake
-from .partitioning.capacity import Capacity
 from .partitioning.editing import SubgraphIds, attributes_for, new_workspace, replace, set_subgraph
 from .partitioning.mixing import obstacle_in
 from .partitioning.valid_shapes import ValidShapes

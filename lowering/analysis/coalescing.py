@@ -14,8 +14,8 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.types.shaped import is_tensor
-from .loops import Loop, carried_values, initial_values
-from .positions import Positions, ancestor_in, ancestors
+from ...transforms.analysis.loops import Loop, ancestors, carried_values, initial_values
+from .positions import Positions, ancestor_in
 
 
 def reused_input(op: Opcode) -> int | None:

@@ -14,10 +14,9 @@ from ...tile_dialect.ops.transfer import TransferOp
 from ...tile_dialect.program import storage_of
 from ...tile_dialect.types.indices import Index
 from ...tile_dialect.types.shaped import Shape, Shaped
+from ...transforms.analysis.loops import Loop, loops_around
 from ...transforms.analysis.subgraphs import blocks_of
 from .. import npu
-from .loops import Loop
-from .positions import loops_around
 from .sites import Site, Sites
 
 _MISSING_SHARE = 0.5
@@ -45,7 +44,7 @@ class Costs:
         self._sites, self._chip = sites, sites.leaf.chip
         self._known: dict[object, Cost] = {}
         self._highs: dict[SSAValue, float] = {}
-        trip_count = sites.ranges.trip_count
+        trip_count = sites.bounds.trip_count
         self._tasks = sum(
             prod(max(trip_count(loop).high, 1) for loop in loops_around(call))
             for call in sites.leaf.calls
@@ -72,7 +71,7 @@ class Costs:
             if (site := self._sites.of(op)) is not None:
                 yield site, times
             elif isinstance(op, Loop):
-                trip_count = min(self._sites.ranges.trip_count(op).high, _MOST_ITERATIONS)
+                trip_count = min(self._sites.bounds.trip_count(op).high, _MOST_ITERATIONS)
                 yield from self.per_iteration(op, times * trip_count)
             elif op.regions:
                 yield from self.per_iteration(op, times / sum(bool(r.blocks) for r in op.regions))
@@ -88,7 +87,7 @@ class Costs:
         if isinstance(size, int):
             return size
         if size not in self._highs:
-            self._highs[size] = self._sites.ranges.of(size).high
+            self._highs[size] = self._sites.bounds.range(size).high
         return self._highs[size]
 
     def _cost(self, op: npu.Instruction, tile: Shaped, reads: list[Shape], write: Shape) -> Cost:

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from itertools import accumulate
 from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
 
 from ...tile_dialect.hardware.units import Pipe, Space
 from ...tile_dialect.types.shaped import Shaped, round_up
-from ...transforms.analysis.addresses import Lifetime
+from ...transforms.analysis.addresses import Lifetime, live_bytes
+from ...transforms.analysis.loops import Loop
 from ...transforms.analysis.subgraphs import blocks_of
 from .. import npu
-from .loops import Loop
 from .sites import Sites
 
 
@@ -61,11 +60,7 @@ class Lifetimes:
 
     def live_bytes(self, space: Space) -> list[int]:
         """At each step."""
-        changes = [0] * (len(self.ops) + 1)
-        for buffer in self.by_space.get(space, ()):
-            changes[buffer.first] += buffer.size
-            changes[buffer.last + 1] -= buffer.size
-        return list(accumulate(changes))
+        return live_bytes((x.lifetime for x in self.by_space.get(space, ())), len(self.ops) + 1)
 
     def _read(self, owner: Operation, loops: tuple[Loop, ...], held: list[list[Buffer]]) -> None:
         """`held` collects, for each of the loops, the buffers that are live for all of it."""

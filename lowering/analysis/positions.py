@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from xdsl.ir import Block, Operation
 
-from .loops import Loop
+from ...transforms.analysis.loops import ancestors
 
 
 class Positions:
@@ -23,18 +21,6 @@ class Positions:
 
     def contains(self, outer: Operation, position: float) -> bool:
         return self.first[outer] < position <= self.last[outer]
-
-
-def ancestors(op: Operation | None) -> Iterator[Operation]:
-    """`op` and the ops around it, innermost first."""
-    while op is not None:
-        yield op
-        op = op.parent_op()
-
-
-def loops_around(op: Operation) -> list[Loop]:
-    """Outermost first."""
-    return [outer for outer in ancestors(op.parent_op()) if isinstance(outer, Loop)][::-1]
 
 
 def ancestor_in(block: Block, op: Operation) -> Operation | None:

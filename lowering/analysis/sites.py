@@ -11,9 +11,9 @@ from ...tile_dialect.hardware.units import Pipe
 from ...tile_dialect.ops.control import GetDataOp
 from ...tile_dialect.program import storage_of
 from ...tile_dialect.types.shaped import Shaped
+from ...transforms.analysis.bounds import Bounds
 from .. import npu
 from ..leaves import Leaf
-from .ranges import Ranges
 
 
 class Site(NamedTuple):
@@ -32,7 +32,7 @@ class Site(NamedTuple):
 
 class Sites:
     def __init__(self, leaf: Leaf) -> None:
-        self.leaf, self.ranges = leaf, Ranges(leaf)
+        self.leaf, self.bounds = leaf, Bounds.of_callee(leaf.function, leaf.calls)
         self._sites: dict[Operation, Site] = {}
         self._pipes: dict[object, Pipe] = {}
         self._aliases = _aliased_parameters(leaf)

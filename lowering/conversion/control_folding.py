@@ -14,7 +14,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...tile_dialect.ops.index_lists import INDEX
 from ...tile_dialect.types.shaped import Shaped
-from ..analysis.ranges import Range, Ranges
+from ...transforms.analysis.bounds import Bounds, Range
 from ..analysis.sites import Sites
 
 _SIGNS = {"eq": {0}, "ne": {-1, 1}, "slt": {-1}, "sle": {-1, 0}, "sgt": {1}, "sge": {0, 1}}
@@ -23,15 +23,15 @@ _SIGNS = {"eq": {0}, "ne": {-1, 1}, "slt": {-1}, "sle": {-1, 0}, "sgt": {1}, "sg
 
 def fold_control_flow(ops: Sequence[Operation], sites: Sites) -> bool:
     """`ops` are in program order. Says whether any of them is gone."""
-    ranges = sites.ranges
+    bounds = sites.bounds
     candidates = [op for op in ops if op.regions and isinstance(op, scf.ForOp | scf.IfOp)]
     for op in candidates:
         if not sites.leaf.function.is_ancestor(op):
             continue  # it was in an arm that is gone
         if isinstance(op, scf.ForOp):
-            if ranges.trip_count(op) == Range(1, 1):
+            if bounds.trip_count(op) == Range(1, 1):
                 _inline(op, op.body.block, [op.lb, *op.iter_args], sites)
-        elif (holds := _outcome(op.cond, ranges)) is not None:
+        elif (holds := _outcome(op.cond, bounds)) is not None:
             if _stores(op.regions[holds], sites):
                 continue  # an argument is an output if it is stored to, even where that never runs
             if blocks := op.regions[not holds].blocks:
@@ -46,12 +46,12 @@ def _stores(arm: Region, sites: Sites) -> bool:
     return not all(Shaped.of(memref).on_chip for memref in outs)
 
 
-def _outcome(condition: SSAValue, ranges: Ranges) -> bool | None:
+def _outcome(condition: SSAValue, bounds: Bounds) -> bool | None:
     test = condition.owner
     if not isinstance(test, arith.CmpiOp) or test.lhs.type != INDEX:
         return None
     wanted = _SIGNS.get(arith.CMPI_COMPARISON_OPERATIONS[test.predicate.value.data])
-    low, high = ranges.of(ranges.expr(test.lhs) - ranges.expr(test.rhs))
+    low, high = bounds.range(bounds.expr(test.lhs) - bounds.expr(test.rhs))
     possible = {sign for sign, may in ((-1, low < 0), (0, low <= 0 <= high), (1, high > 0)) if may}
     if wanted is None or (possible & wanted and possible - wanted):
         return None

@@ -24,9 +24,9 @@ from ...tile_dialect.types.indices import Index, Indices, Window
 from ...tile_dialect.types.scalars import SCALAR_OPS
 from ...tile_dialect.types.shaped import Shaped, is_tensor, spliced
 from ...transforms.analysis.addresses import SCRATCH
+from ...transforms.analysis.loops import Loop, body_of, carried_values, initial_values
 from .. import npu
 from ..analysis.coalescing import Coalescing, reused_input
-from ..analysis.loops import Loop, body_of, carried_values, initial_values
 from .while_rotation import forwarding_loop
 
 _COPIED = (*SCALAR_OPS, memref.DimOp, memref.CastOp, cf.AssertOp, func.ReturnOp, npu.CrossFlagOp)

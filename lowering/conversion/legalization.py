@@ -33,8 +33,8 @@ from ...tile_dialect.ops.view import ReinterpretOp
 from ...tile_dialect.program import storage_of
 from ...tile_dialect.types.indices import fold
 from ...tile_dialect.types.shaped import Shaped
+from ...transforms.analysis.bounds import Bounds
 from .. import npu
-from ..analysis.ranges import Ranges
 from ..leaves import Leaf
 
 
@@ -51,13 +51,13 @@ def pad_to_whole_squares(leaf: Leaf) -> None:
 
 
 def mark_piecewise_copies(leaf: Leaf) -> None:
-    ranges = cache(lambda: Ranges(leaf))
+    bounds = cache(lambda: Bounds.of_callee(leaf.function, leaf.calls))
     for op in leaf.function.walk():
-        if isinstance(op, npu.CopyOp) and _may_need_pieces(op, leaf, ranges):
+        if isinstance(op, npu.CopyOp) and _may_need_pieces(op, leaf, bounds):
             op.set_piecewise()
 
 
-def _may_need_pieces(op: npu.CopyOp, leaf: Leaf, ranges: Callable[[], Ranges]) -> bool:
+def _may_need_pieces(op: npu.CopyOp, leaf: Leaf, bounds: Callable[[], Bounds]) -> bool:
     ins, outs, _, _ = op.parts
     ends = [Shaped.of(x.memref).space for x in (ins[0], outs[0])]
     if op.loads_matrix:
@@ -71,7 +71,7 @@ def _may_need_pieces(op: npu.CopyOp, leaf: Leaf, ranges: Callable[[], Ranges]) -
             continue
         if Space.GM in ends and max(shaped.shape[:-1], default=1) > leaf.chip.rules.copy_rows:
             return True
-        if column != 0 and not ranges().is_multiple(ranges().expr(column), shaped.dtype.c0):
+        if column != 0 and not bounds().is_multiple(column, shaped.dtype.c0):
             return True
     return False
 

@@ -19,9 +19,9 @@ from ...tile_dialect.hardware.units import Core, Pipe, Space
 from ...tile_dialect.ops.distributed import uses_ranks
 from ...tile_dialect.program import calls_by_leaf, functions
 from ...tile_dialect.types.indices import Index, Indices, fold
+from ...transforms.analysis.bounds import Bounds
 from .. import npu
 from ..leaves import Leaf
-from .index_facts import IndexFacts
 from .names import Names
 from .refusals import Refusals, UnsupportedError
 from .uses import Subview, Use
@@ -75,7 +75,7 @@ class LeafWriter(ABC):
 
     def __init__(self, leaf: Leaf, rules: Mapping[str, Rule[Any]], refusals: Refusals) -> None:
         self.leaf = leaf
-        self.facts = IndexFacts(leaf)
+        self.bounds = Bounds.of_callee(leaf.function, leaf.calls)
         self.names = Names()
         self.lines: list[str] = []
         self.rules = rules
@@ -158,7 +158,7 @@ class LeafWriter(ABC):
         self._last_written.update((window.memref, window) for window in use.outs)
         for read, before in zip(use.ins, written):
             for axis in self.packed_axes.get(read.space, ()):
-                if not self.facts.are_equal(read.sizes[axis], before.sizes[axis]):
+                if not self.bounds.are_equal(read.sizes[axis], before.sizes[axis]):
                     raise UnsupportedError(
                         f"it reads {read.space} only in the shape that was written"
                     )
@@ -175,7 +175,7 @@ class LeafWriter(ABC):
 
     def unless_empty(self, sizes: Indices, write: Callable[[], None]) -> None:
         """An empty window does nothing in `npu`, but is an error in both targets."""
-        doubtful = dict.fromkeys(size for size in sizes if not self.facts.is_positive(size))
+        doubtful = dict.fromkeys(size for size in sizes if not self.bounds.is_positive(size))
         values = [size for size in doubtful if not isinstance(size, int)]
         if len(values) == len(doubtful):
             self.write_if_positive(values, write)

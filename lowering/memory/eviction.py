@@ -7,13 +7,13 @@ room again.
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from heapq import heappop, heappush
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import NamedTuple
 
-from ...transforms.analysis.addresses import Lifetime, addresses_within
+from ...transforms.analysis.addresses import Lifetime, fits, live_bytes
 
 _SHARES = (1, 0.9, 0.75, 0.5, 0)
 """Of the memory, to aim for in turn. Buffers of mixed sizes leave gaps between them."""
@@ -38,7 +38,7 @@ def split_live_ranges(tenants: Sequence[Tenant], free: int) -> LiveRanges:
     for share in _SHARES:
         limit = int(free * share)
         live_ranges = _live_ranges(tenants, _evicted(tenants, limit), limit)
-        if addresses_within(_lifetimes(tenants, live_ranges), free) is not None:
+        if fits(_lifetimes(tenants, live_ranges), free):
             break
     return live_ranges
 
@@ -87,11 +87,8 @@ def _evicted(tenants: Sequence[Tenant], limit: int) -> list[int]:
 
 def _live_ranges(tenants: Sequence[Tenant], evicted: Sequence[int], limit: int) -> LiveRanges:
     live_ranges: LiveRanges = {n: [[step] for step, _ in tenants[n].uses] for n in evicted}
-    changes: Counter[int] = Counter()
-    for first, last, size in _lifetimes(tenants, live_ranges):
-        changes[first] += size
-        changes[last + 1] -= size
-    live = list(accumulate(changes[step] for step in range(max(changes))))
+    lifetimes = _lifetimes(tenants, live_ranges)
+    live = live_bytes(lifetimes, max(x.last for x in lifetimes) + 1)
     gaps = [
         (end - start, start + 1, end, n)
         for n in evicted

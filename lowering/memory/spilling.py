@@ -30,9 +30,9 @@ from ...tile_dialect.tile_builder import TileBuilder
 from ...tile_dialect.types.indices import Indices
 from ...tile_dialect.types.shaped import Shaped
 from ...transforms.analysis.addresses import assign_addresses
+from ...transforms.analysis.loops import loops_around
 from .. import npu
 from ..analysis.lifetimes import Buffer, Lifetimes
-from ..analysis.positions import loops_around
 from ..analysis.sites import Site, Sites
 from ..leaves import Leaf
 from .eviction import Tenant, split_live_ranges
@@ -187,10 +187,10 @@ class _Spiller:
 
     def _insert_load(self, load: Operation, window: _Window, reader: Site) -> bool:
         """An instruction with an empty output reads nothing. Says whether the load always runs."""
-        builder, ranges = self._builder, self._sites.ranges
+        builder, bounds = self._builder, self._sites.bounds
         builder.move_before(reader.op)
         sizes = reader.outs[0].sizes if reader.outs else ()
-        doubtful = [size for size in sizes if ranges.of(size).low < 1 and size not in window[1]]
+        doubtful = [size for size in sizes if bounds.range(size).low < 1 and size not in window[1]]
         if not doubtful:
             builder.insert(load)
             return True

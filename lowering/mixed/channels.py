@@ -11,14 +11,15 @@ from typing import NamedTuple
 from xdsl.ir import SSAValue
 
 from ...tile_dialect.hardware.units import Pipe
+from ...tile_dialect.types.shaped import Shaped
+from ...transforms.analysis.bounds import Bounds
+from ...transforms.analysis.loops import loops_around
+from ...transforms.analysis.overlap import AffineWindow, may_overlap
 from ...transforms.partitioning.vector_cores import core_holding
 from .. import npu
-from ..analysis.ranges import Ranges
 from ..analysis.sites import Sites
 from ..leaves import Leaf
 from ..npu import Unit
-from ..sync.windows import Access, may_overlap
-from .halves import are_halves
 from .placement import Units
 
 _RINGS = (
@@ -48,6 +49,11 @@ class _OperandUse(NamedTuple):
     operand: npu.Operand
     writes: bool
 
+    def window(self, bounds: Bounds) -> AffineWindow:
+        memref, offsets, sizes = self.operand
+        packing = Shaped.of(memref).dtype.packing
+        return AffineWindow.of(offsets, sizes, loops_around(self.op), bounds, packing)
+
 
 def find_channels(
     leaf: Leaf, units: Units, shared: Container[SSAValue], most: int
@@ -58,7 +64,7 @@ def find_channels(
     for touches in _touches(sites, units, shared):
         for ring in _RINGS:
             ours, theirs = (touches.get(unit, []) for unit in (ring[0], ring[len(ring) // 2]))
-            if _conflict(ours, theirs, sites.ranges):
+            if _conflict(ours, theirs, sites.bounds):
                 channels.append(Channel(ring, {x.op: units[x.op] for x in (*ours, *theirs)}))
     # One channel for two memories costs overlap; more of it if their pipes differ.
     for by_pipes in (True, False):
@@ -90,16 +96,16 @@ def _touches(
     return iter(found.values())
 
 
-def _conflict(ours: Sequence[_OperandUse], theirs: Sequence[_OperandUse], ranges: Ranges) -> bool:
+def _conflict(ours: Sequence[_OperandUse], theirs: Sequence[_OperandUse], bounds: Bounds) -> bool:
     if not (ours and theirs and any(touch.writes for touch in (*ours, *theirs))):
         return False
     if len(ours) * len(theirs) > _MOST_PAIRS:
         return True
-    accesses = {x: Access.of(*x, ranges) for x in (*ours, *theirs)}
+    windows = {x: x.window(bounds) for x in (*ours, *theirs)}
 
     def overlap(a: _OperandUse, b: _OperandUse) -> bool:
         if a.operand.memref is not b.operand.memref:
             return True
-        return may_overlap(accesses[a], accesses[b]) and not are_halves(a[:2], b[:2], ranges)
+        return may_overlap(windows[a], windows[b], bounds)
 
     return any((a.writes or b.writes) and overlap(a, b) for a, b in product(ours, theirs))

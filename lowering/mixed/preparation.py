@@ -17,7 +17,7 @@ from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.sync import CrossCoreOp
 from ...tile_dialect.tile_builder import TileBuilder
 from ...tile_dialect.types.shaped import Shaped, is_tensor
-from ...transforms.partitioning.carries import carries
+from ...transforms.analysis.carries import carries
 from ...transforms.partitioning.mixing import obstacle_in
 from ...transforms.partitioning.vector_cores import flows_of, is_mixed, pinned_cores
 from .. import npu

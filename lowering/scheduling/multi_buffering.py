@@ -16,10 +16,9 @@ from xdsl.dialects.builtin import IndexType
 from ...tile_dialect.hardware.units import Space
 from ...tile_dialect.types.shaped import Shaped
 from ...transforms.analysis.addresses import Lifetime, packed_size
+from ...transforms.analysis.loops import Loop, loops_around
 from ..analysis.costs import Costs
 from ..analysis.lifetimes import Buffer, Lifetimes
-from ..analysis.loops import Loop
-from ..analysis.positions import loops_around
 from ..analysis.sites import Sites
 from .in_place import Hosts, Reach, find_hosts
 from .slot_count import Iteration, Work
@@ -57,7 +56,7 @@ def choose_buffering(
 class _Choice:
     def __init__(self, loop: Loop, room: Mapping[Space, int], sites: Sites, costs: Costs) -> None:
         self._loop, self._room, self._sites, self._costs = loop, room, sites, costs
-        self._trip_count = sites.ranges.trip_count
+        self._trip_count = sites.bounds.trip_count
         self._lifetimes = Lifetimes(loop, sites)
         self._own = [
             buffer

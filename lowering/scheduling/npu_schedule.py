@@ -26,10 +26,9 @@ from xdsl.rewriter import InsertPoint
 from ...tile_dialect.hardware.units import Space
 from ...tile_dialect.tile_builder import TileBuilder
 from ...tile_dialect.xdsl_compat.walking import nested_ops
+from ...transforms.analysis.loops import Loop, loops_around
 from ..analysis.costs import Costs
 from ..analysis.lifetimes import Lifetimes
-from ..analysis.loops import Loop
-from ..analysis.positions import loops_around
 from ..analysis.sites import Sites
 from ..conversion.control_folding import fold_control_flow
 from ..leaves import Leaf, LeafPass, erase_unused_scalars
@@ -57,7 +56,7 @@ class _Scheduler:
     def __init__(self, leaf: Leaf) -> None:
         self._function, self._memories = leaf.function, leaf.chip.memories
         self._sites = Sites(leaf)
-        self._costs, self._trip_count = Costs(self._sites), self._sites.ranges.trip_count
+        self._costs, self._trip_count = Costs(self._sites), self._sites.bounds.trip_count
         self._settled: set[Operation] = set()
         """The ops of the loops that are pipelined already."""
         start = InsertPoint.at_start(leaf.function.body.block)
@@ -98,7 +97,7 @@ class _Scheduler:
             trip_count = self._trip_count(loop)
             even = trip_count.is_constant and trip_count.high % count == 0
             unroll(self._builder, loop, slots, count, even=even)
-            self._sites.ranges.forget()
+            self._sites.bounds.forget()
         ops = [loop, *nested_ops(loop)]
         self._settled.update(ops)
         fold_control_flow(ops, self._sites)

@@ -58,7 +58,7 @@ def prefetch(
             Rewriter.insert_op(copies, builder.point)
 
     builder.move_before(loop)
-    emit(loop.lb, 0, guarded=sites.ranges.trip_count(loop).low < 1)
+    emit(loop.lb, 0, guarded=sites.bounds.trip_count(loop).low < 1)
     builder.point = InsertPoint.at_start(loop.body.block)
     following = builder.insert(arith.AddiOp(loop.body.block.args[0], loop.step), "next")
     emit(following.result, 1, guarded=True)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import cast
 
 from xdsl.dialects import memref
@@ -12,7 +14,8 @@ from ...tile_dialect.hardware.units import Pipe, Space
 from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.types.scalars import SCALAR_OPS
 from ...tile_dialect.types.shaped import Shaped
-from ...transforms.analysis.addresses import addresses_within
+from ...transforms.analysis.addresses import fits
+from ...transforms.analysis.boxes import ordered_pairs
 from ...transforms.analysis.subgraphs import blocks_of
 from .. import npu
 from ..analysis.costs import Costs
@@ -87,24 +90,23 @@ def _instructions(run: Sequence[Operation], sites: Sites) -> list[Site]:
 
 
 def _jobs(run: Sequence[Site], lifetimes: Lifetimes, sites: Sites, costs: Costs) -> Iterator[Job]:
-    writer: dict[SSAValue, int] = {}
-    readers: dict[SSAValue, list[int]] = {}
+    uses: dict[SSAValue, list[tuple[int, bool]]] = defaultdict(list)
     for n, site in enumerate(run):
-        reads, writes = ({sites.storage(x.memref) for x in xs} for xs in (site.ins, site.writes))
-        after = {writer[memory] for memory in reads | writes if memory in writer}
+        for operands, writes in ((site.ins, False), (site.writes, True)):
+            for operand in operands:
+                uses[sites.storage(operand.memref)].append((n, writes))
+    after: list[set[int]] = [set() for _ in run]
+    for earlier, later in chain.from_iterable(map(ordered_pairs, uses.values())):
+        after[later].add(earlier)
+    for site, earlier in zip(run, after):
         takes: dict[Space, int] = {}
-        for memory in writes:
-            after.update(readers.pop(memory, ()))
-            writer[memory] = n
-            buffer = lifetimes.buffers.get(memory)
-            if buffer is not None and buffer.first == lifetimes.steps[site.op]:
+        for buffer in filter(None, {lifetimes.buffers.get(x.memref) for x in site.writes}):
+            if buffer.first == lifetimes.steps[site.op]:
                 takes[buffer.space] = takes.get(buffer.space, 0) + buffer.size
-        for memory in reads - writes:
-            readers.setdefault(memory, []).append(n)
         # Stores to one tensor keep their order, but are seldom to the same bytes.
         cycles, latency = costs.of(site)
         is_store = not all(Shaped.of(x.memref).on_chip for x in site.outs)
-        yield Job(site.pipe, cycles, 0 if is_store else latency, sorted(after), takes)
+        yield Job(site.pipe, cycles, 0 if is_store else latency, sorted(earlier), takes)
 
 
 def _with_definitions(order: Sequence[Operation], run: Sequence[Operation]) -> list[Operation]:
@@ -132,7 +134,6 @@ def _rearrange(run: Sequence[Operation], order: Sequence[Operation]) -> None:
 
 def _fits(lifetimes: Lifetimes, room: Mapping[Space, int]) -> bool:
     return all(
-        max(lifetimes.live_bytes(space)) <= room[space]
-        and addresses_within([buffer.lifetime for buffer in buffers], room[space]) is not None
+        fits([buffer.lifetime for buffer in buffers], room[space])
         for space, buffers in lifetimes.by_space.items()
     )

@@ -12,21 +12,22 @@ from ...tile_dialect.diagnostics import CompileError
 from ...tile_dialect.hardware.units import Pipe, Space
 from ...tile_dialect.ops.matmul import result_fractals
 from ...tile_dialect.types.shaped import Shaped
+from ...transforms.analysis.boxes import overlapping_pairs
+from ...transforms.analysis.loops import Loop
+from ...transforms.analysis.overlap import (
+    AffineWindow,
+    advances,
+    bounding_boxes,
+    overlap_across_iterations,
+    overlap_in_iteration,
+    shared_loops,
+)
 from ...transforms.analysis.subgraphs import blocks_of
 from .. import npu
-from ..analysis.loops import Loop
 from ..analysis.sites import Site, Sites
 from ..leaves import Leaf
 from .locks import LockUse, offer_locks
 from .schedule import Body, Node, Schedule, SiteSet, between, set_of
-from .windows import (
-    Access,
-    AffineWindow,
-    advances,
-    nearby_pairs,
-    overlap_across_iterations,
-    overlap_in_iteration,
-)
 
 
 class _Bytes(NamedTuple):
@@ -41,10 +42,18 @@ class _SiteAccess(NamedTuple):
     writes: bool
 
 
+class _WindowUse(NamedTuple):
+    """The sites that do the same to one window, inside the same loops."""
+
+    window: AffineWindow
+    writes: bool
+    sites: SiteSet
+
+
 class LeafReader:
     def __init__(self, leaf: Leaf) -> None:
         self._chip, self._sites = leaf.chip, Sites(leaf)
-        self._ranges = self._sites.ranges
+        self._bounds = self._sites.bounds
         self.ops: dict[Node, Operation] = {}
         self.flags: set[npu.Flag] = set()
         """Those that were written by hand."""
@@ -95,7 +104,7 @@ class LeafReader:
 
     def _read_arms(self, op: Operation, node: Node, loops: tuple[Loop, ...]) -> None:
         if isinstance(op, Loop):
-            trip_count = self._ranges.trip_count(op)
+            trip_count = self._bounds.trip_count(op)
             node.repeats, node.skippable = trip_count.high > 1, trip_count.low < 1
             self._nodes[op], loops = node, (*loops, op)
         elif isinstance(op, scf.IfOp):
@@ -127,7 +136,7 @@ class LeafReader:
 
     def _may_overlap_next(self, site: Site) -> bool:
         if site.pipe is Pipe.M:
-            least = tuple(int(max(self._ranges.of(size).low, 1)) for size in site.outs[0].sizes)
+            least = tuple(int(max(self._bounds.range(size).low, 1)) for size in site.outs[0].sizes)
             return result_fractals(least) < self._chip.overlapping_matmul_fractals
         return site.pipe not in self._chip.ordered_pipes
 
@@ -171,10 +180,10 @@ class LeafReader:
 
     def _find_piece_conflicts(self, pieces: Sequence[_SiteAccess]) -> None:
         sites, block = self.schedule.sites, Shaped.of(pieces[0].operand.memref).dtype.c0
-        for a, b in nearby_pairs(self._accesses(pieces, block)):
-            shared = [x for x, y in zip(a.loops, b.loops) if x is y and self._nodes[x].repeats]
-            if not (shared and advances(a, b, shared[-1])):
-                self._relate(a, b, always=overlap_across_iterations(a, b))
+        for a, b in self._nearby_pairs(pieces, block):
+            shared = [x for x in shared_loops(a.window, b.window) if self._nodes[x].repeats]
+            if not (shared and advances(a.window, b.window, shared[-1], self._bounds)):
+                self._relate(a, b, always=self._meet_across_iterations(a, b))
                 continue
             # Those of different iterations meet only when the loop is entered anew.
             self._relate(a, b, always=False)
@@ -194,8 +203,8 @@ class LeafReader:
                 self._relate_names(names, writers)
             for touches in (touches for touches, written in zip(names, writers) if written):
                 packing = Shaped.of(touches[0].operand.memref).dtype.packing
-                for a, b in nearby_pairs(self._accesses(touches, packing)):
-                    self._relate(a, b, always=overlap_across_iterations(a, b))
+                for a, b in self._nearby_pairs(touches, packing):
+                    self._relate(a, b, always=self._meet_across_iterations(a, b))
 
     def _relate_names(
         self, names: Sequence[Sequence[_SiteAccess]], writers: Sequence[SiteSet]
@@ -208,24 +217,33 @@ class LeafReader:
             for site, _, writes in touches:
                 self.schedule.conflicts[site].append(other_users if writes else other_writers)
 
-    def _accesses(self, touches: Sequence[_SiteAccess], unit: int) -> list[Access]:
-        alike: dict[tuple[AffineWindow, tuple[Loop, ...], bool], list[_SiteAccess]] = {}
-        for touch in touches:
-            window = AffineWindow.of(touch.operand, unit, self._ranges)
-            alike.setdefault((window, self._loops[touch.site], touch.writes), []).append(touch)
-        return [Access(*key, _set_of(group), self._ranges) for key, group in alike.items()]
+    def _nearby_pairs(
+        self, touches: Sequence[_SiteAccess], unit: int
+    ) -> Iterator[tuple[_WindowUse, _WindowUse]]:
+        """The pairs that may meet, one of them writing. A use is also paired with itself."""
+        alike: dict[tuple[AffineWindow, bool], list[int]] = {}
+        for site, (_, offsets, sizes), writes in touches:
+            window = AffineWindow.of(offsets, sizes, self._loops[site], self._bounds, unit)
+            alike.setdefault((window, writes), []).append(site)
+        uses = [_WindowUse(*key, set_of(sites)) for key, sites in alike.items()]
+        for n, m in overlapping_pairs(bounding_boxes([x.window for x in uses], self._bounds)):
+            if uses[n].writes or uses[m].writes:
+                yield uses[n], uses[m]
 
-    def _relate(self, a: Access, b: Access, *, always: bool) -> None:
+    def _meet_across_iterations(self, a: _WindowUse, b: _WindowUse) -> bool:
+        return overlap_across_iterations(a.window, b.window, self._bounds)
+
+    def _relate(self, a: _WindowUse, b: _WindowUse, *, always: bool) -> None:
         """Unless they `always` conflict, the later one follows the earlier where they overlap."""
         if (
             always
             or (a is b and a.sites.bit_count() > 1)
-            or (a is not b and overlap_in_iteration(a, b))
+            or (a is not b and overlap_in_iteration(a.window, b.window, self._bounds))
         ):
             for ours, theirs in ((a, b), (b, a)):
                 for site in _members(ours.sites):
                     earlier = theirs.sites
-                    if ours.loops and not always:
+                    if ours.window.loops and not always:
                         earlier &= between(0, site)
                     self.schedule.conflicts[site].append(earlier)
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from bisect import bisect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from heapq import heappop, heappush
+from itertools import accumulate
 from typing import NamedTuple
 
 from xdsl.ir import Operation
@@ -41,7 +42,7 @@ def assign_addresses(lifetimes: Sequence[Lifetime], alignment: int) -> list[int]
     Each buffer takes the lowest gap that holds it. No one order of placing is always tight, so a
     few are tried until one wastes nothing.
     """
-    buffers = [Lifetime(first, last, round_up(size, alignment)) for first, last, size in lifetimes]
+    buffers = _aligned(lifetimes, alignment)
     least = fullest_step(buffers)[1]
     attempts: list[list[int]] = []
     for addresses in _attempts(buffers):
@@ -54,6 +55,23 @@ def assign_addresses(lifetimes: Sequence[Lifetime], alignment: int) -> list[int]
 def addresses_within(buffers: Sequence[Lifetime], free: int) -> list[int] | None:
     """The first assignment that fits, for sizes that are aligned already."""
     return next((found for found in _attempts(buffers) if extent(buffers, found) <= free), None)
+
+
+def fits(lifetimes: Sequence[Lifetime], free: int, alignment: int = 1) -> bool:
+    """Whether the buffers can be given addresses in `free` bytes."""
+    buffers = _aligned(lifetimes, alignment)
+    if sum(buffer.size for buffer in buffers) <= free:
+        return True
+    return fullest_step(buffers)[1] <= free and addresses_within(buffers, free) is not None
+
+
+def live_bytes(lifetimes: Iterable[Lifetime], steps: int) -> list[int]:
+    """The bytes that are live at each of that many steps."""
+    changes = [0] * (steps + 1)
+    for first, last, size in lifetimes:
+        changes[first] += size
+        changes[last + 1] -= size
+    return list(accumulate(changes[:steps]))
 
 
 def extent(lifetimes: Sequence[Lifetime], addresses: Sequence[int]) -> int:
@@ -76,6 +94,10 @@ def fullest_step(lifetimes: Sequence[Lifetime]) -> tuple[int, int]:
         if live > best[1]:
             best = step, live
     return best
+
+
+def _aligned(lifetimes: Sequence[Lifetime], alignment: int) -> list[Lifetime]:
+    return [Lifetime(first, last, round_up(size, alignment)) for first, last, size in lifetimes]
 
 
 def _attempts(buffers: Sequence[Lifetime]) -> Iterator[list[int]]:

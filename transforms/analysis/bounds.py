@@ -1,8 +1,6 @@
-"""Index values as affine expressions, and bounds on them that hold over whole loops.
+"""The one algebra of index values: their ranges, divisors and order, and the trip counts of loops.
 
-An `AffineExpr` is a constant plus multiples of atoms. An atom is what cannot be taken apart
-further: a run-time value, the extent of a memref, or the least or greatest of some expressions.
-With
+Each value becomes an affine expression, and bounds on it hold over whole loops. With
 
     scf.for %i = %c0 to %rows step %c4      %h = min(%rows - %i, 4)
 
@@ -12,97 +10,46 @@ With
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass
 from itertools import count
+from math import ceil, gcd, inf, isfinite
+from typing import NamedTuple
 
-from xdsl.dialects import arith, memref, scf, tensor
+from xdsl.dialects import arith, func, memref, scf, tensor
 from xdsl.dialects.builtin import IndexType
 from xdsl.ir import Block, Operation, SSAValue
 
+from ...tile_dialect.ops.call import CallOp
 from ...tile_dialect.program import storage_of
-from ...tile_dialect.tile_builder import TileBuilder
 from ...tile_dialect.types.indices import Index, fold
 from ...tile_dialect.types.shaped import Shaped
+from .affine import ONE, ZERO, AffineExpr, Atom, Extent, MinMax, Variable, depth_of
+from .loops import Loop
 
-# These keep the work for one value constant, however long the arithmetic that leads to it.
-_MAX_TERMS = 16
-_MAX_DEPTH = 10
+# These keep the work for one question constant, however long the arithmetic that leads to a value.
 _MAX_STEPS = 128
+_MAX_DEPTH = 24
+
+_KEEP_DIVISORS = (
+    arith.AddiOp,
+    arith.SubiOp,
+    arith.MuliOp,
+    arith.MinSIOp,
+    arith.MaxSIOp,
+    arith.RemSIOp,
+)
 
 
-@dataclass(frozen=True, eq=False)
-class Atom:
-    number: int
-    """Greater than that of any atom that it, or its range, is made of."""
-    values: frozenset[SSAValue]
-    """The run-time values that it depends on."""
-    depth: int
+class Range(NamedTuple):
+    """Both ends included. Either may be infinite."""
 
-
-@dataclass(frozen=True, eq=False)
-class Variable(Atom):
-    value: SSAValue
-    low: AffineExpr | None = None
-    high: AffineExpr | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class Extent(Atom):
-    memref: SSAValue
-    axis: int
-
-
-@dataclass(frozen=True, eq=False)
-class MinMax(Atom):
-    is_max: bool
-    arms: tuple[AffineExpr, ...]
-
-
-@dataclass(frozen=True, slots=True)
-class AffineExpr:
-    constant: int
-    terms: tuple[tuple[Atom, int], ...] = ()
-    """Atoms with their factors, by rising `Atom.number`."""
-
-    @staticmethod
-    def of(atom: Atom) -> AffineExpr:
-        return AffineExpr(0, ((atom, 1),))
-
-    def __add__(self, other: AffineExpr) -> AffineExpr:
-        constant = self.constant + other.constant
-        if not (self.terms and other.terms):
-            return AffineExpr(constant, self.terms or other.terms)
-        factors = dict(self.terms)
-        for atom, factor in other.terms:
-            factors[atom] = factors.get(atom, 0) + factor
-        terms = sorted((term for term in factors.items() if term[1]), key=lambda t: t[0].number)
-        return AffineExpr(constant, tuple(terms))
-
-    def __mul__(self, by: int) -> AffineExpr:
-        if by == 1:
-            return self
-        terms = [(atom, factor * by) for atom, factor in self.terms] if by else ()
-        return AffineExpr(self.constant * by, tuple(terms))
-
-    def __sub__(self, other: AffineExpr) -> AffineExpr:
-        return (
-            self + other * -1
-            if other.terms
-            else AffineExpr(self.constant - other.constant, self.terms)
-        )
+    low: float
+    high: float
 
     @property
-    def is_small(self) -> bool:
-        """Whether more may be built on it."""
-        return len(self.terms) <= _MAX_TERMS and _depth([self]) < _MAX_DEPTH
-
-    def depends_on(self, values: Container[SSAValue]) -> bool:
-        return any(value in values for atom, _ in self.terms for value in atom.values)
-
-
-ZERO, ONE = AffineExpr(0), AffineExpr(1)
+    def is_constant(self) -> bool:
+        return self.low == self.high
 
 
 class _Everything:
@@ -118,6 +65,24 @@ class Bounds:
         self._exprs: dict[SSAValue, AffineExpr] = {}
         self._atoms: dict[object, Atom] = {}
         self._most: dict[tuple[tuple[Atom, int], ...], int | None] = {}
+        self._divisors: dict[tuple[int, Atom], bool] = {}
+        self._trip_counts: dict[tuple[SSAValue, ...], Range] = {}
+        self._parameters: Mapping[SSAValue, AffineExpr] = {}
+        self._arguments: Mapping[SSAValue, Sequence[SSAValue]] = {}
+        """For each parameter, what the calls pass."""
+
+    @staticmethod
+    def of_callee(function: func.FuncOp, calls: Sequence[CallOp]) -> Bounds:
+        """The bounds inside a function that hold for all of these calls."""
+        outer = Bounds()
+        outer._arguments = dict(zip(function.args, zip(*(call.arguments for call in calls))))
+        return outer.given(
+            {
+                parameter: outer._covering(parameter, {*map(outer.expr, arguments)})
+                for parameter, arguments in outer._arguments.items()
+                if isinstance(parameter.type, IndexType)
+            }
+        )
 
     def expr(self, index: Index) -> AffineExpr:
         if isinstance(index, int):
@@ -138,8 +103,13 @@ class Bounds:
     def given(self, parameters: Mapping[SSAValue, AffineExpr]) -> Bounds:
         """The bounds inside a function that is called with these expressions."""
         inner = copy(self)
-        inner._exprs = dict(parameters)
+        inner._parameters = parameters
+        inner.forget()
         return inner
+
+    def forget(self) -> None:
+        """What was worked out before a loop was unrolled stays true, but may have become loose."""
+        self._exprs, self._trip_counts = dict(self._parameters), {}
 
     def extent(self, source: SSAValue, axis: int) -> AffineExpr:
         """The size of a `?` axis."""
@@ -153,6 +123,22 @@ class Bounds:
 
     def max(self, *exprs: AffineExpr) -> AffineExpr:
         return self._min_max(True, exprs)
+
+    def combine(self, kind: type[Operation], a: AffineExpr, b: AffineExpr) -> AffineExpr | None:
+        """What that `arith` op gives, if it is affine."""
+        match kind:
+            case arith.AddiOp:
+                return a + b
+            case arith.SubiOp:
+                return a - b
+            case arith.MuliOp if not (a.terms and b.terms):
+                return a * b.constant if a.terms else b * a.constant
+            case arith.MinSIOp:
+                return self.min(a, b)
+            case arith.MaxSIOp:
+                return self.max(a, b)
+            case _:
+                return None
 
     def upper(self, expr: AffineExpr, varying: Container[SSAValue]) -> AffineExpr | None:
         """An expression without the `varying` values that is at least `expr`, whatever they are."""
@@ -182,6 +168,85 @@ class Bounds:
         """Whether `a <= b` can be proved."""
         excess = self.most(a - b)
         return excess is not None and excess <= 0
+
+    def range(self, index: Index | AffineExpr) -> Range:
+        if isinstance(index, int):
+            return Range(index, index)
+        expr = index if isinstance(index, AffineExpr) else self.expr(index)
+        low, high = self.least(expr), self.most(expr)
+        return Range(-inf if low is None else low, inf if high is None else high)
+
+    def at_most(self, index: Index, limit: int) -> int:
+        """The greatest value of an index that the caller knows not to exceed `limit`."""
+        return int(min(self.range(index).high, limit))
+
+    def are_equal(self, a: Index, b: Index) -> bool:
+        return a == b or self.range(self.expr(a) - self.expr(b)) == (0, 0)
+
+    def is_positive(self, index: Index, depth: int = _MAX_DEPTH) -> bool:
+        """Whether it can be proved, from its range or from a test around it."""
+        if self.range(index).low > 0:
+            return True
+        match op := None if isinstance(index, int) else index.owner:
+            case arith.MinSIOp() if depth:
+                return all(self.is_positive(x, depth // 2) for x in op.operands)
+            case arith.SubiOp():
+                return _runs_only_if_less(op, op.rhs, op.lhs)
+            case _:
+                return False
+
+    def is_multiple(self, index: Index | AffineExpr, unit: int, depth: int = _MAX_DEPTH) -> bool:
+        """Whether it can be proved to be one, from its factors and from how its atoms are made."""
+        expr = index if isinstance(index, AffineExpr) else self.expr(index)
+        return expr.constant % unit == 0 and all(
+            factor % unit == 0 or self._divides(unit // gcd(unit, factor), atom, depth)
+            for atom, factor in expr.terms
+        )
+
+    def trip_count(self, loop: Loop) -> Range:
+        if isinstance(loop, scf.WhileOp):
+            return Range(0, inf)
+        limits = loop.lb, loop.ub, loop.step
+        if limits not in self._trip_counts:
+            shortest, longest = self.range(self.expr(loop.ub) - self.expr(loop.lb))
+            step = self.range(loop.step)
+            self._trip_counts[limits] = Range(
+                ceil(shortest / step.high) if shortest > 0 and step.high > 0 else 0,
+                max(0, ceil(longest / max(step.low, 1))) if isfinite(longest) else inf,
+            )
+        return self._trip_counts[limits]
+
+    def _divides(self, unit: int, atom: Atom, depth: int) -> bool:
+        if depth and (unit, atom) not in self._divisors:
+            value = atom.value if isinstance(atom, Variable) else None
+            if isinstance(atom, MinMax):
+                sources = atom.arms
+            else:
+                sources = () if value is None else self._divisor_sources(value)
+            proofs = (self.is_multiple(source, unit, depth - 1) for source in sources)
+            is_product = value is not None and isinstance(value.owner, arith.MuliOp)
+            self._divisors[unit, atom] = bool(sources) and (any if is_product else all)(proofs)
+        return self._divisors.get((unit, atom), False)
+
+    def _divisor_sources(self, value: SSAValue) -> Sequence[SSAValue]:
+        """The factors of a product, or else values whose common divisors all divide this one."""
+        owner = value.owner
+        if isinstance(owner, _KEEP_DIVISORS):
+            return owner.operands
+        if isinstance(owner, arith.SelectOp):
+            return owner.lhs, owner.rhs
+        loop = owner.parent_op() if isinstance(owner, Block) else None
+        if isinstance(loop, scf.ForOp) and value is loop.body.block.args[0]:
+            return loop.lb, loop.step
+        return self._arguments.get(value, ())
+
+    def _covering(self, parameter: SSAValue, exprs: set[AffineExpr]) -> AffineExpr:
+        """One expression for whichever of these the parameter is given."""
+        if len(exprs) == 1:
+            return exprs.pop()
+        lows, highs = zip(*map(self.range, exprs))
+        ends = (AffineExpr(int(end)) if isfinite(end) else None for end in (min(lows), max(highs)))
+        return self.variable(parameter, *ends)
 
     def _upper(
         self, expr: AffineExpr, varying: Container[SSAValue], steps: list[int]
@@ -223,7 +288,7 @@ class Bounds:
         if key not in self._atoms:
             values = frozenset(v for arm in arms for atom, _ in arm.terms for v in atom.values)
             number = next(self._numbers)
-            self._atoms[key] = MinMax(number, values, _depth(arms) + 1, is_max, tuple(arms))
+            self._atoms[key] = MinMax(number, values, depth_of(arms) + 1, is_max, tuple(arms))
         return AffineExpr.of(self._atoms[key])
 
     def variable(
@@ -243,21 +308,10 @@ class Bounds:
             case tensor.DimOp(source=source), [AffineExpr(axis, ())]:
                 size = dict(enumerate(Shaped.of(source).shape)).get(axis, -1)
                 return AffineExpr(size) if size >= 0 else None
-            case arith.AddiOp(), [a, b]:
-                return a + b
-            case arith.SubiOp(), [a, b]:
-                return a - b
-            case (arith.MuliOp(), [a, AffineExpr(by, ())]) | (
-                arith.MuliOp(),
-                [AffineExpr(by, ()), a],
-            ):
-                return a * by
-            case arith.MinSIOp(), [a, b]:
-                return self.min(a, b)
-            case arith.MaxSIOp(), [a, b]:
-                return self.max(a, b)
             case arith.SelectOp(), [a, b]:
                 return self.variable(value, self.min(a, b), self.max(a, b))
+            case Operation() as op, [a, b] if expr := self.combine(type(op), a, b):
+                return expr
             case op, [a, AffineExpr(by, ())] if by > 0 and self.never_exceeds(ZERO, a):
                 return self._divided(value, op, a, by)
             case _:
@@ -303,10 +357,6 @@ class Bounds:
                 return expr
 
 
-def _depth(exprs: Iterable[AffineExpr]) -> int:
-    return max((atom.depth for expr in exprs for atom, _ in expr.terms), default=0)
-
-
 def _is_peak(atom: Atom, factor: int) -> bool:
     """Whether the term is the greatest of its arms."""
     return isinstance(atom, MinMax) and atom.is_max == (factor > 0)
@@ -329,33 +379,13 @@ def _sources(value: SSAValue) -> list[SSAValue]:
     return [operand for operand in operands if isinstance(operand.type, IndexType)]
 
 
-def materialise(
-    expr: AffineExpr, builder: TileBuilder, known: Mapping[AffineExpr, SSAValue]
-) -> Index:
-    """Emits the arithmetic for `expr`, using the `known` values where they fit."""
-    if not expr.terms:
-        return expr.constant
-    if expr in known:
-        return known[expr]
-    added = [term for term in expr.terms if term[1] > 0]
-    total: Index = 0 if added else expr.constant
-    for atom, factor in (*added, *(term for term in expr.terms if term[1] < 0)):
-        term = builder.mul(_materialise_atom(atom, builder, known), abs(factor))
-        total = builder.add(total, term) if factor > 0 else builder.sub(total, term)
-    return builder.add(total, expr.constant) if added else total
-
-
-def _materialise_atom(
-    atom: Atom, builder: TileBuilder, known: Mapping[AffineExpr, SSAValue]
-) -> Index:
-    if (value := known.get(AffineExpr.of(atom))) is not None:
-        return value
-    if isinstance(atom, Variable):
-        return atom.value
-    if isinstance(atom, Extent):
-        return builder.extents(atom.memref)[atom.axis]
-    assert isinstance(atom, MinMax)
-    result, *others = (materialise(arm, builder, known) for arm in atom.arms)
-    for other in others:
-        result = builder.max(result, other) if atom.is_max else builder.min(result, other)
-    return result
+def _runs_only_if_less(op: arith.SubiOp, a: SSAValue, b: SSAValue) -> bool:
+    """Whether a branch around `op` has tested `a < b`, as in an unrolled loop."""
+    region = op.parent_region()
+    while region is not None and (parent := region.parent) is not None:
+        if isinstance(parent, scf.IfOp) and region is parent.true_region:
+            test = parent.cond.owner
+            if isinstance(test, arith.CmpiOp) and (test.lhs, test.rhs) == (a, b):
+                return arith.CMPI_COMPARISON_OPERATIONS[test.predicate.value.data] == "slt"
+        region = parent.parent_region()
+    return False

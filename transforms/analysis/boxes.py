@@ -7,7 +7,7 @@ cell that remains every box meets every written one, so one scan in order finds 
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 Box = tuple[tuple[float, float], ...]
@@ -24,19 +24,36 @@ class BoxAccess(NamedTuple):
 
 def conflicts(touches: Sequence[BoxAccess]) -> set[tuple[int, int]]:
     """Pairs (earlier, later) of owners that imply the order of every two that overlap and write."""
-    pairs: set[tuple[int, int]] = set()
-    for cell in _cells(touches):
-        writer: int | None = None
-        readers: list[int] = []
-        for owner, writes, _, _ in cell:
-            if writer is not None:
-                pairs.add((writer, owner))
-            if writes:
-                pairs.update((reader, owner) for reader in readers)
-                writer, readers = owner, []
-            else:
-                readers.append(owner)
-    return {pair for pair in pairs if pair[0] != pair[1]}
+    return {pair for cell in _cells(touches) for pair in ordered_pairs(x[:2] for x in cell)}
+
+
+def ordered_pairs(uses: Iterable[tuple[int, bool]]) -> Iterator[tuple[int, int]]:
+    """The true, anti and output dependences among the uses of one place, as pairs of owners.
+
+    Each use is an owner, and whether it writes. Pairs that others imply are mostly left out.
+    """
+    writer: int | None = None
+    readers: list[int] = []
+    for owner, writes in uses:
+        if writer is not None and writer != owner:
+            yield writer, owner
+        if writes:
+            yield from ((reader, owner) for reader in readers if reader != owner)
+            writer, readers = owner, []
+        else:
+            readers.append(owner)
+
+
+def overlapping_pairs(boxes: Sequence[Box]) -> Iterator[tuple[int, int]]:
+    """The positions of every two boxes that meet. A box that is not empty also meets itself."""
+    axes = sorted(zip(*boxes), key=lambda spans: -len({start for start, _ in spans}))
+    ordered = sorted(enumerate(zip(*axes)), key=lambda entry: entry[1][0][0])
+    for at, (n, ours) in enumerate(ordered):
+        for m, theirs in (ordered[later] for later in range(at, len(ordered))):
+            if theirs[0][0] >= ours[0][1]:
+                break
+            if all(x[0] < y[1] and y[0] < x[1] for x, y in zip(ours, theirs)):
+                yield n, m
 
 
 def flows(touches: Sequence[BoxAccess]) -> set[tuple[int, int]]:

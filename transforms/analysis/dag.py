@@ -150,3 +150,23 @@ class Contraction:
                     edges[kept].add(other)
             edges[gone] = set()
         self._leader[gone], self._rank[kept] = kept, rank
+
+
+def transitive_reduction(predecessors: Sequence[Collection[int]]) -> list[list[int]]:
+    """Leaves out the edges that others imply. All must lead from lower to higher numbers."""
+    last_use = {source: node for node, sources in enumerate(predecessors) for source in sources}
+    ancestors: dict[int, int] = {}
+    reduced: list[list[int]] = []
+    for node, sources in enumerate(predecessors):
+        kept: list[int] = []
+        reached = 0
+        for source in sorted(sources, reverse=True):
+            if not reached >> source & 1:
+                kept.append(source)
+                reached |= ancestors[source] | 1 << source
+            if last_use[source] == node:
+                del ancestors[source]
+        if node in last_use:
+            ancestors[node] = reached
+        reduced.append(kept[::-1])
+    return reduced

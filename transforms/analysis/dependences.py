@@ -1,14 +1,14 @@
-"""The order that global memory imposes on ops: their windows, turned into boxes that compare.
+"""The dependences between ops, through their values and through global memory.
 
-Windows through views are moved into the coordinates of their storage. Those through different
-reshapes of one storage meet as runs of bits.
+Windows are compared as boxes. Those through views are first moved into the coordinates of their
+storage, and those through different reshapes of one storage meet as runs of bits.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
-from math import inf, prod
+from math import prod
 from typing import NamedTuple
 
 from xdsl.dialects import memref
@@ -20,6 +20,7 @@ from ...tile_dialect.types.shaped import Shaped
 from .bounds import Bounds
 from .boxes import Box, BoxAccess, conflicts
 from .footprints import Access, Footprints
+from .overlap import AffineWindow, bounding_boxes
 
 _MAX_RUNS = 256
 """A box of more runs of bits is taken from its first bit to its last."""
@@ -33,14 +34,38 @@ class Owned(NamedTuple):
     is_certain: bool = False
 
 
-def memory_edges(ops: Sequence[Operation], footprints: Footprints) -> set[tuple[int, int]]:
-    """Pairs of positions in `ops` that must keep their order. A loop counts as a whole."""
+def value_edges(ops: Sequence[Operation]) -> Iterator[tuple[int, int]]:
+    """Pairs of positions in `ops` where the later op, or one inside it, uses the earlier."""
+    positions: dict[object, int] = {op: number for number, op in enumerate(ops)}
+    for number, op in enumerate(ops):
+        for nested in op.walk() if op.regions else (op,):
+            for value in nested.operands:
+                if (source := positions.get(value.owner, number)) < number:
+                    yield source, number
+
+
+def memory_edges(
+    ops: Sequence[Operation], footprints: Footprints, *, with_nested: bool = True
+) -> set[tuple[int, int]]:
+    """Pairs of positions in `ops` that must keep their order.
+
+    A loop or a branch stands for all that runs inside it, unless `with_nested` is off.
+    """
     accesses: list[Owned] = []
     for number, op in enumerate(ops):
-        found = footprints.outer_accesses(op) if op.regions else footprints.accesses(op)
+        is_nest = with_nested and op.regions
+        found = footprints.outer_accesses(op) if is_nest else footprints.accesses(op)
         accesses += (Owned(number, access) for access in found)
     by_storage = touches_by_storage(accesses, footprints)
     return {edge for touches in by_storage for edge in conflicts(touches)}
+
+
+def memory_successors(ops: Sequence[Operation], footprints: Footprints) -> list[list[int]]:
+    """For each of these ops, the positions of the later ones that depend on it directly."""
+    successors: list[list[int]] = [[] for _ in ops]
+    for earlier, later in sorted(memory_edges(ops, footprints)):
+        successors[earlier].append(later)
+    return successors
 
 
 def touches_by_storage(
@@ -56,7 +81,8 @@ def touches_by_storage(
         framed = [_in_frame(owned.access, storage, footprints) for owned in group]
         frames = {value: Shaped.of(value) for value in {access.memref for access in framed}}
         if len(set(frames.values())) == 1:
-            boxes = [[box] for box in _boxes(framed, footprints.bounds)]
+            windows = [AffineWindow(access.starts, access.ends) for access in framed]
+            boxes = [[box] for box in bounding_boxes(windows, footprints.bounds)]
         else:
             boxes = [_bit_runs(a, frames[a.memref], footprints.bounds) for a in framed]
         yield [
@@ -68,7 +94,7 @@ def touches_by_storage(
 
 def _is_precise(access: Access, moved: Access, boxes: Sequence[Box]) -> bool:
     """Whether the boxes hold the elements of `access` and no others."""
-    if any(form.terms for form in (*moved.starts, *moved.ends)):
+    if any(expr.terms for expr in (*moved.starts, *moved.ends)):
         return False
     elements = prod((end - start).constant for start, end in zip(access.starts, access.ends))
     covered = sum(prod(end - start for start, end in box) for box in boxes)
@@ -90,26 +116,10 @@ def _reshapes(value: SSAValue, storage: SSAValue) -> bool:
     return value is storage
 
 
-def _boxes(accesses: Sequence[Access], bounds: Bounds) -> list[Box]:
-    axes: list[list[tuple[float, float]]] = []
-    for axis in range(len(accesses[0].starts)):
-        spans = [(access.starts[axis], access.ends[axis]) for access in accesses]
-        if spans[0][0].terms and len({start.terms for start, _ in spans}) == 1:
-            # All start at one run-time value plus a constant, so measure from that value.
-            origin = spans[0][0]
-            spans = [(start - origin, end - origin) for start, end in spans]
-        axes.append([_span(bounds.least(start), bounds.most(end)) for start, end in spans])
-    return list(zip(*axes)) if axes else [()] * len(accesses)
-
-
-def _span(start: int | None, end: int | None) -> tuple[float, float]:
-    return -inf if start is None else start, inf if end is None else end
-
-
 def _bit_runs(access: Access, frame: Shaped, bounds: Bounds) -> list[Box]:
     ranges: list[range] = []
     for start, end, extent in zip(access.starts, access.ends, frame.shape):
-        first, last = _span(bounds.least(start), bounds.most(end))
+        first, last = bounds.range(start).low, bounds.range(end).high
         ranges.append(range(int(max(first, 0)), int(min(last, extent))))
     if not all(ranges):
         return []

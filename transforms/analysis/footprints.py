@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from xdsl.dialects import arith, func, memref
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from ...tile_dialect.diagnostics import OpError
@@ -19,12 +20,13 @@ from ...tile_dialect.ops.call import CallOp
 from ...tile_dialect.ops.control import GetDataOp, NopOp
 from ...tile_dialect.ops.index_lists import INDEX
 from ...tile_dialect.ops.opcode import Footprint, Opcode, Placement, Signature
-from ...tile_dialect.program import Effects, storage_of
+from ...tile_dialect.program import Effects, functions, storage_of
 from ...tile_dialect.types.indices import Index, IndexMath, Indices, Window
 from ...tile_dialect.types.scalars import IntegerOp
 from ...tile_dialect.types.shaped import Shape, Shaped, is_memref
 from ...tile_dialect.xdsl_compat.walking import nested_ops
-from .bounds import ONE, ZERO, AffineExpr, Bounds
+from .affine import ONE, ZERO, AffineExpr
+from .bounds import Bounds
 from .subgraphs import defined_by
 
 AffineExprs = tuple[AffineExpr, ...]
@@ -90,17 +92,9 @@ class _SizeMath(IndexMath):
         return self.index(expr)
 
     def _combine(self, kind: type[IntegerOp], a: AffineExpr, b: AffineExpr) -> AffineExpr:
+        if exact := self._bounds.combine(kind, a, b):
+            return exact
         match kind:
-            case arith.AddiOp:
-                return a + b
-            case arith.SubiOp:
-                return a - b
-            case arith.MinSIOp:
-                return self._bounds.min(a, b)
-            case arith.MaxSIOp:
-                return self._bounds.max(a, b)
-            case arith.MuliOp if not (a.terms and b.terms):
-                return a * b.constant if a.terms else b * a.constant
             case arith.MuliOp if self._bounds.never_exceeds(b, ONE):
                 self.is_exact &= self._bounds.never_exceeds(ONE, b)
                 return a
@@ -134,6 +128,10 @@ class Footprints:
         self._valid: dict[SSAValue, Indices] = {}
         self._exact: set[SSAValue] = set(function.args)
         self.add(nested_ops(function) if ops is None else ops)
+
+    @staticmethod
+    def of(function: func.FuncOp) -> Footprints:
+        return Footprints(function, effects_around(function), Bounds())
 
     def add(self, ops: Iterable[Operation]) -> None:
         """Decodes further ops. Each comes after those that make its operands."""
@@ -286,3 +284,8 @@ class Footprints:
 def _moves_input(op: Opcode, sig: Signature) -> bool:
     """Whether a `valid [...]` on `op` is that of its first input and not of its result."""
     return op.written_input is not None or not sig.results
+
+
+def effects_around(function: func.FuncOp) -> Effects:
+    module = function.parent_op()
+    return Effects(functions(module) if isinstance(module, ModuleOp) else {})

@@ -9,11 +9,14 @@ from enum import StrEnum
 from xdsl.dialects import func
 from xdsl.ir import Block, Operation, SSAValue
 
+from ...tile_dialect.hardware.units import Core
+from ...tile_dialect.ops.base import TileOp
 from ...tile_dialect.ops.call import CallOp
 from ...tile_dialect.ops.control import NopOp
 from ...tile_dialect.ops.opcode import Opcode, Signature
 from ...tile_dialect.ops.shmem import BindTensorOp
 from ...tile_dialect.program import own_subgraph
+from ...tile_dialect.types.shaped import Shaped, is_tensor
 from ...tile_dialect.xdsl_compat.walking import nested_ops
 
 SUBGRAPH_COUNT = "tile.subgraph_count"
@@ -104,3 +107,20 @@ class CoreKind(StrEnum):
         if len(kinds) > 1:
             return CoreKind.MIXED
         return kinds.pop() if kinds else CoreKind.AIV if moves_data else CoreKind.HUB
+
+
+def core_of(op: Operation) -> Core | None:
+    """The core that a tile op belongs on: where its result arrives, else where its operand is."""
+    if isinstance(op, TileOp):
+        for value in filter(is_tensor, (*op.results, *op.operands)):
+            space = Shaped.of(value).space
+            return None if space is None else space.core
+    return None
+
+
+def outer_operands(op: Operation) -> Iterator[tuple[Operation, SSAValue]]:
+    """Each use, by `op` or an op in it, of a value from outside it."""
+    if not op.regions:
+        return ((op, value) for value in op.operands)
+    inner = defined_by(op.walk())
+    return ((user, value) for user in op.walk() for value in user.operands if value not in inner)

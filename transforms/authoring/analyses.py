@@ -14,17 +14,14 @@ from xdsl.ir import Operation, SSAValue
 
 from ...tile_dialect.chips import CHIP_2201
 from ...tile_dialect.hardware.units import Space
-from ..analysis.addresses import fullest_step
-from ..analysis.bounds import Bounds
 from ..analysis.boxes import conflicts
+from ..analysis.capacity import Capacity
 from ..analysis.dependences import Owned, touches_by_storage
 from ..analysis.footprints import Access, Footprints
 from ..analysis.subgraphs import Subgraph
 from ..outlining.boundary import Boundary
 from ..outlining.equivalence import equivalence_classes
 from ..outlining.pattern import Pattern, Vocabulary
-from ..partitioning.capacity import Capacity
-from ..partitioning.memory_order import effects_around
 from .matching import chip_for
 
 
@@ -45,7 +42,7 @@ class Windows:
     """
 
     def __init__(self, function: func.FuncOp) -> None:
-        self._footprints = _footprints(function)
+        self._footprints = Footprints.of(function)
 
     def of(self, op: Operation) -> list[Window]:
         bounds = self._footprints.bounds
@@ -97,7 +94,7 @@ class Liveness:
 
     def peak_bytes(self, space: Space | str) -> int:
         """The most that is live at once in that space, with scratch."""
-        return fullest_step(list(self._lifetimes.get(Space(space), {}).values()))[1]
+        return self._capacity.peak_bytes(self._ops).get(Space(space), 0)
 
     def fits(self) -> bool:
         """Whether all the buffers can be given addresses on the module's chip."""
@@ -110,7 +107,7 @@ def structural_keys(subgraphs: Sequence[Subgraph]) -> list[int]:
     Names, offsets and the order of independent ops do not count; types, options and wiring do.
     """
     functions = [_function_of(subgraph.ops[0]) for subgraph in subgraphs]
-    footprints = {function: _footprints(function) for function in dict.fromkeys(functions)}
+    footprints = {function: Footprints.of(function) for function in dict.fromkeys(functions)}
     vocabulary = Vocabulary()
     patterns = [
         Pattern.of(Boundary.of(subgraph, footprints[function]), vocabulary)
@@ -119,10 +116,6 @@ def structural_keys(subgraphs: Sequence[Subgraph]) -> list[int]:
     classes = enumerate(equivalence_classes(patterns))
     keys = {member.pattern: key for key, found in classes for member in found.members}
     return [keys[pattern] for pattern in patterns]
-
-
-def _footprints(function: func.FuncOp) -> Footprints:
-    return Footprints(function, effects_around(function), Bounds())
 
 
 def _function_of(op: Operation | None) -> func.FuncOp:

@@ -23,7 +23,7 @@ from ...tile_dialect.types.indices import Index
 from ...tile_dialect.types.scalars import SCALAR_OPS
 from ...tile_dialect.types.shaped import is_memref
 from ...tile_dialect.xdsl_compat.walking import nested_ops
-from ..analysis.bounds import AffineExpr, materialise
+from ..analysis.affine import AffineExpr, materialise
 from ..analysis.subgraphs import CoreKind, Subgraph, needs_subgraph
 from .boundary import Boundary, Mode
 from .casts import Cast, Casts, TensorClass

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from math import isfinite
 
 from xdsl.dialects import func, scf
 from xdsl.dialects.builtin import IndexType
@@ -19,8 +19,9 @@ from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.transfer import TransferOp
 from ...tile_dialect.ops.vector import VectorOp
 from ...tile_dialect.program import Effects
-from ...tile_dialect.types.shaped import Shaped, ceil_div, is_tensor
-from ..analysis.bounds import AffineExpr, Bounds
+from ..analysis.affine import AffineExpr
+from ..analysis.bounds import Bounds
+from ..analysis.capacity import Capacity
 from ..analysis.footprints import Footprints
 from ..analysis.subgraphs import CoreKind, blocks_of
 
@@ -58,7 +59,8 @@ class Estimator:
         footprints = Footprints(leaf, self._effects, bounds)
         uses = [(op, sig) for op, sig in footprints.signatures.items() if isinstance(op, Opcode)]
         body = leaf.body.block
-        return Estimate(CoreKind.of(uses), self._cycles(body, footprints), +_peak(body, footprints))
+        peaks = Capacity(self._chip, mixed=True).peak_bytes(body.ops)
+        return Estimate(CoreKind.of(uses), self._cycles(body, footprints), peaks)
 
     def _cycles(self, block: Block, footprints: Footprints) -> float:
         total = 0.0
@@ -79,51 +81,5 @@ class Estimator:
 def _trip_count(loop: Operation, bounds: Bounds) -> int:
     if not isinstance(loop, scf.ForOp):
         return 1
-    start, end, step = map(bounds.expr, (loop.lb, loop.ub, loop.step))
-    length, stride = bounds.most(end - start), bounds.least(step)
-    return 1 if length is None or (stride or 0) < 1 else max(ceil_div(length, stride or 1), 0)
-
-
-def _peak(block: Block, footprints: Footprints) -> Counter[Space]:
-    """Of the values that the block defines. Those from around it are counted there."""
-    last_users: dict[SSAValue, Operation] = {}
-    for op in block.ops:
-        last_users.update(dict.fromkeys(op.results, op))
-        last_users.update({value: op for nested in op.walk() for value in nested.operands})
-    live: dict[SSAValue, Counter[Space]] = {v: _room(v) for v in block.args if v in last_users}
-    dying: dict[Operation, list[SSAValue]] = {}
-    for value, op in last_users.items():
-        dying.setdefault(op, []).append(value)
-    total = sum(live.values(), Counter[Space]())
-    peak = total.copy()
-
-    def release(values: list[SSAValue]) -> None:
-        for value in values:
-            total.subtract(live.pop(value, Counter[Space]()))
-
-    for op in block.ops:
-        ending, passing = dying.get(op, []), Counter[Space]()
-        if op.regions:
-            # What a loop carries lives on as the arguments of its body.
-            release([value for value in ending if value in op.operands])
-            for body in blocks_of(op):
-                passing |= _peak(body, footprints)
-            peak |= total + passing
-            passing.clear()
-        elif isinstance(op, Opcode):
-            passing[Space.UB] = op.scratch_bytes(footprints.signatures[op])
-            if op.reuses_input is not None:
-                release([value for value in ending if value is op.operands[op.reuses_input]])
-        for result in op.results:
-            live[result] = _room(result)
-            total.update(live[result])
-        peak |= total + passing
-        release(ending)
-    return peak
-
-
-def _room(value: SSAValue) -> Counter[Space]:
-    shaped = Shaped.of(value) if is_tensor(value) else None
-    if shaped is None or shaped.space is None:
-        return Counter()
-    return Counter({shaped.space: shaped.storage_bytes})
+    most = bounds.trip_count(loop).high
+    return int(most) if isfinite(most) and bounds.is_positive(loop.step) else 1

@@ -25,7 +25,7 @@ from ...tile_dialect.tile_builder import TileBuilder
 from ...tile_dialect.types.attributes import TokenType
 from ...tile_dialect.types.indices import Index
 from ...tile_dialect.types.shaped import is_tensor
-from ..analysis.bounds import ZERO, AffineExpr
+from ..analysis.affine import ZERO, AffineExpr
 from ..analysis.footprints import Footprints
 from .equivalence import Equivalent
 from .pattern import attribute_key, kept_results

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from math import inf
 
 from xdsl.dialects import memref
@@ -10,7 +10,7 @@ from xdsl.ir import Block, Operation
 
 from ...tile_dialect.diagnostics import CompileError, Note
 from ..analysis.dag import reversed_edges, topological_order
-from ..analysis.dependences import memory_edges
+from ..analysis.dependences import memory_edges, value_edges
 from ..analysis.footprints import Footprints
 from ..analysis.subgraphs import Subgraph
 from .ownership import is_pure
@@ -58,7 +58,7 @@ def _reorder(block: Block, members: Mapping[Operation, Subgraph], footprints: Fo
     # A unit is a subgraph or an op of the root. It goes by the position of its last op.
     units = [positions[members[op].ops[-1]] if op in members else n for n, op in enumerate(ops)]
     edges: _Edges = {unit: {} for unit in units}
-    for before, after in sorted({*_value_edges(positions), *memory_edges(ops, footprints)}):
+    for before, after in sorted({*value_edges(ops), *memory_edges(ops, footprints)}):
         if units[before] != units[after]:
             edges[units[after]].setdefault(units[before], (before, after))
     order = _sorted_units(edges)
@@ -70,14 +70,6 @@ def _reorder(block: Block, members: Mapping[Operation, Subgraph], footprints: Fo
         for op in members[ops[unit]].ops if ops[unit] in members else (ops[unit],):
             op.detach()
             block.insert_op_before(op, terminator)
-
-
-def _value_edges(positions: Mapping[Operation, int]) -> Iterator[tuple[int, int]]:
-    for op, position in positions.items():
-        for nested in op.walk() if op.regions else (op,):
-            for value in nested.operands:
-                if isinstance(value.owner, Operation) and value.owner in positions:
-                    yield positions[value.owner], position
 
 
 def _sorted_units(edges: _Edges) -> list[int]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 
@@ -14,8 +14,8 @@ from ...tile_dialect.ops.call import CallOp
 from ...tile_dialect.ops.options import to_attribute
 from ...tile_dialect.program import Effects, own_subgraph
 from ..analysis.bounds import Bounds
-from ..analysis.boxes import conflicts
-from ..analysis.dependences import Owned, touches_by_storage
+from ..analysis.dag import transitive_reduction
+from ..analysis.dependences import memory_edges
 from ..analysis.footprints import Footprints
 from ..analysis.subgraphs import CoreKind
 from .calls import CORE
@@ -54,10 +54,8 @@ def task_graph(function: func.FuncOp, effects: Effects) -> list[Task]:
     positions = {op: number for number, op in enumerate(ops)}
     footprints = Footprints(function, effects, Bounds())
     sources = [set(_awaited(op, positions)) for op in ops]
-    accesses = (Owned(n, access) for n, op in enumerate(ops) for access in footprints.accesses(op))
-    for touches in touches_by_storage(accesses, footprints):
-        for before, after in conflicts(touches):
-            sources[after].add(before)
+    for before, after in memory_edges(ops, footprints, with_nested=False):
+        sources[after].add(before)
 
     # An op of the root that is no task, such as a get_data, forwards its own predecessors.
     calls: list[CallOp] = []
@@ -76,7 +74,7 @@ def task_graph(function: func.FuncOp, effects: Effects) -> list[Task]:
     unused = count(max((number for number in ids if number is not None), default=-1) + 1)
     graph = [
         Task(call, next(unused) if number is None else number, predecessors, [])
-        for call, number, predecessors in zip(calls, ids, without_implied(edges))
+        for call, number, predecessors in zip(calls, ids, transitive_reduction(edges))
     ]
     for position, task in enumerate(graph):
         for predecessor in task.predecessors:
@@ -88,26 +86,6 @@ def _awaited(op: Operation, positions: dict[Operation, int]) -> Iterator[int]:
     for source in (op.parent_op(), *(value.owner for value in op.operands)):
         if isinstance(source, Operation) and source in positions:
             yield positions[source]
-
-
-def without_implied(predecessors: Sequence[Collection[int]]) -> list[list[int]]:
-    """The transitive reduction of a graph whose edges all lead from lower to higher numbers."""
-    last_use = {source: node for node, sources in enumerate(predecessors) for source in sources}
-    ancestors: dict[int, int] = {}
-    reduced: list[list[int]] = []
-    for node, sources in enumerate(predecessors):
-        kept: list[int] = []
-        reached = 0
-        for source in sorted(sources, reverse=True):
-            if not reached >> source & 1:
-                kept.append(source)
-                reached |= ancestors[source] | 1 << source
-            if last_use[source] == node:
-                del ancestors[source]
-        if node in last_use:
-            ancestors[node] = reached
-        reduced.append(kept[::-1])
-    return reduced
 
 
 def record_topology(function: func.FuncOp, graph: Sequence[Task]) -> None:

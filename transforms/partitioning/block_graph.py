@@ -12,19 +12,12 @@ from ...tile_dialect.hardware.units import Core
 from ...tile_dialect.types.attributes import TokenType
 from ...tile_dialect.types.shaped import Shaped
 from ..analysis.dag import quotient, reversed_edges, strong_components, topological_order
+from ..analysis.dependences import memory_successors
+from ..analysis.footprints import Footprints
+from ..analysis.routes import can_store
+from ..analysis.subgraphs import core_of, outer_operands
 from .clustering import Node
-from .memory_order import MemoryOrder
-from .roles import (
-    core_of,
-    given_subgraph,
-    is_bound,
-    is_load,
-    is_repeatable,
-    is_store,
-    only_root_can_run,
-    outer_operands,
-)
-from .routes import can_store
+from .roles import given_subgraph, is_bound, is_load, is_repeatable, is_store, only_root_can_run
 
 _MAX_REPEATED_CHAIN = 4
 _MAX_REPEATED_EDGES = 16
@@ -40,7 +33,7 @@ class BlockGraph:
     """
 
     def __init__(
-        self, block: Block, cores: dict[Operation, Core], memory: MemoryOrder, chip: Chip
+        self, block: Block, cores: dict[Operation, Core], footprints: Footprints, chip: Chip
     ) -> None:
         """`cores` has the ops that are to get an id."""
         self.ops = list(block.ops)
@@ -61,7 +54,7 @@ class BlockGraph:
             if not self._is_root(n) and not self._is_root(user) and is_bound(value, op)
         ]
         """(producer, user) of each tile that cannot go through memory."""
-        self._memory = memory.successors(self.ops)
+        self._memory = memory_successors(self.ops, footprints)
         self._carriers = self._find_repeated()
         self._supplies: list[list[int]] = [[] for _ in self.ops]
         for n in sorted(self._carriers):

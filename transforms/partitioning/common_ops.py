@@ -21,9 +21,9 @@ from ...tile_dialect.ops.options import LABEL
 from ...tile_dialect.program import storage_of, subgraph_of
 from ...tile_dialect.types.shaped import Shaped, is_memref, is_tensor
 from ...tile_dialect.xdsl_compat.walking import nested_ops
+from ..analysis.footprints import effects_around
 from ..analysis.subgraphs import blocks_of, defined_by
 from .editing import replace
-from .memory_order import effects_around
 
 
 def merge_common_ops(function: func.FuncOp, chip: Chip) -> bool:

@@ -16,7 +16,7 @@ from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.program import subgraph_of
 from ...tile_dialect.tile_builder import TileBuilder
 from ...tile_dialect.types.shaped import Shaped
-from .carries import carries
+from ..analysis.carries import carries
 from .editing import replace
 
 

@@ -9,8 +9,9 @@ from typing import NamedTuple
 from xdsl.dialects import func
 from xdsl.ir import Block, Operation
 
+from ..analysis.dependences import memory_successors
+from ..analysis.footprints import Footprints
 from ..analysis.subgraphs import outermost_ops
-from .memory_order import MemoryOrder
 from .roles import given_subgraph
 
 
@@ -23,10 +24,10 @@ class UseSite(NamedTuple):
 
 
 class _BlockOrder:
-    def __init__(self, block: Block, memory: MemoryOrder) -> None:
+    def __init__(self, block: Block, footprints: Footprints) -> None:
         self.ops = list(block.ops)
         self.position = {op: n for n, op in enumerate(self.ops)}
-        self.successors = memory.successors(self.ops)
+        self.successors = memory_successors(self.ops, footprints)
         ids = list(map(given_subgraph, self.ops))
         last = {subgraph: n for n, subgraph in enumerate(ids)}
         self.stretch: list[int] = []
@@ -44,9 +45,9 @@ class Rereads:
 
     @cached_property
     def _blocks(self) -> dict[Block, _BlockOrder]:
-        memory = MemoryOrder(self._function)
+        footprints = Footprints.of(self._function)
         blocks = {op.parent for op, _ in outermost_ops(self._function)}
-        return {block: _BlockOrder(block, memory) for block in blocks if block is not None}
+        return {block: _BlockOrder(block, footprints) for block in blocks if block is not None}
 
     def allows(self, read: Operation, site: UseSite) -> bool:
         """It must see the same data, and its subgraph must not wait for one that overwrites it."""

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import TypeGuard
 
 from xdsl.dialects import func, memref
 from xdsl.ir import Operation, SSAValue
 
 from ...tile_dialect.hardware.units import Core, Space
-from ...tile_dialect.ops.base import TileOp
 from ...tile_dialect.ops.call import CallOp
 from ...tile_dialect.ops.control import GetDataOp, NopOp
 from ...tile_dialect.ops.opcode import Opcode
@@ -17,8 +15,8 @@ from ...tile_dialect.ops.shmem import BindTensorOp
 from ...tile_dialect.ops.transfer import TransferOp
 from ...tile_dialect.program import own_subgraph
 from ...tile_dialect.types.shaped import Shaped, is_memref, is_shaped, is_tensor
-from ..analysis.subgraphs import defined_by, subgraphs_of
-from .routes import WORKING_SPACES
+from ..analysis.routes import WORKING_SPACES
+from ..analysis.subgraphs import core_of, subgraphs_of
 
 
 def given_subgraph(op: Operation) -> int | None:
@@ -42,23 +40,6 @@ def cube_subgraphs(function: func.FuncOp) -> set[int]:
 
 def only_root_can_run(op: Operation) -> bool:
     return isinstance(op, CallOp | func.CallOp | memref.AllocOp | memref.DeallocOp | BindTensorOp)
-
-
-def core_of(op: Operation) -> Core | None:
-    """The core that a tile op belongs on: where its result arrives, else where its operand is."""
-    if isinstance(op, TileOp):
-        for value in filter(is_tensor, (*op.results, *op.operands)):
-            space = Shaped.of(value).space
-            return None if space is None else space.core
-    return None
-
-
-def outer_operands(op: Operation) -> Iterator[tuple[Operation, SSAValue]]:
-    """Each use, by `op` or an op in it, of a value from outside it."""
-    if not op.regions:
-        return ((op, value) for value in op.operands)
-    inner = defined_by(op.walk())
-    return ((user, value) for user in op.walk() for value in user.operands if value not in inner)
 
 
 def is_store(op: object) -> TypeGuard[TransferOp]:

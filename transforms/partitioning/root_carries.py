@@ -12,11 +12,11 @@ from ...tile_dialect.ops.copy import CopyInOp, CopyOutOp
 from ...tile_dialect.ops.index_lists import INDEX
 from ...tile_dialect.types.indices import Index
 from ...tile_dialect.types.shaped import Shaped, is_tensor
+from ..analysis.carries import Carry, Channel, channels, send
+from ..analysis.routes import WORKING_SPACES
 from ..analysis.subgraphs import outermost_ops
-from .carries import Carry, Channel, channels, send
 from .editing import SubgraphIds, builder_at, erase_unused, new_workspace
 from .roles import given_subgraph
-from .routes import WORKING_SPACES
 from .valid_shapes import ValidShapes
 
 

@@ -23,11 +23,11 @@ from ...tile_dialect.ops.copy import CopyOutOp
 from ...tile_dialect.ops.generate import VecDupOp
 from ...tile_dialect.types.attributes import TokenType
 from ...tile_dialect.types.shaped import Shaped, is_memref, is_tensor
-from ..analysis.subgraphs import defined_by, outermost_ops
-from .carries import Carry, carries, channels
+from ..analysis.carries import Carry, carries, channels
+from ..analysis.subgraphs import defined_by, outer_operands, outermost_ops
 from .editing import builder_at, erase_unused, new_workspace, set_subgraph
 from .rereads import Rereads, UseSite
-from .roles import cube_subgraphs, defining_subgraph, outer_operands
+from .roles import cube_subgraphs, defining_subgraph
 
 
 def bring_scalars(function: func.FuncOp, chip: Chip) -> None:

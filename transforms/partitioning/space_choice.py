@@ -19,10 +19,10 @@ from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.transfer import TransferOp
 from ...tile_dialect.program import subgraph_of
 from ...tile_dialect.types.shaped import Shaped, is_tensor
+from ..analysis.carries import Carry, carries
+from ..analysis.routes import can_store
 from ..analysis.subgraphs import blocks_of
-from .carries import Carry, carries
 from .editing import lacks_space
-from .routes import can_store
 
 _Edges = Mapping[SSAValue, list[SSAValue]]
 

@@ -19,20 +19,11 @@ from ...tile_dialect.tile_builder import TileBuilder
 from ...tile_dialect.types.indices import fold
 from ...tile_dialect.types.shaped import Shaped, is_tensor
 from ..analysis.buffers import Home
-from ..analysis.subgraphs import outermost_ops
+from ..analysis.routes import WORKING_SPACES, can_store, landing
+from ..analysis.subgraphs import core_of, outer_operands, outermost_ops
 from .editing import attributes_for, builder_at, erase_unused, new_workspace, replace, set_subgraph
 from .rereads import Rereads, UseSite
-from .roles import (
-    core_of,
-    cube_subgraphs,
-    defining_subgraph,
-    is_copy,
-    is_load,
-    is_repeatable,
-    is_store,
-    outer_operands,
-)
-from .routes import WORKING_SPACES, can_store, landing
+from .roles import cube_subgraphs, defining_subgraph, is_copy, is_load, is_repeatable, is_store
 from .valid_shapes import ValidShapes
 
 _Key = tuple[SSAValue, int | None, Block | None]

@@ -15,8 +15,8 @@ from ...tile_dialect.ops.opcode import Opcode, Placement
 from ...tile_dialect.types.indices import Index, IndexMath, Indices, fold
 from ...tile_dialect.types.scalars import IntegerOp
 from ...tile_dialect.types.shaped import Shaped, is_tensor
+from ..analysis.carries import Carry, Channel, channels, send
 from ..analysis.subgraphs import blocks_of
-from .carries import Carry, Channel, channels, send
 from .editing import builder_at
 
 

@@ -18,7 +18,7 @@ from ...tile_dialect.ops.control import NopOp
 from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.sync import sub_blocks_of
 from ...tile_dialect.types.shaped import Shaped, is_shaped
-from .carries import carries
+from ..analysis.carries import carries
 
 
 class Flow(NamedTuple):

@@ -22,7 +22,7 @@ from ...tile_dialect.program import storage_of
 from ...tile_dialect.types.indices import Index, Indices
 from ...tile_dialect.types.shaped import is_shaped
 from ..analysis.buffers import Home
-from ..partitioning.carries import Carry, channels, send
+from ..analysis.carries import Carry, channels, send
 from .emission import Emission, in_gm
 
 

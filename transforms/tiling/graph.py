@@ -27,9 +27,10 @@ from ...tile_dialect.ops.view import AssembleOp, AssembleSsaOp, AtomicRmwOp, Vie
 from ...tile_dialect.program import Effects, storage_of, subgraph_of
 from ...tile_dialect.types.indices import Indices, fold
 from ...tile_dialect.types.shaped import Shaped, is_tensor
-from ..analysis.bounds import AffineExpr, Bounds
+from ..analysis.affine import AffineExpr
+from ..analysis.bounds import Bounds
+from ..analysis.carries import Carry, carries
 from ..authoring.matching import chip_for
-from ..partitioning.carries import Carry, carries
 from .grid import UNBOUNDED, planned
 
 STORES = (AssembleOp, AssembleSsaOp, AtomicRmwOp, CopyOutOp)

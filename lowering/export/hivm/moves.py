@@ -66,7 +66,7 @@ def _units(writer: FunctionWriter, size: Index, unit: int) -> Term:
 
 
 def _start(writer: FunctionWriter, offset: Index, unit: int) -> Term:
-    if not writer.facts.is_multiple(offset, unit):
+    if not writer.bounds.is_multiple(offset, unit):
         raise UnsupportedError("a window may start inside a fractal")
     return _units(writer, offset, unit)
 

@@ -17,13 +17,13 @@ from .tiles import Plane, counting, declared, least, planes, reserved, store, wr
 
 
 def needs_elements(writer: KernelWriter, use: Use) -> bool:
-    source, out, facts = use.ins[0], use.out, writer.facts
+    source, out, bounds = use.ins[0], use.out, writer.bounds
     in_ub = [x for x in (source, out) if x.space is Space.UB]
-    if not all(facts.is_multiple(x.offsets[-1], x.dtype.c0) for x in in_ub):
+    if not all(bounds.is_multiple(x.offsets[-1], x.dtype.c0) for x in in_ub):
         return use.is_piecewise
     # A load fills its last block with junk, and bytes move inside ub in pairs.
     unit = out.dtype.c0 if source.space is Space.GM else 2 if out.dtype.size == 1 else 1
-    if out.space is not Space.UB or facts.is_multiple(out.sizes[-1], unit):
+    if out.space is not Space.UB or bounds.is_multiple(out.sizes[-1], unit):
         return False
     columns = out.offsets[-1], out.sizes[-1]
     ends_row = total(*map(writer.term, columns)) == out.shaped.shape[-1]

@@ -151,7 +151,7 @@ def _to_l0(writer: KernelWriter, use: Use) -> None:
     extents = use.opcode.crossed(use.sig, source.shaped.padded_shape[-2:])
     # The library asserts that all the room of the target, valid or not, lies inside the source.
     room = l0_room(out)
-    ends = (writer.facts.most(at, extent) + n for at, extent, n in zip(offsets, extents, room))
+    ends = (writer.bounds.at_most(at, extent) + n for at, extent, n in zip(offsets, extents, room))
     overhangs = any(map(gt, ends, extents))
     matrix = l1_matrix(writer, source, transposed=transposed, from_window=overhangs)
     place = (0, 0) if overhangs else map(writer.term, offsets)
@@ -273,7 +273,7 @@ def multiply(writer: KernelWriter, use: Use) -> None:
         summed = l0_tile(writer, addend)
         writer.unless_empty(a.sizes[-1:], lambda: writer.call("TMATMUL_ACC", out, summed, *factors))
         return
-    if not writer.facts.is_positive(a.sizes[-1]):
+    if not writer.bounds.is_positive(a.sizes[-1]):
         writer.call("RequireDepth", writer.term(a.sizes[-1]))
     if addend is None:
         writer.call("TMATMUL", out, *factors)

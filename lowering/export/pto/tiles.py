@@ -92,7 +92,7 @@ def _strides(writer: KernelWriter, window: Subview) -> Sequence[Term]:
 
 
 def require_multiple(writer: KernelWriter, offset: Index, unit: int, space: Space) -> None:
-    if not writer.facts.is_multiple(offset, unit):
+    if not writer.bounds.is_multiple(offset, unit):
         raise UnsupportedError(f"an offset in {space} may not be a multiple of {unit}")
 
 
@@ -121,7 +121,7 @@ def plane(
 def _room(writer: KernelWriter, window: Subview, axis: int) -> int:
     """A tile in the corner keeps the rows of its buffer, so that tiles of one shape stay alike."""
     extent = window.shaped.shape[axis]
-    return writer.facts.most(window.sizes[axis], extent) if window.offsets[axis] else extent
+    return writer.bounds.at_most(window.sizes[axis], extent) if window.offsets[axis] else extent
 
 
 @contextmanager
@@ -347,6 +347,6 @@ def l1_column(writer: KernelWriter, window: Subview, moved: Term = 0) -> Term:
 def l1_part(writer: KernelWriter, window: Subview) -> str:
     """The columns of a window of l1, from row 0 on. They lie as columns of blocks, one by one."""
     start, (rows, columns) = l1_column(writer, window), window.shaped.padded_shape[-2:]
-    room = rows, round_up(writer.facts.most(window.sizes[-1], columns), window.dtype.c0)
+    room = rows, round_up(writer.bounds.at_most(window.sizes[-1], columns), window.dtype.c0)
     valid = (*map(writer.term, window.sizes[-2:]),)
     return tile(writer, window.memref.name_hint, "l1", "L1Tile<", window.dtype, room, valid, start)

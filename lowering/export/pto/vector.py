@@ -288,7 +288,7 @@ def reduce_with(stem: str) -> Write:
                 return apply(writer, f"TCOL{stem}", replace(out, pitch=rows.pitch), rows)
         with planes(writer, (use.out, x), others) as whole:
             # Each row is first folded onto one repeat of scratch, and for a sum onto several.
-            columns = writer.facts.most(x.sizes[-1], x.shaped.shape[-1])
+            columns = writer.bounds.at_most(x.sizes[-1], x.shaped.shape[-1])
             pairs = writer.leaf.chip.rules.row_sum_scratch(x.dtype, columns) * (stem == "SUM")
             pitch = max(pairs, REPEAT_BYTES) // x.dtype.size
             spare = scratch(writer, use, x.dtype, pitch, whole[1].room)

@@ -9,7 +9,8 @@ from xdsl.dialects import scf
 from support import parse, reference
 from tilec.tile_dialect.program import entry_function
 from tilec.tile_dialect.tile_builder import TileBuilder
-from tilec.transforms.analysis.bounds import AffineExpr, Bounds, materialise
+from tilec.transforms.analysis.affine import AffineExpr, materialise
+from tilec.transforms.analysis.bounds import Bounds
 from tilec.transforms.analysis.subgraphs import defined_by
 
 OPERATORS = {

@@ -6,7 +6,7 @@ from itertools import combinations
 import pytest
 
 from tilec.transforms.analysis.boxes import BoxAccess, conflicts, flows
-from tilec.transforms.outlining.topology import without_implied
+from tilec.transforms.analysis.dag import transitive_reduction
 
 
 def random_touches(rng, count=14):
@@ -41,7 +41,7 @@ def test_conflicts_order_exactly_the_boxes_that_meet(seed):
     assert found <= due
     assert closure(found) == closure(due)
 
-    reduced = without_implied([[a for a, b in due if b == n] for n in range(len(touches))])
+    reduced = transitive_reduction([[a for a, b in due if b == n] for n in range(len(touches))])
     edges = {(a, b) for b, sources in enumerate(reduced) for a in sources}
     assert closure(edges) == closure(due)
     assert all(edge not in closure(edges - {edge}) for edge in edges)

@@ -10,6 +10,7 @@ from support.outlining import DIAMOND, TYPES, function, load, move, outline, pro
 from tilec.lowering.context import new_context
 from tilec.lowering.tile_compile import TileCompile
 from tilec.tile_dialect.diagnostics import CompileError
+from tilec.transforms.authoring.pipeline import steps
 from tilec.transforms.outlining.health import health_report
 
 
@@ -58,6 +59,19 @@ def test_peak_memory_by_space():
     report = health_report(outline((SAMPLES / "mixed_cores.mlir").read_text()))
     peaks = {space: peak["value"] for space, peak in report["peak_bytes"].items()}
     assert peaks == {"l1": 4096, "l0a": 2048, "l0b": 2048, "l0c": 4096, "ub": 8192}
+
+
+def test_an_accumulator_that_a_loop_carries_counts_once():
+    text = """func.func @f(%a: tensor<32x512xf16>, %b: tensor<512x32xf16>) -> tensor<32x32xf32> {
+      %c = tile.a_mul_b %a, %b : (tensor<32x512xf16>, tensor<512x32xf16>) -> tensor<32x32xf32>
+      func.return %c : tensor<32x32xf32>
+    }"""
+    module = parse(text)
+    for step in steps(TileCompile(cube_tile=(32, 32, 64)), module):
+        step.apply(new_context(), module)
+        if step.name == "outline-subgraphs-to-func":
+            break
+    assert health_report(module)["peak_bytes"]["l0c"]["value"] == 32 * 32 * 4
 
 
 def test_subgraphs_of_several_functions_are_told_apart():

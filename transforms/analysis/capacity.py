@@ -13,12 +13,11 @@ from ...tile_dialect.chips import Chip
 from ...tile_dialect.hardware.units import Core, Space
 from ...tile_dialect.ops.copy import ConvertOp
 from ...tile_dialect.ops.opcode import Opcode
-from ...tile_dialect.types.shaped import Shaped, is_tensor, round_up
-from ..analysis.addresses import Lifetime, fullest_step, packed_size
-from ..analysis.subgraphs import blocks_of
+from ...tile_dialect.types.shaped import Shaped, is_tensor
+from .addresses import Lifetime, fits, fullest_step
 from .carries import carries
-from .roles import core_of, outer_operands
 from .routes import landing
+from .subgraphs import blocks_of, core_of, outer_operands
 
 
 class _BufferUse(NamedTuple):
@@ -46,6 +45,11 @@ class Capacity:
     def fits(self, ops: Iterable[Operation]) -> bool:
         spans = self.lifetimes(ops).items()
         return all(self._holds(space, list(found.values())) for space, found in spans)
+
+    def peak_bytes(self, ops: Iterable[Operation]) -> dict[Space, int]:
+        """The most that is live at once in each space that the ops use, with scratch."""
+        spans = self.lifetimes(ops).items()
+        return {space: fullest_step(list(found.values()))[1] for space, found in spans}
 
     def fits_mixed(
         self,
@@ -85,10 +89,7 @@ class Capacity:
 
     def _holds(self, space: Space, lifetimes: list[Lifetime]) -> bool:
         memory = self._chip.memories.get(space)
-        if memory is None:
-            return False
-        apart = sum(round_up(buffer.size, memory.alignment) for buffer in lifetimes)
-        return apart <= memory.free or packed_size(lifetimes, memory.alignment) <= memory.free
+        return memory is not None and fits(lifetimes, memory.free, memory.alignment)
 
     def steps_of(self, op: Operation) -> list[_Step]:
         if op not in self._steps:

@@ -3,8 +3,8 @@
 import pytest
 
 from support import parse
-from tilec.lowering.analysis.ranges import Ranges
 from tilec.lowering.export.writer import leaves_of
+from tilec.transforms.analysis.bounds import Bounds
 
 PROGRAM = """
 func.func private @leaf(%given: index, %any: index, %flag: i1) {
@@ -47,6 +47,6 @@ def test_an_index_is_a_multiple_of_what_always_divides_it_and_of_no_more(name, u
     arguments = [x for block in leaf.function.walk_blocks() for x in block.args]
     results = [x for op in leaf.function.walk() for x in op.results]
     (value,) = (x for x in (*arguments, *results) if x.name_hint == name)
-    ranges = Ranges(leaf)
-    assert ranges.is_multiple(ranges.expr(value), unit)
-    assert not ranges.is_multiple(ranges.expr(value), 2 * unit)
+    bounds = Bounds.of_callee(leaf.function, leaf.calls)
+    assert bounds.is_multiple(value, unit)
+    assert not bounds.is_multiple(value, 2 * unit)
