@@ -43,7 +43,7 @@ from ..tile_dialect.program import functions, roots
 from ..tile_dialect.tile_builder import TileBuilder
 from ..tile_dialect.types.shaped import Shaped, is_tensor
 from .partitioning.editing import erase_unused, replace
-from .tiling.cube.epilogue import Epilogue
+from .tensor.epilogue import Epilogue
 from .tiling.graph import Node, TensorGraph
 from .tiling.tilers import has_tiler
 

@@ -10,19 +10,19 @@ from __future__ import annotations
 from math import frexp, inf
 from typing import NamedTuple
 
-from ....tile_dialect.dtypes import FLOATS, DType
-from ....tile_dialect.ops.binary_scalar import (
+from ...tile_dialect.dtypes import FLOATS, DType
+from ...tile_dialect.ops.binary_scalar import (
     DivScalarOp,
     MaximumScalarOp,
     MinimumScalarOp,
     MulScalarOp,
 )
-from ....tile_dialect.ops.cast import CastOp
-from ....tile_dialect.ops.copy_fixpipe import SCALE, is_exact_scale
-from ....tile_dialect.ops.options import SCALAR, OptionValue
-from ....tile_dialect.ops.transfer import RELU
-from ....tile_dialect.ops.unary import ReluOp, RoundOp
-from ..graph import Node
+from ...tile_dialect.ops.cast import CastOp
+from ...tile_dialect.ops.copy_fixpipe import SCALE, is_exact_scale
+from ...tile_dialect.ops.options import SCALAR, OptionValue
+from ...tile_dialect.ops.transfer import RELU
+from ...tile_dialect.ops.unary import ReluOp, RoundOp
+from ..tiling.graph import Node
 
 _I8_LOW, _I8_HIGH = -128, 127
 _HOLD_I8 = FLOATS | {DType.I8, DType.I16, DType.I32, DType.I64}

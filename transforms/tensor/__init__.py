@@ -1,0 +1,1 @@
+"""Rewrite patterns on graphs of whole tensors."""
