@@ -8,10 +8,11 @@ from ..diagnostics import OpError
 from ..dtypes import BYTES, FLOATS, INTS, UINTS, DType
 from ..hardware.units import VectorClass
 from ..host.lazy import Array
+from ..types.shaped import Shape
 from . import formulas
 from .facts import Calc, Fact
 from .formulas import ufunc
-from .opcode import Need, Needs, Signature, require_result
+from .opcode import Need, Needs, Signature
 from .options import SCALAR
 from .unary import BIT_TYPES
 from .vector import COMPOSITE, ElementwiseOp, scalar_operand
@@ -45,9 +46,11 @@ class _ShapedAsFirstOp(BinaryOp):
     """Only b broadcasts."""
 
     @classmethod
-    def check_shapes(cls, sig: Signature) -> None:
-        require_result(sig.results[0], sig.inputs[0].shape)
-        super().check_shapes(sig)
+    def infer_shape(cls, sig: Signature, number: int) -> Shape:
+        a, b = sig.inputs
+        if super().infer_shape(sig, number) != a.shape:
+            raise OpError(f"only b broadcasts, and {b} is larger than {a}")
+        return a.shape
 
 
 class AddOp(_ArithmeticOp):
@@ -288,12 +291,12 @@ class PreluOp(BinaryOp):
     formula = formulas.leaky_relu
 
     @classmethod
-    def check_shapes(cls, sig: Signature) -> None:
+    def infer_shape(cls, sig: Signature, number: int) -> Shape:
         a, b = sig.inputs
         length = a.shape[1] if a.rank > 1 else 1
         if b.shape != (length,):
             raise OpError(f"b must be a vector of length {length}, not {b}")
-        require_result(sig.results[0], a.shape)
+        return a.shape
 
     @classmethod
     def needs(cls, sig: Signature) -> Needs:

@@ -10,7 +10,7 @@ from ..host.lazy import Array
 from ..types.shaped import Shape
 from . import binary
 from .facts import Calc, Fact
-from .opcode import Need, Needs, Opcode, Signature, require_result
+from .opcode import Need, Needs, Opcode, Signature
 from .options import Kind, Option
 from .vector import ElementwiseOp, follow
 
@@ -22,6 +22,10 @@ class ExpandOp(ElementwiseOp):
     facts = Fact.UNARY | Fact.DYNAMIC_UNALIGNED | Fact.LASTUSE
     types = ANY_TYPE
     options = (Option("expand_dims", Kind.INTEGERS),)
+
+    @classmethod
+    def infer_shape(cls, sig: Signature, number: int) -> Shape:
+        raise OpError("needs a shape")
 
     @classmethod
     def check_shapes(cls, sig: Signature) -> None:
@@ -49,9 +53,13 @@ class BrcbOp(ExpandOp):
     options = ()
 
     @classmethod
-    def check_shapes(cls, sig: Signature) -> None:
+    def infer_shape(cls, sig: Signature, number: int) -> Shape:
         x = sig.inputs[0]
-        require_result(sig.results[0], (*x.shape[:-1], x.dtype.c0))
+        return *x.shape[:-1], x.dtype.c0
+
+    @classmethod
+    def check_shapes(cls, sig: Signature) -> None:
+        cls.compare_shapes(sig)
         super().check_shapes(sig)
 
     @classmethod
@@ -72,11 +80,11 @@ class RowBroadcastOp(ElementwiseOp):
         cls.formula, cls.cost = like.formula, like.cost
 
     @classmethod
-    def check_shapes(cls, sig: Signature) -> None:
+    def infer_shape(cls, sig: Signature, number: int) -> Shape:
         a, b = sig.inputs
         if b.shape not in ((*a.shape[:-1], 1), (*a.shape[:-1], b.dtype.c0)):
             raise OpError(f"b must be one column or one block for each row of {a}, not {b}")
-        require_result(sig.results[0], a.shape)
+        return a.shape
 
     @classmethod
     def needs(cls, sig: Signature) -> Needs:

@@ -77,6 +77,10 @@ class CastOp(ElementwiseOp):
     cost = (VectorClass.CAST,)
 
     @classmethod
+    def infer_type(cls, sig: Signature, number: int) -> DType:
+        raise OpError("needs a dtype")
+
+    @classmethod
     def check_types(cls, sig: Signature) -> None:
         _require_pair(sig, CHIPS, "no chip casts")
         pair = sig.inputs[0].dtype, sig.results[0].dtype

@@ -15,7 +15,7 @@ from ..host.lazy import Array, np
 from ..types.indices import Index, IndexMath, Indices, Window
 from ..types.shaped import Shape, Shaped
 from .facts import Calc, Fact
-from .opcode import Footprint, Needs, Placement, Signature, require_result, require_same_type
+from .opcode import Footprint, Needs, Placement, Signature, require_same_type
 from .options import SCALAR, Kind, NumberedChoice, Option
 from .vector import ElementwiseOp, VectorOp, broadcast_shape, scalar_operand, widened
 
@@ -81,6 +81,14 @@ class CompareOp(MaskOp):
     types_3510 = frozenset({DType.I16})
 
     @classmethod
+    def infer_type(cls, sig: Signature, number: int) -> DType:
+        if (mode := sig.options["mode"]) is not None:
+            return _MASK_TYPES[mode]
+        lengths = [x.shape[-1] for x in sig.inputs]
+        is_packed = any(x.shape[-1] * FLAGS_PER_BYTE == max(lengths) for x in sig.results)
+        return DType.U8 if is_packed else DType.BOOL
+
+    @classmethod
     def check_types(cls, sig: Signature) -> None:
         require_same_type("the operands", *sig.inputs)
         mode, found = sig.options["mode"], sig.results[0].dtype
@@ -90,13 +98,13 @@ class CompareOp(MaskOp):
             raise OpError(f"the result must be i1, or ui8 for a bit mask, not {found}")
 
     @classmethod
-    def check_shapes(cls, sig: Signature) -> None:
+    def infer_shape(cls, sig: Signature, number: int) -> Shape:
         *outer, length = broadcast_shape(sig.inputs)
         if cls.has_bit_mask(sig):
             if length % FLAGS_PER_BYTE:
                 raise OpError(f"a bit mask needs rows of a multiple of 8 elements, not {length}")
             length //= FLAGS_PER_BYTE
-        require_result(sig.results[0], (*outer, length))
+        return (*outer, length)
 
     @classmethod
     def footprint(cls, sig: Signature, at: Placement, math: IndexMath) -> Footprint:
@@ -148,14 +156,18 @@ class WhereOp(MaskOp):
         return sig.results[0].dtype
 
     @classmethod
+    def infer_type(cls, sig: Signature, number: int) -> DType:
+        return sig.inputs[-1].dtype if len(sig.inputs) > 1 else DType.F32
+
+    @classmethod
     def check_types(cls, sig: Signature) -> None:
         if (found := sig.inputs[0].dtype) not in _MASK_TYPES.values():
             raise OpError(f"the condition must be i1, or ui8 for a bit mask, not {found}")
         require_same_type("the values and the result", *sig.inputs[1:], *sig.results)
 
     @classmethod
-    def check_shapes(cls, sig: Signature) -> None:
-        ElementwiseOp.check_shapes(cls.unpacked(sig))
+    def infer_shape(cls, sig: Signature, number: int) -> Shape:
+        return broadcast_shape(cls.unpacked(sig).inputs)
 
     @classmethod
     def footprint(cls, sig: Signature, at: Placement, math: IndexMath) -> Footprint:

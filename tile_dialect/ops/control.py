@@ -11,10 +11,10 @@ from xdsl.traits import EffectInstance, MemoryEffect, MemoryEffectKind
 from ..diagnostics import OpError
 from ..hardware.units import Space
 from ..types.indices import fold
-from ..types.shaped import Shaped, is_memref
+from ..types.shaped import Shape, Shaped, is_memref
 from .base import TileOp
 from .facts import Calc, Fact
-from .opcode import Opcode, Signature, require_result
+from .opcode import Opcode, Signature
 from .options import Kind, Option, check_names
 from .transfer import GLOBAL
 from .view import ReshapeOp
@@ -80,8 +80,12 @@ class HubOp(ReshapeOp):
     sources = targets = GLOBAL
 
     @classmethod
+    def infer_shape(cls, sig: Signature, number: int) -> Shape:
+        return sig.inputs[0].shape
+
+    @classmethod
     def check_shapes(cls, sig: Signature) -> None:
-        require_result(sig.results[0], sig.inputs[0].shape)
+        cls.compare_shapes(sig)
 
 
 class _ReadsSource(MemoryEffect):

@@ -75,6 +75,11 @@ class Convolution:
         blocks = self.groups * ceil_div(channels, c0)
         return (self.batch, *sizes[:-2], blocks, *sizes[-2:], c0)
 
+    def result_shape(self, c0: int = FRACTAL_ROWS) -> Shape:
+        if self.packed_maps:
+            return self.map_shape(self.filters, self.steps, c0)
+        return self.batch, self.groups * self.filters, *self.steps
+
     def fractal_shape(self, c0: int) -> Shape:
         rows = self.groups * ceil_div(self.channels, c0) * self.taps
         return (rows, ceil_div(self.filters, FRACTAL_ROWS), FRACTAL_ROWS, c0)
@@ -142,7 +147,20 @@ class ConvOp(Opcode):
         return conv.channels * conv.taps
 
     @classmethod
-    def check(cls, sig: Signature) -> None:
+    def infer_type(cls, sig: Signature, number: int) -> DType:
+        return accumulator_type(sig.inputs[0].dtype)
+
+    @classmethod
+    def infer_shape(cls, sig: Signature, number: int) -> Shape:
+        """Weights in fractals do not tell the number of filters, so the result must."""
+        x, w, *_ = sig.inputs
+        if x.rank == cls.spatial_rank + 3 or sig.options[_FRACTAL_Z.name]:
+            raise OpError("needs a shape")
+        y = sig.results[0]._replace(shape=(x.shape[0], w.shape[0], *x.shape[2:]))
+        return cls.convolution(sig._replace(results=(y,))).result_shape()
+
+    @classmethod
+    def check_types_and_spaces(cls, sig: Signature) -> None:
         (x, w, *bias), y = sig.inputs, sig.results[0]
         for operand in (*sig.inputs, y):
             if operand.space is not None or min(operand.shape) < 1:
@@ -154,6 +172,11 @@ class ConvOp(Opcode):
         for what, operand in (("the result", y), *(("the bias", row) for row in bias)):
             if operand.dtype not in results:
                 raise OpError(f"{what} must be {list_types(results)}, not {operand.dtype}")
+
+    @classmethod
+    def check(cls, sig: Signature) -> None:
+        (x, w, *bias), y = sig.inputs, sig.results[0]
+        ConvOp.check_types_and_spaces(sig)
         conv, c0 = cls.convolution(sig), x.dtype.c0
         total = conv.groups * conv.filters
         if conv.packed_maps and (
@@ -163,8 +186,7 @@ class ConvOp(Opcode):
         plain = (total, conv.channels, *w.shape[2:])
         if w.shape != (due := conv.fractal_shape(c0) if conv.packed_weights else plain):
             raise OpError(f"the weights must have shape {format_shape(due)}, not {w}")
-        blocked = conv.map_shape(conv.filters, conv.steps, y.shape[-1])
-        require_result(y, blocked if conv.packed_maps else (conv.batch, total, *conv.steps))
+        require_result(y, conv.result_shape(y.shape[-1]))
         for row in bias:
             own, rest = divmod(row.shape[-1], conv.groups)
             missing = y.shape[-1] - 1 if conv.packed_maps else 0

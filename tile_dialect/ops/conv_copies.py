@@ -19,7 +19,7 @@ from .conv_extras import BLOCK, depth_to_space
 from .conv_slides import Slide, listed, padded, read_slides, slide_options
 from .facts import Calc, Fact
 from .layout_formats import zero_padded
-from .opcode import Footprint, Opcode, Placement, Signature, require_result
+from .opcode import Footprint, Opcode, Placement, Signature
 from .options import Kind, Option
 from .transfer import GLOBAL, RELU, TransferOp, only, require_inside
 
@@ -386,13 +386,17 @@ class L1LoopEnhanceOp(ConvCopyOp):
 
     @classmethod
     def check_shapes(cls, sig: Signature) -> None:
+        cls.compare_shapes(sig)
+
+    @classmethod
+    def infer_shape(cls, sig: Signature, number: int) -> Shape:
         tile, result = cls.ends(sig)
         if tile.rank not in (4, 5) or result.rank != tile.rank:
             raise OpError(f"takes and gives NCHW or NC1HWC0, not {tile} and {result}")
         (n, c, h, w, *c0), block = tile.shape, cls._block(sig)
         if block < 1 or c * prod(c0) % block**2:
             raise OpError(f"the channels of {tile} do not fill blocks of {block} by {block}")
-        require_result(result, (n, ceil_div(c, block**2), h * block, w * block, *c0))
+        return (n, ceil_div(c, block**2), h * block, w * block, *c0)
 
     @classmethod
     def footprint(cls, sig: Signature, at: Placement, math: IndexMath) -> Footprint:

@@ -8,7 +8,7 @@ from math import prod
 
 from ..chips import Chip
 from ..diagnostics import OpError
-from ..dtypes import BYTES, FLOATS, INTS, UINTS
+from ..dtypes import BYTES, FLOATS, INTS, UINTS, DType
 from ..hardware.units import VectorClass
 from ..host.lazy import Array, np
 from ..types.indices import IndexMath, Window
@@ -18,7 +18,7 @@ from .conv import Conv2dOp, Convolution, ConvOp, Decomposition
 from .conv_slides import Slide, listed, padded, read_slides, slid, slide_options, taps
 from .facts import Calc
 from .layout import ConcatOp
-from .opcode import Footprint, Opcode, Placement, Signature, require_result
+from .opcode import Footprint, Opcode, Placement, Signature
 from .options import Kind, Option
 from .vector import VectorOp, repeats, widened
 from .view import ReshapeOp
@@ -51,12 +51,12 @@ class MaxPoolOp(VectorOp):
         return read_slides(sig.options, window)
 
     @classmethod
-    def check_shapes(cls, sig: Signature) -> None:
+    def infer_shape(cls, sig: Signature, number: int) -> Shape:
         x = sig.inputs[0]
         if x.rank != 5:
             raise OpError(f"takes NC1HWC0, of rank 5, not {x}")
         steps = slid(cls.slides(sig), x.shape[2:4])
-        require_result(sig.results[0], (*x.shape[:2], *steps, x.shape[4]))
+        return (*x.shape[:2], *steps, x.shape[4])
 
     @classmethod
     def footprint(cls, sig: Signature, at: Placement, math: IndexMath) -> Footprint:
@@ -114,6 +114,10 @@ class ConvAddOp(ConvOp):
         return sig._replace(inputs=(*sig.inputs[:2], *sig.inputs[3:]))
 
     @classmethod
+    def infer_type(cls, sig: Signature, number: int) -> DType:
+        return sig.inputs[2].dtype
+
+    @classmethod
     def check(cls, sig: Signature) -> None:
         super().check(cls._of_conv(sig))
         if sig.inputs[2] != sig.results[0]:
@@ -161,6 +165,13 @@ class CubeConvD2sOp(ConvOp):
     @classmethod
     def convolution(cls, sig: Signature) -> Convolution:
         return Conv2dOp.convolution(cls._of_conv(sig))
+
+    @classmethod
+    def infer_shape(cls, sig: Signature, number: int) -> Shape:
+        if (block := sig.options[BLOCK.name]) is None or block < 1:
+            raise OpError(f"needs a '{BLOCK.name}' of at least 1, or a shape")
+        n, c, h, w = Conv2dOp.infer_shape(sig, number)
+        return n, c // block**2, h * block, w * block
 
     @classmethod
     def check(cls, sig: Signature) -> None:

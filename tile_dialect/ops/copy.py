@@ -11,12 +11,12 @@ from collections.abc import Sequence
 from ..chips import Chip
 from ..diagnostics import OpError
 from ..hardware.units import PATH_PIPES, Space
-from ..types.shaped import Shaped
+from ..types.shaped import Shape, Shaped
 from .binary_scalar import MaximumScalarOp
 from .cast import CastOp
 from .copy_fixpipe import SCALE, FixpipeOp
 from .facts import Calc, Fact
-from .opcode import Needs, Opcode, Signature, require_result
+from .opcode import Needs, Opcode, Signature
 from .options import Kind, Option
 from .transfer import (
     ANYWHERE,
@@ -74,8 +74,12 @@ class WholeCopyOp(TransferOp):
     takes_offsets = False
 
     @classmethod
+    def infer_shape(cls, sig: Signature, number: int) -> Shape:
+        return sig.inputs[0].shape
+
+    @classmethod
     def check_shapes(cls, sig: Signature) -> None:
-        require_result(sig.results[0], sig.inputs[0].shape)
+        cls.compare_shapes(sig)
 
     @classmethod
     def needs(cls, sig: Signature) -> Needs:

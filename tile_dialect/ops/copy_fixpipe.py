@@ -22,7 +22,7 @@ from ..host.lazy import Array, np
 from ..types.indices import Index, IndexMath, Indices, Window
 from ..types.rounding import convert
 from ..types.shaped import Shape, Shaped, is_memref, is_tensor
-from .opcode import Footprint, Opcode, Placement, Signature
+from .opcode import Footprint, Opcode, Placement, Signature, sole_type
 from .options import Kind, Option, OptionValue
 from .transfer import RELU, TransferOp, require_inside
 
@@ -91,6 +91,16 @@ class FixpipeOp(TransferOp):
     @property
     def is_verbatim(self) -> bool:
         return super().is_verbatim and not self.is_scaled(self.signature)
+
+    @classmethod
+    def written_operand(cls, sig: Signature) -> Shaped | None:
+        return super().written_operand(cls._less_scales(sig))
+
+    @classmethod
+    def infer_type(cls, sig: Signature, number: int) -> DType:
+        if cls.is_scaled(sig) and cls.written_operand(sig) is None:
+            return scaled_type(sig.inputs[0].dtype)
+        return super().infer_type(sig, number)
 
     @classmethod
     def result_count(cls, inputs: Sequence[Shaped]) -> int:
@@ -189,3 +199,9 @@ def _check_scales(sig: Signature, source: Shaped, target: Shaped) -> None:
     fits = scales.rank == 2 and scales.shape[0] == 1 and scales.shape[1] >= columns
     if not fits or scales.dtype not in SCALE_TYPES:
         raise OpError(f"the scales must be 1x{columns} of ui64 or i64, not {scales}")
+
+
+def scaled_type(source: DType) -> DType:
+    """What a scale turns a product of that type into."""
+    targets = [target for wide, target in SCALED_CONVERSIONS if wide is source]
+    return sole_type(targets) if targets else source

@@ -21,7 +21,7 @@ from ..types.shaped import Shaped, is_memref
 from .base import TileOp
 from .facts import Calc
 from .index_lists import INDEX
-from .opcode import Footprint, Opcode, Placement, Signature
+from .opcode import Footprint, Opcode, Placement, Signature, sole_type
 from .options import Kind, Option, check_names
 
 GROUP = Option("group", Kind.TEXT, default="world")
@@ -92,6 +92,11 @@ class DistributedOp(Opcode):
         """The operands and results, by the names of their roles."""
         pairs = (*zip(cls.takes, sig.inputs), *zip(cls.gives, sig.results))
         return {role.name: shaped for role, shaped in pairs}
+
+    @classmethod
+    def infer_type(cls, sig: Signature, number: int) -> DType:
+        types = cls.gives[number].types
+        return sole_type(types) if len(types) == 1 else super().infer_type(sig, number)
 
     @classmethod
     def check(cls, sig: Signature) -> None:

@@ -19,7 +19,7 @@ from ..types.indices import IndexMath, Indices, Window
 from ..types.shaped import Shape
 from .compare_select import require_number
 from .facts import Calc, Fact
-from .opcode import Footprint, Needs, Opcode, Placement, Signature, require_result
+from .opcode import Footprint, Needs, Opcode, Placement, Signature
 from .options import SCALAR, Kind, Option
 from .vector import COMPOSITE, ElementwiseOp, VectorOp, scalar_operand
 
@@ -150,10 +150,16 @@ class OnehotOp(PositionedOp):
         return DType.I64
 
     @classmethod
+    def infer_shape(cls, sig: Signature, number: int) -> Shape:
+        if (classes := sig.options["num_classes"]) is None:
+            raise OpError("needs 'num_classes' or a shape")
+        return *sig.inputs[0].shape, classes
+
+    @classmethod
     def check_shapes(cls, sig: Signature) -> None:
-        result, stated = sig.results[0], sig.options["num_classes"]
-        classes = result.shape[-1] if stated is None else stated
-        require_result(result, (*sig.inputs[0].shape, classes))
+        if sig.options["num_classes"] is None:
+            sig = sig._replace(options={**sig.options, "num_classes": sig.results[0].shape[-1]})
+        cls.compare_shapes(sig)
 
     @classmethod
     def needs(cls, sig: Signature) -> Needs:
@@ -229,7 +235,7 @@ class PadOp(_FillOp):
     options = (SCALAR, *_PADS)
 
     @classmethod
-    def check_shapes(cls, sig: Signature) -> None:
+    def infer_shape(cls, sig: Signature, number: int) -> Shape:
         x, result = sig.inputs[0], sig.results[0]
         if x.rank != result.rank:
             raise OpError(f"{x} and {result} differ in rank")
@@ -245,7 +251,7 @@ class PadOp(_FillOp):
                 raise OpError(f"cannot pad the '?' axis of {x}")
             else:
                 due[axis] += pad
-        require_result(result, tuple(due))
+        return tuple(due)
 
     @classmethod
     def filled(cls, sig: Signature, valid: Indices, math: IndexMath) -> Indices:
@@ -262,8 +268,8 @@ class FillPadOp(_FillOp):
     options = (SCALAR,)
 
     @classmethod
-    def check_shapes(cls, sig: Signature) -> None:
-        require_result(sig.results[0], sig.inputs[0].shape)
+    def infer_shape(cls, sig: Signature, number: int) -> Shape:
+        return sig.inputs[0].shape
 
     @classmethod
     def filled(cls, sig: Signature, valid: Indices, math: IndexMath) -> Indices:

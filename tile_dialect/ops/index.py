@@ -23,7 +23,7 @@ from .cast import CastOp
 from .compare_select import require_number
 from .facts import Calc, Fact
 from .layout import checked_axis
-from .opcode import Footprint, Opcode, Placement, Signature, require_result, require_same_type
+from .opcode import Footprint, Opcode, Placement, Signature, require_same_type
 from .options import SCALAR, Kind, NumberedChoice, Option, OptionValue
 from .scalar_pipe import ELEMENT_CYCLES, ScalarUnitOp
 from .vector import VectorOp, scalar_operand, widened
@@ -171,9 +171,9 @@ class GatherFromUbOp(_GatherOp):
     options = (AXIS,)
 
     @classmethod
-    def check_shapes(cls, sig: Signature) -> None:
+    def infer_shape(cls, sig: Signature, number: int) -> Shape:
         x, indices = sig.inputs
-        require_result(sig.results[0], spliced(x.shape, axis_of(sig), *indices.shape))
+        return spliced(x.shape, axis_of(sig), *indices.shape)
 
     @classmethod
     def footprint(cls, sig: Signature, at: Placement, math: IndexMath) -> Footprint:
@@ -194,10 +194,10 @@ class GatherElementOp(_GatherOp):
     scratch = 1
 
     @classmethod
-    def check_shapes(cls, sig: Signature) -> None:
+    def infer_shape(cls, sig: Signature, number: int) -> Shape:
         x, indices = sig.inputs
         _require_within(indices, "x", x, axis_of(sig))
-        require_result(sig.results[0], indices.shape)
+        return indices.shape
 
     @classmethod
     def footprint(cls, sig: Signature, at: Placement, math: IndexMath) -> Footprint:
@@ -230,11 +230,11 @@ class GatherMaskOp(VectorOp):
         return (pattern - 1, 2) if pattern < 3 else (pattern - 3, 4) if pattern < 7 else (0, 1)
 
     @classmethod
-    def check_shapes(cls, sig: Signature) -> None:
+    def infer_shape(cls, sig: Signature, number: int) -> Shape:
         (*outer, length), (_, stride) = sig.inputs[0].shape, cls.picks(sig)
         if length % stride:
             raise OpError(f"the stride {stride} does not divide rows of {length} elements")
-        require_result(sig.results[0], (*outer, length // stride))
+        return (*outer, length // stride)
 
     @classmethod
     def footprint(cls, sig: Signature, at: Placement, math: IndexMath) -> Footprint:
@@ -270,12 +270,12 @@ class ScatterOp(ScalarUnitOp, _IndexedOp):
     scratch = 1
 
     @classmethod
-    def check_shapes(cls, sig: Signature) -> None:
+    def infer_shape(cls, sig: Signature, number: int) -> Shape:
         x, indices, *sources = sig.inputs
         _require_within(indices, "x", x, axis_of(sig))
         for source in sources:
             _require_within(indices, "the source", source, None)
-        require_result(sig.results[0], x.shape)
+        return x.shape
 
     @classmethod
     def footprint(cls, sig: Signature, at: Placement, math: IndexMath) -> Footprint:
@@ -327,6 +327,11 @@ class ScatterUpdateOp(ScalarUnitOp, _IndexedOp):
     types = ADDRESSABLE
 
     @classmethod
+    def infer_shape(cls, sig: Signature, number: int) -> Shape:
+        """A result may have any number of rows."""
+        return sig.inputs[0].shape
+
+    @classmethod
     def check_shapes(cls, sig: Signature) -> None:
         x, indices = sig.inputs
         require_shape("the indices", indices, x.shape[:1])
@@ -365,9 +370,9 @@ class IndexAddUbOp(VectorOp):
         require_same_type("x and the result", sig.inputs[0], *sig.results)
 
     @classmethod
-    def check_shapes(cls, sig: Signature) -> None:
+    def infer_shape(cls, sig: Signature, number: int) -> Shape:
         check_index_add(sig)
-        require_result(sig.results[0], sig.inputs[0].shape)
+        return sig.inputs[0].shape
 
     @classmethod
     def footprint(cls, sig: Signature, at: Placement, math: IndexMath) -> Footprint:

@@ -106,9 +106,13 @@ class GatherOp(IndexedLoadOp):
     options = (AXIS,)
 
     @classmethod
-    def check_operands(cls, sig: Signature) -> None:
+    def infer_shape(cls, sig: Signature, number: int) -> Shape:
         x, indices = sig.inputs
-        require_shape("the result", sig.results[0], spliced(x.shape, axis_of(sig), *indices.shape))
+        return spliced(x.shape, axis_of(sig), *indices.shape)
+
+    @classmethod
+    def check_operands(cls, sig: Signature) -> None:
+        require_shape("the result", sig.results[0], cls.infer_shape(sig, 0))
 
     @classmethod
     def footprint(cls, sig: Signature, at: Placement, math: IndexMath) -> Footprint:
@@ -128,6 +132,12 @@ class PagedGatherOp(IndexedLoadOp):
         Option(_BLOCK_SIZE.name, Kind.INTEGER, required=True),
         Option("column_offset", Kind.INTEGER, default=0),
     )
+
+    @classmethod
+    def infer_shape(cls, sig: Signature, number: int) -> Shape:
+        """All columns from the first one on. A narrower result takes fewer."""
+        x, indices, _ = sig.inputs
+        return indices.shape[-1], x.shape[-1] - sig.options["column_offset"]
 
     @classmethod
     def check_operands(cls, sig: Signature) -> None:

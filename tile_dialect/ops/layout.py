@@ -73,11 +73,11 @@ class TransposeVnchwconvOp(VectorOp):
         return swapping(sig.inputs[0].rank, -2, -1)
 
     @classmethod
-    def check_shapes(cls, sig: Signature) -> None:
+    def infer_shape(cls, sig: Signature, number: int) -> Shape:
         x = sig.inputs[0]
         if x.rank < 2:
             raise OpError(f"needs two axes to swap, and {x} has one")
-        require_result(sig.results[0], tuple(x.shape[axis] for axis in cls.order(sig)))
+        return tuple(x.shape[axis] for axis in cls.order(sig))
 
     @classmethod
     def footprint(cls, sig: Signature, at: Placement, math: IndexMath) -> Footprint:
@@ -99,11 +99,11 @@ class CompactOp(VectorOp):
     types = frozenset({DType.F32, DType.I32, DType.U32})
 
     @classmethod
-    def check_shapes(cls, sig: Signature) -> None:
+    def infer_shape(cls, sig: Signature, number: int) -> Shape:
         x = sig.inputs[0]
         if x.rank != 2 or x.shape[1] == 0:
             raise OpError(f"takes a matrix with at least one column, not {x}")
-        require_result(sig.results[0], (x.shape[0], 1))
+        return (x.shape[0], 1)
 
     @classmethod
     def scratch_bytes(cls, sig: Signature) -> int:
@@ -143,7 +143,7 @@ class ConcatOp(VectorOp):
         return next((axis for axis, (own, joined) in sizes if own != joined), 0)
 
     @classmethod
-    def check_shapes(cls, sig: Signature) -> None:
+    def infer_shape(cls, sig: Signature, number: int) -> Shape:
         axis, first = cls.axis(sig), sig.inputs[0]
         before, after = first.shape[:axis], first.shape[axis + 1 :]
         for x in sig.inputs:
@@ -151,7 +151,7 @@ class ConcatOp(VectorOp):
                 raise OpError(f"{first} and {x} may differ only on axis {axis}")
         lengths = [x.shape[axis] for x in sig.inputs]
         length = min(lengths) if min(lengths) < 0 else sum(lengths)
-        require_result(sig.results[0], (*before, length, *after))
+        return (*before, length, *after)
 
     @classmethod
     def equal_sizes(cls, sig: Signature, at: Placement) -> Iterator[tuple[Index, Index]]:
@@ -226,6 +226,10 @@ class PermutingLoadOp(RearrangingOp):
         return order
 
     @classmethod
+    def infer_shape(cls, sig: Signature, number: int) -> Shape:
+        return tuple(sig.inputs[0].shape[axis] for axis in cls.order(sig))
+
+    @classmethod
     def check_shapes(cls, sig: Signature) -> None:
         source, target = cls.ends(sig)
         _require_ranks(target, source)
@@ -235,7 +239,7 @@ class PermutingLoadOp(RearrangingOp):
         Opcode.check_indices(self, sig, offsets, valid)
         source, target = self.ends(sig)
         if source.space is None and target.space is None and not offsets[0] and not valid:
-            require_result(target, tuple(source.shape[axis] for axis in self.order(sig)))
+            self.compare_shapes(sig)
         elif not target.is_static:
             raise OpError(f"a window needs a static shape, not {target}")
         require_inside(source, *self.window(sig, offsets[0], valid))
@@ -343,11 +347,16 @@ class RearrangingStoreOp(RearrangingOp):
         return offsets[1] or (0,) * sig.inputs[1].rank
 
     @classmethod
+    def infer_shape(cls, sig: Signature, number: int) -> Shape:
+        sizes = cls.sizes(sig, sig.inputs[0].shape, IndexMath())
+        return tuple(n for n in sizes if isinstance(n, int))
+
+    @classmethod
     def check_shapes(cls, sig: Signature) -> None:
         source, target = cls.ends(sig)
         if not source.is_static and (target.space is Space.GM or not cls.takes_any_size):
             raise OpError(f"the source needs a static shape, not {source}")
-        shape = tuple(n for n in cls.sizes(sig, source.shape, IndexMath()) if isinstance(n, int))
+        shape = cls.infer_shape(sig, 0)
         if target.space is not Space.GM:
             require_result(target, shape)
         elif len(shape) > target.rank:

@@ -30,14 +30,13 @@ from ..types.indices import Index, IndexMath, Indices, Window
 from ..types.shaped import Shape, Shaped, ceil_div
 from .binary import AddOp
 from .cast import CastOp
-from .copy_fixpipe import SCALE, SCALED_CONVERSIONS, scaled
+from .copy_fixpipe import SCALE, SCALED_CONVERSIONS, scaled, scaled_type
 from .facts import Calc, Fact
 from .opcode import (
     Footprint,
     Opcode,
     Placement,
     Signature,
-    require_result,
     require_same_type,
     require_spaces,
 )
@@ -130,6 +129,26 @@ class MatmulOp(Opcode):
         )
 
     @classmethod
+    def infer_type(cls, sig: Signature, number: int) -> DType:
+        wide = accumulator_type(sig.inputs[0].dtype)
+        return scaled_type(wide) if sig.options.get(SCALE.name) else wide
+
+    @classmethod
+    def infer_shape(cls, sig: Signature, number: int) -> Shape:
+        a, b = sig.inputs[:2]
+        if min(a.rank, b.rank) < 2 or (a.on_chip and max(a.rank, b.rank) > 2):
+            raise OpError(f"takes matrices, not {a} and {b}")
+        if a.on_chip and (sig.options["transpose_a"] or sig.options["transpose_b"]):
+            raise OpError("on chip the load transposes: use tile.l1_to_l0_at or tile.l1_to_l0_bt")
+        swap_a, swap_b = cls.transposes(sig)
+        (m, k), (depth, n) = a.shape[-2:][_order(swap_a)], b.shape[-2:][_order(swap_b)]
+        if k != depth:
+            raise OpError(f"cannot multiply {a} by {b}: K is {k} in one and {depth} in the other")
+        rank = max(a.rank, b.rank)
+        batches = [x._replace(shape=(1,) * (rank - x.rank) + x.shape[:-2]) for x in (a, b)]
+        return (*broadcast_shape(batches), m, n)
+
+    @classmethod
     def check(cls, sig: Signature) -> None:
         require_spaces(sig, cls.input_spaces(sig), Space.L0C)
         a, b, scales, addend = cls.factors(sig.inputs)
@@ -142,17 +161,8 @@ class MatmulOp(Opcode):
             raise OpError(f"'tf32_mode' is for f32 operands, not {a.dtype}")
         wide = accumulator_type(a.dtype)
         cls._check_fixpipe(sig)
-        if min(a.rank, b.rank) < 2 or (c.on_chip and max(a.rank, b.rank) > 2):
-            raise OpError(f"takes matrices, not {a} and {b}")
-        if c.on_chip and (sig.options["transpose_a"] or sig.options["transpose_b"]):
-            raise OpError("on chip the load transposes: use tile.l1_to_l0_at or tile.l1_to_l0_bt")
-        swap_a, swap_b = cls.transposes(sig)
-        (m, k), (depth, n) = a.shape[-2:][_order(swap_a)], b.shape[-2:][_order(swap_b)]
-        if k != depth:
-            raise OpError(f"cannot multiply {a} by {b}: K is {k} in one and {depth} in the other")
-        rank = max(a.rank, b.rank)
-        batches = [x._replace(shape=(1,) * (rank - x.rank) + x.shape[:-2]) for x in (a, b)]
-        require_result(c, (*broadcast_shape(batches), m, n))
+        cls.compare_shapes(sig)
+        k, n = a.shape[-2:][_order(cls.transposes(sig)[0])][1], c.shape[-1]
         if scales or a.dtype in FP4:
             cls._check_scales(sig, k)
         if addend is not None:

@@ -19,7 +19,7 @@ from typing import NamedTuple
 from ..diagnostics import OpError
 from ..dtypes import FLOATS, DType
 from ..hardware.units import Space
-from ..types.shaped import Shaped, ceil_div, round_up
+from ..types.shaped import Shape, Shaped, ceil_div, round_up
 from .distributed import GROUP, I32, DistributedOp, Role, require_equal
 from .facts import Fact
 from .opcode import Signature
@@ -258,6 +258,10 @@ class FfnBatchingOp(FfnOp):
     facts = Fact.COPY_OUT | Fact.DISTRIBUTED
     takes = (_DATA, _FLAG, _COUNTS)
     gives = (Role("out", FLOATS, 2), _VALID)
+
+    @classmethod
+    def infer_shape(cls, sig: Signature, number: int) -> Shape:
+        return sig.inputs[1].shape[:1] if number else super().infer_shape(sig, number)
 
 
 class FfnCombineInfoOp(FfnOp):

@@ -6,7 +6,7 @@ The rules are class methods on plain data (`Signature`, `Placement`) and not on 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from enum import Enum, auto
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -22,6 +22,7 @@ from xdsl.traits import (
 
 from ..chips import CHIPS, Chip
 from ..diagnostics import OpError, format_shape
+from ..dtypes import DType, list_types
 from ..hardware.units import Core, Pipe, Space
 from ..host.lazy import Array, np
 from ..types.indices import Index, IndexMath, Indices, Window, fold
@@ -177,6 +178,10 @@ class Opcode(TileOp):
         raise NotImplementedError
 
     @classmethod
+    def check_types_and_spaces(cls, sig: Signature) -> None:
+        """The part of `check` that comes first, since a wrong type can look like a wrong shape."""
+
+    @classmethod
     def check_chip(cls, sig: Signature, chip: Chip) -> None:
         """Raises `OpError` for what passes `check` but this chip lacks, besides `archs`."""
 
@@ -198,6 +203,51 @@ class Opcode(TileOp):
         for size, limit in zip(map(fold, valid), shape):
             if isinstance(size, int) and (size < 0 or 0 <= limit < size):
                 raise OpError(f"valid size {size} lies outside the shape {format_shape(shape)}")
+
+    # Result types
+    #
+    # The builder asks for them, and `check` compares the stated ones. Where an opcode leaves a
+    # choice, they give the usual result, or raise `OpError` to ask for one.
+
+    @classmethod
+    def infer_type(cls, sig: Signature, number: int) -> DType:
+        """The element type of a result. `sig.results` is empty unless a shape is stated."""
+        return (cls.written_operand(sig) or sig.inputs[0]).dtype if sig.inputs else DType.F32
+
+    @classmethod
+    def infer_space(cls, sig: Signature) -> Space | None:
+        """Where the results are: on chip if an operand is."""
+        if (destination := cls.written_operand(sig)) is not None:
+            return destination.space
+        if not sig.inputs:
+            return cls.result_space()
+        is_placed = any(shaped.on_chip for shaped in sig.inputs)
+        return (cls.result_space() or sig.inputs[0].space) if is_placed else None
+
+    @classmethod
+    def infer_shape(cls, sig: Signature, number: int) -> Shape:
+        """The shape of a result. Raises `OpError` if the shapes of the operands allow none.
+
+        A stated result stands in for a missing attribute, such as the `k` of a top-k. Where the
+        builder has none, it states the shape of the first operand.
+        """
+        if number:
+            return sig.results[0].shape
+        if not sig.inputs:
+            raise OpError("needs a shape")
+        return (cls.written_operand(sig) or sig.inputs[0]).shape
+
+    @classmethod
+    def compare_shapes(cls, sig: Signature) -> None:
+        """Raises `OpError` unless each result has the inferred shape."""
+        for number, result in enumerate(sig.results):
+            require_result(result, cls.infer_shape(sig, number))
+
+    @classmethod
+    def written_operand(cls, sig: Signature) -> Shaped | None:
+        """The type of the destination."""
+        number = cls.destination(len(sig.inputs))
+        return None if number is None else sig.inputs[number]
 
     # Place
 
@@ -395,18 +445,22 @@ def require_same_type(what: str, *operands: Shaped) -> None:
             )
 
 
-class WrongShapeError(OpError):
-    """A result has another shape than the one that is due. The builder infers shapes from it."""
-
-    def __init__(self, result: Shaped, shape: Shape) -> None:
-        found = format_shape(result.shape)
-        super().__init__(f"the result must have shape {format_shape(shape)}, not {found}")
-        self.result, self.shape = result, shape
+def require_one_shape(operands: Sequence[Shaped]) -> None:
+    for x in operands:
+        if x.shape != operands[0].shape:
+            raise OpError(f"{operands[0]} and {x} must have one shape")
 
 
-def require_result(result: Shaped, shape: Shape) -> None:
+def require_result(result: Shaped, shape: Shape, what: str = "the result") -> None:
     if result.shape != shape:
-        raise WrongShapeError(result, shape)
+        due, found = format_shape(shape), format_shape(result.shape)
+        raise OpError(f"{what} must have shape {due}, not {found}")
+
+
+def sole_type(choices: Collection[DType]) -> DType:
+    if len(choices) != 1:
+        raise OpError(f"needs a dtype: one of {list_types(choices)}")
+    return next(iter(choices))
 
 
 def require_spaces(sig: Signature, inputs: Iterable[Space | None], results: Space | None) -> None:

@@ -19,7 +19,6 @@ from .opcode import (
     Opcode,
     Placement,
     Signature,
-    require_result,
     require_same_type,
 )
 from .vector import VectorOp, widened
@@ -36,12 +35,11 @@ class _CombineOp(VectorOp):
     formula: ClassVar[Callable[[Array, Array], Array]]
 
     @classmethod
-    def check_shapes(cls, sig: Signature) -> None:
+    def infer_shape(cls, sig: Signature, number: int) -> Shape:
         a, b = sig.inputs[0], sig.inputs[-1]
         if a.rank != b.rank or any(size > limit for size, limit in zip(b.shape, a.shape)):
             raise OpError(f"{b} must fit inside {a}")
-        for result in sig.results:
-            require_result(result, a.shape)
+        return a.shape
 
     @classmethod
     def needs(cls, sig: Signature) -> Needs | None:
@@ -131,6 +129,10 @@ class PairArgOp(_CombineOp):
     @classmethod
     def result_count(cls, inputs: Sequence[Shaped]) -> int:
         return 2
+
+    @classmethod
+    def infer_type(cls, sig: Signature, number: int) -> DType:
+        return DType.I32 if number else sig.inputs[0].dtype
 
     @classmethod
     def check_types(cls, sig: Signature) -> None:

@@ -15,7 +15,7 @@ from ..types.rounding import convert
 from ..types.shaped import Shape, Shaped, ceil_div
 from .facts import Calc, Fact
 from .matmul import MX_GROUP
-from .opcode import Footprint, Need, Needs, Placement, Signature, require_result
+from .opcode import Footprint, Need, Needs, Placement, Signature, require_result, sole_type
 from .options import Option
 from .vector import VectorOp
 
@@ -34,6 +34,10 @@ class RowScaledOp(VectorOp):
     gives: ClassVar[DType]
 
     @classmethod
+    def infer_type(cls, sig: Signature, number: int) -> DType:
+        return cls.gives
+
+    @classmethod
     def check_types(cls, sig: Signature) -> None:
         for name, operand in zip(("scale", "zero point"), sig.inputs[1:]):
             if operand.dtype is not DType.F32:
@@ -42,14 +46,14 @@ class RowScaledOp(VectorOp):
             raise OpError(f"the result must be {cls.gives}, not {sig.results[0].dtype}")
 
     @classmethod
-    def check_shapes(cls, sig: Signature) -> None:
+    def infer_shape(cls, sig: Signature, number: int) -> Shape:
         x, *per_row = sig.inputs
         rows = x.shape[:-1] or (1,)
         for name, operand in zip(("scale", "zero point"), per_row):
             if operand.shape != rows:
                 due, found = format_shape(rows), format_shape(operand.shape)
                 raise OpError(f"the {name} has one element per row: shape {due}, not {found}")
-        require_result(sig.results[0], x.shape)
+        return x.shape
 
     @classmethod
     def needs(cls, sig: Signature) -> Needs:
@@ -144,27 +148,36 @@ class QuantMxOp(VectorOp):
     def result_count(cls, inputs: Sequence[Shaped]) -> int:
         return 2
 
+    @staticmethod
+    def _element_types(x: DType) -> set[DType]:
+        return {DType.F8E4M3, DType.F4E2M1} if x.bits == 16 else {DType.F8E4M3}
+
+    @classmethod
+    def infer_type(cls, sig: Signature, number: int) -> DType:
+        return DType.E8M0 if number else sole_type(cls._element_types(sig.inputs[0].dtype))
+
     @classmethod
     def check_types(cls, sig: Signature) -> None:
         x, q, e = (shaped.dtype for shaped in (*sig.inputs, *sig.results))
-        targets = {DType.F8E4M3, DType.F4E2M1} if x.bits == 16 else {DType.F8E4M3}
-        if q not in targets:
+        if q not in (targets := cls._element_types(x)):
             raise OpError(f"{x} is quantized to {list_types(targets)}, not {q}")
         if e is not DType.E8M0:
             raise OpError(f"the exponents must be {DType.E8M0}, not {e}")
 
     @classmethod
-    def check_shapes(cls, sig: Signature) -> None:
-        (x,), (q, e) = sig.inputs, sig.results
+    def infer_shape(cls, sig: Signature, number: int) -> Shape:
+        (x,) = sig.inputs
         if (row := x.dtype.bytes_of(x.shape[-1])) % MX_ROW_BYTES:
             raise OpError(f"a row must be a multiple of {MX_ROW_BYTES} bytes, not {row}")
-        require_result(q, x.shape)
+        if not number:
+            return x.shape
         due = exponents_shape(x.shape)
-        if cls.merges_rows(sig):
-            due = (*due[:-2], prod(due[-2:]))
-        if e.shape != due:
-            found = format_shape(e.shape)
-            raise OpError(f"the exponents must have shape {format_shape(due)}, not {found}")
+        return (*due[:-2], prod(due[-2:])) if cls.merges_rows(sig) else due
+
+    @classmethod
+    def check_shapes(cls, sig: Signature) -> None:
+        require_result(sig.results[0], cls.infer_shape(sig, 0))
+        require_result(sig.results[1], cls.infer_shape(sig, 1), "the exponents")
 
     @classmethod
     def merges_rows(cls, sig: Signature) -> bool:

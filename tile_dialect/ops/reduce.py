@@ -18,7 +18,7 @@ from . import pair
 from .broadcast import ExpandOp
 from .facts import Calc, Fact
 from .layout import checked_axis
-from .opcode import Footprint, Need, Needs, Opcode, Placement, Signature, require_result
+from .opcode import Footprint, Need, Needs, Opcode, Placement, Signature
 from .options import Kind, Option
 from .vector import VectorOp, widened
 
@@ -45,7 +45,7 @@ class AxisOp(VectorOp):
         return cls.axis(sig) == sig.inputs[0].rank - 1
 
     @classmethod
-    def check_shapes(cls, sig: Signature) -> None:
+    def infer_shape(cls, sig: Signature, number: int) -> Shape:
         x = sig.inputs[0]
         axis = checked_axis(x, sig.options.get(_AXIS.name, -1))
         if x.shape[axis] == 0:
@@ -55,8 +55,7 @@ class AxisOp(VectorOp):
         if cls.last_axis and x.on_chip and not cls.along_rows(sig):
             raise OpError(f"on chip takes only the last axis; use {cls.on_tiles(sig).name}")
         reduced = spliced(x.shape, axis, 1)
-        for result in sig.results:
-            require_result(result, x.shape if cls.keeps_axis else reduced)
+        return x.shape if cls.keeps_axis else reduced
 
     @classmethod
     def needs(cls, sig: Signature) -> Needs:
@@ -288,6 +287,10 @@ class ArgReduceOp(AxisOp):
     @classmethod
     def result_count(cls, inputs: Sequence[Shaped]) -> int:
         return 1 + cls.with_value
+
+    @classmethod
+    def infer_type(cls, sig: Signature, number: int) -> DType:
+        return DType.I32 if number == cls.with_value else sig.inputs[0].dtype
 
     @classmethod
     def check_types(cls, sig: Signature) -> None:

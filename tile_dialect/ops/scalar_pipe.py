@@ -14,7 +14,7 @@ from ..types.shaped import Shape
 from . import binary
 from .binary_scalar import BinaryScalarOp
 from .facts import Calc, Fact
-from .opcode import Signature, require_result
+from .opcode import Signature, require_one_shape
 from .vector import ElementwiseOp, VectorOp
 
 ELEMENT_CYCLES = 11
@@ -45,9 +45,9 @@ class _PairOp(ScalarUnitOp, ElementwiseOp):
         cls.types, cls.formula = like.types, like.formula
 
     @classmethod
-    def check_shapes(cls, sig: Signature) -> None:
-        for operand in sig.inputs:
-            require_result(sig.results[0], operand.shape)
+    def infer_shape(cls, sig: Signature, number: int) -> Shape:
+        require_one_shape(sig.inputs)
+        return sig.inputs[0].shape
 
 
 class _WithScalarOp(ScalarUnitOp, BinaryScalarOp):

@@ -23,7 +23,14 @@ from ..types.indices import Index, IndexMath, Indices, Window
 from ..types.shaped import Shape, Shaped, ceil_div, is_memref, spliced
 from .facts import Calc, Fact
 from .layout import checked_axis
-from .opcode import Footprint, Needs, Opcode, Placement, Signature, require_result
+from .opcode import (
+    Footprint,
+    Needs,
+    Opcode,
+    Placement,
+    Signature,
+    require_one_shape,
+)
 from .options import SCALAR, Kind, Option
 from .vector import VectorOp
 from .view import ViewOp
@@ -68,8 +75,8 @@ class RowOp(VectorOp):
         return checked_axis(sig.inputs[0], sig.options.get(_AXIS.name, -1))
 
     @classmethod
-    def result_types_of(cls, sig: Signature) -> Sequence[DType]:
-        return (DType.F32,)
+    def infer_type(cls, sig: Signature, number: int) -> DType:
+        return DType.F32
 
     @classmethod
     def length(cls, sig: Signature, lengths: Indices, math: IndexMath) -> Index:
@@ -105,8 +112,8 @@ class RowOp(VectorOp):
         for number, x in enumerate(sig.inputs):
             if x.dtype is not (due := cls.input_type(sig, number)):
                 raise OpError(f"operand {number} must be {due}, not {x.dtype}")
-        for number, (result, due) in enumerate(zip(sig.results, cls.result_types_of(sig))):
-            if result.dtype is not due:
+        for number, result in enumerate(sig.results):
+            if result.dtype is not (due := cls.infer_type(sig, number)):
                 raise OpError(f"result {number} must be {due}, not {result.dtype}")
 
     @classmethod
@@ -114,7 +121,7 @@ class RowOp(VectorOp):
         return sig.inputs[0].dtype
 
     @classmethod
-    def check_shapes(cls, sig: Signature) -> None:
+    def infer_shape(cls, sig: Signature, number: int) -> Shape:
         first, axis = sig.inputs[0], cls.axis(sig)
         for x in sig.inputs:
             if x.rank != first.rank or spliced(x.shape, axis, 0) != spliced(first.shape, axis, 0):
@@ -130,8 +137,7 @@ class RowOp(VectorOp):
             if result.rank != first.rank:
                 raise OpError(f"{first} and {result} differ in rank")
         cls.check_rows(sig)
-        for result in sig.results:
-            require_result(result, spliced(first.shape, axis, cls.room(sig)))
+        return spliced(first.shape, axis, cls.room(sig))
 
     @classmethod
     def check_rows(cls, sig: Signature) -> None:
@@ -202,12 +208,6 @@ def require_one_row(x: Shaped) -> None:
         raise OpError(f"takes a single row, not {x}")
 
 
-def require_one_shape(operands: Sequence[Shaped]) -> None:
-    for x in operands:
-        if x.shape != operands[0].shape:
-            raise OpError(f"{operands[0]} and {x} must have one shape")
-
-
 class OrderOp(RowOp):
     """Gives the first k values of each row in order, and where in the row they were."""
 
@@ -218,8 +218,8 @@ class OrderOp(RowOp):
         return 1 + cls.gives_values
 
     @classmethod
-    def result_types_of(cls, sig: Signature) -> Sequence[DType]:
-        return (sig.inputs[0].dtype, DType.I32)[-cls.result_count(()) :]
+    def infer_type(cls, sig: Signature, number: int) -> DType:
+        return (sig.inputs[0].dtype, DType.I32)[-cls.result_count(()) :][number]
 
     @classmethod
     def k(cls, sig: Signature) -> int:
@@ -302,10 +302,10 @@ class SortUbOp(OrderOp):
         return Space.GM
 
     @classmethod
-    def check(cls, sig: Signature) -> None:
+    def check_types_and_spaces(cls, sig: Signature) -> None:
         if sig.inputs[0].on_chip or any(result.space for result in sig.results):
             raise OpError("takes and gives whole tensors; on chip use tile.sort or tile.topk")
-        super().check(sig._replace(inputs=(sig.inputs[0]._replace(space=None),)))
+        super().check_types_and_spaces(sig._replace(inputs=(sig.inputs[0]._replace(space=None),)))
 
     def decompose(self) -> Sequence[Opcode]:
         (x,) = self.inputs
@@ -352,11 +352,11 @@ class CompareSwapOp(RowOp):
 
     @classmethod
     def input_type(cls, sig: Signature, number: int) -> DType:
-        return cls.result_types_of(sig)[number]
+        return cls.infer_type(sig, number)
 
     @classmethod
-    def result_types_of(cls, sig: Signature) -> Sequence[DType]:
-        return (DType.F32, DType.I32) * 2
+    def infer_type(cls, sig: Signature, number: int) -> DType:
+        return (DType.F32, DType.I32)[number % 2]
 
     @classmethod
     def check_rows(cls, sig: Signature) -> None:

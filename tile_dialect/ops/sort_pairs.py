@@ -22,7 +22,7 @@ from ..types.shaped import Shaped, round_up
 from .copy import DuplicateOp
 from .facts import Fact
 from .layout import ConcatOp, TransposeVnchwconvOp
-from .opcode import Opcode, Signature
+from .opcode import Opcode, Signature, require_one_shape
 from .options import Kind, Option
 from .sort import (
     DESCENDING,
@@ -35,7 +35,6 @@ from .sort import (
     order,
     positions,
     require_one_row,
-    require_one_shape,
 )
 from .unary import NegOp
 from .view import ReshapeOp, ViewTypeOp
@@ -227,15 +226,15 @@ class UnpairingOp(RowOp):
     @classmethod
     def is_index(cls, sig: Signature) -> bool:
         stated = sig.options[_IS_INDEX.name]
-        return sig.results[0].dtype is DType.I32 if stated is None else stated
+        return any(x.dtype is DType.I32 for x in sig.results) if stated is None else stated
 
     @classmethod
     def negates(cls, sig: Signature) -> bool:
         return not sig.options.get(DESCENDING.name, True)
 
     @classmethod
-    def result_types_of(cls, sig: Signature) -> Sequence[DType]:
-        return (DType.I32 if cls.is_index(sig) else DType.F32,)
+    def infer_type(cls, sig: Signature, number: int) -> DType:
+        return DType.I32 if cls.is_index(sig) else DType.F32
 
     @classmethod
     def k(cls, sig: Signature) -> int:
@@ -312,8 +311,8 @@ class MergeOp(RowOp):
         return (DType.F32, DType.I32)[number]
 
     @classmethod
-    def result_types_of(cls, sig: Signature) -> Sequence[DType]:
-        return DType.F32, DType.I32
+    def infer_type(cls, sig: Signature, number: int) -> DType:
+        return (DType.F32, DType.I32)[number]
 
     @classmethod
     def check_rows(cls, sig: Signature) -> None:

@@ -114,6 +114,28 @@ class TransferOp(Opcode):
         return not fills_tile and self.swapped_axes(sig) is None
 
     @classmethod
+    def infer_shape(cls, sig: Signature, number: int) -> Shape:
+        """All of the source. A result of another shape is a window of it."""
+        if number or cls.written_operand(sig) is not None:
+            return super().infer_shape(sig, number)
+        source = sig.inputs[0]
+        if (axes := cls.swapped_axes(sig)) and source.rank < -axes[0]:
+            raise OpError(f"{source} has too few axes to be transposed")
+        return cls.crossed(sig, source.shape)
+
+    @classmethod
+    def infer_space(cls, sig: Signature) -> Space | None:
+        """A view stays where it is."""
+        if (destination := cls.written_operand(sig)) is not None:
+            return destination.space
+        source = sig.inputs[0].space
+        if source is Space.GM and cls.aliases(sig):
+            return source
+        if source in (None, Space.GM) and None in cls.targets:
+            return None
+        return cls.result_space() or source
+
+    @classmethod
     def check_spaces(cls, sig: Signature) -> None:
         source, target = cls.ends(sig)
         ends = (("source", source, cls.sources), ("target", target, cls.targets))

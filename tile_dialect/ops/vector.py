@@ -21,7 +21,6 @@ from .opcode import (
     Opcode,
     Placement,
     Signature,
-    require_result,
     require_same_type,
     require_spaces,
 )
@@ -49,6 +48,11 @@ class VectorOp(Opcode):
 
     @classmethod
     def check(cls, sig: Signature) -> None:
+        cls.check_types_and_spaces(sig)
+        cls.check_shapes(sig)
+
+    @classmethod
+    def check_types_and_spaces(cls, sig: Signature) -> None:
         require_spaces(sig, map(cls.input_space, range(len(sig.inputs))), cls.result_space())
         operands = (*sig.inputs, *sig.results)
         if (rank := max(shaped.rank for shaped in operands)) > cls.max_rank:
@@ -60,7 +64,6 @@ class VectorOp(Opcode):
         if isinstance(scalar, float) and not dtype.is_float and not scalar.is_integer():
             raise OpError(f"the scalar {scalar} is no {dtype}")
         cls.check_types(sig)
-        cls.check_shapes(sig)
 
     @classmethod
     def data_type(cls, sig: Signature) -> DType:
@@ -72,20 +75,29 @@ class VectorOp(Opcode):
         return operand
 
     @classmethod
+    def infer_type(cls, sig: Signature, number: int) -> DType:
+        return cls.result_type(sig.inputs[0].dtype) if sig.inputs else DType.F32
+
+    @classmethod
     def check_types(cls, sig: Signature) -> None:
         require_same_type("the operands", *sig.inputs)
-        if sig.inputs and sig.results[0].dtype is not (due := cls.result_type(sig.inputs[0].dtype)):
+        if sig.inputs and sig.results[0].dtype is not (due := cls.infer_type(sig, 0)):
             raise OpError(f"the result must be {due}, not {sig.results[0].dtype}")
 
     @classmethod
     def check_shapes(cls, sig: Signature) -> None:
-        raise NotImplementedError
+        cls.compare_shapes(sig)
 
     @classmethod
     def check_chip(cls, sig: Signature, chip: Chip) -> None:
         dtype = cls.data_type(sig)
         if dtype not in cls.types and chip.arch != 3510:
             raise OpError(f"{chip} has no {dtype} form; it takes {list_types(cls.types)}")
+
+    @classmethod
+    def infer_space(cls, sig: Signature) -> Space | None:
+        """Without operands it makes a whole tensor."""
+        return super().infer_space(sig) if sig.inputs else None
 
     @classmethod
     def input_space(cls, number: int) -> Space:
@@ -159,8 +171,8 @@ class ElementwiseOp(VectorOp):
     """The semantics, on operands widened to their working type."""
 
     @classmethod
-    def check_shapes(cls, sig: Signature) -> None:
-        require_result(sig.results[0], broadcast_shape(sig.inputs))
+    def infer_shape(cls, sig: Signature, number: int) -> Shape:
+        return broadcast_shape(sig.inputs) if sig.inputs else super().infer_shape(sig, number)
 
     def check_indices(self, sig: Signature, offsets: Sequence[Indices], valid: Indices) -> None:
         super().check_indices(sig, offsets, valid)

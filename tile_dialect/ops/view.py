@@ -18,7 +18,14 @@ from ..types.shaped import Shape, Shaped
 from .binary import AddOp
 from .cast import CastOp
 from .facts import Calc, Fact
-from .opcode import Footprint, Needs, Opcode, Placement, Signature, require_result
+from .opcode import (
+    Footprint,
+    Needs,
+    Opcode,
+    Placement,
+    Signature,
+    require_one_shape,
+)
 from .options import Option
 from .transfer import ATOMIC_ADD, INPLACE, TILES, TransferOp, only
 from .vector import ElementwiseOp, widened
@@ -80,6 +87,10 @@ class ReshapeOp(ReinterpretOp):
 
     name = "tile.reshape"
     calc = Calc.OTHER
+
+    @classmethod
+    def infer_shape(cls, sig: Signature, number: int) -> Shape:
+        raise OpError("needs a shape")
 
     @classmethod
     def check_shapes(cls, sig: Signature) -> None:
@@ -178,19 +189,27 @@ class ViewTypeOp(ReinterpretOp):
         return sig.results[0].space is Space.BIAS
 
     @classmethod
+    def infer_type(cls, sig: Signature, number: int) -> DType:
+        raise OpError("needs a dtype")
+
+    @classmethod
     def check_types(cls, source: Shaped, target: Shaped) -> None:
         if target.space is Space.BIAS:
             super().check_types(source, target)
 
     @classmethod
     def check_shapes(cls, sig: Signature) -> None:
+        cls.compare_shapes(sig)
+
+    @classmethod
+    def infer_shape(cls, sig: Signature, number: int) -> Shape:
         source, target = cls.ends(sig)
         length, rest = divmod(source.shape[-1] * source.dtype.bits, target.dtype.bits)
         if cls.converts(sig):
             length = source.shape[-1]
         elif rest or length < 0:
             raise OpError(f"a row of {source} is no whole number of {target.dtype}")
-        require_result(target, (*source.shape[:-1], length))
+        return (*source.shape[:-1], length)
 
     @classmethod
     def valid_shape(cls, sig: Signature, valid: Indices, math: IndexMath) -> Indices:
@@ -257,8 +276,8 @@ class ReduceAccOp(ElementwiseOp):
     def check_shapes(cls, sig: Signature) -> None:
         if sig.results[0].on_chip:
             raise OpError("takes whole tensors; on chip use tile.add")
-        for operand in sig.inputs:
-            require_result(sig.results[0], operand.shape)
+        require_one_shape(sig.inputs)
+        super().check_shapes(sig)
 
     @classmethod
     def compute(cls, sig: Signature, inputs: Sequence[Array], shape: Shape) -> Sequence[Array]:

@@ -492,5 +492,5 @@ MISUSES = [
     misuse("assemble", f"{UB} {UB}", UB, "the target must be in gm"),
     misuse("assemble_ssa", f"ub<8x8xf32> {UB}", "ub<8x8xf32>", "the type of the destination"),
     misuse("atomic_rmw", f"{UB} {GM}", "", "'mode' must be one of", '{mode = "xor"}'),
-    misuse("reduce_acc", "tile<4x4xf32> tile<4x1xf32>", "tile<4x4xf32>", "must have shape"),
+    misuse("reduce_acc", "tile<4x4xf32> tile<4x1xf32>", "tile<4x4xf32>", "must have one shape"),
 ]

@@ -27,7 +27,10 @@ CASES = [
 whole = a.astype(np.int32)
 MISUSES = [
     *(
-        (on_tensors(f"s_{name}", [a, b[:1]], "", a).text, "the result must have shape 1x30")
+        (
+            on_tensors(f"s_{name}", [a, b[:1]], "", a).text,
+            "5x30xf32 and 1x30xf32 must have one shape",
+        )
         for name in ("add", "sub", "mul", "max", "min")
     ),
     (on_tensors("s_div", [whole, whole], "", whole).text, "takes f16, bf16, f32, not i32"),

@@ -6,7 +6,7 @@ from functools import cache
 import pytest
 
 from support import ROOT, parse
-from tilec.tile_dialect.building import Builder
+from tilec.tile_dialect.building import Builder, CompileError
 from tilec.tile_dialect.ops.opcode import Opcode
 from tilec.tile_dialect.registry import lookup
 from tilec.tile_dialect.types.shaped import Shaped
@@ -35,6 +35,15 @@ def rebuilt(op, **given):
             op.opcode, *inputs, offsets=offsets, valid=valid, attributes=attributes, **given
         )
     return [Shaped.of(value.type) for value in built.results]
+
+
+def inferred(opcode, operands, given):
+    b = Builder()
+    with b.function("f") as f:
+        spelled = (text.split("x") for text in operands)
+        inputs = [f.tensor("x", list(map(int, sizes)), dtype) for *sizes, dtype in spelled]
+        results = b.op(opcode, *inputs, **given).results
+    return [str(Shaped.of(value.type)) for value in results]
 
 
 def test_plain_families_need_no_help():
@@ -73,12 +82,26 @@ def test_explicit_types_are_taken():
         ("onehot", ["4xi32"], {"num_classes": 7}, ["4x7xi64"]),
         ("view_type", ["4x8xf32"], {"dtype": "f16"}, ["4x16xf16"]),
         ("conv2d", ["1x4x8x8xf16", "6x4x3x3xf16"], {}, ["1x6x6x6xf32"]),
+        ("cube_conv_d2s", ["1x4x8x8xf16", "8x4x3x3xf16"], {"block": 2}, ["1x2x12x12xf32"]),
+        ("rowargmaxwithvalue_single", ["4x64xf16"], {}, ["4x1xf16", "4x1xi32"]),
     ],
 )
 def test_result_types_that_are_worked_out_by_hand(opcode, operands, given, due):
-    b = Builder()
-    with b.function("f") as f:
-        spelled = (text.split("x") for text in operands)
-        inputs = [f.tensor("x", list(map(int, sizes)), dtype) for *sizes, dtype in spelled]
-        results = b.op(opcode, *inputs, **given).results
-    assert [str(Shaped.of(value.type)) for value in results] == due
+    assert inferred(opcode, operands, given) == due
+
+
+@pytest.mark.parametrize(
+    ("opcode", "operands", "given", "message"),
+    [
+        ("reshape", ["4x8xf32"], {}, "needs a shape"),
+        ("cast", ["4x8xf32"], {}, "needs a dtype"),
+        ("a_mul_b", ["8x32xi8", "32x16xi8"], {"scale": 0.5}, "needs a dtype: one of i8, f16"),
+        ("a_mul_b", ["8x32xf16", "16x16xf16"], {}, "K is 32 in one and 16 in the other"),
+        ("where_tt", ["8x2xi8", "8x16xf32", "8x16xf32"], {}, "the condition must be i1"),
+        ("topk", ["4x3xf32"], {"k": 5}, "cannot take 5 of 3 elements"),
+        ("add", ["4x8xf32", "4x8xf32"], {"shape": [4, 9]}, "must have shape 4x8, not 4x9"),
+    ],
+)
+def test_the_refusal_names_what_is_wrong(opcode, operands, given, message):
+    with pytest.raises(CompileError, match=message):
+        inferred(opcode, operands, given)
