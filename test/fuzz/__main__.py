@@ -4,6 +4,7 @@ import argparse
 import gc
 import sys
 from collections import Counter, defaultdict
+from functools import partial
 from multiprocessing import Pool
 from pathlib import Path
 
@@ -17,10 +18,12 @@ from .elements import F32, I8, is_float
 from .program import generate
 from .shrinking import shrink
 
+_MOVE_FILES = sorted(path.stem for path in Path(__file__).parent.glob("moves/[a-z]*.py"))
 
-def outcome_of(seed):
-    program = generate(Choices(seed))
-    return seed, program.features, check(program)
+
+def outcome_of(seed, only=(), is_quick=False):
+    program = generate(Choices(seed), only)
+    return seed, program.features, check(program, is_quick)
 
 
 def _storable(array):
@@ -29,9 +32,9 @@ def _storable(array):
     return array.astype(F32 if is_float(array.dtype) else I8)
 
 
-def save(seed, folder):
+def save(seed, folder, only):
     """Writes the shrunk program, headed by its problem and its command, beside its inputs."""
-    program, outcome = shrink(seed)
+    program, outcome = shrink(seed, only=only)
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{seed}.mlir"
     command = ["tile-run", str(path), "--check"]
@@ -59,12 +62,16 @@ def main():
     parser.add_argument("--seed", type=int, default=0, help="that of the first")
     parser.add_argument("--jobs", type=int, default=1, help="how many processes")
     parser.add_argument("--out", type=Path, default=Path("build/fuzz"), help="for what fails")
+    parser.add_argument("--only", nargs="+", default=(), choices=_MOVE_FILES, help="these moves")
+    parser.add_argument("--quick", action="store_true", help="interpret after one pass, not all")
+    parser.add_argument("--no-shrink", action="store_true", help="only list the seeds that fail")
     options = parser.parse_args()
+    judge = partial(outcome_of, only=options.only, is_quick=options.quick)
     gc.set_threshold(200_000)
     faults, refusals, ops = defaultdict(list), defaultdict(list), Counter()
     features, seeds = Counter(), range(options.seed, options.seed + options.count)
     with Pool(options.jobs) as pool:
-        for done, (seed, has, outcome) in enumerate(pool.imap(outcome_of, seeds), 1):
+        for done, (seed, has, outcome) in enumerate(pool.imap(judge, seeds), 1):
             ops.update(outcome.ops)
             features.update([*has, *["a mixed leaf"] * ("npu.core" in outcome.ops)])
             if outcome.problem:
@@ -81,7 +88,10 @@ def main():
     for kind, found in refusals.items():
         print(f"refused {len(found)}, such as seed {found[0]}: {kind}")
     for kind, found in faults.items():
-        print(f"failed {len(found)}, such as {save(found[0], options.out)}: {kind}")
+        first = (
+            f"seed {found[0]}" if options.no_shrink else save(found[0], options.out, options.only)
+        )
+        print(f"failed {len(found)}, such as {first}: {kind}")
     return bool(faults)
 
 

@@ -43,10 +43,16 @@ class _FaultError(Exception):
     pass
 
 
-def check(program):
+def check(program, is_quick=False):
+    """A quick check interprets after one pass only, unless there is a fault to be placed."""
+    outcome = _checked(program, is_quick)
+    return _checked(program, False) if is_quick and outcome.problem else outcome
+
+
+def _checked(program, is_quick):
     outcome = Outcome()
     try:
-        _simulate(program, _compile(program, outcome), outcome)
+        _simulate(program, _compile(program, outcome, is_quick), outcome)
     except _FaultError as error:
         outcome.problem = str(error)
     except CompileError as error:
@@ -84,12 +90,13 @@ def _tuned_tiles(module, expansion, rng):
     return tiles
 
 
-def _compile(program, outcome):
+def _compile(program, outcome, is_quick):
     module, rng = parse(program.text), random.Random(program.text)
     outcome.ops |= {op.name for op in module.walk()}
     _interpret(program, module)
     stages, state = TileCompile(**program.options).passes(module), _state(module)
     dumped = rng.choice([*stages, *[None] * 3 * len(stages)])
+    sampled = rng.choice(stages)
     for stage in stages:
         outcome.stage = stage.name
         try:
@@ -102,7 +109,7 @@ def _compile(program, outcome):
             raise
         if stage is dumped:
             module = parse(show(module))
-        if state != (state := _state(module)):
+        if stage is sampled if is_quick else state != (state := _state(module)):
             _interpret(program, module)
     verify(module)
     outcome.ops |= {op.name for op in module.walk()}

@@ -97,6 +97,8 @@ class Draft:
         self.moves, self.shapes, self.functions = [], [], []
         self.arguments, self.inputs, self.table = [], {}, {}
         self.block, self.values, self.counters, self.written = [], [], [], []
+        self.results = []
+        """What the function returns besides its last value."""
         self._count = 0
 
     # Values
@@ -241,17 +243,19 @@ class Draft:
     @contextmanager
     def nested(self):
         """Gives a new block to write in. Its effects are undone at the end."""
-        outer = self.block, self.values, self.counters, self.table
-        self.block, self.values, self.counters, self.table = [], *(x.copy() for x in outer[1:])
+        outer = self.block, self.results, self.values, self.counters, self.table
+        self.block, self.results = [], []
+        self.values, self.counters, self.table = (x.copy() for x in outer[2:])
         try:
             yield self.block
         finally:
-            self.block, self.values, self.counters, table = outer
+            self.block, self.results, self.values, self.counters, table = outer
             self.table = self.inputs | table
 
     def attempt(self, move, x):
         """The move's result. If it is unfit, None, and it leaves no trace."""
         lists = self.arguments, self.block, self.values, self.written, self.shapes, self.functions
+        lists += (self.results,)
         lengths, inputs, table = [*map(len, lists)], self.inputs.copy(), self.table.copy()
         try:
             with np.errstate(all="ignore"):

@@ -1,13 +1,26 @@
 """A random program, with its inputs, its options and the outputs that NumPy gives for it."""
 
 from dataclasses import dataclass
+from importlib import import_module
 from math import prod
 
 import numpy as np
 
 from .draft import Draft, mentions, names, text_of, types
 from .elements import BF16, F16, F32, I4, I8, I32, NARROW_FLOATS, SPELLING, as_tilec_holds, is_float
-from .moves import axis_ops, casts, chains, control, cube, elementwise, indexing, layout, memory
+from .moves import (
+    addressing,
+    axis_ops,
+    casts,
+    chains,
+    control,
+    cube,
+    elementwise,
+    indexing,
+    layout,
+    memory,
+    updates,
+)
 from .oracle import Known
 
 _SMALL, _LARGE = 12_000, 400_000
@@ -25,6 +38,7 @@ _LARGE_MOVES = [
     ),
     *(casts.moved_narrow, layout.transpose, layout.view, layout.reshape, layout.assemble),
     *(layout.concat, indexing.gather, memory.update, control.loop, *[chains.chain] * 3),
+    *(*addressing.MOVES[::2], *updates.MOVES[::3]),
 ]
 _UNKNOWN_MOVES = [
     *(*elementwise.MOVES, casts.cast, casts.cast, casts.by_mode, casts.through_narrow),
@@ -64,6 +78,7 @@ class Program:
             "a NaN or an infinity in or out": not all(np.isfinite(x).all() for x in arrays),
             "a float of 8 bits or fewer": any(SPELLING[x] in self.text for x in NARROW_FLOATS),
             "a loop or a branch": "scf." in self.text,
+            "several outputs": len(self.expected) > 1,
             "a run-time size": "?" in self.text,
             "an output that is compared bit for bit": any(
                 is_float(known.data.dtype) and known.is_bitwise for known in self.expected
@@ -104,7 +119,8 @@ def _grown(d, tile, most):
     return ()
 
 
-def generate(choices):
+def generate(choices, only=()):
+    """With `only`, the program has just the moves of those files of `moves/`."""
     arch, is_large = choices.pick([2201, 3510]), choices.chance(0.06)
     d = Draft(choices, arch, _LARGE if is_large else _SMALL)
     shape = _large_shape(d) if is_large else _small_shape(d)
@@ -113,12 +129,15 @@ def generate(choices):
     d.moves = _UNKNOWN_MOVES if d.unknown else _LARGE_MOVES if is_large else control.MOVES
     is_for_mixing = arch == 3510 and not d.unknown and d.chance(_FOR_MIXING)
     d.moves = [cube.beside_matmuls] if is_for_mixing else d.moves
+    if only:
+        d.unknown, is_for_mixing = None, False
+        d.moves = [move for name in only for move in import_module(f"fuzz.moves.{name}").MOVES]
     d.has_non_finite = d.chance(0.4)
     dtypes = [F32, F32, F32, F16, F16, BF16, I32]
     if d.chance(0.2):
         dtypes = NARROW_FLOATS if arch == 3510 else [*dtypes, I8, I4]
     d.values.append(d.argument(shape, d.pick(dtypes)))
-    results, steps = [], d.pick([1, 1, 2] if is_large else [1, 1, 1, 1, 1, 2, 2, 2, 3, 5])
+    steps = d.pick([1, 1, 2] if is_large else [1, 1, 1, 1, 1, 2, 2, 2, 3, 5])
     vec_tile = [d.integer(1, 24), d.integer(8, 90)] if d.chance(0.4) else []
     cube_tile = [d.integer(5, 70) for _ in "mnk"] if d.chance(0.35) else []
     tuning, mix_cores = d.chance(0.3) * d.integer(1, 99), not d.chance(0.1)
@@ -127,9 +146,8 @@ def generate(choices):
     while choices.next_step(steps):
         x = d.pick(d.values) if d.chance(0.25) else d.values[-1]
         control.extended(d, x)
-        results += [x] * d.chance(0.1)
-    results.append(d.values[-1])
-    results += [x for x in d.values[:-1] if _is_unused(d, x)]
+        d.results += [x] * d.chance(0.1)
+    results = [*d.results, d.values[-1], *(x for x in d.values[:-1] if _is_unused(d, x))]
     options = {
         "vec_tile": _grown(d, vec_tile, 5000),
         "cube_tile": _grown(d, cube_tile, 128 * 128),

@@ -19,16 +19,16 @@ def _weight(program):
     return program.text.count("\n"), sum(getattr(x, "size", 0) for x in program.inputs)
 
 
-def shrink(seed, judge=check, attempts=150):
+def shrink(seed, judge=check, attempts=150, only=()):
     """The smallest program found that fails as that of `seed` does, and its outcome."""
     choices = Choices(seed)
-    best = generate(choices)
+    best = generate(choices, only)
     record, outcome, tried = choices.record, judge(best), set()
 
     def improve(step, number):
         nonlocal best, record, outcome
         for candidate in _simpler(record, step, number):
-            program = generate(choices := Choices(seed, candidate))
+            program = generate(choices := Choices(seed, candidate), only)
             key = program.text, repr(program.options), program.tuning
             if len(tried) >= attempts or key in tried or _weight(program) > _weight(best):
                 continue

@@ -5,7 +5,18 @@ from itertools import pairwise
 from ..draft import Value, mentions, names, run_block, text_of, types
 from ..elements import BOOL, F32
 from ..oracle import moved, require
-from . import axis_ops, casts, chains, cube, elementwise, indexing, layout, memory
+from . import (
+    addressing,
+    axis_ops,
+    casts,
+    chains,
+    cube,
+    elementwise,
+    indexing,
+    layout,
+    memory,
+    updates,
+)
 
 _DEEPEST = 2
 
@@ -155,4 +166,5 @@ def call(d, x):
 MOVES = [
     *(*elementwise.MOVES, *casts.MOVES, *axis_ops.MOVES, *layout.MOVES, *indexing.MOVES),
     *(*cube.MOVES, *memory.MOVES, *[chains.chain] * 10, *[loop] * 4, *[branch] * 3, call, call),
+    *(*addressing.MOVES, *updates.MOVES),
 ]

@@ -35,9 +35,10 @@ def _factor_type(d, x):
     return d.pick([F16, F16, F16, BF16, F32])
 
 
-def matmul(d, x, columns=None, as_left=False):
+def matmul(d, x, columns=None, as_left=False, dtype=None, source=None):
+    """`source` makes the other operand from its shape and type. By default it is an argument."""
     x = d.ranked(x, 2, 4)
-    dtype = _factor_type(d, x)
+    dtype = dtype or _factor_type(d, x)
     x, wide = d.cast(x, dtype), F32 if is_float(dtype) else I32
     x_is_b = not as_left and d.chance(0.25)
     swaps_x, swaps_y = not as_left and d.chance(0.25), d.chance(0.4)
@@ -45,7 +46,8 @@ def matmul(d, x, columns=None, as_left=False):
     batch = [1 if d.chance(0.3) else size for size in x.shape[:-2]][d.integer(0, x.rank - 2) :]
     most = min(d.room * k // x.size, d.room // k // int(np.prod(batch)), d.room // 400 + 50)
     other = (k, columns or d.size(most))[:: 1 if swaps_y == x_is_b else -1]
-    y = d.argument([*batch, *other], d.pick(FP8) if dtype in FP8 else dtype, -2, 2)
+    like = [*batch, *other], d.pick(FP8) if dtype in FP8 else dtype
+    y = source(*like) if source else d.argument(*like, -2, 2)
     if dtype != I4 and d.chance(0.2):
         y, swaps_y = d.op("transpose_vnchwconv", [y], moved(_swapped)), not swaps_y
     (a, swaps_a), (b, swaps_b) = [(x, swaps_x), (y, swaps_y)][:: -1 if x_is_b else 1]

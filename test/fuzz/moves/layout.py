@@ -62,7 +62,10 @@ def transpose(d, x):
     x = d.ranked(d.in_whole_bytes(x), 2, 5)
     if x.dtype != I64 and d.chance(0.5):
         return d.op("transpose_vnchwconv", [x], moved(lambda x: x.swapaxes(-1, -2)))
-    order = d.shuffled(range(x.rank))
+    return permuted(d, x, d.shuffled(range(x.rank)))
+
+
+def permuted(d, x, order):
     opcode = "permute" if order[-1] == x.rank - 1 else "permute_element"
     return d.op(opcode, [x], moved(lambda x: x.transpose(order)), perm=order)
 
@@ -86,6 +89,23 @@ def blocked(d, x):
     return d.op("nc1hwc02nchw", [y], semantics) if d.chance(0.5) else y
 
 
+def triangle(d, x):
+    x, k, upper = d.typed(d.ranked(x, 2, 5), "triul"), d.integer(-9, 9), d.chance(0.5)
+    semantics = moved(lambda x: (np.triu if upper else np.tril)(x, k))
+    return d.op("triul", [x], semantics, diagonal=k, upper=upper)
+
+
+def pad(d, x):
+    return padded(d, d.ranked(x, 2, 4), d.integer(0, 9), d.integer(0, 40))
+
+
+def padded(d, x, below, right):
+    x, widths = d.typed(x, "pad"), [*[(0, 0)] * (x.rank - 2), (0, below), (0, right)]
+    number = d.number(x.dtype)
+    semantics = moved(lambda x: np.pad(x, widths, constant_values=number))
+    return d.op("pad", [x], semantics, pad_bottom=below, pad_right=right, scalar=number)
+
+
 def generate(d, x):
     x = static(d, x)
     match d.pick(["vec_dup", "range", "triul", "pad", "onehot"]):
@@ -99,15 +119,9 @@ def generate(d, x):
             made = d.op("range", [], lambda: line, start=start, step=0.25)
             made = d.reshaped(made, [*[1] * (x.rank - 1), size])
         case "triul":
-            x, k, upper = d.typed(d.ranked(x, 2, 5), "triul"), d.integer(-9, 9), d.chance(0.5)
-            semantics = moved(lambda x: (np.triu if upper else np.tril)(x, k))
-            return d.op("triul", [x], semantics, diagonal=k, upper=upper)
+            return triangle(d, x)
         case "pad":
-            x, below, right = d.typed(d.ranked(x, 2, 4), "pad"), d.integer(0, 9), d.integer(0, 40)
-            widths = [*[(0, 0)] * (x.rank - 2), (0, below), (0, right)]
-            number = d.number(x.dtype)
-            semantics = moved(lambda x: np.pad(x, widths, constant_values=number))
-            return d.op("pad", [x], semantics, pad_bottom=below, pad_right=right, scalar=number)
+            return pad(d, x)
         case _:
             require(x.size < 2000 and x.rank < 4)
             x, classes = d.cast(d.exactly(x), I32), d.integer(1, 12)
