@@ -127,8 +127,8 @@ class _Partitioner:
         """The core that runs all of `op`, or None if it stays in the root."""
         if not op.regions:
             return core_of(op) or Core.AIV if _is_work(op) else None
-        handed = (*op.results, *(value for _, value in outer_operands(op)))
-        spaces = [Shaped.of(value).space for value in handed if is_tensor(value)]
+        crossing = (*op.results, *(value for _, value in outer_operands(op)))
+        spaces = [Shaped.of(value).space for value in crossing if is_tensor(value)]
         inner = list(op.walk())
         if not spaces or any(only_root_can_run(o) or given_subgraph(o) is not None for o in inner):
             return None

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
 
+from ...tile_dialect.hardware.gm_copies import expected_time
 from ...tile_dialect.hardware.units import Pipe, Space
 from ...tile_dialect.ops.call import CallOp
 from ...tile_dialect.ops.transfer import TransferOp
@@ -19,7 +20,6 @@ from ...transforms.analysis.subgraphs import blocks_of
 from .. import npu
 from .sites import Site, Sites
 
-_MISSING_SHARE = 0.5
 _MOST_ITERATIONS = 64
 
 
@@ -98,12 +98,5 @@ class Costs:
         core = opcode.core(sig)
         sharers = min(self._tasks, chip.cores[core]) if core else 1
         moved = tile.dtype.bytes_of(prod(write)) * sharers
-        latency = chip.paths[ends].latency if ends in chip.paths else 0
-        hit, miss = (max(cycles, moved / rate) for rate in (chip.l2_rate, chip.hbm_rate))
-        if ends[0] is not Space.GM:
-            return Cost(hit, latency)
-        if ends[1] is Space.UB:
-            return Cost(max(cycles, moved / self._streaming_rate), latency)
-        # What a cube core loads, others load too. Only some copies miss L2, and those come late.
-        hit = max(hit, prod(write[:-1]) * chip.gm_row_cycles)
-        return Cost(hit, latency + max(miss - hit, 0) * _MISSING_SHARE)
+        rows = prod(write[:-1])
+        return Cost(*expected_time(chip, ends, cycles, rows, moved, self._streaming_rate))

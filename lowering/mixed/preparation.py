@@ -43,8 +43,8 @@ def prepare_if_mixed(leaf: func.FuncOp, chip: Chip) -> bool:
 
 
 def _copy_carried_halves(ops: Sequence[Operation]) -> None:
-    """The halves of a copy to both vector cores have one address. A loop or branch that handed one
-    on in place could tie the halves of other such copies to that address too.
+    """The halves of a copy to both vector cores have one address. A loop or branch that yielded one
+    in place could tie the halves of other such copies to that address too.
     """
     halves: set[SSAValue] = set()
     for op in ops:

@@ -1,4 +1,8 @@
-"""What the shape of its window makes a global copy cost, for the simulator and the compiler."""
+"""What a copy to or from global memory costs.
+
+`copy_cost` is what the shape of its window adds, for the simulator and the compiler alike.
+`expected_time` is the compiler's estimate where it does not know which bytes L2 holds.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +12,10 @@ from typing import NamedTuple
 from ..chips import Chip, Path
 from ..dtypes import BLOCK_BYTES
 from ..types.shaped import ceil_div, round_up
+from .units import Space
+
+_MISSING_SHARE = 0.5
+"""Of the time that a miss adds to a cube core's load, what is expected of each such load."""
 
 
 class CopyCost(NamedTuple):
@@ -34,6 +42,25 @@ def copy_cost(
         missing = max(chip.hbm_sector / run, 1)
     turn = rows * ceil_div(run, chip.l2_line) * path.same_address_cycles
     return CopyCost(least * weight, weight, weight * missing / path.hbm_efficiency, turn)
+
+
+def expected_time(
+    chip: Chip, ends: tuple[Space, Space], alone: float, rows: int, moved: int, streaming: float
+) -> tuple[float, float]:
+    """The cycles for which a copy holds its pipe, and how much later its result arrives.
+
+    It takes `alone` with the chip to itself, and all cores together copy `moved` bytes meanwhile.
+    `streaming` is the kernel's `Chip.streaming_rate`.
+    """
+    latency = chip.paths[ends].latency if ends in chip.paths else 0
+    hit, miss = (max(alone, moved / rate) for rate in (chip.l2_rate, chip.hbm_rate))
+    if ends[0] is not Space.GM:
+        return hit, latency
+    if ends[1] is Space.UB:
+        return max(alone, moved / streaming), latency
+    # What a cube core loads, others load too. Only some copies miss L2, and those come late.
+    hit = max(hit, rows * chip.gm_row_cycles)
+    return hit, latency + max(miss - hit, 0) * _MISSING_SHARE
 
 
 def _extra_bursts(run: int, pitch: int, burst: int) -> float:

@@ -7,7 +7,6 @@ cannot be followed, as through a loop, the whole tile stands in. Sizes are there
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from xdsl.dialects import arith, func, memref
@@ -47,18 +46,6 @@ class _Use(NamedTuple):
     is_exact: bool
 
 
-@dataclass(eq=False)
-class _Symbol(SSAValue):
-    """An expression, in the guise of the run-time value that the rules of an opcode expect."""
-
-    expr: AffineExpr
-    block: Block
-
-    @property
-    def owner(self) -> Block:
-        return self.block
-
-
 class _Unknown(Exception):
     """A size has no affine expression."""
 
@@ -69,18 +56,20 @@ class _SizeMath(IndexMath):
     def __init__(self, bounds: Bounds) -> None:
         self.is_exact = True
         self._bounds = bounds
-        self._symbols: dict[AffineExpr, _Symbol] = {}
-        self._nowhere = Block()
+        self._symbols: dict[AffineExpr, SSAValue] = {}
+        """The rules of an opcode expect values, so each expression gets one in no function."""
+        self._symbol_exprs: dict[Index, AffineExpr] = {}
 
     def index(self, expr: AffineExpr) -> Index:
         if not expr.terms:
             return expr.constant
         if expr not in self._symbols:
-            self._symbols[expr] = _Symbol(INDEX, expr, self._nowhere)
+            symbol = self._symbols[expr] = Block(arg_types=[INDEX]).args[0]
+            self._symbol_exprs[symbol] = expr
         return self._symbols[expr]
 
     def expr(self, index: Index) -> AffineExpr:
-        return index.expr if isinstance(index, _Symbol) else self._bounds.expr(index)
+        return self._symbol_exprs.get(index) or self._bounds.expr(index)
 
     def indices(self, given: Indices) -> Indices:
         return tuple(n if isinstance(n, int) else self.index(self.expr(n)) for n in given)

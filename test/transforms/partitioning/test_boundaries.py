@@ -229,7 +229,7 @@ def test_a_nop_orders_tasks_without_joining_them():
     assert [ops[1] for ops in subgraph_ops(module).values()] == ["abs", "relu", "neg"]
 
 
-def test_scalars_and_views_are_handed_from_subgraph_to_subgraph_and_to_the_root():
+def test_scalars_and_views_pass_from_subgraph_to_subgraph_and_to_the_root():
     body = """
       %tmp = memref.alloc() {subgraph = 0} : memref<256xf32>
       %square = tile.reshape %tmp {subgraph = 0} : (memref<256xf32>) -> !gm
