@@ -50,6 +50,8 @@ class Node:
     work: Mapping[Core, float] = field(default_factory=dict[Core, float])
     """The cycles of its arithmetic."""
     gm_bytes: int = 0
+    cached: Sequence[GlobalAccess] = ()
+    """What it leaves in L2, if it stands for tasks that are not timed."""
 
     @property
     def parts(self) -> tuple[Part, ...]:
@@ -163,6 +165,7 @@ def with_edges(
             tasks = list(group)
             tokens = [end for x in tasks for earlier in x.after for end in ends.get(earlier, ())]
             end = [graph.add(_whole_tensors(tasks), tokens)]
+            end[0].outline = [access for x in tasks for access in x.outline]
             ends |= dict.fromkeys(tasks, end)
             continue
         for node in group:

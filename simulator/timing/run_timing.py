@@ -15,7 +15,7 @@ from itertools import accumulate
 from ...tile_dialect.chips import Chip
 from ...tile_dialect.hardware.units import Pipe
 from ..state.task_graph import Node, host_steps, with_edges
-from .periods import Kernel, Stretch, kernels_of, stretches_of, twins_of
+from .periods import Kernel, Stretch, kernels_of, stretches_of, twins_of, warm_l2
 from .schedule import schedule
 from .timeline import CoreId, TaskSpan, Timeline
 from .truncation import Truncation
@@ -81,11 +81,13 @@ def time_periods(log: Sequence[Node], chip: Chip, pay: Pay) -> Timing:
         stretches = list(filter(is_worth_it, stretches))
         twins, dropped = twins_of(kernels, stretches)
         nodes, copies = with_edges(log, without=set(_tasks(kernels, dropped)))
+        ahead = _tasks(kernels, (number for x in stretches for number in x.ahead))
+        warm_l2(nodes, {copies[node] for node in ahead}, chip.l2_size)
         sample = time_truncated(nodes, chip, pay)
-        steady = [_is_steady(x, kernels, copies, sample.timeline, chip) for x in stretches]
-        if all(steady):
+        better = [_steadier(x, kernels, copies, sample.timeline, chip) for x in stretches]
+        if better == stretches:
             break
-        stretches = [x if is_steady else x.doubled() for x, is_steady in zip(stretches, steady)]
+        stretches = better
     for number, twin in twins.items():
         copies.update(zip(kernels[number].tasks, [copies[node] for node in kernels[twin].tasks]))
     shares = [sample.shares[copies[node].number] if node in copies else 0.0 for node in log]
@@ -97,26 +99,31 @@ def _tasks(kernels: Sequence[Kernel], numbers: Iterable[int]) -> list[Node]:
     return [node for number in numbers for node in kernels[number].tasks]
 
 
-def _is_steady(
+def _steadier(
     stretch: Stretch,
     kernels: Sequence[Kernel],
     copies: Mapping[Node, Node],
     timeline: Timeline,
     chip: Chip,
-) -> bool:
-    """Whether the window's tasks account for the time from a kernel to its twin, early and late.
+) -> Stretch:
+    """The same, if its window's tasks account for the time from a kernel to its twin.
 
-    They do not if some run far ahead of their turn, or if the pace is still changing.
+    They do not if work runs ahead into it or out of it, or if the pace is still changing.
     """
-    window, reach = stretch.window, stretch.cool_down // 2
-    timed = stretch.timed
-    ends = (max(timeline[copies[x].number].end for x in kernels[n].tasks) for n in timed)
-    done = dict(zip(timed, accumulate(ends, max)))
-    firsts = (window.start - 1 + shift for shift in (-reach, 0, reach))
+
+    def end_of(number: int) -> float:
+        return max(timeline[copies[node].number].end for node in kernels[number].tasks)
+
+    window, timed, reach = stretch.window, stretch.timed, stretch.place.reach
+    done = dict(zip(timed, accumulate(map(end_of, timed), max)))
+    firsts = window.start - 1, window.start - 1 + reach
+    if any(end_of(number) > done[firsts[0]] for number in stretch.ahead):
+        return stretch.with_longer_lead()
     times = [done[first + len(window)] - done[first] for first in firsts]
-    shares = _shares(timeline, chip)
-    times.append(sum(shares[copies[node].number] for node in _tasks(kernels, window)))
-    return max(times) - min(times) <= _STEADY * min(times)
+    shares, in_turn = _shares(timeline, chip), (n for n in window if n not in stretch.ahead)
+    times.append(sum(shares[copies[node].number] for node in _tasks(kernels, in_turn)))
+    is_steady = max(times) - min(times) <= _STEADY * min(times)
+    return stretch if is_steady else stretch.with_longer_window()
 
 
 def _has_own_pace(short: Timing, long: Timing, truncation: Truncation) -> bool:

@@ -45,7 +45,7 @@ class _Rank:
     def __init__(self, number: int, nodes: Sequence[Node], chip: Chip) -> None:
         self.number = number
         self.cores = CorePool(number, chip)
-        accesses = (x for node in nodes for x in node.samples)
+        accesses = (x for node in nodes for x in (*node.samples, *node.cached))
         self.l2 = L2Cache(chip, (x for x in accesses if x.work.path and self.holds(x)))
         self.memory = _Flows(chip.l2_rate, chip.hbm_rate)
         self.link = _Flows(chip.link_rate, chip.link_rate)
@@ -130,6 +130,8 @@ class _Scheduler:
             elif node.delay:
                 self._at(self._now + node.delay, self._end_delay, span)
             else:
+                for access in node.cached:
+                    self._ranks[node.rank].l2.touch(access)
                 spans += self._end(span)
         for rank in ranks:
             for number, cores in rank.cores.grants():
