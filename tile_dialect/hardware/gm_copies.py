@@ -45,7 +45,7 @@ def copy_cost(
 
 
 def expected_time(
-    chip: Chip, ends: tuple[Space, Space], alone: float, rows: int, moved: int, streaming: float
+    chip: Chip, ends: tuple[Space, Space], alone: float, rows: int, moved: float, streaming: float
 ) -> tuple[float, float]:
     """The cycles for which a copy holds its pipe, and how much later its result arrives.
 
