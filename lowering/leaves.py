@@ -9,13 +9,14 @@ from typing import ClassVar
 from xdsl.context import Context
 from xdsl.dialects import func, memref
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
 from xdsl.rewriter import Rewriter
 
 from ..tile_dialect.chips import Chip, chip_of, record_chip
 from ..tile_dialect.diagnostics import CompileError
 from ..tile_dialect.ops.call import CallOp
 from ..tile_dialect.ops.shmem import has_counter_ops
-from ..tile_dialect.program import calls_by_leaf, functions
+from ..tile_dialect.program import calls_by_leaf, functions, ring_number
 from ..tile_dialect.types.scalars import SCALAR_OPS
 from ..tile_dialect.xdsl_compat.walking import nested_ops
 from ..transforms.authoring.pipeline import StagePass
@@ -31,6 +32,12 @@ class Leaf:
     function: func.FuncOp
     calls: list[CallOp]
     chip: Chip
+
+    @property
+    def rings(self) -> set[SSAValue]:
+        """The parameters through which its cores pass tiles."""
+        passed = zip(self.function.args, self.calls[0].arguments)
+        return {parameter for parameter, value in passed if ring_number(value) is not None}
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ from .hazards.task_races import check_tasks, stray_accesses
 from .ranks.running import Execution, run_ranks
 from .report import PipeUse, Report
 from .state.hazard import Hazard
-from .state.memory import READ, Storage, View
+from .state.memory import READ, Storage, View, ring_sizes
 from .state.task_graph import TaskLog, with_edges
 from .timing.run_timing import Timing, time_all, time_periods, time_truncated
 from .timing.timeline import Timeline
@@ -247,7 +247,10 @@ def _report(
         + sum(x.region.size for x in copied if x.mode == READ),
         gm_write_bytes=sum(program.traffic.written_bytes for program in run.programs)
         + sum(x.region.size for x in copied if x.mode != READ),
-        workspace_bytes=sum(x.size for x in machine.allocations if x not in returned),
+        workspace_bytes=sum(
+            x.size for x in machine.allocations if x not in returned and x.ring is None
+        )
+        + len(run.programs) * chip.cores[Core.AIC] * sum(ring_sizes(machine.allocations).values()),
         peak_bytes={str(space): peaks[space] for space in Space if space in peaks},
         cores_used={str(x): max((kinds[x, rank] for rank in busy), default=0) for x in Core},
         pipes={str(core): use for core in Core if (use := _pipe_use(timed, core))},

@@ -153,6 +153,11 @@ class Chip:
         """What the operands of a matmul may be."""
         return tuple(dtype for dtype in DType if dtype in self.matmul_depth)
 
+    @property
+    def joins_cores(self) -> bool:
+        """Whether a cube core and its vector cores pass tiles directly, and need no rings in gm."""
+        return self.has_path(Space.L0C, Space.UB)
+
     def has_path(self, source: Space, target: Space) -> bool:
         """Whether one copy goes from one memory to the other."""
         return (source, target) in self.paths

@@ -33,6 +33,9 @@ CUBE_WORK = "tile.cube_work"
 """The same for the cube, where a kernel makes a product more than once."""
 OUTPUTS = "tile.outputs"
 """On a function: the arguments that are outputs, whether or not a store to them is left."""
+RING_MARK = "tile.ring"
+"""On a `memref.alloc`: it is the ring of that number of whichever cores run its one task. It also
+marks the flags that guard rings."""
 
 
 def functions(module: ModuleOp) -> dict[str, func.FuncOp]:
@@ -126,6 +129,12 @@ def storage_of(value: SSAValue, *, on_any_rank: bool = True) -> SSAValue:
         if not (type(owner) is memref.CastOp or (isinstance(owner, Opcode) and owner.is_alias)):
             return value
         value = owner.operands[0]
+
+
+def ring_number(value: SSAValue) -> int | None:
+    """None unless it is a ring between the cores of a task."""
+    mark = value.owner.attributes.get(RING_MARK) if type(value.owner) is memref.AllocOp else None
+    return mark.value.data if is_integer(mark) else None
 
 
 class Access(NamedTuple):

@@ -136,7 +136,7 @@ def _check_runnable(op: Operation, chip: Chip) -> None:
     if type(op) in SCALAR_OPS:
         scalar_function(op)
     if isinstance(op, Opcode):
-        if chip.arch not in op.archs:
+        if not op.runs_on(op.signature, chip):
             raise OpError(f"{chip} lacks this opcode")
         op.check_chip(op.signature, chip)
 

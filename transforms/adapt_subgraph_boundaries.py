@@ -38,6 +38,7 @@ from .partitioning.roles import defining_subgraph
 from .partitioning.root_carries import carry_through_memory
 from .partitioning.scalar_crossings import bring_scalars
 from .partitioning.tile_crossings import bring_tiles
+from .rings.pairs import whole_tasks
 
 
 @dataclass(frozen=True)
@@ -47,15 +48,16 @@ class AdaptSubgraphBoundaries(ModulePass):
     name = "adapt-subgraph-boundaries"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        chip = chip_of(op)
-        for function in filter(_has_crossing, roots(op)):
-            require_spaces(function)
-            _require_ids(function)
-            zero_partial_tiles(function)
-            ids = SubgraphIds(function)
-            bring_tiles(function, chip, carry_through_memory(function, ids))
-            bring_scalars(function, chip)
-            ids.close_gaps()
+        with whole_tasks(op):
+            chip = chip_of(op)
+            for function in filter(_has_crossing, roots(op)):
+                require_spaces(function)
+                _require_ids(function)
+                zero_partial_tiles(function)
+                ids = SubgraphIds(function)
+                bring_tiles(function, chip, carry_through_memory(function, ids))
+                bring_scalars(function, chip)
+                ids.close_gaps()
 
 
 def _has_crossing(function: func.FuncOp) -> bool:

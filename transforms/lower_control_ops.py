@@ -30,7 +30,7 @@ from ..tile_dialect.ops.control import NopOp
 from ..tile_dialect.ops.fused import FusedOp
 from ..tile_dialect.ops.options import ANNOTATIONS
 from ..tile_dialect.ops.sync import CrossCoreOp, PipeSyncOp
-from ..tile_dialect.program import calls_by_leaf, functions, roots, subgraph_of
+from ..tile_dialect.program import RING_MARK, calls_by_leaf, functions, roots, subgraph_of
 from ..tile_dialect.tile_builder import TileBuilder
 from .authoring.rewriting import Replacement, RewritePass
 from .partitioning.editing import replace
@@ -87,7 +87,8 @@ def _handshake_tasks(module: ModuleOp) -> dict[CrossCoreOp, Hashable]:
     leaves = calls_by_leaf(module)
     for name, function in functions(module).items():
         for op in function.walk():
-            if isinstance(op, CrossCoreOp):
+            # The flags of rings balance only as the program runs.
+            if isinstance(op, CrossCoreOp) and RING_MARK not in op.attributes:
                 number = 0 if name in leaves else subgraph_of(op)
                 tasks[op] = None if number is None else (name, number)
     return tasks

@@ -46,6 +46,7 @@ from .outlining.postconditions import outlined_faults
 from .outlining.preconditions import crossing_faults, empty_faults, id_faults, site_faults
 from .outlining.repeats import Repeat, find_repeats
 from .outlining.topology import is_static, record_topology, task_graph
+from .rings.pairs import join_pairs
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,7 @@ class OutlineSubgraphsToFunc(ModulePass):
     """Labels a call with its ops' most frequent label, and not with the first."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        join_pairs(op)
         effects = Effects(functions(op))
         pending = {root: found for root in roots(op) if (found := _prepare(root, effects))}
         sites = _add_leaves(op, {root: found.boundaries for root, found in pending.items()})

@@ -43,6 +43,7 @@ from .partitioning.clustering import cluster, cut
 from .partitioning.editing import SubgraphIds, require_spaces, set_subgraph
 from .partitioning.roles import given_subgraph, only_root_can_run
 from .ranks.phases import Phases
+from .rings.pairs import whole_tasks
 
 
 @dataclass(frozen=True)
@@ -52,12 +53,13 @@ class PartitionSubgraphs(ModulePass):
     name = "partition-subgraphs"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for function in roots(op):
-            if any(n is None and _is_work(nested) for nested, n in outermost_ops(function)):
-                require_spaces(function)
-                partitioner = _Partitioner(function, chip_of(op))
-                for block in function.body.blocks:
-                    partitioner.partition(block)
+        with whole_tasks(op):
+            for function in roots(op):
+                if any(n is None and _is_work(nested) for nested, n in outermost_ops(function)):
+                    require_spaces(function)
+                    partitioner = _Partitioner(function, chip_of(op))
+                    for block in function.body.blocks:
+                        partitioner.partition(block)
 
 
 def _is_work(op: Operation) -> bool:

@@ -36,6 +36,7 @@ from ..tile_dialect.program import roots
 from ..tile_dialect.xdsl_compat.walking import nested_ops
 from .partitioning.common_ops import merge_common_ops
 from .partitioning.editing import SubgraphIds, erase_unused
+from .rings.pairs import whole_tasks
 
 
 @dataclass(frozen=True)
@@ -45,12 +46,13 @@ class SimplifyTiles(ModulePass):
     name = "simplify-tiles"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for function in roots(op):
-            ids = SubgraphIds(function)
-            _erase_dead(function)
-            while _rewrite(function) | merge_common_ops(function, chip_of(op)):
+        with whole_tasks(op):
+            for function in roots(op):
+                ids = SubgraphIds(function)
                 _erase_dead(function)
-            ids.close_gaps()
+                while _rewrite(function) | merge_common_ops(function, chip_of(op)):
+                    _erase_dead(function)
+                ids.close_gaps()
 
 
 class _TilePatterns(RewritePattern):

@@ -11,7 +11,9 @@ becomes, for `partition-subgraphs` to number anew,
     tile.l0c_copy_out %c, %through[0, 0] : (!l0c, !gm) -> ()
     %t = tile.copy_in %through[0, 0] : (!gm) -> !ub
 
-It needs spaces, and leaves 2201 alone, where `check-aic-aiv-split` refuses a mixed subgraph.
+On 2201 a subgraph whose copies between cores have `ring` becomes a cube subgraph and a vector
+subgraph that run as one task, joined by rings in gm: see `rings/`. Any other mixed subgraph is left
+for `check-aic-aiv-split` to refuse. It needs spaces.
 """
 
 from __future__ import annotations
@@ -35,34 +37,53 @@ from ..tile_dialect.ops.sync import CrossCoreOp
 from ..tile_dialect.ops.transfer import TransferOp
 from ..tile_dialect.program import roots, subgraph_of
 from ..tile_dialect.tile_builder import TileBuilder
-from ..tile_dialect.types.shaped import Shaped, is_tensor
+from ..tile_dialect.types.shaped import Shaped
+from ..tile_dialect.xdsl_compat.walking import ops_of_kind
 from .analysis.capacity import Capacity
-from .analysis.subgraphs import Subgraph, defined_by, subgraphs_of
+from .analysis.subgraphs import Subgraph, subgraphs_of
 from .lower_control_ops import drop_handshake
 from .partitioning.editing import SubgraphIds, attributes_for, new_workspace, replace, set_subgraph
-from .partitioning.mixing import obstacle_in
+from .partitioning.mixing import obstacle_in, tile_crossings
 from .partitioning.valid_shapes import ValidShapes
 from .partitioning.vector_cores import core_holding, flows_of, is_mixed, share_out
+from .rings.messages import is_send, no_ring
+from .rings.pairs import whole_tasks
+from .rings.slots import pass_through_rings
 
 
 @dataclass(frozen=True)
 class SplitMixedSubgraphs(ModulePass):
-    """On 3510, parts cube work from vector work where the two cannot be one task."""
+    """Parts cube work from vector work where the two cannot be one task, and makes 2201's rings."""
 
     name = "split-mixed-subgraphs"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         chip = chip_of(op)
-        if not chip.has_path(Space.L0C, Space.UB):
-            return
-        for function in roots(op):
-            kept = _keep_or_forget_ids(function, chip)
-            transfers = (x for x in function.walk() if isinstance(x, TransferOp) and x not in kept)
-            if moves := list(filter(_changes_core, transfers)):
-                valid = ValidShapes(function)
-                rerouted = [(move, _through_memory(move, valid)) for move in moves]
-                for move, results in rerouted:
-                    replace(move, results)
+        with whole_tasks(op):
+            for function in roots(op):
+                if chip.joins_cores:
+                    _split(function, chip)
+                else:
+                    _make_rings(function)
+
+
+def _make_rings(function: func.FuncOp) -> None:
+    senders = {subgraph_of(op): op for op in ops_of_kind(function, TransferOp) if is_send(op)}
+    if None in senders:
+        raise no_ring(senders[None], "this copy has no subgraph id")
+    for subgraph in subgraphs_of(function) if senders else ():
+        if subgraph.id in senders:
+            pass_through_rings(subgraph)
+
+
+def _split(function: func.FuncOp, chip: Chip) -> None:
+    kept = _keep_or_forget_ids(function, chip)
+    transfers = (x for x in function.walk() if isinstance(x, TransferOp) and x not in kept)
+    if moves := list(filter(_changes_core, transfers)):
+        valid = ValidShapes(function)
+        rerouted = [(move, _through_memory(move, valid)) for move in moves]
+        for move, results in rerouted:
+            replace(move, results)
 
 
 def _keep_or_forget_ids(function: func.FuncOp, chip: Chip) -> set[Operation]:
@@ -72,7 +93,7 @@ def _keep_or_forget_ids(function: func.FuncOp, chip: Chip) -> set[Operation]:
         ops = list(subgraph.walk())
         if not is_mixed(ops):
             continue
-        if obstacle_in(ops, chip) is None and _stands_apart(ops) and _fits(subgraph, ops, chip):
+        if obstacle_in(ops) is None and _stands_apart(ops) and _fits(subgraph, ops, chip):
             kept.update(ops)
             continue
         for op in ops:
@@ -85,15 +106,9 @@ def _keep_or_forget_ids(function: func.FuncOp, chip: Chip) -> set[Operation]:
 
 def _stands_apart(ops: Sequence[Operation]) -> bool:
     """Whether the only tiles that enter or leave are in ub, and pass between given subgraphs."""
-    inside, own = set(ops), defined_by(ops)
-    crossings = [(x, x.owner) for op in ops for x in op.operands if x not in own]
-    crossings += [(x, use.operation) for x in own for use in x.uses if use.operation not in inside]
     return all(
-        core_holding(tile) is Core.AIV
-        and isinstance(other, Operation)
-        and subgraph_of(other) is not None
-        for tile, other in crossings
-        if is_tensor(tile)
+        core_holding(tile) is Core.AIV and subgraph_of(other) is not None
+        for other, tile in tile_crossings(ops)
     )
 
 

@@ -53,7 +53,7 @@ class ConvertTileToNpu(LeafPass):
 
     def lower(self, leaf: Leaf) -> None:
         rotate_while_loops(leaf.function)
-        is_mixed = prepare_if_mixed(leaf.function, leaf.chip)
+        is_mixed = prepare_if_mixed(leaf)
         LeafConversion(leaf.function).run()
         erase_unused_scalars(leaf.function)
         pad_to_whole_squares(leaf)

@@ -58,7 +58,7 @@ class _OperandUse(NamedTuple):
 def find_channels(
     leaf: Leaf, units: Units, shared: Container[SSAValue], most: int
 ) -> list[Channel]:
-    """At most `most`, which is 2 or more, pass through each vector core."""
+    """At most `most`, which is 2 or more, pass through each vector core. 2201 has only one."""
     sites = Sites(leaf)
     channels: list[Channel] = []
     for touches in _touches(sites, units, shared):
@@ -66,6 +66,10 @@ def find_channels(
             ours, theirs = (touches.get(unit, []) for unit in (ring[0], ring[len(ring) // 2]))
             if _conflict(ours, theirs, sites.bounds):
                 channels.append(Channel(ring, {x.op: units[x.op] for x in (*ours, *theirs)}))
+    if channels and not leaf.chip.joins_cores:
+        circuit = max((channel.ring for channel in channels), key=len)
+        both = {op: unit for channel in channels for op, unit in channel.sites.items()}
+        return [Channel(circuit if len({x.ring for x in channels}) == 1 else _RINGS[-1], both)]
     # One channel for two memories costs overlap; more of it if their pipes differ.
     for by_pipes in (True, False):
         through = Counter(unit for x in channels for unit in x.ring if unit is not Unit.AIC)
@@ -85,11 +89,14 @@ def _merged(channels: Sequence[Channel], by_pipes: bool) -> list[Channel]:
 def _touches(
     sites: Sites, units: Units, shared: Container[SSAValue]
 ) -> Iterator[dict[Unit, list[_OperandUse]]]:
-    """For each shared buffer and each tensor in gm, what each core does to it."""
+    """What each core does to each shared buffer, and to each tensor in gm but the rings."""
+    rings = sites.leaf.rings
     found: dict[SSAValue, dict[Unit, list[_OperandUse]]] = defaultdict(dict)
     for op, unit in units.items():
         ins, outs, _, _ = op.parts
         for operand, writes in (*product(ins, [False]), *product(outs, [True])):
+            if operand.memref in rings:
+                continue
             if operand.memref in shared or core_holding(operand.memref) is None:
                 touches = found[sites.storage(operand.memref)].setdefault(unit, [])
                 touches.append(_OperandUse(op, operand, writes))

@@ -48,7 +48,8 @@ def insert_cross_flags(
     order = {op: number for number, op in enumerate(leaf.function.walk())}
     barriers: dict[Operation, Unit] = {}
     for channel in find_channels(leaf, units, shared, (CROSS_FLAG_IDS - taken) // 2):
-        _Turn(channel, order, events, barriers).pass_through_leaf(leaf.function.body.block)
+        kind = _Turn if leaf.chip.joins_cores else _PairedTurn
+        kind(channel, order, events, barriers).pass_through_leaf(leaf.function.body.block)
     return barriers
 
 
@@ -148,3 +149,24 @@ class _Turn:
                 next(self._events[target if source is Unit.AIC else source]),
             )
         return self._flags[sender]
+
+
+class _PairedTurn(_Turn):
+    """By 2201's rules: the vector cores set and wait together, and a wait holds the scalar unit.
+
+    Only one turn is under way, so a flag in each direction serves the whole way round.
+    """
+
+    def _leaving(self, place: _Place) -> Iterator[Operation]:
+        sender, is_under_way = divmod(place, 2)
+        source = self._ring[sender]
+        if not is_under_way:
+            self._barriers[barrier := npu.BarrierOp.get(None)] = source
+            yield barrier
+        kind = npu.WaitCrossFlagOp if is_under_way else npu.SetCrossFlagOp
+        for vector in (Unit.AIV0, Unit.AIV1):
+            if source is Unit.AIC:
+                yield kind.get(npu.CrossFlag(source, Pipe.FIX, vector, Pipe.S, CROSS_FLAG_IDS - 2))
+            else:
+                flag = npu.CrossFlag(vector, _SPARE_PIPE, Unit.AIC, Pipe.S, CROSS_FLAG_IDS - 1)
+                yield kind.get(flag)

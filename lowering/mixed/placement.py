@@ -9,7 +9,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...tile_dialect.diagnostics import CompileError
 from ...tile_dialect.hardware.units import Core
-from ...tile_dialect.ops.sync import sub_blocks_of
+from ...tile_dialect.ops.sync import SUB_BLOCK, sub_blocks_of
 from ...transforms.partitioning.vector_cores import Flow, TwoCoresError, on_vector_core, share_out
 from .. import npu
 from ..npu import Unit
@@ -46,4 +46,4 @@ def _flows(op: npu.Instruction) -> Iterator[Flow]:
         for target, sub_block in zip(targets, sub_blocks_of(op.signature)):
             yield Flow(op, (), [target], sub_block)
     else:
-        yield Flow(op, sources, targets)
+        yield Flow(op, sources, targets, op.signature.options.get(SUB_BLOCK.name))

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from xdsl.dialects import func
 from xdsl.ir import Operation, SSAValue, Use
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from ...tile_dialect.chips import Chip
 from ...tile_dialect.diagnostics import CompileError
 from ...tile_dialect.hardware.units import Core, Pipe, Space
 from ...tile_dialect.ops.copy import CopyUbToUbOp
@@ -18,26 +16,30 @@ from ...tile_dialect.ops.sync import CrossCoreOp
 from ...tile_dialect.tile_builder import TileBuilder
 from ...tile_dialect.types.shaped import Shaped, is_tensor
 from ...transforms.analysis.carries import carries
-from ...transforms.partitioning.mixing import obstacle_in
+from ...transforms.partitioning.mixing import Obstacle, obstacle_in
 from ...transforms.partitioning.vector_cores import flows_of, is_mixed, pinned_cores
 from .. import npu
 from ..analysis.coalescing import reused_input
+from ..leaves import Leaf
 from ..npu import Unit
 
 
-def prepare_if_mixed(leaf: func.FuncOp, chip: Chip) -> bool:
+def prepare_if_mixed(leaf: Leaf) -> bool:
     """Says whether the leaf is mixed. Raises `CompileError` if it cannot be one task."""
-    ops = list(leaf.body.walk())
-    if not is_mixed(ops):
+    ops, chip, has_rings = list(leaf.function.body.walk()), leaf.chip, bool(leaf.rings)
+    if not (has_rings or is_mixed(ops)):
         return False
-    if (obstacle := obstacle_in(ops, chip)) is not None:
+    obstacle = Obstacle(ops[0], f"on {chip} a task runs on either an {Core.AIV} or an {Core.AIC}")
+    if has_rings or chip.joins_cores:
+        obstacle = obstacle_in(ops)
+    if obstacle is not None:
         raise CompileError.at(
             obstacle.op,
             f"a subgraph with both cube and vector work cannot be one task: {obstacle.reason}",
             "give each kind of work its own id",
         )
     _copy_carried_halves(ops)
-    _part_common_tiles(list(leaf.body.walk()))
+    _part_common_tiles(list(leaf.function.body.walk()))
     _lower_handshakes([op for op in ops if isinstance(op, CrossCoreOp)])
     return True
 

@@ -29,7 +29,8 @@ def split_into_programs(leaf: Leaf) -> None:
     for buffer, holder in shared.items():
         if holder is not Unit.AIC:
             buffer.set_sub_block(holder.sub_block)
-    busy = {Unit.AIC, *units.values()}
+    # On 2201 a flag joins the cube core to both vector cores, so even an idle one must answer.
+    busy = {Unit.AIC, *(units.values() if leaf.chip.joins_cores else Unit)}
     owners = {**units, **insert_cross_flags(leaf, units, {op.result for op in shared})}
     *body, end = block.ops
     programs = [_program(unit, body, owners, busy, end) for unit in Unit if unit in busy]

@@ -236,4 +236,11 @@ class WaitCrossFlagOp(CrossFlagOp):
         return self.flag[2:4]
 
 
+def is_first_of_pair(op: CrossFlagOp, following: CrossFlagOp | None) -> bool:
+    """Whether it is for AIV0, and the next op does the same for AIV1."""
+    twin = tuple(Unit.AIV1 if x is Unit.AIV0 else x for x in op.flag)
+    is_next = following is not None and following is op.next_op and type(following) is type(op)
+    return is_next and following is not None and op.flag != twin == following.flag
+
+
 SYNC_OPS = (SetFlagOp, WaitFlagOp, BarrierOp, SetCrossFlagOp, WaitCrossFlagOp)

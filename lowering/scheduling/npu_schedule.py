@@ -68,7 +68,8 @@ class _Scheduler:
         if fold_control_flow(lifetimes.ops, self._sites):
             lifetimes = Lifetimes(self._function, self._sites)
         nested = (op for op in lifetimes.ops if op.regions and isinstance(op, Loop))
-        loops = [loop for loop in nested if self._trip_count(loop).high > 1]
+        working = (loop for loop in nested if any(map(self._sites.of, loop.walk())))
+        loops = [loop for loop in working if self._trip_count(loop).high > 1]
         repeating = set(loops)
         once = [b for b in lifetimes.buffers.values() if repeating.isdisjoint(b.loops)]
         run_in_place(find_hosts(once, lifetimes, self._sites, Reach.LOAD_TO_STORE), self._sites)

@@ -13,7 +13,7 @@ from ...tile_dialect.hardware.units import Space
 from ...tile_dialect.host.lazy import Array
 from ...tile_dialect.ops.broadcast import ExpandOp
 from ...tile_dialect.ops.matmul import MatmulOp, result_fractals
-from ...tile_dialect.ops.transfer import TransferOp
+from ...tile_dialect.ops.transfer import RING, TransferOp
 from ...tile_dialect.ops.vector import VectorOp
 from ...tile_dialect.types.indices import Index
 from ...tile_dialect.types.recast import Memory, on_arrays
@@ -33,7 +33,8 @@ class Instruction:
     def __init__(self, op: npu.Instruction, machine: Machine, *, computes: bool) -> None:
         self._op, self._machine, self._computes = op, machine, computes
         self._opcode, self._sig = op.opcode, op.signature
-        self._opcode.check_chip(self._sig, machine.chip)
+        direct = self._sig._replace(options={**self._sig.options, RING.name: False})
+        self._opcode.check_chip(direct, machine.chip)
         self.name = self._opcode.opcode
         self.pipe = self._opcode.pipe(self._sig)
         ins, outs, scratch, self.scalars = op.parts

@@ -17,6 +17,7 @@ from ...tile_dialect.dtypes import POISON_BYTE, DType
 from ...tile_dialect.hardware.units import Space
 from ...tile_dialect.host.lazy import Array, np
 from ...tile_dialect.interpreter.budget import Budget, Spending
+from ...tile_dialect.program import ring_number
 from ...tile_dialect.types.recast import reinterpreted
 from ...tile_dialect.types.shaped import Shape, Shaped
 from ..state.hazard import HazardLog
@@ -68,6 +69,7 @@ class Machine:
             # It may be a small part of a large workspace. No page is real until it is touched.
             array = np.zeros(shape, shaped.dtype.numpy)
         view = View.of_tensor(value_name(value), shaped, array, is_argument=False)
+        view.storage.ring = ring_number(value)
         self.allocations.append(view.storage)
         return view
 

@@ -15,6 +15,7 @@ from xdsl.ir import Operation
 
 from ...lowering import npu
 from ...lowering.npu import Unit
+from ...tile_dialect.chips import Chip
 from ...tile_dialect.diagnostics import CompileError, Note, OpError, value_name
 from ...tile_dialect.hardware.units import CORE_PIPES, Core, Pipe, Space
 from ...tile_dialect.ops.sync import sub_blocks_of
@@ -35,9 +36,8 @@ _NUMBERS = {unit: number for number, unit in enumerate(Unit)}
 class MixedLeaf(Leaf):
     def __init__(self, function: func.FuncOp, machine: Machine, outputs: Outputs) -> None:
         programs = npu.programs_of(function)
-        if not machine.chip.has_path(Space.L0C, Space.UB):
-            message = f"on {machine.chip} a task runs on one core, so a leaf has no npu.core"
-            raise CompileError.at(programs[0], message)
+        if not machine.chip.joins_cores:
+            _require_paired_flags(programs, machine.chip)
         self._units = {op: program.unit for program in programs for op in program.walk()}
         self._programs = {unit: deque[Issued]() for unit in Unit}
         super().__init__(function, machine, outputs, len(Unit))
@@ -133,6 +133,20 @@ class MixedLeaf(Leaf):
                 message = f"this runs on {self._units[op]}, which has no pipe {pipe}"
                 self.machine.log.add(HazardKind.MISSING_PIPE, [op], message)
         return Core.AIC
+
+
+def _require_paired_flags(programs: Sequence[npu.CoreOp], chip: Chip) -> None:
+    """The rules of 2201, whose cube core has one instruction for both of its vector cores."""
+    for program in programs:
+        flags = (op for op in program.walk() if isinstance(op, npu.CrossFlagOp))
+        for op in flags:
+            if op.flag.target_pipe is not Pipe.S:
+                message = f"on {chip} a wait for another core holds the scalar unit"
+                raise CompileError.at(op, f"{op.name}: {message}", "make S its target pipe")
+            if program.unit is Unit.AIC and not npu.is_first_of_pair(op, next(flags, None)):
+                message = f"on {chip} a cube core cannot address one vector core alone"
+                advice = "write it for AIV0, and straight after that for AIV1"
+                raise CompileError.at(op, f"{op.name}: {message}", advice)
 
 
 def _require_settled_scalars(accesses: Sequence[GlobalAccess]) -> None:

@@ -14,6 +14,7 @@ from xdsl.ir import Operation
 from ...lowering.npu import Flag, Unit
 from ...tile_dialect.diagnostics import Note
 from ...tile_dialect.hardware.units import Pipe
+from ...tile_dialect.ops.sync import MOST_OUTSTANDING
 from ..state.hazard import HazardKind, HazardLog
 from ..state.steps import (
     Barrier,
@@ -25,9 +26,6 @@ from ..state.steps import (
     WaitFlag,
     Work,
 )
-
-MOST_OUTSTANDING = 15
-"""A flag between cores counts in four bits."""
 
 Units = Mapping[Operation, Unit]
 """The core of each op of a mixed leaf. Empty for any other leaf."""

@@ -60,6 +60,17 @@ class Storage:
     rank: int | None = None
     """The chip that holds it, if other chips can reach it."""
     copies: Copies | None = None
+    ring: int | None = None
+    """If it is a ring: which of those of the cores that run its task. Later tasks use it again."""
+
+
+def ring_sizes(storages: Iterable[Storage]) -> dict[int, int]:
+    """The bytes that a cube core and its vector cores need for each of their rings."""
+    sizes: dict[int, int] = {}
+    for storage in storages:
+        if storage.ring is not None:
+            sizes[storage.ring] = max(sizes.get(storage.ring, 0), storage.size)
+    return sizes
 
 
 def describe_bytes(storage: Storage, a: Region, b: Region) -> str:

@@ -16,6 +16,7 @@ from types import EllipsisType
 
 from ...tile_dialect.chips import Chip
 from ...tile_dialect.dtypes import BLOCK_BYTES
+from ...tile_dialect.hardware.units import Core
 from ...tile_dialect.host.lazy import Array, np
 from ...tile_dialect.types.shaped import Shape, ceil_div
 from ..state.memory import READ, Storage
@@ -30,6 +31,8 @@ _NUMBER, _NUMBER_BYTES = "i4", 4
 
 _Runs = tuple[int, int, Strides]
 """The start, run and strides of a region."""
+_Place = Storage | int
+"""A tensor, or the number of a ring."""
 
 
 @dataclass(eq=False, slots=True)
@@ -57,25 +60,34 @@ class L2Cache:
         """By number. Granules that nothing has touched are in the first."""
         self._present: OrderedDict[_Group, None] = OrderedDict()
         """The least recently used first."""
-        granules: dict[Storage, int] = {}
-        layouts: set[tuple[Storage, Strides]] = set()
+        granules: dict[_Place, int] = {}
+        sizes: dict[_Place, int] = {}
+        layouts: set[tuple[_Place, Strides]] = set()
         for storage, region, _, _ in accesses:
             run = region.run if region.strides or region.end < storage.size else 0
-            granules[storage] = gcd(granules.get(storage, chip.l2_line), region.start, run)
-            layouts.add((storage, region.strides))
-        for storage, strides in layouts:
-            granules[storage] = gcd(granules[storage], *(stride for _, stride in strides))
-        self._tensors: dict[Storage, _Tensor] = {}
-        for storage, granule in granules.items():
-            while granule < min(max(BLOCK_BYTES, storage.size // _MAX_GRANULES), chip.l2_line):
+            place = storage if storage.ring is None else storage.ring
+            granules[place] = gcd(granules.get(place, chip.l2_line), region.start, run)
+            sizes[place] = max(sizes.get(place, 0), storage.size)
+            layouts.add((place, region.strides))
+        for place, strides in layouts:
+            granules[place] = gcd(granules[place], *(stride for _, stride in strides))
+        self._tensors: dict[Storage | tuple[int, int], _Tensor] = {}
+        for place, granule in granules.items():
+            while granule < min(max(BLOCK_BYTES, sizes[place] // _MAX_GRANULES), chip.l2_line):
                 granule *= 2
-            groups = np.zeros(ceil_div(storage.size, granule), _NUMBER)
-            self._tensors[storage] = _Tensor(granule, groups, {})
+            cubes = range(chip.cores[Core.AIC])
+            for key in [(place, cube) for cube in cubes] if isinstance(place, int) else [place]:
+                groups = np.zeros(ceil_div(sizes[place], granule), _NUMBER)
+                self._tensors[key] = _Tensor(granule, groups, {})
 
-    def touch(self, access: GlobalAccess) -> tuple[int, int, int]:
-        """The bytes that hit, that come from HBM, and that are written back to make room."""
+    def touch(self, access: GlobalAccess, cube: int = 0) -> tuple[int, int, int]:
+        """The bytes that hit, that come from HBM, and that are written back to make room.
+
+        A ring is that of the task's `cube` core.
+        """
         storage, region, mode, _ = access
-        tensor, present, writes = self._tensors[storage], self._present, mode != READ
+        tensor = self._tensors[storage if storage.ring is None else (storage.ring, cube)]
+        present, writes = self._present, mode != READ
         group = tensor.copies.get((region.start, region.run, region.strides))
         if group is None or not group.is_whole:
             absent = self._regroup(tensor, region, writes)

@@ -135,7 +135,7 @@ def kernels_of(nodes: Sequence[Node]) -> list[Kernel]:
         last_uses.update(dict.fromkeys(storages, number))
         traces = tuple(id(node.trace) for node in tasks)
         symbol = symbols.setdefault((traces, places, ages), len(symbols))
-        footprint = sum(region.size for _, region, _ in set(accesses))
+        footprint = sum(region.size for x, region, _ in set(accesses) if x.ring is None)
         kernels.append(Kernel(tasks, traces, symbol, footprint, host_steps(tasks)))
     return kernels
 

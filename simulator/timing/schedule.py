@@ -189,7 +189,8 @@ class _Scheduler:
         heappush(self._events, (copy.start, next(self._turns), self._start_copy, copy))
 
     def _start_copy(self, copy: Copy) -> None:
-        chip, now, rank = self._chip, self._now, self._running[copy.task][0].rank
+        chip, now, running = self._chip, self._now, self._running[copy.task][0]
+        rank = running.rank
         storage, region, mode, work = access = copy.access
         costs = self._costs.get((work, region.strides)) or self._learn_costs(copy)
         (least, l2_weight, hbm_weight, turn), bypasses_l2 = costs
@@ -200,7 +201,7 @@ class _Scheduler:
         elif bypasses_l2:
             miss = region.size * hbm_weight
         else:
-            hit, fetched, evicted = rank.l2.touch(access)
+            hit, fetched, evicted = rank.l2.touch(access, running.span.cores[0].core.number)
             miss = fetched * hbm_weight + evicted * chip.write_back_cost
             if not fetched and mode == READ:
                 copy.latency = chip.l2_latency

@@ -18,6 +18,7 @@ from .copy_fixpipe import SCALE, FixpipeOp
 from .facts import Calc, Fact
 from .opcode import Needs, Opcode, Signature
 from .options import Kind, Option
+from .sync import SUB_BLOCK, check_sub_block
 from .transfer import (
     ANYWHERE,
     ATOMIC_ADD,
@@ -25,6 +26,7 @@ from .transfer import (
     GLOBAL,
     INPLACE,
     RELU,
+    RING,
     TILES,
     TransferOp,
     only,
@@ -148,7 +150,12 @@ class UbCopyInOp(LoadOp):
     name = "tile.ub_copy_in"
     facts = Fact.COPY_IN | Fact.DYNAMIC_UNALIGNED
     targets = only(Space.UB)
-    options = (BYPASS_L2,)
+    options = (BYPASS_L2, SUB_BLOCK)
+
+    @classmethod
+    def check(cls, sig: Signature) -> None:
+        super().check(sig)
+        check_sub_block(sig)
 
 
 class UbCopyOutOp(StoreOp):
@@ -157,6 +164,12 @@ class UbCopyOutOp(StoreOp):
     name = "tile.ub_copy_out"
     facts = Fact.COPY_OUT | Fact.DYNAMIC_UNALIGNED
     sources = only(Space.UB)
+    options = (ATOMIC_ADD, SUB_BLOCK)
+
+    @classmethod
+    def check(cls, sig: Signature) -> None:
+        super().check(sig)
+        check_sub_block(sig)
 
 
 class L1CopyInOp(LoadOp):
@@ -278,13 +291,12 @@ class L0cCopyUbOp(FixpipeOp, MoveOp):
     sources = only(Space.L0C)
     targets = only(Space.UB)
     input_counts = (1, 2, 3)
-    options = (RELU, SCALE, Option("sub_block", Kind.INTEGER, default=0))
+    options = (RELU, SCALE, Option("sub_block", Kind.INTEGER, default=0), RING)
 
     @classmethod
     def check(cls, sig: Signature) -> None:
         super().check(sig)
-        if (block := sig.options["sub_block"]) not in (0, 1):
-            raise OpError(f"'sub_block' must be 0 or 1, not {block}")
+        check_sub_block(sig)
 
 
 class UbCopyL1Op(MoveOp):
@@ -296,6 +308,7 @@ class UbCopyL1Op(MoveOp):
     facts = Fact.CROSS_L1_UB
     sources = only(Space.UB)
     targets = only(Space.L1)
+    options = (RING,)
 
 
 class CopyUbToUbOp(MoveOp):

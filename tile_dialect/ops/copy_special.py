@@ -15,7 +15,7 @@ from .copy_fixpipe import SCALE_TYPES
 from .facts import Calc, Fact
 from .opcode import Footprint, Opcode, Placement, Signature
 from .options import Kind, Option
-from .transfer import RELU, TransferOp, only, require_inside
+from .transfer import RELU, RING, TransferOp, only, require_inside
 
 
 def _require_mx_scales(tile: Shaped) -> None:
@@ -223,7 +223,7 @@ class L0cCopyUbDualDstOp(TransferOp):
     archs = (3510,)
     sources = only(Space.L0C)
     targets = only(Space.UB)
-    options = (Option("split", Kind.TEXT, choices=("m", "n")), RELU)
+    options = (Option("split", Kind.TEXT, choices=("m", "n")), RELU, RING)
 
     @classmethod
     def result_count(cls, inputs: Sequence[Shaped]) -> int:

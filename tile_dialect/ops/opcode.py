@@ -182,6 +182,10 @@ class Opcode(TileOp):
         """The part of `check` that comes first, since a wrong type can look like a wrong shape."""
 
     @classmethod
+    def runs_on(cls, sig: Signature, chip: Chip) -> bool:
+        return chip.arch in cls.archs
+
+    @classmethod
     def check_chip(cls, sig: Signature, chip: Chip) -> None:
         """Raises `OpError` for what passes `check` but this chip lacks, besides `archs`."""
 

@@ -16,6 +16,11 @@ from .opcode import Signature
 from .options import Kind, Option
 
 CROSS_CORE_IDS = 16
+MOST_OUTSTANDING = 15
+"""A flag between cores counts in four bits."""
+
+SUB_BLOCK = Option("sub_block", Kind.INTEGER)
+"""On a load or store of ub in a mixed subgraph: the vector core that makes it."""
 
 FLAG_OPTIONS = (
     Option("src_pipe", Kind.TEXT, required=True, choices=tuple(Pipe)),
@@ -51,6 +56,11 @@ def sub_blocks_of(sig: Signature) -> tuple[int, ...]:
     if len(sig.results) == 2:
         return 0, 1
     return (sig.options.get("sub_block", 0),)
+
+
+def check_sub_block(sig: Signature) -> None:
+    if (block := sig.options.get(SUB_BLOCK.name)) not in (None, 0, 1):
+        raise OpError(f"'{SUB_BLOCK.name}' must be 0 or 1, not {block}")
 
 
 def _core_with(*pipes: str) -> Core | None:

@@ -35,6 +35,8 @@ INPLACE = Option.flag("inplace")
 ATOMIC_ADD = Option.flag("atomic_add")
 RELU = Option.flag("relu")
 BYPASS_L2 = Option.flag("bypass_l2")
+RING = Option.flag("ring")
+"""On a copy between cores: a chip that lacks its path may pass it through a ring in gm."""
 
 Spaces = frozenset[Space | None]
 """None stands for a tensor without a space."""
@@ -229,8 +231,14 @@ class TransferOp(Opcode):
             raise OpError(f"the layout of the result must be {real}")
 
     @classmethod
+    def runs_on(cls, sig: Signature, chip: Chip) -> bool:
+        return super().runs_on(sig, chip) or bool(sig.options.get(RING.name))
+
+    @classmethod
     def check_chip(cls, sig: Signature, chip: Chip) -> None:
         source, target = cls.ends(sig)
+        if sig.options.get(RING.name):
+            return
         if None in (source.space, target.space) or not (source.on_chip or target.on_chip):
             return
         if (path := cls.path(sig)) not in chip.paths:

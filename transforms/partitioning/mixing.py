@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 
-from ...tile_dialect.chips import Chip
-from ...tile_dialect.hardware.units import Core, Space
 from ...tile_dialect.ops.control import GetDataOp
 from ...tile_dialect.ops.printing import PrintOp
 from ...tile_dialect.ops.sync import CrossCoreOp
-from ...tile_dialect.program import Effects, storage_of
+from ...tile_dialect.program import RING_MARK, Effects, storage_of
 from ...tile_dialect.types.shaped import is_memref, is_tensor
+from ..analysis.subgraphs import defined_by
 from .vector_cores import TwoCoresError, flows_of, pinned_cores
 
 MOST_HANDSHAKES = 7
@@ -25,10 +24,8 @@ class Obstacle(NamedTuple):
     reason: str
 
 
-def obstacle_in(ops: Sequence[Operation], chip: Chip) -> Obstacle | None:
+def obstacle_in(ops: Sequence[Operation]) -> Obstacle | None:
     """What keeps these from being one task. They are all the ops, the nested ones too."""
-    if not chip.has_path(Space.L0C, Space.UB):
-        return Obstacle(ops[0], f"on {chip} a task runs on either an {Core.AIV} or an {Core.AIC}")
     try:
         pinned_cores(list(flows_of(ops)))
     except TwoCoresError as error:
@@ -41,8 +38,19 @@ def obstacle_in(ops: Sequence[Operation], chip: Chip) -> Obstacle | None:
             is_tensor(x) or (is_memref(x) and storage_of(x) in written) for x in op.operands
         ):
             return Obstacle(op, "a scalar unit reads here what the subgraph makes")
-        if isinstance(op, CrossCoreOp):
+        if isinstance(op, CrossCoreOp) and RING_MARK not in op.attributes:
             handshakes.add(op.handshake)
             if len(handshakes) > MOST_HANDSHAKES:
                 return Obstacle(op, f"it has more than {MOST_HANDSHAKES} different handshakes")
     return None
+
+
+def tile_crossings(ops: Sequence[Operation]) -> Iterator[tuple[Operation, SSAValue]]:
+    """The tiles that enter or leave these ops, each with the op outside that makes or uses it."""
+    inside, own = set(ops), defined_by(ops)
+    for op in ops:
+        for tile in (x for x in op.operands if is_tensor(x) and x not in own):
+            owner = tile.owner
+            yield owner if isinstance(owner, Operation) else owner.parent_op() or op, tile
+        for tile in filter(is_tensor, op.results):
+            yield from ((use.operation, tile) for use in tile.uses if use.operation not in inside)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from xdsl.dialects import func
@@ -62,7 +63,8 @@ class _Formulas(IndexMath):
 class ValidShapes:
     """Holds until the function changes, but for the copies that it is told of."""
 
-    def __init__(self, function: func.FuncOp) -> None:
+    def __init__(self, scope: func.FuncOp | Sequence[Operation]) -> None:
+        """The scope may be some ops of one block, if no tile enters them."""
         self._math = _Formulas()
         self._valid: dict[SSAValue, Indices] = {}
         self._varying: set[tuple[SSAValue, int]] = set()
@@ -70,8 +72,7 @@ class ValidShapes:
         """For each target: its carry, and what the sources supplied at first."""
         self._carried_sizes: dict[_Carried, SSAValue] = {}
         self._unsent: deque[tuple[Operation, Index]] = deque()
-        for block in function.body.blocks:
-            self._visit_block(block)
+        self._visit(scope.body.ops if isinstance(scope, func.FuncOp) else scope)
 
     def same(self, copy: SSAValue, original: SSAValue) -> None:
         self._valid[copy] = self._valid[original]
@@ -118,8 +119,8 @@ class ValidShapes:
                 self._unsent.append((use.operation, self._valid[value][term.axis]))
         return self._carried_sizes[term]
 
-    def _visit_block(self, block: Block) -> None:
-        for op in block.ops:
+    def _visit(self, ops: Iterable[Operation]) -> None:
+        for op in ops:
             if op.regions:
                 self._visit_control(op)
             elif isinstance(op, Opcode) and op.results and is_tensor(op.result):
@@ -148,7 +149,7 @@ class ValidShapes:
             known = len(self._varying)
             for block in blocks_of(op):
                 self._yield_sizes(op)
-                self._visit_block(block)
+                self._visit(block.ops)
             self._yield_sizes(op)
 
     def _yield_sizes(self, op: Operation) -> None:

@@ -16,7 +16,7 @@ from xdsl.ir import Operation, SSAValue
 from ...tile_dialect.hardware.units import Core
 from ...tile_dialect.ops.control import NopOp
 from ...tile_dialect.ops.opcode import Opcode
-from ...tile_dialect.ops.sync import sub_blocks_of
+from ...tile_dialect.ops.sync import SUB_BLOCK, sub_blocks_of
 from ...tile_dialect.types.shaped import Shaped, is_shaped
 from ..analysis.carries import carries
 
@@ -63,7 +63,7 @@ def flows_of(ops: Iterable[Operation]) -> Iterator[Flow]:
                 for target, sub_block in zip(targets, sub_blocks_of(op.signature)):
                     yield Flow(op, sources, [target], sub_block)
             else:
-                yield Flow(op, sources, targets)
+                yield Flow(op, sources, targets, op.signature.options.get(SUB_BLOCK.name))
 
 
 def pinned_cores(flows: Sequence[Flow]) -> dict[SSAValue, int]:
@@ -113,7 +113,8 @@ def share_out(flows: Sequence[Flow]) -> Shares:
 
     turns, stores = cycle((0, 1)), list[Flow]()
     for flow in flows:
-        sub_block = next((pinned[x] for x in (*flow.sources, *flow.targets) if x in pinned), None)
+        values = (*flow.sources, *flow.targets)
+        sub_block = next((pinned[x] for x in values if x in pinned), flow.sub_block)
         if sub_block is not None:
             run_on(flow, sub_block)
         elif flow.sources and not flow.targets:

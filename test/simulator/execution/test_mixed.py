@@ -139,11 +139,38 @@ def test_refusals(programs, message):
 
 
 def test_where_programs_may_stand():
-    with pytest.raises(CompileError, match="on 2201 a task runs on one core"):
-        run(task(AIV0=FILL), chip=CHIP_2201)
     with pytest.raises(CompileError, match="two programs for AIV0"):
         parse(task(AIV0=[], AIV1=[]).replace("AIV1", "AIV0"))
     with pytest.raises(CompileError, match="only buffers and programs"):
         parse(with_types(task(AIV0=[]).replace("npu.core", f"{STORE}\nnpu.core")))
     with pytest.raises(CompileError, match=r"only in an npu\.core"):
         run(one_task(XY, SET), chip=CHIP_3510)
+
+
+def both(kind, event=0):
+    """The cube core's one instruction for its two vector cores, on 2201."""
+    if kind == "set":
+        return [f"npu.set_cross_flag <AIC, FIX, AIV{n}, S, {event}>" for n in (0, 1)]
+    return [f"npu.wait_cross_flag <AIV{n}, MTE3, AIC, S, {event}>" for n in (0, 1)]
+
+
+def test_on_2201_a_cube_core_addresses_both_vector_cores_and_a_wait_holds_the_scalar_unit():
+    waits = {f"AIV{n}": [x.replace("set", "wait")] for n, x in enumerate(both("set"))}
+    done = run(task(AIC=both("set"), **waits), chip=CHIP_2201)
+    assert done.hazards == []
+    # The second set is issued after two cycles and takes one, as does the wait.
+    assert done.report.cycles == 11100 + 1480 + 2 + 1 + CHIP_2201.cross_core_delay + 1
+    assert kinds(run(task(AIC=both("set"), AIV0=waits["AIV0"]), chip=CHIP_2201)) == [
+        HazardKind.FLAG_LEFT_SET
+    ]
+    for alone in (both("set")[:1], both("set")[::-1], both("wait")[1:]):
+        with pytest.raises(CompileError, match="cannot address one vector core alone"):
+            run(task(AIC=alone), chip=CHIP_2201)
+    with pytest.raises(CompileError, match="holds the scalar unit"):
+        run(task(AIV0=[WAIT]), chip=CHIP_2201)
+
+
+def test_on_2201_no_instruction_passes_a_tile_between_cores():
+    send = "npu.copy ub_copy_l1 ins(%u) outs(%t) {ring}"
+    with pytest.raises(CompileError, match=r"2201 (lacks|has no path)"):
+        run(task(AIV0=[*FILL, send]), chip=CHIP_2201)
