@@ -42,6 +42,6 @@ from .sync_ops import SyncOp as SyncOp
 from .sync_ops import Unit as Unit
 from .sync_ops import WaitCrossFlagOp as WaitCrossFlagOp
 from .sync_ops import WaitFlagOp as WaitFlagOp
-from .sync_ops import is_first_of_pair as is_first_of_pair
+from .sync_ops import are_pair as are_pair
 
 Npu = Dialect("npu", [BufferOp, *INSTRUCTIONS, *SYNC_OPS, CoreOp, EndOp], [])

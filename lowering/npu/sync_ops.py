@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import ClassVar, NamedTuple, Self
 
 from xdsl.dialects.builtin import StringAttr, UnitAttr
-from xdsl.ir import Attribute, OpTraits
+from xdsl.ir import Attribute, Operation, OpTraits
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
@@ -236,11 +236,12 @@ class WaitCrossFlagOp(CrossFlagOp):
         return self.flag[2:4]
 
 
-def is_first_of_pair(op: CrossFlagOp, following: CrossFlagOp | None) -> bool:
-    """Whether it is for AIV0, and the next op does the same for AIV1."""
-    twin = tuple(Unit.AIV1 if x is Unit.AIV0 else x for x in op.flag)
-    is_next = following is not None and following is op.next_op and type(following) is type(op)
-    return is_next and following is not None and op.flag != twin == following.flag
+def are_pair(first: Operation | None, second: Operation | None) -> bool:
+    """Whether one op is a flag for AIV0, and the next does the same for AIV1."""
+    if not (isinstance(first, CrossFlagOp) and isinstance(second, type(first))):
+        return False
+    twin = tuple(Unit.AIV1 if x is Unit.AIV0 else x for x in first.flag)
+    return first.next_op is second and first.flag != twin == second.flag
 
 
 SYNC_OPS = (SetFlagOp, WaitFlagOp, BarrierOp, SetCrossFlagOp, WaitCrossFlagOp)

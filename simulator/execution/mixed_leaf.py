@@ -143,7 +143,7 @@ def _require_paired_flags(programs: Sequence[npu.CoreOp], chip: Chip) -> None:
             if op.flag.target_pipe is not Pipe.S:
                 message = f"on {chip} a wait for another core holds the scalar unit"
                 raise CompileError.at(op, f"{op.name}: {message}", "make S its target pipe")
-            if program.unit is Unit.AIC and not npu.is_first_of_pair(op, next(flags, None)):
+            if program.unit is Unit.AIC and not npu.are_pair(op, next(flags, None)):
                 message = f"on {chip} a cube core cannot address one vector core alone"
                 advice = "write it for AIV0, and straight after that for AIV1"
                 raise CompileError.at(op, f"{op.name}: {message}", advice)

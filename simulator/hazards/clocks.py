@@ -151,6 +151,8 @@ def stamps_of(trace: Trace, units: Units, log: HazardLog) -> Iterator[Stamp]:
                     counters[step.flag].add(signal)
                 else:
                     sent = counters[step.flag].take(signal)
+                    if step.pipe is Pipe.S:  # what is issued next comes after the wait itself
+                        sent = _counting(sent, lane, issued[lane])
         if sent is not None:
             # While the scalar unit waits it issues nothing, so its wait holds every pipe.
             for held in range(first, first + len(Pipe)) if step.pipe is Pipe.S else (lane,):

@@ -126,3 +126,55 @@ def lagging(rows, keys, *, lag=1, block=32, columns=64, strip=8, depth=32, skip=
     if skip is not None:
         weights[:, skip * columns : (skip + 1) * columns] = 0
     return text, [*inputs, np.array([keys], np.int32)], weights @ v
+
+
+def wide_blocks(rows, blocks, loops=1):
+    """`y = -(a @ b)` in f16, of up to 32 rows. Each message is two products side by side."""
+    width = 64 * blocks
+    types = {
+        "a": f"memref<{rows}x32xf16>",
+        "b": f"memref<32x{width}xf16>",
+        "y": f"memref<{rows}x{width}xf16>",
+        "half": _tile(16, 64, "f16", "ub"),
+        **{space: _tile(32, 32, "f16", space) for space in ("l1", "l0a", "l0b")},
+        "l0c": _tile(32, 32, "f32", "l0c"),
+    }
+    upper, lower = min(rows, 16), max(rows - 16, 0)
+    loop = f"""scf.for %block = %c0 to %width step %c64 {{
+      %after = arith.addi %block, %c64 : index
+      %empty0 = tile.ub_alloc valid [{upper}, 64] : () -> !half
+      %empty1 = tile.ub_alloc valid [{lower}, 64] : () -> !half
+      %full:2 = scf.for %j = %c0 to %c64 step %c32
+          iter_args(%so_far0 = %empty0, %so_far1 = %empty1) -> (!half, !half) {{
+        %column = arith.addi %block, %j : index
+        %a1 = tile.copy_in %a[0, 0] valid [{rows}, 32] : (!a) -> !l1
+        %b1 = tile.copy_in %b[0, %column] : (!b) -> !l1
+        %a0 = tile.l1_to_l0a %a1 : (!l1) -> !l0a
+        %b0 = tile.l1_to_l0b %b1 : (!l1) -> !l0b
+        %c = tile.a_mul_b %a0, %b0 : (!l0a, !l0b) -> !l0c
+        // fill
+        %more0 = tile.l0c_copy_ub %c[0, 0], %so_far0[0, %j] valid [{upper}, 32]
+            {{ring, sub_block = 0}} : (!l0c, !half) -> !half
+        %more1 = tile.l0c_copy_ub %c[16, 0], %so_far1[0, %j] valid [{lower}, 32]
+            {{ring, sub_block = 1}} : (!l0c, !half) -> !half
+        scf.yield %more0, %more1 : !half, !half
+      }}
+      %n0 = tile.neg %full#0 : (!half) -> !half
+      %n1 = tile.neg %full#1 : (!half) -> !half
+      tile.copy_out %n0, %y[0, %block] : (!half, !y) -> ()
+      tile.copy_out %n1, %y[{upper}, %block] : (!half, !y) -> ()
+      // stores
+    }} {{subgraph = 0}}
+    """
+    constants = {"c0": 0, "c32": 32, "c64": 64, "width": width, "last": width - 64}
+    text = "\n".join(
+        [
+            *(f"!{name} = {type_}" for name, type_ in types.items()),
+            "func.func @wide(%a: !a, %b: !b, %y: !y) {",
+            *(f"%{name} = arith.constant {n} : index" for name, n in constants.items()),
+            loop * loops,
+            "func.return }",
+        ]
+    )
+    a, b = (np.round(x) for x in normal((rows, 32), (32, width)))
+    return text, [a, b, np.zeros((rows, width), np.float16)], -(a @ b)

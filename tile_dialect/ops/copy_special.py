@@ -234,7 +234,7 @@ class L0cCopyUbDualDstOp(TransferOp):
         return False
 
     @classmethod
-    def _axis(cls, sig: Signature) -> int:
+    def halved_axis(cls, sig: Signature) -> int:
         """Where `split` is left out, it is along m unless only n has room for two halves."""
         if (split := sig.options["split"]) is not None:
             return "mn".index(split)
@@ -243,7 +243,7 @@ class L0cCopyUbDualDstOp(TransferOp):
     @classmethod
     def _window(cls, sig: Signature) -> Shape:
         rows, columns = sig.results[0].shape
-        return (rows, 2 * columns) if cls._axis(sig) else (2 * rows, columns)
+        return (rows, 2 * columns) if cls.halved_axis(sig) else (2 * rows, columns)
 
     @classmethod
     def check_types(cls, source: Shaped, target: Shaped) -> None:
@@ -266,7 +266,7 @@ class L0cCopyUbDualDstOp(TransferOp):
     def footprint(cls, sig: Signature, at: Placement, math: IndexMath) -> Footprint:
         window = sig.results[0]._replace(shape=cls._window(sig))
         (read,) = super().footprint(sig._replace(results=(window,)), at, math).reads
-        axis = cls._axis(sig)
+        axis = cls.halved_axis(sig)
         first = math.min(read.sizes[axis], sig.results[0].shape[axis])
 
         def half(size: Index) -> Indices:
@@ -279,4 +279,4 @@ class L0cCopyUbDualDstOp(TransferOp):
     def compute(cls, sig: Signature, inputs: Sequence[Array], shape: Shape) -> Sequence[Array]:
         (x,) = super().compute(sig, inputs, inputs[0].shape)
         rows, columns = shape
-        return x[:rows, :columns], x[:, columns:] if cls._axis(sig) else x[rows:]
+        return x[:rows, :columns], x[:, columns:] if cls.halved_axis(sig) else x[rows:]

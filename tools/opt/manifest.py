@@ -20,7 +20,7 @@ from ...lowering.export.pto.kernel import Parameter, Role
 from ...lowering.export.pto.source import Kernel
 from ...simulator.execution.machine import Machine
 from ...simulator.execution.root import Program
-from ...simulator.state.memory import READ, WRITE, Mode, Storage, StorageWindow, View
+from ...simulator.state.memory import READ, WRITE, Mode, Storage, StorageWindow, View, ring_sizes
 from ...simulator.state.steps import Access
 from ...simulator.state.task_graph import Node
 from ...tile_dialect.chips import chip_of
@@ -109,7 +109,9 @@ def _program(module: ModuleOp, entry: func.FuncOp, kernels: Mapping[str, Kernel]
         results = program.call(entry, arguments)
     except _DependsOnInputsError as error:
         return {"name": entry.sym_name.data, "tasks": None, "depends_on": str(error)}
-    storages = [*(view.storage for view in arguments), *program.machine.allocations]
+    allocations = program.machine.allocations
+    storages = [*(view.storage for view in arguments), *(x for x in allocations if x.ring is None)]
+    rings = [{"id": n, "bytes": size} for n, size in sorted(ring_sizes(allocations).items())]
     buffers = {storage: number for number, storage in enumerate(storages)}
     numbers = {node: number for number, node in enumerate(program.launches)}
     before: dict[Node, set[int]] = {}
@@ -122,6 +124,7 @@ def _program(module: ModuleOp, entry: func.FuncOp, kernels: Mapping[str, Kernel]
             {"id": number, "name": storage.name.removeprefix("%"), "bytes": storage.size}
             for storage, number in buffers.items()
         ],
+        **({"rings": rings} if rings else {}),
         "arguments": [_tensor(view, buffers) for view in arguments],
         "results": [_tensor(x, buffers) if isinstance(x, View) else _number(x) for x in results],
         "tasks": [
@@ -158,6 +161,8 @@ def _strides(view: View) -> list[int]:
 def _pointer(view: View, buffers: Mapping[Storage, int]) -> Json:
     elements = sum(at * stride for at, stride in zip(view.corner, _strides(view)))
     offset = view.frame.origin + view.dtype.bytes_of(elements)
+    if view.storage.ring is not None:
+        return {"ring": view.storage.ring, "offset": offset}
     return {"buffer": buffers[view.storage], "offset": offset}
 
 
@@ -182,6 +187,8 @@ def _passed(parameter: Parameter, given: Any, buffers: Mapping[Storage, int]) ->
             return _tensor(given, buffers)["strides"][parameter.axis]
         case Role.SIZE:
             return given.shape[parameter.axis]
+        case Role.FFTS:
+            return Role.FFTS.value
 
 
 def manifest_lines(manifest: Json) -> list[str]:

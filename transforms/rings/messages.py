@@ -161,7 +161,8 @@ class Messages:
         for part in sorted(parts, key=lambda part: self._order[part.first]):
             other = latest.get(key := (part.first.parent, part.sender))
             if other is not None and (
-                self._order[part.first] <= self._order[other.last] or _are_halves(other, part)
+                self._order[part.first] <= self._order[other.last]
+                or are_halves(other.last, part.first)
             ):
                 other.last = max(other.last, part.last, key=self._order.__getitem__)
                 other.tiles += part.tiles
@@ -221,12 +222,11 @@ def _fills(op: Operation, number: int) -> bool:
     return isinstance(op, TransferOp) and is_send(op) and number == op.written_input
 
 
-def _are_halves(first: Message, second: Message) -> bool:
+def are_halves(a: Operation, b: Operation) -> bool:
     """Whether two copies take parts of one product, with no other tile op between them."""
-    a, b = first.last, second.first
     if not (is_send(a) and is_send(b) and a.operands[0] is b.operands[0]):
         return False
-    while (a := a.next_op) is not None and a is not b:
-        if a.regions or a.dialect_name() == "tile":
-            return False
-    return True
+    op = a.next_op
+    while op is not None and not op.regions and op.dialect_name() != "tile":
+        op = op.next_op
+    return op is b

@@ -20,7 +20,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from typing import cast
+from itertools import count
+from operator import add
+from typing import NamedTuple, cast
 
 from xdsl.dialects import arith, memref
 from xdsl.dialects.builtin import UnitAttr
@@ -39,8 +41,8 @@ from ...tile_dialect.ops.sync import SUB_BLOCK, CrossCoreOp, CvSyncDstOp, CvSync
 from ...tile_dialect.ops.transfer import TransferOp
 from ...tile_dialect.program import RING_MARK
 from ...tile_dialect.tile_builder import TileBuilder
-from ...tile_dialect.types.indices import Index, Indices
-from ...tile_dialect.types.shaped import Shaped
+from ...tile_dialect.types.indices import Index, Indices, Window
+from ...tile_dialect.types.shaped import Shaped, spliced
 from ..analysis.carries import channels, send
 from ..analysis.subgraphs import Subgraph
 from ..partitioning.editing import attributes_for, erase_unused, replace, set_subgraph
@@ -48,6 +50,7 @@ from ..partitioning.mixing import obstacle_in, tile_crossings
 from ..partitioning.valid_shapes import ValidShapes
 from ..partitioning.vector_cores import flows_of, share_out
 from .counters import Counter
+from .halves import find_halves
 from .messages import Message, Messages, Read, Ring, no_ring
 from .streams import SPARE_SLOTS, Stream, find_streams
 
@@ -75,6 +78,14 @@ def pass_through_rings(subgraph: Subgraph) -> None:
             set_subgraph(op, subgraph.id)
 
 
+class _Store(NamedTuple):
+    copy: TransferOp
+    starts: Sequence[Indices]
+    """In its source, and in the fixpipe's table if it has one."""
+    tile: SSAValue
+    window: Window
+
+
 class _Rewrite:
     def __init__(self, subgraph: Subgraph, found: Messages, streams: Sequence[Stream]) -> None:
         self._ops, self._found, self._streams = subgraph.ops, found, streams
@@ -82,41 +93,48 @@ class _Rewrite:
         self._end = cast(Operation, self._ops[-1].next_op)
         self._senders = share_out(list(flows_of(subgraph.walk()))).ops
         self._builder = TileBuilder(InsertPoint.before(self._ops[0]), self._ops[0].location)
-        self._memories: dict[Ring, SSAValue] = {}
+        self._halves = find_halves(found)
+        self._places: dict[Ring, tuple[SSAValue, Indices]] = {}
+        """The memory of each, and where it starts in a slot."""
         self._numbers: dict[SSAValue, Index] = {}
         """The message that each tile, or carried value, stands for."""
 
     def run(self) -> None:
         found = self._found
         self._allocate()
-        targets = {copy: [found.tile(x) for x in copy.outputs] for copy in found.sends}
         reads = found.reads
         for draft, alloc in found.drafts.items():
             if draft is not alloc:
                 draft.replace_all_uses_with(alloc)
         valid = ValidShapes(self._ops)
-        sent = {copy: self._footprint(copy, valid) for copy in found.sends}
+        seconds = {second for first, (_, second) in self._halves.items() if second is not first}
+        stores = [
+            x for copy in found.sends if copy not in seconds for x in self._stores(copy, valid)
+        ]
         windows = [self._window(read, valid) for read in reads]
         ends = [self._number(stream) for stream in self._streams]
         self._carry_numbers()
         for event, (stream, end) in enumerate(zip(self._streams, ends)):
             self._add_flags(stream, 2 * event, reads, end)
-        for copy, footprint in sent.items():
-            self._store(copy, footprint, targets[copy])
+        for store in stores:
+            self._store(store)
         self._load(reads, windows)
         self._erase_tiles()
 
     def _allocate(self) -> None:
+        pairs = {halves.first: halves for halves, _ in self._halves.values()}
+        seconds, numbers = {halves.second for halves in pairs.values()}, count()
         for stream in self._streams:
-            for ring in stream.rings:
-                tile = ring.values[0]
-                shaped = Shaped.of(tile)
-                slots = shaped._replace(shape=(stream.slots, *shaped.shape))
-                memory = self._builder.alloc(slots, f"{tile.name_hint or 'tile'}_ring")
-                cast(Operation, memory.owner).attributes[RING_MARK] = to_attribute(
-                    len(self._memories)
-                )
-                self._memories[ring] = memory
+            for ring in (ring for ring in stream.rings if ring not in seconds):
+                tile, halves = Shaped.of(ring.values[0]), pairs.get(ring)
+                origin = (0,) * tile.rank
+                beyond = spliced(origin, halves.axis, tile.shape[halves.axis]) if halves else origin
+                slots = tile._replace(shape=(stream.slots, *map(add, tile.shape, beyond)))
+                memory = self._builder.alloc(slots, f"{ring.values[0].name_hint or 'tile'}_ring")
+                cast(Operation, memory.owner).attributes[RING_MARK] = to_attribute(next(numbers))
+                self._places[ring] = memory, origin
+                if halves:
+                    self._places[halves.second] = memory, beyond
 
     def _footprint(self, op: TransferOp, valid: ValidShapes) -> Footprint:
         self._builder.move_before(op)
@@ -233,39 +251,53 @@ class _Rewrite:
 
     # Copies
 
-    def _slot(self, tile: SSAValue) -> tuple[SSAValue, Index]:
-        builder, memory = self._builder, self._memories[self._found.rings[tile]]
+    def _place(self, tile: SSAValue, offsets: Indices) -> tuple[SSAValue, Indices]:
+        """Where an element of a message lies."""
+        builder, (memory, origin) = self._builder, self._places[self._found.rings[tile]]
         number, slots = self._number_of(tile), Shaped.of(memory).shape[0]
         if isinstance(number, int):
-            return memory, number % slots
-        return memory, builder.insert(arith.RemSIOp(number, builder.value(slots)), "slot").result
+            slot = number % slots
+        else:
+            slot = builder.insert(arith.RemSIOp(number, builder.value(slots)), "slot").result
+        return memory, (slot, *map(builder.add, origin, offsets))
 
-    def _store(self, copy: TransferOp, footprint: Footprint, tiles: Sequence[SSAValue]) -> None:
-        builder, (inputs, _, _, after) = self._builder, copy.parts
-        builder.move_before(copy)
-        source, *scales = inputs[: len(footprint.reads)]
-        read, *scale_windows = footprint.reads
-        if isinstance(source.owner, UbCopyNd2nzOp) and len(source.owner.operands) == 1:
-            source = source.owner.operands[0]  # the load into l1 makes the fractals
-        is_product = copy.core(copy.signature) is Core.AIC
-        store = L0cCopyOutOp if is_product else UbCopyOutOp
-        attributes = attributes_for(store, copy)
-        if not is_product:
-            attributes[SUB_BLOCK.name] = to_attribute(min(self._senders[copy]))
+    def _stores(self, copy: TransferOp, valid: ValidShapes) -> list[_Store]:
+        footprint, tiles = self._footprint(copy, valid), map(self._found.tile, copy.outputs)
+        (read, *tables), builder = footprint.reads, self._builder
+        if copy in self._halves:
+            sizes = read.sizes
+            if self._halves[copy][1] is not copy:
+                sizes = valid.emit(copy.inputs[0], builder.point, copy)[0], sizes[1]
+            starts = [x.offsets for x in footprint.reads]
+            return [_Store(copy, starts, next(tiles), footprint.write._replace(sizes=sizes))]
+        stores: list[_Store] = []
         for number, tile in enumerate(tiles):
-            (memory, slot), window = self._slot(tile), footprint.write_of(number)
+            window = footprint.write_of(number)
             # Of two results, the second is what ends where the window that was sent ends.
             rest = map(builder.sub, read.sizes, window.sizes if number else read.sizes)
-            starts = [tuple(map(builder.add, read.offsets, rest))]
-            starts += (x.offsets for x in scale_windows)
-            made = store.get(
-                [source, *scales, memory],
-                attributes=attributes,
-                offsets=[*starts, (slot, *window.offsets)],
-                valid=window.sizes,
-                after=after,
-            )
-            builder.insert(made)
+            starts = [tuple(map(builder.add, read.offsets, rest)), *(x.offsets for x in tables)]
+            stores.append(_Store(copy, starts, tile, window))
+        return stores
+
+    def _store(self, store: _Store) -> None:
+        copy, starts, tile, window = store
+        self._builder.move_before(copy)
+        source, *tables = copy.inputs[: len(starts)]
+        if isinstance(source.owner, UbCopyNd2nzOp) and len(source.owner.operands) == 1:
+            source = source.owner.operands[0]  # the load into l1 makes the fractals
+        opcode = L0cCopyOutOp if copy.core(copy.signature) is Core.AIC else UbCopyOutOp
+        attributes = attributes_for(opcode, copy)
+        if opcode is UbCopyOutOp:
+            attributes[SUB_BLOCK.name] = to_attribute(min(self._senders[copy]))
+        memory, place = self._place(tile, window.offsets)
+        made = opcode.get(
+            [source, *tables, memory],
+            attributes=attributes,
+            offsets=[*starts, place],
+            valid=window.sizes,
+            after=copy.parts.after,
+        )
+        self._builder.insert(made)
 
     def _load(self, reads: Sequence[Read], windows: Sequence[tuple[Indices, Indices]]) -> None:
         loaded: dict[SSAValue, list[Operation]] = {}
@@ -285,13 +317,13 @@ class _Rewrite:
         self, op: Operation, tile: SSAValue, like: SSAValue, offsets: Indices, sizes: Indices
     ) -> Operation:
         self._builder.move_before(op)
-        (memory, slot), sub_block = self._slot(tile), self._found.rings[tile].sub_block
+        (memory, place), sub_block = self._place(tile, offsets), self._found.rings[tile].sub_block
         return self._builder.op(
             L1CopyInOp if sub_block is None else UbCopyInOp,
             [memory],
             Shaped.of(like),
             attributes={} if sub_block is None else {SUB_BLOCK.name: sub_block},
-            offsets=[(slot, *offsets)],
+            offsets=[place],
             valid=sizes,
             name=like.name_hint,
         )

@@ -25,7 +25,7 @@ from ..uses import Subview, Use
 from ..writer import LeafWriter, Rule
 from .factor_moves import FactorMoves, is_factor_move
 from .memrefs import Memref, Term, Value, element_type, typed_list
-from .mixed import cross_flag_text
+from .mixed import NO_RINGS, cross_flag_text
 
 _INSIDE_MATMUL = {Pipe.MTE1, Pipe.M}
 """`mmadL1` orders these two pipes itself, with event ids of its own."""
@@ -277,6 +277,8 @@ class FunctionWriter(LeafWriter):
 
     def _write_program(self, op: npu.CoreOp) -> None:
         """Each kind of core has a function of its own, and the two vector cores share theirs."""
+        if not self.leaf.chip.joins_cores:
+            raise UnsupportedError(NO_RINGS)
         if op.unit.core is not self._core:
             return
         if self._core is Core.AIC:

@@ -12,6 +12,7 @@ ONE_CORE_ONLY = (
     "it addresses the vector cores of a mixed leaf only as a pair; "
     "compile with --tile-compile=mix-cores=false"
 )
+NO_RINGS = "it has no rings between the cores of 2201; compile with --tile-compile=mix-cores=false"
 
 
 def cross_flag_text(op: npu.CrossFlagOp) -> str | None:

@@ -26,6 +26,9 @@ from .expressions import Term, element_type, expression, literal, product, scala
 
 _IDS_PER_VECTOR_CORE = 16
 """A cube core numbers the flags of its second vector core after those of its first."""
+_FFTS_SIGNAL = 0x21
+"""The message that sets flag 0 between a cube core and its vector cores, on 2201."""
+_FFTS_ID_SHIFT = 8
 
 
 class Role(StrEnum):
@@ -35,6 +38,8 @@ class Role(StrEnum):
     STRIDE = "stride"
     SIZE = "size"
     SCALAR = "scalar"
+    FFTS = "ffts"
+    """Of no argument: the address at which the runtime has 2201's flags between cores."""
 
 
 class Parameter(NamedTuple):
@@ -77,6 +82,10 @@ class KernelWriter(LeafWriter):
         for argument in self.leaf.function.args:
             with self.refusing(self.leaf.function):
                 self.parameters += self._parameters(argument, argument.index)
+        if npu.programs_of(self.leaf.function) and not self.leaf.chip.joins_cores:
+            name = self.names.of_value("ffts", "address")
+            self.parameters.append(Parameter(name, "uint64_t", Role.FFTS, -1))
+            self.call("set_ffts_base_addr", name)
         self.write_block(self.leaf.function.body.block)
         # The end of a task orders everything, and the end of a kernel does not.
         self.write_barrier(None)
@@ -249,9 +258,24 @@ class KernelWriter(LeafWriter):
 
     def _write_cross_flag(self, op: npu.CrossFlagOp) -> None:
         flag, (unit, pipe) = op.flag, op.place
+        if not self.leaf.chip.joins_cores:
+            return self._write_paired_flag(op)
         beyond = unit is npu.Unit.AIC and npu.Unit.AIV1 in (flag.source, flag.target)
         function = "set_intra_block" if isinstance(op, npu.SetCrossFlagOp) else "wait_intra_block"
-        self.call(function, f"PIPE_{pipe}", flag.event + _IDS_PER_VECTOR_CORE * beyond)
+        return self.call(function, f"PIPE_{pipe}", flag.event + _IDS_PER_VECTOR_CORE * beyond)
+
+    def _write_paired_flag(self, op: npu.CrossFlagOp) -> None:
+        """On the cube core one call stands for the ops of both vector cores."""
+        flag, (unit, pipe) = op.flag, op.place
+        if unit is npu.Unit.AIC and not npu.are_pair(op, op.next_op):
+            if npu.are_pair(op.prev_op, op):
+                return
+            raise UnsupportedError("a cube core of 2201 cannot address one vector core alone")
+        if isinstance(op, npu.SetCrossFlagOp):
+            message = _FFTS_SIGNAL | flag.event << _FFTS_ID_SHIFT
+            self.call("ffts_cross_core_sync", f"PIPE_{pipe}", hex(message))
+        else:
+            self.call("wait_flag_dev", flag.event)
 
     # Control flow
 

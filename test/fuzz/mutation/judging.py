@@ -50,11 +50,11 @@ def _judge(name, module, inputs, due):
     return Verdict(name, fault, report, show(module) if bool(fault) != bool(report) else "")
 
 
-def verdicts(module, inputs, seed, each=1):
+def verdicts(module, inputs, seed, each=1, names=MUTATORS):
     """On so many mutants of each kind that the module allows."""
     rng, due = random.Random(seed), Tracer(module, inputs).outputs
     unchanged = _judge("nothing", module, inputs, due)
     assert (unchanged.fault, unchanged.report) == (None, None), (seed, unchanged[:3])
-    for name in [*MUTATORS] * each:
+    for name in [*names] * each:
         if (changed := mutant(module, name, rng)) is not None:
             yield _judge(name, changed, inputs, due)

@@ -20,24 +20,49 @@ def _leaf_of(op):
     return op if isinstance(op, func.FuncOp) else _leaf_of(op.parent_op())
 
 
+def _instruction(op):
+    """On 2201 the cube core's flags for its two vector cores are one instruction."""
+    is_paired = not chip_of(_leaf_of(op).parent_op()).joins_cores
+    pairs = [op, op.next_op], [op.prev_op, op]
+    return next((pair for pair in pairs if is_paired and npu.are_pair(*pair)), [op])
+
+
 def _drop(op, rng):
-    Rewriter.erase_op(op)
+    for part in _instruction(op):
+        Rewriter.erase_op(part)
     return True
+
+
+def _uses_of_flag(op):
+    """Every set and wait of its flag. On 2201 that includes those of the other vector core."""
+    leaf = _leaf_of(op)
+    if isinstance(op, npu.FlagOp):
+        return [x for x in _all(leaf, npu.FlagOp) if (x.flag, unit_of(x)) == (op.flag, unit_of(op))]
+    if chip_of(leaf.parent_op()).joins_cores:
+        return [x for x in _all(leaf, npu.CrossFlagOp) if x.flag == op.flag]
+    return [x for x in _all(leaf, npu.CrossFlagOp) if x.flag.event == op.flag.event]
 
 
 def _drop_flag(op, rng):
     """One set or wait, or more often every use of its flag, which leaves them paired."""
     if rng.random() < 0.3:
         return _drop(op, rng)
-    is_cross = isinstance(op, npu.CrossFlagOp)
-    for other in _all(_leaf_of(op), npu.CrossFlagOp if is_cross else npu.FlagOp):
-        if (
-            other is not op
-            and other.flag == op.flag
-            and (is_cross or unit_of(other) is unit_of(op))
-        ):
-            Rewriter.erase_op(other)
-    return _drop(op, rng)
+    for other in _uses_of_flag(op):
+        Rewriter.erase_op(other)
+    return True
+
+
+def _precharge(op, rng):
+    """More sets at the start and as many waits at the end, which let one core run further ahead."""
+    times = rng.choice([1, 1, 2, 15])
+    for program in npu.programs_of(_leaf_of(op)):
+        own = {(type(x), x.flag): x for x in _uses_of_flag(op) if program.is_ancestor(x)}
+        copies = [x.clone() for _ in range(times) for x in own.values()]
+        if any(isinstance(x, npu.SetCrossFlagOp) for x in copies):
+            Rewriter.insert_op(copies, InsertPoint.at_start(program.body))
+        else:
+            Rewriter.insert_op(copies, InsertPoint.before(program.body.last_op))
+    return True
 
 
 def _move(op, rng):
@@ -51,8 +76,9 @@ def _move(op, rng):
     target = stops.index(op) + rng.choice([-4, -2, -1, -1, 2, 2, 3, 5])
     if not 0 <= target < len(stops):
         return False
-    op.detach()
-    Rewriter.insert_op(op, InsertPoint.before(stops[target]))
+    for part in _instruction(op):
+        part.detach()
+        Rewriter.insert_op(part, InsertPoint.before(stops[target]))
     return True
 
 
@@ -101,6 +127,7 @@ MUTATORS = {
     "move a flag": (npu.FlagOp, _move),
     "drop a cross-core flag": (npu.CrossFlagOp, _drop_flag),
     "move a cross-core flag": (npu.CrossFlagOp, _move),
+    "precharge a cross-core flag": (npu.CrossFlagOp, _precharge),
     "drop a barrier": (npu.BarrierOp, _drop),
     "drop a task's edges": (CallOp, _drop_window),
     "overlap two buffers": (npu.BufferOp, _overlap),

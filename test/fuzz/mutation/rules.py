@@ -12,6 +12,7 @@ from tilec.tile_dialect.hardware.units import Pipe
 
 _SETS = npu.SetFlagOp | npu.SetCrossFlagOp
 _WAITS = npu.WaitFlagOp | npu.WaitCrossFlagOp
+_COUNTER_LIMIT = 15
 _END, _DRAINED = 1, 2
 """After its start an event ends, and then all of its pipe up to it has ended."""
 
@@ -94,6 +95,11 @@ def _inside(events, arch):
         reach = _ancestors(before)
     except CycleError:
         return "deadlock"
+    for flag, own in sets.items():
+        if isinstance(events[own[0]].op, npu.CrossFlagOp):
+            late = zip(waits[flag], own[_COUNTER_LIMIT:])
+            if not all(reach[3 * set_ + _END] >> 3 * wait + _END & 1 for wait, set_ in late):
+                return "a counter may overflow"
     for m, n in combinations((n for n, event in enumerate(events) if event.touches), 2):
         is_ordered = (reach[3 * n] >> 3 * m + _END | reach[3 * m] >> 3 * n + _END) & 1
         if not is_ordered and _conflict(events[m].touches, events[n].touches):

@@ -4,6 +4,7 @@ import random
 
 import numpy as np
 
+from support.rings import lagging
 from support.running import compiled
 from tilec.lowering import npu
 from tilec.tile_dialect.diagnostics import CompileError
@@ -37,10 +38,18 @@ def mixed_subject(seed):
     return (module, inputs) if any(isinstance(op, npu.CoreOp) for op in module.walk()) else None
 
 
+def ring_subject(seed):
+    """A pipeline on 2201, with more iterations than its rings have slots."""
+    rng = random.Random(seed)
+    options = {"lag": rng.randint(0, 2), "skip": rng.choice([None, 1]), "strip": 16}
+    text, inputs, _ = lagging(rng.randint(17, 32), rng.randint(90, 280), columns=16, **options)
+    return compiled(text), inputs
+
+
 def subject(seed):
     """A module and its inputs. None if the program is refused, or does not suit the judge."""
     if seed % 8 == 7:
-        return mixed_subject(seed)
+        return (mixed_subject if seed % 16 == 7 else ring_subject)(seed)
     program = generate(Choices(seed))
     if sum(np.size(x) for x in program.inputs) > 8_000:
         return None

@@ -7,7 +7,7 @@ import pytest
 
 from fuzz.mutation.judging import verdicts
 from fuzz.mutation.mutators import MUTATORS, mutant
-from fuzz.mutation.subjects import mixed_subject, subject
+from fuzz.mutation.subjects import mixed_subject, ring_subject, subject
 from support import EXAMPLES, show
 from support.running import compiled
 from tilec.tools.run.tile_run import main
@@ -19,6 +19,13 @@ def test_every_faulty_mutant_is_reported_and_no_other_races():
     assert [x for x in found if x.fault and not x.report] == []
     assert [x for x in found if not x.fault and (x.report or "").startswith("race")] == []
     assert {x.mutation for x in found if x.fault} >= set(MUTATORS) - {"move a cross-core flag"}
+
+
+def test_every_faulty_mutant_of_a_pipeline_on_2201_is_reported_and_no_other():
+    names = [name for name in MUTATORS if "cross-core" in name]
+    found = list(verdicts(*ring_subject(0), seed=0, each=4, names=names))
+    assert [x for x in found if bool(x.fault) != bool(x.report)] == []
+    assert {x.mutation for x in found if x.fault} == set(names)
 
 
 @pytest.mark.parametrize("name", ["softmax", "linear_relu"])
