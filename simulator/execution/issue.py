@@ -46,15 +46,16 @@ class Task:
         self.issuers = [Issuer(self, queue_depth, log) for _ in range(cores)]
 
     def interleave(self, programs: Sequence[deque[Issued]]) -> None:
-        """Uses up the steps of each core. One that has to stop gives way to the others."""
+        """Uses up the steps of each core. One that has to wait gives way to the others."""
         cores = list(zip(self.issuers, programs, strict=True))
         while left := sum(map(len, programs)):
             for issuer, program in cores:
-                while program and not issuer.stops_at(program[0][0]):
+                while program and not issuer.waits_at(program[0][0]):
                     issuer.issue(*program.popleft())
             if left == sum(map(len, programs)):
-                # All have stopped. Going on reports the deadlock.
-                issuer, program = next(core for core in cores if core[1])
+                # A wait holds only its own pipe. If none can issue, going on reports the deadlock.
+                ranked = (core for core in cores if core[1])
+                issuer, program = min(ranked, key=lambda core: core[0].stops_at(core[1][0][0]))
                 issuer.issue(*program.popleft())
 
     def finish(self) -> tuple[Trace, list[GlobalAccess]]:
@@ -83,6 +84,10 @@ class Issuer:
     @property
     def is_held(self) -> bool:
         return bool(self._held)
+
+    def waits_at(self, step: Step) -> bool:
+        is_early = type(step) is WaitCrossFlag and not self._raised[step.flag]
+        return is_early or self.stops_at(step)
 
     def stops_at(self, step: Step) -> bool:
         """Whether only another core can let this step be issued."""

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeVar, cast
+from itertools import chain
+from typing import Any, cast
 
-from xdsl.dialects import func, scf
+from xdsl.dialects import func
 from xdsl.ir import Operation
 
 from ...lowering import npu
@@ -18,20 +19,39 @@ from ...tile_dialect.host.lazy import np
 from ...tile_dialect.interpreter.budget import Spending
 from ...tile_dialect.ops.control import GetDataOp
 from ...tile_dialect.ops.scalar_pipe import ELEMENT_CYCLES
+from ...tile_dialect.types.indices import Index
+from ...tile_dialect.types.scalars import SCALAR_OPS
 from ...tile_dialect.types.shaped import Shaped
-from ..hazards.clocks import Stamp
-from ..hazards.pipe_races import KEPT_ITERATIONS, check_global, check_on_chip
+from ..hazards.clocks import Stamp, Units, stamps_of
+from ..hazards.pipe_races import check_global, check_on_chip
+from ..hazards.screen import Screen, contested_slots
 from ..state.hazard import HazardKind
 from ..state.memory import READ, OutOfBoundsError, Storage, StorageWindow
-from ..state.steps import Access, Barrier, GlobalAccess, SetFlag, Step, Trace, WaitFlag, Work
+from ..state.steps import (
+    Access,
+    Barrier,
+    GlobalAccess,
+    Segment,
+    SetFlag,
+    Step,
+    Trace,
+    WaitFlag,
+    Work,
+)
 from .instruction import Instruction
 from .issue import Task
+from .listing import GlobalOperand, Listing
 from .machine import Machine
 from .replay import Addressing, Recording, Replay
 from .routine import Action, Registers, Routine, located
 from .steering import Outputs
 
-T = TypeVar("T")
+_LEAST_REPEATS = 4
+"""Of the mean step of a task. The screen costs more than the full checks where none repeats."""
+_MOST_SCREENED = 4096
+"""Distinct steps. Each takes a bit in all of the screen's sets."""
+_MOST_SLOTS = 256
+"""A task that goes over more windows of gm twice has no small ring, so its states never repeat."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,36 +60,39 @@ class Course:
 
     traces: Sequence[Trace]
     """One for each core."""
-    global_stamps: Sequence[Stamp]
     work: Mapping[Core, float]
     """The cycles of arithmetic on each kind of core."""
+    units: Units
 
-    def by_core(self, accesses: Sequence[T]) -> list[Sequence[T]]:
+    def by_core(self, accesses: Sequence[GlobalAccess]) -> list[Sequence[GlobalAccess]]:
         """Splits the global accesses of a task that took it."""
-        if len(self.traces) == 1:
+        if not (units := self.units):
             return [accesses]
-        stamped = list(zip(accesses, self.global_stamps))
-        return [[x for x, stamp in stamped if stamp.unit is unit] for unit in npu.Unit]
+        return [[x for x in accesses if units[x.work.op] is unit] for unit in npu.Unit]
 
 
 class Leaf(Routine):
     def __init__(
-        self, function: func.FuncOp, machine: Machine, outputs: Outputs, cores: int = 1
+        self, function: func.FuncOp, machine: Machine, outputs: Outputs, units: Units | None = None
     ) -> None:
         self.peak_bytes: Counter[Space] = Counter()
         self._used: Counter[Storage] = Counter()
+        self._units = units or {}
+        cores, needed = len(npu.Unit) if units else 1, machine.slice(function, outputs)
+        only_times = machine.reuses and needed is not None and not needed.instructions
         self._task = Task(cores, machine.chip.queue_depth, machine.log)
-        self._issue = self._task.issuers[0].issue
+        self._listing = Listing(cores) if only_times else None
+        self._issue = (self._listing or self._task.issuers[0]).issue
+        self._screen = Screen(self._units)
+        self._instructions: dict[Operation, Instruction] = {}
         self._cores: dict[Core, Operation] = {}
         self._synchronised: list[tuple[Pipe, Operation]] = []
         self._scalar_reads: dict[tuple[Operation, StorageWindow | None], Work] = {}
-        self._courses: dict[Trace, Course] = {}
-        self._repeats: list[slice] = []
-        """The iterations of the running task that are just like those around them."""
+        self._checked: dict[Trace, tuple[Course, list[Stamp]]] = {}
+        self._screened: dict[tuple[Segment, ...], Course] = {}
         self._recordings: dict[Hashable, tuple[Course, Recording, Spending]] = {}
         self._is_in_bounds = True
         super().__init__(function, machine, outputs)
-        only_times = machine.reuses and self.slice is not None and not self.slice.instructions
         self._addressing = Addressing.of(function) if only_times else None
         self.core = self._choose_core()
         """None for a leaf that has nothing for a core to do."""
@@ -84,43 +107,100 @@ class Leaf(Routine):
                 return self._run(arguments)
             machine.saved = machine.saved.plus(cost)
             return course, replay
-        self._is_in_bounds, before = True, machine.budget.spent
+        before = machine.budget.spent
         course, accesses = self._run(arguments)
         if not self._is_in_bounds:
             return course, accesses
-        recording = Recording(self._addressing, arguments, accesses, course.by_core)
+        recording = Recording(self._addressing, arguments, accesses, course.by_core(accesses))
         self._recordings[key] = course, recording, machine.budget.spent.plus(before, -1)
         return course, recording.replay(arguments) or accesses
 
     def _run(self, arguments: Sequence[Any]) -> tuple[Course, list[GlobalAccess]]:
         for storage, end in self._used.items():
             self.machine.poison(storage, end)
-        self._repeats.clear()
+        self._is_in_bounds = True
+        if self._listing is not None:
+            self._listing.clear()
         self.call(arguments)
+        if self._listing is not None:
+            if (clean := self._if_clean(self._listing)) is not None:
+                return clean
+            self._task.interleave(self._listing.step_by_step())
         trace, accesses = self._task.finish()
-        if (course := self._courses.get(trace)) is None:
-            course = self._courses[trace] = self._course(trace)
-        check_global(accesses, course.global_stamps, self.machine.log)
+        units, log = self._units, self.machine.log
+        if (checked := self._checked.get(trace)) is None:
+            traces = [tuple(x for x in trace if units[x.op] is u) for u in npu.Unit if units]
+            stamps = check_on_chip(trace, units, log)
+            checked = self._checked[trace] = self._course(traces or [trace]), stamps
+        check_global(accesses, checked[1], log)
+        return checked[0], accesses
+
+    def _if_clean(self, listing: Listing) -> tuple[Course, list[GlobalAccess]] | None:
+        """The task that was just listed, if its steps repeat and the screen passes them."""
+        if (program := listing.in_order()) is None:
+            return None
+        segments = tuple(segment for segment, _ in program)
+        repeats = Counter(segments)
+        distinct = sum(len(segment.steps) for segment in repeats)
+        total = sum(len(segment.steps) * times for segment, times in repeats.items())
+        if distinct > min(total / _LEAST_REPEATS, _MOST_SCREENED):
+            return None
+        accesses = [access for _, own in program for access in own]
+        slots = contested_slots(listing.distinct_accesses, accesses)
+        if self._screen.size > _MOST_SCREENED:
+            self._screen = Screen(self._units)
+        if not self._screen.passes(program, slots if len(slots) <= _MOST_SLOTS else {}):
+            return None
+        if len(slots) > _MOST_SLOTS:
+            trace = tuple(chain.from_iterable(segment.steps for segment in segments))
+            stamps = stamps_of(trace, self._units, self.machine.log)
+            check_global(accesses, [x for x in stamps if x.work.global_mode], self.machine.log)
+        if (course := self._screened.get(segments)) is None:
+            course = self._screened[segments] = self._course(listing.traces())
         return course, accesses
 
-    def _course(self, trace: Trace) -> Course:
-        work = {self.core: arithmetic_of(trace)} if self.core else {}
-        return Course([trace], check_on_chip(trace, {}, self.machine.log, self._repeats), work)
+    def _course(self, traces: Sequence[Trace]) -> Course:
+        first, *others = (sum(x.arithmetic for x in own if type(x) is Work) for own in traces)
+        work = {self.core: first} if self.core else {}
+        return Course(traces, {**work, Core.AIV: sum(others)} if others else work, self._units)
 
-    def iterations(self, loop: scf.ForOp, start: int, end: int, step: int) -> Iterable[int]:
-        indices = super().iterations(loop, start, end, step)
-        is_long = end - start > KEPT_ITERATIONS * step
-        return self._noting_repeats(indices) if is_long and self._addressing else indices
+    def sequence(self, actions: Sequence[tuple[Operation, Action]]) -> list[Action]:
+        """A listing takes a straight run of ops at once, after the scalars among them."""
+        if (listing := self._listing) is None:
+            return super().sequence(actions)
+        ordered: list[Action] = []
+        run: dict[Operation, Action] = {}
 
-    def _noting_repeats(self, indices: Iterable[int]) -> Iterator[int]:
-        steps, previous, alike = self._task.steps, list[Step](), 0
-        for index in indices:
-            start = len(steps)
-            yield index
-            body = steps[start:]
-            previous, alike = body, alike + 1 if body == previous else 1
-            if alike > KEPT_ITERATIONS:
-                self._repeats.append(slice(start - len(body), start))
+        def end_run() -> None:
+            if run:
+                ordered.append(self._straight_run(listing, dict(run)))
+                run.clear()
+
+        for op, action in actions:
+            issues = op in self._instructions or isinstance(op, npu.SyncOp)
+            if isinstance(op, npu.WaitCrossFlagOp) or not (issues or type(op) in SCALAR_OPS):
+                end_run()
+            if issues:
+                run[op] = action
+            else:
+                ordered.append(action)
+        end_run()
+        return ordered
+
+    def _straight_run(self, listing: Listing, run: Mapping[Operation, Action]) -> Action:
+        key: list[Index] = []
+        operands: dict[Operation, GlobalOperand] = {}
+        for op in filter(self._instructions.__contains__, run):
+            key += (instruction := self._instructions[op]).key
+            if (x := instruction.global_operand) is not None:
+                operands[op] = GlobalOperand(
+                    self.slot(x.memref), self.reader((*x.offsets, *x.sizes))
+                )
+                key += [x.memref] if instruction.at_pitch else []
+        varying = self.reader(x for x in dict.fromkeys(key) if not self.is_preset(x))
+        return listing.straight_run(
+            list(run.values()), varying, operands, lambda: self._is_in_bounds
+        )
 
     def report_out_of_bounds(self, op: Operation, name: str, error: OutOfBoundsError) -> None:
         self._is_in_bounds = False
@@ -199,7 +279,7 @@ class Leaf(Routine):
 
     def _decode_instruction(self, op: npu.Instruction) -> Action:
         computes = self.slice is None or op in self.slice.instructions
-        instruction = Instruction(op, self.machine, computes=computes)
+        instruction = self._instructions[op] = Instruction(op, self.machine, computes=computes)
         self._claim_cores(op, instruction.spaces)
         step_for, key = cache(instruction.step), self.reader(instruction.key)
         issue = self._issue
@@ -266,7 +346,3 @@ class Leaf(Routine):
                 message = f"this leaf runs on an {core}, which has no pipe {pipe}"
                 self.machine.log.add(HazardKind.MISSING_PIPE, [op], message)
         return core
-
-
-def arithmetic_of(trace: Trace) -> float:
-    return sum(step.arithmetic for step in trace if type(step) is Work)

@@ -20,12 +20,11 @@ from ...tile_dialect.diagnostics import CompileError, Note, OpError, value_name
 from ...tile_dialect.hardware.units import CORE_PIPES, Core, Pipe, Space
 from ...tile_dialect.ops.sync import sub_blocks_of
 from ...tile_dialect.types.shaped import Shaped
-from ..hazards.pipe_races import check_on_chip
 from ..state.hazard import HazardKind
 from ..state.memory import READ, Storage, StorageWindow
-from ..state.steps import CrossFlag, GlobalAccess, SetCrossFlag, Step, Trace, WaitCrossFlag
+from ..state.steps import CrossFlag, GlobalAccess, SetCrossFlag, Step, WaitCrossFlag
 from .issue import Issued
-from .leaf import Course, Leaf, arithmetic_of
+from .leaf import Course, Leaf
 from .machine import Machine
 from .routine import Action, Registers
 from .steering import Outputs
@@ -38,21 +37,19 @@ class MixedLeaf(Leaf):
         programs = npu.programs_of(function)
         if not machine.chip.joins_cores:
             _require_paired_flags(programs, machine.chip)
-        self._units = {op: program.unit for program in programs for op in program.walk()}
+        units = {op: program.unit for program in programs for op in program.walk()}
         self._programs = {unit: deque[Issued]() for unit in Unit}
-        super().__init__(function, machine, outputs, len(Unit))
+        super().__init__(function, machine, outputs, units)
 
     def call(self, arguments: Sequence[Any]) -> tuple[Any, ...]:
         results = super().call(arguments)
         self._task.interleave(list(self._programs.values()))
-        _require_settled_scalars(self._task.accesses)
         return results
 
-    def _course(self, trace: Trace) -> Course:
-        traces = [tuple(step for step in trace if self._units[step.op] is unit) for unit in Unit]
-        cube, *vector = map(arithmetic_of, traces)
-        stamps = check_on_chip(trace, self._units, self.machine.log)
-        return Course(traces, stamps, {Core.AIC: cube, Core.AIV: sum(vector)})
+    def _run(self, arguments: Sequence[Any]) -> tuple[Course, list[GlobalAccess]]:
+        course, accesses = super()._run(arguments)
+        _require_settled_scalars(accesses)
+        return course, accesses
 
     def decode(self, op: Operation) -> Action | None:
         match op:
@@ -72,6 +69,14 @@ class MixedLeaf(Leaf):
         super().read_element(op, window)
 
     def _decode_program(self, op: npu.CoreOp) -> Action:
+        if (listing := self._listing) is not None:
+            listed, core = self._decode_block(op.body), _NUMBERS[op.unit]
+
+            def run_listed(registers: Registers) -> None:
+                listing.switch_to(core)
+                listed(registers, ())
+
+            return run_listed
         append = self._programs[op.unit].append
 
         def issue(

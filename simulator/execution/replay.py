@@ -6,10 +6,10 @@ same hazards on chip, and what they touch in gm can be checked box by box instea
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import combinations
+from itertools import combinations, count
 from math import gcd
 from operator import add, le, mul, sub
 from typing import Any, NamedTuple, cast, overload
@@ -148,19 +148,29 @@ class _Shift(NamedTuple):
 
 
 class Shifted(Sequence[GlobalAccess]):
-    """Accesses that are made only when they are asked for."""
+    """Accesses that are made only when they are asked for, and once however often they recur."""
 
-    def __init__(self, entries: Sequence[_Entry], shifts: Sequence[_Shift]) -> None:
+    def __init__(
+        self,
+        entries: Sequence[_Entry],
+        shifts: Sequence[_Shift],
+        order: Sequence[int] | None = None,
+    ) -> None:
+        """`order` has the number of each access's entry. By default each comes once."""
         self._entries, self._shifts = entries, shifts
+        self._order = range(len(entries)) if order is None else order
 
     def __len__(self) -> int:
-        return len(self._entries)
+        return len(self._order)
 
     def __iter__(self) -> Iterator[GlobalAccess]:
-        shifts = self._shifts
-        for stream, region, mode, work in self._entries:
+        entries, shifts = self._entries, self._shifts
+        made: dict[int, GlobalAccess] = {}
+        for number in dict.fromkeys(self._order):
+            stream, region, mode, work = entries[number]
             shift = shifts[stream]
-            yield GlobalAccess(shift.view.storage, shift.of(region), mode, work)
+            made[number] = GlobalAccess(shift.view.storage, shift.of(region), mode, work)
+        return map(made.__getitem__, self._order)
 
     @overload
     def __getitem__(self, key: int) -> GlobalAccess: ...
@@ -168,14 +178,15 @@ class Shifted(Sequence[GlobalAccess]):
     def __getitem__(self, key: slice) -> Sequence[GlobalAccess]: ...
     def __getitem__(self, key: int | slice) -> GlobalAccess | Sequence[GlobalAccess]:
         if isinstance(key, slice):
-            return Shifted(self._entries[key], self._shifts)
-        return next(iter(Shifted([self._entries[key]], self._shifts)))
+            return Shifted(self._entries, self._shifts, self._order[key])
+        return next(iter(Shifted(self._entries, self._shifts, [self._order[key]])))
 
 
 class Replay(NamedTuple):
     """What a task does in gm, by the recording of another."""
 
-    accesses: Shifted
+    distinct: Shifted
+    """Each where it first comes."""
     by_core: list[Shifted]
     outline: list[GlobalAccess]
     """The same bytes, in fewer and larger boxes."""
@@ -193,9 +204,8 @@ class Recording:
         addressing: Addressing,
         arguments: Sequence[Any],
         accesses: Sequence[GlobalAccess],
-        by_core: Callable[[list[Any]], list[Sequence[Any]]],
+        by_core: Sequence[Sequence[GlobalAccess]],
     ) -> None:
-        """`by_core` splits a list that has something for each access."""
         self._numbers = addressing.offsets
         self._offsets = [arguments[n] for n in self._numbers]
         numbers: dict[tuple[_Address, Mode], int] = {}
@@ -204,10 +214,13 @@ class Recording:
         def stream_of(work: Work, mode: Mode) -> int:
             return numbers.setdefault((addressing.addresses[work.op], mode), len(numbers))
 
+        distinct = {id(access): access for access in accesses}
         self._entries = [
-            _Entry(stream_of(work, mode), region, mode, work) for _, region, mode, work in accesses
+            _Entry(stream_of(work, mode), region, mode, work)
+            for _, region, mode, work in distinct.values()
         ]
-        self._by_core = by_core(self._entries)
+        number_of = dict(zip(distinct, count())).__getitem__
+        self._by_core = [list(map(number_of, map(id, own))) for own in by_core]
         read = sum(access.region.size for access in accesses if access.mode == READ)
         self._bytes = read, sum(access.region.size for access in accesses) - read
         by_stream: list[dict[Region, _Entry]] = [{} for _ in numbers]
@@ -217,7 +230,8 @@ class Recording:
             _Stream(address, mode, arguments[address.memref], hull_of(entries))
             for (address, mode), entries in zip(numbers, by_stream)
         ]
-        self._outline = [
+        self._outline = cache(self._outline_of)
+        self._boxes = [
             entry
             for stream, entries in zip(self._streams, by_stream)
             for entry in _merged(stream.hull, entries)
@@ -225,6 +239,11 @@ class Recording:
         self._samples = [x for entries in by_stream for x in _samples(list(entries.values()))]
         pairs = combinations(enumerate(self._streams), 2)
         self._conflicts = [(m, n) for (m, a), (n, b) in pairs if conflict(a.mode, b.mode)]
+
+    def _outline_of(self, in_order: frozenset[int]) -> list[_Entry]:
+        """Streams that meet keep their copies, as the order of those matters."""
+        boxes = [entry for entry in self._boxes if entry.stream not in in_order]
+        return boxes + [entry for entry in self._entries if entry.stream in in_order]
 
     def replay(self, arguments: Sequence[Any]) -> Replay | None:
         """None if the task has to be run: it is out of bounds, or may race in a new way."""
@@ -234,18 +253,18 @@ class Recording:
             if (shift := _shift(stream, arguments[stream.address.memref], moved)) is None:
                 return None
             shifts.append(shift)
-        outline = self._outline
+        in_order: set[int] = set()
         for m, n in self._conflicts:
             (a, first), (b, second) = (self._streams[m], shifts[m]), (self._streams[n], shifts[n])
             is_shared = first.view.storage is second.view.storage
             if is_shared and first.of(a.hull).overlaps(second.of(b.hull)):
                 if a.view.storage is not b.view.storage or first.distance != second.distance:
                     return None
-                outline = self._entries  # their order matters
+                in_order |= {m, n}
         return Replay(
             Shifted(self._entries, shifts),
-            [Shifted(own, shifts) for own in self._by_core],
-            list(Shifted(outline, shifts)),
+            [Shifted(self._entries, shifts, own) for own in self._by_core],
+            list(Shifted(self._outline(frozenset(in_order)), shifts)),
             Shifted(self._samples, shifts),
             *self._bytes,
         )

@@ -104,8 +104,9 @@ class Routine:
         """Accounts for a read of one element, which is about to happen."""
         raise NotImplementedError
 
-    def iterations(self, loop: scf.ForOp, start: int, end: int, step: int) -> Iterable[int]:
-        return self.machine.budget.iterations(loop, start, end, step)
+    def sequence(self, actions: Sequence[tuple[Operation, Action]]) -> list[Action]:
+        """What runs for the ops of a block."""
+        return [action for _, action in actions]
 
     # Registers
 
@@ -117,6 +118,9 @@ class Routine:
 
     def preset(self, value: SSAValue, contents: Any) -> None:
         self._initial[self.slot(value)] = contents
+
+    def is_preset(self, value: Index) -> bool:
+        return self._initial[self.slot(value)] is not None
 
     def reader(self, values: Iterable[Index]) -> Reader:
         slots = [self.slot(value) for value in values]
@@ -164,7 +168,7 @@ class Routine:
     # Control flow
 
     def _decode_actions(self, block: Block) -> list[Action]:
-        actions: list[Action] = []
+        actions: list[tuple[Operation, Action]] = []
         for op in list(block.ops)[:-1]:
             try:
                 if type(op) in _SCALAR_OPS and not op.operands:
@@ -173,10 +177,10 @@ class Routine:
                     for result in op.results:
                         self.preset(result, _UNKNOWN)
                 elif (action := self.decode(op)) is not None:
-                    actions.append(action)
+                    actions.append((op, action))
             except OpError as error:
                 raise located(op, error) from None
-        return actions
+        return self.sequence(actions)
 
     def _decode_block(self, block: Block) -> Callable[[Registers, Sequence[Any]], tuple[Any, ...]]:
         """A function from the arguments of a block to the operands of its terminator."""
@@ -194,7 +198,7 @@ class Routine:
 
     def _decode_for(self, op: scf.ForOp) -> Action:
         read, write = self.reader(op.operands), self.writer(op.results)
-        block, indices = op.body.block, self.iterations
+        block, indices = op.body.block, self.machine.budget.iterations
         counter, bind = self.slot(block.args[0]), self.writer(block.args[1:])
         actions = self._decode_actions(block)
         yielded = self.reader(block.last_op.operands if block.last_op else ())

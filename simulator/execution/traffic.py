@@ -40,7 +40,7 @@ class Traffic:
         """Box by box, unless it matters which of a box's copies reads unwritten bytes."""
         is_clean = all(self._is_uniform(x) for x in replay.outline if x.mode != WRITE)
         totals = self.read_bytes + replay.read_bytes, self.written_bytes + replay.written_bytes
-        self.record(replay.outline if is_clean else replay.accesses)
+        self.record(replay.outline if is_clean else replay.distinct)
         self.read_bytes, self.written_bytes = totals
 
     def _is_uniform(self, read: GlobalAccess) -> bool:

@@ -36,6 +36,18 @@ _PIPE_LANES = {pipe: number for number, pipe in enumerate(Pipe)}
 _FIRST_LANES = {None: 0, **{unit: number * len(Pipe) for number, unit in enumerate(Unit)}}
 
 
+def lane_count(units: Units) -> int:
+    return len(Pipe) * (len(Unit) if units else 1)
+
+
+def lanes_of_core(unit: Unit | None) -> range:
+    return range(_FIRST_LANES[unit], _FIRST_LANES[unit] + len(Pipe))
+
+
+def lane_of(unit: Unit | None, pipe: Pipe) -> int:
+    return _FIRST_LANES[unit] + _PIPE_LANES[pipe]
+
+
 class Stamp(NamedTuple):
     """One execution of an instruction."""
 
@@ -112,7 +124,7 @@ def _report_second_set(first: Operation, second: SetFlag, log: HazardLog) -> Non
 
 def stamps_of(trace: Trace, units: Units, log: HazardLog) -> Iterator[Stamp]:
     """Also reports the flags whose counting depends on timing."""
-    issued = [0] * len(Pipe) * (len(Unit) if units else 1)
+    issued = [0] * lane_count(units)
     clocks: list[Clock] = [tuple(issued)] * len(issued)
     flags: dict[tuple[Unit | None, Flag], deque[Clock]] = defaultdict(deque)
     last_waits: dict[tuple[Unit | None, Flag], tuple[int, int]] = {}

@@ -4,19 +4,15 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import compress
 
 from ...tile_dialect.diagnostics import Note
 from ..state.hazard import HazardKind, HazardLog
 from ..state.memory import READ, WRITE, Mode, Storage, conflict, describe_bytes, verb
 from ..state.region_index import Coverage, RegionIndex
 from ..state.regions import Region
-from ..state.steps import GlobalAccess, SetFlag, Trace
+from ..state.steps import GlobalAccess, Trace
 from .clocks import Stamp, Units, stamps_of
 from .overwrites import Owners
-
-KEPT_ITERATIONS = 3
-"""Of a run of equal ones: the first, one in the steady state, and the last."""
 
 
 class _History:
@@ -66,21 +62,8 @@ def _missing(first: Stamp, second: Stamp) -> str:
     return f"npu.set_flag and npu.wait_flag <{source}, {target}, id>"
 
 
-def check_on_chip(
-    trace: Trace, units: Units, log: HazardLog, repeats: Sequence[slice] = ()
-) -> list[Stamp]:
-    """Reports races and reads of the wrong bytes. Gives the stamps of the global accesses.
-
-    `repeats` are iterations that equal their neighbours. Every pair of steps has its like without
-    them, and with no more flags between the two. So a trace that is clean without them is clean.
-    """
-    if repeats and not any(type(step) is SetFlag and step.previous for step in set(trace)):
-        is_kept, trial = bytearray(b"\1") * len(trace), HazardLog()
-        for steps in repeats:
-            is_kept[steps] = bytes(steps.stop - steps.start)
-        check_on_chip(tuple(compress(trace, is_kept)), units, trial)
-        if not trial.hazards:
-            return [x for x in stamps_of(trace, units, log) if x.work.global_mode is not None]
+def check_on_chip(trace: Trace, units: Units, log: HazardLog) -> list[Stamp]:
+    """Reports races and reads of the wrong bytes. Gives the stamps of the global accesses."""
     history, owners = _History(log), Owners(log)
     written: dict[Storage, Coverage] = defaultdict(Coverage)
     global_stamps: list[Stamp] = []

@@ -114,3 +114,18 @@ class GlobalAccess(NamedTuple):
     region: Region
     mode: Mode
     work: Work
+
+
+class Segment:
+    """Steps that one core issues in a row. Only the first may wait for another core."""
+
+    __slots__ = ("awaited", "raised", "steps")
+
+    def __init__(self, steps: Trace) -> None:
+        self.steps = steps
+        self.awaited = next((x.flag for x in steps[:1] if type(x) is WaitCrossFlag), None)
+        self.raised = [step.flag for step in steps if type(step) is SetCrossFlag]
+
+
+Occurrence = tuple[Segment, tuple[GlobalAccess, ...]]
+"""A segment, and where its steps go in global memory this time."""

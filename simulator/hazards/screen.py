@@ -1,0 +1,292 @@
+"""Proves a task free of hazards inside it, at the cost of a look-up for each segment that repeats.
+
+Vector clocks only ever grow, so no two iterations of a loop look alike to them. The screen keeps
+their complement: for each pipe and each raised flag, the set of instructions whose last execution
+may still be running. There are only so many such states, and a loop soon returns to one. What a
+segment makes of a state is worked out once, and serves all iterations of all tasks of a leaf,
+whatever their trip counts.
+
+It reports nothing. A task that it doubts gets the checks of the full run, which say what is wrong.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, reduce
+from itertools import takewhile
+from typing import NamedTuple
+
+from ...tile_dialect.hardware.units import Pipe
+from ...tile_dialect.ops.sync import MOST_OUTSTANDING
+from ..state.memory import READ, WRITE, Mode, Storage, View, conflict
+from ..state.region_index import RegionIndex
+from ..state.regions import Region, first_outside
+from ..state.steps import (
+    Barrier,
+    CrossFlag,
+    GlobalAccess,
+    Occurrence,
+    Segment,
+    SetCrossFlag,
+    SetFlag,
+    WaitCrossFlag,
+    WaitFlag,
+    Work,
+)
+from .clocks import Units, lane_count, lane_of, lanes_of_core
+
+Pending = int
+"""A bit for each site that is not certain to have finished."""
+Slot = tuple[int, Region]
+"""A window of gm, in the n-th of the tensors on which a task may race with itself."""
+
+
+class _DoubtError(Exception):
+    pass
+
+
+@dataclass(frozen=True, eq=False)
+class _Write:
+    region: Region
+    buffer: View | None
+    """None for scratch, which nothing may read."""
+
+
+@dataclass(eq=False, slots=True)
+class _Site:
+    """An instruction with all its windows."""
+
+    bit: int
+    lane: int
+    in_order: bool
+    rivals: Pending = 0
+    """The sites that must have finished when it starts."""
+
+
+class _Contents(NamedTuple):
+    lanes: tuple[Pending, ...]
+    flags: frozenset[tuple[Hashable, tuple[Pending, ...]]]
+    """For each flag that is raised, what each of its sets passes on."""
+    writes: frozenset[tuple[Storage, tuple[_Write, ...]]]
+    """For each memory on chip, the writes that no later one covers, the latest first."""
+
+
+@dataclass(eq=False, slots=True)
+class _State:
+    contents: _Contents
+    after: dict[Hashable, _State] = field(default_factory=dict[Hashable, "_State"])
+
+
+def contested_slots(
+    distinct: Sequence[GlobalAccess], accesses: Sequence[GlobalAccess]
+) -> dict[int, Slot]:
+    """The accesses of a task that conflict with another or with themselves, by their `id`."""
+    changed = {x.storage for x in distinct if x.mode != READ}
+    suspects = [x for x in distinct if x.storage in changed]
+    stores: dict[Storage, RegionIndex[list[GlobalAccess]]] = defaultdict(RegionIndex)
+    for access in suspects:
+        if access.mode != READ:
+            stores[access.storage].setdefault(access.region, []).append(access)
+    counts, contested = Counter(map(id, accesses)), set[int]()
+    for access in suspects:
+        if access.mode == WRITE and counts[id(access)] > 1:
+            contested.add(id(access))
+        index = stores[access.storage]
+        for store in (
+            x for region in index.overlapping(access.region) for x in index.values[region]
+        ):
+            if store is not access and conflict(store.mode, access.mode):
+                contested |= {id(store), id(access)}
+    numbers: dict[Storage, int] = {}
+    chosen = (x for x in suspects if id(x) in contested)
+    return {id(x): (numbers.setdefault(x.storage, len(numbers)), x.region) for x in chosen}
+
+
+class Screen:
+    """One serves all the tasks of a leaf."""
+
+    def __init__(self, units: Units) -> None:
+        self._sites = _Sites(units)
+        self._states: dict[_Contents, _State] = {}
+        self._start = self._state(_Contents((0,) * lane_count(units), frozenset(), frozenset()))
+        self._numbers: dict[Slot, int] = {}
+        self._slots: list[Slot] = []
+
+    @property
+    def size(self) -> int:
+        """The number of sites that it knows."""
+        return self._sites.bits
+
+    def passes(self, program: Sequence[Occurrence], slots: Mapping[int, Slot]) -> bool:
+        """Races in gm are looked for only among the accesses that have a slot."""
+        number_of = {key: self._number(slot) for key, slot in slots.items()}.get
+        state = self._start
+        try:
+            for segment, accesses in program:
+                numbers = tuple(map(number_of, map(id, accesses))) if slots and accesses else ()
+                if (after := state.after.get((segment, numbers))) is None:
+                    own = {
+                        x.work: self._slots[n] for x, n in zip(accesses, numbers) if n is not None
+                    }
+                    contents = _Transition(self._sites, state.contents).through(segment, own)
+                    after = state.after[segment, numbers] = self._state(contents)
+                state = after
+        except _DoubtError:
+            return False
+        return not state.contents.flags
+
+    def _number(self, slot: Slot) -> int:
+        if slot not in self._numbers:
+            self._numbers[slot] = len(self._slots)
+            self._slots.append(slot)
+        return self._numbers[slot]
+
+    def _state(self, contents: _Contents) -> _State:
+        return self._states.setdefault(contents, _State(contents))
+
+
+class _Sites:
+    """Gives out the bits of `Pending`."""
+
+    def __init__(self, units: Units) -> None:
+        self.units, self.bits = units, 0
+        self.of_lane: list[Pending] = [0] * lane_count(units)
+        self.site, self.write, self.covers = cache(self._site), cache(_Write), cache(_covers)
+        self._users: dict[Storage | int, RegionIndex[list[tuple[_Site, Mode]]]]
+        self._users = defaultdict(RegionIndex)
+        self.histories: dict[tuple[type, CrossFlag], dict[int, Pending]] = defaultdict(dict)
+        """For the sets or the waits of a flag between cores, the lowest bit of a field for each
+        lane. Bit n of the fields stands for the use that has had n others after it."""
+
+    def allot(self, lane: int, count: int) -> Pending:
+        """The lowest of some new bits."""
+        lowest, self.bits = 1 << self.bits, self.bits + count
+        self.of_lane[lane] |= (lowest << count) - lowest
+        return lowest
+
+    def _site(self, work: Work, slot: Slot | None) -> _Site:
+        lane = lane_of(self.units.get(work.op), work.pipe)
+        site = _Site(self.allot(lane, 1), lane, work.in_order)
+        uses: list[tuple[Storage | int, Region, Mode]] = [*work.accesses, *work.scratch]
+        if slot is not None and work.global_mode is not None:
+            uses.append((*slot, work.global_mode))
+        for place, region, mode in uses:
+            index = self._users[place]
+            index.setdefault(region, []).append((site, mode))
+            for other, done in (
+                x for near in index.overlapping(region) for x in index.values[near]
+            ):
+                if conflict(done, mode):
+                    for first, second in ((site, other), (other, site)):
+                        if not (first.in_order and first.lane == second.lane):
+                            second.rivals |= first.bit
+        return site
+
+
+def _covers(writes: tuple[_Write, ...], region: Region) -> bool:
+    parts = [write.region for write in writes]
+    return any(part.contains(region) for part in parts) or first_outside(region, parts) is None
+
+
+class _Transition:
+    """Takes steps by the rules of `clocks.py`, `pipe_races.py` and `overwrites.py`."""
+
+    def __init__(self, sites: _Sites, before: _Contents) -> None:
+        self._sites = sites
+        self._lanes, self._flags = list(before.lanes), dict(before.flags)
+        self._writes = dict(before.writes)
+
+    def through(self, segment: Segment, slots: Mapping[Work, Slot]) -> _Contents:
+        lanes, of_lane = self._lanes, self._sites.of_lane
+        for step in segment.steps:
+            unit = self._sites.units.get(step.op)
+            if step.pipe is None:
+                core = lanes_of_core(unit)
+                pending = reduce(int.__and__, map(self._when_done, core))
+                lanes[core.start : core.stop] = [pending] * len(core)
+                continue
+            lane = lane_of(unit, step.pipe)
+            held = lanes_of_core(unit) if step.pipe is Pipe.S else (lane,)
+            match step:
+                case Work():
+                    self._execute(self._sites.site(step, slots.get(step)))
+                    self._touch(step)
+                case Barrier():
+                    lanes[lane] &= ~of_lane[lane]
+                case SetFlag():
+                    _require((unit, step.flag) not in self._flags)
+                    self._flags[unit, step.flag] = (self._when_done(lane),)
+                case WaitFlag():
+                    self._learn(held, self._take((unit, step.flag)))
+                case SetCrossFlag():
+                    self._signal(step, lane)
+                    self._require_room(step.flag, lane)
+                    self._flags[step.flag] = *self._flags.get(step.flag, ()), self._when_done(lane)
+                case WaitCrossFlag():
+                    self._signal(step, lane)
+                    passed = of_lane[lane] if step.pipe is Pipe.S else 0
+                    self._learn(held, self._take(step.flag) & ~passed)
+        flags, writes = frozenset(self._flags.items()), frozenset(self._writes.items())
+        return _Contents(tuple(lanes), flags, writes)
+
+    def _when_done(self, lane: int) -> Pending:
+        return self._lanes[lane] & ~self._sites.of_lane[lane]
+
+    def _take(self, flag: Hashable) -> Pending:
+        _require(flag in self._flags)
+        first, *others = self._flags.pop(flag)
+        if others:
+            self._flags[flag] = tuple(others)
+        return first
+
+    def _learn(self, lanes: Sequence[int], pending: Pending) -> None:
+        for lane in lanes:
+            self._lanes[lane] &= pending
+
+    def _execute(self, site: _Site) -> None:
+        _require(not self._lanes[site.lane] & site.rivals)
+        bit = site.bit
+        self._lanes[:] = [x | bit for x in self._lanes]
+        self._flags = {flag: tuple([x | bit for x in own]) for flag, own in self._flags.items()}
+
+    def _signal(self, step: SetCrossFlag | WaitCrossFlag, lane: int) -> None:
+        """It must not overtake the last of its kind. Only waits are remembered beyond that."""
+        fields = self._sites.histories[type(step), step.flag]
+        width = MOST_OUTSTANDING if type(step) is WaitCrossFlag else 1
+        if lane not in fields:
+            fields[lane] = self._sites.allot(lane, width)
+        latest = sum(fields.values())
+        _require(not self._when_done(lane) & latest)
+        whole, bit = (latest << width) - latest, fields[lane]
+
+        def aged(pending: Pending) -> Pending:
+            return pending & ~whole | (pending & whole) << 1 & whole & ~latest | bit
+
+        self._lanes[:] = map(aged, self._lanes)
+        self._flags = {flag: tuple(map(aged, own)) for flag, own in self._flags.items()}
+
+    def _require_room(self, flag: CrossFlag, lane: int) -> None:
+        """For one more set in its counter."""
+        age = MOST_OUTSTANDING - 1 - len(self._flags.get(flag, ()))
+        waits = sum(self._sites.histories[WaitCrossFlag, flag].values())
+        _require(age >= 0 and not self._when_done(lane) & waits << age)
+
+    def _touch(self, work: Work) -> None:
+        """A read must find only what was written through its own buffer."""
+        buffers = (*work.buffers[: len(work.accesses)], *(None for _ in work.scratch))
+        for (storage, region, mode), buffer in zip((*work.accesses, *work.scratch), buffers):
+            writes = self._writes.get(storage, ())
+            if mode == READ:
+                near = (x for x in writes if region.overlaps(x.region))
+                own = tuple(takewhile(lambda x, buffer=buffer: x.buffer is buffer, near))
+                _require(self._sites.covers(own, region))
+            else:
+                left = (x for x in writes if not region.contains(x.region))
+                self._writes[storage] = self._sites.write(region, buffer), *left
+
+
+def _require(is_certain: bool) -> None:
+    if not is_certain:
+        raise _DoubtError
