@@ -37,7 +37,7 @@ from .sizes import (
     exact_quotient,
     terms_of,
 )
-from .tensor import GraphArray, Refusal
+from .tensor import Refusal
 
 Attributes = Mapping[str, OptionValue]
 Values = Sequence[SSAValue]
@@ -52,8 +52,6 @@ class Graph:
         self.chip = chip
         self.on_float64 = on_float64
         """Called before a float64 result is rounded to f32. It may refuse."""
-        self.transposed: dict[SSAValue, GraphArray] = {}
-        """For each value that is an array with its last two axes swapped, that array."""
         self.origin = Origin("", "", None)
         """Of the ops that are being built."""
         self._builder = Builder()

@@ -173,8 +173,6 @@ def transpose(graph: Graph, x: GraphArray, order: Sequence[int]) -> GraphArray:
 def _permuted(graph: Graph, x: GraphArray, order: tuple[int, ...]) -> GraphArray:
     x, shape = laid_out(graph, x), tuple(x.shape[axis] for axis in order)
     value = graph.op(layout_ops.permute_for(order), [x.value], shape, x.stored, {"perm": order})
-    if order == layout_ops.swapping(x.rank, -2, -1):
-        graph.transposed[value] = x
     return x.moved(value, shape)
 
 

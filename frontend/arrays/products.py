@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from ...tile_dialect.dtypes import FLOATS, DType
-from ...tile_dialect.ops.opcode import OPCODES
+from ...tile_dialect.ops.matmul import AMulBOp
 from . import narrow
 from .conversion import as_tensor, full, permit_rounding, result_type
 from .graph import Graph
@@ -68,28 +68,13 @@ def linear(graph: Graph, a: GraphArray, b: GraphArray, bias: GraphArray) -> Grap
     return _on_cube(graph, a, b, stored, stored, row).typed(a.dtype)
 
 
-def _unswapped(graph: Graph, x: GraphArray) -> GraphArray | None:
-    """The array of which `x` is the transpose, if it is one."""
-    source = graph.transposed.get(x.value)
-    if source is None or x.layout[-2:] != x.shape[-2:]:
-        return None
-    return source.shaped((*x.shape[:-2], *source.shape[-2:]))
-
-
 def _on_cube(
     graph: Graph, a: GraphArray, b: GraphArray, stored: DType, result: DType, *bias: GraphArray
 ) -> GraphArray:
     layout = (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
-    # The move into l0 transposes at no cost, so a transposed operand is read where it was.
-    sources = [_unswapped(graph, x) for x in (a, b)]
-    values = [
-        laid_out(graph, held(graph, (source or x).typed(x.dtype, x.known), stored)).value
-        for x, source in zip((a, b), sources)
-    ]
-    opcode = OPCODES[f"a{'t' * bool(sources[0])}_mul_b{'t' * bool(sources[1])}"]
-    return GraphArray.of(
-        graph.op(opcode, [*values, *(row.value for row in bias)], layout, result), layout
-    )
+    values = [laid_out(graph, held(graph, x, stored)).value for x in (a, b)]
+    value = graph.op(AMulBOp, [*values, *(row.value for row in bias)], layout, result)
+    return GraphArray.of(value, layout)
 
 
 def contract(

@@ -150,3 +150,85 @@ func.func @two_layers(%x: !h, %w: !h, %r: tensor<8x1xf16>) -> !f {
 // CHECK-NEXT: %[[ROW:.*]] = tile.reshape %[[COLUMN]]
 // CHECK-NEXT: %y = tile.a_mul_b %hidden, %w, %[[ROW]]
 // CHECK-NEXT: func.return %y
+
+// -----
+
+func.func @layouts(%x: tensor<2x3x4xf32>, %c: tensor<1x1x4xf32>) -> (tensor<2x3x4xf32>, tensor<4x2x3xf32>, tensor<4x6xf32>, tensor<2x3x4xf32>, tensor<4x1x1xf32>) {
+  %flat = tile.reshape %x : (tensor<2x3x4xf32>) -> tensor<24xf32>
+  %back = tile.reshape %flat : (tensor<24xf32>) -> tensor<2x3x4xf32>
+  %once = tile.transpose_vnchwconv %x : (tensor<2x3x4xf32>) -> tensor<2x4x3xf32>
+  %twice = tile.permute %once {perm = [1, 0, 2]} : (tensor<2x4x3xf32>) -> tensor<4x2x3xf32>
+  %other = tile.reshape %flat : (tensor<24xf32>) -> tensor<4x6xf32>
+  %rows = tile.expand %c : (tensor<1x1x4xf32>) -> tensor<1x3x4xf32>
+  %all = tile.expand %rows : (tensor<1x3x4xf32>) -> tensor<2x3x4xf32>
+  %column = tile.permute_element %c {perm = [2, 0, 1]} : (tensor<1x1x4xf32>) -> tensor<4x1x1xf32>
+  func.return %back, %twice, %other, %all, %column : tensor<2x3x4xf32>, tensor<4x2x3xf32>, tensor<4x6xf32>, tensor<2x3x4xf32>, tensor<4x1x1xf32>
+}
+// CHECK-LABEL: func.func @layouts
+// CHECK-NEXT: %twice = tile.permute_element %x {perm = array<i64: 2, 0, 1>}
+// CHECK-NEXT: %other = tile.reshape %x
+// CHECK-NEXT: %all = tile.expand %c
+// CHECK-NEXT: %column = tile.reshape %c
+// CHECK-NEXT: func.return %x, %twice
+
+func.func @expanded_weights(%x: tensor<3x4x8xf16>, %w: tensor<6x8xf16>) -> tensor<3x4x6xf32> {
+  %wide_x = tile.cast %x : (tensor<3x4x8xf16>) -> tensor<3x4x8xf32>
+  %wide_w = tile.cast %w : (tensor<6x8xf16>) -> tensor<6x8xf32>
+  %t = tile.transpose_vnchwconv %wide_w : (tensor<6x8xf32>) -> tensor<8x6xf32>
+  %one = tile.reshape %t : (tensor<8x6xf32>) -> tensor<1x8x6xf32>
+  %each = tile.expand %one : (tensor<1x8x6xf32>) -> tensor<3x8x6xf32>
+  %y = tile.a_mul_b %wide_x, %each : (tensor<3x4x8xf32>, tensor<3x8x6xf32>) -> tensor<3x4x6xf32>
+  func.return %y : tensor<3x4x6xf32>
+}
+// CHECK-LABEL: func.func @expanded_weights
+// CHECK-NEXT: %y = tile.a_mul_bt %x, %w
+
+// Keys that are transposed, and then repeated for each head.
+func.func @repeated_keys(%q: tensor<6x4x8xf16>, %k: tensor<2x5x8xf16>) -> tensor<6x4x5xf32> {
+  %t = tile.transpose_vnchwconv %k : (tensor<2x5x8xf16>) -> tensor<2x8x5xf16>
+  %one = tile.reshape %t : (tensor<2x8x5xf16>) -> tensor<2x1x40xf16>
+  %each = tile.expand %one : (tensor<2x1x40xf16>) -> tensor<2x3x40xf16>
+  %keys = tile.reshape %each : (tensor<2x3x40xf16>) -> tensor<6x8x5xf16>
+  %y = tile.a_mul_b %q, %keys : (tensor<6x4x8xf16>, tensor<6x8x5xf16>) -> tensor<6x4x5xf32>
+  func.return %y : tensor<6x4x5xf32>
+}
+// CHECK-LABEL: func.func @repeated_keys
+// CHECK-NEXT: tile.reshape %k : {{.*}} -> tensor<2x1x5x8xf16>
+// CHECK-NEXT: tile.expand
+// CHECK-NEXT: tile.reshape
+// CHECK-NEXT: %y = tile.a_mul_bt %q
+
+// As einsum makes it: the columns are two axes, and the batch has to move anyway.
+func.func @contraction(%x: tensor<2x4x8xf16>, %w: tensor<3x2x5x8xf16>) -> tensor<2x4x15xf32> {
+  %t = tile.permute_element %w {perm = [1, 3, 0, 2]} : (tensor<3x2x5x8xf16>) -> tensor<2x8x3x5xf16>
+  %b = tile.reshape %t : (tensor<2x8x3x5xf16>) -> tensor<2x8x15xf16>
+  %y = tile.a_mul_b %x, %b : (tensor<2x4x8xf16>, tensor<2x8x15xf16>) -> tensor<2x4x15xf32>
+  func.return %y : tensor<2x4x15xf32>
+}
+// CHECK-LABEL: func.func @contraction
+// CHECK-NEXT: tile.permute %w {perm = array<i64: 1, 0, 2, 3>}
+// CHECK-NEXT: tile.reshape {{.*}} -> tensor<2x15x8xf16>
+// CHECK-NEXT: %y = tile.a_mul_bt %x
+
+// The reshape cuts across the transposed rows.
+func.func @scrambled(%x: tensor<4x6xf16>, %w: tensor<6x4xf16>) -> tensor<4x4xf32> {
+  %t = tile.transpose_vnchwconv %w : (tensor<6x4xf16>) -> tensor<4x6xf16>
+  %b = tile.reshape %t : (tensor<4x6xf16>) -> tensor<6x4xf16>
+  %y = tile.a_mul_b %x, %b : (tensor<4x6xf16>, tensor<6x4xf16>) -> tensor<4x4xf32>
+  func.return %y : tensor<4x4xf32>
+}
+// CHECK-LABEL: func.func @scrambled
+// CHECK: %y = tile.a_mul_b %x, %b
+
+// Both go on sharing one reshape of the weights.
+func.func @shared(%x: tensor<2x4x8xf16>, %z: tensor<2x4x8xf16>, %k: tensor<1x2x5x8xf16>) -> (tensor<2x4x5xf32>, tensor<2x4x5xf32>) {
+  %t = tile.transpose_vnchwconv %k : (tensor<1x2x5x8xf16>) -> tensor<1x2x8x5xf16>
+  %b = tile.reshape %t : (tensor<1x2x8x5xf16>) -> tensor<2x8x5xf16>
+  %p = tile.a_mul_b %x, %b : (tensor<2x4x8xf16>, tensor<2x8x5xf16>) -> tensor<2x4x5xf32>
+  %q = tile.a_mul_b %z, %b : (tensor<2x4x8xf16>, tensor<2x8x5xf16>) -> tensor<2x4x5xf32>
+  func.return %p, %q : tensor<2x4x5xf32>, tensor<2x4x5xf32>
+}
+// CHECK-LABEL: func.func @shared
+// CHECK-NEXT: %[[KEYS:.*]] = tile.reshape %k
+// CHECK-NEXT: %p = tile.a_mul_bt %x, %[[KEYS]]
+// CHECK-NEXT: %q = tile.a_mul_bt %z, %[[KEYS]]

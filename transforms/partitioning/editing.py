@@ -87,14 +87,16 @@ def replace(op: Operation, results: Sequence[SSAValue]) -> None:
     Rewriter.erase_op(op)
 
 
-def erase_unused(values: Iterable[SSAValue]) -> None:
+def erase_unused(values: Iterable[SSAValue]) -> list[Operation]:
     """Erases the producers of these values where nothing needs them, and then theirs."""
-    pending = list(values)
+    pending, erased = list(values), list[Operation]()
     while pending:
         op = pending.pop().owner
         if isinstance(op, Operation) and op.parent is not None and is_trivially_dead(op):
             pending += (value for nested in op.walk() for value in nested.operands)
             Rewriter.erase_op(op)
+            erased.append(op)
+    return erased
 
 
 class SubgraphIds:

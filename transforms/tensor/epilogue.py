@@ -1,16 +1,19 @@
-"""Which elementwise ops behind a product the fixpipe can do, to the same values.
+"""Patterns that fold the ops behind a product into it, to the same values.
 
-It applies `relu`, then a scale, then one conversion, which rounds to nearest even and for i8
-saturates. A chain of ops is followed one at a time. Some states on the way are no work for the
+The fixpipe applies `relu`, then a scale, then one conversion, which rounds to nearest even and for
+i8 saturates. A chain of ops is followed one at a time. Some states on the way are no work for the
 fixpipe, such as an i32 product that was cast to f32, and count only if a later op completes them.
 """
 
 from __future__ import annotations
 
-from math import frexp, inf
+from math import frexp, inf, prod
 from typing import NamedTuple
 
+from xdsl.ir import SSAValue
+
 from ...tile_dialect.dtypes import FLOATS, DType
+from ...tile_dialect.ops.binary import AddOp
 from ...tile_dialect.ops.binary_scalar import (
     DivScalarOp,
     MaximumScalarOp,
@@ -18,14 +21,35 @@ from ...tile_dialect.ops.binary_scalar import (
     MulScalarOp,
 )
 from ...tile_dialect.ops.cast import CastOp
+from ...tile_dialect.ops.conv import ConvOp
 from ...tile_dialect.ops.copy_fixpipe import SCALE, is_exact_scale
+from ...tile_dialect.ops.layout import swapping
+from ...tile_dialect.ops.matmul import MatmulOp, accumulator_type
+from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.options import SCALAR, OptionValue
 from ...tile_dialect.ops.transfer import RELU
 from ...tile_dialect.ops.unary import ReluOp, RoundOp
-from ..tiling.graph import Node
+from ...tile_dialect.ops.view import ReshapeOp
+from ...tile_dialect.types.shaped import Shaped
+from .layouts import TRANSPOSES
+from .operands import is_free_product, rebuilt
+from .producers import (
+    dtype_of,
+    is_expand,
+    is_only_for,
+    is_private,
+    is_reshape,
+    is_widening,
+    order_of,
+    producer,
+    shape_of,
+    traced,
+)
+from .rewriting import Emitter, pattern
 
 _I8_LOW, _I8_HIGH = -128, 127
 _HOLD_I8 = FLOATS | {DType.I8, DType.I16, DType.I32, DType.I64}
+_STEPS = (CastOp, RoundOp, ReluOp, MaximumScalarOp, MinimumScalarOp, MulScalarOp, DivScalarOp)
 
 
 class Epilogue(NamedTuple):
@@ -41,6 +65,14 @@ class Epilogue(NamedTuple):
     high: float = inf
     rounded: bool = False
     """To whole numbers."""
+
+    @staticmethod
+    def of(product: Opcode) -> Epilogue:
+        (a, *_), (c,), options = product.signature
+        scale = options.get(SCALE.name) or 0.0
+        return Epilogue(
+            accumulator_type(a.dtype), c.dtype, options[RELU.name], 0.0 if scale == 1 else scale
+        )
 
     @property
     def is_plain(self) -> bool:
@@ -58,11 +90,11 @@ class Epilogue(NamedTuple):
         converts = self.dtype is self.wide or (self.wide.is_float and self.dtype in FLOATS)
         return relu if converts and not self.scale else None
 
-    def then(self, node: Node) -> Epilogue | None:
+    def then(self, op: Opcode) -> Epilogue | None:
         """The state after one more op, whose only tensor operand has this state."""
-        op, options = node.op, node.sig.options
+        options = op.signature.options
         if isinstance(op, CastOp):
-            return self._cast(node.sig.results[0].dtype, options["mode"], options["saturate"])
+            return self._cast(dtype_of(op.result), options["mode"], options["saturate"])
         if isinstance(op, RoundOp) and options["decimals"] == 0:
             return self._cast(self.dtype, "rint", saturate=False)
         scalar = options.get(SCALAR.name)
@@ -108,3 +140,86 @@ class Epilogue(NamedTuple):
         if mode == "rint" and self.dtype is DType.F32 and (target.is_float or self._is_clamped):
             return after._replace(rounded=True)
         return None
+
+
+def _product(value: SSAValue) -> MatmulOp | ConvOp | None:
+    op = producer(value)
+    if not isinstance(op, MatmulOp | ConvOp):
+        return None
+    return op if op.reuses_input is None and not op.parts.valid else None
+
+
+@pattern(*_STEPS)
+def fold_fixpipe_work(op: Opcode, emit: Emitter) -> SSAValue | None:
+    value, chain = traced(op.result, lambda step: isinstance(step, (*_STEPS, ReshapeOp)))
+    if (product := _product(value)) is None or not is_private([product, *chain[:-1]], op):
+        return None
+    state: Epilogue | None = Epilogue.of(product)
+    for step in chain:
+        state = state if state is None or isinstance(step, ReshapeOp) else state.then(step)
+    if state is None or (attributes := state.attributes()) is None:
+        return None
+    if isinstance(product, ConvOp) and SCALE.name in attributes:
+        return None
+    result = Shaped(shape_of(value), state.dtype)
+    folded = emit.op(
+        type(product), product.inputs, result, product.attributes | attributes, product
+    )
+    reshapes = [step for step in chain if isinstance(step, ReshapeOp)]
+    folded.name_hint = value.name_hint if reshapes else None
+    return emit.replay(reshapes, folded)
+
+
+@pattern(AddOp)
+def fold_bias(op: AddOp, emit: Emitter) -> SSAValue | None:
+    """A row that is added to the plain product becomes the first term of its sum."""
+    for term, row in (op.inputs, op.inputs[::-1]):
+        value, reshapes = traced(term, lambda step: isinstance(step, ReshapeOp))
+        if (product := _product(value)) is None or len(product.inputs) % 2 or term is row:
+            continue
+        if not Epilogue.of(product).is_plain or not is_private([product, *reshapes], op):
+            continue
+        row = traced(row, is_expand)[0]
+        if term.type != op.result.type or not _is_bias(product, term, row):
+            continue
+        if (count := prod(shape_of(row))) > 0:
+            # The load into the bias table widens it.
+            row = emit.reshape(traced(row, is_reshape, is_widening)[0], (1, count))
+        elif Shaped.of(row).rank != 2:
+            continue
+        inputs = [*product.inputs, row]
+        folded = emit.insert(product.with_inputs(inputs, product.result_types), product)
+        folded.name_hint = value.name_hint if reshapes else None
+        return emit.replay(reshapes, folded)
+    return None
+
+
+def _is_bias(product: MatmulOp | ConvOp, term: SSAValue, row: SSAValue) -> bool:
+    """Whether `row` has one element for each column or filter. `term` is the reshaped product."""
+    shape, is_reshaped = shape_of(term), term is not product.result
+    if isinstance(product, ConvOp):
+        if is_reshaped or product.convolution(product.signature).packed_maps:
+            return False
+        axis = 1
+    elif shape[-1] == shape_of(product.result)[-1] and (shape[-1] > 0 or not is_reshaped):
+        axis = len(shape) - 1
+    else:
+        return False
+    return shape_of(row) == tuple(size if n == axis else 1 for n, size in enumerate(shape))
+
+
+@pattern(*TRANSPOSES)
+def fold_transposed_result(op: Opcode, emit: Emitter) -> SSAValue | None:
+    """`(a @ b).T` is `b.T @ a.T`."""
+    product, result = _product(op.operands[0]), Shaped.of(op.result)
+    if not isinstance(product, MatmulOp) or not is_free_product(product):
+        return None
+    if len(product.inputs) > 2 or not is_only_for(product, op):
+        return None
+    if result.rank < 2 or order_of(op) != swapping(result.rank, -2, -1):
+        return None
+    swaps = [not swap for swap in reversed(product.transposes(product.signature))]
+    return rebuilt(emit, product, product.inputs[::-1], swaps, result)
+
+
+PATTERNS = (fold_fixpipe_work, fold_bias, fold_transposed_result)
