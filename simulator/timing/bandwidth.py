@@ -18,7 +18,7 @@ T = TypeVar("T")
 _LOADING, _STORING, _MISSING = range(3)
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, slots=True)
 class _Lane(Generic[T]):
     """Copies that all move at one speed, so that one running total serves them all."""
 
@@ -34,6 +34,8 @@ class Bandwidth(Generic[T]):
     def __init__(self, l2_rate: float, hbm_rate: float) -> None:
         self._l2, self._hbm = l2_rate, hbm_rate
         self._lanes: dict[tuple[float, int], _Lane[T]] = {}
+        self._active: list[_Lane[T]] = []
+        """The lanes that have copies."""
         self._turns = count()
         self._in_flight = self._storing = 0
         self._now = 0.0
@@ -44,8 +46,10 @@ class Bandwidth(Generic[T]):
     def start(
         self, now: float, owner: T, rate: float, hit: float, miss: float, stores: bool
     ) -> None:
-        if now > self._now:
-            self._flow(now)
+        if (elapsed := now - self._now) > 0:
+            self._now = now
+            for lane in self._active:
+                lane.moved += lane.speed * elapsed
         self._in_flight += 1
         if hit:
             self._storing += stores
@@ -56,11 +60,15 @@ class Bandwidth(Generic[T]):
 
     def advance(self) -> T | None:
         """Moves on to `next_change`. Gives the owner of the copy that ends then, if one does."""
+        if (elapsed := self.next_change - self._now) > 0:
+            self._now = self.next_change
+            for lane in self._active:
+                lane.moved += lane.speed * elapsed
         lane = self._first
         assert lane is not None
-        if self.next_change > self._now:
-            self._flow(self.next_change)
         _, _, miss, owner = heappop(lane.copies)
+        if not lane.copies:
+            self._active.remove(lane)
         if lane.stage == _STORING:
             self._storing -= 1
         if miss:
@@ -73,24 +81,21 @@ class Bandwidth(Generic[T]):
     def _enter(self, rate: float, stage: int, size: float, then: float, owner: T) -> None:
         if (lane := self._lanes.get((rate, stage))) is None:
             lane = self._lanes[rate, stage] = _Lane[T](rate, stage, [])
+        if not lane.copies:
+            self._active.append(lane)
         heappush(lane.copies, (lane.moved + size, next(self._turns), then, owner))
-
-    def _flow(self, now: float) -> None:
-        for lane in self._lanes.values():
-            if lane.copies:
-                lane.moved += lane.speed * (now - self._now)
-        self._now = now
 
     def _share(self) -> None:
         # This runs twice for every copy, and `min` and `max` would double its time.
         soonest = inf
-        for lane in self._lanes.values():
-            if lane.copies:
-                if lane.stage == _MISSING:
-                    share = self._hbm / (self._in_flight - self._storing)
-                else:
-                    share = self._l2 / self._in_flight
-                speed = lane.speed = share if share < lane.rate else lane.rate
-                if (left := (lane.copies[0][0] - lane.moved) / speed) < soonest:
-                    soonest, self._first = left, lane
+        for lane in self._active:
+            if lane.stage == _MISSING:
+                speed = self._hbm / (self._in_flight - self._storing)
+            else:
+                speed = self._l2 / self._in_flight
+            if speed > lane.rate:
+                speed = lane.rate
+            lane.speed = speed
+            if (left := (lane.copies[0][0] - lane.moved) / speed) < soonest:
+                soonest, self._first = left, lane
         self.next_change = self._now + soonest if soonest > 0 else self._now

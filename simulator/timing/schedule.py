@@ -18,7 +18,7 @@ from ..state.steps import GlobalAccess, Work
 from ..state.task_graph import Node
 from .bandwidth import Bandwidth
 from .core_pool import CorePool
-from .core_timing import Copy, CrossFlags, Dependences, TaskTiming
+from .core_timing import Decoder, PipeTiming, TaskTiming
 from .l2 import L2Cache
 from .timeline import CoreId, CoreSpan, TaskSpan, Timeline
 
@@ -30,7 +30,7 @@ class _AddressQueue:
     end: float = 0.0
 
 
-_Flows = Bandwidth[tuple[Copy, float, _AddressQueue | None]]
+_Flows = Bandwidth[tuple[PipeTiming, float, _AddressQueue | None]]
 """A copy, and the two things that it must outlast: its least time, and its queue."""
 
 
@@ -60,8 +60,6 @@ class _Running:
     span: TaskSpan
     rank: _Rank
     parts_left: int
-    unfinished: list[TaskTiming]
-    """The parts whose ends are not known yet."""
 
 
 class _Scheduler:
@@ -80,9 +78,8 @@ class _Scheduler:
                 self._successors[earlier.number].append(span)
         self._ranks = {rank: _Rank(rank, own, chip) for rank, own in by_rank.items()}
         self._flowing: dict[_Flows, None] = {}
-        self._running: dict[TaskTiming, tuple[_Running, CoreSpan]] = {}
-        self._dependences: dict[int, Dependences] = {}
-        """By the `id` of a trace: tasks that are alike share one, and it is slow to hash."""
+        self._running: dict[TaskTiming, _Running] = {}
+        self._decoder = Decoder()
         self._costs: dict[tuple[Work, Strides], tuple[CopyCost, bool]] = {}
         """Of a copy, and whether it bypasses L2."""
         self._last_on: dict[CoreId, TaskSpan] = {}
@@ -152,44 +149,34 @@ class _Scheduler:
     def _start_task(self, span: TaskSpan, rank: _Rank, cores: Sequence[CoreId]) -> None:
         chip = self._chip
         span.picked, span.start = self._now, self._now + chip.cycles(chip.task_pickup_us)
-        running, flags = _Running(span, rank, len(cores), []), CrossFlags(chip.cross_core_delay)
-        for core, (trace, accesses) in zip(cores, span.node.parts, strict=True):
+        for core in cores:
             span.cores.append(CoreSpan(core, self._last_on.get(core)))
             self._last_on[core] = span
-            log = span.cores[-1].steps if self._record else None
-            if (dependences := self._dependences.get(id(trace))) is None:
-                dependences = self._dependences[id(trace)] = Dependences(trace, chip.queue_depth)
-            task = TaskTiming(dependences, accesses, span.start, self._queue_copy, flags, log)
-            running.unfinished.append(task)
-            self._running[task] = running, span.cores[-1]
-        self._advance(running)
 
-    def _advance(self, running: _Running) -> None:
-        """Works out what is known of a task's cores, each of which may let another go on."""
-        moved = True
-        while moved:
-            moved = False
-            for task in tuple(running.unfinished):
-                moved |= task.advance() and len(running.span.cores) > 1
-                if task.end is not None:
-                    running.unfinished.remove(task)
-                    self._at(task.end, self._end_part, task)
+        def end_core(time: float, part: CoreSpan) -> None:
+            self._at(time, self._end_part, (task, part))
 
-    def _end_part(self, task: TaskTiming) -> None:
-        running, part = self._running.pop(task)
-        for pipe, cycles in task.busy():
-            part.busy[pipe] = part.busy.get(pipe, 0.0) + cycles
+        task = TaskTiming(chip, self._decoder, self._queue_copy, end_core, record=self._record)
+        self._running[task] = _Running(span, rank, len(cores))
+        for part, (trace, accesses) in zip(span.cores, span.node.parts, strict=True):
+            task.start(span.start, part, trace, accesses)
+
+    def _end_part(self, ended: tuple[TaskTiming, CoreSpan]) -> None:
+        task, part = ended
+        running = self._running[task]
         running.rank.cores.release(part.core)
         running.parts_left -= 1
+        if not running.parts_left:
+            del self._running[task]
         self._make_ready([] if running.parts_left else self._end(running.span), running.rank)
 
     # Global copies
 
-    def _queue_copy(self, copy: Copy) -> None:
-        heappush(self._events, (copy.start, next(self._turns), self._start_copy, copy))
+    def _queue_copy(self, start: float, copy: PipeTiming) -> None:
+        heappush(self._events, (start, next(self._turns), self._start_copy, copy))
 
-    def _start_copy(self, copy: Copy) -> None:
-        chip, now, running = self._chip, self._now, self._running[copy.task][0]
+    def _start_copy(self, copy: PipeTiming) -> None:
+        chip, now, running = self._chip, self._now, self._running[copy.task]
         rank = running.rank
         storage, region, mode, work = access = copy.access
         costs = self._costs.get((work, region.strides)) or self._learn_costs(copy)
@@ -213,7 +200,7 @@ class _Scheduler:
         flows.start(now, owner, copy.path.rate, hit * l2_weight, miss, mode != READ)
         self._flowing[flows] = None
 
-    def _learn_costs(self, copy: Copy) -> tuple[CopyCost, bool]:
+    def _learn_costs(self, copy: PipeTiming) -> tuple[CopyCost, bool]:
         _, region, _, work = copy.access
         pitch, bypasses_l2 = region.strides[0][1] if region.strides else 0, work.bypasses_l2
         shape = region.rows, region.run, pitch
@@ -222,6 +209,6 @@ class _Scheduler:
         self._costs[work, region.strides] = cost, bypasses_l2
         return cost, bypasses_l2
 
-    def _end_copy(self, copy: Copy) -> None:
+    def _end_copy(self, copy: PipeTiming) -> None:
         copy.end = self._now
-        self._advance(self._running[copy.task][0])
+        copy.task.resume(copy)

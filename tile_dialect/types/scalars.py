@@ -159,6 +159,14 @@ def _bits(type_: Attribute) -> int:
 def _converted(function: ScalarFunction, type_: Attribute) -> ScalarFunction:
     if isinstance(type_, IndexType):
         return function
+    if isa(type_, IntegerType):
+        modulus = 1 << (bits := _bits(type_))
+        half = 0 if bits == 1 else modulus // 2
+
+        def wrapped(a: int, b: int) -> int:
+            return (function(a, b) + half) % modulus - half
+
+        return wrapped
 
     def converted(*values: float) -> float:
         return convert_scalar(function(*values), type_)
