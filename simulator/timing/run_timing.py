@@ -26,7 +26,7 @@ _MOST_DOUBT = 0.05
 """The share of an extrapolated time that may come from tasks that were not truncated."""
 _WORTH_SKIPPING = 10**6
 """In steps of the host, of which this many take about half a second."""
-_WORTH_TRUNCATING = 5 * 10**7
+_WORTH_TRUNCATING = 25 * 10**6
 
 Pay = Callable[[int], None]
 """Gets the host's steps before they are taken, and may refuse them."""
@@ -53,9 +53,13 @@ def time_all(nodes: Sequence[Node], chip: Chip, *, record: bool = False) -> Timi
 
 def time_truncated(nodes: Sequence[Node], chip: Chip, pay: Pay) -> Timing:
     whole, scale, spent = host_steps(nodes), 1, 0
-    while (
-        whole > _WORTH_TRUNCATING and (truncation := Truncation(nodes, chip.l2_size, scale)).tasks
-    ):
+    while whole > _WORTH_TRUNCATING:
+        truncation = Truncation(nodes, chip, _WORTH_TRUNCATING / 2 / whole, scale)
+        if truncation.fraction == 1:
+            break
+        scale *= 2
+        if not truncation.tasks:
+            continue
         graphs = [truncation.cut(nodes, lengths) for lengths in (1, 2)]
         spent += (steps := sum(map(host_steps, graphs)))
         if spent > whole / 2:  # an attempt may fail, so all of them must cost well under the whole
@@ -64,7 +68,6 @@ def time_truncated(nodes: Sequence[Node], chip: Chip, pay: Pay) -> Timing:
         short, long = (time_all(graph, chip) for graph in graphs)
         if _has_own_pace(short, long, truncation):
             return _extrapolated(short, long, nodes, truncation)
-        scale *= 2
     pay(whole)
     return time_all(nodes, chip)
 
@@ -140,18 +143,19 @@ def _extrapolated(
     short: Timing, long: Timing, nodes: Sequence[Node], truncation: Truncation
 ) -> Timing:
     """Each truncated task goes on to its end at the pace of its second length."""
-    lengths, shares, timeline = 1 / truncation.fraction, list(long.shares), list(long.timeline)
+    more, shares, timeline = 1 / truncation.fraction - 2, list(long.shares), list(long.timeline)
     cut = [node.number for node in nodes if node in truncation.tasks]
     # The lengths also shift what runs beside these tasks, so only the whole difference is sound.
-    growth = (lengths - 2) * (long.cycles - short.cycles) / sum(shares[number] for number in cut)
+    growth = more * (long.cycles - short.cycles) / sum(shares[number] for number in cut)
     for number in cut:
         shares[number] *= 1 + growth
-        (first,), (part,) = short.timeline[number].cores, timeline[number].cores
-        busy = {
-            pipe: cycles + (lengths - 2) * (cycles - first.busy.get(pipe, 0))
-            for pipe, cycles in part.busy.items()
-        }
-        timeline[number] = replace(timeline[number], cores=[replace(part, busy=busy)])
+        parts = [
+            replace(
+                part, busy={x: y + more * (y - first.busy.get(x, 0)) for x, y in part.busy.items()}
+            )
+            for first, part in zip(short.timeline[number].cores, timeline[number].cores)
+        ]
+        timeline[number] = replace(timeline[number], cores=parts)
     return Timing(sum(shares), shares, _busy(timeline), timeline)
 
 

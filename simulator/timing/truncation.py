@@ -1,35 +1,45 @@
-"""Shortens the kernels that stream many times what L2 holds, so that only their start is timed.
+"""Shortens the tasks of long kernels, so that only the start of each is timed.
 
-Once L2 has turned over, such a kernel goes on at one pace. It is timed at two lengths, and the
-difference gives that pace.
+Once it no longer matters that L2 was cold, such a kernel goes on at one pace. It is timed at two
+lengths, and the difference gives that pace. Each task is cut to the same fraction of itself, so
+tasks with different trip counts keep their proportions.
 """
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from ...tile_dialect.hardware.units import Pipe
-from ..state.steps import Trace, Work
-from ..state.task_graph import Node, host_steps
+from ...tile_dialect.chips import Chip
+from ...tile_dialect.hardware.units import Core, Pipe
+from ..state.memory import Storage
+from ..state.regions import Frame, Region, hull_of
+from ..state.steps import SetCrossFlag, Trace, WaitCrossFlag, Work
+from ..state.task_graph import Node, Part, host_steps
 
 _LEAST_TURNOVERS = 2
 """Of L2, in the shorter length."""
-_LEAST_COPIES = 200
-"""Of each task, in the shorter length. It can then end inside an iteration."""
+_LEAST_COPIES = 100
+"""Of the mean task, in the shorter length. It can then end inside an iteration."""
 _LEAST_GAIN = 6
 """The whole is this many times the shorter length, and so twice both lengths together."""
 _UNIFORM = 0.02
 
+_Load = Counter[tuple[int, Pipe]]
+"""The cycles of each pipe of each of a task's cores."""
+
 
 class Truncation:
-    def __init__(self, nodes: Sequence[Node], l2_size: int, scale: int) -> None:
-        """The shorter length is `scale` times the least that will do."""
+    def __init__(self, nodes: Sequence[Node], chip: Chip, affordable: float, scale: int) -> None:
+        """The shorter length is `scale` times the least that will do.
+
+        Longer ones are more exact, so together they take at least `affordable` of a kernel.
+        """
         tasks = (node for node in nodes if node.core is not None)
         kernels = [list(own) for _, own in groupby(tasks, lambda node: node.op)]
-        long = [(scale * _least_fraction(kernel, l2_size), kernel) for kernel in kernels]
+        long = [(scale * max(_least_fraction(x, chip), affordable / 3), x) for x in kernels]
         long = [pair for pair in long if pair[0] * _LEAST_GAIN <= 1]
 
         def saving(fraction: float) -> float:
@@ -38,13 +48,11 @@ class Truncation:
 
         self.fraction = max((least for least, _ in long), key=saving, default=1.0)
         """The shorter length. The longer one is twice that."""
-        cut = [kernel for least, kernel in long if least <= self.fraction]
-        traces = {id(node.trace): node.trace for kernel in cut for node in kernel}
-        uniform = {key for key, trace in traces.items() if _is_uniform(trace, self.fraction)}
-        even = (kernel for kernel in cut if all(id(node.trace) in uniform for node in kernel))
-        self.tasks = {node for kernel in even for node in kernel}
+        self._starts: dict[tuple[int, int], list[tuple[Trace, int]]] = {}
+        self._errors: dict[int, tuple[_Load, _Load]] = {}
+        cut = (kernel for least, kernel in long if least <= self.fraction)
+        self.tasks = {node for x in cut if self._is_uniform(x, chip) for node in x}
         """Those that are cut."""
-        self._starts: dict[tuple[int, int], tuple[Trace, int]] = {}
 
     def cut(self, nodes: Sequence[Node], lengths: int) -> list[Node]:
         """A copy of a graph in which the long tasks end after so many of the shorter length."""
@@ -52,40 +60,101 @@ class Truncation:
         for node in nodes:
             copies.append(copy := replace(node, after=[copies[x.number] for x in node.after]))
             if node in self.tasks:
-                copy.trace, accesses = self._start(node.trace, lengths)
-                copy.accesses = node.accesses[:accesses]
+                pairs = zip(self._start(node, lengths), node.parts)
+                parts = (Part(trace, whole.accesses[:count]) for (trace, count), whole in pairs)
+                (copy.trace, copy.accesses), *copy.partners = parts
         return copies
 
-    def _start(self, trace: Trace, lengths: int) -> tuple[Trace, int]:
-        """Every wait follows its set, so any start of a trace can run. Also counts its accesses."""
-        if (id(trace), lengths) not in self._starts:
-            steps = trace[: round(len(trace) * self.fraction * lengths)]
-            accesses = sum(type(step) is Work and step.global_mode is not None for step in steps)
-            self._starts[id(trace), lengths] = steps, accesses
-        return self._starts[id(trace), lengths]
+    def _start(self, node: Node, lengths: int) -> list[tuple[Trace, int]]:
+        """For each core, its first steps and the number of their accesses."""
+        if (key := (id(node.trace), lengths)) not in self._starts:
+            share = self.fraction * lengths
+            starts = _runnable([trace[: round(len(trace) * share)] for trace, _ in node.parts])
+            self._starts[key] = [
+                (steps, sum(type(x) is Work and x.global_mode is not None for x in steps))
+                for steps in starts
+            ]
+        return self._starts[key]
+
+    def _is_uniform(self, kernel: Sequence[Node], chip: Chip) -> bool:
+        """Whether the two lengths foretell what each pipe of each core has to do."""
+        cores = _cores(kernel, chip)
+        misses, loads = list[float](), list[float]()
+        for first in range(min(cores, len(kernel))):
+            error, load = _Load(), _Load()
+            for own_error, own_load in map(self._error, kernel[first::cores]):
+                error.update(own_error)
+                load.update(own_load)
+            misses += map(abs, error.values())
+            loads += load.values()
+        return max(misses, default=0) <= _UNIFORM * max(loads, default=0)
+
+    def _error(self, node: Node) -> tuple[_Load, _Load]:
+        """What extrapolation would add to a task's load, and that load."""
+        if id(node.trace) not in self._errors:
+            short, long = (_load(x for x, _ in self._start(node, lengths)) for lengths in (1, 2))
+            whole, more = _load(trace for trace, _ in node.parts), 1 / self.fraction - 2
+            error = _Load({x: long[x] + more * (long[x] - short[x]) - whole[x] for x in whole})
+            self._errors[id(node.trace)] = error, whole
+        return self._errors[id(node.trace)]
 
 
-def _least_fraction(kernel: Sequence[Node], l2_size: int) -> float:
-    """The cores of a mixed task would have to stop at the same place, so it stays whole."""
-    if any(node.partners or len(node.accesses) < _LEAST_COPIES for node in kernel):
+def _runnable(traces: list[Trace]) -> list[Trace]:
+    """Each ends before its first wait for a set that the others no longer reach.
+
+    Within one core every wait follows its set, so any start of a trace can run.
+    """
+    while len(traces) > 1:
+        raised = Counter(x.flag for trace in traces for x in trace if type(x) is SetCrossFlag)
+        shorter = list(traces)
+        for core, trace in enumerate(traces):
+            for position, step in enumerate(trace):
+                if type(step) is WaitCrossFlag:
+                    raised[step.flag] -= 1
+                    if raised[step.flag] < 0:
+                        shorter[core] = trace[:position]
+                        break
+        if sum(map(len, shorter)) == sum(map(len, traces)):
+            break
+        traces = shorter
+    return traces
+
+
+def _cores(kernel: Sequence[Node], chip: Chip) -> int:
+    return chip.cores[kernel[0].core or Core.AIV]
+
+
+def _least_fraction(kernel: Sequence[Node], chip: Chip) -> float:
+    """L2 must turn over in it, or its arithmetic must hide all of the kernel's misses."""
+    copies = sum(len(accesses) for node in kernel for _, accesses in node.parts) / len(kernel)
+    if copies < _LEAST_COPIES * _LEAST_GAIN:
         return 1.0
-    touched = sum(region.size for _, region in {x[:2] for node in kernel for x in node.outline})
-    copies = min(len(node.accesses) for node in kernel)
-    return max(_LEAST_TURNOVERS * l2_size / touched, _LEAST_COPIES / copies)
+    touched, cores = _footprint(kernel), _cores(kernel, chip)
+    fraction = _LEAST_TURNOVERS * chip.l2_size / touched
+    waves = [_footprint(kernel[n : n + cores]) for n in range(0, len(kernel), cores)]
+    if max(waves) <= chip.l2_size:
+        missed = touched if touched <= chip.l2_size else sum(waves)
+        arithmetic = max(
+            sum(x.work.get(kind, 0) for x in kernel) / chip.cores[kind] for kind in Core
+        )
+        fraction = min(fraction, missed / chip.hbm_rate / max(arithmetic, 1))
+    return max(fraction, _LEAST_COPIES / copies)
 
 
-def _is_uniform(trace: Trace, fraction: float) -> bool:
-    """Whether the second length asks as much of each pipe as the rest does, on average."""
-    first, second = (round(len(trace) * fraction * lengths) for lengths in (1, 2))
-    sample, rest = _load(trace[first:second]), _load(trace[second:])
-    busiest = max(rest.values())
-    return all(abs(sample[pipe] - rest[pipe]) <= _UNIFORM * busiest for pipe in Pipe)
+def _footprint(tasks: Sequence[Node]) -> int:
+    """Roughly the distinct bytes that they touch. Rings are small, and reused."""
+    tensors: dict[tuple[Storage, Frame], set[Region]] = defaultdict(set)
+    for storage, region, _, _ in (access for node in tasks for access in node.outline):
+        if storage.ring is None:
+            tensors[storage, region.frame].add(region)
+    sizes = (min(hull_of(own).size, sum(x.size for x in own)) for own in tensors.values())
+    return max(sum(sizes), 1)
 
 
-def _load(steps: Trace) -> dict[Pipe, float]:
-    """The cycles of each pipe, divided by the number of steps."""
-    load = dict.fromkeys(Pipe, 0.0)
-    for step, times in Counter(steps).items():
-        if type(step) is Work:
-            load[step.pipe] += step.cycles * times / len(steps)
+def _load(traces: Iterable[Trace]) -> _Load:
+    load = _Load()
+    for core, trace in enumerate(traces):
+        for step, times in Counter(trace).items():
+            if type(step) is Work:
+                load[core, step.pipe] += round(step.cycles * times)
     return load
