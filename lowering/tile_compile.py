@@ -20,6 +20,7 @@ from ..transforms.fold_into_matmuls import FoldIntoMatmuls
 from ..transforms.generate_moves import GenerateMoves
 from ..transforms.inline_calls import InlineCalls
 from ..transforms.lower_control_ops import LowerControlOps
+from ..transforms.narrow_updates import NarrowUpdates
 from ..transforms.outline_subgraphs_to_func import OutlineSubgraphsToFunc
 from ..transforms.partition_subgraphs import PartitionSubgraphs
 from ..transforms.simplify_tiles import SimplifyTiles
@@ -51,6 +52,7 @@ class TileCompile(CompositePass):
             InlineCalls(),
             LowerControlOps(),
             ExpandRankOps(),
+            NarrowUpdates(),
             FoldIntoMatmuls(),
             AutoCast(excess_precision=self.excess_precision),
             ExpandToTiles(self.vec_tile, self.cube_tile, self.mix_cores),

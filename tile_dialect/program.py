@@ -33,6 +33,8 @@ CUBE_WORK = "tile.cube_work"
 """The same for the cube, where a kernel makes a product more than once."""
 OUTPUTS = "tile.outputs"
 """On a function: the arguments that are outputs, whether or not a store to them is left."""
+OVERWRITES = "tile.overwrites"
+"""On a function: for each result, the argument in whose memory it is given back, or -1."""
 RING_MARK = "tile.ring"
 """On a `memref.alloc`: it is the ring of that number of whichever cores run its one task. It also
 marks the flags that guard rings."""
@@ -187,9 +189,27 @@ class Effects:
         return self._summaries[function]
 
 
+def overwritten_arguments(function: func.FuncOp) -> dict[int, int]:
+    """By the number of each result that overwrites an argument, the number of that argument."""
+    stated = function.attributes.get(OVERWRITES)
+    numbers = stated.get_values() if isa(stated, DenseArrayBase[IntegerType]) else ()
+    return {result: argument for result, argument in enumerate(numbers) if argument != -1}
+
+
+def record_overwritten(function: func.FuncOp, arguments: Mapping[int, int]) -> None:
+    if arguments:
+        results = range(len(function.function_type.outputs))
+        numbers = [arguments.get(result, -1) for result in results]
+        function.attributes[OVERWRITES] = DenseArrayBase.from_list(i64, numbers)
+
+
 def written_arguments(module: ModuleOp, function: func.FuncOp) -> list[int]:
-    """The numbers of the memref arguments that the function writes, or states as outputs."""
+    """The numbers of the memref arguments that the function writes, or states as outputs.
+
+    Those that a result overwrites are not among them, since they are outputs as that result.
+    """
     written = {n for n, writes in Effects(functions(module)).of_function(function) if writes}
+    written.difference_update(overwritten_arguments(function).values())
     if (stated := function.attributes.get(OUTPUTS)) is None:
         return sorted(written)
     memrefs = {argument.index for argument in function.args if is_memref(argument)}

@@ -10,10 +10,11 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from math import prod
 
 from xdsl.dialects import arith, func, memref, scf
-from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
+from xdsl.dialects.builtin import DenseArrayBase, IntegerType, ModuleOp, SymbolRefAttr
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.traits import IsTerminator
 from xdsl.utils.exceptions import DiagnosticException
+from xdsl.utils.hints import isa
 
 from .chips import ARCH, CHIP, Chip, chip_of
 from .diagnostics import CompileError, Diagnostic, Note, OpError, nearest, suggestion, value_name
@@ -21,7 +22,15 @@ from .hardware.units import Space
 from .ops.call import CallOp
 from .ops.opcode import Opcode
 from .ops.options import ANNOTATIONS
-from .program import CONSTANTS, OUTPUTS, WEIGHTS, callee_of, functions
+from .program import (
+    CONSTANTS,
+    OUTPUTS,
+    OVERWRITES,
+    WEIGHTS,
+    callee_of,
+    functions,
+    overwritten_arguments,
+)
 from .types.scalars import SCALAR_OPS, scalar_function
 from .types.shaped import Shaped, is_memref, is_passable, is_shaped
 
@@ -29,7 +38,7 @@ MAX_ERRORS = 20
 
 _OUR_ATTRIBUTES: dict[type[Operation], Collection[str]] = {
     ModuleOp: (ARCH, CHIP, "tile.tuned", "npu.stages"),
-    func.FuncOp: (*ANNOTATIONS, OUTPUTS, CONSTANTS, WEIGHTS),
+    func.FuncOp: (*ANNOTATIONS, OUTPUTS, OVERWRITES, CONSTANTS, WEIGHTS),
 }
 """Those that people write by hand. Some belong to the folders above this one."""
 _NEAR_MISS = 0.85
@@ -195,6 +204,8 @@ class _Verifier:
                 _require_types("the results", op.result_types, callee.outputs.data)
             case func.FuncOp() if any(block.is_empty for block in op.body.blocks):
                 raise OpError("the body is empty; end it with func.return")
+            case func.FuncOp() if OVERWRITES in op.attributes:
+                _check_overwrites(op)
             case arith.CmpiOp() | arith.CmpfOp():
                 count = len(_PREDICATES[type(op)])
                 if not 0 <= op.predicate.value.data < count:
@@ -246,6 +257,31 @@ def _require_types(what: str, given: Sequence[Attribute], wanted: Sequence[Attri
     if tuple(given) != tuple(wanted):
         due, found = (", ".join(map(str, types)) for types in (wanted, given))
         raise OpError(f"{what} must have types ({due}), not ({found})")
+
+
+def _check_overwrites(function: func.FuncOp) -> None:
+    stated, signature = function.attributes[OVERWRITES], function.function_type
+    inputs, outputs = signature.inputs.data, signature.outputs.data
+    if not isa(stated, DenseArrayBase[IntegerType]) or len(stated) != len(outputs):
+        raise OpError(f"{OVERWRITES} must be an array with an argument's number, or -1, per result")
+    pairs, end = overwritten_arguments(function), function.get_return_op()
+    for result, argument in pairs.items():
+        fault = None
+        if argument not in range(len(inputs)):
+            fault = "there is none"
+        elif list(pairs.values()).count(argument) > 1:
+            fault = "another result does"
+        elif not is_shaped(type_ := inputs[argument]) or not Shaped.of(type_).is_static:
+            fault = f"{type_} is no tensor of a fixed shape"
+        elif outputs[result] != type_:
+            fault = f"{outputs[result]} is not {type_}"
+        elif end and is_memref(given := function.args[argument]):
+            is_returned = list(end.operands[result : result + 1]) == [given]
+            fault = None if is_returned else "a memref must be returned itself"
+        if fault:
+            raise OpError(
+                f"{OVERWRITES}: result {result} cannot overwrite argument {argument}: {fault}"
+            )
 
 
 def _check_while(loop: scf.WhileOp) -> None:

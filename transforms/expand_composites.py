@@ -97,7 +97,8 @@ class _Expansion:
                 results.append(self._gather(*boxes))
             case IndexPutOp():
                 (x, _, *vectors), adds = op.inputs, self._sig.options["accumulate"]
-                self._copies.put(self._in_ub(boxes[0]), vectors, x, boxes[0].offsets[1:], adds)
+                axes, origin = op.axes(self._sig), op.origin(self._sig)
+                self._copies.put(self._in_ub(boxes[0]), vectors, x, axes, origin, adds)
             case IndexAddOp():
                 x, _, indices = op.inputs
                 self._copies.add(self._sig, self._in_ub(boxes[0]), indices, x, boxes[0].offsets)

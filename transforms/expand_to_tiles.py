@@ -14,9 +14,9 @@ becomes, with a root loop that makes one task for each block and a loop for the 
     }
 
 It needs calls on tensors to be inlined. It guarantees that arguments and results are memrefs, that
-no former tensor argument is written, and that each kernel it makes has spaces and an id, and fits
-on the chip. Only with `mix_cores` can a kernel need both kinds of core. Tiles that the user wrote
-are left as they are.
+no former tensor argument is written but those of `tile.overwrites`, and that each kernel it makes
+has spaces and an id, and fits on the chip. Only with `mix_cores` can a kernel need both kinds of
+core. Tiles that the user wrote are left as they are.
 """
 
 from __future__ import annotations

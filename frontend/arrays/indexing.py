@@ -1,8 +1,8 @@
-"""Reading and writing by subscripts: integers, slices, `None`, `...`, masks and index arrays."""
+"""Reading by subscripts: integers, slices, `None`, `...`, masks and index arrays."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from types import EllipsisType
 from typing import Any, NamedTuple
 
@@ -11,26 +11,23 @@ from numpy.typing import NDArray
 
 from ...tile_dialect.dtypes import DType
 from ...tile_dialect.ops.binary import AddOp, MulOp
-from ...tile_dialect.ops.index import GatherElementOp, GatherMaskOp, ScatterOp
+from ...tile_dialect.ops.index import GatherElementOp, GatherMaskOp
 from ...tile_dialect.ops.index_global import GatherOp
-from ...tile_dialect.ops.layout import inverse
 from ...tile_dialect.types.shaped import spliced
 from . import narrow, wide
-from .conversion import as_size, as_tensor, in_one_storage, progression, saturated
+from .conversion import as_size, as_tensor, progression, saturated
 from .graph import Graph
 from .layout import (
     broadcast_shapes,
     broadcast_to,
     collapsed,
     laid_out,
-    padded,
     transpose,
     window,
-    with_window,
 )
-from .sizes import I32_BOUNDS, Bounds, Dynamic, Size, Sizes, bounds_of, product
+from .sizes import I32_BOUNDS, Dynamic, Size, Sizes, bounds_of, product
 from .storage import held, working_type
-from .tensor import BOOL, INT32, GraphArray, Operand, Refusal, is_float, range_of, shape_of
+from .tensor import BOOL, INT32, GraphArray, Operand, Refusal, is_float, shape_of
 from .ufuncs import apply, where
 
 
@@ -70,7 +67,7 @@ def _from_front(graph: Graph, position: Size, length: Size) -> Size:
     return position + graph.compare("lt", position, 0) * length
 
 
-def _position(graph: Graph, given: Operand, length: Size) -> Size:
+def position_of(graph: Graph, given: Operand, length: Size) -> Size:
     position = as_size(graph, given)
     if isinstance(position, int) and isinstance(length, int) and not -length <= position < length:
         raise Refusal(f"index {position} is out of bounds for an axis of size {length}")
@@ -118,19 +115,19 @@ def diagonal(graph: Graph, x: GraphArray, offset: int, first: int, second: int) 
     return sliced(graph, x.shaped((*outer, rows * columns)), x.rank - 2, span)
 
 
-def _checked(graph: Graph, given: Operand, length: Size) -> GraphArray:
+def checked(graph: Graph, given: Operand, length: Size, *, wraps: bool = True) -> GraphArray:
     """Indices as i32, counted from the front. The gather reports those that are out of bounds."""
     if not isinstance(given, GraphArray | Dynamic):
         given = np.asarray(given, int if np.size(given) == 0 else None)
         if given.dtype.kind in "iu" and given.size and isinstance(length, int):
             for end in (given.min(), given.max()):
-                _position(graph, int(end), length)
+                position_of(graph, int(end), length)
             given = given.astype(int) % length
     indices = as_tensor(graph, given)
     if is_float(indices.dtype) or indices.dtype == BOOL:
         raise Refusal(f"indices must be integers, not {indices.dtype.name}")
     indices = saturated(graph, indices)
-    if indices.bounds.low >= 0:
+    if indices.bounds.low >= 0 or not wraps:
         return indices
     wrapped = apply(graph, np.add, indices, length)
     return where(graph, apply(graph, np.less, indices, 0), wrapped, indices)
@@ -146,7 +143,7 @@ def gathered(graph: Graph, x: GraphArray, indices: GraphArray, axis: int) -> Gra
 
 
 def take(graph: Graph, x: GraphArray, indices: Operand, axis: int) -> GraphArray:
-    return gathered(graph, x, _checked(graph, indices, x.shape[axis]), axis)
+    return gathered(graph, x, checked(graph, indices, x.shape[axis]), axis)
 
 
 def take_along_axis(graph: Graph, x: GraphArray, indices: Operand, axis: int) -> GraphArray:
@@ -155,7 +152,7 @@ def take_along_axis(graph: Graph, x: GraphArray, indices: Operand, axis: int) ->
     if x.is_wide:
         halves = (take_along_axis(graph, half, indices, axis) for half in wide.halves(graph, x))
         return wide.whole(graph, *halves).typed(x.dtype, x.known)
-    picks = held(graph, _checked(graph, indices, x.shape[axis]), DType.I32)
+    picks = held(graph, checked(graph, indices, x.shape[axis]), DType.I32)
     others = broadcast_shapes(spliced(x.shape, axis, 1), spliced(picks.shape, axis, 1))
     x = held(graph, x, working_type(graph, GatherElementOp, x.dtype))
     x, picks = (broadcast_to(graph, y, spliced(others, axis, y.shape[axis])) for y in (x, picks))
@@ -165,42 +162,7 @@ def take_along_axis(graph: Graph, x: GraphArray, indices: Operand, axis: int) ->
     return x.moved(value, flat.shape).shaped(picks.shape)
 
 
-def put_along_axis(
-    graph: Graph,
-    x: GraphArray,
-    indices: GraphArray,
-    new: GraphArray,
-    axis: int,
-    *,
-    adds: bool = False,
-) -> GraphArray:
-    """The reverse of `take_along_axis`. Of equal indices the last wins, unless it `adds`.
-
-    `indices` fit i32 and have the shape of `new`, which differs from that of `x` only on the axis.
-    """
-    if indices.size == 0:
-        return x
-    known = None
-    if not is_float(x.dtype):
-        known = Bounds.around(*x.bounds, *new.bounds)
-        if adds:
-            known = x.bounds.plus(new.bounds.times(Bounds(0, bounds_of(new.shape[axis]).high)))
-        if adds and not (x.dtype == INT32 or known.within(range_of(x.dtype).clamped(I32_BOUNDS))):
-            raise Refusal(f"sums that are scattered in {x.dtype.name} may overflow", "use int32")
-        if not adds and wide.is_wide(x, new):
-            pairs = zip(wide.halves(graph, x), wide.halves(graph, new))
-            halves = (put_along_axis(graph, a, indices, b, axis) for a, b in pairs)
-            return wide.whole(graph, *halves).typed(x.dtype, known)
-    stored = working_type(graph, ScatterOp, x.dtype)
-    parts = held(graph, x, stored), held(graph, indices, DType.I32), held(graph, new, stored)
-    (flat, middle), *others = (collapsed(graph, part, axis) for part in parts)
-    inputs = [flat.value, *(part.value for part, _ in others)]
-    attributes = {"axis": middle, "reduce": "add" if adds else "none"}
-    value = graph.op(ScatterOp, inputs, flat.shape, stored, attributes)
-    return GraphArray.of(value, flat.shape, x.shape).typed(x.dtype, known)
-
-
-def _is_mask(key: Subscript) -> bool:
+def is_mask(key: Subscript) -> bool:
     return isinstance(key, bool) or (isinstance(key, GraphArray | np.ndarray) and key.dtype == BOOL)
 
 
@@ -210,14 +172,14 @@ def _is_array(key: Subscript) -> bool:
 
 def is_basic(keys: Sequence[Subscript]) -> bool:
     """Whether NumPy gives a view for these subscripts, and not a copy."""
-    return not any(_is_array(key) or _is_mask(key) for key in keys)
+    return not any(_is_array(key) or is_mask(key) for key in keys)
 
 
-def _spelled_out(x: GraphArray, keys: Sequence[Subscript]) -> list[Operand | Slice | None]:
+def spelled_out(x: GraphArray, keys: Sequence[Subscript]) -> list[Operand | Slice | None]:
     """One subscript for each axis, and the `None`s."""
     entries: list[Operand | Slice | None] = []
     used = sum(
-        np.ndim(key) if isinstance(key, np.ndarray) and _is_mask(key) else 1
+        np.ndim(key) if isinstance(key, np.ndarray) and is_mask(key) else 1
         for key in keys
         if key is not None and key is not ...
     )
@@ -227,9 +189,9 @@ def _spelled_out(x: GraphArray, keys: Sequence[Subscript]) -> list[Operand | Sli
         if key is ...:
             entries += [Slice()] * (x.rank - used)
             used = x.rank
-        elif isinstance(key, np.ndarray) and _is_mask(key) and key.ndim:
+        elif isinstance(key, np.ndarray) and is_mask(key) and key.ndim:
             entries += _nonzero(key, x.shape[sum(entry is not None for entry in entries) :])
-        elif _is_mask(key):
+        elif is_mask(key):
             raise Refusal("the shape of the result would depend on the mask", "use np.where")
         else:
             entries.append(key)
@@ -245,27 +207,27 @@ def _nonzero(mask: NDArray[Any], shape: Sequence[Size]) -> Sequence[NDArray[Any]
 def subscript(graph: Graph, x: GraphArray, keys: Sequence[Subscript]) -> GraphArray:
     """`x[keys]`"""
     axis, arrays, basic = 0, dict[int, Operand](), is_basic(keys)
-    for key in _spelled_out(x, keys):
+    for key in spelled_out(x, keys):
         if key is None:
             x = x.shaped((*x.shape[:axis], 1, *x.shape[axis:]))
         elif isinstance(key, Slice):
             x = sliced(graph, x, axis, span_of(graph, key, x.shape[axis]))
         elif basic:
-            x = window(graph, x, axis, _position(graph, key, x.shape[axis]), 1)
+            x = window(graph, x, axis, position_of(graph, key, x.shape[axis]), 1)
             x, axis = x.shaped(spliced(x.shape, axis)), axis - 1
         else:
             arrays[axis] = key
         axis += 1
     if basic:
         return x
-    adjacent = _are_adjacent(keys)
+    adjacent = are_adjacent(keys)
     start = min(arrays) if adjacent else 0
     if not adjacent:
         x = transpose(graph, x, [*arrays, *(n for n in range(x.rank) if n not in arrays)])
     return _take_jointly(graph, x, list(arrays.values()), start)
 
 
-def _are_adjacent(keys: Sequence[Subscript]) -> bool:
+def are_adjacent(keys: Sequence[Subscript]) -> bool:
     """Index arrays with anything between them, even a `...` of no axes, put their axes first."""
     places = [n for n, key in enumerate(keys) if not isinstance(key, Slice | EllipsisType | None)]
     return places[-1] - places[0] < len(places)
@@ -275,17 +237,19 @@ def _take_jointly(graph: Graph, x: GraphArray, keys: Sequence[Operand], start: i
     """Indexes adjacent axes, which are merged into one."""
     lengths = x.shape[start : start + len(keys)]
     merged = (*x.shape[:start], product(lengths), *x.shape[start + len(keys) :])
-    return gathered(graph, x.shaped(merged), _merged_index(graph, keys, lengths), start)
+    return gathered(graph, x.shaped(merged), merged_index(graph, keys, lengths), start)
 
 
-def _merged_index(graph: Graph, keys: Sequence[Operand], lengths: Sizes) -> GraphArray:
+def merged_index(
+    graph: Graph, keys: Sequence[Operand], lengths: Sizes, *, wraps: bool = True
+) -> GraphArray:
     """The row-major positions that index arrays name together, on axes of these lengths."""
-    flat = _checked(graph, keys[0], lengths[0])
+    flat = checked(graph, keys[0], lengths[0], wraps=wraps)
     if len(keys) > 1:
         inside, flat = None, as_tensor(graph, 0, INT32)
         for key, length in zip(keys, lengths):
             # A position that is out of bounds on its own axis may lie inside the merged one.
-            index = _checked(graph, key, length)
+            index = checked(graph, key, length, wraps=wraps)
             tests = apply(graph, np.greater_equal, index, 0), apply(graph, np.less, index, length)
             fits = narrow.conjunction(graph, *tests)
             inside = fits if inside is None else narrow.conjunction(graph, inside, fits)
@@ -294,98 +258,3 @@ def _merged_index(graph: Graph, keys: Sequence[Operand], lengths: Sizes) -> Grap
         assert inside is not None
         flat = where(graph, inside, flat, I32_BOUNDS.high)
     return flat
-
-
-def put_jointly(
-    graph: Graph,
-    x: GraphArray,
-    arrays: Mapping[int, Operand],
-    new: GraphArray,
-    *,
-    adjacent: bool,
-    adds: bool = False,
-) -> GraphArray:
-    """Writes through an index array for each of some axes. `new` has the type of `x`.
-
-    Those axes are merged into one: where they are if the arrays are `adjacent`, else in front.
-    """
-    start = min(arrays) if adjacent else 0
-    others = [axis for axis in range(x.rank) if axis not in arrays]
-    order = (*others[:start], *arrays, *others[start:])
-    moved = transpose(graph, x, order)
-    before, after = moved.shape[:start], moved.shape[start + len(arrays) :]
-    lengths = tuple(x.shape[axis] for axis in arrays)
-    indices = _merged_index(graph, list(arrays.values()), lengths)
-    three_axes = (product(before), indices.size, product(after))
-    new = _spread(graph, new, (*before, *indices.shape, *after)).shaped(three_axes)
-    indices = broadcast_to(graph, indices.shaped((indices.size, 1)), three_axes)
-    flat = moved.shaped(spliced(three_axes, 1, product(lengths)))
-    flat = put_along_axis(graph, flat, indices, new, 1, adds=adds)
-    return transpose(graph, flat.shaped(moved.shape), inverse(order))
-
-
-def _spread(graph: Graph, new: GraphArray, shape: Sizes) -> GraphArray:
-    """Broadcasts what is assigned, which may have further axes of size 1 in front."""
-    extra = max(new.rank - len(shape), 0)
-    if new.shape[:extra] == padded((), extra):
-        new = new.shaped(new.shape[extra:])
-    return broadcast_to(graph, new, shape)
-
-
-def assign(graph: Graph, x: GraphArray, keys: Sequence[Subscript], new: Operand) -> GraphArray:
-    """What `x` is after `x[keys] = new`."""
-    mask = keys[0] if len(keys) == 1 else None
-    if isinstance(mask, GraphArray | np.ndarray) and _is_mask(mask) and product(shape_of(new)) == 1:
-        mask = as_tensor(graph, mask)
-        if mask.shape != x.shape[: mask.rank]:
-            raise Refusal(f"a mask of shape {mask.shape} does not fit shape {x.shape}")
-        mask = mask.shaped((*mask.shape, *[1] * (x.rank - mask.rank)))
-        return where(graph, mask, as_tensor(graph, new, x.dtype).shaped(()), x)
-    if not is_basic(keys):
-        return _assign_through_arrays(graph, x, keys, as_tensor(graph, new, x.dtype))
-    x, part = in_one_storage(graph, [x, new], x.dtype)
-    spans, seen = list[Span](), list[Size]()
-    for key in _spelled_out(x, keys):
-        if key is None:
-            seen.append(1)
-        elif isinstance(key, Slice):
-            spans.append(span_of(graph, key, x.shape[len(spans)]))
-            seen.append(spans[-1].size)
-        else:
-            spans.append(Span(_position(graph, key, x.shape[len(spans)]), 1, 1))
-    part = _spread(graph, part, tuple(seen)).shaped(tuple(span.size for span in spans))
-    nested = [x]
-    for axis, span in enumerate(spans[:-1]):
-        nested.append(sliced(graph, nested[-1], axis, span))
-    for axis in reversed(range(len(spans))):
-        part = _replaced(graph, nested[axis], axis, spans[axis], part)
-    return part
-
-
-def _assign_through_arrays(
-    graph: Graph, x: GraphArray, keys: Sequence[Subscript], new: GraphArray
-) -> GraphArray:
-    """Takes out what the slices pick, writes into that, and puts it back."""
-    entries = _spelled_out(x, keys)
-    arrays = {n: key for n, key in enumerate(entries) if not isinstance(key, Slice | None)}
-    slices = [Slice() if n in arrays else key for n, key in enumerate(entries)]
-    part = subscript(graph, x, slices)
-    part = put_jointly(graph, part, arrays, new, adjacent=_are_adjacent(keys))
-    return assign(graph, x, slices, part)
-
-
-def _replaced(graph: Graph, x: GraphArray, axis: int, span: Span, part: GraphArray) -> GraphArray:
-    """`x` with the positions of a span on one axis taken from `part`."""
-    length = x.shape[axis]
-    if span.size == 0 or span == (0, length, 1):
-        return x if span.size == 0 else part
-    if span.step == 1 or span.size == 1:
-        x, part = in_one_storage(graph, [x, part], x.dtype)
-        return with_window(graph, x, axis, span.first, part)
-    # No store has a stride, so each position takes the nearest new element and a mask chooses.
-    offsets = positions(graph, Span(span.first * -1, length, 1))
-    number = apply(graph, np.floor_divide, offsets, span.step)
-    nearest = apply(graph, np.minimum, apply(graph, np.maximum, number, 0), span.size - 1)
-    hit = apply(graph, np.equal, apply(graph, np.multiply, nearest, span.step), offsets)
-    spread = gathered(graph, part, nearest.typed(INT32, Bounds(0, I32_BOUNDS.high)), axis)
-    return where(graph, hit.shaped((length, *[1] * (x.rank - 1 - axis))), spread, x)

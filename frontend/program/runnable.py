@@ -24,7 +24,13 @@ from ...tile_dialect.host.limits import Limit
 from ...tile_dialect.interpreter.reference import interpret
 from ...tile_dialect.ops.call import CallOp
 from ...tile_dialect.ops.distributed import uses_ranks
-from ...tile_dialect.program import callee_of, entry_function, roots, written_arguments
+from ...tile_dialect.program import (
+    callee_of,
+    entry_function,
+    overwritten_arguments,
+    roots,
+    written_arguments,
+)
 from ...tile_dialect.ranks.interpreter import interpret_ranks
 from ...tile_dialect.verifier import verify, verify_runnable
 from ...transforms.authoring.pipeline import CompositePass
@@ -147,8 +153,9 @@ class Runnable:
         return [[of_rank(*pair, rank) for pair in pairs] for rank in range(self.ranks)]
 
     def _arguments(self, inputs: Sequence[Input]) -> list[list[Any]]:
+        changed = {*self.written, *overwritten_arguments(self.function).values()}
         return [
-            [np.array(x) if n in self.written else x for n, x in enumerate(own)]
+            [np.array(x) if n in changed else x for n, x in enumerate(own)]
             for own in self._by_rank(inputs)
         ]
 

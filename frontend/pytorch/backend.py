@@ -21,6 +21,8 @@ from .operators import decomposition_table
 from .origins import captured_origins, origin_of, record_origin
 from .tensors import Results, for_timing, has_values, to_array
 
+_aten: Any = torch.ops.aten
+
 
 @dataclass(frozen=True)
 class Options:
@@ -99,9 +101,9 @@ class CompiledGraph:
 
     def _lowered(self, source: GraphModule) -> Callable[..., list[Any]]:
         nodes = source.graph.find_nodes(op="placeholder")
-        outputs = outputs_of(source)
-        results = [y for y in outputs if isinstance(y, Node)]
-        signature = Signature("forward", {node: node.name for node in nodes}, results)
+        written, outputs = _without_writes(source), outputs_of(source)
+        results = [*(y for y in outputs if isinstance(y, Node)), *written.values()]
+        signature = Signature("forward", {x: x.name for x in nodes}, results, list(written))
         module = import_graph(source, signature, resolve_chip(self._options.arch))
         executable = compile(module, excess_precision=self._options.excess_precision)
 
@@ -114,9 +116,22 @@ class CompiledGraph:
                 profile = executable.time(*map(for_timing, inputs))
             if self._options.on_profile is not None:
                 self._options.on_profile(profile)
-            return [next(tensors) if isinstance(y, Node) else y for y in outputs]
+            returned = [next(tensors) if isinstance(y, Node) else y for y in outputs]
+            for node, new in zip(written, tensors):
+                inputs[nodes.index(node)].copy_(new)
+            return returned
 
         return run
+
+
+def _without_writes(source: GraphModule) -> dict[Node, Node]:
+    """Takes the writes to inputs out of the graph, and gives the new value of each such input."""
+    written: dict[Node, Node] = {}
+    for write in source.graph.find_nodes(op="call_function", target=_aten.copy_.default):
+        # As a functional copy it still gives the input's type and shape.
+        write.target = _aten.copy.default
+        written[cast(Node, write.args[0])] = write
+    return written
 
 
 def _without_values(result: Node) -> torch.Tensor:

@@ -10,12 +10,14 @@ from typing import Any, cast
 
 import torch
 from torch.fx import GraphModule, Node
+from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from ...tile_dialect.chips import Chip
 from ...tile_dialect.diagnostics import CompileError, Diagnostic, Note, Position
 from ...tile_dialect.origins import Origin
+from ...tile_dialect.program import entry_function, record_overwritten
 from ..arrays.conversion import astype, constant, full, plain
 from ..arrays.graph import Graph
 from ..arrays.tensor import FLOAT64, GraphArray, Refusal, stored_type
@@ -38,6 +40,8 @@ class Signature:
     name: str
     parameters: Mapping[Node, str]
     results: Sequence[Node]
+    written: Sequence[Node] = ()
+    """The parameters whose new values are the last results."""
 
 
 def needed_nodes(source: GraphModule, results: Sequence[Node]) -> set[Node]:
@@ -79,7 +83,18 @@ def import_graph(source: GraphModule, signature: Signature, chip: Chip) -> Modul
         if importer.faults:
             raise CompileError(*importer.faults.values())
         graph.return_(list(map(importer.result, signature.results)))
-    return graph.finished()
+    module = graph.finished()
+    _record_writes(entry_function(module), signature)
+    return module
+
+
+def _record_writes(function: func.FuncOp, signature: Signature) -> None:
+    numbers = {node: number for number, node in enumerate(signature.parameters)}
+    pairs = enumerate(signature.written, len(signature.results) - len(signature.written))
+    takes, gives = function.function_type.inputs.data, function.function_type.outputs.data
+    # A buffer may also be replaced, by a tensor of another shape or type.
+    alike = {n: numbers[node] for n, node in pairs if gives[n] == takes[numbers[node]]}
+    record_overwritten(function, alike)
 
 
 class _Importer:

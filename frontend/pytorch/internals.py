@@ -78,7 +78,9 @@ def compiled_through_aten(
     decompositions: Decompositions,
     compiler: Callable[[GraphModule], Callable[..., Any]],
 ) -> Callable[..., Any]:
-    """`compiler` gets a functional graph of ATen ops. PyTorch adds the writes and the views."""
+    """`compiler` gets a graph of ATen ops that is functional, but for a `copy_` at its end for
+    each input that it must write. PyTorch adds the views, and the writes that change a shape.
+    """
 
     def compile_(graph: GraphModule, _: object) -> Any:
         with unset_fake_temporarily():
@@ -86,7 +88,11 @@ def compiled_through_aten(
 
     table = dict(decompositions)
     return aot_module_simplified(
-        source, _fakes_of(inputs), cast(Any, compile_), decompositions=table
+        source,
+        _fakes_of(inputs),
+        cast(Any, compile_),
+        decompositions=table,
+        keep_inference_input_mutations=True,
     )
 
 

@@ -58,7 +58,8 @@ class TorchModel:
         }
         tensors = (x.name for x in self._inputs if isinstance(example(x), torch.Tensor))
         self._tensors = {traced.inputs[name]: name for name in tensors}
-        signature = Signature("forward", self._tensors | names, results)
+        written = [traced.inputs[name] for name in traced.written]
+        signature = Signature("forward", self._tensors | names, results, written)
         self.module = import_graph(traced.source, signature, chip)
         state = state_of(program)
         self._weights = Weights({name: state[name] for name in names.values()})

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import accumulate
 from math import prod
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...tile_dialect.ops.layout import inverse
 from ...tile_dialect.types.shaped import Shape, spliced
-from ..arrays import indexing, layout
+from ..arrays import assignment, indexing, layout
 from ..arrays.conversion import as_tensor, full, in_one_storage, progression, saturated
 from ..arrays.indexing import Slice, Span
 from ..arrays.sizes import I32_BOUNDS, Bounds
@@ -104,13 +104,13 @@ def _slice_scatter(
     end: int | None,
     step: int,
 ) -> GraphArray:
-    return indexing.assign(call.graph, x, _on_axis(x, dim, Slice(start, end, step)), part)
+    return assignment.assign(call.graph, x, _on_axis(x, dim, Slice(start, end, step)), part)
 
 
 def _select_scatter(
     call: Call, x: GraphArray, part: GraphArray, dim: int, index: int
 ) -> GraphArray:
-    return indexing.assign(call.graph, x, _on_axis(x, dim, index), part)
+    return assignment.assign(call.graph, x, _on_axis(x, dim, index), part)
 
 
 def _split(call: Call, x: GraphArray, lengths: Sequence[int], dim: int) -> list[GraphArray]:
@@ -180,7 +180,7 @@ def _as_strided_scatter(call: Call, x: GraphArray, part: GraphArray, *view: Any)
     order, places = _in_memory(call, x, *view)
     moved = layout.transpose(call.graph, x, order)
     flat, part = (y.shaped((y.size,)) for y in (moved, call.typed(part)))
-    flat = indexing.put_along_axis(call.graph, flat, as_tensor(call.graph, places), part, 0)
+    flat = assignment.put_along_axis(call.graph, flat, as_tensor(call.graph, places), part, 0)
     return layout.transpose(call.graph, flat.shaped(moved.shape), inverse(order))
 
 
@@ -222,8 +222,33 @@ def _scatter(
         new = full(graph, indices.shape, x.dtype, new)
     corner = [Slice(0, size) for size in spliced(indices.shape, axis, x.shape[axis])]
     part = indexing.subscript(graph, x, corner)
-    part = indexing.put_along_axis(graph, part, saturated(graph, indices), new, axis, adds=adds)
-    return indexing.assign(graph, x, corner, part)
+    keys = _row_keys(call, indices, axis)
+    if keys and assignment.goes_by_rows(part, keys, keys[axis].size, adds=adds):
+        new = layout.transpose(graph, new, (*keys, *(n for n in range(x.rank) if n not in keys)))
+        part = assignment.put_jointly(
+            graph, part, keys, new, adjacent=False, adds=adds, wraps=False
+        )
+    else:
+        part = assignment.put_along_axis(
+            graph, part, saturated(graph, indices), new, axis, adds=adds
+        )
+    return assignment.assign(graph, x, corner, part)
+
+
+def _row_keys(call: Call, indices: GraphArray, axis: int) -> dict[int, GraphArray]:
+    """Index arrays for the rows of a scatter, if its indices were expanded along the last axis."""
+    strides = cast(Any, call.node.args[2]).meta["val"].stride() or (1,)
+    axes = [n for n, size in enumerate(indices.shape) if n == axis or (strides[n] and size != 1)]
+    if axes[-1] == indices.rank - 1 or indices.shape[-1] == 1:
+        return {}
+    picks = _leading(
+        call, indices, [size if n in axes else 1 for n, size in enumerate(indices.shape)]
+    )
+    picks = picks.shaped(tuple(indices.shape[n] for n in axes))
+    places = np.indices(sizes(picks), np.int32, sparse=True)
+    return {
+        n: picks if n == axis else as_tensor(call.graph, place) for n, place in zip(axes, places)
+    }
 
 
 def _index(call: Call, x: GraphArray, keys: Sequence[GraphArray | None]) -> GraphArray:
@@ -243,16 +268,16 @@ def _index_put(
         new = new.shaped(())
         return where(graph, mask, call(np.add, x, new) if accumulate else new, x)
     adjacent = max(given) - first < len(given)
-    return indexing.put_jointly(graph, x, given, new, adjacent=adjacent, adds=accumulate)
+    return assignment.put_jointly(graph, x, given, new, adjacent=adjacent, adds=accumulate)
 
 
 def _index_copy(
     call: Call, x: GraphArray, dim: int, indices: GraphArray, new: GraphArray, *, adds: bool = False
 ) -> GraphArray:
     x, axis = along(x, dim)
-    keys = {axis: _unwrapped(call, indices.shaped((indices.size,)))}
+    keys = {axis: indices.shaped((indices.size,))}
     new = call.typed(new).shaped(spliced(x.shape, axis, indices.size))
-    return indexing.put_jointly(call.graph, x, keys, new, adjacent=True, adds=adds)
+    return assignment.put_jointly(call.graph, x, keys, new, adjacent=True, adds=adds, wraps=False)
 
 
 def _index_add(

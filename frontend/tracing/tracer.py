@@ -11,7 +11,7 @@ import numpy as np
 
 from ...tile_dialect.diagnostics import CompileError, Diagnostic, Note, Position
 from ...tile_dialect.host.lazy import Array
-from ..arrays import indexing
+from ..arrays import assignment, indexing
 from ..arrays.conversion import as_size, as_tensor
 from ..arrays.graph import Graph
 from ..arrays.indexing import Slice, Subscript
@@ -269,7 +269,7 @@ class TracedArray(Traced):
             raise Refusal("a reshaped or transposed view cannot be changed in place", advice)
         else:
             view.base._become(
-                graph, indexing.assign(graph, view.base.tensor_in(graph), view.keys, tensor)
+                graph, assignment.assign(graph, view.base.tensor_in(graph), view.keys, tensor)
             )
             return
         self._tensor = tensor
@@ -361,7 +361,7 @@ class TracedArray(Traced):
     def __setitem__(self, key: object, value: object) -> None:
         with call("x[...] = value") as graph:
             keys, new = _subscripts(graph, key), operand(graph, described(graph, value))
-            self._become(graph, indexing.assign(graph, self.tensor_in(graph), keys, new))
+            self._become(graph, assignment.assign(graph, self.tensor_in(graph), keys, new))
             tape().record(None, operator.setitem, self, key, value)
 
     def __repr__(self) -> str:

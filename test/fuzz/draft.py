@@ -99,6 +99,8 @@ class Draft:
         self.block, self.values, self.counters, self.written = [], [], [], []
         self.results = []
         """What the function returns besides its last value."""
+        self.updated = {}
+        """For each value that comes from another by updates, that other."""
         self._count = 0
 
     # Values

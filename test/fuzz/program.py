@@ -79,6 +79,7 @@ class Program:
             "a float of 8 bits or fewer": any(SPELLING[x] in self.text for x in NARROW_FLOATS),
             "a loop or a branch": "scf." in self.text,
             "several outputs": len(self.expected) > 1,
+            "a result that overwrites an argument": "tile.overwrites" in self.text,
             "a run-time size": "?" in self.text,
             "an output that is compared bit for bit": any(
                 is_float(known.data.dtype) and known.is_bitwise for known in self.expected
@@ -153,13 +154,29 @@ def generate(choices, only=()):
         "cube_tile": _grown(d, cube_tile, 128 * 128),
         "mix_cores": mix_cores,
     }
-    return finished(d, results, options, tuning)
+    return finished(d, results, options, tuning, _overwritten(d, results))
 
 
-def finished(d, results, options, tuning=0):
+def _overwritten(d, results):
+    """For each result, the number of an argument of its type that it overwrites, or -1."""
+    free, numbers = [x for x in d.arguments if "?" not in x.type], []
+    for y in results:
+        alike = [x for x in free if x.type == y.type]
+        if alike and d.chance(0.8 if y in d.updated else 0.25):
+            x = d.updated[y] if d.updated.get(y) in alike and d.chance(0.9) else d.pick(alike)
+            free.remove(x)
+            numbers.append(d.arguments.index(x))
+        else:
+            numbers.append(-1)
+    return numbers
+
+
+def finished(d, results, options, tuning=0, overwritten=()):
+    stated = f"attributes {{tile.overwrites = array<i64: {str(overwritten)[1:-1]}>}} "
+    stated *= max(overwritten, default=-1) >= 0
     parameters = ", ".join(f"{x.name}: {x.type}" for x in d.arguments)
     text = f"""module attributes {{tile.arch = {d.arch}}} {{
-{"".join(d.functions)}func.func @f({parameters}) -> ({types(results)}) {{
+{"".join(d.functions)}func.func @f({parameters}) -> ({types(results)}) {stated}{{
 {text_of(d.block)}
   func.return {names(results)} : {types(results)}
 }}

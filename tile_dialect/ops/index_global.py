@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from enum import Enum, auto
+from functools import reduce
 from math import prod
 from typing import ClassVar
 
@@ -42,6 +43,8 @@ from .options import Kind, Option
 from .scalar_pipe import ELEMENT_CYCLES
 
 _BLOCK_SIZE = Option("block_size", Kind.INTEGER)
+AXES = Option("axes", Kind.INTEGERS, default=())
+ORIGIN = Option("origin", Kind.INTEGERS, default=())
 
 
 class GlobalIndexOp(Opcode):
@@ -237,13 +240,28 @@ class IndexedStoreOp(GlobalIndexOp):
 
 
 class IndexPutOp(IndexedStoreOp):
-    """`x, v, i0, ..., ik`: `x[i0, ..., ik] = v`, or with `accumulate` it adds."""
+    """`x, v, i0, ..., ik`: `x[i0, ..., ik] = v`, or with `accumulate` it adds.
+
+    With `axes` the vectors index those, and v has the rank of x: a slice for each index along the
+    first of them, and size 1 on the rest. On the other axes it fills a window from `origin` on.
+    """
 
     name = "tile.index_put"
     calc = Calc.MOVE_OUT
     facts = Fact.COPY_OUT | Fact.INDEX_PUT | Fact.DYNAMIC_UNALIGNED
     input_counts = range(3, 7)
-    options = (Option.flag("accumulate"),)
+    options = (Option.flag("accumulate"), AXES, ORIGIN)
+    max_rank = 5
+    """With `axes`."""
+
+    @classmethod
+    def axes(cls, sig: Signature) -> Shape:
+        """That of x for each vector. The first is also the axis of v that has the slices."""
+        return sig.options[AXES.name] or tuple(range(len(sig.inputs) - 2))
+
+    @classmethod
+    def origin(cls, sig: Signature) -> Shape:
+        return sig.options[ORIGIN.name] or (0,) * sig.inputs[0].rank
 
     @classmethod
     def check_operands(cls, sig: Signature) -> None:
@@ -251,18 +269,40 @@ class IndexPutOp(IndexedStoreOp):
         require_same_type("x and the values", x, values)
         if len(vectors) > x.rank:
             raise OpError(f"{x} has too few axes for {len(vectors)} index vectors")
-        require_shape("the values", values, (-1, *x.shape[len(vectors) :]))
+        if sig.options[AXES.name]:
+            cls._check_window(sig)
+        elif sig.options[ORIGIN.name]:
+            raise OpError(f"'{ORIGIN.name}' needs '{AXES.name}'")
+        else:
+            require_shape("the values", values, (-1, *x.shape[len(vectors) :]))
         for indices in vectors:
             require_indices(indices, ALL_INTEGERS)
-            require_shape("the indices", indices, values.shape[:1])
+            require_shape("the indices", indices, (values.shape[cls.axes(sig)[0]],))
+
+    @classmethod
+    def _check_window(cls, sig: Signature) -> None:
+        (x, values, *vectors), axes, origin = sig.inputs, cls.axes(sig), cls.origin(sig)
+        if x.rank > cls.max_rank:
+            raise OpError(f"with '{AXES.name}' takes a rank of 1 to {cls.max_rank}, not {x.rank}")
+        if not len(vectors) == len(axes) == len(set(axes) & set(range(x.rank))):
+            raise OpError(f"'{AXES.name}' must name another axis of {x} for each index vector")
+        if len(origin) != x.rank or min(origin) < 0 or any(origin[axis] for axis in axes):
+            raise OpError(f"'{ORIGIN.name}' must be a place in {x}, with 0 on the indexed axes")
+        require_shape(
+            "the values", values, tuple(1 if n in axes[1:] else -1 for n in range(x.rank))
+        )
+        for axis, (start, size, extent) in enumerate(zip(origin, values.shape, x.shape)):
+            if axis not in axes and start + size > extent >= 0:
+                raise OpError(f"the values {values} reach past the end of {x} on axis {axis}")
 
     @classmethod
     def reads(cls, sig: Signature, at: Placement, math: IndexMath) -> tuple[Window, ...]:
-        x, (count, *row), *vectors = at.valid
-        for (size,) in vectors:
-            count = math.min(count, size)
-        row = map(math.min, row, x[len(vectors) :])
-        return Window.corner([count, *row]), *[Window.corner([count])] * len(vectors)
+        (x, values, *vectors), axes = at.valid, cls.axes(sig)
+        count = reduce(math.min, (size for (size,) in vectors), values[axes[0]])
+        room = [math.max(math.sub(n, at), 0) if at else n for n, at in zip(x, cls.origin(sig))]
+        room = [1 if axis in axes else size for axis, size in enumerate(room)][-len(values) :]
+        sizes = spliced(tuple(map(math.min, values, room)), axes[0], count)
+        return Window.corner(sizes), *[Window.corner([count])] * len(vectors)
 
     @classmethod
     def merge(cls, sig: Signature) -> str | None:
@@ -270,11 +310,15 @@ class IndexPutOp(IndexedStoreOp):
 
     @classmethod
     def execute(cls, sig: Signature, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
-        values, *vectors = inputs
-        if values.size:
-            x = outputs[0][(..., *map(slice, values.shape[1:]))]
-            places = [in_range(vector, x.shape[n], n) for n, vector in enumerate(vectors)]
-            put(x, places, values.copy(), cls.merge(sig))
+        (values, *vectors), (x,), axes = inputs, outputs, cls.axes(sig)
+        if not values.size:
+            return
+        places = [in_range(vector, x.shape[axis], axis) for axis, vector in zip(axes, vectors)]
+        front = range(len(axes))
+        if sig.options[AXES.name]:
+            x = np.moveaxis(x[tuple(slice(start, None) for start in cls.origin(sig))], axes, front)
+            values = np.moveaxis(values, axes, front).squeeze(tuple(front[1:]))
+        put(x[(..., *map(slice, values.shape[1:]))], places, values.copy(), cls.merge(sig))
 
 
 class IndexAddOp(IndexedStoreOp):

@@ -127,14 +127,17 @@ class IndexedCopies:
         page, row = self.divide(index, size)
         return self.builder.add(self.builder.mul(self.index(table, 0, page), size), row)
 
-    def put(self, values: Box, vectors: Tiles, x: SSAValue, row: Indices, adds: bool) -> None:
-        """`index_put`. `row` is where the values start on the axes that have no index."""
+    def put(
+        self, values: Box, vectors: Tiles, x: SSAValue, axes: Shape, corner: Indices, adds: bool
+    ) -> None:
+        """`index_put`. `corner` is where the values start in x, but for the indexed `axes`."""
 
         def body(at: Indices) -> None:
-            place = (*(self.index(vector, *at) for vector in vectors), *row)
-            self.store(values.slice(0, *at), x, place, adds)
+            indices = {axis: self.index(vector, *at) for axis, vector in zip(axes, vectors)}
+            place = tuple(indices.get(axis, start) for axis, start in enumerate(corner))
+            self.store(values.slice(axes[0], *at), x, place, adds)
 
-        self.for_each(values.sizes[:1], body)
+        self.for_each((values.sizes[axes[0]],), body)
 
     def add(
         self, sig: Signature, source: Box, indices: SSAValue, x: SSAValue, origin: Indices

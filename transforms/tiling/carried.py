@@ -61,7 +61,11 @@ class CarriedTensors:
                 for a, b in zip(emission.sizes.of(value), emission.sizes.of(carry.targets[0])):
                     emission.sizes.require("eq", a, b, "a tensor in a loop must keep its size")
         for (value, target), source in zip(moves, sources):
-            emission.transfer(value, sender, source, emission.homes[target])
+            place = emission.homes[target]
+            if sender.regions and all(map(emission.is_all_of_memref, (value, target))):
+                emission.copy_later(value, source.memref, place.memref)
+            else:
+                emission.transfer(value, sender, source, place)
 
     def drop(self) -> None:
         """Takes the tensors out of the loops and branches, once nothing else uses them."""

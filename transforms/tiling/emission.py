@@ -15,7 +15,7 @@ from ...tile_dialect.hardware.units import Space
 from ...tile_dialect.ops.copy import CopyInOp
 from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.vector import VectorOp
-from ...tile_dialect.ops.view import ReinterpretOp, ReshapeOp, ViewOp
+from ...tile_dialect.ops.view import AssembleOp, ReinterpretOp, ReshapeOp, ViewOp
 from ...tile_dialect.program import own_subgraph
 from ...tile_dialect.tile_builder import TileBuilder
 from ...tile_dialect.types.indices import Indices
@@ -52,6 +52,7 @@ class Emission:
         self.sizes = Sizes(self.builder, graph)
         self.vector_work: dict[Operation, float] = {}
         """The least cycles of each of the user's ops, however often kernels repeat it."""
+        self.pending_copies: dict[AssembleOp, SSAValue] = {}
         self._entire: set[SSAValue] = set()
         """The tensors that are all of their home's memref."""
         self._owned: set[SSAValue] = set()
@@ -103,9 +104,23 @@ class Emission:
             return Home.of(destination)
         if destination in self._owned and _is_last_use(destination, op):
             self.adopt(op.result, self.homes[destination], owned=True)
+        elif destination in self.homes and self.is_all_of_memref(destination):
+            self.copy_later(
+                destination, self.homes[destination].memref, self.new_home(op.result).memref
+            )
         else:
             self.compute(op, [destination], [Target(self.new_home(op.result))])
         return self.homes[op.result]
+
+    def is_all_of_memref(self, value: SSAValue) -> bool:
+        """Whether it has a fixed shape, and fills a contiguous memref."""
+        return Shaped.of(value).is_static and is_dense_for(self.homes[value].memref, value)
+
+    def copy_later(self, value: SSAValue, source: SSAValue, target: SSAValue) -> AssembleOp:
+        """Stands for a copy of `value` between memrefs, until `Destinations` makes or drops it."""
+        op = AssembleOp.get([source, target], offsets=[(), Home.of(target).origin])
+        self.pending_copies[self.builder.insert(op)] = value
+        return op
 
     def compute(
         self,
@@ -212,8 +227,12 @@ def in_gm(value: SSAValue) -> Shaped:
 
 def is_dense_for(memref: SSAValue, value: SSAValue) -> bool:
     """Whether a memref has the shape and type of `value`, and is no window of a larger one."""
+    return memref.type == in_gm(value).memref() and is_dense(memref)
+
+
+def is_dense(memref: SSAValue) -> bool:
     is_window = isinstance(memref.owner, Opcode) and not isinstance(memref.owner, ReinterpretOp)
-    return memref.type == in_gm(value).memref() and not is_window
+    return memref.type == Shaped.of(memref).memref() and not is_window
 
 
 def _is_last_use(value: SSAValue, op: Operation) -> bool:

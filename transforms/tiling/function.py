@@ -26,6 +26,7 @@ from ..analysis.buffers import Home
 from ..analysis.subgraphs import SUBGRAPH_COUNT
 from .carried import CarriedTensors
 from .cube.sizes import depth_axis
+from .destinations import Destinations
 from .emission import Emission, in_gm
 from .graph import Node
 from .grid import UNBOUNDED
@@ -39,6 +40,7 @@ from .vector.loops import Target
 def tile_function(function: func.FuncOp, emission: Emission, *, mix_cores: bool) -> None:
     block, graph = function.body.block, emission.graph
     ops = list(function.body.walk())
+    destinations = Destinations(emission, function, ops)
     arguments = [argument for argument in block.args if is_tensor(argument)]
     for argument in arguments:
         memref = block.insert_arg(in_gm(argument).memref(), argument.index, argument.location)
@@ -58,6 +60,7 @@ def tile_function(function: func.FuncOp, emission: Emission, *, mix_cores: bool)
                 emit_mixed(emission, mixed[node])
         elif node is not None and node in live:
             _emit(emission, node)
+    destinations.settle()
     # Nodes that were decoded already name the results of these, so they go only now.
     for dim in reversed([op for op in ops if isinstance(op, tensor.DimOp)]):
         Rewriter.replace_op(dim, [], [_size(emission, dim)])

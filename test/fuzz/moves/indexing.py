@@ -7,14 +7,14 @@ from ..oracle import moved, require, summed
 from .layout import placed, static
 
 
-def _indices(d, end, shape):
+def indices_below(d, end, shape):
     return d.given(d.random().integers(0, end, shape).astype(d.pick([I32, I64])))
 
 
 def gather(d, x):
     x, axis = d.ranked(d.in_whole_bytes(x), 1, 3), d.integer(0, min(x.rank, 3) - 1)
     shape = [d.integer(1, 9) for _ in range(d.integer(1, 2))]
-    indices = _indices(d, x.shape[axis], shape)
+    indices = indices_below(d, x.shape[axis], shape)
     opcode = "gather" if d.unknown or d.chance(0.7) else "gather_from_ub"
     return d.op(opcode, [x, indices], moved(lambda x, i: x.take(i, axis)), axis=axis)
 
@@ -29,7 +29,7 @@ def by_element(d, x):
     """Gathers or scatters single elements."""
     x = d.typed(d.ranked(static(d, x), 1, 4), "gather_element")
     axis, shape = d.integer(0, x.rank - 1), [d.integer(1, min(size, 30)) for size in x.shape]
-    indices = _indices(d, x.shape[axis], shape)
+    indices = indices_below(d, x.shape[axis], shape)
     require(indices.size < (3000 if x.shape[axis] < 8000 else 100))
     if d.chance(0.4):
         semantics = moved(lambda x, i: x[_places(i, axis)])
@@ -67,7 +67,7 @@ def by_row(d, x):
     opcode, count = d.pick(["index_put", "index_add", "index_add_ub"]), d.integer(1, 9)
     axis = 0 if opcode == "index_put" else d.integer(0, x.rank - 1)
     source = d.argument([count if n == axis else size for n, size in enumerate(x.shape)], x.dtype)
-    operands = [x, source, _indices(d, x.shape[axis], [count])]
+    operands = [x, source, indices_below(d, x.shape[axis], [count])]
     if opcode == "index_put":
         return d.op(opcode, operands, moved(lambda x, source, i: placed(x, i, source)))
 

@@ -32,6 +32,35 @@ def _rows(d, x, _):
     return d.cast(indexing.by_row(d, x), x.dtype)
 
 
+def _slices(d, x, _):
+    """By index on any axes, and into a window on the others."""
+    require(x.rank <= 5)
+    axes, count = d.shuffled(range(x.rank))[: d.integer(1, min(x.rank, 2))], d.integer(1, 6)
+    origin, window = d.window(x.shape)
+    origin = [0 if axis in axes else start for axis, start in enumerate(origin)]
+    shape = [1 if axis in axes else at.stop - at.start for axis, at in enumerate(window)]
+    shape[axes[0]] = count
+    vectors = [indexing.indices_below(d, x.shape[axis], [count]) for axis in axes]
+
+    def written(x, values, *vectors):
+        x, place = x.copy(), list(window)
+        for j in range(count):
+            for axis, vector in zip(axes, vectors):
+                place[axis] = slice(vector[j], vector[j] + 1)
+            x[*place] = values.take([j], axes[0])
+        return x
+
+    operands = [x, d.argument(shape, x.dtype), *vectors]
+    return d.op("index_put", operands, moved(written), axes=axes, origin=origin)
+
+
+def _through_transpose(d, x, old):
+    require(1 < x.rank <= 4)
+    order = d.shuffled(range(x.rank))
+    y = d.pick([*_DIRECT, _through_view])(d, layout.permuted(d, x, order), old)
+    return layout.permuted(d, y, np.argsort(order).tolist())
+
+
 def _whole(d, x, old):
     other = d.pick([d.argument(x.shape, x.dtype), old if old.shape == x.shape else x])
     if d.chance(0.3) and x.rank == 2 and x.shape[0] == x.shape[1]:
@@ -41,7 +70,8 @@ def _whole(d, x, old):
 
 def _through_reshape(d, x, old):
     axis = d.integer(0, x.rank)
-    shape = d.pick([[prod(x.shape[:axis]), prod(x.shape[axis:])], d.factors(x.size, 3)])
+    merged, squeezed = [prod(x.shape[:axis]), prod(x.shape[axis:])], [n for n in x.shape if n > 1]
+    shape = d.pick([merged, squeezed or [1], d.factors(x.size, 3)])
     return d.reshaped(d.pick(_DIRECT)(d, d.reshaped(x, shape), old), x.shape)
 
 
@@ -49,14 +79,19 @@ def _through_view(d, x, old):
     """A window is taken out, updated, and put back: mostly where it was."""
     offsets, window = d.window(x.shape)
     if d.chance(0.5):
-        offsets[1:], window = [0] * (x.rank - 1), (window[0], *(slice(0, n) for n in x.shape[1:]))
+        axis, window = d.integer(0, x.rank - 1), [slice(0, size) for size in x.shape]
+        window[axis] = slice(offsets[axis], offsets[axis] + 1)
+        offsets, window = [at.start for at in window], tuple(window)
     taken = window if d.chance(0.8) else tuple(slice(at.stop - at.start) for at in window)
-    part = d.pick([*_DIRECT, _through_reshape])(d, d.view(x, taken), old)
+    part = d.view(x, taken)
+    for _ in range(d.pick([1, 1, 2])):
+        part = d.pick([*_DIRECT, *[_through_reshape] * 3])(d, part, old)
     d.results += [part] * d.chance(0.1)
     return _put(d, part, x, offsets, window)
 
 
-_DIRECT = [_window, _window, _from_itself, _rows, _rows, _rows, _whole]
+_DIRECT = [_window, _window, _from_itself, _rows, _rows, _slices, _slices, _whole]
+_INDIRECT = [*[_through_reshape] * 2, *[_through_view] * 4, *[_through_transpose] * 2]
 
 
 def _read(d, x):
@@ -71,7 +106,10 @@ def state(d, x):
     earlier = []
     for _ in range(d.pick([1, 1, 2, 3])):
         earlier += [_read(d, new)] if d.chance(0.3) else []
-        new = d.pick([*_DIRECT, *[_through_reshape, _through_view] * 2])(d, new, old)
+        new = d.pick([*_DIRECT, *[_through_reshape, _through_view] * 2, _through_transpose])(
+            d, new, old
+        )
+    d.updated[new] = old
     for y in [*earlier, *[old] * d.chance(0.1)]:
         y = d.typed(y, "abs") if d.chance(0.5) else y
         d.results.append(d.op("abs", [y], continuous(np.abs)) if d.chance(0.5) else y)

@@ -123,6 +123,9 @@ def outcast(make, source, indices, cache, mode, *places):
 ALL = ()
 x, cube, table, long = data(9, 50), data(3, 9, 10), data(5000, 80), data(3, 60_000)
 rows, grid, tokens = picks(9, 7), picks(9, 2, 3, dtype=np.int64), picks(5000, 2, 3, 11)
+WINDOW, slices, in_window = "axes = [1], origin = [1, 0, 3]", data(2, 7, 6), cube.copy()
+for number, row in enumerate(rows):
+    in_window[1:, row, 3:9] = slices[:, number]
 columns, down, far = picks(50, 6, 70), picks(9, 12, 30), picks(60_000, 2, 30)
 far[:, 25:] = far[:, :5]
 spread, few = data(6, 71), data(3, 30)
@@ -216,6 +219,9 @@ CASES = [
     among_loads(
         "index_put", [x, seven, rows], ["gm", ALL, (5,)], "", put(x, seven, rows[:5]), False
     ),
+    on_tensors("index_put", [cube, slices, rows], f"{{{WINDOW}}}", in_window),
+    in_place("index_put", [cube, slices, rows], f"{{{WINDOW}}}", in_window),
+    among_loads("index_put", [cube, slices, rows], ["gm", ALL, ALL], WINDOW, in_window),
     outcast(on_tensors, new_rows, turns, cache, "pa_bsnd"),
     outcast(in_place, flat_rows, turns.astype(np.int16), flat_cache, "pa_nz"),
     outcast(in_place, own_rows, turns, own_caches, "pa_bnsd"),
@@ -257,6 +263,15 @@ MISUSES = [
     ),
     misuse_on_tensors(
         "index_add", [x, seven, grid], "", x, "the indices must have shape ?, not 2x3"
+    ),
+    *(
+        misuse_on_tensors("index_put", [cube, slices, rows], attributes, cube, message)
+        for attributes, message in {
+            "{axes = [3]}": "must name another axis",
+            "{origin = [0, 0, 0]}": "'origin' needs 'axes'",
+            "{axes = [1], origin = [0, 1, 0]}": "with 0 on the indexed axes",
+            "{axes = [1], origin = [2, 0, 0]}": "reach past the end",
+        }.items()
     ),
     misuse_on_tensors(
         "index_put", [x[0], seven[:, 0], rows, rows], "", x[0], "too few axes for 2 index"

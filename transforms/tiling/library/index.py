@@ -3,7 +3,7 @@
 Where the indexed axis fits in ub, a tile holds whole lines of it and one instruction does the work.
 Otherwise many single elements go by `long_lines`, and in the other cases each index has a copy of
 its own, to or from global memory. Tasks that store split only the axes that no index touches, so
-that duplicates stay in order.
+that duplicates stay in order. Sums in 32 bits are atomic, and may be split along any.
 """
 
 from __future__ import annotations
@@ -43,6 +43,7 @@ from ....tile_dialect.ops.view import ViewOp
 from ....tile_dialect.program import own_subgraph, storage_of
 from ....tile_dialect.types.indices import Index, Indices, Window
 from ....tile_dialect.types.shaped import Shape, Shaped, is_memref, is_tensor, spliced
+from ...analysis.buffers import Home
 from ...copies.indexed import Box, IndexedCopies
 from ..emission import Emission, Tilers
 from ..graph import Node
@@ -51,6 +52,10 @@ from .loop_nest import Along, LoopNest, Part, along, fits
 
 _LONG_ROW_BYTES = 256
 """A slice of this size is worth a copy of its own."""
+_SPARSE = 32
+"""So is any, if the indexed axis has this many slices for each index."""
+_ELEMENT_BYTES = 2**16
+"""A tensor with this many bytes for each element that changes is not worth a pass over it."""
 _LEAST_TASK_COPIES = 32
 
 
@@ -82,6 +87,7 @@ class _Kernels:
         if (
             isinstance(sizes[axis], int)
             and prod(x.shape[axis + 1 :]) * x.dtype.size < _LONG_ROW_BYTES
+            and not (isinstance(count, int) and count * _SPARSE <= x.shape[axis])
             and x.rank <= GatherFromUbOp.max_rank
             and self._fit(lines, picks, result)
         ):
@@ -132,7 +138,8 @@ class _Kernels:
     def scatter(self) -> None:
         (x, indices, *_), axis = self._sig.inputs, axis_of(self._sig)
         parts = [Part(self._emission.window(v), along(x.rank)) for v in self._inputs[1:]]
-        if self._update_lines(indices.shape, parts):
+        is_sparse = prod(indices.shape) * _ELEMENT_BYTES <= prod(x.shape) * x.dtype.size
+        if not is_sparse and self._update_lines(indices.shape, parts):
             return
         target = self._destination(0)
         if (long := LongLines(self._emission, self._node)).pays:
@@ -176,14 +183,19 @@ class _Kernels:
         if in_ub and self._update_lines(shape, parts):
             return
         # The source is counted twice, for its product with alpha.
-        target, nest = self._destination(0), self._row_nest(shape, [parts[0], *parts], axis)
+        target, nest = (
+            self._destination(0),
+            self._row_nest(shape, [parts[0], *parts], *self._in_order(axis, True)),
+        )
         with nest.tiles():
             source, origin = self._loaded(nest, parts[0])
             self._copies.add(self._sig, source, nest.load(parts[1]), target, origin)
 
     def index_put(self) -> None:
         values, *vectors = map(self._input, range(1, len(self._inputs)))
-        self._put(values, vectors, self._destination(0), self._sig.options["accumulate"])
+        axes, origin = IndexPutOp.axes(self._sig), IndexPutOp.origin(self._sig)
+        target = self._destination(0), origin
+        self._put(values, vectors, *target, axes, self._sig.options["accumulate"])
 
     def scatter_update(self) -> None:
         shape = self._sig.results[0].shape
@@ -192,17 +204,28 @@ class _Kernels:
         with nest.tiles():
             zeros = self._builder.op(VecDupOp, [], nest.shaped(result), attributes={"scalar": 0})
             nest.store(zeros.result, result)
-        self._put(self._input(0), [self._input(1)], result.memref, adds=False)
+        self._put(self._input(0), [self._input(1)], result.memref, (0,) * len(shape), (0,), False)
 
     def _put(
-        self, values: SSAValue, vectors: Sequence[SSAValue], target: SSAValue, adds: bool
+        self,
+        values: SSAValue,
+        vectors: Sequence[SSAValue],
+        target: SSAValue,
+        origin: Shape,
+        axes: Shape,
+        adds: bool,
     ) -> None:
         shape = Shaped.of(values).shape
-        rows, picks = Part(values, along(len(shape))), [Part(x, along(1)) for x in vectors]
-        nest = self._row_nest(shape, [rows, *picks], 0)
+        rows, picks = Part(values, along(len(shape))), [Part(x, (Along(axes[0]),)) for x in vectors]
+        nest = self._row_nest(shape, [rows, *picks], *self._in_order(axes[0], adds))
         with nest.tiles():
-            source, origin = self._loaded(nest, rows)
-            self._copies.put(source, list(map(nest.load, picks)), target, origin[1:], adds)
+            source, start = self._loaded(nest, rows)
+            corner = Home(target, origin).at(start, self._builder)
+            self._copies.put(source, list(map(nest.load, picks)), target, axes, corner, adds)
+
+    def _in_order(self, axis: int, adds: bool) -> list[int]:
+        """The axis of the indices, unless their order is free: that of a sum in 32 bits is."""
+        return [] if adds and self._sig.inputs[0].dtype.size == 4 else [axis]
 
     def index_outcast(self) -> None:
         (source, indices, whole), mode = self._sig.inputs, IndexOutcastOp.cache_mode(self._sig)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from itertools import dropwhile
+
 from ....tile_dialect.ops.copy import CopyOutOp, WholeCopyOp
 from ....tile_dialect.ops.view import AtomicRmwOp, ReinterpretOp, ViewOp
 from ....tile_dialect.program import own_subgraph
-from ....tile_dialect.types.shaped import is_memref
+from ....tile_dialect.types.shaped import Shaped, is_memref
 from ...analysis.buffers import Home
-from ..emission import Emission, Tilers, in_gm
+from ..emission import Emission, Tilers, in_gm, is_dense
 from ..graph import STORES, Node
 from ..vector.loops import Target
 
@@ -21,10 +23,22 @@ def name_window(emission: Emission, node: Node) -> None:
 
 
 def _reinterpret(emission: Emission, node: Node) -> None:
-    op = node.op
-    source = emission.contiguous(node.inputs[0], op)
+    op, (value,) = node.op, node.inputs
+    source = (
+        emission.window(value) if _is_one_run(emission, node) else emission.contiguous(value, op)
+    )
     alias = op.get([source], [in_gm(op.result).memref()], valid=op.parts.valid * node.is_dynamic)
     emission.adopt(op.result, Home.of(emission.builder.insert(alias, op.result.name_hint).result))
+
+
+def _is_one_run(emission: Emission, node: Node) -> bool:
+    """Whether the operand is a window without gaps, as one layer of a cache is."""
+    (part,), memref = node.sig.inputs, emission.home(node.inputs[0]).memref
+    whole = Shaped.of(memref)
+    if node.is_dynamic or not whole.is_static or whole.dtype.packing > 1:
+        return False
+    inner = tuple(dropwhile(lambda size: size == 1, part.shape))[1:]
+    return is_dense(memref) and inner == whole.shape[whole.rank - len(inner) :]
 
 
 def _store(emission: Emission, node: Node) -> None:
