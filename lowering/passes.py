@@ -13,6 +13,7 @@ _LOCATIONS = {
     "lower-control-ops": ("..transforms.lower_control_ops", "LowerControlOps"),
     "expand-rank-ops": ("..transforms.expand_rank_ops", "ExpandRankOps"),
     "narrow-updates": ("..transforms.narrow_updates", "NarrowUpdates"),
+    "simplify-tensors": ("..transforms.simplify_tensors", "SimplifyTensors"),
     "fold-into-matmuls": ("..transforms.fold_into_matmuls", "FoldIntoMatmuls"),
     "auto-cast": ("..transforms.auto_cast", "AutoCast"),
     "expand-to-tiles": ("..transforms.expand_to_tiles", "ExpandToTiles"),

@@ -23,6 +23,7 @@ from ..transforms.lower_control_ops import LowerControlOps
 from ..transforms.narrow_updates import NarrowUpdates
 from ..transforms.outline_subgraphs_to_func import OutlineSubgraphsToFunc
 from ..transforms.partition_subgraphs import PartitionSubgraphs
+from ..transforms.simplify_tensors import SimplifyTensors
 from ..transforms.simplify_tiles import SimplifyTiles
 from ..transforms.split_mixed_subgraphs import SplitMixedSubgraphs
 from ..transforms.view_to_copy_in import CopyInToView, ViewToCopyIn
@@ -53,6 +54,7 @@ class TileCompile(CompositePass):
             LowerControlOps(),
             ExpandRankOps(),
             NarrowUpdates(),
+            SimplifyTensors(),
             FoldIntoMatmuls(),
             AutoCast(excess_precision=self.excess_precision),
             ExpandToTiles(self.vec_tile, self.cube_tile, self.mix_cores),

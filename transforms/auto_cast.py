@@ -15,7 +15,7 @@ f32 has over twice the significant bits of either type.
 
 The result of an op that cannot round, such as a maximum, goes to the next widened op in f32, also
 through views and transposes. With `excess-precision` every result does, which changes values.
-The user's own casts always stay.
+The user's own casts stay, unless they are of small integers and round nothing.
 """
 
 from __future__ import annotations
@@ -42,6 +42,8 @@ from ..tile_dialect.ops.view import ReshapeOp, ViewOp
 from ..tile_dialect.program import own_subgraph
 from ..tile_dialect.tile_builder import TileBuilder
 from ..tile_dialect.types.shaped import Shaped, is_tensor
+from .tensor.producers import is_plain
+from .tensor.ranges import small_integers
 
 _PREFIXES = {DType.F16: "NO_FP16", DType.BF16: "NO_BF16"}
 _MOVES = (ExpandOp, ViewOp, ReshapeOp, PermutingLoadOp, TransposeVnchwconvOp)
@@ -64,6 +66,8 @@ class AutoCast(ModulePass):
                 widening.widen(nested, dtype, stays_wide=self.excess_precision or nested.is_exact)
             elif isinstance(nested, _MOVES) and widening.can_follow(nested):
                 widening.follow(nested)
+            elif isinstance(nested, CastOp) and _narrows_exactly(nested):
+                widening.see_through(nested)
         widening.erase_unused()
 
     def _type_to_widen(self, op: Opcode, chip: Chip) -> DType | None:
@@ -86,7 +90,7 @@ class AutoCast(ModulePass):
 class _Widening:
     def __init__(self) -> None:
         self._unrounded: dict[SSAValue, SSAValue] = {}
-        """For a value that a cast of ours has narrowed, the f32 that may be used in its place."""
+        """For a value that a cast has narrowed, the f32 that may be used in its place."""
         self._widened: dict[tuple[SSAValue, Block | None, int | None], SSAValue] = {}
 
     def widen(self, op: Opcode, dtype: DType, *, stays_wide: bool) -> None:
@@ -114,6 +118,9 @@ class _Widening:
             if stays_wide:
                 self._unrounded[cast.result] = new
         Rewriter.replace_op(op, [], results)
+
+    def see_through(self, cast: CastOp) -> None:
+        self._unrounded[cast.result] = cast.operands[0]
 
     def can_follow(self, move: Opcode) -> bool:
         if isinstance(move, BrcbOp):  # the shape of its result depends on the type
@@ -143,6 +150,13 @@ class _Widening:
                 CastOp, [value], _in_f32(value), name=value.name_hint
             ).result
         return self._widened[key]
+
+
+def _narrows_exactly(cast: CastOp) -> bool:
+    """Whether it takes integers in f32 to a 16-bit float that has them all."""
+    if Shaped.of(cast.operands[0]).dtype is not DType.F32 or not is_plain(cast):
+        return False
+    return Shaped.of(cast.result).dtype in _PREFIXES and small_integers(cast.result) is not None
 
 
 def _in_f32(value: SSAValue) -> Shaped:

@@ -11,8 +11,9 @@ becomes
     %y = tile.a_mul_bt %x, %w, %bias {relu} : (!x, !w, !row) -> !f16
 
 It works on matmuls and convolutions of whole tensors, and before `auto-cast`, whose casts would
-hide the chains. Every rounding that the program asks for stays. A bias becomes the first term of
-the sum and not the last, and the order of a sum is unspecified.
+hide the chains. A bias becomes the first term of the sum and not the last, and the order of a sum
+is unspecified. A factor that is constant along the sum may move behind it (`tensor/factors.py`).
+Every other rounding that the program asks for stays.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from .tensor import epilogue, layouts, operands
+from .tensor import epilogue, factors, layouts, operands
 from .tensor.rewriting import apply_patterns
 
 
@@ -34,4 +35,6 @@ class FoldIntoMatmuls(ModulePass):
     name = "fold-into-matmuls"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        apply_patterns(op, (*epilogue.PATTERNS, *layouts.PATTERNS, *operands.PATTERNS))
+        apply_patterns(
+            op, (*epilogue.PATTERNS, *layouts.PATTERNS, *operands.PATTERNS, *factors.PATTERNS)
+        )

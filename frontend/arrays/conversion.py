@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from math import prod
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...tile_dialect.dtypes import DType
+from ...tile_dialect.dtypes import FLOATS, DType
 from ...tile_dialect.ops.cast import CastOp
 from ...tile_dialect.ops.generate import RangeOp
 from ...tile_dialect.types.shaped import spliced
 from .graph import Graph
 from .layout import broadcast_to, joined, laid_out
-from .narrow import Element, bounds_in, filled, wrapped
+from .narrow import Element, bounds_in, compare, conjunction, filled, negation, select, wrapped
 from .sizes import I32_BOUNDS, I64_BOUNDS, Bounds, Dynamic, Size, Sizes, bounds_of
 from .storage import held, holds, mapped
 from .tensor import (
@@ -97,7 +98,7 @@ def _storable(graph: Graph, array: NDArray[Any]) -> NDArray[Any]:
 
 
 def constant(graph: Graph, array: NDArray[Any]) -> GraphArray:
-    """Fills and ranges are made on the chip. Any other constant is one more argument."""
+    """Fills, ranges and band masks are made on the chip. Any other is one more argument."""
     dtype = array.dtype.newbyteorder("=")
     stored = stored_type(dtype)
     flat, known = _storable(graph, array.astype(dtype, copy=False)).reshape(-1), None
@@ -111,6 +112,8 @@ def constant(graph: Graph, array: NDArray[Any]) -> GraphArray:
         x = filled(graph, array.shape, stored, _number(flat[0]) if flat.size else 0)
     elif (line := _progression(flat, stored)) is not None:
         x = progression(graph, *line, flat.size, stored).shaped(array.shape)
+    elif (band := _band(bits.reshape(array.shape))) is not None and _is_mask(flat):
+        x = _banded(graph, flat.reshape(array.shape), *band)
     else:
         x = GraphArray.of(graph.constant(flat.reshape(array.shape), stored), array.shape)
     return x.typed(dtype, known)
@@ -124,6 +127,45 @@ def _progression(flat: NDArray[Any], stored: DType) -> tuple[int, int] | None:
     line = start + step * np.arange(flat.size)
     exact = abs(line[-1]) < 2**23 and line.astype(flat.dtype).tobytes() == flat.tobytes()
     return (start, step) if exact else None
+
+
+def _band(bits: NDArray[Any]) -> tuple[int, int] | None:
+    """The first and the last diagonal of a matrix that has one value on them, and another off."""
+    if bits.ndim < 2 or min(bits.shape[-2:]) < 2 or bits.size != prod(bits.shape[-2:]):
+        return None
+    matrix = bits.reshape(bits.shape[-2:])
+    if not np.array_equal(matrix[1:, 1:], matrix[:-1, :-1]):
+        return None
+    diagonals = np.concatenate((matrix[:0:-1, 0], matrix[0]))
+    inside = np.flatnonzero(diagonals != diagonals[-1])
+    if inside[-1] - inside[0] >= inside.size or np.unique(diagonals).size > 2:
+        return None
+    return int(inside[0]) + 1 - len(matrix), int(inside[-1]) + 1 - len(matrix)
+
+
+def _is_mask(flat: NDArray[Any]) -> bool:
+    """Whether it may be one. Any other matrix is read faster than it is made."""
+    if flat.dtype == BOOL or flat.dtype.kind in "iu":
+        return bool(((flat == 0) | (flat == 1)).all())
+    return stored_type(flat.dtype) in FLOATS and bool((flat == 0).any())
+
+
+def _banded(graph: Graph, array: NDArray[Any], first: int, last: int) -> GraphArray:
+    """A comparison of indices, by which a kernel can bound its loops."""
+    rows, columns = array.shape[-2:]
+    column = progression(graph, 0, 1, columns)
+
+    def diagonal(number: int) -> GraphArray:
+        return progression(graph, number, 1, rows).shaped((rows, 1))
+
+    mask = compare(graph, "le", column, diagonal(last))
+    if first > 1 - rows:
+        mask = conjunction(graph, mask, compare(graph, "ge", column, diagonal(first)))
+    matrix = array.reshape(rows, columns)
+    inside, outside = _number(matrix.diagonal(last)[0]), _number(matrix[0, -1])
+    if array.dtype == BOOL:
+        return (mask if inside else negation(graph, mask)).shaped(array.shape)
+    return select(graph, array.dtype, mask, inside, outside).shaped(array.shape)
 
 
 def progression(

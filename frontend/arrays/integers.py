@@ -7,6 +7,8 @@ from functools import partial
 
 from ...tile_dialect.dtypes import DType
 from ...tile_dialect.ops import binary, unary
+from ...tile_dialect.ops.binary_scalar import BitwiseLeftShiftScalarOp, BitwiseRightShiftScalarOp
+from ...tile_dialect.ops.cast import CastOp
 from ...tile_dialect.ops.vector import VectorOp
 from ...tile_dialect.ops.view import ViewTypeOp
 from . import narrow, wide
@@ -15,8 +17,8 @@ from .graph import Graph
 from .layout import laid_out
 from .narrow import Element, bounds_in, in_i32
 from .sizes import I32_BOUNDS, I64_BOUNDS, Bounds
-from .storage import held, mapped, supports
-from .tensor import INT32, INT64, UINT32, GraphArray, NumpyType, Refusal, range_of
+from .storage import held, holds, mapped, supports
+from .tensor import INT32, INT64, UINT32, GraphArray, NumpyType, Refusal, range_of, stored_type
 
 Rule = Callable[..., GraphArray]
 """Takes the graph, the type of the operation, and `Element`s of that type."""
@@ -110,15 +112,21 @@ def power(graph: Graph, dtype: NumpyType, a: Element, b: Element) -> GraphArray:
 
 
 def invert(graph: Graph, dtype: NumpyType, x: GraphArray) -> GraphArray:
+    if x.stored in unary.BitwiseNotOp.types and x.stored is stored_type(dtype):
+        return mapped(graph, unary.BitwiseNotOp, [x], x.stored).typed(dtype)
     return subtract(graph, dtype, range_of(dtype).high if dtype.kind == "u" else -1, x)
 
 
 def shift(scale: Rule, graph: Graph, dtype: NumpyType, a: Element, b: Element) -> GraphArray:
-    """By multiplying or dividing, since 2201 has no shifts of i32."""
+    """Of wide types by multiplying or dividing, since 2201 has no shifts of i32."""
     # As in NumPy, a count that is negative or too large shifts every bit out.
     bits = 8 * dtype.itemsize
     if not isinstance(b, GraphArray):
         count = int(b) if 0 <= b < bits else bits
+        if isinstance(a, GraphArray) and _shifts_as_held(
+            a, dtype, count, is_left=scale is multiply
+        ):
+            return _narrow_shift(graph, dtype, a, count, is_left=scale is multiply)
         # A factor of up to 2**15 takes the short way through a division of int64.
         for done in range(0, max(count, 1), 15):
             a = scale(graph, dtype, a, 1 << min(count - done, 15))
@@ -141,8 +149,37 @@ def shift(scale: Rule, graph: Graph, dtype: NumpyType, a: Element, b: Element) -
     return a
 
 
+def _shifts_as_held(x: GraphArray, dtype: NumpyType, count: int, *, is_left: bool) -> bool:
+    """Whether it is held in 8 or 16 bits, in which the shift loses just those that it should."""
+    wraps_alike = not is_left or x.stored is stored_type(dtype)
+    return x.stored in unary.BIT_TYPES and count < x.stored.bits and wraps_alike
+
+
+def _narrow_shift(
+    graph: Graph, dtype: NumpyType, x: GraphArray, count: int, *, is_left: bool
+) -> GraphArray:
+    opcode = BitwiseLeftShiftScalarOp if is_left else BitwiseRightShiftScalarOp
+    if supports(graph, opcode, x.stored):
+        y = mapped(graph, opcode, [x], x.stored, {"scalar": count})
+    else:
+        # A byte times a power of two is exact in f16, and the cast keeps the low bits.
+        y = narrow.computed(
+            graph, binary.MulOp, DType.F16, x, 2.0 ** (count if is_left else -count)
+        )
+        y = mapped(graph, CastOp, [y], x.stored, {"mode": "floor"})
+    return y.typed(dtype, Bounds(*(n << count if is_left else n >> count for n in x.bounds)))
+
+
 def bitwise(opcode: type[VectorOp], graph: Graph, dtype: NumpyType, *pair: Element) -> GraphArray:
     known = Bounds.bitwise(*map(bounds_in, pair))
+    masks = [x.high for x in map(bounds_in, pair) if x.low >= 0]
+    known = Bounds(0, min(masks)) if masks and opcode is binary.BitwiseAndOp else known
+    first = next(x for x in pair if isinstance(x, GraphArray))
+    if first.stored in unary.BIT_TYPES and all(
+        x.stored is first.stored if isinstance(x, GraphArray) else holds(first.stored, bounds_in(x))
+        for x in pair
+    ):
+        return narrow.computed(graph, opcode, first.stored, *pair).typed(dtype, known)
     if wide.is_wide(*pair):
         parts = zip(*(wide.halves(graph, x) for x in pair))
         y = wide.whole(graph, *(_on_bits(graph, opcode, *part) for part in parts))

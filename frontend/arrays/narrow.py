@@ -43,6 +43,9 @@ _WITH_SCALAR: dict[type[VectorOp], type[VectorOp]] = {
     binary.PowOp: binary_scalar.PowScalarOp,
     binary.MaximumOp: binary_scalar.MaximumScalarOp,
     binary.MinimumOp: binary_scalar.MinimumScalarOp,
+    binary.BitwiseAndOp: binary_scalar.BitwiseAndScalarOp,
+    binary.BitwiseOrOp: binary_scalar.BitwiseOrScalarOp,
+    binary.BitwiseXorOp: binary_scalar.BitwiseXorScalarOp,
 }
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 _ROUNDS_IN_ORDER = 2**23

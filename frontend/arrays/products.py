@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from ...tile_dialect.dtypes import FLOATS, DType
+from ...tile_dialect.dtypes import FLOATS, FP8, DType
 from ...tile_dialect.ops.matmul import AMulBOp
 from . import narrow
 from .conversion import as_tensor, full, permit_rounding, result_type
@@ -45,6 +45,11 @@ def _product(
 ) -> GraphArray:
     if is_float(dtype):
         stored = a.stored if a.stored is b.stored and a.stored in FLOATS else DType.F32
+        if {
+            a.stored,
+            b.stored,
+        } <= FP8:  # the cube multiplies them as they are, also one by the other
+            return rounded(graph, _on_cube(graph, a, b, None, DType.F32), dtype)
         result = stored_type(dtype) if stored_type(dtype) in FLOATS else DType.F32
         return rounded(graph, _on_cube(graph, a, b, stored, result), dtype)
     exact = a.bounds.times(b.bounds).times(Bounds(0, bounds_of(depth).high))
@@ -69,10 +74,15 @@ def linear(graph: Graph, a: GraphArray, b: GraphArray, bias: GraphArray) -> Grap
 
 
 def _on_cube(
-    graph: Graph, a: GraphArray, b: GraphArray, stored: DType, result: DType, *bias: GraphArray
+    graph: Graph,
+    a: GraphArray,
+    b: GraphArray,
+    stored: DType | None,
+    result: DType,
+    *bias: GraphArray,
 ) -> GraphArray:
     layout = (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
-    values = [laid_out(graph, held(graph, x, stored)).value for x in (a, b)]
+    values = [laid_out(graph, held(graph, x, stored or x.stored)).value for x in (a, b)]
     value = graph.op(AMulBOp, [*values, *(row.value for row in bias)], layout, result)
     return GraphArray.of(value, layout)
 

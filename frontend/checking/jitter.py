@@ -6,7 +6,8 @@ and a comparison or a sort can turn them into another answer. Running the progra
 of that size shows how far each output element can move.
 
 What is exact gets no error. Otherwise `x == max(x)` would be in doubt, and so would every element
-of `trunc(floor(x))`.
+of `trunc(floor(x))`. But a factor may move behind a matmul, so the rounding of an operand that has
+been scaled along its rows or columns is always in doubt.
 """
 
 from __future__ import annotations
@@ -15,6 +16,8 @@ from collections.abc import Sequence
 from math import sqrt
 
 import numpy as np
+from xdsl.interpreter import PythonValues
+from xdsl.ir import Operation
 
 from ...tile_dialect.dtypes import DType
 from ...tile_dialect.host.lazy import Array
@@ -31,6 +34,7 @@ from ...tile_dialect.ops.reduce import ReduceOp, ScanOp
 from ...tile_dialect.ops.transfer import RELU
 from ...tile_dialect.ops.vector import ElementwiseOp, widened
 from ...tile_dialect.types.shaped import Shape
+from ...transforms.tensor.factors import rerounded_by
 
 LAST_PLACE = {DType.F32: 2.0**-23, DType.F16: 2.0**-10, DType.BF16: 2.0**-7}
 """The most that one unit in the last place can be, relative to the value."""
@@ -59,6 +63,14 @@ class Jitter(Executor):
         self._sign = -1 if run % 2 else 1
         self._has_summed = False
         """Until then, the roundings of `+ - * /` and casts to f16 and bf16 are beyond doubt."""
+        self._rerounded: set[Operation] | None = None
+        self._is_rerounded = False
+
+    def will_interpret_op(self, op: Operation, args: PythonValues) -> None:
+        if self._rerounded is None:
+            users = op.get_toplevel_object().walk()
+            self._rerounded = {step for user in users for step in rerounded_by(user)}
+        self._is_rerounded = op in self._rerounded
 
     def execute(
         self,
@@ -72,6 +84,9 @@ class Jitter(Executor):
                 opcode.execute(sig, inputs, outputs)
             elif terms := _terms_in_any_order(opcode, sig, inputs):
                 value = self._sum(opcode, sig, inputs, outputs[0].shape, terms)
+                np.copyto(outputs[0], value, "unsafe")
+            elif self._is_rerounded and _rounds_to_16_bits(opcode, sig):
+                value = self._scaled_operand(opcode, sig, inputs, outputs[0].shape)
                 np.copyto(outputs[0], value, "unsafe")
             elif issubclass(opcode, ElementwiseOp) and (share := self._share(opcode, sig)):
                 value = self._elementwise(opcode, sig, inputs, outputs[0].shape, share)
@@ -104,6 +119,19 @@ class Jitter(Executor):
             value = np.maximum(value, 0)
         scale = sig.options.get(SCALE.name)
         return scaled(value, scale, dtype) if scale else value
+
+    def _scaled_operand(
+        self, opcode: type[Opcode], sig: Signature, inputs: Sequence[Array], shape: Shape
+    ) -> Array:
+        """Without its factor it might have kept the bits that it loses as a subnormal."""
+        dtype = sig.results[0].dtype
+        assert dtype.format is not None
+        value = (inputs[0] if opcode is CastOp else opcode.compute(sig, inputs, shape)[0]).astype(
+            np.float32
+        )
+        is_exact = value == (0 if opcode is CastOp else dtype.nearest(value))
+        size = np.maximum(np.abs(value), 2.0**dtype.format.min_exponent)
+        return self._shaken(value, np.where(is_exact, 0, _usual_share(dtype) * size), shape)
 
     def _share(self, opcode: type[ElementwiseOp], sig: Signature) -> float:
         """The usual error of an elementwise op, relative to its result."""
@@ -138,6 +166,11 @@ class Jitter(Executor):
     def _shaken(self, value: Array, usual_error: Array, shape: Shape) -> Array:
         error = self._random.standard_normal(shape, np.float32) * self._sign * usual_error
         return np.where(np.isfinite(error) & (error != 0), value + error, value)
+
+
+def _rounds_to_16_bits(opcode: type[Opcode], sig: Signature) -> bool:
+    computes = issubclass(opcode, ElementwiseOp) and not issubclass(opcode, ExpandOp)
+    return computes and sig.results[0].dtype.bits == 16
 
 
 def _usual_share(dtype: DType) -> float:

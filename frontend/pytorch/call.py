@@ -9,10 +9,13 @@ from typing import Any
 import numpy as np
 from torch.fx import Node
 
+from ...tile_dialect.dtypes import DType
+from ...tile_dialect.ops.cast import CastOp
 from ...tile_dialect.types.shaped import Shape
 from ..arrays.conversion import as_tensor, astype
 from ..arrays.graph import Graph
 from ..arrays.sizes import static_shape
+from ..arrays.storage import held, mapped
 from ..arrays.tensor import FLOAT32, GraphArray, Number, NumpyType, Operand, axis_number, is_float
 from ..arrays.ufuncs import apply
 
@@ -40,6 +43,13 @@ class Call:
     def typed(self, x: Operand) -> GraphArray:
         """An array of the result's type."""
         return as_tensor(self.graph, x, self.dtype)
+
+    def converted(self, x: GraphArray) -> GraphArray:
+        """As `typed`, but what is too large for float8_e4m3fn saturates, as in PyTorch's casts."""
+        if self.dtype != DType.F8E4M3.numpy or x.dtype == self.dtype:
+            return self.typed(x)
+        wide = held(self.graph, self.wide(x), DType.F32)
+        return mapped(self.graph, CastOp, [wide], DType.F8E4M3, {"saturate": True})
 
     def wide(self, x: GraphArray) -> GraphArray:
         """In f32, in which PyTorch computes formulas and rounds only their result."""

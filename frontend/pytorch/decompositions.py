@@ -48,6 +48,39 @@ def _multi_head_attention(
     return y, weights.mean(1) if average_weights else weights
 
 
+def unfused_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """`scaled_dot_product_attention` of any shapes, with the roundings of the fused kernel."""
+
+    def product(x: Tensor, y: Tensor) -> Tensor:
+        """The heads that share a matrix are more rows of one product."""
+        if min(x.ndim, y.ndim) < 3 or not (enable_gqa or y.shape[-3] == 1):
+            return x @ y
+        heads, rows, depth = x.shape[-3:]
+        z = x.reshape(*x.shape[:-3], y.shape[-3], -1, depth) @ y
+        return z.reshape(*z.shape[:-3], heads, rows, -1)
+
+    scores = product(query.float(), key.float().mT)
+    scores = scores * (query.shape[-1] ** -0.5 if scale is None else scale)
+    if is_causal:
+        row, column = (torch.arange(n, device=scores.device) for n in scores.shape[-2:])
+        scores = torch.where(column <= row[:, None], scores, -math.inf)
+    if attn_mask is not None and attn_mask.dtype == torch.bool:
+        scores = torch.where(attn_mask, scores, -math.inf)
+    elif attn_mask is not None:
+        scores = scores + attn_mask
+    weights = scores.softmax(-1) if attn_mask is None else _aten._safe_softmax(scores, -1)
+    return product(weights.to(value.dtype), value).contiguous()
+
+
 def _encoder_layer(
     x: Tensor,
     width: int,

@@ -42,7 +42,9 @@ def _compare(ufunc: np.ufunc, call: Call, a: Value, b: Value) -> GraphArray:
     common = numpy_type(torch.result_type(sample(a), sample(b)))
     if not is_float(common):
         # PyTorch wraps a number that does not fit, where NumPy would compare the true values.
-        return call(ufunc, *(np.array(x).astype(common) if type(x) is int else x for x in (a, b)))
+        return call(
+            ufunc, *(np.array(x).astype(common).item() if type(x) is int else x for x in (a, b))
+        )
     return call(
         ufunc,
         *(as_tensor(call.graph, x, common) if isinstance(x, GraphArray) else x for x in (a, b)),

@@ -18,7 +18,7 @@ from ...tile_dialect.chips import Chip
 from ...tile_dialect.diagnostics import CompileError, Diagnostic, Note, Position
 from ...tile_dialect.origins import Origin
 from ...tile_dialect.program import entry_function, record_overwritten
-from ..arrays.conversion import astype, constant, full, plain
+from ..arrays.conversion import constant, full, plain
 from ..arrays.graph import Graph
 from ..arrays.tensor import FLOAT64, GraphArray, Refusal, stored_type
 from .assertions import asserting_step, is_assertion
@@ -188,7 +188,7 @@ class _Importer:
     def _finished(self, node: Node, x: GraphArray) -> GraphArray:
         call = self._call(node, example(node))
         assert x.size == prod(call.shape), f"the rule for {node.target} gives {x.shape}"
-        return astype(self._graph, x, call.dtype).shaped(call.shape)
+        return call.converted(x).shaped(call.shape)
 
     def _call(self, node: Node, due: torch.Tensor) -> Call:
         if not all(type(size) is int for size in due.shape):

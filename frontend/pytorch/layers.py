@@ -15,7 +15,7 @@ from ..arrays import windows
 from ..arrays.conversion import progression
 from ..arrays.layout import padded, transpose
 from ..arrays.products import linear, matmul
-from ..arrays.tensor import BOOL, GraphArray, Number, Refusal, is_float
+from ..arrays.tensor import BOOL, FLOAT32, GraphArray, Number, Refusal, is_float
 from ..arrays.ufuncs import where
 from .axis_ops import softmax
 from .call import Call, Rules, sizes
@@ -40,6 +40,56 @@ def _addmm(
     y = matmul(call.graph, a, b)
     y, term = (x if by == 1 else call(np.multiply, x, by) for x, by in ((y, alpha), (term, beta)))
     return y if beta == 0 else call(np.add, y, term)
+
+
+def _int8_weights(call: Call, x: GraphArray, weights: GraphArray, scales: GraphArray) -> GraphArray:
+    """Each weight is exact in the type of `x`, and the product is scaled before it is rounded."""
+    weights = transpose(call.graph, call.typed(weights), (1, 0))
+    return call(
+        np.multiply, matmul(call.graph, call.wide(x), call.wide(weights)), call.wide(scales)
+    )
+
+
+def _scaled_mm(
+    call: Call,
+    a: GraphArray,
+    b: GraphArray,
+    by_row: GraphArray,
+    by_column: GraphArray,
+    bias: GraphArray | None,
+    by_result: GraphArray | None,
+    *_: object,
+) -> GraphArray:
+    (rows, _), (_, columns) = sizes(a), sizes(b)
+    y = matmul(call.graph, call.wide(a), call.wide(b))
+    for scale, due in (by_row, (rows, 1)), (by_column, (1, columns)):
+        if scale.dtype != FLOAT32 or (scale.size != 1 and scale.shape != due):
+            advice = "give one float32 for the tensor, or one for each row and each column"
+            raise Refusal("scales for blocks of an operand are not supported", advice)
+        y = call(np.multiply, y, scale.shaped(()) if scale.size == 1 else scale)
+    y = y if bias is None else call(np.add, y, call.wide(bias))
+    return y if by_result is None else call(np.divide, y, by_result.shaped(()))
+
+
+def _scaled_mm_by_recipe(
+    call: Call,
+    a: GraphArray,
+    b: GraphArray,
+    by_row: Sequence[GraphArray],
+    row_recipes: Ints,
+    row_swizzles: Ints,
+    by_column: Sequence[GraphArray],
+    column_recipes: Ints,
+    column_swizzles: Ints,
+    bias: GraphArray | None,
+    dtype: object,
+    contracted: Ints,
+    fast: bool,
+) -> GraphArray:
+    """The shapes of the scales tell their recipes."""
+    if len(by_row) != 1 or len(by_column) != 1 or list(contracted) not in ([], [1, 0]):
+        raise Refusal("it takes one scale for each operand, and contracts the inner axes")
+    return _scaled_mm(call, a, b, by_row[0], by_column[0], bias, None)
 
 
 def _attention(
@@ -172,8 +222,11 @@ def _adaptive_max_pool(call: Call, x: GraphArray, shape: Ints) -> list[GraphArra
 
 
 RULES: Rules = {
-    **dict.fromkeys(("mm.default", "bmm.default", "mv", "dot"), _matmul),
+    **dict.fromkeys(("mm.default", "bmm.default", "mv", "dot", "_int_mm"), _matmul),
     **dict.fromkeys(("addmm.default", "baddbmm.default", "addmv"), _addmm),
+    "_weight_int8pack_mm": _int8_weights,
+    "_scaled_mm.default": _scaled_mm,
+    "_scaled_mm_v2.default": _scaled_mm_by_recipe,
     "_scaled_dot_product_flash_attention_for_cpu": _attention,
     "convolution": _convolution,
     **{f"max_pool{rank}d_with_indices": partial(_max_pool, rank) for rank in (2, 3)},

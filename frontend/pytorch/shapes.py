@@ -12,12 +12,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...tile_dialect.ops.layout import inverse
+from ...tile_dialect.ops.view import ViewTypeOp
 from ...tile_dialect.types.shaped import Shape, spliced
 from ..arrays import assignment, indexing, layout
-from ..arrays.conversion import as_tensor, full, in_one_storage, progression, saturated
+from ..arrays.conversion import as_tensor, full, in_one_storage, plain, progression, saturated
 from ..arrays.indexing import Slice, Span
 from ..arrays.sizes import I32_BOUNDS, Bounds
-from ..arrays.tensor import BOOL, GraphArray, Number, Refusal, axis_number, is_float
+from ..arrays.tensor import (
+    BOOL,
+    FLOAT64,
+    GraphArray,
+    Number,
+    Refusal,
+    axis_number,
+    is_float,
+    stored_type,
+)
 from ..arrays.ufuncs import where
 from ..arrays.windows import with_margins
 from .call import Call, Rules, along, axes_of, sizes
@@ -26,6 +36,15 @@ from .call import Call, Rules, along, axes_of, sizes
 def _same(call: Call, x: GraphArray, *_: object) -> GraphArray:
     """The importer gives each result its shape and type."""
     return x
+
+
+def _reinterpreted(call: Call, x: GraphArray, dtype: object) -> GraphArray:
+    if BOOL in (x.dtype, call.dtype) or FLOAT64 in (x.dtype, call.dtype):
+        raise Refusal(f"the bits of {x.dtype.name} cannot be viewed as {call.dtype.name}")
+    x, shape = plain(call.graph, x), call.shape or (1,)
+    return GraphArray.of(
+        call.graph.op(ViewTypeOp, [x.value], shape, stored_type(call.dtype)), shape
+    )
 
 
 def _filled(call: Call, fill: GraphArray | Number) -> GraphArray:
@@ -61,7 +80,7 @@ def _expand(call: Call, x: GraphArray, *_: object) -> GraphArray:
 
 
 def _copy(call: Call, target: GraphArray, source: GraphArray) -> GraphArray:
-    return _expand(call, call.typed(source))
+    return _expand(call, call.converted(source))
 
 
 def _permute(call: Call, x: GraphArray, dims: Sequence[int]) -> GraphArray:
@@ -296,6 +315,7 @@ RULES: Rules = {
     **dict.fromkeys(_UNCHANGED.split(), _same),
     **dict.fromkeys(("empty", "empty_like", "empty_permuted", "empty_strided"), _empty),
     **dict.fromkeys(("full", "full_like", "fill"), _full),
+    "view.dtype": _reinterpreted,
     "scalar_tensor": _scalar_tensor,
     "arange.start_step": _arange,
     "expand": _expand,

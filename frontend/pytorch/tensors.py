@@ -16,7 +16,15 @@ _NAMES = "bool uint8 int8 int16 int32 int64 float16 float32 float64"
 _TYPES: dict[torch.dtype, NumpyType] = {
     **{getattr(torch, name): np.dtype(name) for name in _NAMES.split()},
     torch.bfloat16: DType.BF16.numpy,
+    torch.float8_e4m3fn: DType.F8E4M3.numpy,
+    torch.float8_e5m2: DType.F8E5M2.numpy,
 }
+_AS_BITS = {
+    torch.bfloat16: torch.int16,
+    torch.float8_e4m3fn: torch.int8,
+    torch.float8_e5m2: torch.int8,
+}
+"""NumPy itself lacks these, so they pass to and from it as integers."""
 
 
 def numpy_type(dtype: torch.dtype) -> NumpyType:
@@ -46,8 +54,7 @@ def absent(x: torch.Tensor) -> Absent:
 def to_array(x: torch.Tensor) -> Array:
     """As a function takes it: in a type of the chip, and with an axis. It may share memory."""
     dtype, x = numpy_type(x.dtype), x.detach().cpu().contiguous()
-    # NumPy itself has no bf16.
-    bits = x.view(torch.int16) if x.dtype == torch.bfloat16 else x
+    bits = x.view(_AS_BITS[x.dtype]) if x.dtype in _AS_BITS else x
     return np.atleast_1d(stored_type(dtype).nearest(bits.numpy().view(dtype)))
 
 
@@ -74,6 +81,6 @@ class Results:
 
 def to_tensor(array: Array, like: torch.Tensor) -> torch.Tensor:
     """A new tensor that has the type and shape of `like`."""
-    bits = np.array(array.view(np.int16) if like.dtype == torch.bfloat16 else array)
+    bits = np.array(array.view(f"i{array.itemsize}") if like.dtype in _AS_BITS else array)
     x = cast(torch.Tensor, cast(Any, torch).from_numpy(bits)).reshape(like.shape)
-    return x.view(like.dtype) if like.dtype == torch.bfloat16 else x.to(like.dtype)
+    return x.view(like.dtype) if like.dtype in _AS_BITS else x.to(like.dtype)

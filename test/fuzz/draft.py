@@ -26,7 +26,16 @@ from .elements import (
     converted,
     is_float,
 )
-from .oracle import Known, UnfitError, continuous, finite, moved, require, with_constant
+from .oracle import (
+    Known,
+    UnfitError,
+    continuous,
+    finite,
+    moved,
+    require,
+    traced_factor,
+    with_constant,
+)
 
 NON_FINITE = -np.inf, np.nan, np.inf
 
@@ -225,7 +234,9 @@ class Draft:
         """
 
         def evaluate(table):
-            results = semantics(*(table[x.name] for x in (*operands, *offsets)))
+            results = traced_factor(opcode, semantics)(
+                *(table[x.name] for x in (*operands, *offsets))
+            )
             return results if isinstance(results, list) else [results]
 
         def run(table):

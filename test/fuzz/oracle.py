@@ -37,11 +37,27 @@ class Known(NamedTuple):
     """Whether the sign of each zero is due. That of a sum or a maximum of zeros is open."""
     terms: np.ndarray | None = None
     """For a matmul or a convolution, the sum of the magnitudes of each element's terms."""
+    scaled_in: np.dtype | None = None
+    """Where a factor may move behind a matmul, the coarsest type that it was then rounded to."""
 
     @property
     def is_bitwise(self):
         has_open_zeros = is_float(self.data.dtype) and not self.has_signed_zeros
         return self.error is None and not (has_open_zeros and (self.data == 0).any())
+
+    def after(self, scaled_in):
+        """The same, made by a cast or a move from what was scaled in that type, if in any."""
+        if scaled_in is None or self.data.dtype not in FLOATS:
+            return self
+        return self._replace(scaled_in=max(scaled_in, self.data.dtype, key=lambda x: finfo(x).eps))
+
+    def as_operand(self):
+        """Of a matmul, which may get it rounded before it is scaled."""
+        if self.scaled_in is None:
+            return self
+        step = finfo(self.scaled_in)
+        slack = 2 * float(step.eps) * np.abs(finite(self.wide)) + float(step.smallest_subnormal)
+        return self._replace(error=self.bound + np.where(finite(self.wide) == 0, 0, slack))
 
     @property
     def wide(self):
@@ -108,11 +124,16 @@ def moved(function):
         data = function(*(x.data for x in operands))
         is_product = len(operands) == 1 and operands[0].terms is not None
         terms = abs(function(operands[0].terms)) if is_product else None
+        scaled_in = operands[0].scaled_in if len(operands) == 1 else None
         if all(x.error is None for x in operands):
-            return Known(data, None, all(x.is_bitwise for x in operands), terms)
+            return Known(data, None, all(x.is_bitwise for x in operands), terms, scaled_in)
         bounds = [x.bound if x.data.dtype in FLOATS else x.data for x in operands]
         zeros = [0 * y if x.data.dtype in FLOATS else y for x, y in zip(operands, bounds)]
-        return bounded(data, function(*bounds) - function(*zeros))._replace(terms=terms)
+        return (
+            bounded(data, function(*bounds) - function(*zeros))
+            ._replace(terms=terms)
+            .after(scaled_in)
+        )
 
     return semantics
 
@@ -150,6 +171,23 @@ def continuous(function, ulps=0, dtype=None):
         return rounded(true, result, error)
 
     return semantics
+
+
+def traced_factor(opcode, semantics):
+    """Adds to an op's semantics whether its result has a factor that may move behind a matmul."""
+
+    def marked(*operands):
+        y = semantics(*operands)
+        if opcode == "cast":
+            return y.after(operands[0].scaled_in)
+        is_broadcast = opcode not in ("mul", "div") or any(1 in x.data.shape for x in operands)
+        return y.after(y.data.dtype) if is_broadcast else y
+
+    return (
+        marked
+        if opcode in ("cast", "mul", "div", "muls", "divs", "mul_brc", "div_brc")
+        else semantics
+    )
 
 
 def arithmetic(function):
@@ -204,6 +242,7 @@ def summed(function, count, dtype=None):
         if result not in FLOATS:
             require(np.abs(true).max() < 2**52)
             return Known(true.astype(np.int64).astype(result))
+        operands = [x.as_operand() for x in operands] if len(operands) > 1 else operands
         magnitudes = [np.abs(finite(x.wide)) for x in operands]
         if len(operands) > 1 and any(np.isinf(x.wide).any() for x in operands):
             # The sign of each factor of an infinity counts, and so does whether it is zero.

@@ -256,3 +256,19 @@ def test_a_compiled_reference_allows_for_other_orders_too():
     compiled, output = program.compiled(TileCompile()), formula(backwards_matmul(*inputs))
     assert mismatches(compiled, inputs, output) == []
     assert compare_with_reference(compiled, inputs, [output], any_order=False).mismatches
+
+
+@pytest.mark.parametrize("scales", ["1x8", "64x1"])
+def test_only_a_factor_that_is_constant_along_the_sum_may_skip_its_rounding(scales):
+    program = Runnable.of(
+        parse(f"""!w = tensor<64x8xf16>
+        func.func @f(%x: tensor<4x64xf16>, %w: !w, %s: tensor<{scales}xf16>) -> tensor<4x8xf32> {{
+          %scaled = tile.mul %w, %s : (!w, tensor<{scales}xf16>) -> !w
+          %y = tile.a_mul_b %x, %scaled : (tensor<4x64xf16>, !w) -> tensor<4x8xf32>
+          func.return %y : tensor<4x8xf32>
+        }}""")
+    )
+    x, w, s = inputs = bind_inputs(program.function, [])
+    unrounded = backwards_matmul(x, w.astype(np.float32) * s)
+    assert bool(mismatches(program, inputs, unrounded)) == (scales == "64x1")
+    assert mismatches(program, inputs, unrounded * np.float32(1.01))

@@ -48,3 +48,24 @@ def test_constants_apply_before_and_after_compiling_unless_an_input_is_given(tmp
         assert command(tile_run, path, "--timing-only") == 0
         assert command(tile_run, path, "--check", "--input", tmp_path / "x.npy", "--output", y) == 0
         assert_same(np.load(y), (x @ w)[rows])
+
+
+ROW, COLUMN = np.ogrid[:5, :7]
+
+
+@pytest.mark.parametrize(
+    ("table", "is_band"),
+    [
+        (np.tril(np.ones((5, 7), bool)), True),
+        (np.triu(np.full((1, 5, 7), -np.inf, np.float16), 2), True),
+        ((ROW >= COLUMN) & (ROW - COLUMN < 3), True),
+        (abs(ROW - COLUMN) > 1, True),
+        (np.eye(5, 7, -4, dtype=np.int8), True),
+        ((ROW - COLUMN) % 2 == 0, False),
+        (np.tril(ROW - COLUMN).astype(np.float32), False),
+    ],
+)
+def test_a_band_mask_is_a_comparison_of_indices(table, is_band):
+    jitted = tl.jit(lambda: table)
+    assert ("tile.constants" not in str(jitted.lower())) == is_band
+    assert_same(jitted(), table)

@@ -131,6 +131,20 @@ def linear(d, x):
     return _epilogue(d, matmul(d, x), -1)
 
 
+def dequantised(d, x):
+    """Integer weights, with a scale for each row or each column, or one for all."""
+
+    def weights(shape, dtype):
+        w = d.cast(d.argument(shape, I8, -100, 100), d.pick([dtype, F32]))
+        if d.chance(0.2):
+            return d.cast(with_number(d, "muls", w, np.multiply, 3 / 256), dtype)
+        part = [1 if d.chance(0.5) else size for size in shape]
+        scales = d.given(d.random().uniform(-0.02, 0.02, part).astype(w.dtype))
+        return d.cast(d.op("mul", d.shuffled([w, scales]), arithmetic(np.multiply)), dtype)
+
+    return matmul(d, x, dtype=d.pick(FLOATS), source=weights)
+
+
 def sandwich(d, x):
     """Vector work between two matmuls, as in attention."""
     y = d.tamed(matmul(d, x, as_left=True))
@@ -204,6 +218,7 @@ MOVES = [
     linear,
     sandwich,
     sandwich,
+    dequantised,
     scaled_matmul,
     scaled_matmul,
     convolution,

@@ -1,0 +1,148 @@
+"""Patterns that bring the many spellings of a mask to a `where` on a comparison.
+
+A kernel can then bound its loops by the comparison.
+"""
+
+from __future__ import annotations
+
+from math import inf
+from typing import NamedTuple
+
+from xdsl.ir import SSAValue
+
+from ...tile_dialect.dtypes import DType
+from ...tile_dialect.host.lazy import Array, np
+from ...tile_dialect.ops.binary import AddOp, LogicalAndOp
+from ...tile_dialect.ops.binary_scalar import BinaryScalarOp
+from ...tile_dialect.ops.broadcast import ExpandOp
+from ...tile_dialect.ops.compare_select import CmpScalarOp, WhereOp, WhereStOp, WhereTsOp
+from ...tile_dialect.ops.generate import RangeOp, VecDupOp
+from ...tile_dialect.ops.opcode import Opcode
+from ...tile_dialect.ops.reduce import MAX, ReduceOp
+from ...tile_dialect.ops.unary import LogicalNotOp
+from ...tile_dialect.types.shaped import Shaped
+from .producers import (
+    LONGEST_CHAIN,
+    dtype_of,
+    is_float_cast,
+    is_layout,
+    is_plain,
+    is_reshape,
+    is_static,
+    producer,
+    shape_of,
+    traced,
+)
+from .rewriting import Emitter, pattern
+from .tables import evaluated, is_pointwise
+
+_MOST_OPS_IN_A_MASK = 4 * LONGEST_CHAIN
+
+
+class _Choice(NamedTuple):
+    """A tensor that has one value where a mask is false, and another where it is true."""
+
+    mask: SSAValue
+    values: Array
+    """For false, then for true."""
+    where: Opcode
+    chain: list[Opcode]
+    """From `where` to the tensor."""
+
+    def laid_out(self, emit: Emitter) -> SSAValue:
+        """The mask, in the shape of the tensor."""
+        mask, full = self.mask, Shaped(shape_of(self.where.result), DType.BOOL)
+        mask = mask if Shaped.of(mask) == full else emit.op(ExpandOp, [mask], full)
+        return emit.replay([op for op in self.chain if is_layout(op)], mask)
+
+
+def _filling(value: SSAValue) -> Array | None:
+    """The one element, if a tensor is filled with it."""
+    source, chain = traced(value, is_layout, is_pointwise)
+    if not isinstance(fill := producer(source), VecDupOp):
+        return None
+    return evaluated(chain, evaluated([fill], np.empty(1)))
+
+
+def _choice(value: SSAValue) -> _Choice | None:
+    source, chain = traced(value, is_layout, is_pointwise)
+    where = producer(source)
+    if not isinstance(where, WhereOp):
+        return None
+    mask, *arms = where.inputs
+    if dtype_of(mask) is not DType.BOOL or (
+        shape_of(mask) != shape_of(where.result) and not is_static(where)
+    ):
+        return None
+    fillings = [filling for filling in map(_filling, arms) if filling is not None]
+    if len(fillings) < len(arms):
+        return None
+    values = evaluated([where], np.array([False, True]), *fillings)
+    return _Choice(mask, evaluated(chain, values), where, chain)
+
+
+@pattern(CmpScalarOp)
+def compare_choice(op: CmpScalarOp, emit: Emitter) -> SSAValue | None:
+    """`tril(ones) == 0` is the negation of the comparison that `tril` makes."""
+    choice = _choice(op.operands[0]) if dtype_of(op.result) is DType.BOOL else None
+    if choice is None or len(set(answers := evaluated([op], choice.values).tolist())) == 1:
+        return None
+    mask = choice.laid_out(emit)
+    return mask if answers[1] else emit.elementwise(LogicalNotOp, mask)
+
+
+@pattern(LogicalAndOp)
+def drop_true_operand(op: LogicalAndOp, emit: Emitter) -> SSAValue | None:
+    for mask, other in (op.inputs, op.inputs[::-1]):
+        if (
+            dtype_of(mask) is DType.BOOL
+            and (filling := _filling(other)) is not None
+            and filling.all()
+        ):
+            if mask.type == op.result.type:
+                return mask
+            return emit.op(ExpandOp, [mask], Shaped.of(op.result)) if is_static(op) else None
+    return None
+
+
+@pattern(AddOp)
+def mask_scores(op: AddOp, emit: Emitter) -> SSAValue | None:
+    """Adding 0 or -inf becomes a `where`, which differs for a masked NaN or +inf.
+
+    Only a block that a mask rules out may go unread. So the mask must compare indices, and the sum
+    must be the input of a softmax.
+    """
+    for scores, bias in (op.inputs, op.inputs[::-1]):
+        if scores.type != op.result.type or (choice := _choice(bias)) is None:
+            continue
+        values = list(map(float, choice.values))
+        if sorted(values) == [-inf, 0] and _compares_indices(choice.mask) and _meets_maximum(op):
+            opcode = WhereTsOp if values[1] == 0 else WhereStOp
+            return emit.elementwise(opcode, choice.laid_out(emit), scores, scalar=-inf)
+    return None
+
+
+def _compares_indices(mask: SSAValue) -> bool:
+    values = [mask]
+    for value in values:
+        op = producer(value)
+        if isinstance(value.owner, RangeOp):
+            return True
+        if op and (op.elementwise or is_layout(op)) and len(values) < _MOST_OPS_IN_A_MASK:
+            values += (x for x in op.inputs if x not in values)
+    return False
+
+
+def _meets_maximum(op: Opcode) -> bool:
+    values = [op.result]
+    for value in values:
+        for user in (use.operation for use in value.uses):
+            if isinstance(user, ReduceOp) and user.reduction is MAX:
+                return True
+            if isinstance(user, Opcode) and is_plain(user) and len(values) < LONGEST_CHAIN:
+                is_step = isinstance(user, AddOp | WhereOp | BinaryScalarOp)
+                values += user.results if is_step or is_reshape(user) or is_float_cast(user) else ()
+    return False
+
+
+PATTERNS = (compare_choice, drop_true_operand, mask_scores)
