@@ -17,7 +17,7 @@ from ...tile_dialect.dtypes import DType
 from ...tile_dialect.host.lazy import Array
 from ...tile_dialect.ops.distributed import uses_ranks
 from ...tile_dialect.ops.printing import muted
-from ...tile_dialect.program import called_names, is_public, roots
+from ...tile_dialect.program import called_names, is_public, overwritten_arguments, roots
 from ...tile_dialect.verifier import verify
 from ...transforms.authoring.checking import WrongPassError
 from ..program.inputs import Input, bind_inputs, seeded_arguments
@@ -155,10 +155,14 @@ def _is_synchronised(module: ModuleOp) -> bool:
 
 
 def _runnable(module: ModuleOp, name: str, ranks: int | None) -> Runnable:
-    """Every tensor argument counts as an output, since a wrong pass may write to any."""
+    """Every tensor argument counts as an output, since a wrong pass may write to any.
+
+    One that a result overwrites is compared as that result.
+    """
     program = Runnable.of(module.clone(), name, ranks=ranks)
     tensors = (n for n, parameter in enumerate(program.parameters) if not parameter.is_scalar)
-    return replace(program, written=tuple(tensors))
+    given_up = overwritten_arguments(program.function).values()
+    return replace(program, written=tuple(n for n in tensors if n not in given_up))
 
 
 def _interface(program: Runnable) -> list[list[tuple[DType, int]]]:

@@ -139,6 +139,32 @@ class IndexedCopies:
 
         self.for_each((values.sizes[axes[0]],), body)
 
+    def put_runs(
+        self, values: Box, indices: SSAValue, x: SSAValue, axis: int, corner: Indices
+    ) -> None:
+        """As `put` with one vector, but with one store for each run of consecutive indices.
+
+        Two stores may go to one place, so each must wait for the one before.
+        """
+        builder, count = self.builder, values.sizes[axis]
+        last = builder.sub(count, 1)
+        loop = builder.loop(0, count, 1, [builder.value(0), self.index(indices, 0)])
+        position, start, first = loop.body.block.args
+        position.name_hint, start.name_hint, first.name_hint = "j", "start", "first"
+        with builder.inside(loop.body.block):
+            end = builder.add(position, 1)
+            length, following = builder.sub(end, start), self.index(indices, builder.min(end, last))
+            is_over = builder.compare("ne", following, builder.add(first, length))
+            branch = builder.branch(is_over, [INDEX, INDEX])
+            with builder.inside(branch.true_region.block):
+                offsets = spliced(values.offsets, axis, start)
+                run = Box(values.value, offsets, spliced(values.sizes, axis, length))
+                self.store(run, x, spliced(corner, axis, first))
+                builder.yield_(builder.value(end), following)
+            with builder.inside(branch.false_region.block):
+                builder.yield_(start, first)
+            builder.yield_(*branch.results)
+
     def add(
         self, sig: Signature, source: Box, indices: SSAValue, x: SSAValue, origin: Indices
     ) -> None:

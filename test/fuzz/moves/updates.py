@@ -4,6 +4,7 @@ from math import prod
 
 import numpy as np
 
+from ..elements import I32
 from ..oracle import arithmetic, continuous, moved, require
 from . import axis_ops, indexing, layout
 
@@ -35,12 +36,18 @@ def _rows(d, x, _):
 def _slices(d, x, _):
     """By index on any axes, and into a window on the others."""
     require(x.rank <= 5)
-    axes, count = d.shuffled(range(x.rank))[: d.integer(1, min(x.rank, 2))], d.integer(1, 6)
+    axes, count = d.shuffled(range(x.rank))[: d.integer(1, min(x.rank, 2))], d.integer(1, 12)
     origin, window = d.window(x.shape)
     origin = [0 if axis in axes else start for axis, start in enumerate(origin)]
     shape = [1 if axis in axes else at.stop - at.start for axis, at in enumerate(window)]
     shape[axes[0]] = count
-    vectors = [indexing.indices_below(d, x.shape[axis], [count]) for axis in axes]
+    steps = d.random().choice([1, 1, 1, 0, -1, 5], count)
+    vectors = [
+        d.given((steps.cumsum() % x.shape[axis]).astype(I32))
+        if d.chance(0.5)
+        else indexing.indices_below(d, x.shape[axis], [count])
+        for axis in axes
+    ]
 
     def written(x, values, *vectors):
         x, place = x.copy(), list(window)

@@ -5,6 +5,7 @@ import pytest
 
 import tilec.frontend as tl
 from support import parse
+from tilec.tools.opt import tile_opt
 
 TYPES = """
 !x = tensor<256x64xf32>
@@ -132,6 +133,11 @@ def test_the_compiled_function_returns_the_argument_and_runs_as_a_file():
         np.testing.assert_array_equal(x, X)
 
 
+def test_every_pass_can_be_validated(tmp_path):
+    (path := tmp_path / "f.mlir").write_text(str(function(PUT, "%u !x", "0")))
+    assert not tile_opt.main([str(path), "-p", "tile-compile", "--validate-passes"])
+
+
 def test_one_array_may_be_passed_twice():
     body = f"{PUT}\n%s = tile.sub %u, %y : (!x, !x) -> !x"
     difference, _ = tl.run(function(body, "%s !x, %u !x", "-1, 0"), x := X.copy(), x, NEW)
@@ -151,3 +157,25 @@ def test_one_array_may_be_passed_twice():
 def test_a_wrong_pairing_is_refused(results, overwrites, message):
     with pytest.raises(tl.CompileError, match=message):
         function("", results, overwrites)
+
+
+def test_consecutive_indices_share_a_store():
+    executable = tl.compile(
+        parse(f"""{TYPES}
+        func.func @f(%x: !x, %y: !x, %at: tensor<256xi64>) -> !x
+            attributes {{tile.overwrites = array<i64: 0>}} {{
+          %u = tile.index_put %x, %y, %at : (!x, !x, tensor<256xi64>) -> !x
+          func.return %u : !x
+        }}""")
+    )
+    cycles = []
+    for at in np.r_[100:256, 50:150], np.arange(256)[::-1]:
+        (u,), profile = executable.simulate(X, Y, at)
+        due = X.copy()
+        for row, new in zip(at, Y):
+            due[row] = new
+        np.testing.assert_array_equal(u, due)
+        cycles.append(profile.cycles)
+    assert 2 * cycles[0] < cycles[1]
+    with pytest.raises(tl.CompileError, match="out of bounds"):
+        executable(X, Y, np.arange(1, 257))

@@ -56,6 +56,8 @@ _SPARSE = 32
 """So is any, if the indexed axis has this many slices for each index."""
 _ELEMENT_BYTES = 2**16
 """A tensor with this many bytes for each element that changes is not worth a pass over it."""
+_LEAST_FOR_RUNS = 4
+"""With this many indices it pays to look for consecutive ones, as those of a prompt are."""
 _LEAST_TASK_COPIES = 32
 
 
@@ -221,7 +223,11 @@ class _Kernels:
         with nest.tiles():
             source, start = self._loaded(nest, rows)
             corner = Home(target, origin).at(start, self._builder)
-            self._copies.put(source, list(map(nest.load, picks)), target, axes, corner, adds)
+            tiles = list(map(nest.load, picks))
+            if len(tiles) == 1 and not adds and shape[axes[0]] >= _LEAST_FOR_RUNS:
+                self._copies.put_runs(source, tiles[0], target, axes[0], corner)
+            else:
+                self._copies.put(source, tiles, target, axes, corner, adds)
 
     def _in_order(self, axis: int, adds: bool) -> list[int]:
         """The axis of the indices, unless their order is free: that of a sum in 32 bits is."""
