@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Generator, Iterable, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from typing import Self
@@ -151,3 +153,25 @@ def format_bytes(count: int) -> str:
 
 def format_shape(shape: Iterable[int]) -> str:
     return "x".join(str(size) if size >= 0 else "?" for size in shape)
+
+
+_REMARKS: ContextVar[list[Diagnostic] | None] = ContextVar("remarks", default=None)
+
+
+@contextmanager
+def collecting_remarks() -> Generator[list[Diagnostic]]:
+    """Gives a list that fills with what the passes have to say of their decisions."""
+    token = _REMARKS.set(found := list[Diagnostic]())
+    try:
+        yield found
+    finally:
+        _REMARKS.reset(token)
+
+
+def wants_remarks() -> bool:
+    return _REMARKS.get() is not None
+
+
+def remark(op: Operation, message: str) -> None:
+    if (found := _REMARKS.get()) is not None:
+        found.append(Diagnostic(message, Position.of(op), severity="remark"))

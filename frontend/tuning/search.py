@@ -13,8 +13,9 @@ import numpy as np
 from ...lowering.context import new_context
 from ...lowering.tile_compile import TileCompile
 from ...tile_dialect.types.shaped import Shape
-from ...transforms.expand_to_tiles import ExpandToTiles
-from ...transforms.tiling.tuned_tiles import Site
+from ...transforms.authoring.pipeline import steps
+from ...transforms.schedule_kernels import ScheduleKernels
+from ...transforms.tiling.tuned_tiles import Tunable
 from ..driver.compile_and_run import Mode
 from ..program.inputs import Input
 from ..program.progress import progress
@@ -79,11 +80,11 @@ class Search:
         columns = [[{name: tile} for tile in site.candidates()] for name, site in sites]
         return (tiles for row in zip_longest(*columns) for tiles in row if tiles)
 
-    def _sites(self) -> Mapping[str, Site]:
+    def _sites(self) -> Mapping[str, Tunable]:
         module = self._program.module.clone()
-        for step in self._problem.pipeline.passes(module):
-            if isinstance(step, ExpandToTiles):
-                return step.expand(module).sites
+        for step in steps(self._problem.pipeline, module):
+            if isinstance(step, ScheduleKernels):
+                return step.schedule(module).sites
             step.apply(new_context(), module)
         return {}
 

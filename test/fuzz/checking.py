@@ -14,7 +14,8 @@ from tilec.tile_dialect.chips import chip_of
 from tilec.tile_dialect.diagnostics import CompileError
 from tilec.tile_dialect.program import entry_function
 from tilec.tile_dialect.verifier import verify
-from tilec.transforms.expand_to_tiles import ExpandToTiles
+from tilec.transforms.authoring.pipeline import steps
+from tilec.transforms.schedule_kernels import ScheduleKernels
 from tilec.transforms.tiling.tuned_tiles import record_tiles
 
 from .task_orders import Tasks, latest_first
@@ -79,10 +80,10 @@ def _interpret(program, module):
     _expect(program.mismatch(reference(module, *program.inputs)))
 
 
-def _tuned_tiles(module, expansion, rng):
+def _tuned_tiles(module, scheduling, rng):
     """For each kernel one of the tiles that tuning would try, or any sizes."""
     tiles = {}
-    for name, site in expansion.expand(module.clone()).sites.items():
+    for name, site in scheduling.schedule(module.clone()).sites.items():
         if candidates := site.candidates():
             tile = rng.choice(candidates)
             odd = tuple(rng.randint(size // 2 + 1, 2 * size) for size in tile)
@@ -94,13 +95,13 @@ def _compile(program, outcome, is_quick):
     module, rng = parse(program.text), random.Random(program.text)
     outcome.ops |= {op.name for op in module.walk()}
     _interpret(program, module)
-    stages, state = TileCompile(**program.options).passes(module), _state(module)
+    stages, state = list(steps(TileCompile(**program.options), module)), _state(module)
     dumped = rng.choice([*stages, *[None] * 3 * len(stages)])
     sampled = rng.choice(stages)
     for stage in stages:
         outcome.stage = stage.name
         try:
-            if program.tuning and isinstance(stage, ExpandToTiles):
+            if program.tuning and isinstance(stage, ScheduleKernels):
                 outcome.tuned = _tuned_tiles(module, stage, random.Random(program.tuning))
                 record_tiles(module, outcome.tuned)
             stage.apply(new_context(), module)

@@ -14,8 +14,9 @@ from xdsl.rewriter import InsertPoint
 from ..diagnostics import OpError
 from ..hardware.units import Space
 from ..ops.copy import CopyInOp, CopyOutOp
-from ..ops.fused import FusedOp, YieldOp
+from ..ops.fused import FusedOp
 from ..ops.generate import VecDupOp
+from ..ops.kernel import YieldOp
 from ..types.shaped import Shaped
 from . import arithmetic
 from .cursor import Constant, Slot

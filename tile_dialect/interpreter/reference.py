@@ -32,6 +32,7 @@ from ..ops.call import BlockCallOp, CallOp
 from ..ops.control import GetDataOp, NopOp
 from ..ops.distributed import DistributedOp, GroupSizeOp, RankOp
 from ..ops.fused import FusedOp
+from ..ops.kernel import KernelOp
 from ..ops.opcode import OPCODES, Opcode, Placement, Signature
 from ..ops.view import ReinterpretOp
 from ..program import callee_of, functions
@@ -265,7 +266,9 @@ def _run_task(interpreter: Interpreter, op: CallOp, args: PythonValues) -> Pytho
     return with_token(op, [])
 
 
-def _run_fused(interpreter: Interpreter, op: FusedOp, args: PythonValues) -> PythonValues:
+def _run_region(
+    interpreter: Interpreter, op: FusedOp | KernelOp, args: PythonValues
+) -> PythonValues:
     block = op.regions[0].block
     *body, last = block.ops
     interpreter.set_values(zip(block.args, args))
@@ -363,7 +366,8 @@ _TileFunctions = interpreter_functions(
         **{opcode: do_nothing for opcode in OPCODES.values() if issubclass(opcode, NopOp)},
         **{opcode: _refuse for opcode in OPCODES.values() if issubclass(opcode, DistributedOp)},
         **dict.fromkeys((RankOp, GroupSizeOp), _refuse),
-        FusedOp: _run_fused,
+        FusedOp: _run_region,
+        KernelOp: _run_region,
         GetDataOp: _run_get_data,
         CallOp: _run_task,
         BlockCallOp: _run_task,

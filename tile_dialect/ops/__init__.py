@@ -6,10 +6,11 @@ from pkgutil import iter_modules
 from xdsl.ir import Dialect
 
 from ..types.attributes import Float4E1M2Type, HiFloat8Type, SpaceAttr, TokenType
+from ..types.schedule import ScheduleAttr
 from .call import BlockCallOp, CallOp
 from .control import GetDataOp
 from .distributed import GroupSizeOp, RankOp
-from .fused import YieldOp
+from .kernel import KernelOp, YieldOp
 from .opcode import OPCODES
 
 for _module in iter_modules(__path__):
@@ -17,6 +18,6 @@ for _module in iter_modules(__path__):
 
 Tile = Dialect(
     "tile",
-    [*OPCODES.values(), CallOp, BlockCallOp, GetDataOp, RankOp, GroupSizeOp, YieldOp],
-    [SpaceAttr, TokenType, HiFloat8Type, Float4E1M2Type],
+    [*OPCODES.values(), CallOp, BlockCallOp, GetDataOp, RankOp, GroupSizeOp, KernelOp, YieldOp],
+    [SpaceAttr, ScheduleAttr, TokenType, HiFloat8Type, Float4E1M2Type],
 )

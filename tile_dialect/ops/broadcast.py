@@ -19,6 +19,7 @@ class ExpandOp(ElementwiseOp):
     """`broadcast_to(x, r.shape)`. `expand_dims`, if given, lists the axes that grow."""
 
     name = "tile.expand"
+    only_moves = True
     facts = Fact.UNARY | Fact.DYNAMIC_UNALIGNED | Fact.LASTUSE
     types = ANY_TYPE
     options = (Option("expand_dims", Kind.INTEGERS),)

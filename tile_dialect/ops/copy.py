@@ -73,6 +73,7 @@ class MoveOp(TransferOp):
 class WholeCopyOp(TransferOp):
     """A copy of all of a value."""
 
+    only_moves = True
     takes_offsets = False
 
     @classmethod

@@ -11,27 +11,13 @@ from __future__ import annotations
 
 from typing import Self
 
-from xdsl.ir import OpTraits
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.traits import IsTerminator
 
 from ..diagnostics import OpError
-from .base import TileOp
 from .facts import Calc
+from .kernel import YieldOp
 from .vector import ElementwiseOp
-
-
-class YieldOp(TileOp):
-    """Ends the region of a `tile.fused_op`, with its value."""
-
-    name = "tile.yield"
-    traits = OpTraits(lambda: (IsTerminator(),))
-
-    def verify_(self) -> None:
-        super().verify_()
-        if not isinstance(self.parent_op(), FusedOp) or self.next_op or self.results:
-            raise OpError("stands only at the end of a tile.fused_op")
 
 
 class FusedOp(ElementwiseOp):

@@ -15,6 +15,7 @@ from ..dtypes import ANY_TYPE, BYTES, FLOATS, INTS, UINTS, DType
 from ..hardware.units import Pipe
 from ..host.lazy import Array, np
 from ..numerics.philox import philox_words
+from ..types.indexing_maps import Indexing, IndexingMap
 from ..types.indices import IndexMath, Indices, Window
 from ..types.shaped import Shape
 from .compare_select import require_number
@@ -257,6 +258,10 @@ class PadOp(_FillOp):
     def filled(cls, sig: Signature, valid: Indices, math: IndexMath) -> Indices:
         pads = (new - old for old, new in zip(sig.inputs[0].shape, sig.results[0].shape))
         return tuple(map(math.add, valid, pads))
+
+    @classmethod
+    def indexing(cls, sig: Signature, offsets: Sequence[Shape]) -> Indexing | None:
+        return Indexing((IndexingMap.identity(sig.inputs[0].shape),), is_piecewise=True)
 
 
 class FillPadOp(_FillOp):

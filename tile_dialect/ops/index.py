@@ -17,6 +17,7 @@ from ..dtypes import ADDRESSABLE, BYTES, FLOATS, INTS, UINTS, DType, list_types
 from ..hardware.units import VectorClass
 from ..host.lazy import Array, np
 from ..numerics.indexing import add_slices, along_axis, in_range, put, take
+from ..types.indexing_maps import Indexing, IndexingMap
 from ..types.indices import IndexMath, Indices, Window
 from ..types.shaped import Shape, Shaped, is_memref, spliced
 from .cast import CastOp
@@ -248,6 +249,12 @@ class GatherMaskOp(VectorOp):
     def compute(cls, sig: Signature, inputs: Sequence[Array], shape: Shape) -> Sequence[Array]:
         first, stride = cls.picks(sig)
         return (inputs[0][..., first::stride],)
+
+    @classmethod
+    def indexing(cls, sig: Signature, offsets: Sequence[Shape]) -> Indexing | None:
+        """It takes whole groups of elements, and picks from them itself."""
+        same = IndexingMap.identity(sig.inputs[0].shape)
+        return Indexing((same._replace(scale=cls.picks(sig)[1]),))
 
 
 class GatherMaskBuildinOp(GatherMaskOp):

@@ -13,8 +13,9 @@ from ..diagnostics import OpError, format_shape
 from ..dtypes import ADDRESSABLE, BLOCK_BYTES, DType, list_types
 from ..hardware.units import Pipe, Space
 from ..host.lazy import Array, np
+from ..types.indexing_maps import Indexing, IndexingMap
 from ..types.indices import Index, IndexMath, Indices, Window, fold
-from ..types.shaped import Shape, Shaped
+from ..types.shaped import Shape, Shaped, spliced
 from .facts import Calc, Fact
 from .opcode import (
     Footprint,
@@ -58,6 +59,12 @@ def inverse(order: Shape) -> Shape:
     return tuple(map(order.index, range(len(order))))
 
 
+def permuting(shape: Shape, order: Shape, offsets: Shape) -> Indexing:
+    """Of a transposed window, which has size 1 on the leading axes that `order` lacks."""
+    iterators = (*[None] * (len(shape) - len(order)), *inverse(order))
+    return Indexing((IndexingMap(shape, iterators, offsets),), only_moves=True)
+
+
 class TransposeVnchwconvOp(VectorOp):
     """`x -> r`: `swapaxes(x, -2, -1)`."""
 
@@ -88,6 +95,10 @@ class TransposeVnchwconvOp(VectorOp):
     @classmethod
     def compute(cls, sig: Signature, inputs: Sequence[Array], shape: Shape) -> Sequence[Array]:
         return (inputs[0].swapaxes(-2, -1),)
+
+    @classmethod
+    def indexing(cls, sig: Signature, offsets: Sequence[Shape]) -> Indexing | None:
+        return permuting(sig.inputs[0].shape, cls.order(sig), offsets[0])
 
 
 class CompactOp(VectorOp):
@@ -183,6 +194,15 @@ class ConcatOp(VectorOp):
             raise OpError(f"{format_shape(joined.shape)} is valid, not {format_shape(shape)}")
         return (joined,)
 
+    @classmethod
+    def indexing(cls, sig: Signature, offsets: Sequence[Shape]) -> Indexing | None:
+        axis, maps, start = cls.axis(sig), list[IndexingMap](), 0
+        for x in sig.inputs:
+            same = IndexingMap.identity(x.shape)
+            maps.append(same._replace(offsets=spliced(same.offsets, axis, -start)))
+            start += x.shape[axis]
+        return Indexing(tuple(maps), is_piecewise=True)
+
 
 class RearrangingOp(TransferOp):
     """A copy that does not keep the order of the elements, so that no plain one can replace it."""
@@ -261,6 +281,10 @@ class PermutingLoadOp(RearrangingOp):
     def compute(cls, sig: Signature, inputs: Sequence[Array], shape: Shape) -> Sequence[Array]:
         x = inputs[0]
         return (x.reshape(x.shape[-len(shape) :]).transpose(cls.order(sig)),)
+
+    @classmethod
+    def indexing(cls, sig: Signature, offsets: Sequence[Shape]) -> Indexing | None:
+        return permuting(sig.inputs[0].shape, cls.order(sig), offsets[0])
 
 
 def _require_ranks(tile: Shaped, whole: Shaped) -> None:
@@ -425,3 +449,8 @@ class TransposeMoveoutOp(RearrangingStoreOp):
     @classmethod
     def compute(cls, sig: Signature, inputs: Sequence[Array], shape: Shape) -> Sequence[Array]:
         return (inputs[0].transpose(cls.order(sig)).reshape(shape),)
+
+    @classmethod
+    def indexing(cls, sig: Signature, offsets: Sequence[Shape]) -> Indexing | None:
+        shape = sig.inputs[0].shape
+        return permuting(shape, cls.order(sig), offsets[0]) if sig.results else None

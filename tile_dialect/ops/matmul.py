@@ -26,6 +26,7 @@ from ..hardware.units import FRACTAL_ROWS, Core, Pipe, Space
 from ..host.lazy import Array, np
 from ..numerics.widening import as_f32
 from ..types.floats import SINGLE, FloatFormat
+from ..types.indexing_maps import Indexing, IndexingMap
 from ..types.indices import Index, IndexMath, Indices, Window
 from ..types.shaped import Shape, Shaped, ceil_div
 from .binary import AddOp
@@ -305,6 +306,24 @@ class MatmulOp(Opcode):
         """The cycles that no choice of tiles can avoid: full fractals, and no fixed cost."""
         per_cycle = FRACTAL_ROWS**2 * chip.matmul_depth[sig.inputs[0].dtype]
         return prod(write) * reads[0][-1] / per_cycle
+
+    @classmethod
+    def indexing(cls, sig: Signature, offsets: Sequence[Shape]) -> Indexing | None:
+        *batch, m, n, k = range(sig.results[0].rank + 1)
+        (a, b, scales, addend), (swap_a, swap_b) = cls.factors(sig.inputs), cls.transposes(sig)
+
+        def with_batch(x: Shaped, *last: int | None) -> IndexingMap:
+            own = x.shape[: -len(last)]
+            outer = (None if size == 1 else axis for size, axis in zip(own[::-1], batch[::-1]))
+            return IndexingMap(x.shape, (*[*outer][::-1], *last), (0,) * x.rank)
+
+        if addend is not None and cls.reuses_input:
+            return None
+        maps = [with_batch(a, *(m, k)[_order(swap_a)]), with_batch(b, *(k, n)[_order(swap_b)])]
+        # Within a matrix, the scales follow their operand at a rate of their own.
+        maps += [with_batch(x, None, None, None) for x in scales]
+        maps += [with_batch(addend, None, n)] if addend is not None else []
+        return Indexing(tuple(maps), a.shape[-2 if swap_a else -1])
 
 
 def _scaled(x: Array, scales: Array) -> Array:

@@ -25,6 +25,7 @@ from ..diagnostics import OpError, format_shape
 from ..dtypes import DType, list_types
 from ..hardware.units import Core, Pipe, Space
 from ..host.lazy import Array, np
+from ..types.indexing_maps import Indexing, IndexingMap
 from ..types.indices import Index, IndexMath, Indices, Window, fold
 from ..types.shaped import Shape, Shaped, is_memref, is_shaped
 from .base import TileOp
@@ -141,6 +142,8 @@ class Opcode(TileOp):
     """The input whose buffer the result must take over."""
     elementwise: ClassVar[bool] = False
     """Whether the result may share the buffer of an input of its own type."""
+    only_moves: ClassVar[bool] = False
+    """Whether each element of the result is one of its only operand's."""
     is_exact: ClassVar[bool] = False
     """Whether a float result never needs rounding, and so is the same in any wider type."""
     runtime_option: ClassVar[str] = SCALAR.name
@@ -346,6 +349,19 @@ class Opcode(TileOp):
     def needs(cls, sig: Signature) -> Needs | None:
         """Which part of each input a part of the result needs. None if it is not tiled so."""
         return None
+
+    @classmethod
+    def indexing(cls, sig: Signature, offsets: Sequence[Shape]) -> Indexing | None:
+        """Its iterators and maps, by which it is fused. By default those that `needs` implies."""
+        if (needs := cls.needs(sig)) is None:
+            return None
+        maps, reduction, rank = list[IndexingMap](), None, sig.results[0].rank
+        for axes, x, given in zip(needs, sig.inputs, offsets):
+            if Need.WHOLE in axes:
+                reduction = x.shape[axes.index(Need.WHOLE)]
+            moves = (n if isinstance(n, int) else rank if n is Need.WHOLE else None for n in axes)
+            maps.append(IndexingMap(x.shape, tuple(moves), given))
+        return Indexing(tuple(maps), reduction, cls.only_moves)
 
     @classmethod
     def undivided_axes(cls, sig: Signature) -> tuple[int, ...]:

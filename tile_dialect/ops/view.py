@@ -12,8 +12,10 @@ from ..diagnostics import OpError, format_shape
 from ..dtypes import DType
 from ..hardware.units import Space
 from ..host.lazy import Array
+from ..types.indexing_maps import Indexing, IndexingMap
 from ..types.indices import Index, IndexMath, Indices, Window, fold
 from ..types.recast import same_bits
+from ..types.schedule import UNBOUNDED
 from ..types.shaped import Shape, Shaped
 from .binary import AddOp
 from .cast import CastOp
@@ -41,6 +43,12 @@ class ViewOp(TransferOp):
     def needs(cls, sig: Signature) -> Needs | None:
         source, target = cls.ends(sig)
         return (tuple(range(source.rank)),) if source.rank == target.rank else None
+
+    @classmethod
+    def indexing(cls, sig: Signature, offsets: Sequence[Shape]) -> Indexing | None:
+        source, target = cls.ends(sig)
+        iterators = (*[None] * (source.rank - target.rank), *range(target.rank))
+        return Indexing((IndexingMap(source.shape, iterators, offsets[0]),), only_moves=True)
 
 
 class ReinterpretOp(TransferOp):
@@ -154,6 +162,13 @@ class ReshapeOp(ReinterpretOp):
                 )
             sizes[new[0]] = math.div(count, row)
         return (math.mul(sizes[0], present), *sizes[1:])
+
+    @classmethod
+    def indexing(cls, sig: Signature, offsets: Sequence[Shape]) -> Indexing | None:
+        source, target = cls.ends(sig)
+        if max(*source.shape, *target.shape) == UNBOUNDED or source.dtype.packing > 1:
+            return None
+        return Indexing((IndexingMap.identity(target.shape),), only_moves=True)
 
 
 def _splits_bytes(source: Shaped, target: Shaped) -> bool:

@@ -10,15 +10,15 @@ from ...tile_dialect.types.indices import Index, IndexMath, Indices
 from ...tile_dialect.types.shaped import Shaped
 
 
-class Home(NamedTuple):
+class GmBuffer(NamedTuple):
     """A corner in a memref. The axes of what lies there are the memref's last ones."""
 
     memref: SSAValue
     origin: Indices
 
     @staticmethod
-    def of(memref: SSAValue) -> Home:
-        return Home(memref, (0,) * Shaped.of(memref).rank)
+    def of(memref: SSAValue) -> GmBuffer:
+        return GmBuffer(memref, (0,) * Shaped.of(memref).rank)
 
     def at(self, offsets: Indices, math: IndexMath) -> Indices:
         """The memref's offsets for offsets into what lies there."""

@@ -25,6 +25,11 @@ class CompositePass(ModulePass):
     def passes(self, module: ModuleOp) -> list[ModulePass]:
         """Those that `module` has still to go through."""
 
+    @property
+    def parts(self) -> Sequence[ModulePass]:
+        """Those that a pipeline lets you name as if they were its own."""
+        return ()
+
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         with collecting_rarely():
             for step in self.passes(op):
@@ -102,20 +107,22 @@ class Pipeline(CompositePass):
         return tuple(step.name for step in self._passes)
 
     def insert_before(self, name: str, *passes: PassLike) -> Pipeline:
-        return self._spliced(self._position(name), 0, passes)
+        opened, position = self._find(name)
+        return opened._spliced(position, 0, passes)
 
     def insert_after(self, name: str, *passes: PassLike) -> Pipeline:
-        return self._spliced(self._position(name) + 1, 0, passes)
+        opened, position = self._find(name)
+        return opened._spliced(position + 1, 0, passes)
 
     def replace(self, name: str, *passes: PassLike) -> Pipeline:
         """With no `passes`, this drops the one of that name.
 
         Those that replace a stage take it over: the module then counts as having been through it.
         """
-        position, new = self._position(name), list(map(_instance, passes))
-        if new and isinstance(old := self._passes[position], StagePass):
+        (opened, position), new = self._find(name), list(map(_instance, passes))
+        if new and isinstance(old := opened._passes[position], StagePass):
             new[-1] = StandIn(new[-1], old)
-        return self._spliced(position, 1, new)
+        return opened._spliced(position, 1, new)
 
     def named(self, name: str) -> Pipeline:
         """The same passes, under the name by which a plug-in offers them to `tile-opt`."""
@@ -130,13 +137,17 @@ class Pipeline(CompositePass):
                 return list(self._passes[position + 1 :])
         return list(self._passes)
 
-    def _position(self, name: str) -> int:
+    def _find(self, name: str) -> tuple[Pipeline, int]:
+        """The place of a pass, in this pipeline or in one with the parts of a composite."""
         names = self.names
+        for position, step in enumerate(self._passes if name not in names else ()):
+            if isinstance(step, CompositePass) and name in (part.name for part in step.parts):
+                return self._spliced(position, 1, step.parts)._find(name)
         if name not in names:
             raise ValueError(f"this pipeline has no pass '{name}'{suggestion(name, names)}")
         if names.count(name) > 1:
             raise ValueError(f"this pipeline runs '{name}' more than once; name a pass beside it")
-        return names.index(name)
+        return self, names.index(name)
 
     def _spliced(self, start: int, count: int, passes: Sequence[PassLike]) -> Pipeline:
         kept = self._passes

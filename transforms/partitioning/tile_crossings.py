@@ -18,7 +18,7 @@ from ...tile_dialect.ops.transfer import INPLACE, RELU, TransferOp
 from ...tile_dialect.tile_builder import TileBuilder
 from ...tile_dialect.types.indices import fold
 from ...tile_dialect.types.shaped import Shaped, is_tensor
-from ..analysis.buffers import Home
+from ..analysis.buffers import GmBuffer
 from ..analysis.routes import WORKING_SPACES, can_store, landing
 from ..analysis.subgraphs import core_of, outer_operands, outermost_ops
 from .editing import attributes_for, builder_at, erase_unused, new_workspace, replace, set_subgraph
@@ -64,7 +64,7 @@ class _Bringer:
         self._chip, self._rereads = chip, rereads
         self._valid = ValidShapes(function)
         self._cube = cube_subgraphs(function)
-        self._stored: dict[tuple[SSAValue, DType, bool], Home] = {}
+        self._stored: dict[tuple[SSAValue, DType, bool], GmBuffer] = {}
         self._local: dict[_Key, SSAValue] = {}
         self._new_operands: list[tuple[Operation, int, SSAValue]] = []
         self._new_results: list[tuple[Operation, Sequence[SSAValue]]] = []
@@ -198,7 +198,7 @@ class _Bringer:
         )
         self._new_results.append((store, builder.insert(again).results))
 
-    def _through_fixpipe(self, op: TransferOp, dtype: DType, site: UseSite) -> Home:
+    def _through_fixpipe(self, op: TransferOp, dtype: DType, site: UseSite) -> GmBuffer:
         """The source of `op` in memory. Out of l0c, it already has the op's type and `relu`."""
         source = op.operands[0]
         if Shaped.of(source).space is not Space.L0C:
@@ -220,7 +220,7 @@ class _Bringer:
         return self._load(self._in_memory(value, site), value, tile, builder, user)
 
     def _load(
-        self, stored: Home, value: SSAValue, tile: Shaped, builder: TileBuilder, user: Operation
+        self, stored: GmBuffer, value: SSAValue, tile: Shaped, builder: TileBuilder, user: Operation
     ) -> SSAValue:
         assert tile.space is not None
         valid = self._valid.emit(value, builder.point, user)
@@ -234,7 +234,7 @@ class _Bringer:
         )
         return _converted(load.result, tile, builder)
 
-    def _in_memory(self, value: SSAValue, site: UseSite) -> Home:
+    def _in_memory(self, value: SSAValue, site: UseSite) -> GmBuffer:
         """A place in gm that holds the tile's values at `site`."""
         dtype = Shaped.of(value).dtype
         while isinstance(convert := value.owner, ConvertOp) and is_tensor(convert.operands[0]):
@@ -247,13 +247,15 @@ class _Bringer:
             return _read_by(load)
         return self._spill(value, dtype, relu=False)
 
-    def _spill(self, value: SSAValue, dtype: DType, relu: bool) -> Home:
+    def _spill(self, value: SSAValue, dtype: DType, relu: bool) -> GmBuffer:
         key = (value, dtype, relu)
         if key not in self._stored:
             producer, tile = value.owner, Shaped.of(value)
             assert isinstance(producer, Operation)
             builder = builder_at(InsertPoint.after(producer), producer, defining_subgraph(value))
-            stored = Home.of(new_workspace(producer, tile._replace(dtype=dtype), value.name_hint))
+            stored = GmBuffer.of(
+                new_workspace(producer, tile._replace(dtype=dtype), value.name_hint)
+            )
             store = builder.op(
                 CopyOutOp,
                 [self._storable(value, builder), stored.memref],
@@ -283,9 +285,9 @@ class _Bringer:
         )
 
 
-def _read_by(load: TransferOp) -> Home:
+def _read_by(load: TransferOp) -> GmBuffer:
     source, offsets = load.operands[0], load.parts.offsets[0]
-    return Home(source, offsets) if offsets else Home.of(source)
+    return GmBuffer(source, offsets) if offsets else GmBuffer.of(source)
 
 
 def _converted(value: SSAValue, wanted: Shaped, builder: TileBuilder) -> SSAValue:

@@ -211,8 +211,8 @@ class Messages:
                 carry = self._sources.get((op, number))
                 passes = carry is not None and self.tile(carry.targets[0]) in self.rings
                 if tile in self.rings and not passes and not _fills(op, number):
-                    home = tile.owner if isinstance(tile.owner, Block) else tile.owner.parent
-                    top = self._in_block(home, op)
+                    buffer = tile.owner if isinstance(tile.owner, Block) else tile.owner.parent
+                    top = self._in_block(buffer, op)
                     around = [x for x in self._around(op) if top.is_ancestor(x)]
                     loops = [x for x in around if isinstance(x, scf.ForOp)]
                     yield Read(Use(op, number), tile, loops[-1] if loops else op)

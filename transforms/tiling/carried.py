@@ -21,9 +21,10 @@ from ...tile_dialect.ops.index_lists import INDEX
 from ...tile_dialect.program import storage_of
 from ...tile_dialect.types.indices import Index, Indices
 from ...tile_dialect.types.shaped import is_shaped
-from ..analysis.buffers import Home
+from ..analysis.buffers import GmBuffer
 from ..analysis.carries import Carry, channels, send
-from .emission import Emission, in_gm
+from .bufferize import Emission, in_gm
+from .emit import Target
 
 
 class CarriedTensors:
@@ -48,12 +49,14 @@ class CarriedTensors:
             self._place(carry, value, sender)
         emission.builder.move_before(sender)
         moves = [(value, carry.targets[0]) for carry, value in sent]
-        moves = [(x, target) for x, target in moves if emission.homes[x] != emission.homes[target]]
-        overwritten = {emission.homes[target].memref for _, target in moves}
+        moves = [
+            (x, target) for x, target in moves if emission.buffers[x] != emission.buffers[target]
+        ]
+        overwritten = {emission.buffers[target].memref for _, target in moves}
         sources = [
             emission.copy(value, sender)
-            if storage_of(emission.homes[value].memref) in overwritten
-            else emission.homes[value]
+            if storage_of(emission.buffers[value].memref) in overwritten
+            else emission.buffers[value]
             for value, _ in moves
         ]
         for carry, value in sent:
@@ -61,11 +64,11 @@ class CarriedTensors:
                 for a, b in zip(emission.sizes.of(value), emission.sizes.of(carry.targets[0])):
                     emission.sizes.require("eq", a, b, "a tensor in a loop must keep its size")
         for (value, target), source in zip(moves, sources):
-            place = emission.homes[target]
+            place = emission.buffers[target]
             if sender.regions and all(map(emission.is_all_of_memref, (value, target))):
                 emission.copy_later(value, source.memref, place.memref)
             else:
-                emission.transfer(value, sender, source, place)
+                emission.transfer(value, sender, source, Target(place))
 
     def drop(self) -> None:
         """Takes the tensors out of the loops and branches, once nothing else uses them."""
@@ -76,14 +79,14 @@ class CarriedTensors:
 
     def _place(self, carry: Carry, value: SSAValue, sender: Operation) -> None:
         emission, op, target = self._emission, _control_op(carry), carry.targets[0]
-        if target in emission.homes:
+        if target in emission.buffers:
             if isinstance(op, scf.IfOp):
                 self._join(op, carry)
             return
         sizes = emission.sizes.of(value)
         forwarded = isinstance(sender, scf.ConditionOp) and value.owner is sender.parent
         if forwarded:  # the test of a while only passes it through
-            home = emission.homes[value]
+            buffer = emission.buffers[value]
         else:
             limits = [self._limit_before(op, size) for size in sizes]
             sizes = tuple(limit for limit in limits if limit is not None)
@@ -91,10 +94,10 @@ class CarriedTensors:
                 name = value_name(target)
                 raise CompileError.at(op, f"the size of {name} must be known before this {op.name}")
             emission.builder.move_before(op)
-            home = Home.of(emission.builder.alloc(in_gm(target), target.name_hint, sizes))
+            buffer = GmBuffer.of(emission.builder.alloc(in_gm(target), target.name_hint, sizes))
         for receiver in carry.targets:
             emission.sizes.set(receiver, sizes)
-            emission.adopt(receiver, home, owned=not isinstance(op, scf.WhileOp))
+            emission.adopt(receiver, buffer, owned=not isinstance(op, scf.WhileOp))
 
     def _limit_before(self, op: Operation, size: Index) -> Index | None:
         """The most that a size can be, worked out before a loop or branch, if that can be done."""
@@ -132,13 +135,13 @@ class CarriedTensors:
             for (end, _), given in zip(channel.senders, (first, second)):
                 send(end, builder.value(given[axis]))
         builder.move_before(branch)
-        small = emission.homes[target].memref
+        small = emission.buffers[target].memref
         place = builder.alloc(in_gm(target), target.name_hint, tuple(limits))
         small.replace_all_uses_with(place)
         assert isinstance(small.owner, Operation)
         Rewriter.erase_op(small.owner)
         emission.sizes.set(target, tuple(sizes))
-        emission.move_to_corner(target, Home.of(place))
+        emission.move_to_corner(target, GmBuffer.of(place))
 
 
 def _control_op(carry: Carry) -> Operation:

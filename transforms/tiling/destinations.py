@@ -28,9 +28,10 @@ from ...tile_dialect.program import Effects, overwritten_arguments, own_subgraph
 from ...tile_dialect.types.indices import fold
 from ...tile_dialect.types.shaped import Shaped
 from ..analysis.bounds import Bounds
-from ..analysis.buffers import Home
+from ..analysis.buffers import GmBuffer
 from ..analysis.footprints import Footprints
-from .emission import Emission
+from .bufferize import Emission
+from .emit import Target
 from .library import copies
 from .library.copies import Box
 
@@ -61,7 +62,7 @@ class Destinations:
         emission, end = self._emission, self._function.get_return_op()
         for number, argument in self._overwritten.items():
             assert end is not None
-            self._overwritten[number] = target = emission.home(argument).memref
+            self._overwritten[number] = target = emission.buffer(argument).memref
             emission.builder.move_before(end)
             copy = emission.copy_later(self._results[number], end.operands[number], target)
             self._last_copies.add(copy)
@@ -70,7 +71,8 @@ class Destinations:
             emission.builder.move_before(copy)
             is_last = copy in self._last_copies
             if not (self._lies_in_argument(copy) if is_last else self._updates_in_place(copy)):
-                emission.transfer(value, copy, *map(Home.of, copy.inputs))
+                source, target = map(GmBuffer.of, copy.inputs)
+                emission.transfer(value, copy, source, Target(target))
                 self._positions.clear()
             del self._copies[copy]
             Rewriter.erase_op(copy)
@@ -194,8 +196,8 @@ class Destinations:
         for use in uses:
             use.operation.operands[use.index] = saved[_operand(use)]
         for box in boxes:
-            name, origin = box.home
-            copies.copy(emission, box, Home(saved[name], origin))
+            name, origin = box.buffer
+            copies.copy(emission, box, GmBuffer(saved[name], origin))
             self._positions.clear()
 
 
@@ -212,10 +214,12 @@ def _boxes_read(function: func.FuncOp, uses: Sequence[Use]) -> list[Box]:
             lows = [min(max(bounds.least(x) or 0, 0), n) for x, n in zip(starts, shape)]
             highs = [min(bounds.most(x) or n, n) for x, n in zip(ends, shape)]
             sizes = tuple(max(high - low, 0) for low, high in zip(lows, highs))
-            boxes[Box(Home(name, tuple(lows)), sizes)] = None
+            boxes[Box(GmBuffer(name, tuple(lows)), sizes)] = None
         if not windows:
             boxes[Box.of(name)] = None
-    return [box for box in boxes if box == (whole := Box.of(box.home.memref)) or whole not in boxes]
+    return [
+        box for box in boxes if box == (whole := Box.of(box.buffer.memref)) or whole not in boxes
+    ]
 
 
 def _loads_same_tile(load: Operation, store: Operation, given: Container[Operation]) -> bool:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from xdsl.dialects import func, tensor
-from xdsl.dialects.builtin import FloatAttr, f64
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
@@ -13,31 +13,33 @@ from ...tile_dialect.diagnostics import CompileError
 from ...tile_dialect.hardware.units import Space
 from ...tile_dialect.ops.base import TOKEN
 from ...tile_dialect.ops.control import GetDataOp, NopOp
-from ...tile_dialect.ops.copy import CopyOutOp, LoadOp, WholeCopyOp
-from ...tile_dialect.ops.matmul import MatmulOp
+from ...tile_dialect.ops.copy import CopyOutOp, LoadOp
 from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.options import to_attribute
 from ...tile_dialect.ops.printing import PrintOp
 from ...tile_dialect.ops.view import ViewOp
-from ...tile_dialect.program import CUBE_WORK, VECTOR_WORK, subgraph_of
+from ...tile_dialect.program import subgraph_of
 from ...tile_dialect.types.indices import fold
+from ...tile_dialect.types.schedule import Schedule
 from ...tile_dialect.types.shaped import Shaped, is_tensor
-from ..analysis.buffers import Home
+from ..analysis.buffers import GmBuffer
 from ..analysis.subgraphs import SUBGRAPH_COUNT
+from .bufferize import Emission, in_gm
 from .carried import CarriedTensors
-from .cube.sizes import depth_axis
+from .computation import Group
 from .destinations import Destinations
-from .emission import Emission, in_gm
 from .graph import Node
-from .grid import UNBOUNDED
-from .library.view import name_window
-from .mixed.choice import choose_mixed_kernels
-from .mixed.loops import emit_mixed
+from .launch import launch
 from .tilers import TILED_WITH_ANY_SIZE, tiler_of
-from .vector.loops import Target
+from .work import Work
 
 
-def tile_function(function: func.FuncOp, emission: Emission, *, mix_cores: bool) -> None:
+class Scheduled(NamedTuple):
+    group: Group
+    schedule: Schedule | None
+
+
+def tile_function(function: func.FuncOp, emission: Emission, kernels: Sequence[Scheduled]) -> None:
     block, graph = function.body.block, emission.graph
     ops = list(function.body.walk())
     destinations = Destinations(emission, function, ops)
@@ -45,21 +47,31 @@ def tile_function(function: func.FuncOp, emission: Emission, *, mix_cores: bool)
     for argument in arguments:
         memref = block.insert_arg(in_gm(argument).memref(), argument.index, argument.location)
         memref.name_hint = argument.name_hint
-        emission.adopt(argument, Home.of(memref))
+        emission.adopt(argument, GmBuffer.of(memref))
         emission.sizes.set(argument, emission.sizes.of(memref))
-    live, carried = set(emission.fusion.live), CarriedTensors(emission)
-    mixed = choose_mixed_kernels(emission) if mix_cores else {}
+    live, carried, work = (
+        set(graph.live_nodes()),
+        CarriedTensors(emission),
+        Work(graph, emission.chip),
+    )
+    ends = {kernel.group.end: kernel for kernel in kernels}
+    emission.fused.update(node for kernel in kernels for node in kernel.group.nodes)
+    needed = _needed(emission, live)
     for op in ops:
         node = graph.nodes.get(op)
         if node is None and not isinstance(op, tensor.DimOp):
             carried.send(op)
             _rewrite_user(emission, op, carried)
-        elif node is not None and node in mixed:
-            if node is mixed[node].group.end:
-                emission.builder.move_before(op)
-                emit_mixed(emission, mixed[node])
-        elif node is not None and node in live:
-            _emit(emission, node)
+        elif node is not None and (node in live or node in ends):
+            emission.builder.move_before(op)
+            if not _takes_its_sizes(node):
+                _refuse_sizes(node)
+            emission.sizes.follow(node)
+            if node in ends:
+                if node in live or not live.isdisjoint(ends[node].group.nodes):
+                    work.count(*launch(emission, *ends[node]))
+            elif node in needed and node not in emission.fused:
+                _emit(emission, node, work)
     destinations.settle()
     # Nodes that were decoded already name the results of these, so they go only now.
     for dim in reversed([op for op in ops if isinstance(op, tensor.DimOp)]):
@@ -72,40 +84,37 @@ def tile_function(function: func.FuncOp, emission: Emission, *, mix_cores: bool)
     function.update_function_type()
     if SUBGRAPH_COUNT in function.attributes and graph.nodes:
         function.attributes[SUBGRAPH_COUNT] = to_attribute(emission.subgraph_count)
-    if emission.vector_work:
-        _record_work(function, VECTOR_WORK, emission.vector_work.values())
-    if any(len(plan.sweeps) > 1 for plan in mixed.values()):
-        _record_work(function, CUBE_WORK, _cube_work(emission))
+    work.record(function)
 
 
-def _record_work(function: func.FuncOp, name: str, cycles: Iterable[float]) -> None:
-    function.attributes[name] = FloatAttr(float(int(sum(cycles))), f64)
+def _needed(emission: Emission, live: set[Node]) -> set[Node]:
+    """The live nodes, less those of which only the sizes are asked."""
+    needed: set[Node] = set()
+    for node in (x for x in reversed(emission.graph.nodes.values()) if x in live):
+        users = [emission.graph.nodes.get(x) for x in node.users if not isinstance(x, tensor.DimOp)]
+        if node.indexing is None or any(user is None or user in needed for user in users):
+            needed.add(node)
+    return needed
 
 
-def _cube_work(emission: Emission) -> Iterator[float]:
-    """The least cycles of each matmul of known size."""
-    for node in emission.fusion.live:
-        op, sig = node.op, node.sig
-        if isinstance(op, MatmulOp) and all(UNBOUNDED not in x.shape for x in sig.inputs):
-            depth = sig.inputs[0].shape[depth_axis(op, sig)]
-            yield op.work(sig, emission.chip, [(depth,)], sig.results[0].shape)
+def _takes_its_sizes(node: Node) -> bool:
+    return (
+        not node.is_dynamic or node.indexing is not None or isinstance(node.op, TILED_WITH_ANY_SIZE)
+    )
 
 
-def _emit(emission: Emission, node: Node) -> None:
-    op = node.op
-    emission.builder.move_before(op)
-    if node.is_dynamic and node.needs is None and not isinstance(op, TILED_WITH_ANY_SIZE):
-        raise CompileError.at(op, f"{op.name} cannot be compiled with a '?' in its shapes")
-    emission.sizes.follow(node)
-    if node.needs is None:
-        tiler = tiler_of(op)
-        assert tiler is not None
+def _refuse_sizes(node: Node) -> None:
+    raise CompileError.at(node.op, f"{node.op.name} cannot be compiled with a '?' in its shapes")
+
+
+def _emit(emission: Emission, node: Node, work: Work) -> None:
+    """An op that is in no kernel."""
+    if (tiler := tiler_of(node.op)) is None:
+        work.count(*launch(emission, Group([node], node.results), None))
+    elif node.is_dynamic and not isinstance(node.op, TILED_WITH_ANY_SIZE):
+        _refuse_sizes(node)
+    else:
         tiler(emission, node)
-    elif isinstance(op, ViewOp | WholeCopyOp) and node.inputs[0] in emission.homes:
-        name_window(emission, node)
-    elif node in emission.fusion.stored:
-        targets = [Target(emission.new_home(value)) for value in op.outputs]
-        emission.compute(op, op.outputs, targets, anew=True)
 
 
 def _erase(emission: Emission, op: Operation) -> None:
@@ -154,5 +163,5 @@ def _returned(emission: Emission, value: SSAValue, user: Operation) -> SSAValue:
     builder, owner = emission.builder, value.owner
     result = builder.alloc(in_gm(value), value.name_hint)
     builder.subgraph = subgraph_of(owner) if isinstance(owner, Operation) else None
-    builder.op(CopyOutOp, [value, result], offsets=[(), Home.of(result).origin])
+    builder.op(CopyOutOp, [value, result], offsets=[(), GmBuffer.of(result).origin])
     return result

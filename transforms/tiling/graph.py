@@ -7,33 +7,40 @@ it is left alone.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Container, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from xdsl.dialects import func, scf
-from xdsl.ir import BlockArgument, Operation, SSAValue
+from xdsl.ir import Attribute, BlockArgument, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...tile_dialect.chips import Chip
-from ...tile_dialect.diagnostics import CompileError
 from ...tile_dialect.hardware.units import Space
 from ...tile_dialect.ops.base import TOKEN
-from ...tile_dialect.ops.call import CallOp
 from ...tile_dialect.ops.control import NopOp
-from ...tile_dialect.ops.copy import CopyOutOp
+from ...tile_dialect.ops.copy import CopyOutOp, L0cCopyOutOp
+from ...tile_dialect.ops.generate import PadOp
+from ...tile_dialect.ops.index import GatherMaskOp
 from ...tile_dialect.ops.index_global import IndexedStoreOp
-from ...tile_dialect.ops.opcode import Needs, Opcode, Signature
+from ...tile_dialect.ops.kernel import KernelOp
+from ...tile_dialect.ops.layout import PermutingLoadOp, TransposeMoveoutOp, TransposeVnchwconvOp
+from ...tile_dialect.ops.matmul import MatmulOp
+from ...tile_dialect.ops.opcode import Opcode, Signature
 from ...tile_dialect.ops.view import AssembleOp, AssembleSsaOp, AtomicRmwOp, ViewOp
 from ...tile_dialect.program import Effects, storage_of, subgraph_of
+from ...tile_dialect.types.indexing_maps import Indexing
 from ...tile_dialect.types.indices import Indices, fold
 from ...tile_dialect.types.shaped import Shaped, is_tensor
+from ...tile_dialect.xdsl_compat.walking import nested_ops
 from ..analysis.affine import AffineExpr
 from ..analysis.bounds import Bounds
 from ..analysis.carries import Carry, carries
 from ..authoring.matching import chip_for
 from .grid import UNBOUNDED, planned
 
-STORES = (AssembleOp, AssembleSsaOp, AtomicRmwOp, CopyOutOp)
+STORES = (AssembleOp, AssembleSsaOp, AtomicRmwOp, CopyOutOp, L0cCopyOutOp)
+_ALSO_IN_LIBRARY = (PermutingLoadOp, TransposeVnchwconvOp, TransposeMoveoutOp, PadOp, GatherMaskOp)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,14 +53,46 @@ class Node:
     inputs: tuple[SSAValue, ...]
     """Without a run-time scalar."""
     offsets: tuple[Indices, ...]
-    needs: Needs | None
-    """None unless a tile of its result can be computed from tiles of its inputs."""
+    results: tuple[SSAValue, ...]
+    """Without a token."""
+    has_scalar: bool
+    indexing: Indexing | None
+    """None unless it can be fused."""
+
+    @cached_property
+    def attributes(self) -> dict[str, Attribute]:
+        return self.op.option_attributes()
 
     @property
+    def users(self) -> list[Operation]:
+        return [use.operation for result in self.results for use in result.uses]
+
+    @property
+    def has_tokens(self) -> bool:
+        return len(self.op.results) > len(self.results) or bool(self.op.parts.after)
+
+    @property
+    def is_matmul(self) -> bool:
+        return isinstance(self.op, MatmulOp) and self.indexing is not None
+
+    @property
+    def only_moves(self) -> bool:
+        return self.indexing is not None and self.indexing.only_moves
+
+    @property
+    def is_vector_work(self) -> bool:
+        return self.indexing is not None and not (self.only_moves or self.is_matmul)
+
+    @property
+    def has_library_kernel(self) -> bool:
+        """Whether, though it can be fused, it has a better kernel for when it stands alone."""
+        return isinstance(self.op, _ALSO_IN_LIBRARY)
+
+    @cached_property
     def is_dynamic(self) -> bool:
         """Whether a tensor that it takes or gives, or a memref that it stores, has a `?`."""
         stored = self.inputs[:1] if self.is_store else ()
-        tensors = (*filter(is_tensor, self.inputs), *stored, *self.op.outputs)
+        tensors = (*filter(is_tensor, self.inputs), *stored, *self.results)
         return not all(Shaped.of(value).is_static for value in tensors)
 
     @property
@@ -69,29 +108,21 @@ class Node:
             tuple(map(fold, given)) or (0,) * shaped.rank
             for given, shaped in zip(parts.offsets, sig.inputs)
         )
-        static = all(isinstance(offset, int) for given in offsets for offset in given)
-        tensors = all(map(is_tensor, inputs))
-        needs = op.needs(sig) if static and tensors else None
+        known = [tuple(n for n in given if isinstance(n, int)) for given in offsets]
         if isinstance(op, STORES) or any(map(_has_unknown_size, (*sig.inputs, *sig.results))):
             sig = Signature(
                 tuple(map(planned, sig.inputs)), tuple(map(planned, sig.results)), sig.options
             )
-        return Node(op, sig, inputs, offsets, needs)
+        is_fusable = known == list(offsets) and all(map(is_tensor, inputs))
+        indexing = op.indexing(sig, known) if is_fusable else None
+        return Node(op, sig, inputs, offsets, op.outputs, len(inputs) < len(parts.inputs), indexing)
 
 
-def structure_of(nodes: Iterable[Node], results: Sequence[SSAValue] = ()) -> Hashable:
-    """Equal for kernels that differ only in the tensors that they take: one search serves all."""
-    numbers: dict[SSAValue, int] = {}
-
-    def wiring(values: Iterable[SSAValue]) -> tuple[int, ...]:
-        return tuple([numbers.setdefault(value, len(numbers)) for value in values])
-
-    def describe(node: Node) -> Hashable:
-        op, (inputs, outputs, options) = node.op, node.sig
-        uses = wiring(node.inputs), len(op.operands), node.offsets, wiring(op.results)
-        return type(op), inputs, outputs, tuple(options.items()), uses
-
-    return *map(describe, nodes), wiring(results), *map(Shaped.of, results)
+def whole_node(op: Opcode) -> Node | None:
+    """None if it works on tiles."""
+    node = Node.of(op)
+    is_tiled = any(x.on_chip for x in (*node.sig.inputs, *node.sig.results))
+    return None if is_tiled or subgraph_of(op) is not None else node
 
 
 def _has_unknown_size(shaped: Shaped) -> bool:
@@ -120,14 +151,26 @@ class TensorGraph:
             whole, ops = set(ops), self._classify(function, edges)
             if not _are_small_tiles(whole.difference(ops), chip_for(function)):
                 ops = self._classify(function)
-        work = (op for op in function.body.walk() if op.regions or isinstance(op, Opcode | CallOp))
-        self.is_straight = set(ops).issuperset(work)
-        """Whether it is ops on whole tensors and no more: no loop, branch, tile or task."""
         self.nodes: dict[Operation, Node] = {}
         """In program order."""
         for part in (part for op in ops for part in (_decomposed(op) if decompose else [op])):
             self.nodes[part] = Node.of(part)
             self.whole.update(part.outputs)
+        self._function = function
+
+    @property
+    def ops(self) -> list[Operation]:
+        """All of the function, in program order."""
+        return nested_ops(self._function)
+
+    def live_nodes(self) -> list[Node]:
+        """Those whose results or effects are needed, in program order."""
+        live: dict[Node, None] = {}
+        for node in reversed(self.nodes.values()):
+            users = [self.nodes.get(user) for user in node.users]
+            if not node.results or any(user is None or user in live for user in users):
+                live[node] = None
+        return list(reversed(live))
 
     def _classify(self, function: func.FuncOp, tiles: Container[Operation] = ()) -> list[Opcode]:
         """Takes each carried tensor for whole, until a tile turns out to be handed on as it."""
@@ -137,10 +180,10 @@ class TensorGraph:
             self.whole.update(target for carry in self.carries for target in carry.targets)
             ops: list[Opcode] = []
             for op in function.walk():
-                if isinstance(op, func.CallOp) and any(map(is_tensor, (*op.operands, *op.results))):
-                    raise CompileError.at(
-                        op, "func.call takes tensors here; run inline-calls first"
-                    )
+                if isinstance(op, KernelOp | func.CallOp):
+                    self.whole.update(filter(is_tensor, op.results))
+                elif isinstance(op.parent_op(), KernelOp):
+                    continue
                 if isinstance(op, Opcode) and op not in tiles and self._is_whole(op):
                     ops.append(op)
                     self.whole.update(op.outputs)
@@ -182,7 +225,7 @@ class TensorGraph:
             return self.is_whole_source(node)
         if isinstance(op, ViewOp):
             return not self._overruns(node)
-        return node.needs is not None or self._has_tiler(op) or _may_decompose(op)
+        return node.indexing is not None or self._has_tiler(op) or _may_decompose(op)
 
     def _overruns(self, view: Node) -> bool:
         """Whether it is seen to reach past the end, so that part of it is not valid."""
@@ -213,7 +256,9 @@ def _is_counter(value: SSAValue) -> bool:
 
 def _are_small_tiles(ops: Collection[Opcode], chip: Chip) -> bool:
     """Whether a vector core can run all these as they stand, however little its buffers share."""
-    if not all(isinstance(op, (ViewOp, *STORES)) or Node.of(op).needs is not None for op in ops):
+    if not all(
+        isinstance(op, (ViewOp, *STORES)) or op.needs(op.signature) is not None for op in ops
+    ):
         return False
     taken = (x for op in ops if not isinstance(op, (ViewOp, *STORES)) for x in op.inputs)
     made = (x for op in ops for x in op.outputs)

@@ -10,12 +10,22 @@ from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
+from ...tile_dialect.diagnostics import CompileError
 from ...tile_dialect.tile_builder import TileBuilder
 from ...tile_dialect.types.indices import Index, Indices
+from ...tile_dialect.types.schedule import UNBOUNDED
 from ...tile_dialect.types.shaped import Shape, Shaped, ceil_div, round_up
 
-UNBOUNDED = 2**40
-"""The extent that a `?` axis is planned for. No tensor has it, and every tile divides it."""
+ROW_UNIT = 32
+"""Rows are cut at multiples of this many elements: a whole block in every type."""
+LEAST_TASK_ELEMENTS = 1024
+
+
+def require_tile_sizes(vec_tile: Shape, cube_tile: Shape) -> None:
+    if min((*vec_tile, *cube_tile), default=1) < 1:
+        raise CompileError.at(None, "tile sizes must be at least 1")
+    if len(cube_tile) not in (0, 3):
+        raise CompileError.at(None, "a cube tile has three sizes: M, N and K")
 
 
 def planned(shaped: Shaped) -> Shaped:
@@ -74,6 +84,15 @@ def blocks(extents: Shape, units: Shape, cores: int) -> Iterator[Shape]:
             yield (size, *rest)
 
 
+def block_cost(block: Shape) -> int:
+    """Its size, with a small charge on each row so that long rows win ties."""
+    return prod(block[:-1]) * (block[-1] + ROW_UNIT)
+
+
+def best_block(extents: Shape, units: Shape, cores: int) -> Shape:
+    return min(blocks(extents, units, cores), key=block_cost)
+
+
 def balanced(length: int, limit: int, unit: int = 1) -> int:
     """The size, at most `limit`, that covers `length` in the fewest and most even pieces."""
     even = round_up(ceil_div(length, ceil_div(length, limit)), unit)
@@ -101,13 +120,33 @@ def sizes_of(at: Sequence[Piece]) -> Indices:
     return tuple(piece.size for piece in at)
 
 
+def stretch(builder: TileBuilder, of: Piece, begin: int, size: int) -> Piece:
+    """Up to `size` elements of a piece, from `begin` on. Past its end the size is 0 or less."""
+    possible = frozenset(max(0, min(total - begin, size)) for total in of.possible_sizes)
+    offset = builder.add(of.offset, begin)
+    if len(possible) == 1:
+        return Piece(offset, min(possible), possible)
+    return Piece(offset, builder.min(builder.sub(of.size, begin), size), possible)
+
+
+@contextmanager
+def unless_empty(builder: TileBuilder, piece: Piece) -> Generator[None]:
+    if 0 not in piece.possible_sizes:
+        yield
+        return
+    branch = builder.branch(builder.compare("sgt", piece.size, 0))
+    with builder.inside(branch.true_region.block):
+        yield
+        builder.yield_()
+
+
 @dataclass
-class Trip:
-    """One trip of a loop over pieces."""
+class Iteration:
+    """One of a loop over pieces."""
 
     piece: Piece
     carried: Sequence[SSAValue] = field(default=())
-    """Set it to what the next trip gets. After the loop it holds the loop's results."""
+    """Set it to what the next one gets. After the loop it holds the loop's results."""
 
 
 @contextmanager
@@ -119,13 +158,13 @@ def pieces(
     name: str = "i",
     *,
     at_least_once: bool = False,
-) -> Generator[Trip]:
+) -> Generator[Iteration]:
     """Loops over `of` in steps of `size`. Where one step covers it there is no loop.
 
     With `at_least_once`, an `of` that turns out empty has one empty piece.
     """
     if max(of.possible_sizes) <= size:
-        yield Trip(of, carried)
+        yield Iteration(of, carried)
         return
     loop = builder.loop(0, builder.max(of.size, 1) if at_least_once else of.size, size, carried)
     position, *arguments = loop.body.block.args
@@ -133,7 +172,7 @@ def pieces(
     possible = frozenset({size, *(total % size or size for total in of.possible_sizes)})
     with builder.inside(loop.body.block):
         length = size if len(possible) == 1 else builder.min(builder.sub(of.size, position), size)
-        trip = Trip(Piece(builder.add(of.offset, position), length, possible), arguments)
+        trip = Iteration(Piece(builder.add(of.offset, position), length, possible), arguments)
         yield trip
         builder.yield_(*trip.carried)
     trip.carried = loop.results

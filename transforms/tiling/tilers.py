@@ -1,19 +1,16 @@
-"""The kernels of the ops that `Opcode.needs` cannot describe, found by opcode or family."""
+"""The kernels of the ops that stand outside every `tile.kernel`, found by opcode or family."""
 
 from __future__ import annotations
 
 from ...tile_dialect.ops.copy import WholeCopyOp
-from ...tile_dialect.ops.matmul import MatmulOp
 from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.view import ReinterpretOp, ViewOp
-from .cube import conv_kernels, matmul_kernels
-from .emission import Tiler, Tilers
+from .bufferize import Tiler, Tilers
 from .graph import STORES
-from .library import index, layout, masks_and_pads, quantize, sort, view
+from .library import conv_kernels, index, layout, masks_and_pads, quantize, sort, view
 
 _TILERS: Tilers = {
     **conv_kernels.TILERS,
-    **matmul_kernels.TILERS,
     **masks_and_pads.TILERS,
     **index.TILERS,
     **layout.TILERS,
@@ -24,7 +21,6 @@ _TILERS: Tilers = {
 
 
 TILED_WITH_ANY_SIZE = (
-    MatmulOp,
     ViewOp,
     WholeCopyOp,
     ReinterpretOp,

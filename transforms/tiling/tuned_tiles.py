@@ -19,7 +19,7 @@ from .grid import UNBOUNDED
 TUNED = "tile.tuned"
 
 
-class Site(NamedTuple):
+class Tunable(NamedTuple):
     extents: Shape
     candidates: Callable[[], Sequence[Shape]]
     """Tiles that fit, the most promising first."""
@@ -28,13 +28,13 @@ class Site(NamedTuple):
 class TunedTiles:
     def __init__(self, module: ModuleOp) -> None:
         self._tuned = _tuned_tiles(module)
-        self.sites: dict[str, Site] = {}
+        self.sites: dict[str, Tunable] = {}
         """The kernels that have asked for a tile."""
 
     def tile(self, kind: str, extents: Shape, candidates: Callable[[], Sequence[Shape]]) -> Shape:
         """The tuned tile, or (). It is advice: a kernel that it does not fit chooses for itself."""
         name = f"{kind} {format_shape(-1 if size >= UNBOUNDED else size for size in extents)}"
-        self.sites.setdefault(name, Site(extents, candidates))
+        self.sites.setdefault(name, Tunable(extents, candidates))
         return self._tuned.get(name, ())
 
 

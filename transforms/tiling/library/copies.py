@@ -30,8 +30,8 @@ from ....tile_dialect.ops.layout import (
 )
 from ....tile_dialect.types.indices import Indices
 from ....tile_dialect.types.shaped import Shape, Shaped, ceil_div
-from ...analysis.buffers import Home
-from ..emission import Emission
+from ...analysis.buffers import GmBuffer
+from ..bufferize import Emission
 from ..grid import Grid, balanced, blocks, offsets_of, planned_sizes, sizes_of, valid_in, with_rank
 
 _LEAST_TASK_BYTES = 4096
@@ -44,12 +44,12 @@ _LEAST_TILES_IN_UB = 3
 class Box(NamedTuple):
     """Elements in global memory."""
 
-    home: Home
+    buffer: GmBuffer
     sizes: Indices
 
     @staticmethod
     def of(memref: SSAValue) -> Box:
-        return Box(Home.of(memref), Shaped.of(memref).shape)
+        return Box(GmBuffer.of(memref), Shaped.of(memref).shape)
 
     @property
     def shape(self) -> Shape:
@@ -57,10 +57,10 @@ class Box(NamedTuple):
 
     @property
     def dtype(self) -> DType:
-        return Shaped.of(self.home.memref).dtype
+        return Shaped.of(self.buffer.memref).dtype
 
     def part(self, emission: Emission, offsets: Indices, sizes: Indices) -> Box:
-        return Box(Home(self.home.memref, self.home.at(offsets, emission.builder)), sizes)
+        return Box(GmBuffer(self.buffer.memref, self.buffer.at(offsets, emission.builder)), sizes)
 
 
 def new_box(emission: Emission, shape: Shape, dtype: DType, name: str) -> Box:
@@ -80,15 +80,17 @@ def fill_with_zeros(emission: Emission, target: Box) -> None:
     with emission.tiles(grid) as at:
         valid = valid_in(tile, sizes_of(at))
         zeros = builder.op(VecDupOp, [], tile, attributes={"scalar": 0}, valid=valid, name="zeros")
-        place = target.home.at(offsets_of(at), builder)
-        builder.op(CopyOutOp, [zeros.result, target.home.memref], offsets=[(), place], valid=valid)
+        place = target.buffer.at(offsets_of(at), builder)
+        builder.op(
+            CopyOutOp, [zeros.result, target.buffer.memref], offsets=[(), place], valid=valid
+        )
 
 
-def copy(emission: Emission, source: Box, target: Home) -> None:
+def copy(emission: Emission, source: Box, target: GmBuffer) -> None:
     transpose(emission, source, tuple(range(len(source.shape))), target)
 
 
-def transpose(emission: Emission, source: Box, order: Shape, target: Home) -> None:
+def transpose(emission: Emission, source: Box, order: Shape, target: GmBuffer) -> None:
     """Puts `source.transpose(order)` at `target`."""
     if 0 in source.shape:
         return
@@ -110,12 +112,12 @@ def transpose(emission: Emission, source: Box, order: Shape, target: Home) -> No
         perm = tuple(order[axis] for axis in loaded)
         value = builder.op(
             CopyInOp if perm == unmoved else permute_for(perm),
-            [source.home.memref],
+            [source.buffer.memref],
             tile(loaded),
             attributes={} if perm == unmoved else {"perm": perm},
-            offsets=[source.home.at(permuted(starts, inverse(order)), builder)],
+            offsets=[source.buffer.at(permuted(starts, inverse(order)), builder)],
             valid=valid_in(tile(loaded), permuted(sizes, loaded)),
-            name=source.home.memref.name_hint,
+            name=source.buffer.memref.name_hint,
         ).result
         if loaded != stored:
             value = builder.op(TransposeVnchwconvOp, [value], tile(stored), name="swapped").result

@@ -43,9 +43,9 @@ from ....tile_dialect.ops.view import ViewOp
 from ....tile_dialect.program import own_subgraph, storage_of
 from ....tile_dialect.types.indices import Index, Indices, Window
 from ....tile_dialect.types.shaped import Shape, Shaped, is_memref, is_tensor, spliced
-from ...analysis.buffers import Home
+from ...analysis.buffers import GmBuffer
 from ...copies.indexed import Box, IndexedCopies
-from ..emission import Emission, Tilers
+from ..bufferize import Emission, Tilers
 from ..graph import Node
 from .long_lines import LongLines
 from .loop_nest import Along, LoopNest, Part, along, fits
@@ -222,7 +222,7 @@ class _Kernels:
         nest = self._row_nest(shape, [rows, *picks], *self._in_order(axes[0], adds))
         with nest.tiles():
             source, start = self._loaded(nest, rows)
-            corner = Home(target, origin).at(start, self._builder)
+            corner = GmBuffer(target, origin).at(start, self._builder)
             tiles = list(map(nest.load, picks))
             if len(tiles) == 1 and not adds and shape[axes[0]] >= _LEAST_FOR_RUNS:
                 self._copies.put_runs(source, tiles[0], target, axes[0], corner)
@@ -352,7 +352,7 @@ class _Kernels:
         return emission.reshaped(emission.contiguous(value, self._op), shape)
 
     def _new_result(self) -> SSAValue:
-        return self._emission.new_home(self._op.result).memref
+        return self._emission.new_buffer(self._op.result).memref
 
     def _destination(self, number: int) -> SSAValue:
         return self._emission.updatable(self._inputs[number], self._op).memref
@@ -368,9 +368,9 @@ def _tile(emit: Callable[[_Kernels], None], emission: Emission, node: Node) -> N
 
 def _store_tiles(emission: Emission, op: IndexedStoreOp) -> None:
     """The user has cut the tiles, so the op stays, with a memref as its destination."""
-    home = emission.updatable(op.inputs[op.target], op)
+    buffer = emission.updatable(op.inputs[op.target], op)
     inputs = [
-        home.memref if n == op.target else emission.tile(x, op) for n, x in enumerate(op.inputs)
+        buffer.memref if n == op.target else emission.tile(x, op) for n, x in enumerate(op.inputs)
     ]
     emission.builder.subgraph = own_subgraph(op)
     emission.builder.op(type(op), inputs, attributes=op.option_attributes())

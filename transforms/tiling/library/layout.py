@@ -22,23 +22,23 @@ from ....tile_dialect.ops.layout import (
 from ....tile_dialect.ops.layout_formats import Conversion, Direction, FormatOp
 from ....tile_dialect.types.indices import Index, IndexMath
 from ....tile_dialect.types.shaped import Shape, Shaped, round_up
-from ...analysis.buffers import Home
-from ..emission import Emission, Tilers
+from ...analysis.buffers import GmBuffer
+from ..bufferize import Emission, Tilers
 from ..graph import Node
 from .copies import Box, copy, fill_with_zeros, new_box, reshaped_box, transpose
 
 
-def _target(emission: Emission, node: Node) -> Home:
-    """The result's new home, or the window of the memref that the op stores into."""
+def _target(emission: Emission, node: Node) -> GmBuffer:
+    """The result's new buffer, or the window of the memref that the op stores into."""
     op = node.op
     if node.sig.results:
-        return emission.new_home(op.result)
+        return emission.buffers.get(op.result) or emission.new_buffer(op.result)
     assert isinstance(op, RearrangingStoreOp)
-    return Home(node.inputs[1], op.place(node.sig, op.parts.offsets, emission.builder))
+    return GmBuffer(node.inputs[1], op.place(node.sig, op.parts.offsets, emission.builder))
 
 
 def _operand(emission: Emission, node: Node, number: int = 0) -> Box:
-    return Box(emission.home(node.inputs[number]), emission.sizes.of(node.inputs[number]))
+    return Box(emission.buffer(node.inputs[number]), emission.sizes.of(node.inputs[number]))
 
 
 def _tile_load(emission: Emission, node: Node) -> None:
@@ -60,7 +60,8 @@ def _tile_concat(emission: Emission, node: Node) -> None:
     for number, x in enumerate(node.sig.inputs):
         origin = tuple(start if n == axis else 0 for n in range(x.rank))
         part = _operand(emission, node, number)
-        copy(emission, part, result._replace(origin=origin))
+        if part.buffer != (place := result._replace(origin=origin)):
+            copy(emission, part, place)
         start = emission.builder.add(start, part.sizes[axis])
 
 
@@ -78,7 +79,7 @@ def _tile_format(emission: Emission, node: Node) -> None:
     # A window of a memref cannot be reshaped.
     shape = tuple(n for n in conversion.sizes(x.shape, IndexMath()) if isinstance(n, int))
     converted = new_box(emission, shape, x.dtype, "converted")
-    _convert(emission, conversion, source, converted.home.memref)
+    _convert(emission, conversion, source, converted.buffer.memref)
     copy(emission, converted, target)
 
 
@@ -98,7 +99,7 @@ def _convert(
         return
     filters, channels, depth = shape[0] // groups, shape[1], prod(shape[2:-2])
     if depth > 1:  # each depth slice is then converted like a group
-        sliced = new_box(emission, shape, conversion.source.dtype, "sliced").home.memref
+        sliced = new_box(emission, shape, conversion.source.dtype, "sliced").buffer.memref
         _transpose(
             emission, source, (groups, filters * channels, depth, area), (0, 2, 1, 3), sliced
         )
@@ -113,7 +114,7 @@ def _transpose(
 ) -> None:
     """`target = source.reshape(shape).transpose(order).reshape(target.shape)`"""
     result = reshaped_box(emission, target, tuple(shape[axis] for axis in order))
-    transpose(emission, reshaped_box(emission, source, shape), order, result.home)
+    transpose(emission, reshaped_box(emission, source, shape), order, result.buffer)
 
 
 def _padded(emission: Emission, source: SSAValue, shape: Shape, units: Shape) -> SSAValue:
@@ -122,12 +123,12 @@ def _padded(emission: Emission, source: SSAValue, shape: Shape, units: Shape) ->
     if full == shape:
         return source
     padded = new_box(emission, full, Shaped.of(source).dtype, "padded")
-    copy(emission, reshaped_box(emission, source, shape), padded.home)
+    copy(emission, reshaped_box(emission, source, shape), padded.buffer)
     for axis, size in enumerate(shape):
         start = tuple(size if n == axis else 0 for n in range(len(shape)))
         rest = (*shape[:axis], full[axis] - size, *full[axis + 1 :])
         fill_with_zeros(emission, padded.part(emission, start, rest))
-    return padded.home.memref
+    return padded.buffer.memref
 
 
 ANY_SIZE = (PermutingLoadOp, TransposeVnchwconvOp, TransposeMoveoutOp, ConcatOp)

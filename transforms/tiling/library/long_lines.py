@@ -24,9 +24,9 @@ from ....tile_dialect.ops.index import GatherElementOp, axis_of
 from ....tile_dialect.ops.opcode import Opcode
 from ....tile_dialect.types.indices import Index, Window
 from ....tile_dialect.types.shaped import Shaped, ceil_div, spliced
-from ..emission import Emission
+from ..bufferize import Emission
 from ..graph import Node
-from ..grid import Piece, Trip, balanced, pieces
+from ..grid import Iteration, Piece, balanced, pieces
 from .loop_nest import LoopNest, Part, along
 
 _SEGMENTS_IN_UB = 6
@@ -35,7 +35,7 @@ _LEAST_INDICES_PER_SEGMENT = 16
 
 
 class _Segment(NamedTuple):
-    trip: Trip
+    trip: Iteration
     tile: SSAValue
     window: Window
     """Of the tile, with its two neighbours."""

@@ -19,10 +19,21 @@ from ....tile_dialect.hardware.units import Core, Space
 from ....tile_dialect.ops.copy import CopyInOp, CopyOutOp
 from ....tile_dialect.types.indices import Indices, Window
 from ....tile_dialect.types.shaped import Shape, Shaped, ceil_div, round_up
-from ..emission import Emission
-from ..grid import Grid, Piece, Trip, balanced, pieces, planned_sizes, tasks, valid_in, with_rank
-from ..vector.model import LEAST_TASK_ELEMENTS
-from ..vector.sizes import ROW_UNIT, best_block
+from ..bufferize import Emission
+from ..grid import (
+    LEAST_TASK_ELEMENTS,
+    ROW_UNIT,
+    Grid,
+    Iteration,
+    Piece,
+    balanced,
+    best_block,
+    pieces,
+    planned_sizes,
+    tasks,
+    valid_in,
+    with_rank,
+)
 
 _SMALL_TILE_BYTES = 1024
 """Room for the tiles of a few elements that a body makes beside its parts."""
@@ -103,7 +114,7 @@ class LoopNest:
         self._grid = Grid(planned, block, tile)
 
     @contextmanager
-    def along(self, axis: int, carried: Sequence[SSAValue] = ()) -> Generator[Trip]:
+    def along(self, axis: int, carried: Sequence[SSAValue] = ()) -> Generator[Iteration]:
         """Inside a task, loops over the tiles of one axis."""
         outer = self._pieces[axis]
         with pieces(self._builder, outer, self._grid.tile[axis], carried) as trip:

@@ -11,7 +11,7 @@ from ....tile_dialect.ops.index import GatherMaskOp
 from ....tile_dialect.ops.opcode import Opcode
 from ....tile_dialect.ops.options import SCALAR
 from ....tile_dialect.types.shaped import Shape
-from ..emission import Emission, Tilers
+from ..bufferize import Emission, Tilers
 from ..graph import Node
 from .loop_nest import Along, Axes, LoopNest, Part, along
 
@@ -20,7 +20,7 @@ def _pad(emission: Emission, node: Node) -> None:
     """Each tile of the result loads what it has of x, which may be nothing, and fills the rest."""
     op, builder, shape = node.op, emission.builder, node.sig.results[0].shape
     x = Part(emission.window(node.inputs[0]), along(len(shape)))
-    result = Part(emission.new_home(op.result).memref, x.axes)
+    result = Part(emission.new_buffer(op.result).memref, x.axes)
     nest, extents = LoopNest(emission, shape, [x, result]), node.sig.inputs[0].shape
     with nest.tiles():
         offsets, sizes = map(list, nest.window(result))
@@ -65,7 +65,7 @@ def _map_tiles(
 ) -> None:
     """One op for each tile. `axes` are those of the inputs, then of the result."""
     op = node.op
-    memrefs = [*map(emission.window, node.inputs), emission.new_home(op.result).memref]
+    memrefs = [*map(emission.window, node.inputs), emission.new_buffer(op.result).memref]
     *operands, result = parts = list(map(Part, memrefs, axes))
     nest = LoopNest(emission, extents, parts)
     with nest.tiles():

@@ -14,7 +14,7 @@ from ....tile_dialect.ops.quantize import (
     exponents_shape,
 )
 from ....tile_dialect.types.shaped import Shape, Shaped, round_up
-from ..emission import Emission, Tilers
+from ..bufferize import Emission, Tilers
 from ..graph import Node
 from ..grid import Grid, balanced, blocks, offsets_of, sizes_of, valid_in, with_rank
 
@@ -24,8 +24,8 @@ _TILE_BYTES = 32 * 1024
 
 def _quant_mx(emission: Emission, node: Node) -> None:
     op, builder, (x,) = node.op, emission.builder, node.sig.inputs
-    source = emission.home(node.inputs[0])
-    values, exponents = (emission.new_home(result).memref for result in op.outputs)
+    source = emission.buffer(node.inputs[0])
+    values, exponents = (emission.new_buffer(result).memref for result in op.outputs)
     if 0 in x.shape:
         return
     q, e = node.sig.results

@@ -24,7 +24,7 @@ from ....tile_dialect.ops.sort_pairs import (
 )
 from ....tile_dialect.types.indices import Index
 from ....tile_dialect.types.shaped import Shaped
-from ..emission import Emission, Tilers
+from ..bufferize import Emission, Tilers
 from ..graph import Node
 from .copies import new_box, reshaped_box, transpose
 from .sort_rows import Holds, Matrix, RowKernels
@@ -36,7 +36,7 @@ def _tile_rows(emission: Emission, node: Node) -> None:
     op, sig = node.op, node.sig
     assert isinstance(op, RowOp)
     shape, axis = sig.inputs[0].shape, op.axis(sig)
-    results = [emission.new_home(result).memref for result in op.outputs]
+    results = [emission.new_buffer(result).memref for result in op.outputs]
     outer, inner, k = prod(shape[:axis]), prod(shape[axis + 1 :]), sig.results[0].shape[axis]
     if outer * inner == 0:
         return
@@ -44,8 +44,8 @@ def _tile_rows(emission: Emission, node: Node) -> None:
     if inner > 1:
         lines = new_box(emission, (outer, inner, shape[axis]), sig.inputs[0].dtype, "rows")
         columns = reshaped_box(emission, source, (outer, shape[axis], inner))
-        transpose(emission, columns, _ROWS_LAST, lines.home)
-        source = lines.home.memref
+        transpose(emission, columns, _ROWS_LAST, lines.buffer)
+        source = lines.buffer.memref
         targets = [
             emission.builder.alloc(Shaped((outer, inner, k), x.dtype), "rows") for x in sig.results
         ]
@@ -53,7 +53,7 @@ def _tile_rows(emission: Emission, node: Node) -> None:
     for target, result in zip(targets, results) if inner > 1 else ():
         columns = reshaped_box(emission, result, (outer, k, inner))
         transpose(
-            emission, reshaped_box(emission, target, (outer, inner, k)), _ROWS_LAST, columns.home
+            emission, reshaped_box(emission, target, (outer, inner, k)), _ROWS_LAST, columns.buffer
         )
 
 

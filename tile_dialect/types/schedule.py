@@ -1,0 +1,148 @@
+"""How a `tile.kernel` is to be run, as data and as the attribute `#tile.schedule`.
+
+#tile.schedule<loops [m = 1024 block 256 tile 128, n = 512 tile 256, k = 768 tile 256 step 64],
+               operands [resident gradual, streamed]>
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from xdsl.ir import Data
+from xdsl.irdl import irdl_attr_definition
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
+from xdsl.utils.str_enum import StrEnum
+
+from .shaped import ceil_div
+
+UNBOUNDED = 2**40
+"""The extent that a `?` axis is planned for. No tensor has it, and every tile divides it."""
+
+
+class Loop(NamedTuple):
+    """How one iterator of a kernel is cut."""
+
+    name: str
+    extent: int
+    block: int
+    """What one task takes of it. Less than the extent of a reduction splits that reduction."""
+    tile: int
+    """What one iteration in a task takes."""
+    step: int = 0
+    """Along a matmul's K, what one matmul instruction takes of a tile. Elsewhere 0."""
+
+    def __str__(self) -> str:
+        if self.extent == UNBOUNDED:
+            tasks = ceil_div(self.extent, self.block)
+            cut = "?" + f" tasks {tasks}" * (tasks > 1)
+        else:
+            cut = f"{self.extent}" + f" block {self.block}" * (self.block != self.extent)
+        return f"{self.name} = {cut} tile {self.tile}" + f" step {self.step}" * bool(self.step)
+
+
+class Residence(StrEnum):
+    """How much of a matmul's operand l1 holds, and so at which loop level it is loaded."""
+
+    STREAMED = "streamed"
+    """One tile."""
+    RESIDENT = "resident"
+    """One tile of its own axis, with all of the task's K."""
+    BLOCK = "block"
+    """All that the task needs of one matrix."""
+    COMPUTED = "computed"
+    """The vector cores put each tile there."""
+
+
+class Operand(NamedTuple):
+    """How one operand of a matmul reaches l1."""
+
+    residence: Residence = Residence.STREAMED
+    gradual: bool = False
+    """Whether a resident one arrives tile by tile during its first use, and not all before it."""
+    stepwise: bool = False
+    """Whether it arrives a step at a time, and not a tile."""
+    aligned: bool = False
+    """Whether a kernel of its own first copies it to rows that start on a burst."""
+
+    def __str__(self) -> str:
+        return " ".join([self.residence, *(x for x in self._fields[1:] if getattr(self, x))])
+
+
+@dataclass(frozen=True)
+class Schedule:
+    loops: tuple[Loop, ...]
+    """Outermost first. A reduction's loop lies wherever its result is needed."""
+    operands: tuple[Operand, ...] = ()
+    """Two for each matmul, in program order."""
+    lag: int = 0
+    """By how many iterations a matmul runs behind the vector work that makes its operand."""
+
+    def with_loop(self, name: str, **sizes: int) -> Schedule:
+        """The same with another `block`, `tile` or `step` for one loop."""
+        if name not in (names := [loop.name for loop in self.loops]):
+            raise ValueError(f"there is no loop '{name}'; one of {', '.join(names)}")
+        loops = (x._replace(**sizes) if x.name == name else x for x in self.loops)
+        return replace(self, loops=tuple(loops))
+
+    def __str__(self) -> str:
+        def listed(entries: Iterable[object]) -> str:
+            return f"[{', '.join(map(str, entries))}]"
+
+        operands = f", operands {listed(self.operands)}" * bool(self.operands)
+        return f"loops {listed(self.loops)}{operands}" + f", lag {self.lag}" * bool(self.lag)
+
+
+@irdl_attr_definition
+class ScheduleAttr(Data[Schedule]):
+    name = "tile.schedule"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Schedule:
+        square = parser.Delimiter.SQUARE
+        with parser.in_angle_brackets():
+            parser.parse_keyword("loops")
+            loops = parser.parse_comma_separated_list(square, lambda: _parse_loop(parser))
+            operands, lag = list[Operand](), 0
+            while parser.parse_optional_punctuation(","):
+                if parser.parse_optional_keyword("operands"):
+                    operands = parser.parse_comma_separated_list(
+                        square, lambda: _parse_operand(parser)
+                    )
+                else:
+                    parser.parse_keyword("lag", " or 'operands'")
+                    lag = parser.parse_integer(allow_boolean=False, allow_negative=False)
+            return Schedule(tuple(loops), tuple(operands), lag)
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f"<{self.data}>")
+
+
+def _parse_loop(parser: AttrParser) -> Loop:
+    def size() -> int:
+        start = parser.pos
+        if not 0 < (number := parser.parse_integer(allow_boolean=False)) < UNBOUNDED:
+            parser.raise_error("a size must be at least 1, and less than 2^40", start)
+        return number
+
+    def optional(keyword: str, default: int) -> int:
+        return size() if parser.parse_optional_keyword(keyword) else default
+
+    name = parser.parse_identifier()
+    parser.parse_punctuation("=")
+    if parser.parse_optional_punctuation("?"):
+        extent, block = UNBOUNDED, ceil_div(UNBOUNDED, optional("tasks", 1))
+    else:
+        extent = size()
+        block = optional("block", extent)
+    parser.parse_keyword("tile")
+    return Loop(name, extent, block, size(), optional("step", 0))
+
+
+def _parse_operand(parser: AttrParser) -> Operand:
+    residence, flags = parser.parse_str_enum(Residence), dict[str, bool]()
+    while word := next(filter(parser.parse_optional_keyword, Operand._fields[1:]), None):
+        flags[word] = True
+    return Operand(residence, **flags)

@@ -1,0 +1,79 @@
+"""`fuse-kernels`: puts the ops on whole tensors that are to run as one loop nest into kernels.
+
+    %e = tile.exp %x : (!x) -> !x                   %y = tile.kernel -> (!t) {
+    %t = tile.transpose_vnchwconv %e : ...            %e = tile.exp %x : (!x) -> !x
+    %y = tile.add %t, %z : (!t, !t) -> !t             ...
+                                                      tile.yield %sum : (!t) -> ()
+                                                    }
+
+It takes any tensor graph, and keeps its values. Kernels that are there stay as they are. An op
+that is cheap may be copied into several kernels. Outside them stay only the ops that rename memory,
+and those with a kernel of their own, such as a sort.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+
+from ..tile_dialect.chips import chip_of
+from ..tile_dialect.diagnostics import remark, wants_remarks
+from ..tile_dialect.origins import name_origins
+from ..tile_dialect.program import functions, roots
+from ..tile_dialect.verifier import verify_runnable
+from .tiling.computation import Group
+from .tiling.fusion import Fusion
+from .tiling.graph import TensorGraph
+from .tiling.grid import require_tile_sizes
+from .tiling.kernels import can_mix, outline
+from .tiling.merging import join_matmuls, with_several_results
+from .tiling.tilers import has_tiler
+
+
+@dataclass(frozen=True)
+class FuseKernels(ModulePass):
+    """Groups the ops on whole tensors into kernels."""
+
+    name = "fuse-kernels"
+
+    vec_tile: tuple[int, ...] = ()
+    """As for `schedule-kernels`. A reduction that exceeds it ends a kernel."""
+    cube_tile: tuple[int, ...] = ()
+    mix_cores: bool = True
+    """Fuses matmuls with vector ops. Either tile rules that out."""
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        require_tile_sizes(self.vec_tile, self.cube_tile)
+        chip, is_given = chip_of(op), bool(self.vec_tile or self.cube_tile)
+        verify_runnable(op, chip)
+        name_origins(op)
+        for function in roots(op):
+            graph = TensorGraph(function, functions(op), has_tiler)
+            fusion = Fusion(graph, chip, self.vec_tile, keeps_axes=bool(self.vec_tile))
+            if not is_given:
+                join_matmuls(fusion, mixes=self.mix_cores and can_mix(chip))
+            ends = (node for node in fusion.live if node in fusion.stored)
+            kernels = list(filter(None, map(fusion.kernel, ends)))
+            if not self.vec_tile:
+                kernels = with_several_results(fusion, kernels)
+            for group in kernels if wants_remarks() else ():
+                _explain(group, fusion)
+            outline(kernels)
+            stores = {group.store for group in kernels}
+            for node in reversed(graph.nodes.values()):
+                is_dead = not any(result.uses for result in node.op.results)
+                if node in stores or (node.indexing is not None and is_dead):
+                    Rewriter.erase_op(node.op)
+
+
+def _explain(group: Group, fusion: Fusion) -> None:
+    names = [node.op.name.removeprefix("tile.") for node in group.nodes]
+    if len(names) > 1:
+        remark(group.end.op, f"fused {len(names)} ops into one kernel: {', '.join(names)}")
+    for node in group.nodes:
+        if node.results[0] in group.outputs and node in fusion.stored:
+            remark(node.op, f"{node.op.name} is not fused further: {fusion.stored[node]}")

@@ -1,0 +1,193 @@
+"""The room that the tiles of a scheduled kernel take in each memory of the chip."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterator, Sequence
+from enum import Enum, auto
+from functools import lru_cache
+from typing import NamedTuple
+
+from ...tile_dialect.chips import Chip
+from ...tile_dialect.hardware.device_rules import in_whole_squares
+from ...tile_dialect.hardware.units import Space
+from ...tile_dialect.types.shaped import Shaped
+from ..analysis import addresses
+from ..analysis.addresses import Lifetime
+from .body import Load, Multiply, Receive, Send, Step, Store, Tile
+from .cube_sizes import row_buffers, scale_buffers
+from .nest import For, Item
+from .schedule import Plan
+
+
+class Buffering(Enum):
+    SINGLE = auto()
+    """The least that runs at all."""
+    DOUBLE = auto()
+    """What an innermost loop loads or stores has a second buffer, so that the pipes overlap."""
+    DOUBLE_IN_PLACE = auto()
+    """The same, with each elementwise op writing over an operand that dies there."""
+
+
+class Room(NamedTuple):
+    tile: Tile | None
+    """None for scratch."""
+    lifetime: Lifetime
+
+
+class _Life(NamedTuple):
+    tile: Tile
+    first: int
+    last: int
+    copies: int
+    """The copies into or out of it in each iteration of an innermost loop."""
+    heir_of: int | None
+    """The life that ends where this one starts, and whose buffer it could take."""
+
+
+class _Liveness:
+    """Numbers the steps as they stand in the nest. It holds for all sizes of the tiles."""
+
+    def __init__(self, nest: Sequence[Item], lagging: For | None) -> None:
+        self.steps: list[Step] = []
+        self.lives: list[_Life] = []
+        self._lagging, self._current = lagging, dict[Tile, int]()
+        self._walk(nest, is_innermost=False)
+        for number, life in enumerate(self.lives):
+            step = self.steps[life.first]
+            if isinstance(step, Receive | Send):  # two cores share it, at a fixed place
+                self.lives[number] = life._replace(first=0, last=len(self.steps) - 1)
+        for number, life in enumerate(self.lives):
+            heir = life.heir_of
+            if heir is not None and self.lives[heir].last != life.first:
+                self.lives[number] = life._replace(heir_of=None)
+
+    def _use(self, tile: Tile, copies: int = 0) -> None:
+        life = self.lives[self._current[tile]]
+        last = max(life.last, len(self.steps) - 1)
+        self.lives[self._current[tile]] = life._replace(last=last, copies=life.copies + copies)
+
+    def _walk(self, items: Sequence[Item], *, is_innermost: bool) -> None:
+        start = len(self.lives)
+        for item in items:
+            if isinstance(item, For):
+                self._loop(item)
+                continue
+            self.steps.append(item)
+            for tile in item.inputs:
+                self._use(tile, is_innermost and isinstance(item, Store))
+            for tile in item.results:
+                alike = (x for x in item.inputs if (x.axes, x.dtype) == (tile.axes, tile.dtype))
+                own = [n for n in map(self._current.__getitem__, alike) if n >= start]
+                heir = (
+                    own[0] if own and item.opcode.elementwise and len(item.results) == 1 else None
+                )
+                at, loads = len(self.steps) - 1, is_innermost and isinstance(item, Load)
+                self._current[tile] = len(self.lives)
+                self.lives.append(_Life(tile, at, at, loads, heir))
+
+    def _loop(self, loop: For) -> None:
+        outer, start = dict(self._current), len(self.steps)
+        stages = loop.stages if loop is self._lagging else None
+        self._walk(loop.items, is_innermost=not any(isinstance(x, For) for x in loop.items))
+        for tile in loop.next:
+            self._use(tile)
+        for tile in (x for item in stages[1] for x in item.inputs) if stages else ():
+            if self._current[tile] != outer.get(tile):
+                life = self.lives[self._current[tile]]
+                self.lives[self._current[tile]] = life._replace(first=start)
+                self._use(tile)
+        self._current = outer
+        for tile in loop.inputs:
+            if tile in outer:
+                self._use(tile)
+
+
+@lru_cache(maxsize=4096)
+def _liveness(nest: tuple[Item, ...], lagging: For | None) -> _Liveness:
+    return _Liveness(nest, lagging)
+
+
+def steps_of(plan: Plan) -> list[Step]:
+    """By the numbers that lifetimes have."""
+    return _liveness(tuple(plan.nest), plan.lagging).steps
+
+
+def footprint(plan: Plan, buffering: Buffering) -> dict[Space, list[Room]]:
+    liveness = _liveness(tuple(plan.nest), plan.lagging)
+    end, holders, lives = len(liveness.steps) - 1, dict[int, int](), dict[int, _Life]()
+    for number, life in enumerate(liveness.lives):
+        step = liveness.steps[life.first]
+        if isinstance(step, Multiply) and step.accumulates and life.tile in step.results:
+            continue
+        if life.heir_of is not None and buffering is Buffering.DOUBLE_IN_PLACE:
+            holder = holders[number] = holders.get(life.heir_of, life.heir_of)
+            held = lives[holder]
+            lives[holder] = held._replace(last=life.last, copies=held.copies + life.copies)
+        else:
+            lives[number] = life
+    rooms: dict[Space, list[Room]] = {}
+
+    def add(tile: Tile | None, shaped: Shaped, first: int, last: int, count: int = 1) -> None:
+        assert shaped.space is not None
+        lifetime = Lifetime(first, last, shaped.storage_bytes * count)
+        rooms.setdefault(shaped.space, []).append(Room(tile, lifetime))
+
+    across = {x.inputs[n] for x in plan.body.matmuls for n in (0, 1) if not x.has_k_in_rows(n)}
+    for tile, first, last, copies, _ in lives.values():
+        shaped, count = plan.shaped(tile), 1 if buffering is Buffering.SINGLE else 1 + copies
+        if tile.space is Space.BIAS:
+            staged, shaped = row_buffers(shaped.shape[-1], tile.dtype, tile.space)
+            add(tile, staged, first, last)
+        shaped = in_whole_squares(shaped) if tile in across else shaped
+        add(tile, shaped, *((0, end) if count > 1 else (first, last)), count)
+    for number, step in enumerate(liveness.steps):
+        if isinstance(step, Multiply):
+            for tile, shaped in _in_l0(plan, step):
+                add(tile, shaped, number, number)
+        elif type(step) is Step and getattr(step.opcode, "scratch", 0):
+            size = step.opcode.scratch_bytes(plan.signature(step))
+            rooms.setdefault(Space.UB, []).append(Room(None, Lifetime(number, number, size)))
+    if (dtype := plan.body.computation.scale_type) is not None:
+        for shaped in row_buffers(plan.tile_of(plan.body.axes[-1]), dtype, Space.FIXBUF):
+            add(None, shaped, 0, end)
+    return rooms
+
+
+def l0_tiles(plan: Plan, step: Multiply) -> tuple[Shaped, Shaped]:
+    (m, n), k = map(plan.tile_of, (step.row, step.column)), plan.step[step.depth]
+    a, b, *_ = step.inputs
+    return Shaped((m, k), a.dtype, Space.L0A), Shaped((k, n), b.dtype, Space.L0B)
+
+
+def l0_rooms(plan: Plan, step: Multiply) -> list[Shaped]:
+    """An operand whose rows lie across K moves in squares."""
+    tiles = enumerate(l0_tiles(plan, step))
+    return [x if step.has_k_in_rows(side) else in_whole_squares(x) for side, x in tiles]
+
+
+def _in_l0(plan: Plan, step: Multiply) -> Iterator[tuple[Tile | None, Shaped]]:
+    yield from zip(step.inputs, l0_rooms(plan, step))
+    if step.scales:
+        m, n, k = map(plan.tile_of, (step.row, step.column, step.depth))
+        yield from ((None, x) for x in scale_buffers(m, n, k, plan.step[step.depth]))
+
+
+def overflowing(
+    plan: Plan,
+    chip: Chip,
+    buffering: Buffering = Buffering.SINGLE,
+    spaces: Container[Space] = tuple(Space),
+) -> Space | None:
+    """A space that cannot hold its tiles."""
+    rooms = footprint(plan, buffering)
+    for space in sorted(
+        (x for x in rooms if x in spaces), key=lambda space: space is not Space.L0C
+    ):
+        memory, lifetimes = chip.memories[space], [room.lifetime for room in rooms[space]]
+        if buffering is Buffering.SINGLE:
+            fits = addresses.fits(lifetimes, memory.free, memory.alignment)
+        else:
+            fits = addresses.fullest_step(lifetimes)[1] <= memory.free
+        if not fits:
+            return space
+    return None

@@ -1,0 +1,89 @@
+"""Emits one kernel of the user's program: finds its buffers, and adds the kernels that it needs."""
+
+from __future__ import annotations
+
+from math import prod
+
+from ...tile_dialect.diagnostics import CompileError
+from ...tile_dialect.types.schedule import Schedule
+from ...tile_dialect.types.shaped import Shape, Shaped, round_up
+from ..analysis.buffers import GmBuffer
+from .body import Body, Load
+from .bufferize import Emission
+from .computation import Group
+from .emit import KernelEmitter, Target
+from .kernels import analysed, checked_plan, chosen_plan
+from .library.copies import Box, copy, new_box
+from .library.view import target_of
+from .reductions import combining
+from .schedule import Plan
+from .scope import Scope
+
+
+def launch(
+    emission: Emission, group: Group, schedule: Schedule | None
+) -> tuple[Group, Body | None]:
+    """The builder stands before the group's end. Its outputs get their buffers."""
+    end, chip = group.end.op, emission.chip
+    if group.is_empty:
+        if 0 not in Shaped.of(group.outputs[-1]).shape:
+            op = next(x.op for x in group.nodes if x.indexing and x.indexing.reduction == 0)
+            raise CompileError.at(op, f"{op.name}: K is 0, so there is nothing to multiply")
+        for value in group.outputs[: -1 if group.store else None]:
+            emission.new_buffer(value)
+        if group.store:
+            target_of(emission, group.store)
+        return group, None
+    if schedule is None:
+        plan = chosen_plan(group, analysed(group, chip), emission.chooser)
+    else:
+        plan = checked_plan(group, schedule, chip, end)
+    body, builder = plan.body, emission.builder
+    sources: dict[Load | int, GmBuffer] = {
+        x: _source(emission, group, plan, x) for x in body.loads.values()
+    }
+    for number, _ in (scales for step in body.matmuls for scales in step.scales):
+        sources[number] = emission.buffer(group.values[number])
+    targets = {
+        x.value: _target(emission, group, x.value, x.access.shape, plan) for x in body.stores
+    }
+    sizes = {x: emission.sizes.of(group.values[n])[axis] for x, (n, axis) in body.sizes.items()}
+    ops, scope = [node.op for node in group.nodes], Scope(builder, plan, group.names)
+    if not plan.split:
+        KernelEmitter(scope, ops, sources, targets).emit(emission.new_subgraph(), sizes)
+        return group, body
+    (store,), count = body.stores, prod(map(plan.shares, plan.split))
+    second = combining(body, count)
+    parts = new_box(emission, (count, *store.access.shape), second.values[0].dtype, "parts").buffer
+    KernelEmitter(scope, ops, sources, {store.value: Target(parts)}).emit(
+        emission.new_subgraph(), sizes
+    )
+    source, target = (
+        GmBuffer.of(emission.reshaped(buffer.memref, second.values[n].shape))
+        for buffer, n in ((parts, 0), (targets[store.value].buffer, -1))
+    )
+    emission.run(second, end, source, Target(target), name="parts")
+    return group, body
+
+
+def _source(emission: Emission, group: Group, plan: Plan, load: Load) -> GmBuffer:
+    value, shape = group.values[load.value], load.access.shape
+    buffer = emission.buffer(value)
+    if shape != group.computation.values[load.value].shape:
+        buffer = GmBuffer.of(emission.reshaped(emission.contiguous(value, group.end.op), shape))
+    if load.tile in plan.operands and plan.operands[load.tile].aligned:
+        dtype = load.tile.dtype
+        pitch = round_up(shape[-1], emission.chip.gm_burst // dtype.size)
+        aligned = new_box(emission, (*shape[:-1], pitch), dtype, "aligned").buffer
+        copy(emission, Box(buffer, shape), aligned)
+        return aligned
+    return buffer
+
+
+def _target(emission: Emission, group: Group, number: int, shape: Shape, plan: Plan) -> Target:
+    value, tensor = group.values[number], group.computation.values[number]
+    if group.store is not None and value is group.outputs[-1]:
+        return target_of(emission, group.store)
+    is_direct = shape == tensor.shape
+    buffer = emission.result_buffer(value, may_be_window=is_direct and not plan.split)
+    return Target(buffer if is_direct else GmBuffer.of(emission.reshaped(buffer.memref, shape)))

@@ -1,0 +1,1 @@
+"""Proposers of schedules, one for each kind of kernel."""

@@ -1,0 +1,150 @@
+"""Chooses the schedule of one kernel: with the user's tile, a tuned one, or the proposer's best."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from math import prod
+
+from xdsl.ir import Operation
+
+from ....tile_dialect.chips import Chip
+from ....tile_dialect.diagnostics import CompileError
+from ....tile_dialect.hardware.units import Core, Space
+from ....tile_dialect.types.shaped import Shape, ceil_div, spliced
+from ...analysis.addresses import SCRATCH, fullest_step, overflow_error, packed_size
+from ..body import Body
+from ..cost import Rated, estimate
+from ..footprint import Buffering, footprint, overflowing, steps_of
+from ..schedule import Plan, ScheduleError
+from ..tuned_tiles import TunedTiles
+from . import matmul, mixed, vector
+
+_NARROW_TILES = ((32,), (16,), (8,), (4,), (2,), (1,))
+"""Rows shorter than the proposer offers, for tiles that must be as tall as a long column."""
+_TUNING_CANDIDATES = 8
+
+
+@lru_cache(maxsize=4096)
+def proposals(body: Body, chip: Chip, cores: int | None = None) -> Sequence[Rated]:
+    """The best first. Empty if none fits."""
+    if body.is_mixed:
+        return [] if body.sizes else mixed.proposals(body, chip)
+    if body.matmuls:
+        plan = matmul.best_plan(body, matmul.describe(body, chip))
+        return [Rated(estimate(plan, chip), plan)]
+    return vector.proposals(body, chip, cores or chip.cores[Core.AIV])
+
+
+class DoesNotFit(Exception):
+    def __init__(self, plan: Plan, advice: str) -> None:
+        self.plan, self.advice = plan, advice
+
+    def error(
+        self, chip: Chip, ops: Sequence[Operation], names: Sequence[str | None]
+    ) -> CompileError:
+        """At the op where the most is live."""
+        space = overflowing(self.plan, chip) or Space.UB
+        rooms = footprint(self.plan, Buffering.SINGLE)[space]
+        lifetimes = [room.lifetime for room in rooms]
+        at, _ = fullest_step(lifetimes)
+        live = [
+            (SCRATCH if tile is None else names[tile.value], life.size)
+            for tile, life in rooms
+            if life.first <= at <= life.last
+        ]
+        needed = packed_size(lifetimes, chip.memories[space].alignment)
+        op = ops[max(steps_of(self.plan)[at].op, 0)]
+        return overflow_error(op, chip, space, needed, live, self.advice)
+
+
+@dataclass(frozen=True)
+class Chooser:
+    chip: Chip
+    vec_tile: Shape
+    cube_tile: Shape
+    """The user's sizes. Empty where they are to be chosen."""
+    tuned: TunedTiles
+
+    def plan(self, body: Body, cores: int | None = None, *, runs_alone: bool = False) -> Plan:
+        """Raises `DoesNotFit`. `cores` is its share, if not all."""
+        if body.is_mixed:
+            return self._mixed(body)
+        return self._matmul(body, cores, runs_alone) if body.matmuls else self._vector(body, cores)
+
+    def _fits(self, plan: Plan) -> bool:
+        return not overflowing(plan, self.chip)
+
+    def _vector(self, body: Body, cores: int | None) -> Plan:
+        if not self.vec_tile and (rated := proposals(body, self.chip, cores)):
+            best, *others = (x.plan for x in rated)
+            tuned = self._tuned(body, lambda: [tuple(map(x.tile_of, body.axes)) for x in others])
+            plan = vector.retiled(best, tuned) if len(tuned) == len(body.axes) else best
+            return plan if plan is best or self._fits(plan) else best
+        for sizes in [self.vec_tile] if self.vec_tile else _NARROW_TILES:
+            if self._fits(plan := vector.with_tile(body, self.chip, sizes)):
+                return plan
+        sizes = self.vec_tile or (1,)
+        plan, advice = vector.with_tile(body, self.chip, sizes), "no tile size would fit"
+        if inner := [x for x in body.steps if x.reduces and x is not body.final]:
+            advice += f": {body.computation.ops[inner[0].op].opcode.name} needs whole lines in ub"
+        smaller = tuple(map(plan.tile_of, body.axes))[-len(sizes) :]
+        while prod(smaller) > 1:
+            axis = next(axis for axis, size in enumerate(smaller) if size > 1)
+            smaller = spliced(smaller, axis, ceil_div(smaller[axis], 2))
+            if self._fits(vector.with_tile(body, self.chip, smaller)):
+                raise DoesNotFit(plan, f"--vec-tile {','.join(map(str, smaller))} would fit")
+        raise DoesNotFit(plan, advice)
+
+    def _matmul(self, body: Body, cores: int | None, runs_alone: bool) -> Plan:
+        described = matmul.describe(body, self.chip)
+
+        def least(sizes: Shape) -> Plan:
+            return matmul.with_tile(body, described, matmul.allowed_tile(body, described, sizes))
+
+        if sizes := self.cube_tile:
+            smaller = matmul.allowed_tile(body, described, sizes)
+            while space := overflowing(least(smaller), self.chip):
+                may_be_k = (
+                    space is Space.L1 and least((1, 1, 1)).tile != least((1, 1, smaller[2])).tile
+                )
+                axis = smaller.index(max(smaller if may_be_k else smaller[:2]))
+                halved = spliced(smaller, axis, ceil_div(smaller[axis], 2))
+                smaller = matmul.allowed_tile(body, described, halved)
+            if not self._fits(least(sizes)):
+                raise DoesNotFit(
+                    least(sizes), f"--cube-tile {','.join(map(str, smaller))} would fit"
+                )
+        else:
+            described = replace(described, cores=cores or described.cores, runs_alone=runs_alone)
+            sizes = self._tuned(body, lambda: matmul.candidate_tiles(described))
+            sizes = sizes if len(sizes) == 3 and self._fits(least(sizes)) else ()
+        return matmul.best_plan(
+            body, described, sizes and matmul.allowed_tile(body, described, sizes)
+        )
+
+    def _mixed(self, body: Body) -> Plan:
+        if not (plans := [rated.plan for rated in proposals(body, self.chip)]):
+            raise ScheduleError("no tiles of it fit into a cube core and its two vector cores")
+        axes = body.crossings[0].results[0].axes
+        by_tile = {tuple(x.tile_of(y) for y in axes if y): x for x in reversed(plans)}
+        tiles = list(dict.fromkeys(tuple(x.tile_of(y) for y in axes if y) for x in plans))
+        return by_tile.get(self._tuned(body, lambda: tiles[1:_TUNING_CANDIDATES]), plans[0])
+
+    def _tuned(self, body: Body, candidates: Callable[[], Sequence[Shape]]) -> Shape:
+        return self.tuned.tile(*tuning_name(body), candidates)
+
+
+def tuning_name(body: Body) -> tuple[str, Shape]:
+    """Its kind and extents, as tuning files have them."""
+    computation = body.computation
+    if body.is_mixed:
+        return "mixed", computation.values[body.crossings[0].results[0].value].shape
+    if not body.matmuls:
+        return "vector", body.extents
+    op = computation.ops[body.matmuls[0].op]
+    (a, b, *_), shape = op.sig.inputs, op.sig.results[0].shape
+    if body.matmuls[0].row.extent == prod(shape[:-1]) and a.rank > b.rank == 2:
+        shape = (prod(shape[:-1]), shape[-1])
+    return "cube", (*shape, op.indexing.reduction or 0)

@@ -1,0 +1,209 @@
+"""Proposes schedules for a kernel on both kinds of core, and ranks them by the cost model.
+
+It tries heights and widths for the tiles that pass between the cores. The other sizes follow.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator as Items
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import takewhile
+from math import prod
+
+from ....tile_dialect.chips import KIB, Chip
+from ....tile_dialect.hardware.units import FRACTAL_ROWS, Core, Space
+from ....tile_dialect.types.schedule import Operand, Residence
+from ....tile_dialect.types.shaped import ceil_div, round_up
+from ..body import Body, Multiply, Send, Tile
+from ..cost import Rated, estimate
+from ..cube_sizes import step_unit
+from ..footprint import Buffering, l0_rooms, overflowing
+from ..grid import ROW_UNIT, balanced, blocks
+from ..indexing import Iterator
+from ..schedule import Plan
+
+_HEIGHTS = (16, 32, 48, 64, 96, 128, 192, 256)
+_WIDTHS = (128, 192, 256, 512)
+_HEIGHTS_TRIED = 3
+_TALL_ENOUGH = 64
+_BLOCKS_TRIED = 3
+_BLOCK_SLACK = 1.2
+_LOAD_BYTES = 64 * KIB
+"""What one load of a streamed operand brings, where l1 has room."""
+_MOST_STEPS = 4
+"""In one such load. More fill the queue of MTE1, and the next load is then issued late."""
+_LONGEST_SIDE = 256
+"""Of a matmul's tile, on an axis that does not pass between the cores."""
+_CUBE_SPACES = (Space.L0C, Space.L1, Space.L0A, Space.L0B, Space.BIAS)
+
+_Sizes = dict[Iterator, int]
+
+
+def proposals(body: Body, chip: Chip) -> list[Rated]:
+    """Those that fit, the fastest first."""
+    return sorted(_Search(body, chip).rated(), key=lambda rated: rated.cycles)
+
+
+class _Search:
+    def __init__(self, body: Body, chip: Chip) -> None:
+        self._body, self._chip = body, chip
+        crossing = [step.results[0].axes for step in body.crossings]
+        self._columns = {x for _, x in crossing if x is not None and x not in body.whole}
+        self._rows = {x for x, _ in crossing if x is not None} - self._columns
+        sent = [step for step in body.crossings if isinstance(step, Send)]
+        row = body.matmuls[-1].row
+        # Cutting an iterator between tasks would repeat the vector work that does not move with it.
+        self._repeating = {x for x in body.axes for y in sent if x not in y.loops and x is not row}
+        self._order = sorted(
+            body.names, key=lambda x: (x not in body.untiled, x in self._repeating, x is not row)
+        )
+        self._reduces_columns = any(
+            not isinstance(x, Multiply) and not self._columns.isdisjoint(x.reduces)
+            for x in body.steps
+        )
+
+    def rated(self) -> Items[Rated]:
+        for block in self._blocks():
+            rows, columns = (
+                max((block.get(x, x.extent) for x in own), default=1)
+                for own in (self._rows, self._columns)
+            )
+            heights = sorted({round_up(balanced(rows, most, FRACTAL_ROWS), 2) for most in _HEIGHTS})
+            widths = {columns, *(balanced(columns, most, ROW_UNIT) for most in _WIDTHS)}
+            for width in sorted(widths, reverse=True):
+                plans = (self._streaming(block, height, width) for height in heights)
+                fitting = list(filter(None, takewhile(bool, plans)))[-_HEIGHTS_TRIED:]
+                for plan in (variant for x in fitting for variant in self._variants(x)):
+                    yield Rated(estimate(plan, self._chip, overlaps=True), plan)
+                # Further passes repeat work, which pays only if whole rows leave the tiles flat.
+                is_tall = any(
+                    x.tile_of(y) >= min(rows, _TALL_ENOUGH) for x in fitting for y in self._rows
+                )
+                if is_tall and self._reduces_columns and width == columns:
+                    break
+
+    def _blocks(self) -> list[_Sizes]:
+        """Of those that are nearly the smallest, the ones that load the least."""
+        body = self._body
+        serial = {*body.reduced, *body.whole, *(self._repeating - body.untiled)}
+        axes = [x for x in body.axes if x in body.names]
+        last = {step.column for step in body.matmuls}
+        units = tuple(
+            x.extent
+            if x in serial
+            else 1
+            if x in body.untiled
+            else ROW_UNIT
+            if x in last
+            else FRACTAL_ROWS
+            for x in axes
+        )
+        shapes = blocks(tuple(x.extent for x in axes), units, self._chip.cores[Core.AIC])
+        found = [block for x in shapes if body.keeps_apart(block := dict(zip(axes, x)))]
+        limit = _BLOCK_SLACK * min(prod(block.values()) for block in found)
+
+        def loaded(block: _Sizes) -> int:
+            return sum(prod(block.get(x, x.extent) for x in y.loops) for y in body.loads.values())
+
+        small = {(prod(x.values()), loaded(x)): x for x in found if prod(x.values()) <= limit}
+        return sorted(small.values(), key=loaded)[:_BLOCKS_TRIED]
+
+    def _streaming(self, block: _Sizes, height: int, width: int) -> Plan | None:
+        """The plan with the least in l1, if that fits."""
+        body = self._body
+        tile = dict.fromkeys(body.untiled, 1)
+        for own, size in ((self._rows, height), (self._columns, width)):
+            for x in own:
+                length = balanced(
+                    block.get(x, x.extent), size, FRACTAL_ROWS if own is self._rows else ROW_UNIT
+                )
+                tile[x] = round_up(length, 1 + (x in body.halved))
+        for step in body.matmuls:
+            for x in (step.row, step.column):
+                # While a sum over several tiles of K goes on, all of its row must be in l0c.
+                is_summed = step.depth in tile and tile[step.depth] < step.depth.extent
+                most = x.extent if is_summed and x in self._repeating else _LONGEST_SIDE
+                tile.setdefault(x, balanced(block.get(x, x.extent), most, FRACTAL_ROWS))
+        tile.update((x, round_up(x.extent, 2)) for x in body.halved if x not in tile)
+        operands = {
+            x: Operand(Residence.STREAMED if x in body.loads else Residence.COMPUTED)
+            for step in body.matmuls
+            for x in step.inputs[:2]
+        }
+        plan = Plan(body, self._order, block, tile, {}, operands)
+        if (steps := self._steps(plan)) is None:
+            return None
+        plan = self._with_loads(replace(plan, step=steps), _LOAD_BYTES // 2)
+        if (lagging := replace(plan, lag=1)).lagging is not None and lagging.lagging.stages:
+            plan = lagging
+        return plan if not overflowing(plan, self._chip) and self._fits_cube(plan) else None
+
+    def _steps(self, plan: Plan) -> _Sizes | None:
+        """The longest along K of which l0a and l0b hold two, else the shortest if one fits."""
+        steps: _Sizes = {}
+        for step in self._body.matmuls:
+            depth, unit = plan.tile_of(step.depth), step_unit(step.inputs[0].dtype, False)
+            rooms = l0_rooms(replace(plan, step={step.depth: unit}), step)
+            units = min(
+                self._chip.memories[x.space or Space.GM].free // x.storage_bytes for x in rooms
+            )
+            if not units:
+                return None
+            size = balanced(depth, max(units // 2, 1) * unit, unit)
+            steps[step.depth] = min(size, steps.get(step.depth, size))
+        return steps
+
+    def _with_loads(self, plan: Plan, size: int) -> Plan:
+        """Loads of about `size` bytes, in whole steps, along each K that no vector core sees."""
+        tile = dict(plan.tile)
+        for step in self._body.matmuls:
+            depth, length = step.depth, plan.step[step.depth]
+            if (
+                depth not in self._rows
+                and depth not in self._columns
+                and depth not in self._body.halved
+            ):
+                streamed = [
+                    x.dtype.bytes_of(plan.tile_of(step.own(side)) * length)
+                    for side, x in enumerate(step.inputs[:2])
+                    if plan.operands[x].residence is Residence.STREAMED
+                ]
+                steps = ceil_div(depth.extent, length)
+                count = (
+                    balanced(steps, min(max(1, size // max(streamed)), _MOST_STEPS))
+                    if streamed
+                    else steps
+                )
+                tile[depth] = min(depth.extent, count * length)
+        return replace(plan, tile=tile)
+
+    def _fits_cube(self, plan: Plan) -> bool:
+        return not overflowing(plan, self._chip, Buffering.DOUBLE, _CUBE_SPACES)
+
+    def _variants(self, plan: Plan) -> Items[Plan]:
+        """Each keeps one more right operand in l1 than the one before."""
+
+        def keeping(tile: Tile, residence: Residence) -> Plan:
+            operands: Mapping[Tile, Operand] = {**plan.operands, tile: Operand(residence)}
+            tried = replace(plan, operands=operands)
+            return tried if tile in self._body.loads and self._fits_cube(tried) else plan
+
+        def with_long_loads() -> Plan:
+            larger = self._with_loads(plan, _LOAD_BYTES)
+            return larger if self._fits_cube(larger) else plan
+
+        for step in (x for x in self._body.matmuls if len(x.reduces) == 1):
+            a, block = step.inputs[0], plan.block_of(step.row) * step.depth.extent
+            # Loaded before the right operands, it does not keep the first tile waiting for them.
+            if plan.trips(step.row) > 1 and a.dtype.bytes_of(block) <= _LOAD_BYTES:
+                plan = keeping(a, Residence.BLOCK)
+            elif plan.trips(step.column) > 1:
+                plan = keeping(a, Residence.RESIDENT)
+        yield with_long_loads()
+        for step in (
+            x for x in self._body.matmuls if len(x.reduces) == 1 and plan.trips(x.row) > 1
+        ):
+            if (tried := keeping(step.inputs[1], Residence.BLOCK)) is not plan:
+                plan = tried
+                yield with_long_loads()

@@ -1,1 +1,0 @@
-"""Fuses chains of vector ops into kernels, and chooses their tiles."""
