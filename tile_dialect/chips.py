@@ -98,6 +98,8 @@ class Chip:
     write_back_cost: float
     """The time that HBM takes for a dirty byte between reads, over that for a read one."""
     l2_rate: float
+    l2_store_cost: float
+    """What a byte that is stored takes of that rate, over one that is loaded."""
     l2_latency: int
     """Of a load that finds all its bytes there. Any other has the latency of its path."""
     l2_size: int
@@ -220,6 +222,7 @@ CHIP_2201 = Chip(
     hbm_sector=256,
     write_back_cost=1.65,
     l2_rate=2811,
+    l2_store_cost=0.4,
     l2_latency=140,
     l2_size=192 * MIB,
     l2_line=512,
@@ -233,7 +236,7 @@ CHIP_2201 = Chip(
     single_core_launch_us=0.5,
     task_pickup_us=0.8,
     queue_depth=32,
-    cross_core_delay=200,
+    cross_core_delay=700,
     matmul_depth={DType.F16: 16, DType.BF16: 16, DType.F32: 4, DType.I8: 32, DType.I4: 64},
     matmul_fixed=10,
     matmul_limit=4095,
@@ -249,6 +252,7 @@ CHIP_2201 = Chip(
         VectorClass.RSQRT: VectorRate(24, 1),
         VectorClass.CAST: VectorRate(32, 2),
         VectorClass.REDUCE: VectorRate(46, 7),
+        VectorClass.BLOCK_REDUCE: VectorRate(35, 1),
         VectorClass.GROUP_SORT: VectorRate(20, 122),
         VectorClass.MERGE_SORT: VectorRate(20, 78),
     },
@@ -299,6 +303,7 @@ CHIP_3510 = Chip(
     hbm_sector=128,
     write_back_cost=1.4,
     l2_rate=3152,
+    l2_store_cost=1.0,
     l2_latency=500,
     l2_size=128 * MIB,
     l2_line=512,
@@ -334,6 +339,7 @@ CHIP_3510 = Chip(
         VectorClass.RSQRT: VectorRate(76, 4),
         VectorClass.CAST: VectorRate(55, 2),
         VectorClass.REDUCE: VectorRate(70, 2),
+        VectorClass.BLOCK_REDUCE: VectorRate(65, 1),
         VectorClass.GROUP_SORT: VectorRate(20, 122),
         VectorClass.MERGE_SORT: VectorRate(20, 78),
     },

@@ -10,10 +10,12 @@ from xdsl.rewriter import InsertPoint
 
 from tilec.lowering import npu
 from tilec.tile_dialect.chips import record_chip
-from tilec.tile_dialect.ops.call import CallOp
+from tilec.tile_dialect.hardware.units import Pipe
+from tilec.tile_dialect.ops.call import CallOp, DeclaredWindow
 from tilec.tile_dialect.ops.index_lists import INDEX
 from tilec.tile_dialect.ops.opcode import OPCODES
 from tilec.tile_dialect.ops.options import to_attribute
+from tilec.tile_dialect.program import RING_MARK
 from tilec.tile_dialect.tile_builder import TileBuilder
 from tilec.tile_dialect.types.shaped import Shaped, round_up
 
@@ -37,10 +39,11 @@ class Ring:
         for flag in self.empty:
             kernel.insert(npu.SetFlagOp.get(flag))
 
-    def buffer(self, space, shape, dtype):
+    def buffer(self, space, shape, dtype, *, reuses=False):
         """A buffer with one slot below the other. Gives a function for windows of the turn's."""
         kernel, height = self._kernel, Shaped(shape, dtype, space).padded_shape[0]
-        buffer = kernel.buffer(Shaped((self.slots * height, *shape[1:]), dtype, space))
+        whole = Shaped((self.slots * height, *shape[1:]), dtype, space)
+        buffer = kernel.buffer(whole, reuses=reuses)
 
         def window(sizes, offsets=None):
             row, *rest = offsets or [0] * len(sizes)
@@ -78,21 +81,43 @@ class Ring:
 
 
 class Kernel(TileBuilder):
-    """Builds a leaf that takes some tensors, and then `indices` numbers that tell its share."""
+    """Builds a leaf that takes some tensors, its `rings` in gm, and numbers that tell its share."""
 
-    def __init__(self, chip, tensors, indices):
+    def __init__(self, chip, tensors, indices, rings=()):
         self._chip, self._types = chip, [tensor.memref() for tensor in tensors]
-        signature = [*self._types, *[INDEX] * indices], []
+        self._in_gm = rings
+        signature = [*self._types, *(ring.memref() for ring in rings), *[INDEX] * indices], []
         self._leaf = func.FuncOp("leaf", signature, visibility="private")
-        super().__init__(InsertPoint.at_end(self._leaf.body.block), UnknownLoc())
         self.arguments = self._leaf.args
-        self._used = Counter()
+        self._begin(self._leaf.body.block)
+
+    def _begin(self, block, unit=None):
+        super().__init__(InsertPoint.at_end(block), UnknownLoc())
+        self.unit = unit
+        self._used, self._latest = Counter(), {}
         self._events = Counter()
         self._rings = []
 
-    def buffer(self, shaped):
+    def _end(self, terminator):
+        for ring in self._rings:
+            for flag in ring.empty:
+                self.insert(npu.WaitFlagOp.get(flag))
+        self.insert(terminator)
+
+    @contextmanager
+    def core(self, unit):
+        """The program of one core of a mixed leaf, with its own memories and flags."""
+        self._begin(block := Block(), unit)
+        yield
+        self._end(npu.EndOp.create())
+        self._begin(self._leaf.body.block)
+        self.insert(npu.CoreOp.get(unit, Region(block)))
+
+    def buffer(self, shaped, *, reuses=False):
+        """One that `reuses` lies on the latest of its space."""
         space, memory = shaped.space, self._chip.memories[shaped.space]
-        address = round_up(self._used[space], memory.alignment)
+        address = self._latest[space] if reuses else round_up(self._used[space], memory.alignment)
+        self._latest[space] = address
         self._used[space] = address + shaped.storage_bytes
         if self._used[space] > memory.addressable:
             raise CannotRebuildError(f"its tiles do not fit in {space}")
@@ -109,10 +134,24 @@ class Kernel(TileBuilder):
         kind = npu.instruction_for(OPCODES[opcode])
         self.insert(kind.get(opcode, npu.InstructionParts(ins, outs, scratch, scalars), attributes))
 
+    def compute(self, opcode, ins, out, **options):
+        """A vector instruction that is finished before the next starts."""
+        self.run(opcode, ins, out, **options)
+        self.insert(npu.BarrierOp.get(Pipe.V))
+
+    def remainder(self, index, divisor):
+        return self.sub(index, self.mul(self.div(index, divisor), divisor))
+
     @contextmanager
-    def each(self, start, end, step, rings):
-        """A loop in which these rings turn."""
-        rings = [ring for ring in rings if ring.slots == 2]
+    def when(self, predicate, a, b):
+        with self.inside(self.branch(self.compare(predicate, a, b)).true_region.block):
+            yield
+            self.yield_()
+
+    @contextmanager
+    def each(self, start, end, step, rings=None):
+        """A loop in which these rings turn, or all."""
+        rings = [ring for ring in (self._rings if rings is None else rings) if ring.slots == 2]
         loop = self.loop(start, end, step, [self.value(ring.slot) for ring in rings])
         index, *slots = loop.body.block.args
         with self.inside(loop.body.block):
@@ -139,14 +178,16 @@ class Kernel(TileBuilder):
 
     def module(self, tasks):
         """Ends the leaf, and calls it for each pair of indices and declared windows."""
-        for ring in self._rings:
-            for flag in ring.empty:
-                self.insert(npu.WaitFlagOp.get(flag))
-        self.insert(func.ReturnOp())
+        self._end(func.ReturnOp())
         main = func.FuncOp("main", (self._types, []))
         root = TileBuilder(InsertPoint.at_end(main.body.block), self.location)
         for indices, windows in tasks:
-            root.insert(CallOp.get("leaf", [*main.args, *map(root.value, indices)], windows))
+            rings = list(map(root.alloc, self._in_gm))
+            for number, ring in enumerate(rings):
+                ring.owner.attributes[RING_MARK] = to_attribute(number)
+            own = [DeclaredWindow(len(main.args) + n, True) for n in range(len(rings))]
+            arguments = [*main.args, *rings, *map(root.value, indices)]
+            root.insert(CallOp.get("leaf", arguments, [*windows, *own]))
         root.insert(func.ReturnOp())
         module = ModuleOp([self._leaf, main])
         record_chip(module, self._chip)

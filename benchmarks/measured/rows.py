@@ -8,8 +8,10 @@ from tilec.tile_dialect.hardware.units import Core, Space
 from tilec.tile_dialect.ops.matmul import MX_DEPTH, MX_GROUP
 from tilec.tile_dialect.types.shaped import ceil_div, round_up
 
+from .attention import SIDE, Attention
 from .conv import Conv
 from .gemm import Gemm
+from .grouped import BLOCK_COLUMNS, PANEL, ROWS, GroupedMatmul
 from .kernel import CannotRebuildError
 from .streams import Elementwise, Load, add, gelu
 from .topk import Topk
@@ -44,6 +46,10 @@ def kernel_of(row, chip):
         return _gemm(row, note, chip)
     if kind == "conv2d":
         return _conv(row, chip)
+    if kind == "flash_attention":
+        return _attention(row, chip)
+    if kind == "quant_group_matmul_gelu":
+        return _grouped_matmul(row, note, chip)
     if kind == "topk":
         sizes = _sizes(row, "shape", "rows", "cols", "row_pitch", "k")
         return Topk(_dtype(row, "x"), *sizes, _cores(row, chip, Core.AIV))
@@ -60,6 +66,24 @@ def _elementwise(row, note, chip):
     (tile,) = _sizes(row, "tiling", "elements", default=[_TILE_BYTES // dtype.size])
     cores, slots = _cores(row, chip, Core.AIV), _slots(row, "ub") or slots
     return Elementwise(compute, inputs, dtype, rows * columns, cores, tile, slots, "bypass" in note)
+
+
+def _attention(row, chip):
+    queries, keys, width = _sizes(row, "shape", "sq", "skv", "head")
+    if "python" in str(row.get("source")):
+        raise CannotRebuildError("it is another kernel, which splits the keys")
+    if chip.joins_cores or width != SIDE or queries % SIDE or keys % (2 * SIDE):
+        raise CannotRebuildError(f"there is a program only for whole tiles of {SIDE}, on 2201")
+    return Attention(queries, keys)
+
+
+def _grouped_matmul(row, note, chip):
+    m, k, n, groups = _sizes(row, "shape", "m", "k", "n", "groups")
+    if not (steps := re.search(r"1(?: AIC )?: ?([12])(?: AIV)?, depth ([1-8])\b", note)):
+        raise CannotRebuildError("its note needs the vector cores and the depth")
+    if chip.joins_cores or m % (groups * ROWS) or k % PANEL or n % BLOCK_COLUMNS:
+        raise CannotRebuildError("there is a program only for whole blocks, on 2201")
+    return GroupedMatmul(m, k, n, groups, _cores(row, chip, Core.AIC), *map(int, steps.groups()))
 
 
 def _conv(row, chip):

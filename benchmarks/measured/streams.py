@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from math import pi, sqrt
 
-from tilec.lowering.npu import BarrierOp, Operand
+from tilec.lowering.npu import Operand
 from tilec.tile_dialect.dtypes import DType
 from tilec.tile_dialect.hardware.units import Pipe, Space
 from tilec.tile_dialect.ops.call import DeclaredWindow
@@ -29,8 +29,7 @@ def gelu(kernel, z, x):
         ("adds", [z], 1.0),
         ("div", [x, z]),
     ):
-        kernel.run(opcode, ins, z, **dict(zip(["scalar"], scalar)))
-        kernel.insert(BarrierOp.get(Pipe.V))
+        kernel.compute(opcode, ins, z, **dict(zip(["scalar"], scalar)))
 
 
 @dataclass(frozen=True)

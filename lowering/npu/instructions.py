@@ -25,6 +25,7 @@ from ...tile_dialect.ops.index_lists import STATIC_INDICES
 from ...tile_dialect.ops.matmul import MatmulOp
 from ...tile_dialect.ops.opcode import OPCODES, Opcode, Signature
 from ...tile_dialect.ops.options import Kind, Option, check_names, read_options, to_attribute
+from ...tile_dialect.ops.reduce import RowMaxSingleOp, RowMinSingleOp, RowSumSingleOp
 from ...tile_dialect.ops.transfer import TransferOp
 from ...tile_dialect.ops.vector import VectorOp
 from ...tile_dialect.types.indices import Indices, fold
@@ -33,6 +34,8 @@ from ...tile_dialect.types.shaped import Shaped, is_memref
 _OPCODE = Option("opcode", Kind.TEXT, required=True)
 _COUNTS = Option("counts", Kind.INTEGERS, required=True)
 _PIECEWISE = Option.flag("piecewise")
+_BY_BLOCKS = Option.flag("by_blocks")
+_BLOCK_REDUCTIONS = RowSumSingleOp, RowMaxSingleOp, RowMinSingleOp
 _CLAUSES = ("ins", "outs", "scratch")
 
 
@@ -272,10 +275,23 @@ class CopyOp(Instruction):
 
 
 class VectorInstructionOp(Instruction):
-    """An instruction of the vector unit."""
+    """An instruction of the vector unit. `by_blocks` changes only its time: see docs/timing.md."""
 
     name = "npu.vector"
     family = VectorOp
+    own_options = (_BY_BLOCKS,)
+
+    @property
+    def is_by_blocks(self) -> bool:
+        return read_options(self.own_options, self.attributes)[_BY_BLOCKS.name]
+
+    def verify_(self) -> None:
+        super().verify_()
+        if self.is_by_blocks:
+            opcode, sig = self.opcode, self.signature
+            reduces = issubclass(opcode, _BLOCK_REDUCTIONS) and opcode.along_rows(sig)
+            if not reduces or self.parts.ins[0].sizes[-1] != sig.inputs[0].padded_shape[-1]:
+                raise OpError(f"'{_BY_BLOCKS.name}' is for the sum, max or min of whole rows")
 
 
 class CubeOp(Instruction):

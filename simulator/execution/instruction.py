@@ -13,6 +13,7 @@ from ...tile_dialect.hardware.units import Space
 from ...tile_dialect.host.lazy import Array
 from ...tile_dialect.ops.broadcast import ExpandOp
 from ...tile_dialect.ops.matmul import MatmulOp, result_fractals
+from ...tile_dialect.ops.reduce import cycles_by_blocks
 from ...tile_dialect.ops.transfer import RING, TransferOp
 from ...tile_dialect.ops.vector import VectorOp
 from ...tile_dialect.types.indices import Index
@@ -98,6 +99,9 @@ class Instruction:
         )
         if issubclass(opcode, VectorOp | MatmulOp):
             work.arithmetic = opcode.work(sig, chip, reads, write)
+        if isinstance(self._op, npu.VectorInstructionOp) and self._op.is_by_blocks:
+            work.cycles = cycles_by_blocks(sig.inputs[0], reads[0], chip)
+            work.arithmetic = min(work.arithmetic, work.cycles)
         if issubclass(opcode, MatmulOp):
             work.in_order |= result_fractals(write) >= chip.overlapping_matmul_fractals
         if issubclass(opcode, TransferOp) and self._global is not None:

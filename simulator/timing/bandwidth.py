@@ -1,8 +1,8 @@
 """Shares the bandwidth of L2 and HBM among the copies in flight, as a fluid.
 
 With n copies in flight, each moves its hits at min(its path's rate, L2 / n) and then its misses at
-min(its path's rate, HBM / m). m leaves out the stores that L2 is taking in. It counts a load that
-hits, since that may be following another core's miss.
+min(its path's rate, HBM / m). n counts each store that L2 is taking in at its cost, and m leaves
+those out. m counts a load that hits, since that may be following another core's miss.
 """
 
 from __future__ import annotations
@@ -31,8 +31,8 @@ class _Lane(Generic[T]):
 
 
 class Bandwidth(Generic[T]):
-    def __init__(self, l2_rate: float, hbm_rate: float) -> None:
-        self._l2, self._hbm = l2_rate, hbm_rate
+    def __init__(self, l2_rate: float, hbm_rate: float, store_cost: float = 1.0) -> None:
+        self._l2, self._hbm, self._spared = l2_rate, hbm_rate, 1 - store_cost
         self._lanes: dict[tuple[float, int], _Lane[T]] = {}
         self._active: list[_Lane[T]] = []
         """The lanes that have copies."""
@@ -92,7 +92,7 @@ class Bandwidth(Generic[T]):
             if lane.stage == _MISSING:
                 speed = self._hbm / (self._in_flight - self._storing)
             else:
-                speed = self._l2 / self._in_flight
+                speed = self._l2 / (self._in_flight - self._spared * self._storing)
             if speed > lane.rate:
                 speed = lane.rate
             lane.speed = speed

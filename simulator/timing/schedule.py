@@ -47,7 +47,7 @@ class _Rank:
         self.cores = CorePool(number, chip)
         accesses = (x for node in nodes for x in (*node.samples, *node.cached))
         self.l2 = L2Cache(chip, (x for x in accesses if x.work.path and self.holds(x)))
-        self.memory = _Flows(chip.l2_rate, chip.hbm_rate)
+        self.memory = _Flows(chip.l2_rate, chip.hbm_rate, chip.l2_store_cost)
         self.link = _Flows(chip.link_rate, chip.link_rate)
         self.queues: dict[tuple[Storage, int], _AddressQueue] = {}
 

@@ -11,6 +11,7 @@ import pytest
 from support import ROOT
 from tilec.simulator.simulate import simulate
 from tilec.tile_dialect.chips import CHIPS
+from tilec.tile_dialect.dtypes import DType
 from tilec.tile_dialect.program import entry_function
 from tilec.tile_dialect.types.shaped import Shaped
 from tilec.tile_dialect.verifier import verify
@@ -31,23 +32,25 @@ def changed(name, cores, tiling=(), **shape):
         **row,
         "cores": cores,
         "shape": {**row["shape"], **shape},
-        "tiling": {**(row["tiling"] or {}), **dict(tiling)},
+        "tiling": {**(row.get("tiling") or {}), **dict(tiling)},
     }
 
 
-def run(calibration, row):
+def run(calibration, row, cores_per_task=1):
     """The arguments after a run, and the simulation. Small powers of two keep every sum exact."""
     chip, random = CHIPS[row["arch"]], np.random.default_rng(0)
     module = calibration.kernel_of(row, chip).build(chip)
     verify(module)
     function = entry_function(module)
     arrays = [
-        random.choice([0.5, 1] if x.rank == 3 else [-1, 0, 1], x.shape).astype(x.dtype.numpy)
+        random.choice([0.5, 1] if x.dtype is DType.E8M0 else [-1, 0, 1], x.shape).astype(
+            x.dtype.numpy
+        )
         for x in map(Shaped.of, function.args)
     ]
     simulation = simulate(module, function, arrays, chip)
     assert not simulation.hazards
-    assert sum(simulation.report.cores_used.values()) == row["cores"]
+    assert sum(simulation.report.cores_used.values()) == cores_per_task * row["cores"]
     assert simulation.report.bound_cycles <= simulation.report.cycles
     return arrays, simulation
 
@@ -83,6 +86,26 @@ def test_a_gelu_gives_the_tanh_form(calibration):
     (x, y), _ = run(calibration, changed("2201-gelu-1", 2, rows=30, cols=701))
     expected = x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3)))
     np.testing.assert_allclose(y, expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("tiles", [1, 10])
+def test_attention_gives_the_weighted_values(calibration, tiles):
+    row = changed("2201-flash_attention-3", 2, sq=256, skv=256 * tiles)
+    (*inputs, out), _ = run(calibration, row, cores_per_task=3)
+    q, k, v = (x.astype(np.float64) for x in inputs)
+    weights = np.exp(q @ k.T / np.sqrt(128))
+    # The weights are rounded to f16 for the second product.
+    np.testing.assert_allclose(out, weights / weights.sum(-1, keepdims=True) @ v, atol=2e-4)
+
+
+@pytest.mark.parametrize("step", [1, 2, 3])
+def test_a_grouped_matmul_gives_the_gelu_of_each_scaled_product(calibration, step):
+    row = changed(f"2201-quant_group_matmul_gelu-{step}", 2, m=384, k=512, n=1024, groups=3)
+    (x, w, scales, token_scales, y), _ = run(calibration, row, cores_per_task=3)
+    weights = w.reshape(3, 4, 512, 256).transpose(0, 2, 1, 3).reshape(3, 512, 1024)
+    products = x.reshape(3, 128, 512).astype(np.float64) @ weights * scales[:, None]
+    scaled = products.reshape(384, 1024) * token_scales
+    np.testing.assert_allclose(y, scaled / (1 + np.exp(-1.702 * scaled)), rtol=1e-3, atol=1e-6)
 
 
 def test_a_convolution_gives_the_sums_over_its_windows(calibration):

@@ -103,6 +103,8 @@ class VectorClass(Enum):
     RSQRT = auto()
     CAST = auto()
     REDUCE = auto()
+    BLOCK_REDUCE = auto()
+    """Its repeat gives one value for each of its eight blocks."""
     GROUP_SORT = auto()
     """Its repeat sorts 32 keys into pairs with their indices."""
     MERGE_SORT = auto()

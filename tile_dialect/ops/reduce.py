@@ -9,7 +9,7 @@ from typing import ClassVar
 
 from ..chips import Chip
 from ..diagnostics import OpError
-from ..dtypes import FLOATS, INTS, DType
+from ..dtypes import BLOCK_BYTES, FLOATS, INTS, DType
 from ..hardware.units import REPEAT_BYTES, VectorClass
 from ..host.lazy import Array, np
 from ..types.indices import IndexMath, Window
@@ -140,6 +140,16 @@ class ReduceOp(AxisOp):
         drifts = x.dtype.kind == "f" and not cls.reduction.exact and not cls.along_rows(sig)
         combine = getattr(np, cls.reduction.ufunc)
         return (combine.reduce(x, cls.axis(sig), np.float64 if drifts else x.dtype, keepdims=True),)
+
+
+def cycles_by_blocks(tile: Shaped, sizes: Shape, chip: Chip) -> float:
+    """Of reducing whole rows in rounds, each of which leaves one value of every block."""
+    rate, cycles = chip.vector[VectorClass.BLOCK_REDUCE], 0.0
+    rows, length = prod(sizes[:-1]), sizes[-1]
+    while length > 1:
+        length = ceil_div(tile.dtype.bytes_of(length), BLOCK_BYTES)
+        cycles += rate.fixed + rate.slope * ceil_div(rows * length * BLOCK_BYTES, REPEAT_BYTES)
+    return max(cycles, rate.fixed)
 
 
 class _SingleOp(ReduceOp):

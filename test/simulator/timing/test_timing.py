@@ -218,6 +218,21 @@ def test_stores_into_l2_take_nothing_of_hbm():
     assert report.pipes["AIV"]["MTE2"].mean_cycles == pytest.approx(48 * TILE / 811, abs=1)
 
 
+def test_a_store_takes_less_of_l2_than_a_load():
+    report = timed(stream(48, STORE_ROWS), replace(CHIP_2201, l2_rate=480))
+    assert report.pipes["AIV"]["MTE3"].mean_cycles == pytest.approx(48 * 0.4 * TILE / 480)
+
+
+def test_a_reduction_by_blocks_takes_a_round_for_each_factor_of_eight():
+    column = buffer("%m", "32x1xf32", 2 * TILE)
+    fill, reduce = "npu.vector vec_dup outs(%t) {scalar = 1.0}", "npu.vector {} ins(%t) outs(%m)"
+    body = column, fill, "npu.barrier <V>", reduce.format("rowmax_single") + " {by_blocks}"
+    # 32 rows of 128, 16 and 2 values are 64, 8 and 4 repeats.
+    assert task(*body).pipes["AIV"]["V"].mean_cycles == 26 + 64 + 3 * 35 + 64 + 8 + 4
+    with pytest.raises(CompileError, match="'by_blocks' is for the sum, max or min of whole rows"):
+        task(column, reduce.format("rowprod_single") + " {by_blocks}")
+
+
 def test_loads_of_one_address_take_turns():
     load = "npu.copy copy_in ins(%x size [32, 8]) outs(%t size [32, 8])"
     use = timed(stream(48, load)).pipes["AIV"]["MTE2"]
