@@ -15,6 +15,8 @@ from .internals import decompositions_of
 
 _PADDING_MASK = 1
 """Of `mask_type`. Such a mask is `[batch, keys]`, and the others broadcast against the scores."""
+_MOST_COMPARED_BINS = 256
+"""With no more, comparing each value with each bin is faster than adding them one by one."""
 
 
 def _multi_head_attention(
@@ -168,6 +170,22 @@ def _diagonal_scatter(x: Tensor, new: Tensor, offset: int = 0, dim1: int = 0, di
     return matrices.movedim((-2, -1), (dim1, dim2))
 
 
+def _histogram(x: Tensor, bins: int = 100, low: Any = 0, high: Any = 0) -> Tensor:
+    values = x.flatten().float()
+    if low == high and x.numel():
+        low, high = values.min(), values.max()
+        _require(low.isfinite() & high.isfinite(), "histc: the range of the values is not finite")
+        low, high = low - (low == high).float(), high + (low == high).float()
+    is_counted = (values >= low) & (values <= high)
+    places = (
+        torch.where(is_counted, (values - low) * bins / (high - low), 0).floor().clamp(max=bins - 1)
+    )
+    if bins > _MOST_COMPARED_BINS:
+        return values.new_zeros(bins).index_add(0, places.int(), is_counted.float()).to(x.dtype)
+    hits = is_counted & (places == torch.arange(bins, device=x.device)[:, None])
+    return hits.float().sum(1).to(x.dtype)
+
+
 def _scatter_reduce(
     x: Tensor, dim: int, indices: Tensor, source: Tensor, merge: str, *, include_self: bool = True
 ) -> Any:
@@ -190,6 +208,7 @@ DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     },
     _aten._cdist_forward.default: _distances,
     _aten.diagonal_scatter.default: _diagonal_scatter,
+    _aten.histc.default: _histogram,
     _aten.masked_scatter.default: _masked_scatter,
     _aten.scatter_reduce.two: _scatter_reduce,
     _aten._native_multi_head_attention.default: _multi_head_attention,

@@ -13,6 +13,7 @@ from ...tile_dialect.ops.conv_slides import Slide
 from ...tile_dialect.types.shaped import ceil_div
 from ..arrays import windows
 from ..arrays.conversion import progression
+from ..arrays.groups import grouped_matmul
 from ..arrays.layout import padded, transpose
 from ..arrays.products import linear, matmul
 from ..arrays.tensor import BOOL, FLOAT32, GraphArray, Number, Refusal, is_float
@@ -48,6 +49,12 @@ def _int8_weights(call: Call, x: GraphArray, weights: GraphArray, scales: GraphA
     return call(
         np.multiply, matmul(call.graph, call.wide(x), call.wide(weights)), call.wide(scales)
     )
+
+
+def _grouped_mm(
+    call: Call, a: GraphArray, b: GraphArray, ends: GraphArray | None, *_: object
+) -> GraphArray:
+    return _matmul(call, a, b) if ends is None else grouped_matmul(call.graph, a, b, ends)
 
 
 def _scaled_mm(
@@ -225,6 +232,7 @@ RULES: Rules = {
     **dict.fromkeys(("mm.default", "bmm.default", "mv", "dot", "_int_mm"), _matmul),
     **dict.fromkeys(("addmm.default", "baddbmm.default", "addmv"), _addmm),
     "_weight_int8pack_mm": _int8_weights,
+    "_grouped_mm": _grouped_mm,
     "_scaled_mm.default": _scaled_mm,
     "_scaled_mm_v2.default": _scaled_mm_by_recipe,
     "_scaled_dot_product_flash_attention_for_cpu": _attention,

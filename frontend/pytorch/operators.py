@@ -23,6 +23,12 @@ _BEYOND_CORE = """
     upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_trilinear3d view_copy
     grid_sampler_2d
 """
+_OUTSIDE_ATEN = {
+    # Some of PyTorch's own rewrites, such as that of a float's `item`, cast with this one.
+    "prims::convert_element_type": "_to_copy",
+    # Mixtures of experts call it where PyTorch cannot trace its own, as in f32.
+    "transformers::grouped_mm_fallback": "_grouped_mm",
+}
 
 
 def rule_for(op: Any) -> Rule | None:
@@ -30,8 +36,7 @@ def rule_for(op: Any) -> Rule | None:
     if schema is None or schema.is_mutable:
         return None
     if op.namespace != "aten":
-        # Some of PyTorch's own rewrites, such as that of a float's `item`, cast with this one.
-        return RULES["_to_copy"] if schema.name == "prims::convert_element_type" else None
+        return RULES.get(_OUTSIDE_ATEN.get(schema.name, ""))
     name = op.overloadpacket.__name__
     return RULES.get(f"{name}.{schema.overload_name or 'default'}") or RULES.get(name)
 

@@ -128,3 +128,34 @@ def test_attention_for_which_pytorch_has_no_fused_kernel():
     )
     assert set(operand_types(module)) == {"bf16"}
     assert "expand" not in str(module)
+
+
+@pytest.mark.parametrize("ends", [[8, 8, 40, 64], [0, 24, 56, 56]], ids=["all", "some"])
+def test_grouped_products(ends):
+    def grouped(a, b, weights, stack, ends):
+
+        return [
+            torch._grouped_mm(a, weights.mT, ends)[:last],
+            torch._grouped_mm(stack, b.T, ends)[:, :last],
+            torch._grouped_mm(a.T, b, ends),
+            torch._grouped_mm(stack, weights.mT),
+        ]
+
+    last = ends[-1]  # PyTorch leaves the rest unwritten
+    a, b = normal(64, 32, dtype=bf16), normal(64, 32, dtype=bf16).flip(0)
+    weights, stack = normal(4, 24, 32, dtype=bf16), normal(4, 16, 32, dtype=bf16)
+    module = checked(grouped, a, b, weights, stack, torch.tensor(ends, dtype=torch.int32))
+    assert "permute" not in str(module)
+
+
+def test_histograms():
+    def histograms(x, same):
+        return (
+            x.histc(7),
+            x.histc(8, -1, 1),
+            x.histc(300, -2, 2),
+            same.histc(4),
+            same.histc(4, 0, 3),
+        )
+
+    checked(histograms, normal(3, 50), torch.full((5,), 3.0))

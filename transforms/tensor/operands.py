@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from math import prod
+from typing import TypeVar
 
 from xdsl.ir import Operation, SSAValue
 
@@ -12,6 +14,7 @@ from ...tile_dialect.ops.broadcast import ExpandOp
 from ...tile_dialect.ops.cast import CastOp
 from ...tile_dialect.ops.matmul import TF32_MODE, TRANSPOSES, MatmulOp, matmul_for
 from ...tile_dialect.ops.opcode import Opcode
+from ...tile_dialect.ops.view import ViewOp
 from ...tile_dialect.types.shaped import Shape, Shaped
 from .producers import (
     LONGEST_CHAIN,
@@ -27,6 +30,7 @@ from .producers import (
 )
 from .rewriting import Emitter, pattern
 
+_T = TypeVar("_T")
 _FIT_BF16 = frozenset({DType.I4, DType.I8, DType.U8})
 
 
@@ -71,12 +75,17 @@ def fold_transpose(op: MatmulOp, emit: Emitter) -> SSAValue | None:
 
 
 def _untransposed(
-    emit: Emitter, value: SSAValue, rows: int, columns: int, depth: int = 0
+    emit: Emitter, value: SSAValue, rows: int, columns: int, depth: int = 0, *, is_all: bool = True
 ) -> SSAValue | None:
-    """`value`, taken as matrices, with each transposed; if a transpose before it then goes."""
+    """`value`, taken as matrices, with each transposed; if a transpose before it then goes.
+
+    `is_all` says that the matmul takes all of it. Work on any more, or in a loop, is not done anew.
+    """
     op, shape = producer(value), shape_of(value)
-    if op is None or depth == LONGEST_CHAIN:
+    if op is None or not op.operands or depth == LONGEST_CHAIN:
         return None
+    may_copy = is_all and op.parent is emit.block
+    before_it = partial(_untransposed, emit, op.operands[0], depth=depth + 1, is_all=is_all)
     if (order := order_of(op)) is not None:
         if (split := _matrix_axes(shape, rows, columns)) is None:
             return None
@@ -86,23 +95,38 @@ def _untransposed(
         moving = [axis for axis in down if source[axis] != 1]
         if not moving or moving[-1] != max(n for n, size in enumerate(source) if size != 1):
             return None
-        return emit.transpose(op.operands[0], (*batch, *across, *down))
+        order = (*batch, *across, *down)
+        moves = [axis for axis in order if source[axis] != 1]
+        return emit.transpose(op.operands[0], order) if may_copy or moves == sorted(moves) else None
+    if isinstance(op, ViewOp) and is_layout(op) and shape[-2:] == (rows, columns):
+        *outer, height, width = shape_of(op.operands[0])
+        if (inner := before_it(height, width, is_all=False)) is None:
+            return None
+        _, (offsets,), valid, _ = op.parts
+        result = Shaped(_swapped(shape), dtype_of(value)).tensor()
+        inputs = [emit.reshape(inner, (*outer, width, height))]
+        view = ViewOp.get(inputs, [result], offsets=[_swapped(offsets)], valid=_swapped(valid))
+        return emit.insert(view, op)
     if is_expand(op):
         before, split = shape_of(op.operands[0]), _trailing(shape, rows * columns)
         if split is None or before[split:] != shape[split:]:
             return None
-        if (inner := _untransposed(emit, op.operands[0], rows, columns, depth + 1)) is None:
+        if (inner := before_it(rows, columns)) is None:
             return None
         matrix = (columns, rows) if split + 2 <= ExpandOp.max_rank else (rows * columns,)
         result = Shaped((*shape[:split], *matrix), dtype_of(value))
         return emit.op(ExpandOp, [emit.reshape(inner, (*before[:split], *matrix))], result, like=op)
     if is_reshape(op):
-        return _untransposed(emit, op.operands[0], rows, columns, depth + 1)
-    if not isinstance(op, CastOp) or op.parts.valid or not _is_only_multiplied(op):
+        return before_it(rows, columns)
+    if not isinstance(op, CastOp) or op.parts.valid or not may_copy or not _is_only_multiplied(op):
         return None
-    if (inner := _untransposed(emit, op.operands[0], rows, columns, depth + 1)) is None:
+    if (inner := before_it(rows, columns)) is None:
         return None
     return emit.op(CastOp, [inner], Shaped(shape_of(inner), dtype_of(value)), op.attributes, op)
+
+
+def _swapped(entries: tuple[_T, ...]) -> tuple[_T, ...]:
+    return entries[:-2] + entries[:-3:-1]
 
 
 def _is_only_multiplied(op: Opcode) -> bool:

@@ -41,7 +41,7 @@ class Emitter:
     """Builds ops before the one that is being replaced, with its location."""
 
     def __init__(self, root: Opcode, chip: Chip) -> None:
-        self._root, self.chip = root, chip
+        self._root, self.block, self.chip = root, root.parent, chip
         self.made: list[Opcode] = []
 
     def insert(self, op: Opcode, like: Operation | None = None) -> SSAValue:
