@@ -114,6 +114,37 @@ def test_scales_of_quantised_weights_move_behind_the_product():
     assert [str(x.dtype) for x in products] == ["f32", "f16"]
 
 
+def hidden(scores):
+    return torch.ones(scores.shape[-2:]).tril(2) == 0
+
+
+def by_reciprocal(scores, v):
+    terms = (scores - scores.amax(-1, keepdim=True)).exp()
+    return (terms * (1 / terms.sum(-1, keepdim=True))).to(v.dtype) @ v
+
+
+def with_bias(scores, v):
+    bias = torch.full(scores.shape[-2:], -math.inf).triu(1)
+    return (scores + bias).softmax(-1).to(v.dtype) @ v
+
+
+SPELLINGS = {
+    "masked_fill": lambda s, v: s.masked_fill(hidden(s), -math.inf).softmax(-1).to(v.dtype) @ v,
+    "reciprocal": by_reciprocal,
+    "bias": with_bias,
+    "einsum": lambda s, v: torch.einsum("bhqk,bhkd->bqhd", s.to(v.dtype).softmax(-1), v),
+    "transposed": lambda s, v: v.mT @ s.mT.softmax(-2).to(v.dtype),
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_the_division_of_a_softmax_moves_behind_the_product(spelling):
+    scores, v = 3 * normal(1, 2, 20, 40), normal(1, 2, 40, 16, dtype=f16)
+    text = str(checked(SPELLINGS[spelling], scores, v))
+    before = text[: text.index("_mul_b")]
+    assert not any(f"tile.{name} " in before for name in ("div", "mul", "add", "where_tt"))
+
+
 def test_attention_for_which_pytorch_has_no_fused_kernel():
     def attention(q, k, mask):
         return [

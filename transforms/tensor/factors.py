@@ -25,7 +25,7 @@ from xdsl.ir import Operation, SSAValue
 
 from ...tile_dialect.dtypes import FLOATS, DType
 from ...tile_dialect.ops.binary import AddOp, DivOp, MulOp
-from ...tile_dialect.ops.binary_scalar import DivScalarOp, MulScalarOp
+from ...tile_dialect.ops.binary_scalar import DivScalarOp, MulScalarOp, PowScalarOp
 from ...tile_dialect.ops.broadcast import DivBrcOp, MulBrcOp
 from ...tile_dialect.ops.copy import L0cCopyOutOp
 from ...tile_dialect.ops.copy_fixpipe import SCALE
@@ -33,11 +33,12 @@ from ...tile_dialect.ops.matmul import TF32_MODE, MatmulOp, matmul_for
 from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.reduce import SUM, ReduceOp, RowSumSingleOp
 from ...tile_dialect.ops.transfer import RELU
-from ...tile_dialect.ops.unary import ReluOp
+from ...tile_dialect.ops.unary import ReciprocalOp, ReluOp
 from ...tile_dialect.ops.vector import ElementwiseOp
 from ...tile_dialect.types.shaped import Shape, Shaped
 from .operands import is_free_product, narrow_type
 from .producers import (
+    LONGEST_CHAIN,
     dtype_of,
     is_expand,
     is_float_cast,
@@ -148,6 +149,9 @@ def _may_move(op: MatmulOp, scaling: Scaling) -> bool:
 
 def _is_safe_and_pays(op: MatmulOp, side: int, scaling: Scaling) -> bool:
     x, result = Shaped.of(scaling.unscaled), Shaped.of(op.result)
+    if scaling.factor is not None and is_softmax_term(scaling.unscaled):
+        depth = shape_of(op.operands[side])[_depth_axis(op, side)]
+        return _divides_by_sum(scaling) and not 0 <= depth <= result.shape[-1 - side]
     if not _is_tame(scaling):
         return False
     is_large = x.is_static and prod(x.shape) >= _LEAST_SAVING * abs(prod(result.shape))
@@ -165,6 +169,29 @@ def _is_tame(scaling: Scaling) -> bool:
     if scaling.factor is not None:
         return not scaling.divides and is_quantised(scaling.unscaled)
     return 1 / _MODERATE <= abs(constant_of(scaling.op) or 0) <= _MODERATE
+
+
+def _divides_by_sum(scaling: Scaling) -> bool:
+    """Whether the divisor comes from the terms' sum. Another might make up for small terms."""
+    assert scaling.factor is not None
+    divisor = scaling.factor
+    if not scaling.divides:
+        op = producer(traced(divisor, is_reshape, is_float_cast)[0])
+        is_inverse = isinstance(op, PowScalarOp) and constant_of(op) == -1
+        is_inverse |= isinstance(op, DivScalarOp) and op.signature.options["reverse"]
+        if op is None or not (is_inverse or isinstance(op, ReciprocalOp | DivOp)):
+            return False
+        divisor = op.inputs[-1]
+    terms = traced(scaling.unscaled, is_reshape, is_float_cast)[0]
+    values = [divisor]
+    for value in values:
+        op = producer(value)
+        if isinstance(op, ReduceOp) and op.reduction is SUM:
+            if traced(op.operands[0], is_reshape, is_float_cast)[0] is terms:
+                return True
+        elif op is not None and (op.elementwise or is_reshape(op)) and len(values) < LONGEST_CHAIN:
+            values += op.inputs
+    return False
 
 
 def _moved(emit: Emitter, op: MatmulOp, side: int, scaling: Scaling) -> SSAValue | None:
