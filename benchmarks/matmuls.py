@@ -12,9 +12,11 @@ from typing import NamedTuple
 
 from harness import heading, program_of, row, simulated
 
+from tilec.lowering.context import new_context
 from tilec.tile_dialect.chips import CHIPS
-from tilec.tile_dialect.ops.matmul import MatmulOp
-from tilec.transforms.tiling.cube.plan import candidate_tiles, describe
+from tilec.tile_dialect.ops.kernel import KernelOp
+from tilec.transforms.fuse_kernels import FuseKernels
+from tilec.transforms.schedule_kernels import ScheduleKernels
 
 LIMIT = 1.1
 SMALL = {"m": 1100, "k": 1600, "n": 1400}
@@ -64,9 +66,12 @@ OTHERS = [
 
 def check_values(gemm: Gemm) -> None:
     """Exits if the tile that was chosen for it gives wrong values on a small problem."""
-    function = program_of(gemm.text(), gemm.arch).function
-    op = next(op for op in function.walk() if isinstance(op, MatmulOp))
-    tile = candidate_tiles(describe(op, op.signature, CHIPS[gemm.arch]))[0]
+    module = program_of(gemm.text(), gemm.arch).module
+    for step in (FuseKernels(), ScheduleKernels()):
+        step.apply(new_context(), module)
+    (schedule,) = (op.schedule for op in module.walk() if isinstance(op, KernelOp) and op.schedule)
+    tiles = {loop.name: loop.tile for loop in schedule.loops}
+    tile = tiles["m"], tiles["n"], tiles["k"]
     simulated(gemm._replace(**SMALL).text(), gemm.arch, check=True, cube_tile=tile)
 
 

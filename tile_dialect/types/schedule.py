@@ -10,10 +10,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from xdsl.context import Context
 from xdsl.ir import Data
 from xdsl.irdl import irdl_attr_definition
-from xdsl.parser import AttrParser
+from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
+from xdsl.utils.exceptions import ParseError
 from xdsl.utils.str_enum import StrEnum
 
 from .shaped import ceil_div
@@ -79,6 +81,18 @@ class Schedule:
     """Two for each matmul, in program order."""
     lag: int = 0
     """By how many iterations a matmul runs behind the vector work that makes its operand."""
+
+    @staticmethod
+    def parse(text: str) -> Schedule:
+        """From what `str` gives. Raises `ValueError`."""
+        try:
+            parser = Parser(Context(), f"<{text}>")
+            schedule = ScheduleAttr.parse_parameter(parser)
+        except ParseError as error:
+            raise ValueError(f"{text!a} is no schedule: {error.msg}") from None
+        if parser.pos < len(text) + 2:
+            raise ValueError(f"{text!a} is no schedule: there is more after its end")
+        return schedule
 
     def with_loop(self, name: str, **sizes: int) -> Schedule:
         """The same with another `block`, `tile` or `step` for one loop."""

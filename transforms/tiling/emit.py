@@ -16,6 +16,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import NamedTuple
 
 from xdsl.dialects import arith
@@ -126,15 +127,15 @@ class KernelEmitter:
         scope, iterator = self._scope, loop.iterator
         outer, block = (scope.at[iterator], scope.within.get(iterator, 0)), scope.block[iterator]
         size, every = self._plan.tile_of(iterator), block._replace(offset=0)
-        rest = stretch(self._builder, every, size, self._plan.block_of(iterator))
+        rest = partial(stretch, self._builder, every, size, self._plan.block_of(iterator))
         if loop is self._plan.lagging:
-            self._pipelined(loop, rest)
+            self._pipelined(loop, rest())
         elif loop in self._peeled:
             scope.move(iterator, stretch(self._builder, every, 0, size))
             self._items(loop.items)
             self._hand_over(scope, loop.state, loop.next)
-            with unless_empty(self._builder, rest):
-                self._run(loop, rest)
+            with unless_empty(self._builder, others := rest()):
+                self._run(loop, others)
         else:
             self._run(loop, every)
         scope.at[iterator], scope.within[iterator] = outer

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import tilec.frontend as tl
-from tilec.transforms.tiling.vector import model as vector_model
 
 STORED = Path(__file__).parent / "data/tuning-1.json"
 X = np.random.default_rng(0).standard_normal((512, 256), np.float32)
@@ -33,15 +32,13 @@ class Elsewhere(Executor):
         return future
 
 
-def test_a_search_mends_a_bad_model(monkeypatch):
+def test_a_search_finds_what_the_model_misses():
     module = tl.jit(softmax).lower(X)
-    good = tl.compile(module).profile(X).cycles
-    monkeypatch.setattr(vector_model, "_cycles", lambda _, x, *__: 1e6 * x.tile[0] / x.tasks)
     executor = Elsewhere()
     tuning = tl.tune(module, executor=executor)
     assert tuning == tl.tune(module)
     assert executor.submitted == tuning.trials > 1
-    assert tuning.default_cycles == tl.compile(module).profile(X).cycles > good >= tuning.cycles
+    assert tuning.default_cycles == tl.compile(module).profile(X).cycles > tuning.cycles
     kernel = tl.compile(tuning.apply(module))
     assert kernel.profile(X).cycles == tuning.cycles
     np.testing.assert_allclose(kernel(X), softmax(X), rtol=1e-5)

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from support.running import compiled, simulated
-from tilec.transforms.tiling.mixed import choice
-from tilec.transforms.tiling.vector import fusion
+from tilec.transforms.tiling.search.choice import proposals
 
 X = "tensor<256x128xf16>"
 W = "tensor<128x128xf16>"
@@ -25,16 +24,14 @@ def layers(count, arch):
     }}"""
 
 
-@pytest.mark.parametrize(
-    ("arch", "module", "search"), [(2201, fusion, "ranked_grids"), (3510, choice, "_rated_plans")]
-)
-def test_more_layers_need_no_more_searches(monkeypatch, arch, module, search):
-    made, original = [], getattr(module, search)
-    monkeypatch.setattr(module, search, lambda *args: made.append(args) or original(*args))
-    compiled(layers(3, arch))
-    few = len(made)
-    program = compiled(layers(6, arch))
-    assert len(made) == 2 * few > 0
+@pytest.mark.parametrize("arch", [2201, 3510])
+def test_more_layers_need_no_more_searches(arch):
+    def searches(count):
+        proposals.cache_clear()
+        return compiled(layers(count, arch)), proposals.cache_info().misses
+
+    (_, few), (program, many) = searches(3), searches(6)
+    assert many == few > 0
 
     rng = np.random.default_rng(0)
     x = rng.integers(-9, 9, (256, 128)).astype(np.float16)

@@ -5,13 +5,11 @@ import pytest
 
 from support import EXAMPLES, parse, show, tensor
 from support.running import compiled, profiled
+from support.schedules import chosen_schedules, compiled_until, compiled_with
 from tilec.simulator.simulate import simulate
 from tilec.tile_dialect.chips import CHIP_2201
-from tilec.tile_dialect.ops.matmul import MatmulOp
 from tilec.tile_dialect.program import entry_function
-from tilec.transforms.tiling.cube import plan as cube_plan
-from tilec.transforms.tiling.cube.model import Choice
-from tilec.transforms.tiling.cube.search import Rated, ranked
+from tilec.transforms.schedule_kernels import ScheduleKernels
 
 
 def layer(a, b, result="f16"):
@@ -29,61 +27,61 @@ def layer(a, b, result="f16"):
         }}"""
 
 
-def run_layer(a_shape, b_shape):
+def run_layer(a_shape, b_shape, schedule=None):
     """Small whole numbers make the sum exact in any order."""
     rng = np.random.default_rng(0)
     a, b = (rng.integers(-3, 4, shape).astype(np.float32) for shape in (a_shape, b_shape))
     bias = rng.integers(-9, 9, (*[1] * (max(a.ndim, b.ndim) - 1), b_shape[-1])).astype(np.float32)
-    module = compiled(layer(a_shape, b_shape))
+    text = layer(a_shape, b_shape)
+    module = compiled_with(text, schedule) if schedule else compiled(text)
     (y,), report = profiled(module, a.astype(np.float16), b.astype(np.float16), bias)
     np.testing.assert_array_equal(y, np.maximum(a @ b + bias, 0).astype(np.float16))
     return module, report
-
-
-def question(text):
-    op = next(op for op in parse(text).walk() if isinstance(op, MatmulOp))
-    return cube_plan.describe(op, op.signature, CHIP_2201)
 
 
 A, B = (100, 300), (300, 110)
 A_BYTES, B_BYTES, BIAS_ROW_BYTES = 2 * 100 * 300, 2 * 300 * 110, 4 * 110
 
 
-@pytest.mark.parametrize(
-    ("choice", "a_reads", "b_reads"),
-    [
-        (Choice((64, 96), 300, 32, 48, 64, 32, None, 0), 3, 4),
-        (Choice((64, 96), 300, 32, 48, 64, 32, 0, 1), 2, 4),
-        (Choice((80, 48), 300, 32, 48, 64, 32, 1, 0, gradual=True), 3, 2),
-        (Choice((64, 96), 128, 64, 48, 64, 32, 0, 1, gradual=True), 2, 2),
-        (Choice((64, 96), 300, 64, 48, 64, 16, None, 1, stepwise=True), 3, 2),
-        (Choice((80, 48), 300, 32, 48, 64, 16, 1, 0, gradual=True, stepwise=True), 3, 2),
-    ],
-    ids=["streams", "panel of a", "gradual panel of b", "split K", "by steps", "panel by steps"],
+M, TALL_M, LONG_M = (f"m = 100 block {x}" for x in ("64 tile 32", "64 tile 64", "80 tile 32"))
+N, SHORT_N = "n = 110 block 96 tile 48", "n = 110 block 48 tile 48"
+K, FINE_K, SPLIT_K = (
+    f"k = 300 {x}" for x in ("tile 64 step 32", "tile 64 step 16", "block 128 tile 64 step 32")
 )
-def test_a_schedule_gives_the_values_and_reads_what_it_should(
-    monkeypatch, choice, a_reads, b_reads
-):
-    monkeypatch.setattr(cube_plan, "ranked", lambda *_: [Rated(0, None, choice, (300, 110))])
-    _, report = run_layer(A, B)
-    splits = -(-300 // choice.depth)
-    bias_reads = splits * {32: 4, 64: 2}[choice.m]
+
+
+@pytest.mark.parametrize(
+    ("loops", "operands", "a_reads", "b_reads"),
+    [
+        ((N, M, K), "streamed, streamed", 3, 4),
+        ((M, N, K), "resident, streamed", 2, 4),
+        ((N, M, K), "block, block", 2, 2),
+        ((SHORT_N, LONG_M, K), "streamed, resident gradual", 3, 2),
+        ((TALL_M, N, SPLIT_K), "resident gradual, streamed", 2, 2),
+        ((TALL_M, N, FINE_K), "streamed stepwise, streamed", 3, 2),
+        ((SHORT_N, LONG_M, FINE_K), "streamed stepwise, resident gradual", 3, 2),
+    ],
+    ids=["streams", "resident a", "blocks", "gradual b", "split K", "by steps", "gradual by steps"],
+)
+def test_a_schedule_gives_the_values_and_reads_what_it_should(loops, operands, a_reads, b_reads):
+    _, report = run_layer(A, B, f"loops [{', '.join(loops)}], operands [{operands}]")
+    splits = 3 if SPLIT_K in loops else 1
+    # The bias is loaded outside a loop along m, unless the loop along n lies inside that.
+    bias_reads = splits * (4 if loops[0] == M else 2)
     parts = 4 * 100 * 110 * splits if splits > 1 else 0
     operands = a_reads * A_BYTES + b_reads * B_BYTES
     assert report.gm_read_bytes == operands + bias_reads * BIAS_ROW_BYTES + parts
 
 
-def test_a_broadcast_panel_serves_a_whole_batch(monkeypatch):
-    choice = Choice((3, 20, 32), 40, 20, 32, 40, 40, 0, 1)
-    monkeypatch.setattr(cube_plan, "ranked", lambda *_: [Rated(0, None, choice, (40, 32))])
-    _, report = run_layer((20, 40), (3, 40, 32))
-    assert report.gm_read_bytes == 2 * 20 * 40 + 3 * (2 * 40 * 32 + 4 * 32)
+def test_a_broadcast_operand_stays_for_a_whole_batch():
+    loops = "i0 = 3 tile 1, m = 20 tile 20, n = 32 tile 32, k = 40 tile 40 step 40"
+    _, report = run_layer((20, 40), (3, 40, 32), f"loops [{loops}], operands [resident, streamed]")
+    assert report.gm_read_bytes == 2 * 20 * 40 + 3 * 2 * 40 * 32 + 4 * 32
 
 
-def test_operands_are_copied_to_aligned_rows(monkeypatch):
-    choice = Choice((64, 110), 300, 64, 110, 128, 64, None, 1)
-    monkeypatch.setattr(cube_plan, "ranked", lambda *_: [Rated(0, None, choice, (512, 256))])
-    _, report = run_layer(A, B)
+def test_operands_are_copied_to_aligned_rows():
+    loops = f"{TALL_M}, n = 110 tile 110, k = 300 tile 128 step 64"
+    _, report = run_layer(A, B, f"loops [{loops}], operands [streamed aligned, streamed aligned]")
     assert report.gm_write_bytes == A_BYTES + B_BYTES + 2 * 100 * 110
 
 
@@ -100,10 +98,11 @@ def test_a_thin_matmul_is_split_along_k():
 
 
 def test_only_an_operand_that_is_read_often_is_worth_aligning():
-    def pitches(m):
-        return ranked(question(layer((m, 6144), (6144, 1400))))[0].pitches
+    def aligned(m):
+        (schedule,) = chosen_schedules(layer((m, 6144), (6144, 1400)))
+        return [operand.aligned for operand in schedule.operands]
 
-    assert [pitches(16), pitches(5416)] == [(6144, 1400), (6144, 1536)]
+    assert [aligned(16), aligned(5416)] == [[False, False], [False, True]]
 
 
 def test_sibling_matmuls_share_the_cores():
@@ -116,7 +115,9 @@ def test_sibling_matmuls_share_the_cores():
 
 
 def test_the_candidates_for_tuning_differ_and_fit():
-    text = layer((1000, 1000), (1000, 1000))
-    tiles = cube_plan.candidate_tiles(question(text))
+    module = parse(layer((1000, 1000), (1000, 1000)))
+    compiled_until(module, "fuse-kernels")
+    (site,) = ScheduleKernels().schedule(module).sites.values()
+    tiles = site.candidates()
     assert len(set(tiles)) == len(tiles) >= 4
     assert all(m * n * 4 <= 128 * 1024 and (m + n) * k * 2 <= 512 * 1024 for m, n, k in tiles)

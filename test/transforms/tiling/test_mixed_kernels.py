@@ -6,34 +6,19 @@ import pytest
 from support import parse, reference, tensor, tensor_type
 from support.mixed import attention, hazards_without, is_mixed, normal, on_3510
 from support.running import compiled, profiled, simulated, simulation
+from support.schedules import as_one_kernel, compiled_with
 from tilec.lowering import npu
 from tilec.lowering.context import new_context
 from tilec.simulator.state.hazard import HazardKind
 from tilec.transforms.expand_to_tiles import ExpandToTiles
-from tilec.transforms.tiling.grid import Grid
-from tilec.transforms.tiling.mixed import choice as mixed_choice
-from tilec.transforms.tiling.mixed.sizes import plans_for
-from tilec.transforms.tiling.mixed.sweeps import sweeps_of
 
 
-@pytest.fixture
-def force(monkeypatch):
-    """Fuses with a given block and tile, so that small programs have the loops of large ones."""
-
-    def use(block, tile):
-        def plans(group, whole, chip):
-            sweeps = sweeps_of(group, divided=tile[-1] < group.extents[-1])
-            grid = Grid(group.extents, block, (*[1] * len(block[2:]), *tile))
-            last = len(list(plans_for(group, grid, sweeps, chip))) - 1
-            return [mixed_choice._Rated(0, grid, last)]
-
-        monkeypatch.setattr(mixed_choice, "_rated_plans", plans)
-
-    return use
+def forced(text, loops, operands, lag=0):
+    """With small blocks and tiles, so that small programs have the loops of large ones."""
+    return compiled_with(as_one_kernel(text), f"loops [{loops}], operands [{operands}], lag {lag}")
 
 
-def check(text, inputs, expected):
-    module = compiled(text)
+def check(module, inputs, expected):
     (output,), run = simulation(module, *inputs)
     assert run.hazards == []
     assert is_mixed(module)
@@ -51,7 +36,7 @@ def tiled(text, **options):
 
 def test_attention_keeps_its_scores_on_chip_and_is_faster_for_it():
     text, inputs, expected = attention((2,), 96, 128, 32)
-    module, report = check(text, inputs, expected)
+    module, report = check(compiled(text), inputs, expected)
     assert report.gm_write_bytes == expected.nbytes
     np.testing.assert_allclose(reference(module, *inputs)[0], expected, atol=2e-3)
     apart = compiled(text, mix_cores=False)
@@ -59,31 +44,45 @@ def test_attention_keeps_its_scores_on_chip_and_is_faster_for_it():
     assert report.cycles < profiled(apart, *inputs)[1].cycles
 
 
+ATTENTION = "resident, block, computed, block"
+WIDTHS = "n = 24 tile 24, k1 = 24 tile 24 step 24"
+
+
 @pytest.mark.parametrize(
-    ("batch", "block", "tile"),
+    ("batch", "loops"),
     [
-        ((), (40, 70), (16, 70)),  # the last tile of a block has no row for the second core
-        ((2, 3), (1, 3, 16, 70), (16, 70)),  # the last matmul lags along a batch axis
-        ((2,), (1, 32, 70), (32, 32)),  # a sweep for the maximum, the sum and the weights
+        # The last tile of a block has no row for the second core.
+        ((), "m = 50 block 40 tile 16, k = 70 tile 70 step 70"),
+        # The last matmul lags along a batch axis.
+        (
+            (2, 3),
+            "i0 = 2 block 1 tile 1, i1 = 3 tile 1, m = 50 block 16 tile 16, k = 70 tile 70 step 70",
+        ),
+        # A pass over the keys for the maximum, the sum and the weights.
+        ((2,), "i0 = 2 block 1 tile 1, m = 50 block 32 tile 32, k = 70 tile 32 step 32"),
     ],
 )
-def test_ragged_attention(force, batch, block, tile):
-    force(block, tile)
-    check(*attention(batch, 50, 70, 24))
+def test_ragged_attention(batch, loops):
+    text, inputs, expected = attention(batch, 50, 70, 24)
+    check(forced(text, f"{loops}, {WIDTHS}", ATTENTION, lag=1), inputs, expected)
 
 
-def test_products_that_are_made_again_do_not_raise_the_bound(force):
-    force((512, 512), (128, 128))
+def test_products_that_are_made_again_do_not_raise_the_bound():
     text, inputs, _ = attention((), 512, 512, 128)
-    mixed, apart = (compiled(text, mix_cores=mix) for mix in (True, False))
+    loops = (
+        "m = 512 tile 128, n = 128 tile 128, k = 512 tile 128 step 128, k1 = 128 tile 128 step 128"
+    )
+    mixed, apart = forced(text, loops, ATTENTION), compiled(text, mix_cores=False)
     assert is_mixed(mixed)
     assert len({profiled(x, *inputs)[1].bound_cycles for x in (mixed, apart)}) == 1
 
 
-def test_the_cube_core_works_ahead_and_every_flag_is_needed(force):
-    force((256, 256), (32, 256))
+def test_the_cube_core_works_ahead_and_every_flag_is_needed():
     text, inputs, expected = attention((), 256, 256, 64)
-    module, report = check(text, inputs, expected)
+    loops = "m = 256 tile 32, n = 64 tile 64, k = 256 tile 256 step 256, k1 = 64 tile 64 step 64"
+    module, report = check(
+        forced(text, loops, "block, block, computed, block", lag=1), inputs, expected
+    )
     cube = report.pipes["AIC"]["MTE1"].max_cycles
     vector = report.pipes["AIV"]["V"].max_cycles
     start = report.launch_cycles + 1320 + 2 * 600  # pickup, and loading k and v
@@ -110,17 +109,17 @@ func.func @f(%x: !x, %w: !w, %u: !w, %bias: tensor<1x100xf32>, %rest: !h) -> !h 
 }""")
 
 
-def test_two_products_end_in_a_store_by_both_vector_cores(force):
-    force((36, 64), (16, 32))
+def test_two_products_end_in_a_store_by_both_vector_cores():
     inputs = [np.round(x) for x in normal((45, 40), (40, 100), (40, 100))]
     inputs += normal((1, 100), (45, 100), dtype=np.float32)
     x, w, u, bias, rest = (x.astype(np.float32) for x in inputs)
-    module, _ = check(GATED, inputs, np.maximum(x @ w + bias, 0) * (x @ u) + rest)
+    loops = "m = 45 block 36 tile 16, n = 100 block 64 tile 32, k = 40 tile 40 step 40"
+    module = forced(GATED, loops, "resident, block, resident, block")
+    check(module, inputs, np.maximum(x @ w + bias, 0) * (x @ u) + rest)
     assert "<AIC, MTE3" not in str(module)  # the two need not take turns at the result
 
 
-def test_a_chain_feeds_a_matmul_that_is_stored_into_a_memref(force):
-    force((48, 64), (16, 64))
+def test_a_chain_feeds_a_matmul_that_is_stored_into_a_memref():
     text = on_3510("""
     !x = tensor<48x64xf16>
     !y = tensor<48x24xf32>
@@ -133,7 +132,9 @@ def test_a_chain_feeds_a_matmul_that_is_stored_into_a_memref(force):
     x, w = normal((48, 64), (64, 24))
     expected = np.ones((50, 24), np.float32)
     expected[2:] += abs(x).astype(np.float32) @ w.astype(np.float32)
-    _, report = check(text, [x, w, np.ones((50, 24), np.float32)], expected)
+    loops = "m = 48 tile 16, n = 24 tile 24, k = 64 tile 64 step 64"
+    module = forced(text, loops, "computed, block", lag=1)
+    _, report = check(module, [x, w, np.ones((50, 24), np.float32)], expected)
     assert report.cores_used["AIV"] == 2
 
 
