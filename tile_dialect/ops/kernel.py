@@ -14,7 +14,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Self
 
-from xdsl.ir import Attribute, Block, Operation, OpTraits, Region, SSAValue
+from xdsl.ir import Block, Operation, OpTraits, Region, SSAValue
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import IsTerminator, Pure, RecursiveMemoryEffect
@@ -97,21 +97,19 @@ class KernelOp(PlainOp):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         attributes = parser.parse_optional_attr_dict()
-        types: Sequence[Attribute] = ()
-        if parser.parse_optional_punctuation("->"):
-            listed = parser.parse_optional_comma_separated_list(
-                parser.Delimiter.PAREN, parser.parse_type
-            )
-            types = [parser.parse_type()] if listed is None else listed
+        parser.parse_punctuation("->", " and the kernel's result types, which may be ()")
+        listed = parser.parse_optional_comma_separated_list(
+            parser.Delimiter.PAREN, parser.parse_type
+        )
+        types = [parser.parse_type()] if listed is None else listed
         return cls.create(
             result_types=types, attributes=attributes, regions=[parser.parse_region()]
         )
 
     def print(self, printer: Printer) -> None:
         printer.print_op_attributes(self.attributes)
-        if self.results:
-            printer.print_string(" -> ")
-            with printer.in_parens():
-                printer.print_list(self.result_types, printer.print_attribute)
+        printer.print_string(" -> ")
+        with printer.in_parens():
+            printer.print_list(self.result_types, printer.print_attribute)
         printer.print_string(" ")
         printer.print_region(self.regions[0])

@@ -22,23 +22,24 @@ class Elsewhere(Executor):
     """Takes only what could go to another machine."""
 
     def __init__(self):
-        self.submitted = 0
+        self.results = []
 
     def submit(self, function, /, *arguments):
-        self.submitted += 1
         function, arguments = pickle.loads(pickle.dumps((function, arguments)))
         future = Future()
         future.set_result(function(*arguments))
+        self.results.append(future.result())
         return future
 
 
-def test_a_search_finds_what_the_model_misses():
+def test_a_search_keeps_its_fastest_trial():
     module = tl.jit(softmax).lower(X)
     executor = Elsewhere()
     tuning = tl.tune(module, executor=executor)
     assert tuning == tl.tune(module)
-    assert executor.submitted == tuning.trials > 1
-    assert tuning.default_cycles == tl.compile(module).profile(X).cycles > tuning.cycles
+    assert len(executor.results) == tuning.trials >= len(set(executor.results)) > 1
+    assert tuning.default_cycles == tl.compile(module).profile(X).cycles
+    assert tuning.cycles == min(tuning.default_cycles, *executor.results)
     kernel = tl.compile(tuning.apply(module))
     assert kernel.profile(X).cycles == tuning.cycles
     np.testing.assert_allclose(kernel(X), softmax(X), rtol=1e-5)

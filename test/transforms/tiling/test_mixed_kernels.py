@@ -10,6 +10,7 @@ from support.schedules import as_one_kernel, compiled_with
 from tilec.lowering import npu
 from tilec.lowering.context import new_context
 from tilec.simulator.state.hazard import HazardKind
+from tilec.tile_dialect.diagnostics import CompileError
 from tilec.transforms.expand_to_tiles import ExpandToTiles
 
 
@@ -56,7 +57,7 @@ WIDTHS = "n = 24 tile 24, k1 = 24 tile 24 step 24"
         # The last matmul lags along a batch axis.
         (
             (2, 3),
-            "i0 = 2 block 1 tile 1, i1 = 3 tile 1, m = 50 block 16 tile 16, k = 70 tile 70 step 70",
+            "i0 = 6 block 3 tile 1, m = 50 block 16 tile 16, k = 70 tile 70 step 70",
         ),
         # A pass over the keys for the maximum, the sum and the weights.
         ((2,), "i0 = 2 block 1 tile 1, m = 50 block 32 tile 32, k = 70 tile 32 step 32"),
@@ -181,6 +182,7 @@ def test_an_operand_that_lies_along_another_axis_of_a_matrix(op, shape):
       %z = tile.a_mul_b %narrow, %w : ({tw}, {tw}) -> {ty}
       func.return %z : {ty}
     }}"""
+    with pytest.raises(CompileError, match=f"tile.{op} needs its axes as they are"):
+        compiled(as_one_kernel(on_3510(text)))
     module = compiled(on_3510(text))
-    assert is_mixed(module) == (len(shape) == 2)
     np.testing.assert_array_equal(simulated(module, x, w, by)[0], y @ w.astype(np.float32))
