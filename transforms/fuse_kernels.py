@@ -74,6 +74,8 @@ def _explain(group: Group, fusion: Fusion) -> None:
     names = [node.op.name.removeprefix("tile.") for node in group.nodes]
     if len(names) > 1:
         remark(group.end.op, f"fused {len(names)} ops into one kernel: {', '.join(names)}")
-    for node in group.nodes:
-        if node.results[0] in group.outputs and node in fusion.stored:
+    producers = filter(None, map(fusion.graph.producer, group.inputs))
+    renames = [node for node in producers if node.only_moves and fusion.kernel(node) is None]
+    for node in (*renames, *(x for x in group.nodes if x.results[0] in group.outputs)):
+        if node in fusion.stored:
             remark(node.op, f"{node.op.name} is not fused further: {fusion.stored[node]}")

@@ -90,19 +90,19 @@ class Fusion:
     def kernel(self, end: Node) -> Group | None:
         """As `group`, but None also for what only renames memory or has a kernel of its own."""
         group = self.group(end, self.stored)
-        return None if group is None or _is_bare(group) else group
+        return None if group is None or is_bare(group) else group
 
     def cycles(self, group: Group | None) -> float:
         """Infinite if it is no kernel that fits."""
         if group is None or group.is_empty:
             return 0
-        if _is_bare(group) and not _transposes(group.end):
+        if is_bare(group) and not _transposes(group.end):
             copied = isinstance(group.end.op, ConcatOp) or len(group.nodes) > 1
             return self._copy_cycles(group.outputs[0]) if copied else 0
         try:
             rated = proposals(body_of(group.computation), self.chip)
         except Unfusable:
-            return self._copy_cycles(group.outputs[0]) if _is_bare(group) else inf
+            return self._copy_cycles(group.outputs[0]) if is_bare(group) else inf
         return rated[0].cycles if rated else inf
 
     def _copy_cycles(self, value: SSAValue) -> float:
@@ -181,7 +181,7 @@ class Fusion:
         if (group := self.group(end, self.stored)) is None:
             return {}
         inner = [node for node in group.nodes if node not in self.stored]
-        if _is_bare(group):
+        if is_bare(group):
             return self._pin(
                 self._feeding(group, end), f"{end.op.name} reads it from global memory"
             )
@@ -267,7 +267,7 @@ class Amended:
         return node in self.more or (node in self.nodes and node not in self.without)
 
 
-def _is_bare(group: Group) -> bool:
+def is_bare(group: Group) -> bool:
     """Whether its end needs no fused kernel: it renames memory, or a library kernel does it all."""
     end, nodes = group.end, group.nodes
     if isinstance(end.op, ReshapeOp | ConcatOp):

@@ -17,7 +17,7 @@ from ...tile_dialect.diagnostics import remark
 from ...tile_dialect.types.shaped import Shaped
 from .body import Unfusable
 from .computation import Group
-from .fusion import Amended, Fusion
+from .fusion import Amended, Fusion, is_bare
 from .graph import Node
 from .steps import body_of
 
@@ -72,7 +72,7 @@ def _offer(fusion: Fusion, end: Node, absorbed: frozenset[Node], mixes: bool) ->
     cuts: dict[Node, str] = {}
     for _ in range(_MOST_RETRIES):
         group = fusion.group(end, Amended(fusion.stored, cuts, absorbed))
-        if group is None or group.is_empty or len(group.nodes) > _LONGEST_CHAIN:
+        if group is None or is_bare(group) or group.is_empty or len(group.nodes) > _LONGEST_CHAIN:
             return None
         if not (mixes or all(x.only_moves or x.is_matmul for x in group.nodes)):
             return None

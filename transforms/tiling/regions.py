@@ -209,7 +209,9 @@ class Regions:
                 self.stored[value] = self._stored_region(value, list(wanted))
                 self.requests.setdefault(value, {}).setdefault(self.stored[value], Blame())
                 wanted.setdefault(self.stored[value], Blame())
-        for region in list(wanted) if len(wanted) > 1 else ():
+        # A load of its own costs the vector unit nothing, so only what is computed is viewed.
+        is_loaded = self._source(values[0]) not in self.producers
+        for region in list(wanted) if len(wanted) > 1 and not is_loaded else ():
             found = ((x, _offsets_in(region, x, self._values[values[0]])) for x in wanted)
             if view := next(((x, offsets) for x, offsets in found if offsets), None):
                 self.views.update({(value, region): view for value in values})
@@ -399,7 +401,7 @@ class Regions:
                 spans = [*outer, *along, inner]
             elif side == 1:
                 pair = (last, inner) if op.opcode.transposes(op.sig)[1] else (inner, last)
-                spans = [*(x for x in outer if x.stride), *along, *pair]
+                spans = [*outer, *along, *pair]
             else:
                 spans = list(part.spans)
             use = Use(value, Region(tuple(spans), part.start))
@@ -416,8 +418,17 @@ class Regions:
                 raise Unfusable(
                     self.producers[use.value], "the cube takes it only from global memory"
                 )
+            if side == 1:  # it has no axis for the rows, along which it does not move
+                *outer, first, second = use.region.spans
+                spans = (*(x for x in outer if x.stride), first, second)
+                use = use._replace(region=use.region._replace(spans=spans))
             uses.append(use)
         return Need(tuple(uses), tuple(depth))
+
+    def _source(self, value: int) -> int:
+        while self._only_moves(value):
+            value = self._ops[self.producers[value]].inputs[0]
+        return value
 
     def _only_moves(self, value: int) -> bool:
         if value not in self.producers or value in self._computation.outputs:
