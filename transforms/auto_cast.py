@@ -14,8 +14,8 @@ It guarantees the same values. Rounding first to f32 does no harm to `+ - * /` a
 f32 has over twice the significant bits of either type.
 
 The result of an op that cannot round, such as a maximum, goes to the next widened op in f32, also
-through views and transposes. With `excess-precision` every result does, which changes values.
-The user's own casts stay, unless they are of small integers and round nothing.
+through views, transposes and concatenations. With `excess-precision` every result does, which
+changes values. The user's own casts stay, unless they are of small integers and round nothing.
 """
 
 from __future__ import annotations
@@ -35,7 +35,7 @@ from ..tile_dialect.ops.binary_scalar import AddScalarOp, MulScalarOp, SubScalar
 from ..tile_dialect.ops.broadcast import BrcbOp, ExpandOp
 from ..tile_dialect.ops.cast import CastOp
 from ..tile_dialect.ops.facts import Fact
-from ..tile_dialect.ops.layout import PermutingLoadOp, TransposeVnchwconvOp
+from ..tile_dialect.ops.layout import ConcatOp, PermutingLoadOp, TransposeVnchwconvOp
 from ..tile_dialect.ops.opcode import Opcode
 from ..tile_dialect.ops.options import Kind
 from ..tile_dialect.ops.view import ReshapeOp, ViewOp
@@ -92,6 +92,8 @@ class _Widening:
         self._unrounded: dict[SSAValue, SSAValue] = {}
         """For a value that a cast has narrowed, the f32 that may be used in its place."""
         self._widened: dict[tuple[SSAValue, Block | None, int | None], SSAValue] = {}
+        self._replaced: list[Opcode] = []
+        """The moves that have been done again in f32."""
 
     def widen(self, op: Opcode, dtype: DType, *, stays_wide: bool) -> None:
         """If it `stays_wide`, later widened ops take its results before they are narrowed."""
@@ -135,6 +137,9 @@ class _Widening:
         self._unrounded[move.result] = twin.result
 
     def erase_unused(self) -> None:
+        for move in reversed(self._replaced):
+            if not any(result.uses for result in move.results):
+                Rewriter.erase_op(move)
         for narrow, wide in reversed(self._unrounded.items()):
             twins = [narrow, wide] if isinstance(narrow.owner, _MOVES) else [narrow]
             for value in twins:
@@ -144,12 +149,25 @@ class _Widening:
     def _wide(self, value: SSAValue, user: Opcode, builder: TileBuilder) -> SSAValue:
         if value in self._unrounded:
             return self._unrounded[value]
-        key = value, user.parent, own_subgraph(user)
-        if key not in self._widened:
-            self._widened[key] = builder.op(
-                CastOp, [value], _in_f32(value), name=value.name_hint
-            ).result
-        return self._widened[key]
+        place = user.parent, own_subgraph(user)
+        if (value, *place) not in self._widened:
+            op = value.owner
+            if isinstance(op, ViewOp | ConcatOp) and self._saves_a_cast(op, place):
+                inputs = [self._wide(x, user, builder) for x in op.inputs]
+                wide = builder.insert_in_subgraph(op.with_inputs(inputs, [_in_f32(value).tensor()]))
+                self._replaced.append(op)
+            else:
+                wide = builder.op(CastOp, [value], _in_f32(value))
+            self._widened[value, *place], wide.result.name_hint = wide.result, value.name_hint
+        return self._widened[value, *place]
+
+    def _saves_a_cast(self, move: Opcode, place: tuple[Block | None, int | None]) -> bool:
+        """Whether it had better be done again in f32, since some operand is there in f32."""
+        if len(move.operands) > len(move.inputs) or (move.parent, own_subgraph(move)) != place:
+            return False
+        if any(x.space is not None or not x.is_static for x in move.signature.inputs):
+            return False
+        return any(x in self._unrounded or (x, *place) in self._widened for x in move.inputs)
 
 
 def _narrows_exactly(cast: CastOp) -> bool:
