@@ -182,7 +182,7 @@ def test_an_operand_that_lies_along_another_axis_of_a_matrix(op, shape):
       %z = tile.a_mul_b %narrow, %w : ({tw}, {tw}) -> {ty}
       func.return %z : {ty}
     }}"""
-    with pytest.raises(CompileError, match=f"tile.{op} needs its axes as they are"):
+    with pytest.raises(CompileError, match=f"tile.{op} cannot be in one kernel"):
         compiled(as_one_kernel(on_3510(text)))
     module = compiled(on_3510(text))
     np.testing.assert_array_equal(simulated(module, x, w, by)[0], y @ w.astype(np.float32))
