@@ -5,10 +5,12 @@ import runpy
 import pytest
 import torch
 from torch.nn import functional as F
+from xdsl.context import Context
 
 import tilec.frontend as tl
 from support import EXAMPLES
 from support.pytorch import assert_close, imported
+from tilec.transforms.simplify_tensors import SimplifyTensors
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 SENTENCES = ["A heron waits in the shallows for a fish.", "The compiler cuts tensors into tiles"]
@@ -50,6 +52,23 @@ def test_a_llama_in_bf16():
     llama = LlamaForCausalLM(config).to(torch.bfloat16).eval()
     tokens = torch.tensor([[3, 41, 7, 7, 0, 22]])
     assert_close(imported(llama, tokens)(tokens).logits, llama(tokens).logits)
+
+
+def test_a_mixtral_with_a_sliding_window():
+    from transformers import MixtralConfig, MixtralForCausalLM
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "vocab_size": 50, "num_hidden_layers": 1}
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 2, "sliding_window": 5}
+    config = MixtralConfig(**sizes, **heads, use_cache=False, initializer_range=0.1)
+    mixtral, tokens = MixtralForCausalLM(config).eval(), torch.arange(3, 39, 3)[None]
+    model = imported(mixtral, tokens)
+    assert_close(model(tokens).logits, mixtral(tokens).logits)
+    # Its mask ends up as comparisons of ranges.
+    SimplifyTensors().apply(Context(), module := model.module.clone())
+    up_to_softmax = str(module).partition("tile.rowmax_single")[0]
+    assert up_to_softmax.count("tile.gather") == 1
+    assert "tile.where_ts" in up_to_softmax.splitlines()[-2]
 
 
 def test_the_example_times_a_llama_without_its_weights(capsys):

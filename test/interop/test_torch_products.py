@@ -95,10 +95,14 @@ def test_nibbles_are_unpacked_with_no_concatenation(arch):
 
 def test_other_stacks_of_bits_stay():
     def stacked(u, v):
-        return torch.stack((u & 15, u >> 5), -1), torch.stack((u & 15, v >> 4), -1)
+        return (
+            torch.stack((u & 15, u >> 5), -1),
+            torch.stack((u & 15, v >> 4), -1),
+            (255 // v).half(),
+        )
 
     u = integers(2, 32, dtype=torch.uint8)
-    assert str(checked(stacked, u, u.flip(0))).count("concat") == 2
+    assert str(checked(stacked, u, u.flip(0) | 1)).count("concat") == 2
 
 
 def test_scales_of_quantised_weights_move_behind_the_product():

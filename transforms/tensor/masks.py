@@ -15,12 +15,15 @@ from ...tile_dialect.host.lazy import Array, np
 from ...tile_dialect.ops.binary import AddOp, LogicalAndOp
 from ...tile_dialect.ops.binary_scalar import BinaryScalarOp
 from ...tile_dialect.ops.broadcast import ExpandOp
-from ...tile_dialect.ops.compare_select import CmpScalarOp, WhereOp, WhereStOp, WhereTsOp
+from ...tile_dialect.ops.compare_select import CmpOp, CmpScalarOp, WhereOp, WhereStOp, WhereTsOp
 from ...tile_dialect.ops.generate import RangeOp, VecDupOp
+from ...tile_dialect.ops.index import axis_of
+from ...tile_dialect.ops.index_global import GatherOp
 from ...tile_dialect.ops.opcode import Opcode
-from ...tile_dialect.ops.reduce import MAX, ReduceOp
+from ...tile_dialect.ops.reduce import MAX, CumSumOp, ReduceOp
 from ...tile_dialect.ops.unary import LogicalNotOp
-from ...tile_dialect.types.shaped import Shaped
+from ...tile_dialect.ops.view import ViewOp
+from ...tile_dialect.types.shaped import Shaped, spliced
 from .producers import (
     LONGEST_CHAIN,
     dtype_of,
@@ -34,9 +37,7 @@ from .producers import (
     traced,
 )
 from .rewriting import Emitter, pattern
-from .tables import evaluated, is_pointwise
-
-_MOST_OPS_IN_A_MASK = 4 * LONGEST_CHAIN
+from .tables import MOST_INDEX_OPS, evaluated, is_pointwise, static_values
 
 
 class _Choice(NamedTuple):
@@ -79,6 +80,38 @@ def _choice(value: SSAValue) -> _Choice | None:
         return None
     values = evaluated([where], np.array([False, True]), *fillings)
     return _Choice(mask, evaluated(chain, values), where, chain)
+
+
+@pattern(GatherOp)
+def gather_as_view(op: GatherOp, emit: Emitter) -> SSAValue | None:
+    """`positions[arange(n)]` is a window, and so stays a function of indices."""
+    source, indices = op.inputs
+    if not is_static(op) or (places := static_values(indices)) is None:
+        return None
+    shape, axis, first = shape_of(source), axis_of(op.signature), int(places.flat[0])
+    if not 0 <= first <= shape[axis] - places.size or (np.diff(places.ravel()) != 1).any():
+        return None
+    if places.size < shape[axis]:
+        window = Shaped(spliced(shape, axis, places.size), dtype_of(source)).tensor()
+        offsets = [spliced((0,) * len(shape), axis, first)]
+        source = emit.insert(ViewOp.get([source], [window], offsets=offsets))
+    return emit.reshape(source, shape_of(op.result))
+
+
+@pattern(CumSumOp)
+def count_of_nothing(op: CumSumOp, emit: Emitter) -> SSAValue | None:
+    """Positions that never jump make one sequence, so that a mask of sequences is all true."""
+    if dtype_of(op.result).is_float or (terms := static_values(op.operands[0])) is None:
+        return None
+    return None if terms.any() else emit.op(VecDupOp, [], Shaped.of(op.result), {"scalar": 0})
+
+
+@pattern(CmpOp)
+def compare_fills(op: CmpOp, emit: Emitter) -> SSAValue | None:
+    a, b = map(_filling, op.inputs)
+    if a is None or b is None or dtype_of(op.result) is not DType.BOOL or not is_static(op):
+        return None
+    return emit.op(VecDupOp, [], Shaped.of(op.result), {"scalar": int(evaluated([op], a, b)[0])})
 
 
 @pattern(CmpScalarOp)
@@ -128,7 +161,7 @@ def _compares_indices(mask: SSAValue) -> bool:
         op = producer(value)
         if isinstance(value.owner, RangeOp):
             return True
-        if op and (op.elementwise or is_layout(op)) and len(values) < _MOST_OPS_IN_A_MASK:
+        if op and (op.elementwise or is_layout(op)) and len(values) < MOST_INDEX_OPS:
             values += (x for x in op.inputs if x not in values)
     return False
 
@@ -145,4 +178,11 @@ def _meets_maximum(op: Opcode) -> bool:
     return False
 
 
-PATTERNS = (compare_choice, drop_true_operand, mask_scores)
+PATTERNS = (
+    gather_as_view,
+    count_of_nothing,
+    compare_fills,
+    compare_choice,
+    drop_true_operand,
+    mask_scores,
+)

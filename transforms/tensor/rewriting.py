@@ -18,6 +18,7 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
 from ...tile_dialect.chips import Chip, chip_of
+from ...tile_dialect.diagnostics import OpError
 from ...tile_dialect.dtypes import DType
 from ...tile_dialect.ops.cast import CastOp
 from ...tile_dialect.ops.conv import ConvOp
@@ -148,7 +149,10 @@ class _Driver:
             return False
         emitter = Emitter(op, self._chip)
         for rewrite in rewrites:
-            value = rewrite(op, emitter)
+            try:
+                value = rewrite(op, emitter)
+            except OpError:  # it tried an op on values for which that is undefined
+                value = None
             if value is not None and self._whole is not None:
                 self._whole.update(emitter.made)
                 self._commit(op, value, emitter.made)
