@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import chain
 from typing import Any, cast
 
 from xdsl.dialects import func
@@ -22,9 +21,9 @@ from ...tile_dialect.ops.scalar_pipe import ELEMENT_CYCLES
 from ...tile_dialect.types.indices import Index
 from ...tile_dialect.types.scalars import SCALAR_OPS
 from ...tile_dialect.types.shaped import Shaped
-from ..hazards.clocks import Stamp, Units, stamps_of
+from ..hazards.clocks import Stamp, Units
 from ..hazards.pipe_races import check_global, check_on_chip
-from ..hazards.screen import Screen, contested_slots
+from ..hazards.screen import Screen
 from ..state.hazard import HazardKind
 from ..state.memory import READ, OutOfBoundsError, Storage, StorageWindow
 from ..state.steps import (
@@ -45,13 +44,6 @@ from .machine import Machine
 from .replay import Addressing, Recording, Replay
 from .routine import Action, Registers, Routine, located
 from .steering import Outputs
-
-_LEAST_REPEATS = 4
-"""Of the mean step of a task. The screen costs more than the full checks where none repeats."""
-_MOST_SCREENED = 4096
-"""Distinct steps. Each takes a bit in all of the screen's sets."""
-_MOST_SLOTS = 256
-"""A task that goes over more windows of gm twice has no small ring, so its states never repeat."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +75,7 @@ class Leaf(Routine):
         self._task = Task(cores, machine.chip.queue_depth, machine.log)
         self._listing = Listing(cores) if only_times else None
         self._issue = (self._listing or self._task.issuers[0]).issue
-        self._screen = Screen(self._units)
+        self._screen = Screen(self._units, machine.log)
         self._instructions: dict[Operation, Instruction] = {}
         self._cores: dict[Core, Operation] = {}
         self._synchronised: list[tuple[Pipe, Operation]] = []
@@ -136,25 +128,13 @@ class Leaf(Routine):
         return checked[0], accesses
 
     def _if_clean(self, listing: Listing) -> tuple[Course, list[GlobalAccess]] | None:
-        """The task that was just listed, if its steps repeat and the screen passes them."""
+        """The task that was just listed, if the screen passes it."""
         if (program := listing.in_order()) is None:
             return None
-        segments = tuple(segment for segment, _ in program)
-        repeats = Counter(segments)
-        distinct = sum(len(segment.steps) for segment in repeats)
-        total = sum(len(segment.steps) * times for segment, times in repeats.items())
-        if distinct > min(total / _LEAST_REPEATS, _MOST_SCREENED):
-            return None
         accesses = [access for _, own in program for access in own]
-        slots = contested_slots(listing.distinct_accesses, accesses)
-        if self._screen.size > _MOST_SCREENED:
-            self._screen = Screen(self._units)
-        if not self._screen.passes(program, slots if len(slots) <= _MOST_SLOTS else {}):
+        if not self._screen.passes(program, accesses):
             return None
-        if len(slots) > _MOST_SLOTS:
-            trace = tuple(chain.from_iterable(segment.steps for segment in segments))
-            stamps = stamps_of(trace, self._units, self.machine.log)
-            check_global(accesses, [x for x in stamps if x.work.global_mode], self.machine.log)
+        segments = tuple(segment for segment, _ in program)
         if (course := self._screened.get(segments)) is None:
             course = self._screened[segments] = self._course(listing.traces())
         return course, accesses

@@ -38,11 +38,7 @@ class Listing:
         self._current = self._programs[0]
         self._segments: dict[Trace, Segment] = {}
         self._accesses: dict[tuple[Work, StorageWindow], GlobalAccess] = {}
-
-    @property
-    def distinct_accesses(self) -> list[GlobalAccess]:
-        """Equal ones are one object."""
-        return list(self._accesses.values())
+        """Those of the running task. Equal ones are one object."""
 
     def clear(self) -> None:
         for program in self._programs:

@@ -6,7 +6,7 @@ may still be running. There are only so many such states, and a loop soon return
 segment makes of a state is worked out once, and serves all iterations of all tasks of a leaf,
 whatever their trip counts.
 
-It reports nothing. A task that it doubts gets the checks of the full run, which say what is wrong.
+A task that it doubts gets the checks of the full run, which say what is wrong.
 """
 
 from __future__ import annotations
@@ -15,11 +15,12 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, reduce
-from itertools import takewhile
+from itertools import chain, takewhile
 from typing import NamedTuple
 
 from ...tile_dialect.hardware.units import Pipe
 from ...tile_dialect.ops.sync import MOST_OUTSTANDING
+from ..state.hazard import HazardLog
 from ..state.memory import READ, WRITE, Mode, Storage, View, conflict
 from ..state.region_index import RegionIndex
 from ..state.regions import Region, first_outside
@@ -35,7 +36,15 @@ from ..state.steps import (
     WaitFlag,
     Work,
 )
-from .clocks import Units, lane_count, lane_of, lanes_of_core
+from .clocks import Units, lane_count, lane_of, lanes_of_core, stamps_of
+from .pipe_races import check_global
+
+_LEAST_REPEATS = 4
+"""Of the mean step of a task. Where none repeats, the screen costs more than the full checks."""
+_MOST_SITES = 4096
+"""Each takes a bit in every set."""
+_MOST_SLOTS = 256
+"""A task that comes back to more windows of gm has no small ring, so its states do not repeat."""
 
 Pending = int
 """A bit for each site that is not certain to have finished."""
@@ -79,10 +88,70 @@ class _State:
     after: dict[Hashable, _State] = field(default_factory=dict[Hashable, "_State"])
 
 
-def contested_slots(
-    distinct: Sequence[GlobalAccess], accesses: Sequence[GlobalAccess]
-) -> dict[int, Slot]:
+class Screen:
+    """One serves all the tasks of a leaf."""
+
+    def __init__(self, units: Units, log: HazardLog) -> None:
+        self._units, self._log = units, log
+        self._automaton = _Automaton(units)
+
+    def passes(self, program: Sequence[Occurrence], accesses: Sequence[GlobalAccess]) -> bool:
+        """Whether a task needs no other check. Equal ones among its `accesses` are one object."""
+        repeats = Counter([segment for segment, _ in program])
+        distinct = sum(len(segment.steps) for segment in repeats)
+        total = sum(len(segment.steps) * times for segment, times in repeats.items())
+        if distinct > min(total / _LEAST_REPEATS, _MOST_SITES):
+            return False
+        if self._automaton.sites.bits > _MOST_SITES:
+            self._automaton = _Automaton(self._units)
+        if len(slots := _contested_slots(accesses)) <= _MOST_SLOTS:
+            return self._automaton.accepts(program, slots)
+        if is_clean_on_chip := self._automaton.accepts(program, {}):
+            trace = tuple(chain.from_iterable(segment.steps for segment, _ in program))
+            stamps = stamps_of(trace, self._units, self._log)
+            check_global(accesses, [x for x in stamps if x.work.global_mode], self._log)
+        return is_clean_on_chip
+
+
+class _Automaton:
+    def __init__(self, units: Units) -> None:
+        self.sites = _Sites(units)
+        self._states: dict[_Contents, _State] = {}
+        self._start = self._state(_Contents((0,) * lane_count(units), frozenset(), frozenset()))
+        self._numbers: dict[Slot, int] = {}
+        self._slots: list[Slot] = []
+
+    def accepts(self, program: Sequence[Occurrence], slots: Mapping[int, Slot]) -> bool:
+        """Races in gm are looked for only among the accesses that have a slot."""
+        number_of = {key: self._number(slot) for key, slot in slots.items()}.get
+        state = self._start
+        try:
+            for segment, accesses in program:
+                numbers = tuple(map(number_of, map(id, accesses))) if slots and accesses else ()
+                if (after := state.after.get((segment, numbers))) is None:
+                    own = {
+                        x.work: self._slots[n] for x, n in zip(accesses, numbers) if n is not None
+                    }
+                    contents = _Transition(self.sites, state.contents).through(segment, own)
+                    after = state.after[segment, numbers] = self._state(contents)
+                state = after
+        except _DoubtError:
+            return False
+        return not state.contents.flags
+
+    def _number(self, slot: Slot) -> int:
+        if slot not in self._numbers:
+            self._numbers[slot] = len(self._slots)
+            self._slots.append(slot)
+        return self._numbers[slot]
+
+    def _state(self, contents: _Contents) -> _State:
+        return self._states.setdefault(contents, _State(contents))
+
+
+def _contested_slots(accesses: Sequence[GlobalAccess]) -> dict[int, Slot]:
     """The accesses of a task that conflict with another or with themselves, by their `id`."""
+    distinct = dict(zip(map(id, accesses), accesses)).values()
     changed = {x.storage for x in distinct if x.mode != READ}
     suspects = [x for x in distinct if x.storage in changed]
     stores: dict[Storage, RegionIndex[list[GlobalAccess]]] = defaultdict(RegionIndex)
@@ -102,49 +171,6 @@ def contested_slots(
     numbers: dict[Storage, int] = {}
     chosen = (x for x in suspects if id(x) in contested)
     return {id(x): (numbers.setdefault(x.storage, len(numbers)), x.region) for x in chosen}
-
-
-class Screen:
-    """One serves all the tasks of a leaf."""
-
-    def __init__(self, units: Units) -> None:
-        self._sites = _Sites(units)
-        self._states: dict[_Contents, _State] = {}
-        self._start = self._state(_Contents((0,) * lane_count(units), frozenset(), frozenset()))
-        self._numbers: dict[Slot, int] = {}
-        self._slots: list[Slot] = []
-
-    @property
-    def size(self) -> int:
-        """The number of sites that it knows."""
-        return self._sites.bits
-
-    def passes(self, program: Sequence[Occurrence], slots: Mapping[int, Slot]) -> bool:
-        """Races in gm are looked for only among the accesses that have a slot."""
-        number_of = {key: self._number(slot) for key, slot in slots.items()}.get
-        state = self._start
-        try:
-            for segment, accesses in program:
-                numbers = tuple(map(number_of, map(id, accesses))) if slots and accesses else ()
-                if (after := state.after.get((segment, numbers))) is None:
-                    own = {
-                        x.work: self._slots[n] for x, n in zip(accesses, numbers) if n is not None
-                    }
-                    contents = _Transition(self._sites, state.contents).through(segment, own)
-                    after = state.after[segment, numbers] = self._state(contents)
-                state = after
-        except _DoubtError:
-            return False
-        return not state.contents.flags
-
-    def _number(self, slot: Slot) -> int:
-        if slot not in self._numbers:
-            self._numbers[slot] = len(self._slots)
-            self._slots.append(slot)
-        return self._numbers[slot]
-
-    def _state(self, contents: _Contents) -> _State:
-        return self._states.setdefault(contents, _State(contents))
 
 
 class _Sites:

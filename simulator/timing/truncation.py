@@ -22,7 +22,11 @@ from ..state.task_graph import Node, Part, host_steps
 _LEAST_TURNOVERS = 2
 """Of L2, in the shorter length."""
 _LEAST_COPIES = 100
-"""Of the mean task, in the shorter length. It can then end inside an iteration."""
+"""Of the mean task, in the shorter length. Its pipes have filled by then."""
+_LEAST_COPIES_PER_CORE = 200
+"""Likewise of all its tasks. It then matters little that they end inside an iteration."""
+_STAGGER, _PLACES = 0.5, 7
+"""Waves of tasks end at so many places within this part of a length, so that such errors cancel."""
 _LEAST_GAIN = 6
 """The whole is this many times the shorter length, and so twice both lengths together."""
 _UNIFORM = 0.02
@@ -48,9 +52,10 @@ class Truncation:
 
         self.fraction = max((least for least, _ in long), key=saving, default=1.0)
         """The shorter length. The longer one is twice that."""
-        self._starts: dict[tuple[int, int], list[tuple[Trace, int]]] = {}
-        self._errors: dict[int, tuple[_Load, _Load]] = {}
-        cut = (kernel for least, kernel in long if least <= self.fraction)
+        self._starts: dict[tuple[int, float], list[tuple[Trace, int]]] = {}
+        self._errors: dict[tuple[int, float], tuple[_Load, _Load]] = {}
+        cut = [kernel for least, kernel in long if least <= self.fraction]
+        self._stagger = {x: by for own in cut for x, by in zip(own, _staggered(own, chip))}
         self.tasks = {node for x in cut if self._is_uniform(x, chip) for node in x}
         """Those that are cut."""
 
@@ -67,8 +72,8 @@ class Truncation:
 
     def _start(self, node: Node, lengths: int) -> list[tuple[Trace, int]]:
         """For each core, its first steps and the number of their accesses."""
-        if (key := (id(node.trace), lengths)) not in self._starts:
-            share = self.fraction * lengths
+        share = self.fraction * (lengths + self._stagger[node])
+        if (key := (id(node.trace), share)) not in self._starts:
             starts = _runnable([trace[: round(len(trace) * share)] for trace, _ in node.parts])
             self._starts[key] = [
                 (steps, sum(type(x) is Work and x.global_mode is not None for x in steps))
@@ -91,12 +96,12 @@ class Truncation:
 
     def _error(self, node: Node) -> tuple[_Load, _Load]:
         """What extrapolation would add to a task's load, and that load."""
-        if id(node.trace) not in self._errors:
+        if (key := (id(node.trace), self._stagger[node])) not in self._errors:
             short, long = (_load(x for x, _ in self._start(node, lengths)) for lengths in (1, 2))
             whole, more = _load(trace for trace, _ in node.parts), 1 / self.fraction - 2
             error = _Load({x: long[x] + more * (long[x] - short[x]) - whole[x] for x in whole})
-            self._errors[id(node.trace)] = error, whole
-        return self._errors[id(node.trace)]
+            self._errors[key] = error, whole
+        return self._errors[key]
 
 
 def _runnable(traces: list[Trace]) -> list[Trace]:
@@ -120,6 +125,13 @@ def _runnable(traces: list[Trace]) -> list[Trace]:
     return traces
 
 
+def _staggered(kernel: Sequence[Node], chip: Chip) -> list[float]:
+    """How many lengths later each task ends. On average that is none."""
+    places = [number // _cores(kernel, chip) % _PLACES for number in range(len(kernel))]
+    middle = sum(places) / len(places)
+    return [(place - middle) * _STAGGER / _PLACES for place in places]
+
+
 def _cores(kernel: Sequence[Node], chip: Chip) -> int:
     return chip.cores[kernel[0].core or Core.AIV]
 
@@ -138,7 +150,8 @@ def _least_fraction(kernel: Sequence[Node], chip: Chip) -> float:
             sum(x.work.get(kind, 0) for x in kernel) / chip.cores[kind] for kind in Core
         )
         fraction = min(fraction, missed / chip.hbm_rate / max(arithmetic, 1))
-    return max(fraction, _LEAST_COPIES / copies)
+    per_core = copies * len(waves) / len(kernel[0].parts)
+    return max(fraction, _LEAST_COPIES / copies, _LEAST_COPIES_PER_CORE / per_core)
 
 
 def _footprint(tasks: Sequence[Node]) -> int:

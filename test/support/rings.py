@@ -9,11 +9,12 @@ def _tile(rows, columns, dtype, space):
     return f"tensor<{rows}x{columns}x{dtype}, #tile.space<{space}>>"
 
 
-def lagging(rows, keys, *, lag=1, block=32, columns=64, strip=8, depth=32, skip=None):
+def lagging(rows, keys, *, lag=1, block=32, columns=64, strip=8, depth=32, skip=None, causal=False):
     """`tanh(q @ k.T) @ v`, with its text, its inputs and its result.
 
     Each of the three stages lags `lag` iterations behind the one before. The number of keys is read
     at run time. The vector cores work in strips, and the block `skip` is sent but never read.
+    If `causal`, the n-th block of rows sees only n blocks of keys.
     """
     half = block // 2
     q, k = (f"memref<{n}x{depth}xf16>" for n in (rows, keys))
@@ -59,9 +60,13 @@ def lagging(rows, keys, *, lag=1, block=32, columns=64, strip=8, depth=32, skip=
     %drain = arith.constant {2 * lag * columns} : index
     %skipped = arith.constant {-1 if skip is None else skip * columns} : index
     %out = memref.alloc() : {out}
-    %keys = tile.get_data %length[0] : (memref<1xi32>) -> index
-    %end = arith.addi %keys, %drain : index
+    %all = tile.get_data %length[0] : (memref<1xi32>) -> index
     scf.for %row = %c0 to %rows step %block {{
+      %before = arith.divsi %row, %block : index
+      %last_block = arith.muli %before, %columns : index
+      %seen = arith.addi %last_block, %columns : index
+      %keys = arith.minsi %all, {"%seen" if causal else "%all"} : index
+      %end = arith.addi %keys, %drain : index
       %rest = arith.subi %rows, %row : index
       %height = arith.minsi %rest, %block : index
       %upper = arith.minsi %height, %half : index
@@ -125,6 +130,8 @@ def lagging(rows, keys, *, lag=1, block=32, columns=64, strip=8, depth=32, skip=
     weights = np.tanh(q @ k.T).astype(np.float16).astype(np.float32)
     if skip is not None:
         weights[:, skip * columns : (skip + 1) * columns] = 0
+    if causal:
+        weights *= np.arange(keys) // columns <= np.arange(rows)[:, None] // block
     return text, [*inputs, np.array([keys], np.int32)], weights @ v
 
 

@@ -1,10 +1,14 @@
 """A run without values reuses tasks, periods and paces, and still agrees with the full run."""
 
+from math import inf
+
 import numpy as np
 import pytest
 
 import tilec.frontend as tl
+from support import parse
 from support.npu_programs import buffer, flag, kinds, run
+from support.rings import lagging
 from tilec.simulator.state.hazard import HazardKind
 from tilec.simulator.timing import run_timing as timing
 
@@ -144,6 +148,40 @@ def test_layers(small_l2, timed_steps, function, share):
     kernel = tl.compile(tl.jit(function, arch=small_l2).lower(x, weights))
     agree(kernel.time(x, *weights), kernel.profile(x, *weights))
     assert sum(timed_steps[:-1]) < share * timed_steps[-1]
+
+
+def timed_whole(monkeypatch, kernel, *inputs):
+    """With every step timed, but no values computed."""
+    with monkeypatch.context() as patch:
+        patch.setattr(timing, "_WORTH_SKIPPING", inf)
+        patch.setattr(timing, "_WORTH_TRUNCATING", inf)
+        return kernel.time(*inputs)
+
+
+def test_kernels_that_run_ahead_of_their_layer(small_l2, timed_steps, monkeypatch):
+    def function(x, weights, caches):
+        copies = []
+        for w, cache in zip(weights, caches):
+            copies.append(cache + 1)
+            x = np.tanh(x @ w)
+        return x, *copies
+
+    x, weights = np.ones((256, 512), np.float32), list(np.zeros((40, 512, 512), np.float32))
+    caches = list(np.zeros((40, 4, 8192), np.float32))
+    kernel = tl.compile(tl.jit(function, arch=small_l2).lower(x, weights, caches))
+    inputs = x, *weights, *caches
+    agree(kernel.time(*inputs), timed_whole(monkeypatch, kernel, *inputs))
+    assert max(timed_steps[:-1]) < 0.6 * timed_steps[-1]
+
+
+@pytest.mark.parametrize(("rows", "keys", "causal"), [(4, 170, False), (110, 110, True)])
+def test_long_tasks_on_three_cores(monkeypatch, timed_steps, tmp_path, rows, keys, causal):
+    monkeypatch.setattr(timing, "_WORTH_TRUNCATING", 10**4)
+    (chip := tmp_path / "chip.toml").write_text('base = "910B1"\ncube_cores = 2\n')
+    text, inputs, _ = lagging(32 * rows, 64 * keys, strip=16, causal=causal)
+    kernel = tl.compile(parse(text), arch=str(chip))
+    agree(kernel.time(*inputs), timed_whole(monkeypatch, kernel, *inputs))
+    assert sum(timed_steps[:-1]) < 0.51 * timed_steps[-1]
 
 
 def test_a_long_stream(small_l2, timed_steps):
