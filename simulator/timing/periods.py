@@ -30,6 +30,8 @@ _LONG_AGO = 4
 """In kernels. Beyond that, it matters little just when an input was last used."""
 _MOST_BORROWED = 0.1
 """How much work outside the stretches may take its time from them, as a share of theirs."""
+_LEAST_SAVED = 0.2
+"""Of the work that is timed. Less is not worth the error of borrowing."""
 _MOST_AHEAD = 0.25
 """Of a stretch's work. If more is free to run ahead, it fills the cores and so keeps its order."""
 _TURNOVERS = 2
@@ -182,11 +184,14 @@ def twins_of(
     inside = {number for stretch in stretches for number in stretch.kernels}
     room = _MOST_BORROWED * sum(kernels[number].host_steps for number in twins)
     others = (pair for pair in enumerate(kernels) if pair[0] not in inside)
+    borrowed: dict[int, int] = {}
     for number, kernel in sorted(others, key=lambda pair: -pair[1].host_steps):
         if kernel.traces in known and kernel.host_steps <= room:
-            twins[number], room = known[kernel.traces], room - kernel.host_steps
-            dropped.add(number)
-    return twins, dropped
+            borrowed[number], room = known[kernel.traces], room - kernel.host_steps
+    timed = sum(x.host_steps for number, x in enumerate(kernels) if number not in dropped)
+    if sum(kernels[number].host_steps for number in borrowed) < _LEAST_SAVED * timed:
+        return twins, dropped
+    return twins | borrowed, dropped | borrowed.keys()
 
 
 def warm_l2(nodes: Sequence[Node], ahead: Container[Node], l2_size: int) -> None:
