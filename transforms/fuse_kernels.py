@@ -29,7 +29,7 @@ from .tiling.computation import Group
 from .tiling.fusion import Fusion
 from .tiling.graph import TensorGraph
 from .tiling.grid import require_tile_sizes
-from .tiling.kernels import can_mix, outline
+from .tiling.kernels import outline
 from .tiling.merging import join_matmuls, with_several_results
 from .tiling.tilers import has_tiler
 
@@ -55,7 +55,7 @@ class FuseKernels(ModulePass):
             graph = TensorGraph(function, functions(op), has_tiler)
             fusion = Fusion(graph, chip, self.vec_tile, keeps_axes=bool(self.vec_tile))
             if not is_given:
-                join_matmuls(fusion, mixes=self.mix_cores and can_mix(chip))
+                join_matmuls(fusion, mixes=self.mix_cores)
             ends = (node for node in fusion.live if node in fusion.stored)
             kernels = list(filter(None, map(fusion.kernel, ends)))
             if not self.vec_tile:

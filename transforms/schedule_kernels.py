@@ -69,7 +69,7 @@ class ScheduleKernels(ModulePass):
 def _schedule(function: func.FuncOp, chooser: Chooser) -> None:
     chip, found = chooser.chip, ops_of_kind(function, KernelOp)
     groups = {x: group_of(x.ops, x.yielded, whole_node) for x in found if x.ops}
-    kernels = {x: (own, analysed(own, chip)) for x, own in groups.items() if not own.is_empty}
+    kernels = {x: (own, analysed(own)) for x, own in groups.items() if not own.is_empty}
     is_all = not any(map(_is_other_work, function.body.block.ops))
     cores = _shared_cube_cores(kernels, chip)
     is_open = all(kernel.schedule is None for kernel in kernels)

@@ -164,7 +164,11 @@ class Emission:
             source = GmBuffer.of(self.reshaped(source.memref, load.access.shape))
         sources: dict[Load | int, GmBuffer] = {load: source}
         emitter = KernelEmitter(
-            Scope(self.builder, plan, names), ops, sources, {body.stores[0].value: target}
+            self.chip,
+            Scope(self.builder, plan, names),
+            ops,
+            sources,
+            {body.stores[0].value: target},
         )
         emitter.emit(self.new_subgraph(), {x: sizes[axis] for x, (_, axis) in body.sizes.items()})
 

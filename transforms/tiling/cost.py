@@ -129,14 +129,21 @@ class _Task:
             sums = sum(self._plan.shaped(step.results[0]).storage_bytes for step in matmuls)
             if 2 * sums > chip.memories[Space.L0C].free:
                 paces.append(holding(_DRAIN, multiplying, latency=store.latency))
-        if self._plan.body.is_mixed:
+        if self._plan.body.is_mixed and not chip.joins_cores:
+            # A tile goes round the cores within as many iterations as the matmul lags, and one.
+            trip = 2 * (chip.cross_core_delay + load.latency + store.latency)
+            round_trip = sum(busy.values()) + turns[_STORE] * trip
+            is_sent = any(isinstance(step, Send) for step in self._counts)
+            paces += [round_trip / (2 + self._plan.lag)] * is_sent
+        elif self._plan.body.is_mixed:
             handshake = 2 * chip.cross_core_delay
             paces.append(holding(_DRAIN, latency=handshake + self._reading))
             if any(isinstance(step, Send) for step in self._counts):
                 serial = () if self._plan.lag else (_VECTOR,)
                 share = busy[multiplying] / len(matmuls) / max(turns[_STORE], 1)
                 paces.append(holding(_STORE, *serial, latency=handshake + share))
-        crossing = chip.cross_core_delay * len({type(x) for x in self._plan.body.crossings})
+        delay = chip.cross_core_delay + (load.latency + store.latency) * (not chip.joins_cores)
+        crossing = delay * len({type(x) for x in self._plan.body.crossings})
         return max(*paces, self._cold / self._hbm_rate + once[_VECTOR] + once[_STORE]) + crossing
 
     def _work(self, step: Step) -> list[tuple[_Unit, float]]:
@@ -147,6 +154,8 @@ class _Task:
             return [(_STORE if step.core is Core.AIV else _DRAIN, self._store(step))]
         if isinstance(step, Multiply):
             return self._multiply(step)
+        if isinstance(step, Receive | Send) and not chip.joins_cores:
+            return self._through_ring(step)
         if isinstance(step, Receive):
             half = plan.shaped(step.results[0])
             copies = 1 if half.dtype is step.inputs[0].dtype else 2
@@ -160,6 +169,18 @@ class _Task:
         if any(x.results[0] in step.inputs for x in plan.body.crossings):
             self._reading = self._once[_VECTOR] + cycles
         return [(_VECTOR, cycles)]
+
+    def _through_ring(self, step: Step) -> list[tuple[_Unit, float]]:
+        """A store to L2 by one kind of core, and a load by the other."""
+        chip, work = self._chip, list[tuple[_Unit, float]]()
+        units = (_DRAIN, _LOAD) if isinstance(step, Receive) else (_STORE, _FETCH)
+        for unit, tile, is_load in zip(units, (*step.inputs, *step.results), (False, True)):
+            elements = prod(self._plan.shaped(tile).shape)
+            path = chip.paths[(Space.GM, tile.space) if is_load else (tile.space, Space.GM)]
+            rate = min(path.rate, chip.l2_rate / self.active / (1 + (tile.space is Space.UB)))
+            least = elements / FIXPIPE_ELEMENTS_PER_CYCLE if tile.space is Space.L0C else 0
+            work.append((unit, max(step.results[0].dtype.bytes_of(elements) / rate, least)))
+        return work
 
     def _move(self, source: Space, target: Shaped) -> float:
         assert target.space is not None

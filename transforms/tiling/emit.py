@@ -20,8 +20,10 @@ from functools import partial
 from typing import NamedTuple
 
 from xdsl.dialects import arith
+from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import Attribute, Operation, SSAValue
 
+from ...tile_dialect.chips import Chip
 from ...tile_dialect.hardware.units import Core, Space
 from ...tile_dialect.ops.alloc import L1AllocOp
 from ...tile_dialect.ops.copy import CopyInOp, CopyOutOp, L0cCopyUbOp, UbCopyL1Op
@@ -31,13 +33,14 @@ from ...tile_dialect.ops.index_lists import INDEX
 from ...tile_dialect.ops.layout import PermuteOp
 from ...tile_dialect.ops.matmul import MatmulOp
 from ...tile_dialect.ops.opcode import Opcode
+from ...tile_dialect.ops.transfer import RING
 from ...tile_dialect.types.indices import Index
 from ...tile_dialect.types.schedule import UNBOUNDED
 from ..analysis.buffers import GmBuffer
 from .body import Load, Multiply, Position, Receive, Send, Step, Store, Tile, Transfer
 from .cube_instructions import load_row
 from .emit_matmul import MatmulEmitter
-from .grid import Grid, Piece, pieces, stretch, tasks, unless_empty
+from .grid import Grid, Piece, pieces, stretch, tasks, unless_empty, valid_in
 from .indexing import Iterator
 from .nest import For, Item, loops_around
 from .scope import Scope
@@ -60,6 +63,7 @@ _Slot = tuple[dict[Tile, SSAValue], Tile]
 class KernelEmitter:
     def __init__(
         self,
+        chip: Chip,
         scope: Scope,
         ops: Sequence[Operation],
         sources: Mapping[Load | int, GmBuffer],
@@ -69,6 +73,8 @@ class KernelEmitter:
         self._scope, self._builder, self._plan = scope, scope.builder, scope.plan
         self._ops, self._sources, self._targets = ops, sources, targets
         self._matmuls = MatmulEmitter(scope, ops, sources)
+        self._route: dict[str, Attribute] = {} if chip.joins_cores else {RING.name: UnitAttr()}
+        """For the copies between the cores."""
         self._part: list[Index] = []
         gradual = (x for x in scope.plan.body.matmuls if self._matmuls.fills_gradually(x))
         self._peeled = {(loops_around(scope.plan.nest, step) or [])[-2] for step in gradual}
@@ -355,6 +361,7 @@ class KernelEmitter:
             self._plan.shaped(tile),
             self._fixpipe(step),
         )
+        attributes = {**attributes, **self._route}
         if tile.dtype is product.dtype and SCALE.name not in attributes:
             split = {**attributes, "split": "m"}
             halves = builder.op(L0cCopyUbDualDstOp, [total], half, half, attributes=split).results
@@ -376,12 +383,16 @@ class KernelEmitter:
     def _send(self, step: Send) -> None:
         builder, scope, (tile,), (operand,) = self._builder, self._scope, step.inputs, step.results
         half, whole = self._plan.shaped(tile), self._plan.shaped(operand)
-        value = builder.op(L1AllocOp, [], whole).result
+        valid = valid_in(whole, scope.sizes(operand)) if self._route else ()
+        value = builder.op(L1AllocOp, [], whole, valid=valid).result
         for number in (0, 1):
-            fractals = builder.op(UbCopyNd2nzOp, [scope.tiles[number][tile]], half).result
-            offsets = [(), (number * half.shape[0], 0)]
-            value = builder.op(UbCopyL1Op, [fractals, value], whole, offsets=offsets).result
-            scope.define(operand, 0, value)
+            rows, offsets = scope.tiles[number][tile], [(), (number * half.shape[0], 0)]
+            if not self._route:  # on its way through a ring, the load into l1 does this
+                rows = builder.op(UbCopyNd2nzOp, [rows], half).result
+            sent = builder.op(
+                UbCopyL1Op, [rows, value], whole, attributes=self._route, offsets=offsets
+            )
+            scope.define(operand, 0, value := sent.result)
 
 
 def _cube_first(items: Sequence[Item]) -> tuple[list[Item], list[Item]]:

@@ -116,7 +116,8 @@ class MatmulEmitter:
                 self._copy(tile, inner, self._place(tile, step, k.offset) * (tile in growing))
             moved = [self._move(step, side, k) for side in (0, 1)]
             moved += [self._move_scales(step, side, x, k) for side, x in enumerate(scales)]
-            done = reduce(builder.add, (scope.within.get(x, 0) for x in step.reduces), k.offset)
+            summed = step.reduces if step.accumulates else ()
+            done = reduce(builder.add, (scope.within.get(x, 0) for x in summed), k.offset)
             start = reduce(builder.add, (scope.block[x].offset for x in plan.split), 0)
             bias = [tiles[tile] for tile in step.bias]
             product = accumulator.step(moved, bias, trip.carried[: len(total)], done, start)

@@ -47,14 +47,17 @@ class _Life(NamedTuple):
 class _Liveness:
     """Numbers the steps as they stand in the nest. It holds for all sizes of the tiles."""
 
-    def __init__(self, nest: Sequence[Item], lagging: For | None) -> None:
+    def __init__(self, nest: Sequence[Item], lagging: For | None, has_rings: bool) -> None:
         self.steps: list[Step] = []
         self.lives: list[_Life] = []
+        self._has_rings = has_rings
         self._lagging, self._current = lagging, dict[Tile, int]()
         self._walk(nest, is_innermost=False)
         for number, life in enumerate(self.lives):
             step = self.steps[life.first]
-            if isinstance(step, Receive | Send):  # two cores share it, at a fixed place
+            if (
+                isinstance(step, Receive | Send) and not has_rings
+            ):  # two cores share it, at a fixed place
                 self.lives[number] = life._replace(first=0, last=len(self.steps) - 1)
         for number, life in enumerate(self.lives):
             heir = life.heir_of
@@ -73,15 +76,20 @@ class _Liveness:
                 self._loop(item)
                 continue
             self.steps.append(item)
+            is_ring = self._has_rings and isinstance(item, Receive | Send)
             for tile in item.inputs:
-                self._use(tile, is_innermost and isinstance(item, Store))
+                is_sent = is_ring and isinstance(item, Send)
+                self._use(tile, is_sent or (is_innermost and isinstance(item, Store)))
             for tile in item.results:
                 alike = (x for x in item.inputs if (x.axes, x.dtype) == (tile.axes, tile.dtype))
                 own = [n for n in map(self._current.__getitem__, alike) if n >= start]
                 heir = (
                     own[0] if own and item.opcode.elementwise and len(item.results) == 1 else None
                 )
-                at, loads = len(self.steps) - 1, is_innermost and isinstance(item, Load)
+                at, loads = (
+                    len(self.steps) - 1,
+                    is_ring or (is_innermost and isinstance(item, Load)),
+                )
                 self._current[tile] = len(self.lives)
                 self.lives.append(_Life(tile, at, at, loads, heir))
 
@@ -103,17 +111,17 @@ class _Liveness:
 
 
 @lru_cache(maxsize=4096)
-def _liveness(nest: tuple[Item, ...], lagging: For | None) -> _Liveness:
-    return _Liveness(nest, lagging)
+def _liveness(nest: tuple[Item, ...], lagging: For | None, has_rings: bool) -> _Liveness:
+    return _Liveness(nest, lagging, has_rings)
 
 
 def steps_of(plan: Plan) -> list[Step]:
     """By the numbers that lifetimes have."""
-    return _liveness(tuple(plan.nest), plan.lagging).steps
+    return _liveness(tuple(plan.nest), plan.lagging, False).steps
 
 
-def footprint(plan: Plan, buffering: Buffering) -> dict[Space, list[Room]]:
-    liveness = _liveness(tuple(plan.nest), plan.lagging)
+def footprint(plan: Plan, chip: Chip, buffering: Buffering) -> dict[Space, list[Room]]:
+    liveness = _liveness(tuple(plan.nest), plan.lagging, not chip.joins_cores)
     end, holders, lives = len(liveness.steps) - 1, dict[int, int](), dict[int, _Life]()
     for number, life in enumerate(liveness.lives):
         step = liveness.steps[life.first]
@@ -179,7 +187,7 @@ def overflowing(
     spaces: Container[Space] = tuple(Space),
 ) -> Space | None:
     """A space that cannot hold its tiles."""
-    rooms = footprint(plan, buffering)
+    rooms = footprint(plan, chip, buffering)
     for space in sorted(
         (x for x in rooms if x in spaces), key=lambda space: space is not Space.L0C
     ):

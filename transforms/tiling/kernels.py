@@ -9,7 +9,6 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...tile_dialect.chips import Chip
 from ...tile_dialect.diagnostics import CompileError
-from ...tile_dialect.hardware.units import Space
 from ...tile_dialect.ops.kernel import KernelOp
 from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.types.schedule import Schedule
@@ -71,26 +70,19 @@ def group_of(
     return Group(nodes, outputs or nodes[-1].results, store)
 
 
-def analysed(group: Group, chip: Chip) -> Body:
+def analysed(group: Group) -> Body:
     try:
-        body = body_of(group.computation)
+        return body_of(group.computation)
     except Unfusable as error:
         culprit = group.nodes[error.op].op
         message = f"{culprit.name} cannot be in one kernel with the rest: {error.reason}"
         raise CompileError.at(culprit, message) from None
-    if body.is_mixed and not can_mix(chip):
-        raise CompileError.at(group.end.op, f"{chip} cannot mix cube and vector work in a kernel")
-    return body
-
-
-def can_mix(chip: Chip) -> bool:
-    return chip.has_path(Space.L0C, Space.UB)
 
 
 def checked_plan(group: Group, schedule: Schedule, chip: Chip, at: Operation) -> Plan:
     """Raises `CompileError` with the reason if the schedule cannot be obeyed."""
     try:
-        plan = plan_of(analysed(group, chip), schedule)
+        plan = plan_of(analysed(group), schedule)
     except ScheduleError as error:
         raise CompileError.at(at, f"this schedule cannot be obeyed: {error}") from None
     if overflowing(plan, chip):

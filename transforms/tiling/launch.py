@@ -35,7 +35,7 @@ def launch(
             target_of(emission, group.store)
         return group, None
     if schedule is None:
-        plan = chosen_plan(group, analysed(group, chip), emission.chooser)
+        plan = chosen_plan(group, analysed(group), emission.chooser)
     else:
         plan = checked_plan(group, schedule, chip, end)
     body, builder = plan.body, emission.builder
@@ -50,12 +50,12 @@ def launch(
     sizes = {x: emission.sizes.of(group.values[n])[axis] for x, (n, axis) in body.sizes.items()}
     ops, scope = [node.op for node in group.nodes], Scope(builder, plan, group.names)
     if not plan.split:
-        KernelEmitter(scope, ops, sources, targets).emit(emission.new_subgraph(), sizes)
+        KernelEmitter(chip, scope, ops, sources, targets).emit(emission.new_subgraph(), sizes)
         return group, body
     (store,), count = body.stores, prod(map(plan.shares, plan.split))
     second = combining(body, count)
     parts = new_box(emission, (count, *store.access.shape), second.values[0].dtype, "parts").buffer
-    KernelEmitter(scope, ops, sources, {store.value: Target(parts)}).emit(
+    KernelEmitter(chip, scope, ops, sources, {store.value: Target(parts)}).emit(
         emission.new_subgraph(), sizes
     )
     source, target = (

@@ -27,6 +27,8 @@ _LONGEST_CHAIN = 96
 """Each vector op of a mixed kernel is emitted for both cores, and in every pass that needs it."""
 _MOST_CHANGES = 3
 """Between the kinds of core: two matmuls, with vector work between them and behind."""
+_LEAST_FOR_RINGS = 64
+"""In delays of a flag. Shorter work is all filling and draining of the rings, and not searched."""
 _MOST_RESULTS = 6
 _MOST_RETRIES = 3
 
@@ -69,7 +71,7 @@ def _offers(fusion: Fusion, end: Node, mixes: bool) -> Iterator[_Offer]:
 
 
 def _offer(fusion: Fusion, end: Node, absorbed: frozenset[Node], mixes: bool) -> _Offer | None:
-    cuts: dict[Node, str] = {}
+    chip, cuts = fusion.chip, dict[Node, str]()
     for _ in range(_MOST_RETRIES):
         group = fusion.group(end, Amended(fusion.stored, cuts, absorbed))
         if group is None or is_bare(group) or group.is_empty or len(group.nodes) > _LONGEST_CHAIN:
@@ -81,6 +83,10 @@ def _offer(fusion: Fusion, end: Node, absorbed: frozenset[Node], mixes: bool) ->
             and not end.has_library_kernel
             and all(x.only_moves or x.is_matmul for x in group.nodes)
         ):
+            return None
+        apart = sum(fusion.cycles(fusion.group(x, fusion.stored)) for x in (end, *absorbed))
+        is_mixed = any(node.is_vector_work for node in group.nodes)
+        if is_mixed and not chip.joins_cores and apart < _LEAST_FOR_RINGS * chip.cross_core_delay:
             return None
         try:
             body = body_of(group.computation)
@@ -97,7 +103,6 @@ def _offer(fusion: Fusion, end: Node, absorbed: frozenset[Node], mixes: bool) ->
             continue
         if body.is_mixed and not mixes:
             return None
-        apart = sum(fusion.cycles(fusion.group(x, fusion.stored)) for x in (end, *absorbed))
         extra = sum(fusion.cycles(fusion.group(x, fusion.stored)) for x in cuts)
         together = fusion.cycles(group) + extra
         if apart > _MARGIN * together:

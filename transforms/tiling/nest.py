@@ -15,6 +15,7 @@ from typing import NamedTuple
 from ...tile_dialect.hardware.units import Core
 from .body import Body, Load, Multiply, Send, Step, Store, Tile
 from .indexing import Iterator
+from .online import online_reductions
 from .reductions import Reduction, reduction_of
 
 
@@ -53,10 +54,12 @@ class For:
         if not sent:
             return None
         behind, tiles = set[Item](), set(sent[-1].results)
-        for item in self.items:
-            if not tiles.isdisjoint(item.inputs):
-                behind.add(item)
-                tiles.update(item.results)
+        for _ in range(2):  # what updates a state of the later stage belongs to it as well
+            for item in self.items:
+                if not tiles.isdisjoint(item.inputs):
+                    behind.add(item)
+                    tiles.update(item.results)
+            tiles.update(old for old, new in zip(self.state, self.next) if new in tiles)
         for item in reversed(self.items):
             users = [x for x in self.items if not set(item.results).isdisjoint(x.inputs)]
             if item.core is Core.AIC and users and behind.issuperset(users) and not item.inputs:
@@ -105,9 +108,18 @@ class _Nest:
     def __init__(self, body: Body, structure: Structure) -> None:
         self._order, self._hoisted = structure.order, dict(structure.hoisted)
         self._nodes: list[_Node] = []
+        self._late: set[_Node] = set()
+        """They take their places as the others need them."""
         self._scans: dict[Iterator, Reduction] = {}
         goals: list[_Node] = []
-        for step in body.steps:
+        replaced: set[Step] = set()
+        for online in online_reductions(body):
+            if online.reduction.iterators[0] in self._order and online.uncut.isdisjoint(
+                self._order
+            ):
+                replaced |= online.replaced
+                self._add_tiled(online.reduction)
+        for step in (x for x in body.steps if x not in replaced):
             is_split = structure.is_split and step is body.final
             if is_split or not set(step.reduces).isdisjoint(self._order):
                 self._add_reduction(step, goals)
@@ -119,18 +131,38 @@ class _Nest:
                 self._nodes.append(step)
                 goals += [step] if isinstance(step, Store) else []
         self._producers = {tile: node for node in self._nodes for tile in node.results}
-        self._positions = {node: position for position, node in enumerate(self._nodes)}
+        self._positions: dict[_Node, int] = {}
+        for node in sorted(self._nodes, key=lambda node: node in self._late):
+            self._place(node)
         self.items = self._scope(goals, frozenset(), self._order, set())
 
     def _add_reduction(self, step: Step, goals: list[_Node]) -> None:
         reduction = reduction_of(step)
-        self._nodes += reduction.combine
         if reduction.is_scan:
+            self._nodes += reduction.combine
             self._scans[step.reduces[0]] = reduction
             goals += (x for x in reduction.combine if x.results[0] in reduction.next)
         else:
-            self._nodes += [_Tiled(reduction, step.inputs, reduction.state, step.loops)]
-            self._nodes += reduction.finalize
+            self._add_tiled(reduction)
+
+    def _add_tiled(self, reduction: Reduction) -> None:
+        own = {tile for step in (*reduction.init, *reduction.combine) for tile in step.results}
+        inputs = [tile for step in reduction.combine for tile in step.inputs if tile not in own]
+        loops = frozenset[Iterator]().union(*(tile.loops for tile in reduction.state))
+        nodes = [_Tiled(reduction, inputs, reduction.state, loops), *reduction.finalize]
+        self._nodes += (*nodes, *reduction.combine)
+        self._late.update((*nodes, *reduction.combine))
+
+    def _place(self, last: _Node) -> None:
+        """Gives it a position, after all that it needs."""
+        pending = [last]
+        while pending:
+            producers = map(self._producers.get, pending[-1].inputs)
+            missing = [x for x in producers if x is not None and x not in self._positions]
+            if missing:
+                pending += reversed(missing)
+            else:
+                self._positions.setdefault(pending.pop(), len(self._positions))
 
     def _loops(self, node: _Node) -> frozenset[Iterator]:
         if isinstance(node, Load) and node.tile in self._hoisted:
@@ -191,6 +223,12 @@ def loops_around(items: Sequence[Item], wanted: Step) -> list[For] | None:
     for item in items:
         if isinstance(item, For) and (inner := loops_around(item.items, wanted)) is not None:
             return [item, *inner]
-        if item is wanted or (isinstance(item, Multiply) and item.inputs[:2] == wanted.inputs[:2]):
+        if item is wanted or _stands_for(item, wanted):
             return []
     return None
+
+
+def _stands_for(item: Item, step: Step) -> bool:
+    if isinstance(item, Multiply):
+        return item.inputs[:2] == step.inputs[:2]
+    return isinstance(item, Send) and item.results == step.results

@@ -46,7 +46,7 @@ class DoesNotFit(Exception):
     ) -> CompileError:
         """At the op where the most is live."""
         space = overflowing(self.plan, chip) or Space.UB
-        rooms = footprint(self.plan, Buffering.SINGLE)[space]
+        rooms = footprint(self.plan, chip, Buffering.SINGLE)[space]
         lifetimes = [room.lifetime for room in rooms]
         at, _ = fullest_step(lifetimes)
         live = [

@@ -137,7 +137,10 @@ class _Search:
         plan = self._with_loads(replace(plan, step=steps), _LOAD_BYTES // 2)
         if (lagging := replace(plan, lag=1)).lagging is not None and lagging.lagging.stages:
             plan = lagging
-        return plan if not overflowing(plan, self._chip) and self._fits_cube(plan) else None
+        # Through a ring, tiles are loaded and stored, and each of those needs two buffers.
+        buffering = Buffering.SINGLE if self._chip.joins_cores else Buffering.DOUBLE_IN_PLACE
+        fits = not overflowing(plan, self._chip, buffering) and self._fits_cube(plan)
+        return plan if fits else None
 
     def _steps(self, plan: Plan) -> _Sizes | None:
         """The longest along K of which l0a and l0b hold two, else the shortest if one fits."""
