@@ -82,7 +82,8 @@ def chain(
         ops.append(Op(opcode, sig, indexing, attributes, (number,), (number + 1,)))
         values.append(result)
     structure = tuple(op.key for op in ops)
-    return Computation(tuple(ops), structure, tuple(values), (len(ops),), frozenset({0}), True)
+    outputs, cached = (len(ops),), frozenset({0})
+    return Computation(tuple(ops), structure, tuple(values), outputs, cached, True, not ops)
 
 
 class Group:

@@ -32,7 +32,9 @@ def untiled_iterators(computation: Computation, regions: Regions) -> frozenset[I
                 root.iterator for own, root in pairs if own.iterator.loop is not root.iterator
             )
     slots = [x.iterator for x in regions.root.spans if x.iterator not in untiled]
-    spare = sorted((x for x in slots[:-2] if x not in kept), key=lambda x: x.extent > 1)
+    spare = [x for x in slots[:-2] if x not in kept]
+    if not computation.stores_window:  # a tile goes into the last axes of a window
+        spare.sort(key=lambda x: x.extent > 1)
     if untiled & kept or len(spare) < (excess := max(len(slots) - VectorOp.max_rank, 0)):
         raise Unfusable(len(computation.ops) - 1, f"a tile has at most {VectorOp.max_rank} axes")
     return frozenset((*untiled, *spare[:excess]))

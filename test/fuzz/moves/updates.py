@@ -82,6 +82,17 @@ def _through_reshape(d, x, old):
     return d.reshaped(d.pick(_DIRECT)(d, d.reshaped(x, shape), old), x.shape)
 
 
+def _with_many_axes(d, x, old):
+    """More than a tile has."""
+    y = d.reshaped(x, d.shuffled(d.factors(x.size, d.pick([5, 5, 6]))))
+    offsets, window = d.window(y.shape)
+    shape = [at.stop - at.start for at in window]
+    part = d.view(y, tuple(map(slice, shape))) if d.chance(0.5) else d.argument(shape, x.dtype)
+    if d.chance(0.4):
+        part = d.reshaped(d.op("neg", [d.ranked(part, 1, 4)], arithmetic(np.negative)), shape)
+    return d.reshaped(_put(d, part, y, offsets, window), x.shape)
+
+
 def _through_view(d, x, old):
     """A window is taken out, updated, and put back: mostly where it was."""
     offsets, window = d.window(x.shape)
@@ -98,7 +109,12 @@ def _through_view(d, x, old):
 
 
 _DIRECT = [_window, _window, _from_itself, _rows, _rows, _slices, _slices, _whole]
-_INDIRECT = [*[_through_reshape] * 2, *[_through_view] * 4, *[_through_transpose] * 2]
+_INDIRECT = [
+    *[_through_reshape] * 2,
+    *[_through_view] * 4,
+    *[_through_transpose] * 2,
+    _with_many_axes,
+]
 
 
 def _read(d, x):
@@ -113,9 +129,7 @@ def state(d, x):
     earlier = []
     for _ in range(d.pick([1, 1, 2, 3])):
         earlier += [_read(d, new)] if d.chance(0.3) else []
-        new = d.pick([*_DIRECT, *[_through_reshape, _through_view] * 2, _through_transpose])(
-            d, new, old
-        )
+        new = d.pick([*_DIRECT, *_INDIRECT])(d, new, old)
     d.updated[new] = old
     for y in [*earlier, *[old] * d.chance(0.1)]:
         y = d.typed(y, "abs") if d.chance(0.5) else y
