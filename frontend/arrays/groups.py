@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .control import Carried, branch, for_loop
+from .control import Carried, for_loop
 from .conversion import as_size, full, saturated
 from .graph import Graph
 from .layout import window, with_window
@@ -41,16 +41,7 @@ def grouped_matmul(graph: Graph, a: GraphArray, b: GraphArray, ends: GraphArray)
         assert not isinstance(start, GraphArray)
         end = as_size(graph, window(graph, ends, 0, group, 1))
         end = graph.minimum(graph.maximum(end, start), length)
-        size = end - start
-        return [
-            *branch(
-                graph,
-                graph.compare("gt", size, 0),
-                lambda: [add(y, group, start, size)],
-                lambda: [y],
-            ),
-            end,
-        ]
+        return [add(y, group, start, end - start), end]
 
     shape = (count, rows, columns) if a.rank == b.rank else (rows, columns)
     y, _ = for_loop(graph, 0, count, [full(graph, shape, a.dtype, 0), 0], step)

@@ -19,7 +19,8 @@ from ...tile_dialect.hardware.units import Core
 from ...tile_dialect.ops.broadcast import ExpandOp
 from ...tile_dialect.ops.copy import L0cCopyOutOp
 from ...tile_dialect.ops.layout import ConcatOp
-from ...tile_dialect.ops.view import ReshapeOp, ViewOp
+from ...tile_dialect.ops.transfer import ATOMIC_ADD
+from ...tile_dialect.ops.view import AssembleSsaOp, ReshapeOp, ViewOp
 from ...tile_dialect.types.shaped import Shape, Shaped
 from .body import Body, Step, Unfusable
 from .computation import Group
@@ -119,7 +120,7 @@ class Fusion:
                 self.stored[node] = reason
                 self.pinned.add(node)
             elif node.is_matmul:
-                if not all(isinstance(user, L0cCopyOutOp) for user in node.users):
+                if not self._leaves_by_store(node):
                     self.stored[node] = "it is a product of the cube cores"
             elif any(
                 x and (x.is_matmul or x in operands) for x in map(self.graph.nodes.get, node.users)
@@ -130,6 +131,14 @@ class Fusion:
                     operands.add(node)
                 else:
                     self.stored[node] = "a matmul takes it, on the cube cores"
+
+    def _leaves_by_store(self, product: Node) -> bool:
+        """One of known size keeps a buffer of its own, since its K may then be split."""
+        if all(isinstance(user, L0cCopyOutOp) for user in product.users):
+            return True
+        user = product.op.result.get_user_of_unique_use()
+        is_plain = isinstance(user, AssembleSsaOp) and not user.signature.options[ATOMIC_ADD.name]
+        return is_plain and product.is_dynamic
 
     def _need_for(self, node: Node) -> str:
         if node.indexing is None:

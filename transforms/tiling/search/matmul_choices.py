@@ -228,7 +228,9 @@ def _stepwise(matmul: Matmul, choice: Choice) -> Iterator[Choice]:
     arrives = any(side != choice.panel or choice.gradual for side in across)
     k0, rest = divmod(choice.k, _STEPS)
     fits = k0 <= choice.k0 and k0 % step_unit(matmul.a.dtype, matmul.has_mx_scales) == rest == 0
-    if arrives and fits and choice.k * matmul.element_bytes <= _FIRST_LOAD_BYTES[0]:
+    is_short = choice.k * matmul.element_bytes <= _FIRST_LOAD_BYTES[0]
+    # A tile that is mostly empty at run time would wait for each of these small loads.
+    if arrives and fits and is_short and matmul.is_static:
         yield choice._replace(k0=k0, stepwise=True)
 
 
