@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ..tile_dialect.diagnostics import CompileError
+    from ..tile_dialect.diagnostics import CompileError, collecting_remarks
     from ..tile_dialect.host.limits import limits
     from .driver.executable import Executable, HazardError, Profile, compile, interpret, run
     from .driver.formats import load
@@ -24,6 +24,7 @@ __all__ = [
     "Profile",
     "Tuning",
     "asarray",
+    "collecting_remarks",
     "compile",
     "cond",
     "fori_loop",
@@ -39,7 +40,7 @@ __all__ = [
 ]
 
 _EXPORTS = {
-    "..tile_dialect.diagnostics": ("CompileError",),
+    "..tile_dialect.diagnostics": ("CompileError", "collecting_remarks"),
     "..tile_dialect.host.limits": ("limits",),
     ".driver.executable": ("Executable", "HazardError", "Profile", "compile", "interpret", "run"),
     ".driver.formats": ("load",),

@@ -18,7 +18,7 @@ from xdsl.utils.hints import isa
 _SHOWN_COLUMNS = 160
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, order=True)
 class Position:
     file: str
     line: int
@@ -155,17 +155,22 @@ def format_shape(shape: Iterable[int]) -> str:
     return "x".join(str(size) if size >= 0 else "?" for size in shape)
 
 
-_REMARKS: ContextVar[list[Diagnostic] | None] = ContextVar("remarks", default=None)
+_REMARKS: ContextVar[dict[Diagnostic, None] | None] = ContextVar("remarks", default=None)
 
 
 @contextmanager
-def collecting_remarks() -> Generator[list[Diagnostic]]:
-    """Gives a list that fills with what the passes have to say of their decisions."""
-    token = _REMARKS.set(found := list[Diagnostic]())
+def collecting_remarks(wanted: bool = True) -> Generator[list[Diagnostic]]:
+    """Gives a list that, when the block ends, holds what passes said in it of their choices.
+
+    They are in the order of the source, and what is said again of one position stands once.
+    """
+    said, found = dict[Diagnostic, None](), list[Diagnostic]()
+    token = _REMARKS.set(said if wanted else None)
     try:
         yield found
     finally:
         _REMARKS.reset(token)
+        found += sorted(said, key=lambda x: (x.position is None, x.position))
 
 
 def wants_remarks() -> bool:
@@ -174,4 +179,4 @@ def wants_remarks() -> bool:
 
 def remark(op: Operation, message: str) -> None:
     if (found := _REMARKS.get()) is not None:
-        found.append(Diagnostic(message, Position.of(op), severity="remark"))
+        found[Diagnostic(message, Position.of(op), severity="remark")] = None

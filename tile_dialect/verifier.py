@@ -37,7 +37,7 @@ from .types.shaped import Shaped, is_memref, is_passable, is_shaped
 MAX_ERRORS = 20
 
 _OUR_ATTRIBUTES: dict[type[Operation], Collection[str]] = {
-    ModuleOp: (ARCH, CHIP, "tile.tuned", "npu.stages"),
+    ModuleOp: (ARCH, CHIP, "tile.tuned", "tile.schedules", "npu.stages"),
     func.FuncOp: (*ANNOTATIONS, OUTPUTS, OVERWRITES, CONSTANTS, WEIGHTS),
 }
 """Those that people write by hand. Some belong to the folders above this one."""

@@ -7,15 +7,16 @@ import io
 import os
 import re
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Generator, Sequence
+from contextlib import contextmanager, suppress
 from enum import IntEnum
 from importlib.metadata import version
+from itertools import groupby
 
 from ..frontend.io.source import Source
 from ..frontend.program.target import is_chip_file
 from ..tile_dialect.chips import CHIPS
-from ..tile_dialect.diagnostics import CompileError, Diagnostic, Note
+from ..tile_dialect.diagnostics import CompileError, Diagnostic, Note, collecting_remarks
 from ..tile_dialect.hardware.parts import PARTS, DescriptionError, part_name
 from ..tile_dialect.host.collector import collecting_rarely
 from ..tile_dialect.host.file_claims import FileClashError, claiming_files
@@ -50,6 +51,26 @@ def add_arch_flag(parser: argparse.ArgumentParser) -> None:
         help=f"the chip: {', '.join(map(str, (*CHIPS, *PARTS)))}, or a .toml file that changes one "
         "(default: the one that the module records, else 2201)",
     )
+
+
+def add_remarks_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--remarks",
+        action="store_true",
+        help="say on standard error what was fused, what was not and why, and each schedule",
+    )
+
+
+@contextmanager
+def printing_remarks(wanted: bool, sources: Sources) -> Generator[None]:
+    """Also those that came before an error."""
+    remarks: list[Diagnostic] = []
+    try:
+        with collecting_remarks(wanted) as remarks:
+            yield
+    finally:
+        for _, (*others, last) in groupby(remarks, key=lambda remark: remark.position):
+            print(*(x.render() for x in others), last.render(sources), sep="\n", file=sys.stderr)
 
 
 def _arch(text: str) -> str:

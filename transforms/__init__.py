@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from ..tile_dialect.diagnostics import CompileError
     from ..tile_dialect.ops.facts import Calc, Fact
+    from ..tile_dialect.ops.kernel import KernelOp
     from ..tile_dialect.ops.opcode import Opcode
     from ..tile_dialect.program import subgraph_of
     from ..tile_dialect.registry import UnknownNameError
+    from ..tile_dialect.types.schedule import Loop, Operand, Residence, Schedule
     from ..tile_dialect.types.shaped import Shaped
     from .analysis.subgraphs import Subgraph, subgraphs_of
     from .authoring.analyses import Liveness, Window, Windows, structural_keys
@@ -26,11 +28,16 @@ __all__ = [
     "CompileError",
     "Fact",
     "Family",
+    "KernelOp",
     "Liveness",
+    "Loop",
     "Opcode",
+    "Operand",
     "Pipeline",
     "Replacement",
+    "Residence",
     "RewritePass",
+    "Schedule",
     "Shaped",
     "Subgraph",
     "UnknownNameError",
@@ -51,9 +58,11 @@ __all__ = [
 _MODULES = {
     "..tile_dialect.diagnostics": ("CompileError",),
     "..tile_dialect.ops.facts": ("Calc", "Fact"),
+    "..tile_dialect.ops.kernel": ("KernelOp",),
     "..tile_dialect.ops.opcode": ("Opcode",),
     "..tile_dialect.program": ("subgraph_of",),
     "..tile_dialect.registry": ("UnknownNameError",),
+    "..tile_dialect.types.schedule": ("Loop", "Operand", "Residence", "Schedule"),
     "..tile_dialect.types.shaped": ("Shaped",),
     ".authoring.analyses": ("Liveness", "Window", "Windows", "structural_keys"),
     ".authoring.checking": ("WrongPassError", "check_pass", "parse"),

@@ -13,9 +13,11 @@ and those with a kernel of their own, such as a sort.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
+from xdsl.dialects import func
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
@@ -27,7 +29,7 @@ from ..tile_dialect.program import functions, roots
 from ..tile_dialect.verifier import verify_runnable
 from .tiling.computation import Group
 from .tiling.fusion import Fusion
-from .tiling.graph import TensorGraph
+from .tiling.graph import Node, TensorGraph
 from .tiling.grid import require_tile_sizes
 from .tiling.kernels import outline
 from .tiling.merging import join_matmuls, with_several_results
@@ -60,8 +62,8 @@ class FuseKernels(ModulePass):
             kernels = list(filter(None, map(fusion.kernel, ends)))
             if not self.vec_tile:
                 kernels = with_several_results(fusion, kernels)
-            for group in kernels if wants_remarks() else ():
-                _explain(group, fusion)
+            if wants_remarks():
+                _explain(kernels, fusion)
             outline(kernels)
             stores = {group.store for group in kernels}
             for node in reversed(graph.nodes.values()):
@@ -70,12 +72,24 @@ class FuseKernels(ModulePass):
                     Rewriter.erase_op(node.op)
 
 
-def _explain(group: Group, fusion: Fusion) -> None:
-    names = [node.op.name.removeprefix("tile.") for node in group.nodes]
-    if len(names) > 1:
-        remark(group.end.op, f"fused {len(names)} ops into one kernel: {', '.join(names)}")
-    producers = filter(None, map(fusion.graph.producer, group.inputs))
-    renames = [node for node in producers if node.only_moves and fusion.kernel(node) is None]
-    for node in (*renames, *(x for x in group.nodes if x.results[0] in group.outputs)):
-        if node in fusion.stored:
-            remark(node.op, f"{node.op.name} is not fused further: {fusion.stored[node]}")
+def _explain(kernels: Sequence[Group], fusion: Fusion) -> None:
+    inside = {node for group in kernels for node in (*group.nodes, group.end)}
+    stored = {value for group in kernels for value in group.outputs}
+    for group in kernels:
+        nodes = dict.fromkeys((*group.nodes, group.end))
+        if len(names := [node.op.name.removeprefix("tile.") for node in nodes]) > 1:
+            remark(group.end.op, f"fused {len(names)} ops into one kernel: {', '.join(names)}")
+    for node in (x for x in fusion.live if x in fusion.stored):
+        name, reason = node.op.name, fusion.stored[node]
+        if node not in inside:
+            if node.indexing is None or node.has_library_kernel:
+                remark(node.op, f"{name} is not fused, and has a kernel of its own")
+            elif not _is_returned(node):
+                remark(node.op, f"{name} is not fused: {reason}")
+        elif not (stored.isdisjoint(node.results) or _is_returned(node)):
+            remark(node.op, f"{name} is not fused with its users: {reason}")
+
+
+def _is_returned(node: Node) -> bool:
+    """Whether nothing else uses it, so that there is nothing to explain."""
+    return all(isinstance(user, func.ReturnOp) for user in node.users)

@@ -76,6 +76,7 @@ def _schedule(function: func.FuncOp, chooser: Chooser) -> None:
     if is_all and is_open and not chooser.vec_tile and _is_faster_on_one_core(kernels, chip):
         function.attributes[ONE_CORE], cores = UnitAttr(), dict.fromkeys(kernels, 1)
     for kernel, (group, body) in kernels.items():
+        is_given = kernel.schedule is not None
         if kernel.schedule is not None:
             plan = checked_plan(group, kernel.schedule, chip, kernel)
         else:
@@ -84,7 +85,8 @@ def _schedule(function: func.FuncOp, chooser: Chooser) -> None:
             kernel.schedule = plan.schedule
         if wants_remarks():
             cycles = "" if body.sizes else f", estimated at {estimate(plan, chip):,.0f} cycles"
-            remark(kernel, f"scheduled as {plan.tasks} task(s){cycles}: {plan.schedule}")
+            how, tasks = "given a schedule of" if is_given else "scheduled as", plan.tasks
+            remark(kernel, f"{how} {tasks} task{'s' * (tasks > 1)}{cycles}: {plan.schedule}")
 
 
 def _is_other_work(op: Operation) -> bool:

@@ -28,6 +28,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from ..tile_dialect.chips import Chip, chip_of
+from ..tile_dialect.diagnostics import remark, value_name
 from ..tile_dialect.hardware.units import Core, Space
 from ..tile_dialect.ops.base import TOKEN
 from ..tile_dialect.ops.control import NopOp
@@ -43,7 +44,7 @@ from .analysis.capacity import Capacity
 from .analysis.subgraphs import Subgraph, subgraphs_of
 from .lower_control_ops import drop_handshake
 from .partitioning.editing import SubgraphIds, attributes_for, new_workspace, replace, set_subgraph
-from .partitioning.mixing import obstacle_in, tile_crossings
+from .partitioning.mixing import Obstacle, obstacle_in, tile_crossings
 from .partitioning.valid_shapes import ValidShapes
 from .partitioning.vector_cores import core_holding, flows_of, is_mixed, share_out
 from .rings.messages import is_send, no_ring
@@ -93,9 +94,10 @@ def _keep_or_forget_ids(function: func.FuncOp, chip: Chip) -> set[Operation]:
         ops = list(subgraph.walk())
         if not is_mixed(ops):
             continue
-        if obstacle_in(ops) is None and _stands_apart(ops) and _fits(subgraph, ops, chip):
+        if (obstacle := _obstacle(subgraph, ops, chip)) is None:
             kept.update(ops)
             continue
+        remark(obstacle.op, f"mixed subgraph {subgraph.id} is taken apart: {obstacle.reason}")
         for op in ops:
             set_subgraph(op, None)
             if isinstance(op, CrossCoreOp):
@@ -104,12 +106,17 @@ def _keep_or_forget_ids(function: func.FuncOp, chip: Chip) -> set[Operation]:
     return kept
 
 
-def _stands_apart(ops: Sequence[Operation]) -> bool:
-    """Whether the only tiles that enter or leave are in ub, and pass between given subgraphs."""
-    return all(
-        core_holding(tile) is Core.AIV and subgraph_of(other) is not None
-        for other, tile in tile_crossings(ops)
-    )
+def _obstacle(subgraph: Subgraph, ops: Sequence[Operation], chip: Chip) -> Obstacle | None:
+    if (obstacle := obstacle_in(ops)) is not None:
+        return obstacle
+    for other, tile in tile_crossings(ops):
+        if core_holding(tile) is not Core.AIV:
+            return Obstacle(other, f"{value_name(tile)} crosses its boundary, and is not in ub")
+        if subgraph_of(other) is None:
+            return Obstacle(other, f"it shares {value_name(tile)} with this op, which has no id")
+    if not _fits(subgraph, ops, chip):
+        return Obstacle(ops[0], "its tiles do not fit into a cube core and its two vector cores")
+    return None
 
 
 def _fits(subgraph: Subgraph, ops: Sequence[Operation], chip: Chip) -> bool:

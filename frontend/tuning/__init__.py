@@ -1,1 +1,1 @@
-"""Searches for each kernel's tile on the simulator, and stores what it finds."""
+"""Searches for each kernel's schedule on the simulator, and stores what it finds."""

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from xdsl.dialects.builtin import ModuleOp
 
 from ...lowering.tile_compile import TileCompile
+from ...tile_dialect.diagnostics import collecting_remarks
 from ..program.constants import constant_count
 from ..program.inputs import bind_inputs
 from ..program.runnable import Runnable
@@ -26,7 +27,7 @@ def tune(
     executor: Executor | None = None,
     trials: int = TRIALS,
 ) -> Tuning:
-    """Simulates up to `trials` other tiles for the kernels of a tensor graph, and gives the best.
+    """Simulates up to `trials` other schedules for a tensor graph's kernels, and gives the best.
 
     Inputs are needed only for the sizes of `?` axes, or where their values steer the program.
     Trials run on `executor` if there is one; the result does not depend on it.
@@ -37,4 +38,5 @@ def tune(
     arrays = [np.asarray(x) for x in inputs]
     complete = len(arrays) + constant_count(program.function) >= len(program.parameters)
     bound = bind_inputs(program.function, arrays, values=complete, ranks=ranks)
-    return Search(program, bound, TileCompile()).run(executor, trials)
+    with collecting_remarks(wanted=False):
+        return Search(program, bound, TileCompile()).run(executor, trials)

@@ -16,7 +16,8 @@ from ...tile_dialect.diagnostics import CompileError, Diagnostic, Position
 from ...tile_dialect.hardware.parts import Description
 from ...tile_dialect.host.output_files import OutputFile, locked, write_files
 from ...tile_dialect.program import CONSTANTS
-from ...transforms.tiling.tuned_tiles import record_tiles
+from ...tile_dialect.types.schedule import Schedule
+from ...transforms.tiling.tuned_tiles import Advice, record_advice
 from ..io.source import Source
 
 _T = TypeVar("_T")
@@ -32,6 +33,8 @@ class Tuning:
     """The part and its changes, unless it is the default chip of `arch`."""
     tiles: Mapping[str, tuple[int, ...]]
     """For each kernel that beat the compiler's choice, by its kind and extents."""
+    schedules: Mapping[str, Schedule] = field(default_factory=dict[str, Schedule])
+    """For the same kernels. One counts only while it has the tile that `tiles` gives."""
     cycles: int
     """Simulated, with these tiles."""
     default_cycles: int
@@ -83,8 +86,13 @@ def record_tuning(module: ModuleOp, tuning: Tuning) -> None:
         digest = program_digest(module)
         results = [x for x in results if x.program == digest][:1] or results
     record_chip(module, chip := _chip(results[0]))
-    tiles = (x.tiles for x in reversed(results) if _chip(x) is chip)
-    record_tiles(module, {name: tile for own in tiles for name, tile in own.items()})
+    advice = {
+        name: Advice(x.tiles.get(name, ()), x.schedules.get(name))
+        for x in reversed(results)
+        if _chip(x) is chip
+        for name in (*x.tiles, *x.schedules)
+    }
+    record_advice(module, advice)
 
 
 def _chip(tuning: Tuning) -> Chip:
@@ -105,7 +113,8 @@ def stored_results(path: str) -> list[Tuning]:
 
 
 def _fields(result: Tuning) -> dict[str, object]:
-    return {name: value for name, value in vars(result).items() if name != "earlier"}
+    fields = {name: value for name, value in vars(result).items() if name != "earlier"}
+    return {**fields, "schedules": {name: str(x) for name, x in result.schedules.items()}}
 
 
 def parse_tuning(source: Source) -> Tuning:
@@ -137,10 +146,15 @@ def _result(record: object) -> Tuning:
     if (chip := described_chip(described) if described else CHIPS[arch]).arch != arch:
         raise ValueError(f"{chip} does not have the architecture {arch}")
     tiles = _field(record, "tiles", cast(type[dict[str, object]], dict))
+    schedules = _field(record, "schedules", cast(type[dict[str, object]], dict), {})
+    for name in (*tiles, *schedules):
+        if not (name.isascii() and name.isprintable()):
+            raise ValueError(f"{name!a} is no name of a kernel")
     return Tuning(
         arch=arch,
         chip=chip.description,
         tiles={name: _sizes(name, tile) for name, tile in tiles.items()},
+        schedules={name: Schedule.parse(_field(schedules, name, str)) for name in schedules},
         cycles=_field(record, "cycles", int),
         default_cycles=_field(record, "default_cycles", int),
         trials=_field(record, "trials", int),
@@ -157,8 +171,6 @@ def _field(record: object, name: str, kind: type[_T], default: _T | None = None)
 
 
 def _sizes(name: str, tile: object) -> tuple[int, ...]:
-    if not (name.isascii() and name.isprintable()):
-        raise ValueError(f"{name!a} is no name of a kernel")
     sizes = cast(list[Any], tile) if isinstance(tile, list) else []
     if not sizes or not all(type(size) is int and 0 < size <= _LARGEST_SIZE for size in sizes):
         raise ValueError(f"the tile of '{name}' must be a list of positive sizes")

@@ -1,4 +1,4 @@
-"""Tries other tiles for one kernel at a time, and then all the winners together."""
+"""Tries other schedules for one kernel at a time, and then all the winners together."""
 
 from __future__ import annotations
 
@@ -15,21 +15,21 @@ from ...lowering.tile_compile import TileCompile
 from ...tile_dialect.types.shaped import Shape
 from ...transforms.authoring.pipeline import steps
 from ...transforms.schedule_kernels import ScheduleKernels
-from ...transforms.tiling.tuned_tiles import Tunable
+from ...transforms.tiling.tuned_tiles import Advice, Tunable
 from ..driver.compile_and_run import Mode
 from ..program.inputs import Input
 from ..program.progress import progress
 from ..program.runnable import Runnable
 from .result import Tuning, program_digest
-from .trial import Problem, measure, with_tiles
+from .trial import Problem, measure, with_advice
 
 TRIALS = 32
-_Tiles = Mapping[str, Shape]
+_Point = Mapping[str, Advice]
 
 
 class Search:
     def __init__(self, program: Runnable, inputs: Sequence[Input], pipeline: TileCompile) -> None:
-        self._program, self._inputs = with_tiles(program, {}), inputs
+        self._program, self._inputs = with_advice(program, {}), inputs
         # Offsets and trip counts may be read from integers. Other tensors need only their shapes.
         light = [
             given if parameter.is_scalar or not parameter.dtype.is_float else _shape(given)
@@ -39,25 +39,26 @@ class Search:
         self.fingerprint = self._problem.fingerprint
 
     def run(self, executor: Executor | None = None, trials: int = TRIALS) -> Tuning:
-        """Raises `CompileError` if the program does not run with the compiler's own tiles."""
+        """Raises `CompileError` if the program does not run with the compiler's schedules."""
         singles = list(islice(self._candidates(), trials))
         with progress("tuning", len(singles) + 2, after_s=0) as advance:
             default = self._default_cycles()
             advance()
             timed = self._measure(singles, executor, advance)
             gains = sorted((x for x in timed if x[0] < default), key=lambda x: x[0])
-            together = {name: tile for _, tiles in gains[::-1] for name, tile in tiles.items()}
+            together = {name: x for _, point in gains[::-1] for name, x in point.items()}
             last = [together] * (len(together) > 1)
             results = [
-                (default, dict[str, Shape]()),
+                (default, dict[str, Advice]()),
                 *gains,
                 *self._measure(last, executor, advance),
             ]
-        cycles, tiles = min(results, key=lambda result: result[0])
+        cycles, best = min(results, key=lambda result: result[0])
         return Tuning(
             arch=self._program.chip.arch,
             chip=self._program.chip.description,
-            tiles=dict(sorted(tiles.items())),
+            tiles={name: best[name].tile for name in sorted(best)},
+            schedules={name: x for name in sorted(best) if (x := best[name].schedule)},
             cycles=cycles,
             default_cycles=default,
             trials=len(singles) + len(last),
@@ -74,11 +75,11 @@ class Search:
         self._problem = Problem.of(self._program, pipeline, self._inputs, Mode.VALUES)
         return self._problem.run(self._program).report.cycles
 
-    def _candidates(self) -> Iterator[_Tiles]:
+    def _candidates(self) -> Iterator[_Point]:
         """Every kernel's first, the largest kernel leading, then every kernel's second."""
         sites = sorted(self._sites().items(), key=lambda named: -prod(named[1].extents))
-        columns = [[{name: tile} for tile in site.candidates()] for name, site in sites]
-        return (tiles for row in zip_longest(*columns) for tiles in row if tiles)
+        columns = [[{name: x} for x in site.candidates()] for name, site in sites]
+        return (point for row in zip_longest(*columns) for point in row if point)
 
     def _sites(self) -> Mapping[str, Tunable]:
         module = self._program.module.clone()
@@ -89,14 +90,14 @@ class Search:
         return {}
 
     def _measure(
-        self, points: Sequence[_Tiles], executor: Executor | None, advance: Callable[[], None]
-    ) -> list[tuple[int, _Tiles]]:
-        run, timed = partial(measure, self._problem), list[tuple[int, _Tiles]]()
-        futures = [executor.submit(run, tiles) for tiles in points] if executor else []
+        self, points: Sequence[_Point], executor: Executor | None, advance: Callable[[], None]
+    ) -> list[tuple[int, _Point]]:
+        run, timed = partial(measure, self._problem), list[tuple[int, _Point]]()
+        futures = [executor.submit(run, point) for point in points] if executor else []
         try:
-            for number, tiles in enumerate(points):
-                if (cycles := futures[number].result() if futures else run(tiles)) is not None:
-                    timed.append((cycles, tiles))
+            for number, point in enumerate(points):
+                if (cycles := futures[number].result() if futures else run(point)) is not None:
+                    timed.append((cycles, point))
                 advance()
         finally:
             for future in futures:

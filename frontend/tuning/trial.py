@@ -15,9 +15,8 @@ from ...lowering.context import new_context
 from ...lowering.tile_compile import TileCompile
 from ...tile_dialect.diagnostics import CompileError
 from ...tile_dialect.program import CONSTANTS
-from ...tile_dialect.types.shaped import Shape
 from ...tile_dialect.xdsl_compat.parser import parse_module
-from ...transforms.tiling.tuned_tiles import record_tiles
+from ...transforms.tiling.tuned_tiles import Advice, record_advice
 from ..driver.compile_and_run import Mode, Run, compile_and_run
 from ..program.inputs import Input
 from ..program.runnable import Runnable
@@ -38,7 +37,7 @@ class Problem:
         program: Runnable, pipeline: TileCompile, inputs: Sequence[Input], mode: Mode
     ) -> Problem:
         text = StringIO()
-        bare = with_tiles(program, {})
+        bare = with_advice(program, {})
         bare.function.attributes.pop(CONSTANTS, None)
         Printer(text).print_op(bare.module)
         return Problem(text.getvalue(), program.name, pipeline, inputs, mode, program.ranks)
@@ -58,16 +57,16 @@ class Problem:
         return compile_and_run(program, self.inputs, self.pipeline, self.mode)
 
 
-def with_tiles(program: Runnable, tiles: Mapping[str, Shape]) -> Runnable:
+def with_advice(program: Runnable, advice: Mapping[str, Advice]) -> Runnable:
     copy = program.copy()
-    record_tiles(copy.module, tiles)
+    record_advice(copy.module, advice)
     return copy
 
 
-def measure(problem: Problem, tiles: Mapping[str, Shape]) -> int | None:
-    """The simulated cycles. None if these tiles do not compile, or have a hazard."""
+def measure(problem: Problem, advice: Mapping[str, Advice]) -> int | None:
+    """The simulated cycles. None if it does not compile so, or has a hazard."""
     module = parse_module(new_context(), problem.text)
-    record_tiles(module, tiles)
+    record_advice(module, advice)
     try:
         run = problem.run(Runnable.of(module, problem.entry, ranks=problem.ranks))
     except CompileError:

@@ -4,6 +4,7 @@ import argparse
 import gc
 import sys
 from collections import Counter, defaultdict
+from dataclasses import replace
 from functools import partial
 from multiprocessing import Pool
 from pathlib import Path
@@ -21,9 +22,13 @@ from .shrinking import shrink
 _MOVE_FILES = sorted(path.stem for path in Path(__file__).parent.glob("moves/[a-z]*.py"))
 
 
-def outcome_of(seed, only=(), is_quick=False):
+def outcome_of(seed, only=(), is_quick=False, by_hand=()):
     program = generate(Choices(seed), only)
-    return seed, program.features, check(program, is_quick)
+    return seed, program.features, _check(program, by_hand, is_quick)
+
+
+def _check(program, by_hand, is_quick=False):
+    return check(replace(program, by_hand=by_hand), is_quick)
 
 
 def _storable(array):
@@ -32,9 +37,9 @@ def _storable(array):
     return array.astype(F32 if is_float(array.dtype) else I8)
 
 
-def save(seed, folder, only):
+def save(seed, folder, only, by_hand):
     """Writes the shrunk program, headed by its problem and its command, beside its inputs."""
-    program, outcome = shrink(seed, only=only)
+    program, outcome = shrink(seed, partial(_check, by_hand=by_hand), only=only)
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{seed}.mlir"
     command = ["tile-run", str(path), "--check"]
@@ -44,15 +49,13 @@ def save(seed, folder, only):
     for name in ("vec_tile", "cube_tile"):
         if tile := program.options[name]:
             command += [f"--{name.replace('_', '-')}", ",".join(map(str, tile))]
-    tiles = (f'"{name}" = array<i64: {str(list(x))[1:-1]}>' for name, x in outcome.tuned.items())
-    tuned = f"{{tile.tuned = {{{', '.join(tiles)}}}, " if outcome.tuned else "{"
     notes = [
         f"{outcome.stage}: {outcome.problem}",
         f"Options: {program.options}",
         " ".join(command),
     ]
     header = "".join(f"// {line}\n" for note in notes for line in note.splitlines())
-    path.write_text(header + program.text.replace("{", tuned, 1))
+    path.write_text(header + (outcome.edited or program.text))
     return path
 
 
@@ -65,8 +68,11 @@ def main():
     parser.add_argument("--only", nargs="+", default=(), choices=_MOVE_FILES, help="these moves")
     parser.add_argument("--quick", action="store_true", help="interpret after one pass, not all")
     parser.add_argument("--no-shrink", action="store_true", help="only list the seeds that fail")
+    parser.add_argument(
+        "--by-hand", nargs="+", default=(), choices=["kernels", "schedules"], help="random ones"
+    )
     options = parser.parse_args()
-    judge = partial(outcome_of, only=options.only, is_quick=options.quick)
+    judge = partial(outcome_of, only=options.only, is_quick=options.quick, by_hand=options.by_hand)
     gc.set_threshold(200_000)
     faults, refusals, ops = defaultdict(list), defaultdict(list), Counter()
     features, seeds = Counter(), range(options.seed, options.seed + options.count)
@@ -89,7 +95,9 @@ def main():
         print(f"refused {len(found)}, such as seed {found[0]}: {kind}")
     for kind, found in faults.items():
         first = (
-            f"seed {found[0]}" if options.no_shrink else save(found[0], options.out, options.only)
+            f"seed {found[0]}"
+            if options.no_shrink
+            else save(found[0], options.out, options.only, options.by_hand)
         )
         print(f"failed {len(found)}, such as {first}: {kind}")
     return bool(faults)

@@ -6,7 +6,7 @@ import traceback
 from dataclasses import dataclass, field
 
 from support import parse, reference, show
-from support.running import simulation
+from support.running import compiled, simulation
 from tilec.lowering.context import new_context
 from tilec.lowering.tile_compile import TileCompile
 from tilec.simulator.simulate import simulate
@@ -15,9 +15,11 @@ from tilec.tile_dialect.diagnostics import CompileError
 from tilec.tile_dialect.program import entry_function
 from tilec.tile_dialect.verifier import verify
 from tilec.transforms.authoring.pipeline import steps
+from tilec.transforms.fuse_kernels import FuseKernels
 from tilec.transforms.schedule_kernels import ScheduleKernels
-from tilec.transforms.tiling.tuned_tiles import record_tiles
+from tilec.transforms.tiling.tuned_tiles import Advice, record_advice
 
+from .by_hand import edit_schedules, group_ops
 from .task_orders import Tasks, latest_first
 
 
@@ -31,7 +33,8 @@ class Outcome:
     """Whether the problem is only that a pass declined the program, with a located error."""
     ops: set[str] = field(default_factory=set)
     """The names of the ops in the program as written, and as compiled."""
-    tuned: dict = field(default_factory=dict)
+    edited: str = ""
+    """The module as it was last changed by hand, or by tuning."""
 
     @property
     def kind(self):
@@ -80,34 +83,46 @@ def _interpret(program, module):
     _expect(program.mismatch(reference(module, *program.inputs)))
 
 
-def _tuned_tiles(module, scheduling, rng):
-    """For each kernel one of the tiles that tuning would try, or any sizes."""
+def _advice(module, scheduling, rng):
+    """For each kernel one of the schedules that tuning would try, its tile alone, or any sizes."""
     tiles = {}
     for name, site in scheduling.schedule(module.clone()).sites.items():
         if candidates := site.candidates():
-            tile = rng.choice(candidates)
+            tile, schedule = rng.choice(candidates)
             odd = tuple(rng.randint(size // 2 + 1, 2 * size) for size in tile)
-            tiles[name] = odd if rng.random() < 0.3 else tile
+            tiles[name] = rng.choice([Advice(odd), Advice(tile), Advice(tile, schedule)])
     return tiles
 
 
 def _compile(program, outcome, is_quick):
     module, rng = parse(program.text), random.Random(program.text)
     outcome.ops |= {op.name for op in module.walk()}
+    if "kernels" in program.by_hand:
+        outcome.stage = "grouping by hand"
+        module = group_ops(module, rng)
+        outcome.edited = show(module, print_generic_format=rng.random() < 0.3)
+        module = parse(outcome.edited)
     _interpret(program, module)
     stages, state = list(steps(TileCompile(**program.options), module)), _state(module)
     dumped = rng.choice([*stages, *[None] * 3 * len(stages)])
     sampled = rng.choice(stages)
+    if program.by_hand and rng.random() < 0.5:
+        # A user takes the dump of either pass, and starts `tile-compile` again on it.
+        dumped = rng.choice([x for x in stages if isinstance(x, FuseKernels | ScheduleKernels)])
+        stages = [*stages[: stages.index(dumped) + 1], *stages]
     for stage in stages:
         outcome.stage = stage.name
         try:
             if program.tuning and isinstance(stage, ScheduleKernels):
-                outcome.tuned = _tuned_tiles(module, stage, random.Random(program.tuning))
-                record_tiles(module, outcome.tuned)
+                record_advice(module, _advice(module, stage, random.Random(program.tuning)))
+                outcome.edited = show(module)
             stage.apply(new_context(), module)
         except CompileError:
-            outcome.is_refusal = True
+            outcome.is_refusal = not outcome.edited or _is_refused(program)
             raise
+        if "schedules" in program.by_hand and isinstance(stage, ScheduleKernels):
+            edit_schedules(module, rng)
+            outcome.edited = show(module)
         if stage is dumped:
             module = parse(show(module))
         if stage is sampled if is_quick else state != (state := _state(module)):
@@ -115,6 +130,14 @@ def _compile(program, outcome, is_quick):
     verify(module)
     outcome.ops |= {op.name for op in module.walk()}
     return module
+
+
+def _is_refused(program):
+    try:
+        compiled(program.text, **program.options)
+    except CompileError:
+        return True
+    return False
 
 
 def _simulate(program, module, outcome):

@@ -69,6 +69,8 @@ class Program:
     """For `TileCompile`."""
     tuning: int
     """A seed for tuned tiles, or 0 for none."""
+    by_hand: tuple = ()
+    """Which of "kernels" and "schedules" to make at random, in the compiler's place."""
 
     @property
     def features(self):

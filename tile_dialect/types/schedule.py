@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from operator import index
 from typing import NamedTuple
 
 from xdsl.context import Context
@@ -81,6 +82,19 @@ class Schedule:
     """Two for each matmul, in program order."""
     lag: int = 0
     """By how many iterations a matmul runs behind the vector work that makes its operand."""
+
+    def __post_init__(self) -> None:
+        """A plug-in may give lists, NumPy's integers, and residences by name."""
+        loops = tuple(Loop(name, *map(index, sizes)) for name, *sizes in self.loops)
+        for name, *sizes, step in loops:
+            if min(sizes) < 1 or step < 0 or max(*sizes, step) > UNBOUNDED:
+                raise ValueError(f"the sizes of loop '{name}' must be from 1 to 2^40")
+        if index(self.lag) < 0:
+            raise ValueError("a lag cannot be negative")
+        operands = (Operand(Residence(where), *map(bool, rest)) for where, *rest in self.operands)
+        object.__setattr__(self, "loops", loops)
+        object.__setattr__(self, "operands", tuple(operands))
+        object.__setattr__(self, "lag", index(self.lag))
 
     @staticmethod
     def parse(text: str) -> Schedule:

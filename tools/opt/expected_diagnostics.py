@@ -43,15 +43,24 @@ def has_expectations(source: Source) -> bool:
     return any(_expectation_in(line) or _MEANT_AS_ONE.search(line) for line in lines)
 
 
-def unmet_expectations(source: Source, produced: Iterable[Diagnostic]) -> list[Diagnostic]:
-    """An error for each diagnostic that no comment expects, and each comment that none meets."""
+def expects_remarks(source: Source) -> bool:
+    return any(x.severity == "remark" for x in _expectations(source))
+
+
+def unmet_expectations(
+    source: Source, produced: Iterable[Diagnostic], *, all_remarks: bool
+) -> list[Diagnostic]:
+    """An error for each diagnostic that no comment expects, and each comment that none meets.
+
+    Without `all_remarks`, a remark need not be expected.
+    """
     expectations = list(_expectations(source))
     unmet, faults = dict.fromkeys(expectations), list[Diagnostic]()
     for diagnostic, must_be_expected in _with_notes(produced):
         meeting = [x for x in expectations if x.is_met_by(diagnostic)]
         if meeting:
             unmet.pop(next((x for x in meeting if x in unmet), meeting[0]), None)
-        elif must_be_expected:
+        elif must_be_expected and (all_remarks or diagnostic.severity != "remark"):
             message = f"unexpected {diagnostic.severity}: {diagnostic.message}"
             faults.append(Diagnostic(message, diagnostic.position))
     missing = (

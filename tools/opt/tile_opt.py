@@ -30,7 +30,13 @@ from ...lowering.context import new_context
 from ...lowering.passes import PASSES
 from ...lowering.stages import stages_of
 from ...tile_dialect.chips import chip_of
-from ...tile_dialect.diagnostics import CompileError, Diagnostic, Position, suggestion
+from ...tile_dialect.diagnostics import (
+    CompileError,
+    Diagnostic,
+    Position,
+    collecting_remarks,
+    suggestion,
+)
 from ...tile_dialect.host.file_claims import FileClashError, claim_output
 from ...tile_dialect.host.output_files import OutputFile, check_writable, write_files
 from ...tile_dialect.program import keeping_outputs
@@ -39,9 +45,19 @@ from ...tile_dialect.xdsl_compat.parser import parse_module
 from ...transforms.authoring.checking import WrongPassError
 from ...transforms.authoring.pipeline import steps
 from ...transforms.cse import Cse
-from ..command import VERSION, Exit, Sources, add_arch_flag, arguments, flags_of, run_command
+from ..command import (
+    VERSION,
+    Exit,
+    Sources,
+    add_arch_flag,
+    add_remarks_flag,
+    arguments,
+    flags_of,
+    printing_remarks,
+    run_command,
+)
 from ..limit_flags import add_limit_flags, limited_by
-from .expected_diagnostics import has_expectations, unmet_expectations
+from .expected_diagnostics import expects_remarks, has_expectations, unmet_expectations
 from .mlir_target import MlirTarget
 from .pass_dumps import PassDumps
 from .plugins import Plugins
@@ -103,6 +119,7 @@ class TileOpt(xDSLOptMain):
     def register_all_arguments(self, arg_parser: argparse.ArgumentParser) -> None:
         super().register_all_arguments(arg_parser)
         add_arch_flag(arg_parser)
+        add_remarks_flag(arg_parser)
         arg_parser.add_argument("--tuning", metavar="TILES", help="Use the tiles in this file.")
         arg_parser.add_argument("--list-ops", action="store_true", help="List the opcodes.")
         arg_parser.add_argument("--describe", metavar="OP", help="Say what one opcode is.")
@@ -220,6 +237,16 @@ class TileOpt(xDSLOptMain):
             lines += text.count("\n")
 
     def _process_chunk(self, chunk: Source, sources: Sources) -> str:
+        if not self._expects:
+            with printing_remarks(self.args.remarks, sources):
+                return self._compile_chunk(chunk, sources)[0]
+        with collecting_remarks(self.args.remarks or expects_remarks(chunk)) as remarks:
+            text, errors = self._compile_chunk(chunk, sources)
+        self._unmet += unmet_expectations(chunk, (*remarks, *errors), all_remarks=self.args.remarks)
+        return text
+
+    def _compile_chunk(self, chunk: Source, sources: Sources) -> tuple[str, Sequence[Diagnostic]]:
+        """The output, or the errors that a flag makes no failure."""
         module, text, produced = None, "", ()
         try:
             module = self._parse(chunk)
@@ -236,9 +263,7 @@ class TileOpt(xDSLOptMain):
             produced = error.diagnostics
             if not self._expects:
                 print(error.render(sources))
-        if self._expects:
-            self._unmet += unmet_expectations(chunk, produced)
-        return text
+        return text, produced
 
     def _parse(self, source: Source) -> ModuleOp:
         if self.args.no_implicit_module and self.args.frontend in (None, "mlir"):

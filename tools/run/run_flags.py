@@ -9,7 +9,7 @@ from ...frontend.driver.formats import FORMATS
 from ...frontend.io.source import STDIN
 from ...tile_dialect.diagnostics import suggestion
 from ...tile_dialect.host.file_claims import claim_input, claim_output
-from ..command import VERSION, add_arch_flag, flags_of
+from ..command import VERSION, add_arch_flag, add_remarks_flag, flags_of
 from ..limit_flags import add_limit_flags
 
 _EXIT_CODES = (
@@ -38,6 +38,8 @@ def parse_flags(argv: Sequence[str] | None) -> argparse.Namespace:
             parser.error(f"--reference simulates nothing for --{name} to report")
     if flags.reference and (flags.tune or flags.tuning):
         parser.error("--reference compiles nothing, so it has no tiles to tune")
+    if flags.reference and flags.remarks:
+        parser.error("--reference compiles nothing, so it has no remarks")
     if flags.cube_tile and len(flags.cube_tile) != 3:
         parser.error("--cube-tile takes three sizes: M,N,K")
     for path in output_paths(flags):
@@ -93,13 +95,14 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument_group("tiles (default: chosen for the chip)").add_argument
     add("--vec-tile", metavar="R,C", type=_sizes, default=(), help="the tile of vector ops")
     add("--cube-tile", metavar="M,N,K", type=_sizes, default=(), help="the tile of matmuls")
-    add("--tune", action="store_true", help="search for the fastest tiles, and save them for reuse")
-    add("--tuning", metavar="TILES", help="use the tiles in this file; --tune saves them there")
+    add("--tune", action="store_true", help="search for the fastest schedules, and save them")
+    add("--tuning", metavar="TILES", help="use the results in this file; --tune saves them there")
 
     add = parser.add_argument_group("reports").add_argument
     add("--json", metavar="REPORT", help="write the figures of the run to this file")
     add("--trace", metavar="TRACE", help="write a Perfetto trace, a track for each core and pipe")
     add("--html", metavar="PAGE", help="write a page with the timeline, stalls, buffers and more")
+    add_remarks_flag(parser)
     add_limit_flags(parser)
     return parser
 

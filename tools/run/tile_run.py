@@ -23,7 +23,7 @@ from ...tile_dialect.diagnostics import CompileError
 from ...tile_dialect.host.lazy import Array
 from ...tile_dialect.host.output_files import OutputFile, check_writable, write_files
 from ...tile_dialect.ranks.lockstep import DeadlockError
-from ..command import Exit, Sources, arguments, run_command
+from ..command import Exit, Sources, arguments, printing_remarks, run_command
 from ..limit_flags import limited_by
 from ..reports.files import record_for, report_files
 from .run_flags import output_paths, parse_flags
@@ -73,7 +73,8 @@ def _run(flags: argparse.Namespace, sources: Sources) -> Exit:
     )
     tuned = tune(program, inputs, pipeline, flags.tuning) if flags.tune else None
     record = record_for(flags.trace, flags.html)
-    run = compile_and_run(program, inputs, pipeline, mode, record=record, reference=reference)
+    with printing_remarks(flags.remarks, sources):
+        run = compile_and_run(program, inputs, pipeline, mode, record=record, reference=reference)
     faults = [hazard.diagnostic for hazard in run.hazards]
     for fault in (*faults, *(run.comparison.mismatches if run.comparison else ())):
         print(fault.render(sources), file=sys.stderr)

@@ -23,7 +23,7 @@ def tune(
     pipeline: TileCompile,
     path: str | None,
 ) -> str:
-    """Gives `program` its best tiles, searching if none are saved. Says what it did."""
+    """Gives `program` its best schedules, searching if none are saved. Says what it did."""
     search = Search(program, inputs, pipeline)
     place = path or str(_cache() / f"{search.fingerprint[:32]}.json")
     if path is not None:

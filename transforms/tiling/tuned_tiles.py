@@ -1,7 +1,7 @@
-"""The tiles that tuning has fixed for single kernels, and the kernels that it could tune.
+"""What tuning has fixed for single kernels, and the kernels that it could tune.
 
 A kernel is named by its kind and extents, such as "cube 256x2048x1024", so kernels of one shape
-share a tile. A module carries the tiles in its attribute `tile.tuned`.
+share an entry. A module carries the tiles in `tile.tuned`, and the schedules in `tile.schedules`.
 """
 
 from __future__ import annotations
@@ -13,36 +13,56 @@ from xdsl.dialects.builtin import DenseArrayBase, DictionaryAttr, IntegerType, M
 from xdsl.utils.hints import isa
 
 from ...tile_dialect.diagnostics import CompileError, format_shape
+from ...tile_dialect.types.schedule import Schedule, ScheduleAttr
 from ...tile_dialect.types.shaped import Shape
 from .grid import UNBOUNDED
 
-TUNED = "tile.tuned"
+TUNED, SCHEDULES = "tile.tuned", "tile.schedules"
+
+
+class Advice(NamedTuple):
+    """A kernel takes the schedule if it can, and if that has this tile. Else it tries the tile."""
+
+    tile: Shape = ()
+    schedule: Schedule | None = None
 
 
 class Tunable(NamedTuple):
     extents: Shape
-    candidates: Callable[[], Sequence[Shape]]
-    """Tiles that fit, the most promising first."""
+    candidates: Callable[[], Sequence[Advice]]
+    """Schedules that fit, the most promising first."""
 
 
 class TunedTiles:
     def __init__(self, module: ModuleOp) -> None:
-        self._tuned = _tuned_tiles(module)
+        self._tiles, self._schedules = _tuned_tiles(module), _tuned_schedules(module)
         self.sites: dict[str, Tunable] = {}
-        """The kernels that have asked for a tile."""
+        """The kernels that have asked for advice."""
 
-    def tile(self, kind: str, extents: Shape, candidates: Callable[[], Sequence[Shape]]) -> Shape:
-        """The tuned tile, or (). It is advice: a kernel that it does not fit chooses for itself."""
+    def advice(
+        self, kind: str, extents: Shape, candidates: Callable[[], Sequence[Advice]]
+    ) -> Advice:
         name = f"{kind} {format_shape(-1 if size >= UNBOUNDED else size for size in extents)}"
         self.sites.setdefault(name, Tunable(extents, candidates))
-        return self._tuned.get(name, ())
+        return Advice(self._tiles.get(name, ()), self._schedules.get(name))
 
 
-def record_tiles(module: ModuleOp, tiles: Mapping[str, Shape]) -> None:
-    module.attributes.pop(TUNED, None)
-    if tiles:
-        arrays = {name: DenseArrayBase.from_list(i64, tile) for name, tile in tiles.items()}
-        module.attributes[TUNED] = DictionaryAttr(arrays)
+def record_advice(module: ModuleOp, advice: Mapping[str, Advice]) -> None:
+    tiles = {name: DenseArrayBase.from_list(i64, x.tile) for name, x in advice.items() if x.tile}
+    schedules = {name: ScheduleAttr(x.schedule) for name, x in advice.items() if x.schedule}
+    for attribute, entries in ((TUNED, tiles), (SCHEDULES, schedules)):
+        module.attributes.pop(attribute, None)
+        if entries:
+            module.attributes[attribute] = DictionaryAttr(entries)
+
+
+def _tuned_schedules(module: ModuleOp) -> dict[str, Schedule]:
+    recorded = module.attributes.get(SCHEDULES, DictionaryAttr({}))
+    if isinstance(recorded, DictionaryAttr):
+        found = {name: x.data for name, x in recorded.data.items() if isinstance(x, ScheduleAttr)}
+        if len(found) == len(recorded.data):
+            return found
+    raise CompileError.at(module, f"{SCHEDULES} must map kernels to #tile.schedule attributes")
 
 
 def _tuned_tiles(module: ModuleOp) -> dict[str, Shape]:

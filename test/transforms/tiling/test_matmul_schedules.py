@@ -118,6 +118,8 @@ def test_the_candidates_for_tuning_differ_and_fit():
     module = parse(layer((1000, 1000), (1000, 1000)))
     compiled_until(module, "fuse-kernels")
     (site,) = ScheduleKernels().schedule(module).sites.values()
-    tiles = site.candidates()
-    assert len(set(tiles)) == len(tiles) >= 4
+    tiles, schedules = zip(*site.candidates())
+    assert len(set(schedules)) == len(schedules) >= len(set(tiles)) >= 4
+    assert len({x.operands for x in schedules}) > 1
+    assert len({tuple(loop.block for loop in x.loops) for x in schedules}) > 1
     assert all(m * n * 4 <= 128 * 1024 and (m + n) * k * 2 <= 512 * 1024 for m, n, k in tiles)

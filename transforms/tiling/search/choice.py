@@ -1,10 +1,10 @@
-"""Chooses the schedule of one kernel: with the user's tile, a tuned one, or the proposer's best."""
+"""Chooses the schedule of one kernel: with the user's tile, as tuned, or the proposer's best."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import prod
 
 from xdsl.ir import Operation
@@ -18,12 +18,12 @@ from ..body import Body
 from ..cost import Rated, estimate
 from ..footprint import Buffering, footprint, overflowing, steps_of
 from ..schedule import Plan, ScheduleError
-from ..tuned_tiles import TunedTiles
+from ..tuned_tiles import Advice, TunedTiles
 from . import matmul, mixed, vector
+from .variants import obeyed, variants
 
 _NARROW_TILES = ((32,), (16,), (8,), (4,), (2,), (1,))
 """Rows shorter than the proposer offers, for tiles that must be as tall as a long column."""
-_TUNING_CANDIDATES = 8
 
 
 @lru_cache(maxsize=4096)
@@ -79,9 +79,7 @@ class Chooser:
     def _vector(self, body: Body, cores: int | None) -> Plan:
         if not self.vec_tile and (rated := proposals(body, self.chip, cores)):
             best, *others = (x.plan for x in rated)
-            tuned = self._tuned(body, lambda: [tuple(map(x.tile_of, body.axes)) for x in others])
-            plan = vector.retiled(best, tuned) if len(tuned) == len(body.axes) else best
-            return plan if plan is best or self._fits(plan) else best
+            return self._tuned(best, lambda: others, partial(vector.retiled, best))
         for sizes in [self.vec_tile] if self.vec_tile else _NARROW_TILES:
             if self._fits(plan := vector.with_tile(body, self.chip, sizes)):
                 return plan
@@ -116,24 +114,49 @@ class Chooser:
                 raise DoesNotFit(
                     least(sizes), f"--cube-tile {','.join(map(str, smaller))} would fit"
                 )
-        else:
-            described = replace(described, cores=cores or described.cores, runs_alone=runs_alone)
-            sizes = self._tuned(body, lambda: matmul.candidate_tiles(described))
-            sizes = sizes if len(sizes) == 3 and self._fits(least(sizes)) else ()
-        return matmul.best_plan(
-            body, described, sizes and matmul.allowed_tile(body, described, sizes)
-        )
+            return matmul.best_plan(body, described, matmul.allowed_tile(body, described, sizes))
+        described = replace(described, cores=cores or described.cores, runs_alone=runs_alone)
+
+        def with_tile(sizes: Shape) -> Plan | None:
+            allowed = matmul.allowed_tile(body, described, sizes)
+            return matmul.best_plan(body, described, allowed) if self._fits(least(sizes)) else None
+
+        best = matmul.best_plan(body, described)
+        return self._tuned(best, lambda: matmul.runners_up(body, described), with_tile)
 
     def _mixed(self, body: Body) -> Plan:
         if not (plans := [rated.plan for rated in proposals(body, self.chip)]):
             raise ScheduleError("no tiles of it fit into a cube core and its two vector cores")
-        axes = body.crossings[0].results[0].axes
-        by_tile = {tuple(x.tile_of(y) for y in axes if y): x for x in reversed(plans)}
-        tiles = list(dict.fromkeys(tuple(x.tile_of(y) for y in axes if y) for x in plans))
-        return by_tile.get(self._tuned(body, lambda: tiles[1:_TUNING_CANDIDATES]), plans[0])
+        by_tile = {_tile_of(plan): plan for plan in reversed(plans)}
+        return self._tuned(plans[0], lambda: plans[1:], by_tile.get)
 
-    def _tuned(self, body: Body, candidates: Callable[[], Sequence[Shape]]) -> Shape:
-        return self.tuned.tile(*tuning_name(body), candidates)
+    def _tuned(
+        self,
+        best: Plan,
+        ranked: Callable[[], Sequence[Plan]],
+        with_tile: Callable[[Shape], Plan | None],
+    ) -> Plan:
+        """`best`, unless tuning has advice that suits this kernel."""
+
+        def candidates() -> list[Advice]:
+            return [Advice(_tile_of(x), x.schedule) for x in variants(best, ranked(), self.chip)]
+
+        tile, schedule = self.tuned.advice(*tuning_name(best.body), candidates)
+        plan = schedule and obeyed(best.body, schedule, self.chip)
+        if plan and tile in ((), _tile_of(plan)):
+            return plan
+        plan = with_tile(tile) if tile and len(tile) == len(_tile_of(best)) else None
+        return plan if plan and self._fits(plan) else best
+
+
+def _tile_of(plan: Plan) -> Shape:
+    """As tuning files have it."""
+    body = plan.body
+    if body.is_mixed:
+        axes = filter(None, body.crossings[0].results[0].axes)
+    else:
+        axes = [x for y in body.matmuls for x in (y.row, y.column, y.depth)] or body.axes
+    return tuple(map(plan.tile_of, axes))
 
 
 def tuning_name(body: Body) -> tuple[str, Shape]:

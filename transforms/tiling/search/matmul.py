@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import lru_cache, reduce
 from math import ceil, prod
@@ -24,7 +25,6 @@ from .matmul_model import Cost, Matmul, Matrix
 _TYPICAL_BATCH = 4
 _TYPICAL_DEPTH = 1024
 _TYPICAL_SIDE_UNIT = 256
-_CANDIDATES = 8
 _CANDIDATE_SLACK = 1.25
 
 
@@ -135,16 +135,15 @@ def with_tile(body: Body, matmul: Matmul, tile: Shape) -> Plan:
     return Plan(body, [*_axes(body), *step.reduces], {}, sizes, {step.depth: size}, operands)
 
 
-def candidate_tiles(matmul: Matmul) -> list[Shape]:
-    """The values of `cube-tile` that the model rates best, with at most two for each M and N."""
-    depths: dict[Shape, list[int]] = {}
-    tiles: list[Shape] = []
-    for choice in (rated.choice for rated in ranked(matmul, (), _CANDIDATE_SLACK)):
-        known = depths.setdefault((choice.m, choice.n), [])
-        if len(known) < 2 and choice.k not in known:
-            known.append(choice.k)
-            tiles.append((choice.m, choice.n, choice.k))
-    return tiles[:_CANDIDATES]
+def runners_up(body: Body, matmul: Matmul) -> list[Plan]:
+    """In the model's order, with at most two for each block, M, N and resident operand."""
+    seen, plans = Counter[Hashable](), list[Plan]()
+    for rated in ranked(matmul, (), _CANDIDATE_SLACK):
+        choice = rated.choice
+        seen[kind := (choice.block, choice.depth, choice.m, choice.n, choice.panel)] += 1
+        if seen[kind] <= 2:
+            plans.append(_plan(body, matmul, rated))
+    return plans
 
 
 def shares_of_cores(matmuls: Sequence[Matmul]) -> list[int]:
