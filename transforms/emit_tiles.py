@@ -31,7 +31,6 @@ from xdsl.passes import ModulePass
 from ..tile_dialect.chips import chip_of
 from ..tile_dialect.diagnostics import CompileError
 from ..tile_dialect.ops.distributed import uses_ranks
-from ..tile_dialect.ops.kernel import KernelOp
 from ..tile_dialect.ops.options import to_attribute
 from ..tile_dialect.origins import name_origins
 from ..tile_dialect.program import Effects, functions, roots, subgraph_of
@@ -43,7 +42,7 @@ from .tiling.bufferize import Emission
 from .tiling.function import Scheduled, tile_function
 from .tiling.graph import TensorGraph
 from .tiling.grid import require_tile_sizes
-from .tiling.kernels import group_of, inline
+from .tiling.kernels import group_of, inline, tidied_kernels
 from .tiling.search.choice import Chooser
 from .tiling.task_merging import merge_tasks
 from .tiling.tilers import has_tiler
@@ -72,7 +71,7 @@ class EmitTiles(ModulePass):
                     raise CompileError.at(
                         call, "func.call takes tensors here; run inline-calls first"
                     )
-            kernels = [(x, x.ops, x.yielded) for x in ops_of_kind(function, KernelOp)]
+            kernels = [(x, x.ops, x.yielded) for x in tidied_kernels(function)]
             for kernel, _, _ in kernels:
                 inline(kernel)
             read = partial(TensorGraph, function, table, has_tiler)
@@ -80,7 +79,7 @@ class EmitTiles(ModulePass):
             with keeping_tokens(node.op for node in nodes):
                 emission = Emission(function, graph := read(), chooser)
                 scheduled = [
-                    Scheduled(group_of(ops, yielded, graph.nodes.get), kernel.schedule)
+                    Scheduled(group_of(ops, yielded, graph.nodes.get), kernel.schedule, kernel)
                     for kernel, ops, yielded in kernels
                     if ops
                 ]

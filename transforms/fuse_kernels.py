@@ -6,9 +6,9 @@
                                                       tile.yield %sum : (!t) -> ()
                                                     }
 
-It takes any tensor graph, and keeps its values. Kernels that are there stay as they are. An op
-that is cheap may be copied into several kernels. Outside them stay only the ops that rename memory,
-and those with a kernel of their own, such as a sort.
+It takes any tensor graph, and keeps its values. Kernels that are there are not joined with
+more. An op that is cheap may be copied into several kernels. Outside them stay only the ops that
+rename memory, and those with a kernel of their own, such as a sort.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ from .tiling.computation import Group
 from .tiling.fusion import Fusion
 from .tiling.graph import Node, TensorGraph
 from .tiling.grid import require_tile_sizes
-from .tiling.kernels import outline
+from .tiling.kernels import outline, tidied_kernels
 from .tiling.merging import join_matmuls, with_several_results
 from .tiling.tilers import has_tiler
 
@@ -54,6 +54,7 @@ class FuseKernels(ModulePass):
         verify_runnable(op, chip)
         name_origins(op)
         for function in roots(op):
+            tidied_kernels(function)
             graph = TensorGraph(function, functions(op), has_tiler)
             fusion = Fusion(graph, chip, self.vec_tile, keeps_axes=bool(self.vec_tile))
             if not is_given:

@@ -27,13 +27,12 @@ from ..tile_dialect.ops.opcode import Opcode
 from ..tile_dialect.ops.view import ReinterpretOp, ViewOp
 from ..tile_dialect.program import ONE_CORE, roots
 from ..tile_dialect.types.shaped import is_tensor
-from ..tile_dialect.xdsl_compat.walking import ops_of_kind
 from .tiling.body import Body
 from .tiling.computation import Group, is_argument
 from .tiling.cost import estimate
 from .tiling.graph import whole_node
 from .tiling.grid import require_tile_sizes
-from .tiling.kernels import analysed, checked_plan, chosen_plan, group_of
+from .tiling.kernels import analysed, checked_plan, chosen_plan, group_of, tidied_kernels
 from .tiling.search.choice import Chooser, proposals
 from .tiling.search.matmul import describe, shares_of_cores
 from .tiling.tuned_tiles import TunedTiles
@@ -67,7 +66,7 @@ class ScheduleKernels(ModulePass):
 
 
 def _schedule(function: func.FuncOp, chooser: Chooser) -> None:
-    chip, found = chooser.chip, ops_of_kind(function, KernelOp)
+    chip, found = chooser.chip, tidied_kernels(function)
     groups = {x: group_of(x.ops, x.yielded, whole_node) for x in found if x.ops}
     kernels = {x: (own, analysed(own)) for x, own in groups.items() if not own.is_empty}
     is_all = not any(map(_is_other_work, function.body.block.ops))

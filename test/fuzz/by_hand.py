@@ -78,14 +78,14 @@ def _edited(schedule, rng):
 
 
 def group_ops(module, rng):
-    """Gives a copy with some runs of ops in kernels, which `schedule-kernels` accepts."""
+    """Gives a copy with some runs of ops in kernels, which the tiler accepts."""
     for _ in range(_GROUPINGS):
         trial = module.clone()
         if ops := [op for op in trial.walk() if isinstance(op, Opcode)]:
             _wrap(rng.choice(ops), rng)
         try:
             verify(trial)
-            compiled_until(trial.clone(), "schedule-kernels")
+            compiled_until(trial.clone(), "emit-tiles")
             module = trial
         except CompileError:
             continue

@@ -162,7 +162,7 @@ func.func @split_k(%a: !a, %b: !b) -> !c {
 // CHECK:      %parts = memref.alloc() : memref<4x32x96xf32>
 // CHECK-NEXT: scf.for %part = %c0 to %c4
 // CHECK:        tile.a_mul_b
-// CHECK-NEXT:   tile.copy_out %{{.*}}, %parts[%part, 0, 0]
+// CHECK:        tile.copy_out %{{.*}}, %parts[%part, 0, 0]
 // CHECK:      tile.rowsumline
 
 // -----

@@ -194,6 +194,14 @@ class Body:
         return next((x for x in self.steps if x.reduces and stored == set(x.results)), None)
 
     @cached_property
+    def unshared(self) -> frozenset[Iterator]:
+        """Those along which some stored tensor does not move, so that one task must take all."""
+        stores = self.stores
+        return (
+            frozenset(x for x in self.names if any(x not in y.loops for y in stores)) - self.reduced
+        )
+
+    @cached_property
     def reduced(self) -> frozenset[Iterator]:
         return frozenset(iterator for step in self.steps for iterator in step.reduces)
 

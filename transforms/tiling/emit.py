@@ -209,8 +209,12 @@ class KernelEmitter:
             (first, chain), (last, after) = _cube_first(early), _cube_first(late)
             run(ahead, first, piece)
             run(behind, last, previous)
-            run(ahead, chain, piece)
+            # A tile that is sent takes the buffer of the one before it, whose users must be done.
+            held = {tile for x in after for tile in x.inputs} - {y for x in early for y in x.inputs}
+            sends = [x for x in chain if isinstance(x, Send) and x.results[0] in held]
+            run(ahead, [x for x in chain if x not in sends], piece)
             run(behind, after, previous)
+            run(ahead, sends, piece)
             pass_on()
             advance(ahead, own[0])
             advance(behind, own[1])

@@ -28,7 +28,7 @@ from .bufferize import Emission, in_gm
 from .carried import CarriedTensors
 from .computation import Group
 from .destinations import Destinations
-from .graph import Node
+from .graph import Node, TensorGraph
 from .launch import launch
 from .tilers import TILED_WITH_ANY_SIZE, tiler_of
 from .work import Work
@@ -37,6 +37,8 @@ from .work import Work
 class Scheduled(NamedTuple):
     group: Group
     schedule: Schedule | None
+    kernel: Operation
+    """The op that held them, for errors."""
 
 
 def tile_function(function: func.FuncOp, emission: Emission, kernels: Sequence[Scheduled]) -> None:
@@ -50,7 +52,7 @@ def tile_function(function: func.FuncOp, emission: Emission, kernels: Sequence[S
         emission.adopt(argument, GmBuffer.of(memref))
         emission.sizes.set(argument, emission.sizes.of(memref))
     live, carried, work = (
-        set(graph.live_nodes()),
+        _live(graph, kernels),
         CarriedTensors(emission),
         Work(graph, emission.chip),
     )
@@ -62,14 +64,13 @@ def tile_function(function: func.FuncOp, emission: Emission, kernels: Sequence[S
         if node is None and not isinstance(op, tensor.DimOp):
             carried.send(op)
             _rewrite_user(emission, op, carried)
-        elif node is not None and (node in live or node in ends):
+        elif node is not None and node in live:
             emission.builder.move_before(op)
             if not _takes_its_sizes(node):
                 _refuse_sizes(node)
             emission.sizes.follow(node)
             if node in ends:
-                if node in live or not live.isdisjoint(ends[node].group.nodes):
-                    work.count(*launch(emission, *ends[node]))
+                work.count(*launch(emission, *ends[node]))
             elif node in needed and node not in emission.fused:
                 _emit(emission, node, work)
     destinations.settle()
@@ -87,12 +88,21 @@ def tile_function(function: func.FuncOp, emission: Emission, kernels: Sequence[S
     work.record(function)
 
 
+def _live(graph: TensorGraph, kernels: Sequence[Scheduled]) -> set[Node]:
+    """A kernel runs whole or not at all, since its schedule is for all of it."""
+    live, members = set(graph.live_nodes()), [{*x.group.nodes, x.group.end} for x in kernels]
+    while partly := [own for own in members if not (own <= live or own.isdisjoint(live))]:
+        live = set(graph.live_nodes(live.union(*partly)))
+    return live
+
+
 def _needed(emission: Emission, live: set[Node]) -> set[Node]:
     """The live nodes, less those of which only the sizes are asked."""
     needed: set[Node] = set()
     for node in (x for x in reversed(emission.graph.nodes.values()) if x in live):
         users = [emission.graph.nodes.get(x) for x in node.users if not isinstance(x, tensor.DimOp)]
-        if node.indexing is None or any(user is None or user in needed for user in users):
+        is_used = any(user is None or user in needed for user in users)
+        if is_used or node.indexing is None or node in emission.fused:
             needed.add(node)
     return needed
 
@@ -110,7 +120,7 @@ def _refuse_sizes(node: Node) -> None:
 def _emit(emission: Emission, node: Node, work: Work) -> None:
     """An op that is in no kernel."""
     if (tiler := tiler_of(node.op)) is None:
-        work.count(*launch(emission, Group([node], node.results), None))
+        work.count(*launch(emission, Group([node], node.results), None, node.op))
     elif node.is_dynamic and not isinstance(node.op, TILED_WITH_ANY_SIZE):
         _refuse_sizes(node)
     else:

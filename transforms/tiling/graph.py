@@ -153,7 +153,7 @@ class TensorGraph:
                 ops = self._classify(function)
         self.nodes: dict[Operation, Node] = {}
         """In program order."""
-        for part in (part for op in ops for part in (_decomposed(op) if decompose else [op])):
+        for part in (part for op in ops for part in (decomposed(op) if decompose else [op])):
             self.nodes[part] = Node.of(part)
             self.whole.update(part.outputs)
         self._function = function
@@ -163,12 +163,13 @@ class TensorGraph:
         """All of the function, in program order."""
         return nested_ops(self._function)
 
-    def live_nodes(self) -> list[Node]:
-        """Those whose results or effects are needed, in program order."""
+    def live_nodes(self, kept: Container[Node] = ()) -> list[Node]:
+        """Those that are `kept`, or whose results or effects are needed, in program order."""
         live: dict[Node, None] = {}
         for node in reversed(self.nodes.values()):
             users = [self.nodes.get(user) for user in node.users]
-            if not node.results or any(user is None or user in live for user in users):
+            is_used = any(user is None or user in live for user in users)
+            if is_used or not node.results or node in kept:
                 live[node] = None
         return list(reversed(live))
 
@@ -285,7 +286,7 @@ def _is_all(valid: Indices, shaped: Shaped) -> bool:
     return all(n == UNBOUNDED or n == fold(size) for size, n in zip(valid, shaped.shape))
 
 
-def _decomposed(op: Opcode) -> list[Opcode]:
+def decomposed(op: Opcode) -> list[Opcode]:
     parts = op.decompose()
     if parts is None:
         return [op]
@@ -300,4 +301,4 @@ def _decomposed(op: Opcode) -> list[Opcode]:
         Rewriter.insert_op(token, InsertPoint.before(op))
         results.append(token.result)
     Rewriter.replace_op(op, [], results)
-    return [simple for part in parts for simple in _decomposed(part)]
+    return [simple for part in parts for simple in decomposed(part)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from ...tile_dialect.chips import Chip
@@ -12,13 +12,19 @@ from ...tile_dialect.diagnostics import CompileError
 from ...tile_dialect.ops.kernel import KernelOp
 from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.types.schedule import Schedule
+from ...tile_dialect.xdsl_compat.walking import ops_of_kind
 from .body import Body, Unfusable
 from .computation import Group
 from .footprint import overflowing
-from .graph import Node
+from .graph import Node, decomposed
 from .schedule import Plan, ScheduleError, plan_of
 from .search.choice import Chooser, DoesNotFit
 from .steps import body_of
+
+_WHAT_FUSES = (
+    "a kernel holds elementwise ops, reductions, scans, layout ops and matmuls on whole tensors, "
+    "and at its end at most one store"
+)
 
 
 def outline(groups: Sequence[Group]) -> None:
@@ -40,6 +46,26 @@ def outline(groups: Sequence[Group]) -> None:
         old.replace_all_uses_with(new)
 
 
+def tidied_kernels(function: Operation) -> list[KernelOp]:
+    """Makes those that were written by hand like our own, with the same values.
+
+    It decomposes ops, erases the dead ones, and takes what a kernel only passes on from its source.
+    """
+    kernels = ops_of_kind(function, KernelOp)
+    for kernel in kernels:
+        for op in kernel.ops:
+            decomposed(op)
+        for result, value in zip(kernel.results, kernel.yielded):
+            is_own = isinstance(value, OpResult) and value.op.parent_op() is kernel
+            result.replace_all_uses_with(
+                kernel.results[kernel.yielded.index(value)] if is_own else value
+            )
+        for op in reversed(kernel.ops):
+            if op.results and not any(x.uses for x in op.results) and Node.of(op).indexing:
+                Rewriter.erase_op(op)
+    return kernels
+
+
 def inline(kernel: KernelOp) -> None:
     yielded = kernel.yielded
     for op in kernel.ops:
@@ -57,7 +83,8 @@ def group_of(
         node = node_of(op)
         is_store = node is not None and node.is_store and op is ops[-1] and bool(nodes)
         if node is None or (node.indexing is None and not is_store):
-            raise CompileError.at(op, f"{op.name} cannot be fused here; move it out of the kernel")
+            message = f"{op.name} cannot be fused here; move it out of the kernel"
+            raise CompileError.at(op, message, _WHAT_FUSES)
         nodes.append(node)
     store = nodes.pop() if nodes[-1].is_store else None
     outputs = [value for node in nodes for value in node.results if value in yielded]

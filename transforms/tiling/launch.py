@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from math import prod
 
+from xdsl.ir import Operation
+
 from ...tile_dialect.diagnostics import CompileError
 from ...tile_dialect.types.schedule import Schedule
 from ...tile_dialect.types.shaped import Shape, Shaped, round_up
@@ -21,7 +23,7 @@ from .scope import Scope
 
 
 def launch(
-    emission: Emission, group: Group, schedule: Schedule | None
+    emission: Emission, group: Group, schedule: Schedule | None, kernel: Operation
 ) -> tuple[Group, Body | None]:
     """The builder stands before the group's end. Its outputs get their buffers."""
     end, chip = group.end.op, emission.chip
@@ -37,7 +39,7 @@ def launch(
     if schedule is None:
         plan = chosen_plan(group, analysed(group), emission.chooser)
     else:
-        plan = checked_plan(group, schedule, chip, end)
+        plan = checked_plan(group, schedule, chip, kernel)
     body, builder = plan.body, emission.builder
     sources: dict[Load | int, GmBuffer] = {
         x: _source(emission, group, plan, x) for x in body.loads.values()

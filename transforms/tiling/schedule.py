@@ -190,11 +190,7 @@ def _loop_faults(plan: Plan, iterator: Iterator) -> Items[str]:
     reducing = [step for step in body.steps if iterator in step.reduces]
     if iterator in plan.split and not (may_split(body) and reducing == [body.final]):
         yield "cannot be split between tasks: only a last sum, product, min or max can"
-    if (
-        plan.shares(iterator) > 1
-        and any(iterator not in x.loops for x in body.stores)
-        and not reducing
-    ):
+    if plan.shares(iterator) > 1 and iterator in body.unshared:
         yield "cannot be split between tasks, which would each store the same result"
     if is_cut and not all(map(can_be_tiled, reducing)):
         yield "must be one tile, since no scan of this type goes on from tile to tile"

@@ -139,6 +139,22 @@ def test_a_chain_feeds_a_matmul_that_is_stored_into_a_memref():
     assert report.cores_used["AIV"] == 2
 
 
+def test_a_lagging_matmul_in_a_loop_with_vector_work_and_a_ragged_last_tile():
+    text = on_3510("""
+    !x = tensor<30x48xf16>
+    !y = tensor<30x50xf32>
+    func.func @f(%x: !x, %w: tensor<48x50xf16>) -> !y {
+      %a = tile.abs %x : (!x) -> !x
+      %p = tile.a_mul_b %a, %w : (!x, tensor<48x50xf16>) -> !y
+      %y = tile.abs %p : (!y) -> !y
+      func.return %y : !y
+    }""")
+    x, w = normal((30, 48), (48, 50))
+    loops = "m = 30 tile 24, n = 50 tile 32, k = 48 tile 48 step 48"
+    module = forced(text, loops, "computed, resident", lag=1)
+    check(module, [x, w], abs(abs(x).astype(np.float32) @ w.astype(np.float32)))
+
+
 def test_a_product_that_another_op_needs_is_stored():
     text, inputs, expected = attention((), 64, 64, 32)
     scores = "tensor<64x64xf32>"

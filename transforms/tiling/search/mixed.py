@@ -86,7 +86,7 @@ class _Search:
     def _blocks(self) -> list[_Sizes]:
         """Of those that are nearly the smallest, the ones that load the least."""
         body = self._body
-        serial = {*body.reduced, *body.whole, *(self._repeating - body.untiled)}
+        serial = {*body.reduced, *body.whole, *body.unshared, *(self._repeating - body.untiled)}
         axes = [x for x in body.axes if x in body.names]
         last = {step.column for step in body.matmuls}
         units = tuple(

@@ -65,7 +65,9 @@ def _rated(
         # Rows must be long on both sides of a transpose.
         unit = REPEAT_BYTES // swapped[0].tile.dtype.size
         long, widths = dict.fromkeys(tiled[-2:], unit), (unit, 2 * unit, 4 * unit)
-    units = tuple(x.extent if x in serial else long.get(x, 1) for x in body.axes)
+    units = tuple(
+        x.extent if x in serial or x in body.unshared else long.get(x, 1) for x in body.axes
+    )
     cores = min(cores, ceil_div(prod(extents), LEAST_TASK_ELEMENTS))
     moving = {x for x in body.axes if x.extent > 1}
     shares = any(
@@ -144,7 +146,8 @@ def allowed_tile(body: Body, sizes: Shape) -> Shape:
 
 def with_tile(body: Body, chip: Chip, sizes: Shape) -> Plan:
     tile = allowed_tile(body, sizes)
-    units = tuple(x.extent if x in body.reduced else size for x, size in zip(body.axes, tile))
+    serial = body.reduced | body.unshared
+    units = tuple(x.extent if x in serial else size for x, size in zip(body.axes, tile))
     return plan_for(body, best_block(body.extents, units, chip.cores[Core.AIV]), tile)
 
 
