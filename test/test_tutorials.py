@@ -1,4 +1,4 @@
-"""The Python blocks of each tutorial, and of the page on the API, run, in order, as one script."""
+"""The Python blocks of each tutorial, and of two other pages, run, in order, as one script."""
 
 import re
 import subprocess
@@ -8,7 +8,7 @@ import pytest
 
 from support import ROOT
 
-PAGES = [*sorted(ROOT.glob("docs/tutorial-*.md")), ROOT / "docs/api.md"]
+PAGES = [*sorted(ROOT.glob("docs/tutorial-*.md")), ROOT / "docs/api.md", ROOT / "docs/kernels.md"]
 FENCE = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 

@@ -29,6 +29,17 @@ def test_every_level_gives_what_numpy_does(seed):
     assert not outcome.problem, f"{outcome.stage}: {outcome.problem}\n{program.text}"
 
 
+@pytest.mark.parametrize(
+    ("by_hand", "only"),
+    [(["schedules"], ["cube"]), (["schedules"], ["axis_ops"]), (["kernels", "schedules"], [])],
+    ids=["matmuls", "reductions", "kernels"],
+)
+@pytest.mark.parametrize("seed", range(5))
+def test_what_is_made_by_hand_and_accepted_is_right(seed, by_hand, only):
+    outcome = check(replace(generate(Choices(seed), only), by_hand=by_hand), is_quick=True)
+    assert not outcome.problem, f"{outcome.stage}: {outcome.problem}\n{outcome.edited}"
+
+
 def test_the_programs_reach_every_single_rank_family_all_control_flow_and_special_values():
     text = "".join(generate(Choices(seed)).text for seed in range(300))
     opcodes = set(re.findall(r"(?<![#!{])tile\.(\w+)", text)) - {"get_data", "yield"}
