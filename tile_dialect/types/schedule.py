@@ -35,7 +35,7 @@ class Loop(NamedTuple):
     tile: int
     """What one iteration in a task takes."""
     step: int = 0
-    """Along a matmul's K, what one matmul instruction takes of a tile. Elsewhere 0."""
+    """Along a matmul's K, what one matmul instruction takes of a tile. With strips, also along N."""
 
     def __str__(self) -> str:
         if self.extent == UNBOUNDED:
@@ -82,6 +82,8 @@ class Schedule:
     """Two for each matmul, in program order."""
     lag: int = 0
     """By how many iterations a matmul runs behind the vector work that makes its operand."""
+    strips: int = 1
+    """In how many parts each vector core takes its rows of a tile that passes through a ring."""
 
     def __post_init__(self) -> None:
         """A plug-in may give lists, NumPy's integers, and residences by name."""
@@ -120,7 +122,8 @@ class Schedule:
             return f"[{', '.join(map(str, entries))}]"
 
         operands = f", operands {listed(self.operands)}" * bool(self.operands)
-        return f"loops {listed(self.loops)}{operands}" + f", lag {self.lag}" * bool(self.lag)
+        rest = f", lag {self.lag}" * bool(self.lag) + f", strips {self.strips}" * (self.strips != 1)
+        return f"loops {listed(self.loops)}{operands}{rest}"
 
 
 @irdl_attr_definition
@@ -133,16 +136,18 @@ class ScheduleAttr(Data[Schedule]):
         with parser.in_angle_brackets():
             parser.parse_keyword("loops")
             loops = parser.parse_comma_separated_list(square, lambda: _parse_loop(parser))
-            operands, lag = list[Operand](), 0
+            operands, lag, strips = list[Operand](), 0, 1
             while parser.parse_optional_punctuation(","):
                 if parser.parse_optional_keyword("operands"):
                     operands = parser.parse_comma_separated_list(
                         square, lambda: _parse_operand(parser)
                     )
+                elif parser.parse_optional_keyword("strips"):
+                    strips = parser.parse_integer(allow_boolean=False, allow_negative=False)
                 else:
-                    parser.parse_keyword("lag", " or 'operands'")
+                    parser.parse_keyword("lag", ", 'operands' or 'strips'")
                     lag = parser.parse_integer(allow_boolean=False, allow_negative=False)
-            return Schedule(tuple(loops), tuple(operands), lag)
+            return Schedule(tuple(loops), tuple(operands), lag, strips)
 
     def print_parameter(self, printer: Printer) -> None:
         printer.print_string(f"<{self.data}>")

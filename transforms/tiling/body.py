@@ -31,6 +31,9 @@ class Tile:
     value: int
     """The tensor that it is named after."""
     space: Space = Space.UB
+    """In gm it is a message on its way through a ring, with half the rows for each vector core."""
+    strip: int = 0
+    """Which part of a vector core's rows it holds, where a schedule has strips."""
 
 
 class Position(NamedTuple):
@@ -63,8 +66,12 @@ class Step:
     """It is a view of the last valid slice along this iterator."""
 
     @property
+    def tiles(self) -> tuple[Tile, ...]:
+        return *self.inputs, *self.results
+
+    @property
     def core(self) -> Core | None:
-        return (*self.inputs, *self.results)[0].space.core
+        return self.tiles[0].space.core or Core.AIC
 
     @cached_property
     def loops(self) -> frozenset[Iterator]:
@@ -95,6 +102,14 @@ class Store(Transfer):
 
 class Receive(Step):
     """Takes a product to the two vector cores, half of its rows to each."""
+
+
+class Strip(Step):
+    """Reads some rows of a message."""
+
+    @property
+    def core(self) -> Core:
+        return Core.AIV
 
 
 class Send(Step):

@@ -14,12 +14,12 @@ from typing import NamedTuple
 from ...tile_dialect.chips import Chip
 from ...tile_dialect.hardware.gm_copies import copy_cost
 from ...tile_dialect.hardware.units import Core, Pipe, Space
-from ...tile_dialect.ops.alloc import L0cAllocOp
+from ...tile_dialect.ops.alloc import L0cAllocOp, UbAllocOp
 from ...tile_dialect.ops.matmul import AMulBOp
 from ...tile_dialect.ops.opcode import Signature
 from ...tile_dialect.ops.transfer import FIXPIPE_ELEMENTS_PER_CYCLE
 from ...tile_dialect.types.shaped import Shaped, ceil_div
-from .body import Load, Multiply, Receive, Send, Step, Store, Transfer
+from .body import Load, Multiply, Receive, Send, Step, Store, Strip, Transfer
 from .footprint import Buffering, l0_tiles, overflowing
 from .indexing import covered, strides_of
 from .nest import For, Item, loops_around
@@ -103,8 +103,8 @@ class _Task:
     def _count(self, items: Sequence[Item], count: int) -> None:
         for item in items:
             if isinstance(item, For):
-                self._count(item.items, count * self._plan.trips(item.iterator))
-            elif item.opcode is not L0cAllocOp:
+                self._count(item.items, count * self._plan.iterations(item))
+            elif item.opcode not in (L0cAllocOp, UbAllocOp):
                 self._counts[item] = self._counts.get(item, 0) + count
 
     def cycles(self, overlaps: bool) -> float:
@@ -154,7 +154,7 @@ class _Task:
             return [(_STORE if step.core is Core.AIV else _DRAIN, self._store(step))]
         if isinstance(step, Multiply):
             return self._multiply(step)
-        if isinstance(step, Receive | Send) and not chip.joins_cores:
+        if isinstance(step, Receive | Send | Strip) and not chip.joins_cores:
             return self._through_ring(step)
         if isinstance(step, Receive):
             half = plan.shaped(step.results[0])
@@ -173,13 +173,15 @@ class _Task:
     def _through_ring(self, step: Step) -> list[tuple[_Unit, float]]:
         """A store to L2 by one kind of core, and a load by the other."""
         chip, work = self._chip, list[tuple[_Unit, float]]()
-        units = (_DRAIN, _LOAD) if isinstance(step, Receive) else (_STORE, _FETCH)
-        for unit, tile, is_load in zip(units, (*step.inputs, *step.results), (False, True)):
+        units = (_STORE, _FETCH) if isinstance(step, Send) else (_DRAIN, _LOAD)
+        for unit, tile, is_load in zip(units, (step.inputs[0], *step.results), (False, True)):
+            if tile.space is Space.GM:
+                continue
             elements = prod(self._plan.shaped(tile).shape)
             path = chip.paths[(Space.GM, tile.space) if is_load else (tile.space, Space.GM)]
             rate = min(path.rate, chip.l2_rate / self.active / (1 + (tile.space is Space.UB)))
             least = elements / FIXPIPE_ELEMENTS_PER_CYCLE if tile.space is Space.L0C else 0
-            work.append((unit, max(step.results[0].dtype.bytes_of(elements) / rate, least)))
+            work.append((unit, max(step.tiles[-1].dtype.bytes_of(elements) / rate, least)))
         return work
 
     def _move(self, source: Space, target: Shaped) -> float:
@@ -214,7 +216,10 @@ class _Task:
         access, sizes = step.access, list(self._plan.shaped(step.tile).shape)
         for axis, iterator in enumerate(step.tile.axes):
             operand = self._plan.operands.get(step.tile)
-            if iterator is not None and operand and operand.stepwise and not operand.gradual:
+            is_depth = any(
+                x.depth is iterator and step.tile in x.inputs for x in self._plan.body.matmuls
+            )
+            if iterator and is_depth and operand and operand.stepwise and not operand.gradual:
                 sizes[axis] = self._plan.tile_of(iterator)
         window = [sizes[access.order.index(axis)] for axis in range(len(sizes))]
         shape = access.shape[-len(window) :]

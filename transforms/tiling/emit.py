@@ -16,6 +16,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -36,6 +37,7 @@ from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.transfer import RING
 from ...tile_dialect.types.indices import Index
 from ...tile_dialect.types.schedule import UNBOUNDED
+from ...tile_dialect.types.shaped import Shaped
 from ..analysis.buffers import GmBuffer
 from .body import Load, Multiply, Position, Receive, Send, Step, Store, Tile, Transfer
 from .cube_instructions import load_row
@@ -75,6 +77,10 @@ class KernelEmitter:
         self._matmuls = MatmulEmitter(scope, ops, sources)
         self._route: dict[str, Attribute] = {} if chip.joins_cores else {RING.name: UnitAttr()}
         """For the copies between the cores."""
+        self._column: Index = 0
+        """Where the present step of a product goes in its message."""
+        self._sending: SSAValue | None = None
+        """An operand of which only some strips have been sent."""
         self._part: list[Index] = []
         gradual = (x for x in scope.plan.body.matmuls if self._matmuls.fills_gradually(x))
         self._peeled = {(loops_around(scope.plan.nest, step) or [])[-2] for step in gradual}
@@ -134,7 +140,9 @@ class KernelEmitter:
         outer, block = (scope.at[iterator], scope.within.get(iterator, 0)), scope.block[iterator]
         size, every = self._plan.tile_of(iterator), block._replace(offset=0)
         rest = partial(stretch, self._builder, every, size, self._plan.block_of(iterator))
-        if loop is self._plan.lagging:
+        if loop.is_step:
+            self._in_steps(loop)
+        elif loop is self._plan.lagging:
             self._pipelined(loop, rest())
         elif loop in self._peeled:
             scope.move(iterator, stretch(self._builder, every, 0, size))
@@ -145,6 +153,18 @@ class KernelEmitter:
         else:
             self._run(loop, every)
         scope.at[iterator], scope.within[iterator] = outer
+
+    def _in_steps(self, loop: For) -> None:
+        scope, iterator = self._scope, loop.iterator
+        tile, slots = scope.at[iterator], scope.slots(loop.state)
+
+        def iterate(piece: Piece) -> list[SSAValue]:
+            scope.at[iterator] = piece._replace(offset=self._builder.add(tile.offset, piece.offset))
+            self._column = piece.offset
+            self._items(loop.items)
+            return _read(slots)
+
+        self._over(loop, tile._replace(offset=0), slots, [scope], iterate)
 
     def _run(self, loop: For, part: Piece) -> None:
         filling = self._matmuls.start_filling(loop)
@@ -172,6 +192,7 @@ class KernelEmitter:
         # With a K of 0, one empty matmul writes the zeros.
         once = is_depth and iterator.extent == UNBOUNDED
         size, name = self._plan.tile_of(iterator), "k" if is_depth else "i"
+        size = self._plan.step[iterator] if loop.is_step else size
         with pieces(self._builder, part, size, _read(slots), name, at_least_once=once) as trip:
             _write(slots, trip.carried)
             trip.carried = iterate(trip.piece)
@@ -254,6 +275,8 @@ class KernelEmitter:
             self._receive(step)
         elif isinstance(step, Send):
             self._send(step)
+        elif step.tiles[0].space is Space.GM:
+            self._message(step)
         elif isinstance(step, Load) and step.core is Core.AIC:
             self._matmuls.load(step)
         else:
@@ -358,25 +381,29 @@ class KernelEmitter:
         assert isinstance(op, MatmulOp)
         return op.fixpipe_attributes()
 
+    def _half(self, tile: Tile) -> Shaped:
+        return self._plan.shaped(tile)._replace(space=Space.UB)
+
     def _receive(self, step: Receive) -> None:
-        builder, scope, (product,), (tile,) = self._builder, self._scope, step.inputs, step.results
-        total, half, attributes = (
-            scope.tiles[0][product],
-            self._plan.shaped(tile),
-            self._fixpipe(step),
+        builder, scope, (product, *into), (tile,) = (
+            self._builder,
+            self._scope,
+            step.inputs,
+            step.results,
         )
-        attributes = {**attributes, **self._route}
-        if tile.dtype is product.dtype and SCALE.name not in attributes:
+        total, half = scope.tiles[0][product], self._half(tile)
+        attributes = {**self._fixpipe(step), **self._route}
+        if tile.dtype is product.dtype and SCALE.name not in attributes and not into:
             split = {**attributes, "split": "m"}
             halves = builder.op(L0cCopyUbDualDstOp, [total], half, half, attributes=split).results
-        else:  # the copy to both cores at once cannot convert
+        else:  # the copy to both cores at once can neither convert nor fill part of a tile
             halves = [
                 builder.op(
                     L0cCopyUbOp,
-                    [total],
+                    [total, *(scope.tiles[number][x] for x in into)],
                     half,
                     attributes={**attributes, "sub_block": number},
-                    offsets=[(number * half.shape[0], 0)],
+                    offsets=[(number * half.shape[0], 0), *[(0, self._column)] * len(into)],
                     valid=scope.sizes(tile, number),
                 ).result
                 for number in (0, 1)
@@ -384,19 +411,41 @@ class KernelEmitter:
         for number, value in enumerate(halves):
             scope.define(tile, number, value)
 
+    def _message(self, step: Step) -> None:
+        """Makes room for one, or reads a strip of it."""
+        scope, (tile,) = self._scope, step.results
+        for half in (0, 1):
+            inputs, shaped, sizes = (
+                [scope.tiles[half][x] for x in step.inputs],
+                self._half(tile),
+                scope.sizes(tile, half),
+            )
+            offsets = [(tile.strip * shaped.shape[0], 0)] * len(inputs)
+            valid = sizes if inputs else valid_in(shaped, sizes)
+            made = self._builder.op(step.opcode, inputs, shaped, offsets=offsets, valid=valid)
+            scope.define(tile, half, made.result)
+
     def _send(self, step: Send) -> None:
-        builder, scope, (tile,), (operand,) = self._builder, self._scope, step.inputs, step.results
-        half, whole = self._plan.shaped(tile), self._plan.shaped(operand)
-        valid = valid_in(whole, scope.sizes(operand)) if self._route else ()
-        value = builder.op(L1AllocOp, [], whole, valid=valid).result
+        builder, scope, (tile,) = self._builder, self._scope, step.inputs
+        half, operand = self._plan.shaped(tile), replace(tile, space=Space.L1, strip=0)
+        whole = self._plan.shaped(operand)
+        if self._sending is None:
+            valid = valid_in(whole, scope.sizes(operand)) if self._route else ()
+            self._sending = builder.op(L1AllocOp, [], whole, valid=valid).result
         for number in (0, 1):
-            rows, offsets = scope.tiles[number][tile], [(), (number * half.shape[0], 0)]
+            rows, row = (
+                scope.tiles[number][tile],
+                (number * self._plan.strips + tile.strip) * half.shape[0],
+            )
             if not self._route:  # on its way through a ring, the load into l1 does this
                 rows = builder.op(UbCopyNd2nzOp, [rows], half).result
-            sent = builder.op(
-                UbCopyL1Op, [rows, value], whole, attributes=self._route, offsets=offsets
-            )
-            scope.define(operand, 0, value := sent.result)
+            inputs, offsets = [rows, self._sending], [(), (row, 0)]
+            self._sending = builder.op(
+                UbCopyL1Op, inputs, whole, attributes=self._route, offsets=offsets
+            ).result
+        if step.results:
+            scope.define(step.results[0], 0, self._sending)
+            self._sending = None
 
 
 def _cube_first(items: Sequence[Item]) -> tuple[list[Item], list[Item]]:

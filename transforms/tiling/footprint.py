@@ -13,7 +13,7 @@ from ...tile_dialect.hardware.units import Space
 from ...tile_dialect.types.shaped import Shaped
 from ..analysis import addresses
 from ..analysis.addresses import Lifetime
-from .body import Load, Multiply, Receive, Send, Step, Store, Tile
+from .body import Load, Multiply, Receive, Send, Step, Store, Strip, Tile
 from .cube_sizes import row_buffers, scale_buffers
 from .nest import For, Item
 from .schedule import Plan
@@ -50,6 +50,8 @@ class _Liveness:
     def __init__(self, nest: Sequence[Item], lagging: For | None, has_rings: bool) -> None:
         self.steps: list[Step] = []
         self.lives: list[_Life] = []
+        self.updates: set[int] = set()
+        """The lives of a loop's next state, which take the buffers of the present one."""
         self._has_rings = has_rings
         self._lagging, self._current = lagging, dict[Tile, int]()
         self._walk(nest, is_innermost=False)
@@ -61,7 +63,7 @@ class _Liveness:
                 self.lives[number] = life._replace(first=0, last=len(self.steps) - 1)
         for number, life in enumerate(self.lives):
             heir = life.heir_of
-            if heir is not None and self.lives[heir].last != life.first:
+            if heir is not None and (self.lives[heir].last != life.first or heir in self.updates):
                 self.lives[number] = life._replace(heir_of=None)
 
     def _use(self, tile: Tile, copies: int = 0) -> None:
@@ -76,10 +78,11 @@ class _Liveness:
                 self._loop(item)
                 continue
             self.steps.append(item)
-            is_ring = self._has_rings and isinstance(item, Receive | Send)
+            is_ring = self._has_rings and isinstance(item, Receive | Send | Strip)
             for tile in item.inputs:
                 is_sent = is_ring and isinstance(item, Send)
-                self._use(tile, is_sent or (is_innermost and isinstance(item, Store)))
+                is_stored = is_innermost and isinstance(item, Store)
+                self._use(tile, not tile.strip and (is_sent or is_stored))
             for tile in item.results:
                 alike = (x for x in item.inputs if (x.axes, x.dtype) == (tile.axes, tile.dtype))
                 own = [n for n in map(self._current.__getitem__, alike) if n >= start]
@@ -91,16 +94,16 @@ class _Liveness:
                     is_ring or (is_innermost and isinstance(item, Load)),
                 )
                 self._current[tile] = len(self.lives)
-                self.lives.append(_Life(tile, at, at, loads, heir))
+                self.lives.append(_Life(tile, at, at, loads and not tile.strip, heir))
 
     def _loop(self, loop: For) -> None:
         outer, start = dict(self._current), len(self.steps)
         stages = loop.stages if loop is self._lagging else None
         self._walk(loop.items, is_innermost=not any(isinstance(x, For) for x in loop.items))
-        for tile in loop.next:
-            self._use(tile)
+        self.updates.update(self._current[x] for x in loop.next if x not in loop.state)
+        made = {x for item in stages[0] for x in item.results} if stages else ()
         for tile in (x for item in stages[1] for x in item.inputs) if stages else ():
-            if self._current[tile] != outer.get(tile):
+            if tile in made:
                 life = self.lives[self._current[tile]]
                 self.lives[self._current[tile]] = life._replace(first=start)
                 self._use(tile)
@@ -124,8 +127,7 @@ def footprint(plan: Plan, chip: Chip, buffering: Buffering) -> dict[Space, list[
     liveness = _liveness(tuple(plan.nest), plan.lagging, not chip.joins_cores)
     end, holders, lives = len(liveness.steps) - 1, dict[int, int](), dict[int, _Life]()
     for number, life in enumerate(liveness.lives):
-        step = liveness.steps[life.first]
-        if isinstance(step, Multiply) and step.accumulates and life.tile in step.results:
+        if life.tile.space is Space.GM or number in liveness.updates:
             continue
         if life.heir_of is not None and buffering is Buffering.DOUBLE_IN_PLACE:
             holder = holders[number] = holders.get(life.heir_of, life.heir_of)
@@ -162,7 +164,7 @@ def footprint(plan: Plan, chip: Chip, buffering: Buffering) -> dict[Space, list[
 
 
 def l0_tiles(plan: Plan, step: Multiply) -> tuple[Shaped, Shaped]:
-    (m, n), k = map(plan.tile_of, (step.row, step.column)), plan.step[step.depth]
+    m, n, k = plan.tile_of(step.row), plan.width(step.column), plan.step[step.depth]
     a, b, *_ = step.inputs
     return Shaped((m, k), a.dtype, Space.L0A), Shaped((k, n), b.dtype, Space.L0B)
 

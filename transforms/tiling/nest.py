@@ -26,6 +26,8 @@ class For:
     state: Sequence[Tile] = ()
     """What it carries."""
     next: Sequence[Tile] = ()
+    is_step: bool = False
+    """Whether it runs over the steps of one tile, and not over the tiles of a block."""
 
     @cached_property
     def steps(self) -> list[Step]:

@@ -8,19 +8,23 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
 
-from ...tile_dialect.hardware.units import Space
+from ...tile_dialect.hardware.units import FRACTAL_ROWS, Space
 from ...tile_dialect.ops.matmul import MX_DEPTH
 from ...tile_dialect.ops.opcode import Signature
 from ...tile_dialect.ops.options import read_options, to_attribute
 from ...tile_dialect.ops.reduce import ScanOp
 from ...tile_dialect.types.schedule import UNBOUNDED, Loop, Operand, Residence, Schedule
 from ...tile_dialect.types.shaped import Shaped, ceil_div, round_up
-from .body import Body, Multiply, Send, Step, Tile
+from .body import Body, Multiply, Receive, Send, Step, Tile
 from .cube_sizes import step_unit
 from .indexing import Iterator
 from .nest import For, Item, Structure, loops_around, nest_of
 from .reductions import can_be_tiled, may_split
 from .regions import may_reshape
+from .strips import in_strips
+
+MOST_STRIPS = 8
+"""Each is a copy of the vector cores' code."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +38,7 @@ class Plan:
     step: Mapping[Iterator, int] = field(default_factory=dict[Iterator, int])
     operands: Mapping[Tile, Operand] = field(default_factory=dict[Tile, Operand])
     lag: int = 0
+    strips: int = 1
 
     def block_of(self, iterator: Iterator) -> int:
         return self.block.get(iterator, iterator.extent)
@@ -80,7 +85,23 @@ class Plan:
     def nest(self) -> Sequence[Item]:
         order = tuple(x for x in self.order if self.trips(x) > 1)
         hoisted = tuple((x, spans) for x in self.operands if (spans := self.spans(x)))
-        return nest_of(self.body, Structure(order, hoisted, bool(self.split)))
+        nest = nest_of(self.body, Structure(order, hoisted, bool(self.split)))
+        return in_strips(tuple(nest), self.strips, self.stepped) if self.strips > 1 else nest
+
+    @cached_property
+    def stepped(self) -> frozenset[Iterator]:
+        """The columns of the products that are sent to the vector cores a step at a time."""
+        columns = (x.inputs[0].axes[1] for x in self.body.crossings if isinstance(x, Receive))
+        own = (x for x in columns if x and self.strips > 1 and x in self.step)
+        return frozenset(x for x in own if self.step[x] < self.tile_of(x))
+
+    def width(self, column: Iterator) -> int:
+        """Of a product in l0c."""
+        return self.step[column] if column in self.stepped else self.tile_of(column)
+
+    def iterations(self, loop: For) -> int:
+        x = loop.iterator
+        return ceil_div(self.tile_of(x), self.step[x]) if loop.is_step else self.trips(x)
 
     @cached_property
     def lagging(self) -> For | None:
@@ -98,14 +119,18 @@ class Plan:
         if (known := self._shapes.get(tile)) is None:
             sizes = [1 if x is None else self.tile_of(x) for x in tile.axes]
             if tile in self.operands:
-                spans, depth = self.spans(tile), self._users[tile][0].depth
+                spans, (step, side) = self.spans(tile), self._users[tile]
                 for axis, x in enumerate(tile.axes):
                     if x in spans:
                         sizes[axis] = max(self.block_of(x), sizes[axis])
-                    elif x is depth and self.operands[tile].stepwise:
-                        sizes[axis] = self.step[depth]
-            elif tile.space is Space.UB and tile.axes[0] is not None and self.body.is_mixed:
-                sizes[0] //= 2
+                    elif x is step.depth and self.operands[tile].stepwise:
+                        sizes[axis] = self.step[step.depth]
+                    elif x is step.column and side:
+                        sizes[axis] = self.width(step.column)
+            elif tile.space is Space.L0C and tile.axes[1] is not None:
+                sizes[1] = self.width(tile.axes[1])
+            elif tile.space in (Space.UB, Space.GM) and tile.axes[0] and self.body.is_mixed:
+                sizes[0] //= 2 * (self.strips if tile.space is Space.UB else 1)
             known = self._shapes[tile] = Shaped(tuple(sizes), tile.dtype, tile.space)
         return known
 
@@ -122,7 +147,9 @@ class Plan:
             for x in dict.fromkeys((*self.order, *names))
             if x in names
         )
-        return Schedule(tuple(loops), tuple(self.operands[x] for x in self._users), self.lag)
+        return Schedule(
+            tuple(loops), tuple(self.operands[x] for x in self._users), self.lag, self.strips
+        )
 
 
 class ScheduleError(Exception):
@@ -151,6 +178,7 @@ def plan_of(body: Body, schedule: Schedule) -> Plan:
         {x: loop.step for x, loop in loops.items() if loop.step},
         dict(zip(tiles, schedule.operands)),
         schedule.lag,
+        schedule.strips,
     )
     if (reason := next(faults(plan), None)) is not None:
         raise ScheduleError(reason)
@@ -160,6 +188,8 @@ def plan_of(body: Body, schedule: Schedule) -> Plan:
 def faults(plan: Plan) -> Items[str]:
     """Only the first one counts, since the later checks rely on the earlier."""
     body = plan.body
+    if not 1 <= plan.strips <= (MOST_STRIPS if body.is_mixed else 1):
+        yield f"only a mixed kernel has strips, and at most {MOST_STRIPS}"
     for iterator, name in body.names.items():
         yield from (f"{name} {fault}" for fault in _loop_faults(plan, iterator))
     for step in body.matmuls:
@@ -175,14 +205,14 @@ def faults(plan: Plan) -> Items[str]:
 def _loop_faults(plan: Plan, iterator: Iterator) -> Items[str]:
     body, block, tile = plan.body, plan.block_of(iterator), plan.tile_of(iterator)
     is_cut, is_halved = tile < iterator.extent, iterator in body.halved
-    if block > iterator.extent or tile > round_up(block, 1 + is_halved):
+    if block > iterator.extent or tile > round_up(block, 2 * plan.strips if is_halved else 1):
         yield "has a tile that exceeds its block, or a block that exceeds its extent"
     if iterator in body.untiled and tile > 1:
         yield "is no axis of the tiles, so its tile must be 1"
     if is_cut and iterator in body.whole:
         yield f"must be one tile, since {body.whole[iterator]}"
-    if is_halved and tile % 2:
-        yield "is shared by two vector cores, so its tile must be even"
+    if is_halved and tile % (2 * plan.strips):
+        yield f"is shared by two vector cores, so its tile must be a multiple of {2 * plan.strips}"
     tiles = (x for step in body.steps for x in step.results if x.axes[-1] is iterator)
     packing = max((x.dtype.packing for x in tiles), default=1)
     if is_cut and (tile % packing or (block % packing and block < iterator.extent < UNBOUNDED)):
@@ -202,7 +232,9 @@ def _loop_faults(plan: Plan, iterator: Iterator) -> Items[str]:
     ):
         yield "is scanned, so its loop must come last"
     matmuls = [step for step in body.matmuls if step.depth is iterator]
-    if bool(matmuls) != (iterator in plan.step):
+    if iterator in plan.stepped and plan.step[iterator] % FRACTAL_ROWS:
+        yield f"needs a step that is a multiple of {FRACTAL_ROWS}"
+    if bool(matmuls) != (iterator in plan.step) and iterator not in plan.stepped:
         yield (
             "is a matmul's K, and needs a step"
             if matmuls
@@ -218,6 +250,10 @@ def _loop_faults(plan: Plan, iterator: Iterator) -> Items[str]:
 
 def _operand_faults(plan: Plan, step: Multiply, side: int, tile: Tile) -> Items[str]:
     operand, load = plan.operands[tile], plan.body.loads.get(tile)
+    if side and step.column in plan.stepped:
+        is_sent = any(step.results == x.inputs for x in plan.body.crossings)
+        if step.bias or not is_sent or operand != Operand(stepwise=True):
+            yield "must be streamed stepwise, with no bias, as its product is sent in steps"
     if (load is None) != (operand.residence is Residence.COMPUTED):
         yield "is computed" if load is None else "is loaded, not computed"
     if load is None:

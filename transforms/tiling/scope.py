@@ -41,7 +41,7 @@ class Scope:
         self.at[iterator], self.within[iterator] = piece._replace(offset=offset), piece.offset
 
     def halves(self, tile: Tile) -> range:
-        return range(2 if tile.space is Space.UB and self.plan.body.is_mixed else 1)
+        return range(2 if tile.space in (Space.UB, Space.GM) and self.plan.body.is_mixed else 1)
 
     def slots(self, tiles: Iterable[Tile]) -> list[tuple[dict[Tile, SSAValue], Tile]]:
         return [(self.tiles[half], tile) for tile in tiles for half in self.halves(tile)]
@@ -58,8 +58,10 @@ class Scope:
         offset, size, _ = self.at.get(iterator) or Piece.whole(iterator.extent)
         if iterator is not tile.axes[0] or len(self.halves(tile)) == 1:
             return offset, size
-        upper = builder.min(size, self.plan.tile_of(iterator) // 2)
-        return (builder.add(offset, upper), builder.sub(size, upper)) if half else (offset, upper)
+        height, strips = self.plan.shaped(tile).shape[0], self.plan.strips
+        number = half * (strips if tile.space is Space.UB else 1) + tile.strip
+        start = builder.min(size, number * height) if number else 0
+        return builder.add(offset, start), builder.min(builder.sub(size, start), height)
 
     def sizes(self, tile: Tile, half: int = 0) -> Indices:
         return tuple(1 if x is None else self.piece(x, tile, half)[1] for x in tile.axes)
