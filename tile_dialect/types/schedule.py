@@ -35,7 +35,7 @@ class Loop(NamedTuple):
     tile: int
     """What one iteration in a task takes."""
     step: int = 0
-    """Along a matmul's K, what one matmul instruction takes of a tile. With strips, also along N."""
+    """Along a matmul's K, what one instruction takes of a tile. With strips, also along N."""
 
     def __str__(self) -> str:
         if self.extent == UNBOUNDED:

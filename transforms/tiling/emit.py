@@ -435,7 +435,7 @@ class KernelEmitter:
         for number in (0, 1):
             rows, row = (
                 scope.tiles[number][tile],
-                (number * self._plan.strips + tile.strip) * half.shape[0],
+                number * whole.shape[0] // 2 + tile.strip * half.shape[0],
             )
             if not self._route:  # on its way through a ring, the load into l1 does this
                 rows = builder.op(UbCopyNd2nzOp, [rows], half).result

@@ -89,10 +89,8 @@ class _Liveness:
                 heir = (
                     own[0] if own and item.opcode.elementwise and len(item.results) == 1 else None
                 )
-                at, loads = (
-                    len(self.steps) - 1,
-                    is_ring or (is_innermost and isinstance(item, Load)),
-                )
+                at, is_read = len(self.steps) - 1, is_ring and tile.space is Space.UB
+                loads = is_read or (is_innermost and isinstance(item, Load))
                 self._current[tile] = len(self.lives)
                 self.lives.append(_Life(tile, at, at, loads and not tile.strip, heir))
 
@@ -154,8 +152,9 @@ def footprint(plan: Plan, chip: Chip, buffering: Buffering) -> dict[Space, list[
         if isinstance(step, Multiply):
             for tile, shaped in _in_l0(plan, step):
                 add(tile, shaped, number, number)
-        elif type(step) is Step and getattr(step.opcode, "scratch", 0):
-            size = step.opcode.scratch_bytes(plan.signature(step))
+        elif isinstance(step, Send) and chip.joins_cores:  # it is first put into fractals
+            add(None, plan.shaped(step.inputs[0]), number, number)
+        elif type(step) is Step and (size := step.opcode.scratch_bytes(plan.signature(step))):
             rooms.setdefault(Space.UB, []).append(Room(None, Lifetime(number, number, size)))
     if (dtype := plan.body.computation.scale_type) is not None:
         for shaped in row_buffers(plan.tile_of(plan.body.axes[-1]), dtype, Space.FIXBUF):

@@ -15,7 +15,7 @@ from ...tile_dialect.types.schedule import Schedule
 from ...tile_dialect.xdsl_compat.walking import ops_of_kind
 from .body import Body, Unfusable
 from .computation import Group
-from .footprint import overflowing
+from .footprint import Buffering, overflowing
 from .graph import Node, decomposed
 from .schedule import Plan, ScheduleError, plan_of
 from .search.choice import Chooser, DoesNotFit
@@ -114,7 +114,7 @@ def checked_plan(group: Group, schedule: Schedule, chip: Chip, at: Operation) ->
         raise CompileError.at(at, f"this schedule cannot be obeyed: {error}") from None
     if plan.strips > 1 and chip.joins_cores:
         raise CompileError.at(at, f"this schedule cannot be obeyed: {chip} has no rings for strips")
-    if overflowing(plan, chip):
+    if overflowing(plan, chip) and overflowing(plan, chip, Buffering.DOUBLE_IN_PLACE):
         raise _no_room(DoesNotFit(plan, "give the schedule smaller tiles"), group, chip)
     return plan
 

@@ -130,7 +130,7 @@ class Plan:
             elif tile.space is Space.L0C and tile.axes[1] is not None:
                 sizes[1] = self.width(tile.axes[1])
             elif tile.space in (Space.UB, Space.GM) and tile.axes[0] and self.body.is_mixed:
-                sizes[0] //= 2 * (self.strips if tile.space is Space.UB else 1)
+                sizes[0] = ceil_div(sizes[0] // 2, self.strips if tile.space is Space.UB else 1)
             known = self._shapes[tile] = Shaped(tuple(sizes), tile.dtype, tile.space)
         return known
 
@@ -205,14 +205,16 @@ def faults(plan: Plan) -> Items[str]:
 def _loop_faults(plan: Plan, iterator: Iterator) -> Items[str]:
     body, block, tile = plan.body, plan.block_of(iterator), plan.tile_of(iterator)
     is_cut, is_halved = tile < iterator.extent, iterator in body.halved
-    if block > iterator.extent or tile > round_up(block, 2 * plan.strips if is_halved else 1):
+    if block > iterator.extent or tile > round_up(block, 1 + is_halved):
         yield "has a tile that exceeds its block, or a block that exceeds its extent"
     if iterator in body.untiled and tile > 1:
         yield "is no axis of the tiles, so its tile must be 1"
     if is_cut and iterator in body.whole:
         yield f"must be one tile, since {body.whole[iterator]}"
-    if is_halved and tile % (2 * plan.strips):
-        yield f"is shared by two vector cores, so its tile must be a multiple of {2 * plan.strips}"
+    if is_halved and tile % 2:
+        yield "is shared by two vector cores, so its tile must be even"
+    if is_halved and ceil_div(tile // 2, plan.strips) * (plan.strips - 1) >= tile // 2:
+        yield f"has too few rows in a tile for {plan.strips} strips"
     tiles = (x for step in body.steps for x in step.results if x.axes[-1] is iterator)
     packing = max((x.dtype.packing for x in tiles), default=1)
     if is_cut and (tile % packing or (block % packing and block < iterator.extent < UNBOUNDED)):

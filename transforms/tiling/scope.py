@@ -58,10 +58,12 @@ class Scope:
         offset, size, _ = self.at.get(iterator) or Piece.whole(iterator.extent)
         if iterator is not tile.axes[0] or len(self.halves(tile)) == 1:
             return offset, size
-        height, strips = self.plan.shaped(tile).shape[0], self.plan.strips
-        number = half * (strips if tile.space is Space.UB else 1) + tile.strip
-        start = builder.min(size, number * height) if number else 0
-        return builder.add(offset, start), builder.min(builder.sub(size, start), height)
+        parts = [(half, self.plan.tile_of(iterator) // 2)]
+        parts += [(tile.strip, self.plan.shaped(tile).shape[0])] * (self.plan.strips > 1)
+        for number, height in parts:
+            start = builder.min(size, number * height) if number else 0
+            offset, size = builder.add(offset, start), builder.min(builder.sub(size, start), height)
+        return offset, size
 
     def sizes(self, tile: Tile, half: int = 0) -> Indices:
         return tuple(1 if x is None else self.piece(x, tile, half)[1] for x in tile.axes)

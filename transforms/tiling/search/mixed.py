@@ -12,20 +12,25 @@ from itertools import takewhile
 from math import prod
 
 from ....tile_dialect.chips import KIB, Chip
+from ....tile_dialect.dtypes import DType
 from ....tile_dialect.hardware.units import FRACTAL_ROWS, Core, Space
 from ....tile_dialect.types.schedule import Operand, Residence
 from ....tile_dialect.types.shaped import ceil_div, round_up
-from ..body import Body, Multiply, Send, Tile
+from ..body import Body, Multiply, Receive, Send, Tile
 from ..cost import Rated, estimate
 from ..cube_sizes import step_unit
 from ..footprint import Buffering, l0_rooms, overflowing
 from ..grid import ROW_UNIT, balanced, blocks
 from ..indexing import Iterator
-from ..schedule import Plan
+from ..online import online_reductions
+from ..schedule import MOST_STRIPS, Plan, faults
 
 _HEIGHTS = (16, 32, 48, 64, 96, 128, 192, 256)
-_WIDTHS = (128, 192, 256, 512)
+_WIDTHS = (128, 192, 256, 512, 1024)
 _HEIGHTS_TRIED = 3
+_STRIPS_IN_UB = 4
+_STRIPS_TRIED = 4
+"""From the fewest of which ub would hold so many."""
 _TALL_ENOUGH = 64
 _BLOCKS_TRIED = 3
 _BLOCK_SLACK = 1.2
@@ -58,7 +63,7 @@ class _Search:
         self._order = sorted(
             body.names, key=lambda x: (x not in body.untiled, x in self._repeating, x is not row)
         )
-        self._reduces_columns = any(
+        self._takes_passes = not online_reductions(body) and any(
             not isinstance(x, Multiply) and not self._columns.isdisjoint(x.reduces)
             for x in body.steps
         )
@@ -69,10 +74,10 @@ class _Search:
                 max((block.get(x, x.extent) for x in own), default=1)
                 for own in (self._rows, self._columns)
             )
-            heights = sorted({round_up(balanced(rows, most, FRACTAL_ROWS), 2) for most in _HEIGHTS})
             widths = {columns, *(balanced(columns, most, ROW_UNIT) for most in _WIDTHS)}
             for width in sorted(widths, reverse=True):
-                plans = (self._streaming(block, height, width) for height in heights)
+                heights = {round_up(balanced(rows, most), 2): most for most in _HEIGHTS[::-1]}
+                plans = (self._streaming(block, heights[x], width) for x in sorted(heights))
                 fitting = list(filter(None, takewhile(bool, plans)))[-_HEIGHTS_TRIED:]
                 for plan in (variant for x in fitting for variant in self._variants(x)):
                     yield Rated(estimate(plan, self._chip, overlaps=True), plan)
@@ -80,7 +85,7 @@ class _Search:
                 is_tall = any(
                     x.tile_of(y) >= min(rows, _TALL_ENOUGH) for x in fitting for y in self._rows
                 )
-                if is_tall and self._reduces_columns and width == columns:
+                if is_tall and self._takes_passes and width == columns:
                     break
 
     def _blocks(self) -> list[_Sizes]:
@@ -113,11 +118,11 @@ class _Search:
         """The plan with the least in l1, if that fits."""
         body = self._body
         tile = dict.fromkeys(body.untiled, 1)
-        for own, size in ((self._rows, height), (self._columns, width)):
+        for own, size, unit in ((self._rows, height, 2), (self._columns, width, ROW_UNIT)):
             for x in own:
-                length = balanced(
-                    block.get(x, x.extent), size, FRACTAL_ROWS if own is self._rows else ROW_UNIT
-                )
+                # The vector cores set the pace, so even rows matter more than whole fractals.
+                whole = FRACTAL_ROWS if x in body.reduced and unit < FRACTAL_ROWS else unit
+                length = balanced(block.get(x, x.extent), size, whole)
                 tile[x] = round_up(length, 1 + (x in body.halved))
         for step in body.matmuls:
             for x in (step.row, step.column):
@@ -132,22 +137,50 @@ class _Search:
             for x in step.inputs[:2]
         }
         plan = Plan(body, self._order, block, tile, {}, operands)
+        if self._chip.joins_cores:
+            return self._if_it_fits(plan, Buffering.SINGLE)
+        # Through a ring, tiles are loaded and stored, and each of those needs two buffers.
+        widest = max(plan.shaped(step.results[0]).shape[-1] for step in body.crossings)
+        least = height // 2 * widest * DType.F32.size * _STRIPS_IN_UB
+        first = max(least // self._chip.memories[Space.UB].free, 1)
+        for strips in range(first, min(first + _STRIPS_TRIED, MOST_STRIPS + 1)):
+            tried = self._in_strips(plan, strips) if strips > 1 else plan
+            if found := self._if_it_fits(tried, Buffering.DOUBLE_IN_PLACE):
+                return found
+        return None
+
+    def _in_strips(self, plan: Plan, strips: int) -> Plan:
+        """Right operands then arrive step by step, and l0c holds two steps of a product."""
+        operands, steps = dict(plan.operands), dict[Iterator, int]()
+        received = {x.inputs[0] for x in self._body.crossings if isinstance(x, Receive)}
+        for step in self._body.matmuls:
+            room = self._chip.memories[Space.L0C].free // 2 // DType.F32.size
+            most = room // round_up(plan.tile_of(step.row), FRACTAL_ROWS) // ROW_UNIT * ROW_UNIT
+            if step.inputs[1] in self._body.loads and not step.bias:
+                is_wide = step.results[0] in received and 0 < most < plan.tile_of(step.column)
+                if is_wide:
+                    steps[step.column] = balanced(plan.tile_of(step.column), most, ROW_UNIT)
+                if is_wide or step.depth in self._columns:
+                    operands[step.inputs[1]] = Operand(stepwise=True)
+        return replace(plan, step=steps, operands=operands, strips=strips)
+
+    def _if_it_fits(self, plan: Plan, buffering: Buffering) -> Plan | None:
         if (steps := self._steps(plan)) is None:
             return None
         plan = self._with_loads(replace(plan, step=steps), _LOAD_BYTES // 2)
+        if next(faults(plan), None) is not None:
+            return None
         if (lagging := replace(plan, lag=1)).lagging is not None and lagging.lagging.stages:
             plan = lagging
-        # Through a ring, tiles are loaded and stored, and each of those needs two buffers.
-        buffering = Buffering.SINGLE if self._chip.joins_cores else Buffering.DOUBLE_IN_PLACE
-        fits = not overflowing(plan, self._chip, buffering) and self._fits_cube(plan)
+        fits = not overflowing(plan, self._chip, buffering, [Space.UB]) and self._fits_cube(plan)
         return plan if fits else None
 
     def _steps(self, plan: Plan) -> _Sizes | None:
         """The longest along K of which l0a and l0b hold two, else the shortest if one fits."""
-        steps: _Sizes = {}
-        for step in self._body.matmuls:
+        steps = dict(plan.step)
+        for step in reversed(self._body.matmuls):
             depth, unit = plan.tile_of(step.depth), step_unit(step.inputs[0].dtype, False)
-            rooms = l0_rooms(replace(plan, step={step.depth: unit}), step)
+            rooms = l0_rooms(replace(plan, step={**steps, step.depth: unit}), step)
             units = min(
                 self._chip.memories[x.space or Space.GM].free // x.storage_bytes for x in rooms
             )
@@ -168,7 +201,9 @@ class _Search:
                 and depth not in self._body.halved
             ):
                 streamed = [
-                    x.dtype.bytes_of(plan.tile_of(step.own(side)) * length)
+                    x.dtype.bytes_of(
+                        (plan.width if side else plan.tile_of)(step.own(side)) * length
+                    )
                     for side, x in enumerate(step.inputs[:2])
                     if plan.operands[x].residence is Residence.STREAMED
                 ]
@@ -190,7 +225,8 @@ class _Search:
         def keeping(tile: Tile, residence: Residence) -> Plan:
             operands: Mapping[Tile, Operand] = {**plan.operands, tile: Operand(residence)}
             tried = replace(plan, operands=operands)
-            return tried if tile in self._body.loads and self._fits_cube(tried) else plan
+            is_legal = tile in self._body.loads and next(faults(tried), None) is None
+            return tried if is_legal and self._fits_cube(tried) else plan
 
         def with_long_loads() -> Plan:
             larger = self._with_loads(plan, _LOAD_BYTES)
@@ -199,9 +235,10 @@ class _Search:
         for step in (x for x in self._body.matmuls if len(x.reduces) == 1):
             a, block = step.inputs[0], plan.block_of(step.row) * step.depth.extent
             # Loaded before the right operands, it does not keep the first tile waiting for them.
-            if plan.trips(step.row) > 1 and a.dtype.bytes_of(block) <= _LOAD_BYTES:
+            has_rows = plan.trips(step.row) > 1 and plan.tile_of(step.row) % FRACTAL_ROWS == 0
+            if has_rows and a.dtype.bytes_of(block) <= _LOAD_BYTES:
                 plan = keeping(a, Residence.BLOCK)
-            elif plan.trips(step.column) > 1:
+            elif plan.trips(step.column) > 1 or step.column in plan.stepped:
                 plan = keeping(a, Residence.RESIDENT)
         yield with_long_loads()
         for step in (
