@@ -84,6 +84,7 @@ def _split(function: func.FuncOp, chip: Chip) -> None:
         valid = ValidShapes(function)
         rerouted = [(move, _through_memory(move, valid)) for move in moves]
         for move, results in rerouted:
+            remark(move, f"{move.name} goes through global memory, as it is in no mixed task")
             replace(move, results)
 
 

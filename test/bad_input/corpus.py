@@ -12,6 +12,7 @@ from tilec.lowering.context import new_context
 from tilec.lowering.tile_compile import TileCompile
 from tilec.tile_dialect.chips import CHIPS, record_chip
 from tilec.tile_dialect.diagnostics import CompileError
+from tilec.transforms.authoring.pipeline import steps
 
 TEST = ROOT / "test"
 DATA = TEST / "frontend" / "pypto" / "data"
@@ -109,7 +110,7 @@ def _levels(program):
         module = parse(program.text)
         record_chip(module, CHIPS[program.arch])
         texts.append(show(module, print_generic_format=True, print_debuginfo=True))
-        for step in TileCompile().passes(module):
+        for step in steps(TileCompile(), module):
             step.apply(new_context(), module)
             texts.append(show(module))
         texts.append(show(module, print_generic_format=True))

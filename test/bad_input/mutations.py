@@ -17,10 +17,12 @@ ATTRIBUTES = [
     *("unit", "true", '""', '"中\\0A\\FF"', "1.5", "0x7FC00000 : f32", "1.0e999", "[]", "[[0]]"),
     *("[1, 1]", "{}", "@f", "@a::@b", "f32", "array<i64>", "array<i64: -1, 0>", "array<f32: 1.0>"),
     *("dense<1> : tensor<999999x999999xi8>", "[dense<1> : tensor<2xi8>]", "-1", "-1 : index"),
+    *("#tile.schedule<loops []>", "#tile.schedule<loops [i0 = ? tasks 3 tile 1], lag 1>"),
 ]
 KEYS = [
     *("subgraph", "address", "axis", "scalar", "inplace", "label", "sub_block", "static_indices"),
     *("tile.arch", "tile.tuned", "tile.constants", "tile.outputs", "npu.stages", "l1_reuse"),
+    *("schedule", "tile.schedules"),
 ]
 _JSON = [None, True, 0.5, float("nan"), "", "x", "中\ud800\n", [], [0], [[]], {}, *NUMBERS]
 

@@ -1,4 +1,5 @@
 // RUN: tile-opt %s --arch 3510 --split-mixed-subgraphs | filecheck %s
+// RUN: tile-opt %s --arch 3510 --split-mixed-subgraphs --remarks --verify-diagnostics
 // RUN: tile-run %s --arch 3510 --check
 // RUN: tile-run %samples/mixed_cores.mlir --arch 3510 --check | filecheck %s --check-prefix KEPT
 
@@ -18,6 +19,7 @@ func.func @f(%x: !gm, %y: !gm) {
   %a = tile.l1_to_l0a %t {subgraph = 0} : (!l1) -> !l0a
   %b = tile.l1_to_l0b %t {subgraph = 0} : (!l1) -> !l0b
   %c = tile.a_mul_b %a, %b {subgraph = 0} : (!l0a, !l0b) -> !l0c
+  // expected-remark @below {{tile.l0c_copy_ub goes through global memory}}
   %half = tile.l0c_copy_ub %c[8, 0] {relu, subgraph = 2} : (!l0c) -> !ub
   tile.copy_out %half, %y[0, 0] {subgraph = 2} : (!ub, !gm) -> ()
   %other = tile.copy_in %x[0, 0] {subgraph = 1} : (!gm) -> !ub

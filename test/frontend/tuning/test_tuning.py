@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import tilec.frontend as tl
+from tilec.transforms import Schedule
 
 STORED = Path(__file__).parent / "data/tuning-1.json"
 X = np.random.default_rng(0).standard_normal((512, 256), np.float32)
@@ -69,6 +70,28 @@ def test_version_1_opens_whole(tmp_path):
     assert "memref<2x256xf32, #tile.space<ub>>" in str(kernel.module)
 
 
+FOUR_TASKS = "loops [i0 = 512 block 128 tile 2, r0 = 256 tile 256]"
+
+
+@pytest.mark.parametrize(
+    ("tile", "schedule", "is_obeyed"),
+    [
+        ((2, 256), FOUR_TASKS, True),
+        ((3, 256), FOUR_TASKS, False),
+        ((2, 256), FOUR_TASKS.replace("r0", "i1"), False),
+        ((2, 256), FOUR_TASKS.replace("256 tile", "256 block 8 tile"), False),
+    ],
+)
+def test_a_stored_schedule_is_advice_and_yields_to_its_tile(tmp_path, tile, schedule, is_obeyed):
+    name, path = "vector 512x256", tmp_path / "again.json"
+    entries = {"tiles": {name: tile}, "schedules": {name: Schedule.parse(schedule)}}
+    (tuning := replace(tl.Tuning.load(STORED), **entries)).save(path)
+    assert tl.Tuning.load(path) == tuning
+    kernel = tl.compile(tuning.apply(tl.jit(softmax, arch=3510).lower(X)))
+    assert f"memref<{tile[0]}x256xf32, #tile.space<ub>>" in str(kernel.module)
+    assert (kernel.time(X).tasks == 4) == is_obeyed
+
+
 def test_tiles_for_another_chip_are_refused():
     with pytest.raises(tl.CompileError, match="tuned for 3510, not 2201"):
         tl.Tuning.load(STORED).apply(tl.jit(softmax, arch=2201).lower(X))
@@ -91,6 +114,8 @@ def test_no_tile_changes_the_values(tile):
         ({"tiles": {"vector 4": [0]}}, "list of positive sizes"),
         ({"tiles": {"vector 4": [True]}}, "list of positive sizes"),
         ({"tiles": {"\ud800": [1]}}, "no name of a kernel"),
+        ({"schedules": {"vector 4": 1}}, "must be a string"),
+        ({"schedules": {"vector 4": "loops [i0 = 4]"}}, "is no schedule"),
         ({"cycles": 1.5}, "'cycles' must be an integer"),
     ],
 )
