@@ -232,7 +232,7 @@ class KernelEmitter:
             run(behind, last, previous)
             # A tile that is sent takes the buffer of the one before it, whose users must be done.
             held = {tile for x in after for tile in x.inputs} - {y for x in early for y in x.inputs}
-            sends = [x for x in chain if isinstance(x, Send) and x.results[0] in held]
+            sends = [x for x in chain if isinstance(x, Send) and held.intersection(x.results)]
             run(ahead, [x for x in chain if x not in sends], piece)
             run(behind, after, previous)
             run(ahead, sends, piece)
