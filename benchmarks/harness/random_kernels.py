@@ -1,4 +1,4 @@
-"""Seeded programs of one kernel or a few, in families that stress different parts of a cost model."""
+"""Seeded programs of one kernel or a few, in families that stress each part of the cost model."""
 
 from collections.abc import Callable
 from math import exp, log
@@ -192,7 +192,11 @@ def matmul_and_chain(dice):
             ("epilogue", lambda a, b, c: work(product(a, b), c.astype(f32)), [a, b, (m, n)]),
             ("prologue", lambda a, b: product(work(np.exp(a)), b), [a, b]),
             ("softmax of product", lambda a, b: softmax(product(a, b)), [a, b]),
-            ("gate", lambda a, b, c: (np.tanh(product(a, b)) * product(a, c)).astype(f16), [a, b, b]),
+            (
+                "gate",
+                lambda a, b, c: (np.tanh(product(a, b)) * product(a, c)).astype(f16),
+                [a, b, b],
+            ),
             ("mlp", lambda a, b, c: product(np.tanh(product(a, b)).astype(f16), c), [a, b, (n, k)]),
         ]
     )

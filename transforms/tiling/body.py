@@ -13,7 +13,7 @@ from xdsl.ir import Attribute
 from ...tile_dialect.dtypes import DType
 from ...tile_dialect.hardware.units import Core, Space
 from ...tile_dialect.ops.opcode import Opcode
-from ...tile_dialect.ops.options import OptionValue
+from ...tile_dialect.ops.options import OptionValue, read_options, to_attribute
 from ...tile_dialect.types.shaped import Shape
 from .computation import Computation
 from .indexing import Access, Coordinates, Iterator
@@ -72,6 +72,11 @@ class Step:
     @property
     def core(self) -> Core | None:
         return self.tiles[0].space.core or Core.AIC
+
+    @cached_property
+    def options(self) -> dict[str, OptionValue]:
+        attributes = {name: to_attribute(value) for name, value in self.attributes.items()}
+        return read_options(self.opcode.options, attributes)
 
     @cached_property
     def loops(self) -> frozenset[Iterator]:

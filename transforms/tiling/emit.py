@@ -44,7 +44,7 @@ from .cube_instructions import load_row
 from .emit_matmul import MatmulEmitter
 from .grid import Grid, Piece, pieces, stretch, tasks, unless_empty, valid_in
 from .indexing import Iterator
-from .nest import For, Item, loops_around
+from .nest import For, Item, cube_first, loops_around
 from .scope import Scope
 
 
@@ -227,7 +227,7 @@ class KernelEmitter:
 
         def iterate(piece: Piece) -> list[SSAValue]:
             previous = Piece(builder.sub(piece.offset, size), size, frozenset({size}))
-            (first, chain), (last, after) = _cube_first(early), _cube_first(late)
+            (first, chain), (last, after) = cube_first(early), cube_first(late)
             run(ahead, first, piece)
             run(behind, last, previous)
             # A tile that is sent takes the buffer of the one before it, whose users must be done.
@@ -446,18 +446,6 @@ class KernelEmitter:
         if step.results:
             scope.define(step.results[0], 0, self._sending)
             self._sending = None
-
-
-def _cube_first(items: Sequence[Item]) -> tuple[list[Item], list[Item]]:
-    """The cube's items that wait for no vector work among these, and the rest."""
-    first, rest, waiting = list[Item](), list[Item](), set[Tile]()
-    for item in items:
-        if item.core is Core.AIC and waiting.isdisjoint(item.inputs):
-            first.append(item)
-        else:
-            rest.append(item)
-            waiting.update(item.results)
-    return first, rest
 
 
 def _read(slots: Iterable[_Slot]) -> list[SSAValue]:

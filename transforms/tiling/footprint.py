@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from enum import Enum, auto
 from functools import lru_cache
 from typing import NamedTuple
@@ -18,6 +18,9 @@ from .cube_sizes import row_buffers, scale_buffers
 from .nest import For, Item
 from .schedule import Plan
 
+_LONG_LOOP = 6
+"""An inner loop of fewer iterations seldom gets more than two buffers for a tile."""
+
 
 class Buffering(Enum):
     SINGLE = auto()
@@ -32,6 +35,8 @@ class Room(NamedTuple):
     tile: Tile | None
     """None for scratch."""
     lifetime: Lifetime
+    buffers: int = 1
+    """Those that its size is made of."""
 
 
 class _Life(NamedTuple):
@@ -121,6 +126,7 @@ def steps_of(plan: Plan) -> list[Step]:
     return _liveness(tuple(plan.nest), plan.lagging, False).steps
 
 
+@lru_cache(maxsize=16)
 def footprint(plan: Plan, chip: Chip, buffering: Buffering) -> dict[Space, list[Room]]:
     liveness = _liveness(tuple(plan.nest), plan.lagging, not chip.joins_cores)
     end, holders, lives = len(liveness.steps) - 1, dict[int, int](), dict[int, _Life]()
@@ -138,7 +144,7 @@ def footprint(plan: Plan, chip: Chip, buffering: Buffering) -> dict[Space, list[
     def add(tile: Tile | None, shaped: Shaped, first: int, last: int, count: int = 1) -> None:
         assert shaped.space is not None
         lifetime = Lifetime(first, last, shaped.storage_bytes * count)
-        rooms.setdefault(shaped.space, []).append(Room(tile, lifetime))
+        rooms.setdefault(shaped.space, []).append(Room(tile, lifetime, count))
 
     across = {x.inputs[n] for x in plan.body.matmuls for n in (0, 1) if not x.has_k_in_rows(n)}
     for tile, first, last, copies, _ in lives.values():
@@ -160,6 +166,53 @@ def footprint(plan: Plan, chip: Chip, buffering: Buffering) -> dict[Space, list[
         for shaped in row_buffers(plan.tile_of(plan.body.axes[-1]), dtype, Space.FIXBUF):
             add(None, shaped, 0, end)
     return rooms
+
+
+def slot_counts(plan: Plan, chip: Chip) -> dict[Tile, int]:
+    """How many buffers `npu-schedule` is expected to give each tile that passes between pipes.
+
+    A tile with none shares its memory with the others, and must wait until they are done.
+    """
+    rooms = footprint(plan, chip, Buffering.DOUBLE_IN_PLACE)
+    slots = _cube_slots(plan, chip, rooms) if plan.body.matmuls else {}
+    return slots | (_vector_slots(plan, chip, rooms[Space.UB]) if Space.UB in rooms else {})
+
+
+def _spare(chip: Chip, space: Space, rooms: Sequence[Room]) -> int:
+    return chip.memories[space].free - addresses.fullest_step([x.lifetime for x in rooms])[1]
+
+
+def _cube_slots(plan: Plan, chip: Chip, rooms: Mapping[Space, Sequence[Room]]) -> dict[Tile, int]:
+    sums = {x.tile: x.lifetime.size // x.buffers for x in rooms[Space.L0C] if x.tile}
+    left, slots = chip.memories[Space.L0C].free - sum(sums.values()), dict[Tile, int]()
+    for tile, size in sums.items():
+        slots[tile], left = (2, left - size) if size <= left else (1, left)
+    left = _spare(chip, Space.L1, rooms[Space.L1])
+    for tile, (_, _, size), buffers in rooms[Space.L1]:
+        if tile and tile in plan.operands:
+            is_shared = tile not in plan.body.loads and chip.joins_cores
+            slots[tile] = 1 + (left >= 0 if buffers > 1 else size <= left and not is_shared)
+    return slots
+
+
+def _vector_slots(plan: Plan, chip: Chip, rooms: Sequence[Room]) -> dict[Tile, int]:
+    copies = [x for x in steps_of(plan) if isinstance(x, Load | Store | Receive | Send)]
+    loaded = [x for step in copies for x in step.results if x.space is Space.UB]
+    tiles = [*loaded, *(x for step in copies for x in step.inputs if x.space is Space.UB)]
+    doubled = [(x.lifetime.size // x.buffers, x.buffers - 1) for x in rooms if x.buffers > 1]
+    left, second = _spare(chip, Space.UB, rooms), sum(size * more for size, more in doubled)
+    trips = [count for count in map(plan.trips, plan.order) if count > 1] or [1]
+    has_three = left >= second and trips[-1] >= (_LONG_LOOP if len(trips) > 1 else 3)
+    slots = dict.fromkeys(tiles, 1 + (left >= 0) + has_three)
+    if left < 0:
+        left += sum(size for size, _ in doubled)
+        slots.update(dict.fromkeys(loaded[:1] * (left < 0), 0))
+        for tile in tiles:
+            if (size := plan.shaped(tile).storage_bytes) <= left:
+                slots[tile], left = 2, left - size
+    if chip.joins_cores:
+        slots.update((step.results[0], 1) for step in copies if isinstance(step, Receive))
+    return slots
 
 
 def l0_tiles(plan: Plan, step: Multiply) -> tuple[Shaped, Shaped]:

@@ -77,6 +77,18 @@ def steps_in(items: Iterable[Item]) -> Items[Step]:
         yield from item.steps if isinstance(item, For) else (item,)
 
 
+def cube_first(items: Sequence[Item]) -> tuple[list[Item], list[Item]]:
+    """The cube's items that wait for no vector work among these, and the rest."""
+    first, rest, waiting = list[Item](), list[Item](), set[Tile]()
+    for item in items:
+        if item.core is Core.AIC and waiting.isdisjoint(item.inputs):
+            first.append(item)
+        else:
+            rest.append(item)
+            waiting.update(item.results)
+    return first, rest
+
+
 class Structure(NamedTuple):
     """As much of a schedule as the nest depends on."""
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping, Sequence
 from collections.abc import Iterator as Items
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
@@ -11,7 +11,6 @@ from math import prod
 from ...tile_dialect.hardware.units import FRACTAL_ROWS, Space
 from ...tile_dialect.ops.matmul import MX_DEPTH
 from ...tile_dialect.ops.opcode import Signature
-from ...tile_dialect.ops.options import read_options, to_attribute
 from ...tile_dialect.ops.reduce import ScanOp
 from ...tile_dialect.types.schedule import UNBOUNDED, Loop, Operand, Residence, Schedule
 from ...tile_dialect.types.shaped import Shaped, ceil_div, round_up
@@ -55,6 +54,11 @@ class Plan:
     def shares(self, iterator: Iterator) -> int:
         """Among how many tasks it is divided."""
         return ceil_div(iterator.extent, self.block_of(iterator))
+
+    def repeats(self, step: Step, around: Iterable[Iterator]) -> int:
+        """How often all tasks together do each element of a step that stands in these loops."""
+        again = prod(self.trips(x) for x in around if x not in step.loops)
+        return again * prod(self.shares(x) for x in self.block if x not in step.loops)
 
     @cached_property
     def tasks(self) -> int:
@@ -136,8 +140,7 @@ class Plan:
 
     def signature(self, step: Step) -> Signature:
         inputs, results = (tuple(map(self.shaped, x)) for x in (step.inputs, step.results))
-        attributes = {name: to_attribute(value) for name, value in step.attributes.items()}
-        return Signature(inputs, results, read_options(step.opcode.options, attributes))
+        return Signature(inputs, results, step.options)
 
     @property
     def schedule(self) -> Schedule:

@@ -15,6 +15,7 @@ from ....tile_dialect.ops.matmul import MX_DEPTH, accumulator_type
 from ....tile_dialect.types.schedule import UNBOUNDED, Operand, Residence
 from ....tile_dialect.types.shaped import Shape, ceil_div, round_up
 from ..body import Body, Transfer
+from ..cost import estimate
 from ..cube_sizes import l0_depth
 from ..indexing import Iterator, covered
 from ..reductions import may_split
@@ -26,6 +27,9 @@ _TYPICAL_BATCH = 4
 _TYPICAL_DEPTH = 1024
 _TYPICAL_SIDE_UNIT = 256
 _CANDIDATE_SLACK = 1.25
+_PLAYED = 4
+_TRAFFIC_SLACK = 0.03
+"""The most time that is given up for less traffic."""
 
 
 def _axes(body: Body) -> list[Iterator]:
@@ -86,7 +90,30 @@ def best_plan(body: Body, matmul: Matmul, tile: Shape = ()) -> Plan:
     if tile:
         m, n, k = tile
         matmul = replace(matmul, m=max(matmul.m, m), n=max(matmul.n, n), k=max(matmul.k, k))
-    return _plan(body, matmul, ranked(matmul, tile)[0])
+    found = ranked(matmul, tile)
+    is_plain = matmul.is_static and matmul.stays_in_l2 and not matmul.has_mx_scales
+    if tile or not is_plain or matmul.cores < matmul.chip.cores[Core.AIC]:
+        return _plan(body, matmul, found[0])
+    return _best_played(body, matmul, found)
+
+
+@lru_cache(maxsize=1024)
+def _best_played(body: Body, matmul: Matmul, found: Sequence[Rated]) -> Plan:
+    """Of the few that the closed form rates best. It errs unlike `estimate`, so both count."""
+    chip, played = matmul.chip, list[tuple[float, float, Plan]]()
+    sooner = chip.cycles(chip.launch_us - chip.single_core_launch_us)
+    fastest = sorted(found, key=lambda x: x.cost.cycles * x.handicap)
+    for rated in dict.fromkeys((*found[:_PLAYED], *fastest[:_PLAYED])):
+        plan = _plan(body, matmul, rated)
+        cycles = estimate(plan, chip)
+        if matmul.runs_alone and (plan.tasks > 1 or any(x.aligned for x in plan.operands.values())):
+            cycles += sooner
+        cycles = (cycles + rated.cost.cycles) / 2
+        score = rated.cost._replace(cycles=cycles).score
+        played.append((score * rated.handicap, cycles * rated.handicap, plan))
+    limit = min(cycles for _, cycles, _ in played)
+    limit += _TRAFFIC_SLACK * (limit - matmul.runs_alone * sooner * (played[0][2].tasks > 1))
+    return min((x for x in played if x[1] <= limit), key=lambda x: x[0])[2]
 
 
 def _plan(body: Body, matmul: Matmul, rated: Rated) -> Plan:

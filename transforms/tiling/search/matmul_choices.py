@@ -42,7 +42,7 @@ _CODE_MARGIN = 1.008
 """What a first tile of its own, or a load in each step, must win for doubling the code."""
 _STEPS = 4
 """Of a stepwise chunk. Each takes a buffer and an event id."""
-_WORKSPACE_MARGIN = 1.1
+_WORKSPACE_MARGIN = 1.04
 """A way that needs a second kernel and a workspace must win by more than the model can err."""
 
 
@@ -52,6 +52,10 @@ class Rated(NamedTuple):
     choice: Choice
     pitches: tuple[int, int]
     """Of a and b. An operand that has another is first copied to rows of this one."""
+
+    @property
+    def handicap(self) -> float:
+        return self.score / self.cost.score
 
 
 @lru_cache(maxsize=1024)

@@ -21,10 +21,11 @@ from ....tile_dialect.ops.matmul import MX_GROUP, accumulator_type
 from ....tile_dialect.ops.transfer import FIXPIPE_ELEMENTS_PER_CYCLE
 from ....tile_dialect.types.schedule import UNBOUNDED
 from ....tile_dialect.types.shaped import Shape, ceil_div, round_up
-from ..cost import FLAG_CYCLES, USABLE_L2, stage_cycles
+from ..cost import stage_cycles
+from ..step_costs import FLAG_CYCLES, USABLE_L2
 
-_TRAFFIC_EXPONENT = 0.27
-"""Other kernels want L2 and HBM too, so 3.7% less traffic is worth 1% more time."""
+_TRAFFIC_WEIGHT = 0.7
+"""Other kernels want L2 and HBM too, so a cycle of theirs is worth this much of a kernel's."""
 
 
 class Matrix(NamedTuple):
@@ -87,6 +88,11 @@ class Matmul:
     def cold_bytes(self) -> float:
         return sum(size for size, x in zip(self.operand_bytes, (self.a, self.b)) if not x.cached)
 
+    @property
+    def stays_in_l2(self) -> bool:
+        size = sum(self.operand_bytes) + prod(self.extents) * self.c.dtype.size
+        return size <= USABLE_L2 * self.chip.l2_size
+
     def has_k_in_rows(self, side: int) -> bool:
         return self.b.transposed if side else not self.a.transposed
 
@@ -125,14 +131,14 @@ class Choice(NamedTuple):
 class Cost(NamedTuple):
     cycles: float
     traffic: float
-    """Bytes, read and written."""
+    """The cycles that L2 needs for the bytes that are read and written."""
 
     def plus(self, other: Cost) -> Cost:
         return Cost(self.cycles + other.cycles, self.traffic + other.traffic)
 
     @property
     def score(self) -> float:
-        return self.cycles * self.traffic**_TRAFFIC_EXPONENT
+        return self.cycles + _TRAFFIC_WEIGHT * self.traffic
 
 
 def least_cost(matmul: Matmul, block: Shape, depth: int, passes: Shape = (1, 1)) -> Cost:
@@ -153,12 +159,16 @@ def least_cost(matmul: Matmul, block: Shape, depth: int, passes: Shape = (1, 1))
         fractals * depth / chip.matmul_depth[matmul.a.dtype],
         stored / chip.paths[Space.L0C, Space.GM].rate,
     )
-    return Cost(cycles, tasks * (loaded + stored)).plus(_around(matmul, block, depth))
+    return Cost(cycles, tasks * (loaded + stored) / chip.l2_rate).plus(
+        _around(matmul, block, depth)
+    )
 
 
 def copy_cost(chip: Chip, size: float) -> Cost:
     """Of a vector kernel that copies `size` bytes from HBM."""
-    return Cost(stage_cycles(chip) + size / chip.hbm_rate + size / chip.l2_rate, 2 * size)
+    return Cost(
+        stage_cycles(chip) + size / chip.hbm_rate + size / chip.l2_rate, 2 * size / chip.l2_rate
+    )
 
 
 def _around(matmul: Matmul, block: Shape, depth: int) -> Cost:
@@ -172,7 +182,7 @@ def _around(matmul: Matmul, block: Shape, depth: int) -> Cost:
     wide = accumulator_type(matmul.a.dtype)
     moved = prod(matmul.extents) * (splits * wide.size + matmul.c.dtype.size)
     # A task of the sum has a tile or two, so its load, its adding and its store take turns.
-    return Cost(cycles + stage_cycles(chip) + 2 * moved / chip.l2_rate, moved)
+    return Cost(cycles + stage_cycles(chip) + 2 * moved / chip.l2_rate, moved / chip.l2_rate)
 
 
 def estimate(matmul: Matmul, choice: Choice) -> Cost:
@@ -224,7 +234,7 @@ class _Task:
 
     def cost(self) -> Cost:
         cycles = self._with_gradual_panel() if self._choice.gradual else self._with_like_tiles()
-        return Cost(cycles, sum(self._read) + self._written)
+        return Cost(cycles, (sum(self._read) + self._written) / self._chip.l2_rate)
 
     def _with_like_tiles(self) -> float:
         side, tiles, chunks = self._choice.panel, self._tiles, self._chunks

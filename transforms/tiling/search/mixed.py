@@ -80,7 +80,7 @@ class _Search:
                 plans = (self._streaming(block, heights[x], width) for x in sorted(heights))
                 fitting = list(filter(None, takewhile(bool, plans)))[-_HEIGHTS_TRIED:]
                 for plan in (variant for x in fitting for variant in self._variants(x)):
-                    yield Rated(estimate(plan, self._chip, overlaps=True), plan)
+                    yield Rated(estimate(plan, self._chip), plan)
                 # Further passes repeat work, which pays only if whole rows leave the tiles flat.
                 is_tall = any(
                     x.tile_of(y) >= min(rows, _TALL_ENOUGH) for x in fitting for y in self._rows

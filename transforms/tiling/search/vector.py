@@ -98,7 +98,7 @@ def _for_block(
         overlaps = overlaps or not overflowing(plan, chip, Buffering.DOUBLE_IN_PLACE)
         if overlaps or not overflowing(plan, chip):
             largest = largest or prod(tile)
-            yield Rated(estimate(plan, chip, overlaps=overlaps), plan)
+            yield Rated(estimate(plan, chip), plan)
             looped = [x for x in plan.order if plan.trips(x) > 1 and x not in body.reduced]
             if reorders and len(looped) > 1:
                 other = plan_for(body, block, tile, innermost=looped[-2])
