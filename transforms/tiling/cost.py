@@ -140,7 +140,6 @@ class _Task:
             return [partial(self._run, pipe, costs.store(item, sizes), item.inputs, (), latency)]
         if isinstance(item, Multiply):
             late = [plan.body.loads[x] for x in item.inputs[:2] if plan.is_loaded_late(x)]
-            late.sort(key=lambda x: plan.operands[x.tile].stepwise)
             loads = [(x, costs.load(x, sizes)) for x in late]
             return [partial(self._multiply, item, costs.multiply(item, sizes), loads)]
         if isinstance(item, Receive | Send):
@@ -225,40 +224,40 @@ class _Task:
         taken, latency = self._load_time(step, cycles)
         self._run(_LOAD if step.core is Core.AIV else _FETCH, taken, (), step.results, latency)
 
+    def _arrive(
+        self, loads: Sequence[tuple[Load, LoadCycles]], matmul: MultiplyCycles
+    ) -> dict[Tile, float]:
+        """Loads the operands for one tile of K. Gives how much sooner their first steps arrive."""
+        stepwise, in_steps, latency = list[Tile](), 0.0, 0.0
+        for load, cycles in loads:
+            operand = self._plan.operands[tile := load.tile]
+            if tile in self._awaited or not operand.gradual:
+                taken, latency = self._load_time(load, cycles)
+                if operand.stepwise:
+                    stepwise.append(tile)
+                    in_steps += max(taken, matmul.steps * self._chip.gm_issue)
+                else:
+                    self._run(_FETCH, taken, (), [tile] * (not operand.gradual), latency)
+                    self._ready[tile] = self._free[_FETCH] + latency
+        if not stepwise:
+            return {}
+        if streamed := [x for x in stepwise if x not in self._awaited]:
+            held = in_steps / matmul.steps + latency + matmul.move
+            before = (
+                self._ready[streamed[0]] - latency if self._advanced else self._free[_FETCH] - held
+            )
+            soonest = before + held * matmul.steps / _STEP_SLOTS
+            in_steps = max(in_steps, soonest - self._free[_FETCH])
+        self._run(_FETCH, in_steps, (), streamed, latency)
+        self._ready.update(dict.fromkeys(stepwise, self._free[_FETCH] + latency))
+        return dict.fromkeys(stepwise, in_steps * (1 - 1 / matmul.steps))
+
     def _multiply(
         self, step: Multiply, cycles: MultiplyCycles, loads: Sequence[tuple[Load, LoadCycles]]
     ) -> None:
         """The moves into l0 run at most two steps ahead of the matmuls."""
         (steps, move, multiply, overlaps), free, ready = cycles, self._free, self._ready
-        early = dict.fromkeys(step.inputs[: 2 + len(step.bias)], 0.0)
-        stepwise, latency = list[Tile](), 0.0
-        arriving = 0.0  # the loads for one step
-        for load, load_cycles in loads:
-            operand = self._plan.operands[tile := load.tile]
-            if tile in self._awaited or not operand.gradual:
-                taken, latency = self._load_time(load, load_cycles)
-                if operand.stepwise:
-                    stepwise.append(tile)
-                    arriving += max(taken / steps, self._chip.gm_issue)
-                else:
-                    self._run(_FETCH, taken, (), [tile] * (not operand.gradual), latency)
-                    ready[tile] = free[_FETCH] + latency
-        if stepwise:
-            arriving = max(
-                arriving,
-                (arriving + latency + move)
-                / min(_STEP_SLOTS, max(steps, 2))
-                * bool(self._advanced or steps > _STEP_SLOTS),
-            )
-            self._run(
-                _FETCH,
-                steps * arriving,
-                (),
-                [x for x in stepwise if x not in self._awaited],
-                latency,
-            )
-            ready.update(dict.fromkeys(stepwise, free[_FETCH] + latency))
-            early.update(dict.fromkeys(stepwise, (steps - 1) * arriving))
+        early = dict.fromkeys(step.inputs[: 2 + len(step.bias)], 0.0) | self._arrive(loads, cycles)
         start = max(free[_MOVE], *(ready[x] - head for x, head in early.items()))
         room = ready[step.inputs[-1]] if step.accumulates else self._room(step.results[0])
         pace = max(move, multiply) if overlaps else move + multiply

@@ -28,8 +28,10 @@ _TYPICAL_DEPTH = 1024
 _TYPICAL_SIDE_UNIT = 256
 _CANDIDATE_SLACK = 1.25
 _PLAYED = 4
+_OVERRULING = 1.015
+"""What another must win by, to replace the best of the closed form."""
 _TRAFFIC_SLACK = 0.03
-"""The most time that is given up for less traffic."""
+"""The most time that a matmul gives up for less traffic, if no other kernel could gain by that."""
 
 
 def _axes(body: Body) -> list[Iterator]:
@@ -108,12 +110,14 @@ def _best_played(body: Body, matmul: Matmul, found: Sequence[Rated]) -> Plan:
         cycles = estimate(plan, chip)
         if matmul.runs_alone and (plan.tasks > 1 or any(x.aligned for x in plan.operands.values())):
             cycles += sooner
-        cycles = (cycles + rated.cost.cycles) / 2
+        cycles = (cycles + rated.cost.cycles) / 2 * (1 if rated is found[0] else _OVERRULING)
         score = rated.cost._replace(cycles=cycles).score
         played.append((score * rated.handicap, cycles * rated.handicap, plan))
-    limit = min(cycles for _, cycles, _ in played)
-    limit += _TRAFFIC_SLACK * (limit - matmul.runs_alone * sooner * (played[0][2].tasks > 1))
-    return min((x for x in played if x[1] <= limit), key=lambda x: x[0])[2]
+    if matmul.runs_alone:
+        _, least, plan = min(played, key=lambda x: x[1])
+        limit = least + _TRAFFIC_SLACK * (least - sooner * (plan.tasks > 1))
+        played = [x for x in played if x[1] <= limit]
+    return min(played, key=lambda x: x[0])[2]
 
 
 def _plan(body: Body, matmul: Matmul, rated: Rated) -> Plan:

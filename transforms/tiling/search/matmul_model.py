@@ -24,7 +24,7 @@ from ....tile_dialect.types.shaped import Shape, ceil_div, round_up
 from ..cost import stage_cycles
 from ..step_costs import FLAG_CYCLES, USABLE_L2
 
-_TRAFFIC_WEIGHT = 0.7
+_TRAFFIC_WEIGHT = 0.9
 """Other kernels want L2 and HBM too, so a cycle of theirs is worth this much of a kernel's."""
 
 
