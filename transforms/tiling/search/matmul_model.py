@@ -24,8 +24,8 @@ from ....tile_dialect.types.shaped import Shape, ceil_div, round_up
 from ..cost import stage_cycles
 from ..step_costs import FLAG_CYCLES, USABLE_L2
 
-_TRAFFIC_WEIGHT = 0.9
-"""Other kernels want L2 and HBM too, so a cycle of theirs is worth this much of a kernel's."""
+_TRAFFIC_EXPONENT = 0.27
+"""Other kernels want L2 and HBM too, so 3.7% less traffic is worth 1% more time."""
 
 
 class Matrix(NamedTuple):
@@ -138,7 +138,7 @@ class Cost(NamedTuple):
 
     @property
     def score(self) -> float:
-        return self.cycles + _TRAFFIC_WEIGHT * self.traffic
+        return self.cycles * self.traffic**_TRAFFIC_EXPONENT
 
 
 def least_cost(matmul: Matmul, block: Shape, depth: int, passes: Shape = (1, 1)) -> Cost:
