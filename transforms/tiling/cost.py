@@ -13,10 +13,9 @@ from typing import NamedTuple
 
 from ...tile_dialect.chips import Chip
 from ...tile_dialect.hardware.units import Core, Space
-from ...tile_dialect.ops.alloc import L0cAllocOp
-from .body import Load, Multiply, Receive, Send, Step, Store, Tile
+from ...tile_dialect.ops.alloc import L0cAllocOp, UbAllocOp
+from .body import Load, Multiply, Receive, Send, Step, Store, Strip, Tile
 from .footprint import slot_counts
-from .indexing import Iterator
 from .nest import For, Item, cube_first, loops_around
 from .schedule import Plan
 from .step_costs import LoadCycles, MultiplyCycles, Sizes, StepCosts
@@ -75,10 +74,12 @@ class _Task:
         self._released = defaultdict[Hashable, list[float]](lambda: [0.0])
         """For each value that a tile has had, when it is no longer needed."""
         self._end = self._skipped = 0.0
-        self._advanced: set[Iterator] = set()
+        self._advanced: set[For] = set()
         """The loops that are past their first iteration."""
         self._awaited: set[Tile] = set()
         """The gradual operands that are not yet all in l1."""
+        self._unread: dict[Tile, _Action] = {}
+        """The operands that wait in a ring until a matmul needs them, with their loads."""
         self._made: dict[Hashable, list[_Action]] = {}
 
     def cycles(self) -> float:
@@ -98,25 +99,29 @@ class _Task:
 
     def _loop(self, loop: For, sizes: Sizes, stages: Sequence[Sequence[Item]], period: int) -> None:
         """Every second of the `stages` lags by an iteration. `period` is in iterations."""
-        iterator, tile = loop.iterator, self._plan.tile_of(loop.iterator)
-        full, rest = divmod(self._plan.block_of(iterator), tile)
+        plan, iterator = self._plan, loop.iterator
+        length, size = plan.block_of(iterator), plan.tile_of(iterator)
+        if loop.is_step:
+            length, size = sizes.get(iterator, size), plan.step[iterator]
+            sizes = {**sizes, iterator: size}
+        full, rest = divmod(length, size)
         played, marks = min(full, 2 * period), list[list[float]]()
         iterations = [sizes] * played + [{**sizes, iterator: rest}] * bool(rest)
         for number, own in enumerate(iterations):
             for lags, items in enumerate(stages):
                 if number or not lags % 2:
                     self._play(items, sizes if lags % 2 else own)
-            self._advanced.add(iterator)
+            self._advanced.add(loop)
             marks.append([self._skipped, *self._free])
             if number + 1 == played < full:
                 skipped, *passed = (b - a for a, b in zip(marks[-1 - period], marks[-1]))
                 self._skipped += (skipped + max(passed)) / period * (full - played)
         for items in stages[1::2]:
             self._play(items, iterations[-1])
-        self._advanced.discard(iterator)
+        self._advanced.discard(loop)
         for state, following in zip(loop.state, loop.next):
             self._ready[state] = max(self._ready[state], self._ready[following])
-        if iterator in self._plan.step:
+        if iterator in plan.step and not loop.is_step:
             self._awaited.clear()
 
     # What each item does
@@ -142,35 +147,50 @@ class _Task:
             late = [plan.body.loads[x] for x in item.inputs[:2] if plan.is_loaded_late(x)]
             loads = [(x, costs.load(x, sizes)) for x in late]
             return [partial(self._multiply, item, costs.multiply(item, sizes), loads)]
-        if isinstance(item, Receive | Send):
-            return self._crossing(item, sizes)
+        if isinstance(item, Receive | Send) and self._chip.joins_cores:
+            return self._direct(item, sizes)
+        if isinstance(item, Receive | Send | Strip) or item.opcode is UbAllocOp:
+            return self._through_ring(item, sizes)
         if item.opcode is L0cAllocOp:
             return [partial(self._allocate, item.results[0])]
         return [partial(self._run, _VECTOR, costs.vector(item, sizes), item.inputs, item.results)]
 
-    def _crossing(self, step: Receive | Send, sizes: Sizes) -> list[_Action]:
-        (source,), (target,), chip = step.inputs, step.results, self._chip
-        move, delay, between = partial(self._costs.move, sizes=sizes), chip.cross_core_delay, [step]
-        sender, reader = (_DRAIN, _LOAD) if isinstance(step, Receive) else (_STORE, _FETCH)
-        if not chip.joins_cores:
-            self._slots[step] = _RING_SLOTS
-            delay += chip.paths[source.space, Space.GM].latency
-            stored, loaded = (
-                move(source.space, Space.GM, source),
-                move(Space.GM, target.space, target),
-            )
-            return [
-                partial(self._run, sender, stored, [source], between, delay),
-                partial(self._run, reader, loaded, between, [target], chip.l2_latency),
-            ]
+    def _direct(self, step: Receive | Send, sizes: Sizes) -> list[_Action]:
+        (source,), (target,), delay = step.inputs, step.results, self._chip.cross_core_delay
+        move = partial(self._costs.move, sizes=sizes)
         if isinstance(step, Receive):
             cycles = move(Space.L0C, Space.UB, target) * (1 + (target.dtype is not source.dtype))
-            return [partial(self._run, sender, cycles, [source], [target], delay, delay)]
+            return [partial(self._run, _DRAIN, cycles, [source], [target], delay, delay)]
         sending = move(Space.UB, Space.L1, source)
         return [
-            partial(self._run, _VECTOR, move(Space.UB, Space.UB, source), [source], between),
-            partial(self._run, sender, sending, between, [target], delay, delay),
+            partial(self._run, _VECTOR, move(Space.UB, Space.UB, source), [source], [step]),
+            partial(self._run, _STORE, sending, [step], [target], delay, delay),
         ]
+
+    def _through_ring(self, step: Step, sizes: Sizes) -> list[_Action]:
+        """One kind of core stores a message, maybe in parts, and the other loads it."""
+        chip, source, actions = self._chip, step.tiles[0], list[_Action]()
+        move = partial(self._costs.move, sizes=sizes, dtype=step.tiles[-1].dtype)
+        pipe, message = (_STORE, Send) if isinstance(step, Send) else (_DRAIN, Receive)
+        self._slots[message := (message, step.tiles[-1].value)] = _RING_SLOTS
+        if step.opcode is UbAllocOp or (source.space is not Space.GM and len(step.inputs) == 1):
+            actions += [partial(self._run, pipe, 0, (), [message])] * (source.strip == 0)
+        if source.space is not Space.GM:
+            delay = chip.paths[source.space, Space.GM].latency + chip.cross_core_delay
+            cycles = move(source.space, Space.GM, source)
+            actions.append(partial(self._fill, pipe, cycles, source, message, delay))
+        for tile in (x for x in step.results if x.space is not Space.GM):
+            pipe, cycles = (
+                _LOAD if tile.space is Space.UB else _FETCH,
+                move(Space.GM, tile.space, tile),
+            )
+            load = partial(self._run, pipe, cycles, [message], [tile], chip.l2_latency)
+            actions.append(load if pipe == _LOAD else partial(self._unread.__setitem__, tile, load))
+        return actions
+
+    def _fill(self, pipe: int, cycles: float, tile: Tile, message: Hashable, delay: float) -> None:
+        self._run(pipe, cycles, [tile], (), delay - self._chip.cross_core_delay)
+        self._ready[message] = self._free[pipe] + delay
 
     def _room(self, tile: Hashable) -> float:
         """When a buffer is free for the tile's next value."""
@@ -215,7 +235,7 @@ class _Task:
 
     def _load_time(self, step: Load, cycles: LoadCycles) -> tuple[float, float]:
         """How long it holds its pipe at this point of the loops, and its latency."""
-        if not (cycles.is_cold and self._advanced <= step.loops):
+        if not (cycles.is_cold and all(x.iterator in step.loops for x in self._advanced)):
             return cycles.again, self._chip.l2_latency
         path = self._chip.paths[Space.GM, Space.UB if step.core is Core.AIV else Space.L1]
         return cycles.mean if self._advanced else cycles.first, path.latency
@@ -257,6 +277,8 @@ class _Task:
     ) -> None:
         """The moves into l0 run at most two steps ahead of the matmuls."""
         (steps, move, multiply, overlaps), free, ready = cycles, self._free, self._ready
+        for tile in (x for x in step.inputs if x in self._unread):
+            self._unread.pop(tile)()
         early = dict.fromkeys(step.inputs[: 2 + len(step.bias)], 0.0) | self._arrive(loads, cycles)
         start = max(free[_MOVE], *(ready[x] - head for x, head in early.items()))
         room = ready[step.inputs[-1]] if step.accumulates else self._room(step.results[0])

@@ -13,7 +13,7 @@ from ...tile_dialect.hardware.units import Space
 from ...tile_dialect.types.shaped import Shaped
 from ..analysis import addresses
 from ..analysis.addresses import Lifetime
-from .body import Load, Multiply, Receive, Send, Step, Store, Strip, Tile
+from .body import Load, Multiply, Receive, Send, Step, Store, Strip, Tile, Transfer
 from .cube_sizes import row_buffers, scale_buffers
 from .nest import For, Item
 from .schedule import Plan
@@ -196,7 +196,7 @@ def _cube_slots(plan: Plan, chip: Chip, rooms: Mapping[Space, Sequence[Room]]) -
 
 
 def _vector_slots(plan: Plan, chip: Chip, rooms: Sequence[Room]) -> dict[Tile, int]:
-    copies = [x for x in steps_of(plan) if isinstance(x, Load | Store | Receive | Send)]
+    copies = [x for x in steps_of(plan) if isinstance(x, Transfer | Receive | Send | Strip)]
     loaded = [x for step in copies for x in step.results if x.space is Space.UB]
     tiles = [*loaded, *(x for step in copies for x in step.inputs if x.space is Space.UB)]
     doubled = [(x.lifetime.size // x.buffers, x.buffers - 1) for x in rooms if x.buffers > 1]

@@ -10,6 +10,7 @@ from math import prod
 from typing import NamedTuple
 
 from ...tile_dialect.chips import Chip
+from ...tile_dialect.dtypes import DType
 from ...tile_dialect.hardware.gm_copies import copy_cost
 from ...tile_dialect.hardware.units import FRACTAL_ROWS, Core, Space
 from ...tile_dialect.ops.transfer import FIXPIPE_ELEMENTS_PER_CYCLE
@@ -68,18 +69,16 @@ class StepCosts:
         """What the last task has of these iterators."""
         self._cold: set[Step] = set()
 
-    def valid(self, tile: Tile, sizes: Sizes) -> Shape:
+    def _valid(self, tile: Tile, sizes: Sizes) -> Shape:
         plan, shape = self._plan, self._plan.shaped(tile).shape
-        is_half = tile.space is Space.UB and plan.body.is_mixed
-        if not sizes or (is_half and tile.axes[-1] not in sizes):
+        if not sizes:
             return shape
-        spans = plan.spans(tile) if tile in plan.operands else ()
-        return tuple(
-            min(full, sizes[x.loop] * (x.scale or 1))
-            if x and x.loop in sizes and (x.scale or not x.parent) and x not in spans
-            else full
-            for x, full in zip(tile.axes, shape)
-        )
+        spans, valid = plan.spans(tile) if tile in plan.operands else (), list(shape)
+        for axis, x in enumerate(tile.axes):
+            if x and x.loop in sizes and (x.scale or not x.parent) and x not in spans:
+                before = tile.strip * shape[0] * (axis == 0)
+                valid[axis] = min(shape[axis], max(sizes[x.loop] * (x.scale or 1) - before, 1))
+        return tuple(valid)
 
     def _widths(self, tile: Tile, sizes: Sizes) -> list[Sizes]:
         """Narrower rows can take longer, so the last task may be the slowest."""
@@ -90,15 +89,17 @@ class StepCosts:
     def vector(self, step: Step, sizes: Sizes) -> float:
         sig, tiles, cycles = self._plan.signature(step), (*step.inputs, step.results[0]), 0.0
         for own in self._widths(tiles[0], sizes):
-            *reads, write = (self.valid(tile, own) for tile in tiles)
+            *reads, write = (self._valid(tile, own) for tile in tiles)
             cycles = max(cycles, step.opcode.cycles(sig, self._chip, reads, write))
         return cycles
 
-    def move(self, source: Space, target: Space, tile: Tile, sizes: Sizes) -> float:
+    def move(
+        self, source: Space, target: Space, tile: Tile, sizes: Sizes, dtype: DType | None = None
+    ) -> float:
         """A copy of the tile's elements. If it is to or from global memory, L2 has them."""
-        path, elements = self._chip.paths[source, target], prod(self.valid(tile, sizes))
+        path, elements = self._chip.paths[source, target], prod(self._valid(tile, sizes))
         least = elements / FIXPIPE_ELEMENTS_PER_CYCLE if source is Space.L0C else 0
-        size = tile.dtype.bytes_of(elements)
+        size = (dtype or tile.dtype).bytes_of(elements)
         if Space.GM not in (source, target):
             return path.latency + max(size / path.rate, least)
         rate = min(path.rate, self._chip.l2_rate / self._sharers(tile))
@@ -126,7 +127,7 @@ class StepCosts:
             axes, widths = list(filter(None, tile.axes)), self._widths(tile, sizes)
             windows = (tuple(own.get(x) or plan.tile_of(x) for x in axes) for own in widths)
         else:
-            windows = (self.valid(tile, own) for own in self._widths(tile, sizes))
+            windows = (self._valid(tile, own) for own in self._widths(tile, sizes))
         return max(self._load(step, window) for window in windows)
 
     def _load(self, step: Load, window: Shape) -> LoadCycles:
@@ -150,7 +151,7 @@ class StepCosts:
     def store(self, step: Store, sizes: Sizes) -> float:
         chip, path, cycles = self._chip, self._chip.paths[step.tile.space, Space.GM], 0.0
         rate = min(path.rate, chip.l2_rate / self._sharers(step.tile))
-        for window in (self.valid(step.tile, x) for x in self._widths(step.tile, sizes)):
+        for window in (self._valid(step.tile, x) for x in self._widths(step.tile, sizes)):
             rows, run, pitch = self._rows(step, window)
             cost = copy_cost(chip, path, rows, run, pitch)
             drained = prod(window) / FIXPIPE_ELEMENTS_PER_CYCLE * (step.tile.space is Space.L0C)
@@ -168,7 +169,7 @@ class StepCosts:
                 hits[pipe] += size * (times - is_cold) / chip.l2_rate
                 misses[pipe] += size * is_cold / self._hbm_rate
             elif not chip.joins_cores:
-                size = step.results[0].dtype.bytes_of(covered(step.loops)) * times / chip.l2_rate
+                size = step.tiles[-1].dtype.bytes_of(covered(step.loops)) * times / chip.l2_rate
                 hits[Core.AIC, isinstance(step, Send)] += size
                 hits[Core.AIV, isinstance(step, Receive)] += size
         both = {pipe: hits[pipe] + misses[pipe] for pipe in hits}
@@ -200,8 +201,10 @@ def _copies(
     """Each with how often the kernel moves the same elements there."""
     for item in items:
         if isinstance(item, For):
-            yield from _copies(plan, item.items, (*around, item.iterator))
-        elif isinstance(item, Transfer | Receive | Send):
+            yield from _copies(
+                plan, item.items, around if item.is_step else (*around, item.iterator)
+            )
+        elif isinstance(item, Transfer | Receive | Send) and not item.tiles[0].strip:
             yield item, plan.repeats(item, around)
 
 
