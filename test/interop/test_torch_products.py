@@ -93,6 +93,17 @@ def test_nibbles_are_unpacked_with_no_concatenation(arch):
     assert "concat" not in str(checked(unpacked, every, every.clone().view(torch.int8), arch=arch))
 
 
+@on_both_chips
+def test_a_linear_layer_with_four_bit_weights(arch):
+    def linear(x, packed, scales):
+        nibbles = torch.stack((packed & 15, packed >> 4), -1).view(len(packed), -1, 64)
+        return F.linear(x, ((nibbles.to(x.dtype) - 8) * scales).flatten(1)), nibbles.half() * 0.5
+
+    packed, scales = integers(200, 96, dtype=torch.uint8), normal(200, 3, 1, dtype=bf16) / 16
+    checked(linear, normal(3, 192, dtype=bf16), packed, scales, arch=arch)
+    checked(lambda *given: linear(*given)[0], normal(3, 192, dtype=bf16), packed, scales, arch=arch)
+
+
 def test_other_stacks_of_bits_stay():
     def stacked(u, v):
         return (

@@ -241,6 +241,17 @@ class ViewTypeOp(ReinterpretOp):
             return (target.dtype.nearest(inputs[0]),)
         return (same_bits(inputs[0], source.dtype, target.dtype),)
 
+    @classmethod
+    def indexing(cls, sig: Signature, offsets: Sequence[Shape]) -> Indexing | None:
+        """Fused where it unpacks weights: on long rows, to as many elements or twice as many."""
+        source, target = cls.ends(sig)
+        divisor = source.dtype.bits // target.dtype.bits
+        if source.dtype.bits not in (8, 16) or divisor not in (1, 2) or UNBOUNDED in source.shape:
+            return None
+        if source.shape[-1] < source.dtype.c0:
+            return None
+        return Indexing((IndexingMap.identity(source.shape)._replace(divisor=divisor),))
+
 
 class AssembleOp(TransferOp):
     """`dst[offsets : offsets + x.valid] = x`, in a memref that may have many writers."""

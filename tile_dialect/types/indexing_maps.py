@@ -18,6 +18,8 @@ class IndexingMap(NamedTuple):
     iterators: tuple[int | None, ...]
     offsets: Shape
     scale: int = 1
+    divisor: int = 1
+    """How many elements of the result lie in each of the operand's. They follow one another."""
 
     @staticmethod
     def identity(shape: Shape) -> IndexingMap:

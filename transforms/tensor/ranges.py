@@ -37,7 +37,7 @@ from .producers import (
     traced,
 )
 
-_LARGEST_INTEGER = {DType.I4: 8, DType.I8: 128, DType.U8: 255}
+_NARROW_INTEGERS = {DType.I4: (-8, 7), DType.I8: (-128, 127), DType.U8: (0, 255)}
 _LAST_EXACT = {DType.BF16: 2**8, DType.F16: 2**11, DType.I16: 2**15 - 1}
 """Up to here a type has every integer. The wider types have all that are met here."""
 _DEEPEST = 4
@@ -51,29 +51,32 @@ def constant_of(op: Opcode) -> float | None:
     return float(sig.results[0].dtype.scalar(scalar))
 
 
-def small_integers(value: SSAValue, depth: int = 0) -> int | None:
-    """A bound on the magnitudes, if they are whole numbers that come from 8 bits or fewer."""
+def small_integers(value: SSAValue, depth: int = 0) -> tuple[int, int] | None:
+    """The least and the greatest, if they are whole numbers that come from 8 bits or fewer."""
     dtype = dtype_of(value)
-    if dtype in _LARGEST_INTEGER:
-        return _LARGEST_INTEGER[dtype]
+    if dtype in _NARROW_INTEGERS:
+        return _NARROW_INTEGERS[dtype]
     if dtype not in FLOATS | {DType.I16, DType.I32}:
         return None
     op = producer(traced(value, is_layout, is_widening)[0])
     if not isinstance(op, CastOp | AddOp | SubOp | AddScalarOp | SubScalarOp | ConcatOp):
         return None
-    bounds: list[int] = []
+    ranges: list[tuple[int, int]] = []
     for operand in op.inputs:
         # Only ops that fan out can make the search long, so the others count for less.
         deeper = depth + (_DEEPEST if len(op.inputs) > 1 else 1)
-        if deeper > _DEEPEST**2 or (bound := small_integers(operand, deeper)) is None:
+        if deeper > _DEEPEST**2 or (known := small_integers(operand, deeper)) is None:
             return None
-        bounds.append(bound)
+        ranges.append(known)
     if isinstance(op, AddScalarOp | SubScalarOp):
         if (term := constant_of(op)) is None or not term.is_integer():
             return None
-        bounds.append(abs(int(term)))
-    total = max(bounds) if isinstance(op, ConcatOp) else sum(bounds)
-    return total if total <= _LAST_EXACT.get(dtype_of(op.result), 2**15) else None
+        ranges.append((int(term), int(term)))
+    if isinstance(op, SubOp | SubScalarOp):
+        ranges[1] = -ranges[1][1], -ranges[1][0]
+    lows, highs = zip(*ranges)
+    low, high = (min(lows), max(highs)) if isinstance(op, ConcatOp) else (sum(lows), sum(highs))
+    return (low, high) if max(-low, high) <= _LAST_EXACT.get(dtype_of(op.result), 2**15) else None
 
 
 def is_quantised(value: SSAValue) -> bool:

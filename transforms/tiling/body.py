@@ -35,6 +35,12 @@ class Tile:
     strip: int = 0
     """Which part of a vector core's rows it holds, where a schedule has strips."""
 
+    @property
+    def packing(self) -> int:
+        """How many steps along the loop of its last axis cannot be parted."""
+        last = self.axes[-1]
+        return max(self.dtype.packing, last.divisor if last else 1)
+
 
 class Position(NamedTuple):
     """A scalar that says where a tile lies: `base`, plus its coordinates times the `weights`."""
@@ -180,6 +186,15 @@ class Body:
         """Whether tasks with such blocks store into disjoint boxes, and so need no order."""
         sizes = ((block.get(a, a.extent), block.get(b, b.extent), b.extent) for a, b in self.nested)
         return all(outer == 1 or inner == extent for outer, inner, extent in sizes)
+
+    def tiles_along(self, iterator: Iterator) -> list[Tile]:
+        """Those whose last axis is that iterator, or moves in proportion to it."""
+        tiles = ((x, x.axes[-1]) for step in self.steps for x in step.results)
+        return [
+            x
+            for x, last in tiles
+            if last is iterator or (last and last.divisor > 1 and last.loop is iterator)
+        ]
 
     @cached_property
     def matmuls(self) -> list[Multiply]:

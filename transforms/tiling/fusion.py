@@ -20,13 +20,14 @@ from ...tile_dialect.ops.broadcast import ExpandOp
 from ...tile_dialect.ops.copy import L0cCopyOutOp
 from ...tile_dialect.ops.layout import ConcatOp
 from ...tile_dialect.ops.transfer import ATOMIC_ADD
-from ...tile_dialect.ops.view import AssembleSsaOp, ReshapeOp, ViewOp
+from ...tile_dialect.ops.view import AssembleSsaOp, ReshapeOp, ViewOp, ViewTypeOp
 from ...tile_dialect.types.shaped import Shape, Shaped
 from .body import Body, Step, Unfusable
 from .computation import Group
 from .cost import Rated, repeats, stage_cycles
 from .graph import Node, TensorGraph
 from .grid import planned, with_rank
+from .regions import interleaves
 from .search.choice import proposals
 from .search.vector import uncut
 from .steps import body_of
@@ -279,8 +280,8 @@ class Amended:
 def is_bare(group: Group) -> bool:
     """Whether its end needs no fused kernel: it renames memory, or a library kernel does it all."""
     end, nodes = group.end, group.nodes
-    if isinstance(end.op, ReshapeOp | ConcatOp):
-        return True
+    if isinstance(end.op, ReshapeOp | ViewTypeOp | ConcatOp):
+        return group.computation.keeps_axes or not interleaves(type(end.op), end.sig)
     if end.is_store or isinstance(end.op, ExpandOp):
         return False
     if all(x.only_moves and not _transposes(x) and not isinstance(x.op, ExpandOp) for x in nodes):

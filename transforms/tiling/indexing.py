@@ -30,6 +30,8 @@ class Iterator:
     parent: Iterator | None = None
     scale: int = 0
     """With a parent: how many times as fast it moves, or 0 if it is a fixed piece of that."""
+    divisor: int = 1
+    """With a scale: how many times as slowly."""
 
     @property
     def loop(self) -> Iterator:

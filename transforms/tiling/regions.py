@@ -10,15 +10,17 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from itertools import count, pairwise
-from math import prod
+from math import gcd, prod
 from typing import NamedTuple, NoReturn
 
 from ...tile_dialect.ops.broadcast import RowBroadcastOp
 from ...tile_dialect.ops.generate import PositionedOp, TriulOp
 from ...tile_dialect.ops.index import GatherMaskOp
+from ...tile_dialect.ops.layout import ConcatOp
 from ...tile_dialect.ops.matmul import MatmulOp
+from ...tile_dialect.ops.opcode import Opcode, Signature
 from ...tile_dialect.ops.reduce import AxisOp, ReduceOp, ScanOp
-from ...tile_dialect.ops.view import ReshapeOp
+from ...tile_dialect.ops.view import ReshapeOp, ViewTypeOp
 from ...tile_dialect.types.indexing_maps import IndexingMap
 from ...tile_dialect.types.schedule import UNBOUNDED
 from ...tile_dialect.types.shaped import Shape, Shaped
@@ -41,6 +43,7 @@ from .indexing import (
 MOST_REGIONS = 3
 """A tensor that is needed at more is stored, since shifted views can double them at each level."""
 _MOST_PIECES = 4
+_LONGEST_INTERLEAVED = 1024
 _SHORTEST_ROW = 32
 """Below this, a tile with a column for each reduced row would leave most lanes idle."""
 
@@ -97,6 +100,17 @@ def is_pointwise(op: Op) -> bool:
     return all(x.rank == op.sig.results[0].rank for x in op.sig.inputs)
 
 
+def interleaves(opcode: type[Opcode], sig: Signature) -> bool:
+    """Whether it stacks rows of whole blocks on a last axis, which a gather on chip can do."""
+    if not issubclass(opcode, ConcatOp) or not 1 < len(sig.inputs) <= _MOST_PIECES:
+        return False
+    shape, dtype, _ = result = sig.results[0]
+    if shape[-1] != len(sig.inputs) or any(x.shape[-1] != 1 for x in sig.inputs):
+        return False
+    is_aligned = result.rank > 1 and shape[-2] % dtype.c0 == 0 and 0 not in shape
+    return is_aligned and dtype.size in (2, 4) and may_reshape(result)
+
+
 def works_on_matrices(op: Op) -> bool:
     """Whether only its last two axes matter to it."""
     return issubclass(op.opcode, TriulOp | RowBroadcastOp | GatherMaskOp)
@@ -133,6 +147,8 @@ class Regions:
         shape, has_matmul = self._values[output].shape, any(op.is_matmul for op in self._ops)
         if has_matmul and self.may_merge_rows:
             shape = (prod(shape[:-1]), shape[-1])
+        elif any(x.sig.results[0].shape == shape and self._may_interleave(x) for x in self._ops):
+            shape = (*shape[:-2], prod(shape[-2:]))
         spans = [Span(Iterator(1), 0) for _ in range(has_matmul + self._refinement.slots[None])]
         for axis, (extent, stride) in enumerate(zip(shape, strides_of(shape))):
             for x in self._factors(("output", axis), extent, (output, axis)):
@@ -169,8 +185,8 @@ class Regions:
         key = ("?", number) if extent == UNBOUNDED else next(x for x in keys if x not in taken)
         return self._factors(key, extent, (op.inputs[0], axis))
 
-    def _derive(self, parent: Iterator, extent: int, scale: int = 0) -> Iterator:
-        derived = Iterator(extent, parent=parent, scale=scale)
+    def _derive(self, parent: Iterator, extent: int, scale: int = 0, divisor: int = 1) -> Iterator:
+        derived = Iterator(extent, parent=parent, scale=scale, divisor=divisor)
         return self._derived.setdefault((parent, extent, scale), derived)
 
     # Going backward
@@ -235,6 +251,11 @@ class Regions:
             return self._product(number, region, blame)
         if op.indexing.only_moves:
             return Need((self._through(number, Use(op.results[0], region, blame)),))
+        if issubclass(op.opcode, ViewTypeOp):
+            part = self._packed(number, region, blame, op.indexing.maps[0].divisor, scale=1)
+            return Need((Use(op.inputs[0], part, blame),))
+        if self._may_interleave(op) and region.spans[-1].iterator.extent > len(op.inputs):
+            return self._interleaved(number, region, blame)
         if op.indexing.is_piecewise:
             return self._pieces(number, region, blame)
         shape = op.sig.results[0].shape
@@ -338,6 +359,37 @@ class Regions:
             raise _unfusable(number, blame, "its tiles have no axis for a reduction")
         self._refinement.slots[key] += 1
         raise _Restart
+
+    def _packed(self, number: int, region: Region, blame: Blame, count: int, scale: int) -> Region:
+        """The region of an operand that has one element for each `count` of the result."""
+        (*outer, (last, stride)), start = region
+        places = (start, last.extent, *(span.stride for span in outer))
+        if stride != 1 or last.extent <= count or any(place % count for place in places):
+            raise _unfusable(number, blame, "a tile must have whole runs of its elements")
+        if count == 1:
+            return region
+        along = self._derive(last, last.extent // count, scale, count if scale else 1)
+        spans = (*(Span(x, step // count) for x, step in outer), Span(along, 1))
+        return Region(spans, start // count)
+
+    def _may_interleave(self, op: Op) -> bool:
+        if self._computation.keeps_axes or not interleaves(op.opcode, op.sig):
+            return False
+        return not any(x.is_matmul for x in self._ops)
+
+    def _interleaved(self, number: int, region: Region, blame: Blame) -> Need:
+        """One tile spans a row of the pieces, or a part of one that is not too long."""
+        op, last = self._ops[number], region.spans[-1].iterator
+        (*_, length, count), dtype, _ = op.sig.results[0]
+        unit, row = count * dtype.c0, gcd(length * count, last.extent)
+        if row % unit or last.parent:
+            raise _unfusable(number, blame, "its pieces do not start on blocks of ub")
+        inner = max(n for n in range(unit, _LONGEST_INTERLEAVED + 1, unit) if row % n == 0)
+        if inner < last.extent:
+            raise Straddles(last, inner)
+        self.whole[last] = "it runs across pieces that are interleaved"
+        part = self._packed(number, region, blame, count, scale=0)
+        return Need(tuple(Use(value, part, Blame(number, number)) for value in op.inputs))
 
     def _pieces(self, number: int, region: Region, blame: Blame) -> Need:
         """One tile spans the axes along which the pieces follow one another."""

@@ -44,7 +44,7 @@ class Plan:
 
     def tile_of(self, iterator: Iterator) -> int:
         if iterator.parent is not None and iterator.scale:
-            return self.tile_of(iterator.parent) * iterator.scale
+            return self.tile_of(iterator.parent) * iterator.scale // iterator.divisor
         return self.tile.get(iterator, iterator.extent)
 
     def trips(self, iterator: Iterator) -> int:
@@ -218,10 +218,9 @@ def _loop_faults(plan: Plan, iterator: Iterator) -> Items[str]:
         yield "is shared by two vector cores, so its tile must be even"
     if is_halved and ceil_div(tile // 2, plan.strips) * (plan.strips - 1) >= tile // 2:
         yield f"has too few rows in a tile for {plan.strips} strips"
-    tiles = (x for step in body.steps for x in step.results if x.axes[-1] is iterator)
-    packing = max((x.dtype.packing for x in tiles), default=1)
+    packing = max((x.packing for x in body.tiles_along(iterator)), default=1)
     if is_cut and (tile % packing or (block % packing and block < iterator.extent < UNBOUNDED)):
-        yield "runs along 4-bit elements, so it must be cut at even places"
+        yield "runs along elements that are packed in pairs, so it must be cut at even places"
     reducing = [step for step in body.steps if iterator in step.reduces]
     if iterator in plan.split and not (may_split(body) and reducing == [body.final]):
         yield "cannot be split between tasks: only a last sum, product, min or max can"

@@ -53,8 +53,11 @@ class Scope:
         """The offset and the size along an iterator, of one vector core's part of a tile."""
         builder = self.builder
         if iterator.parent is not None and iterator.scale:
-            offset, size = self.piece(iterator.parent, tile, half)
-            return builder.mul(offset, iterator.scale), builder.mul(size, iterator.scale)
+            scaled = (
+                builder.mul(n, iterator.scale) for n in self.piece(iterator.parent, tile, half)
+            )
+            offset, size = (builder.div(n, iterator.divisor) for n in scaled)
+            return offset, size
         offset, size, _ = self.at.get(iterator) or Piece.whole(iterator.extent)
         if iterator is not tile.axes[0] or len(self.halves(tile)) == 1:
             return offset, size

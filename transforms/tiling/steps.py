@@ -12,17 +12,20 @@ from functools import lru_cache
 from itertools import count
 from typing import Any
 
+from ...tile_dialect.dtypes import DType
 from ...tile_dialect.hardware.units import Space
-from ...tile_dialect.ops.binary import BinaryOp
+from ...tile_dialect.ops.binary import AddOp, BinaryOp
+from ...tile_dialect.ops.binary_scalar import FloorDivScalarOp, MulScalarOp, RemScalarOp
 from ...tile_dialect.ops.broadcast import ExpandOp
 from ...tile_dialect.ops.copy import CopyInOp, CopyOutOp, L0cCopyUbOp, UbCopyL1Op
-from ...tile_dialect.ops.generate import PadOp, PositionedOp
+from ...tile_dialect.ops.generate import PadOp, PositionedOp, RangeOp
+from ...tile_dialect.ops.index import GatherFromUbOp
 from ...tile_dialect.ops.layout import ConcatOp, TransposeVnchwconvOp
 from ...tile_dialect.ops.matmul import MatmulOp, accumulator_type
 from ...tile_dialect.ops.opcode import Opcode, Signature
 from ...tile_dialect.ops.options import SCALAR
 from ...tile_dialect.ops.reduce import AxisOp, ScanOp
-from ...tile_dialect.ops.view import ViewOp
+from ...tile_dialect.ops.view import ViewOp, ViewTypeOp
 from ...tile_dialect.types.shaped import Shaped, spliced
 from .body import Axes, Body, Load, Multiply, Position, Receive, Send, Step, Store, Tile, Unfusable
 from .computation import Computation, Op
@@ -32,6 +35,7 @@ from .regions import (
     Need,
     Regions,
     Use,
+    interleaves,
     is_pointwise,
     may_reshape,
     regions_of,
@@ -224,6 +228,13 @@ class _Steps:
             return [self._multiply(op, region, need)]
         if op.indexing.only_moves:
             return [self._tile(need.uses[0])]
+        if issubclass(op.opcode, ViewTypeOp):
+            source = self._full(need.uses[0])
+            return [
+                self._add(
+                    ViewTypeOp, [source], self._new(op.results[0], self._axes(region), [source])
+                )
+            ]
         if op.indexing.is_piecewise:
             return [self._join(op, region, need)]
         if op.indexing.reduction is not None:
@@ -276,7 +287,25 @@ class _Steps:
         differing = [n for n, axis in enumerate(axes) if axis is not inputs[0].axes[n]]
         if not differing:
             return inputs[0]
-        return self._add(ConcatOp, inputs, result, attributes={"axis": differing[0]})
+        joined = self._add(ConcatOp, inputs, result, attributes={"axis": differing[0]})
+        is_stack = interleaves(op.opcode, op.sig) and differing == [len(axes) - 1]
+        return self._alternating(joined, len(inputs)) if is_stack else joined
+
+    def _alternating(self, joined: Tile, count: int) -> Tile:
+        """Takes one element from each of the pieces in turn, which lie side by side."""
+        last = joined.axes[-1]
+        assert last is not None
+
+        def indices(opcode: type[Opcode], *inputs: Tile, **attributes: int) -> Tile:
+            result = Tile((last,), frozenset({last}), DType.I32, joined.value)
+            return self._add(opcode, inputs, result, attributes=attributes)
+
+        place = indices(RangeOp, start=0, step=1)
+        piece = indices(RemScalarOp, place, scalar=count)
+        start = indices(MulScalarOp, piece, scalar=last.extent // count)
+        picks = indices(AddOp, start, indices(FloorDivScalarOp, place, scalar=count))
+        axis = {"axis": len(joined.axes) - 1}
+        return self._add(GatherFromUbOp, [joined, picks], replace(joined), attributes=axis)
 
     def _reduce(self, op: Op, region: Region, need: Need) -> Sequence[Tile]:
         assert issubclass(op.opcode, AxisOp)

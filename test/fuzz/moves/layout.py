@@ -4,7 +4,7 @@ import numpy as np
 
 from support.convolution import in_blocks
 
-from ..elements import BOOL, F32, I16, I32, I64
+from ..elements import BOOL, F16, F32, I8, I16, I32, I64
 from ..oracle import Known, arithmetic, exact, moved, require
 
 
@@ -56,6 +56,22 @@ def copy(d, x):
 def same_bytes(d, x):
     x = d.cast(d.exactly(static(d, x)), I32)
     return d.op("view_type", [x], exact(lambda x: np.ascontiguousarray(x).view(I16)))
+
+
+def unpacked(d, x):
+    """Each 16-bit integer as two bytes, in the middle of a chain."""
+    x = d.cast(d.exactly(static(d, x)), I16)
+    return d.cast(d.op("view_type", [x], exact(lambda x: np.ascontiguousarray(x).view(I8))), F16)
+
+
+def interleaved(d, x):
+    """Stacked on a last axis, and mostly flattened again."""
+    x = d.ranked(d.floating(static(d, x)), 1, 3)
+    x = d.refilled(x, [*x.shape[:-1], 8 * d.integer(1, x.shape[-1] // 8 + 2)])
+    parts = [x, *(d.argument(x.shape, x.dtype) for _ in range(d.integer(1, 3)))]
+    columns = [d.reshaped(part, [*x.shape, 1]) for part in d.shuffled(parts)]
+    y = d.op("concat", columns, moved(lambda *parts: np.concatenate(parts, -1)), axis=x.rank)
+    return d.reshaped(y, [*x.shape[:-1], y.shape[-2] * y.shape[-1]]) if d.chance(0.7) else y
 
 
 def transpose(d, x):
@@ -131,6 +147,18 @@ def generate(d, x):
 
 
 MOVES = [
-    *(view, view, reshape, assemble, copy, same_bytes, transpose, transpose, concat),
+    *(
+        view,
+        view,
+        reshape,
+        assemble,
+        copy,
+        same_bytes,
+        unpacked,
+        interleaved,
+        transpose,
+        transpose,
+        concat,
+    ),
     *(blocked, generate, generate),
 ]

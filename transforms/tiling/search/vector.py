@@ -136,7 +136,7 @@ def allowed_tile(body: Body, sizes: Shape) -> Shape:
     """The sizes are for the last axes, and the others get 1."""
     *outer, length = with_rank(sizes, len(body.axes))
     # Two tasks must not share a byte of a 4-bit tensor.
-    packing = max(tile.dtype.packing for step in body.steps for tile in step.results)
+    packing = max(tile.packing for step in body.steps for tile in step.results)
     whole, asked = uncut(body), zip(body.axes, (*outer, round_up(length, packing)))
     return tuple(
         x.extent if x in whole else 1 if x in body.untiled else min(size, x.extent)
