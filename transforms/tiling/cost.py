@@ -85,7 +85,7 @@ class _Task:
     def cycles(self) -> float:
         self._play(self._plan.nest, {})
         loads = (x for x in self._plan.body.loads if x.space is Space.UB)
-        is_tight = any(self._slots[x] < 2 and len(self._released[x]) > 2 for x in loads)
+        is_tight = any(self._slots.get(x, 2) < 2 and len(self._released[x]) > 2 for x in loads)
         return (self._end + self._skipped) * (_SINGLE_RISK if is_tight else 1)
 
     # Loops

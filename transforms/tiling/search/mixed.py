@@ -244,6 +244,11 @@ class _Search:
         for step in (
             x for x in self._body.matmuls if len(x.reduces) == 1 and plan.trips(x.row) > 1
         ):
-            if (tried := keeping(step.inputs[1], Residence.BLOCK)) is not plan:
+            if step.inputs[0] not in self._body.loads and plan.trips(step.depth) == 1:
+                # Loaded at once, it would keep the first product waiting.
+                late = {**plan.operands, step.inputs[1]: Operand(stepwise=True)}
+                if next(faults(tried := replace(with_long_loads(), operands=late)), None) is None:
+                    yield tried
+            elif (tried := keeping(step.inputs[1], Residence.BLOCK)) is not plan:
                 plan = tried
                 yield with_long_loads()
