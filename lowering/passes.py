@@ -22,6 +22,7 @@ _LOCATIONS = {
     "emit-tiles": ("..transforms.emit_tiles", "EmitTiles"),
     "assign-memory-spaces": ("..transforms.assign_memory_spaces", "AssignMemorySpaces"),
     "expand-composites": ("..transforms.expand_composites", "ExpandComposites"),
+    "mix-tile-loops": ("..transforms.mix_tile_loops", "MixTileLoops"),
     "split-mixed-subgraphs": ("..transforms.split_mixed_subgraphs", "SplitMixedSubgraphs"),
     "partition-subgraphs": ("..transforms.partition_subgraphs", "PartitionSubgraphs"),
     "adapt-subgraph-boundaries": (

@@ -20,6 +20,7 @@ from ..transforms.fold_into_matmuls import FoldIntoMatmuls
 from ..transforms.generate_moves import GenerateMoves
 from ..transforms.inline_calls import InlineCalls
 from ..transforms.lower_control_ops import LowerControlOps
+from ..transforms.mix_tile_loops import MixTileLoops
 from ..transforms.narrow_updates import NarrowUpdates
 from ..transforms.outline_subgraphs_to_func import OutlineSubgraphsToFunc
 from ..transforms.partition_subgraphs import PartitionSubgraphs
@@ -60,6 +61,7 @@ class TileCompile(CompositePass):
             ExpandToTiles(self.vec_tile, self.cube_tile, self.mix_cores),
             AssignMemorySpaces(),
             ExpandComposites(),
+            *([MixTileLoops()] if self.mix_cores else []),
             SplitMixedSubgraphs(),
             PartitionSubgraphs(),
             AdaptSubgraphBoundaries(),

@@ -40,13 +40,12 @@ from ..tile_dialect.program import roots, subgraph_of
 from ..tile_dialect.tile_builder import TileBuilder
 from ..tile_dialect.types.shaped import Shaped
 from ..tile_dialect.xdsl_compat.walking import ops_of_kind
-from .analysis.capacity import Capacity
 from .analysis.subgraphs import Subgraph, subgraphs_of
 from .lower_control_ops import drop_handshake
 from .partitioning.editing import SubgraphIds, attributes_for, new_workspace, replace, set_subgraph
-from .partitioning.mixing import Obstacle, obstacle_in, tile_crossings
+from .partitioning.mixing import Obstacle, fits_as_one_task, obstacle_in, tile_crossings
 from .partitioning.valid_shapes import ValidShapes
-from .partitioning.vector_cores import core_holding, flows_of, is_mixed, share_out
+from .partitioning.vector_cores import core_holding, is_mixed
 from .rings.messages import is_send, no_ring
 from .rings.pairs import whole_tasks
 from .rings.slots import pass_through_rings
@@ -115,23 +114,9 @@ def _obstacle(subgraph: Subgraph, ops: Sequence[Operation], chip: Chip) -> Obsta
             return Obstacle(other, f"{value_name(tile)} crosses its boundary, and is not in ub")
         if subgraph_of(other) is None:
             return Obstacle(other, f"it shares {value_name(tile)} with this op, which has no id")
-    if not _fits(subgraph, ops, chip):
+    if not fits_as_one_task(subgraph.ops, chip):
         return Obstacle(ops[0], "its tiles do not fit into a cube core and its two vector cores")
     return None
-
-
-def _fits(subgraph: Subgraph, ops: Sequence[Operation], chip: Chip) -> bool:
-    moves = [
-        op
-        for op in ops
-        if isinstance(op, TransferOp)
-        and {core_holding(x) for x in (op.operands[0], *op.outputs)} == set(Core)
-    ]
-    shared = [*moves, *(tile for move in moves for tile in move.outputs)]
-    shares = share_out(list(flows_of(ops)))
-    return Capacity(chip, mixed=True).fits_mixed(
-        subgraph.ops, shared, {**shares.values, **shares.ops}
-    )
 
 
 def _changes_core(op: TransferOp) -> bool:

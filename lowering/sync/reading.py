@@ -193,9 +193,11 @@ class LeafReader:
                     on_entry.append((sites[site], theirs.sites))
 
     def _find_global_conflicts(self) -> None:
+        """The flags between cores order all that happens in a ring."""
+        rings = self._sites.leaf.rings
         storages: dict[SSAValue, list[list[_SiteAccess]]] = {}
         for memref, touches in self._touches.items():
-            if memref not in self._bytes:
+            if memref not in self._bytes and memref not in rings:
                 storages.setdefault(self._sites.storage(memref), []).append(touches)
         for names in storages.values():
             writers = [_set_of([x for x in touches if x.writes]) for touches in names]

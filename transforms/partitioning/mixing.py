@@ -7,13 +7,17 @@ from typing import NamedTuple
 
 from xdsl.ir import Operation, SSAValue
 
+from ...tile_dialect.chips import Chip
+from ...tile_dialect.hardware.units import Core
 from ...tile_dialect.ops.control import GetDataOp
 from ...tile_dialect.ops.printing import PrintOp
 from ...tile_dialect.ops.sync import CrossCoreOp
+from ...tile_dialect.ops.transfer import TransferOp
 from ...tile_dialect.program import RING_MARK, Effects, storage_of
 from ...tile_dialect.types.shaped import is_memref, is_tensor
+from ..analysis.capacity import Capacity
 from ..analysis.subgraphs import defined_by
-from .vector_cores import TwoCoresError, flows_of, pinned_cores
+from .vector_cores import TwoCoresError, core_holding, flows_of, pinned_cores, share_out
 
 MOST_HANDSHAKES = 7
 """Of the 11 ids between two cores, the compiler may need 4."""
@@ -54,3 +58,16 @@ def tile_crossings(ops: Sequence[Operation]) -> Iterator[tuple[Operation, SSAVal
             yield owner if isinstance(owner, Operation) else owner.parent_op() or op, tile
         for tile in filter(is_tensor, op.results):
             yield from ((use.operation, tile) for use in tile.uses if use.operation not in inside)
+
+
+def fits_as_one_task(outermost: Sequence[Operation], chip: Chip) -> bool:
+    ops = [inner for op in outermost for inner in op.walk()]
+    moves = [
+        op
+        for op in ops
+        if isinstance(op, TransferOp)
+        and {core_holding(x) for x in (op.operands[0], *op.outputs)} == set(Core)
+    ]
+    shared = [*moves, *(tile for move in moves for tile in move.outputs)]
+    shares = share_out(list(flows_of(ops)))
+    return Capacity(chip, mixed=True).fits_mixed(outermost, shared, {**shares.values, **shares.ops})

@@ -18,7 +18,8 @@ so `SPARE_SLOTS` more times at the outset, which lets the sender run ahead by th
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import count
 from operator import add
@@ -43,7 +44,7 @@ from ...tile_dialect.program import RING_MARK
 from ...tile_dialect.tile_builder import TileBuilder
 from ...tile_dialect.types.indices import Index, Indices, Window
 from ...tile_dialect.types.shaped import Shaped, spliced
-from ..analysis.carries import channels, send
+from ..analysis.carries import Carry, channels, send
 from ..analysis.subgraphs import Subgraph
 from ..partitioning.editing import attributes_for, erase_unused, replace, set_subgraph
 from ..partitioning.mixing import obstacle_in, tile_crossings
@@ -194,9 +195,12 @@ class _Rewrite:
             builder.move_before(message.last)
             builder.point = InsertPoint.after(message.last)
             ready(CvSyncSrcOp)
-        arrivals = [read for read in reads if self._found.rings[read.tile] in stream.rings]
-        for read in _first_reads(arrivals):
-            counter.before(read.ready, partial(await_up_to, self._number_of(read.tile)))
+        awaited: dict[Index, list[Operation]] = defaultdict(list)
+        for read in (read for read in reads if self._found.rings[read.tile] in stream.rings):
+            number = self._number_of(read.tile)
+            if not any(_precedes(earlier, read.ready) for earlier in awaited[number]):
+                awaited[number].append(read.ready)
+                counter.before(read.ready, partial(await_up_to, number))
         for message in stream.messages:
             counter.before(message.first, partial(start, message))
         seen = counter.emit(self._ops)
@@ -223,7 +227,7 @@ class _Rewrite:
         return self._numbers.get(tile, _NO_MESSAGE)
 
     def _carry_numbers(self) -> None:
-        """Beside each carry of a message comes one of its number."""
+        """Beside the carries of a message comes one of its number, for all of its tiles."""
         carried = [
             (channel, carry)
             for op in self._controls
@@ -231,10 +235,14 @@ class _Rewrite:
             for carry in channel.carries()
             if carry.targets[0] in self._found.rings
         ]
-        for channel, carry in carried:
-            for target, number in zip(carry.targets, channel.extend(INDEX)):
-                self._numbers[target], number.name_hint = number, target.name_hint
-        for _, carry in carried:
+        classes = _congruent([carry for _, carry in carried], self._numbers)
+        added: dict[int, tuple[Carry, Sequence[SSAValue]]] = {}
+        for (channel, carry), kind in zip(carried, classes):
+            if kind not in added:
+                added[kind] = carry, channel.extend(INDEX)
+            for target, number in zip(carry.targets, added[kind][1]):
+                self._numbers[target], number.name_hint = number, "message"
+        for carry, _ in added.values():
             for use, value in zip(carry.sources, carry.values):
                 send(use.operation, self._builder.value(self._number_of(value)))
 
@@ -334,10 +342,22 @@ def _precedes(earlier: Operation, later: Operation) -> bool:
     return earlier.parent is not None and earlier.parent.is_ancestor(later)
 
 
-def _first_reads(reads: Sequence[Read]) -> list[Read]:
-    """Those that no earlier read of the same value has waited for."""
-    first: list[Read] = []
-    for read in reads:
-        if not any(x.tile is read.tile and _precedes(x.ready, read.ready) for x in first):
-            first.append(read)
-    return first
+def _congruent(carried: Sequence[Carry], numbers: Mapping[SSAValue, Index]) -> list[int]:
+    """A class for each carry. Those of one class always hold the same message.
+
+    All carries of one loop or branch start as one class, which their sources then split.
+    """
+    classes = _numbered(carry.targets[-1].owner for carry in carried)
+    while True:
+        held: dict[SSAValue, Hashable] = dict(numbers)
+        for carry, kind in zip(carried, classes):
+            held.update((target, (kind, place)) for place, target in enumerate(carry.targets))
+        finer = _numbered((n, *map(held.get, x.values)) for x, n in zip(carried, classes))
+        if finer == classes:
+            return classes
+        classes = finer
+
+
+def _numbered(keys: Iterable[Hashable]) -> list[int]:
+    known: dict[Hashable, int] = {}
+    return [known.setdefault(key, len(known)) for key in keys]
