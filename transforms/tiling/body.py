@@ -101,8 +101,14 @@ class Transfer(Step):
         return (*self.inputs, *self.results)[0]
 
 
+Source = tuple[int, Access | None]
+"""A tensor as a load reads it. MX scales have no access."""
+
+
 class Load(Transfer):
-    pass
+    @property
+    def source(self) -> Source:
+        return self.value, self.access
 
 
 class Store(Transfer):

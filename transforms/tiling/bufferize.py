@@ -20,7 +20,7 @@ from ...tile_dialect.tile_builder import TileBuilder
 from ...tile_dialect.types.indices import Indices
 from ...tile_dialect.types.shaped import Shaped, is_memref
 from ..analysis.buffers import GmBuffer
-from .body import Load
+from .body import Source
 from .computation import Computation, chain
 from .emit import KernelEmitter, Target
 from .graph import Node, TensorGraph
@@ -162,7 +162,7 @@ class Emission:
         (load,) = body.loads.values()
         if load.access.shape != computation.values[0].shape:
             source = GmBuffer.of(self.reshaped(source.memref, load.access.shape))
-        sources: dict[Load | int, GmBuffer] = {load: source}
+        sources: dict[Source, GmBuffer] = {load.source: source}
         emitter = KernelEmitter(
             self.chip,
             Scope(self.builder, plan, names),

@@ -39,7 +39,7 @@ from ...tile_dialect.types.indices import Index
 from ...tile_dialect.types.schedule import UNBOUNDED
 from ...tile_dialect.types.shaped import Shaped
 from ..analysis.buffers import GmBuffer
-from .body import Load, Multiply, Position, Receive, Send, Step, Store, Tile, Transfer
+from .body import Load, Multiply, Position, Receive, Send, Source, Step, Store, Tile, Transfer
 from .cube_instructions import load_row
 from .emit_matmul import MatmulEmitter
 from .grid import Grid, Piece, pieces, stretch, tasks, unless_empty, valid_in
@@ -68,7 +68,7 @@ class KernelEmitter:
         chip: Chip,
         scope: Scope,
         ops: Sequence[Operation],
-        sources: Mapping[Load | int, GmBuffer],
+        sources: Mapping[Source, GmBuffer],
         targets: Mapping[int, Target],
     ) -> None:
         """The buffers have the shapes that their accesses name. Split reductions add an axis."""
@@ -292,7 +292,7 @@ class KernelEmitter:
         return self._scope.offsets(step.access.at, step.tile, half)
 
     def _load(self, step: Load, half: int) -> Opcode:
-        buffer, access = self._sources[step], step.access
+        buffer, access = self._sources[step.source], step.access
         return self._builder.op(
             CopyInOp if access.keeps_order else PermuteOp,
             [buffer.memref],

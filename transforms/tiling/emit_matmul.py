@@ -24,7 +24,7 @@ from ...tile_dialect.types.indices import Index, Indices
 from ...tile_dialect.types.schedule import UNBOUNDED
 from ...tile_dialect.types.shaped import Shaped, spliced
 from ..analysis.buffers import GmBuffer
-from .body import Load, Multiply, Tile
+from .body import Load, Multiply, Source, Tile
 from .cube_instructions import Accumulator, load_row
 from .cube_sizes import scale_buffers
 from .footprint import l0_tiles
@@ -35,7 +35,7 @@ from .scope import Scope
 
 class MatmulEmitter:
     def __init__(
-        self, scope: Scope, ops: Sequence[Operation], sources: Mapping[Load | int, GmBuffer]
+        self, scope: Scope, ops: Sequence[Operation], sources: Mapping[Source, GmBuffer]
     ) -> None:
         self.scope, self._builder, self._plan = scope, scope.builder, scope.plan
         self._ops, self._sources = ops, sources
@@ -63,7 +63,9 @@ class MatmulEmitter:
         if tile.space is Space.BIAS:
             place, width = tuple(scope.offsets(step.access.at, tile)), plan.shaped(tile).shape[-1]
             size = scope.sizes(tile)[-1]
-            row = load_row(self._builder, self._sources[step], place, size, width, tile.space)
+            row = load_row(
+                self._builder, self._sources[step.source], place, size, width, tile.space
+            )
             scope.define(tile, 0, row)
         elif plan.operands[tile].gradual:
             self._awaited.add(tile)
@@ -75,7 +77,7 @@ class MatmulEmitter:
     def _copy(self, tile: Tile, at: Scope, into: Indices = ()) -> None:
         """With `into`, the piece goes to that place of a tile that is being filled."""
         step = self._plan.body.loads[tile]
-        buffer, shaped, sizes = self._sources[step], self._plan.shaped(tile), at.sizes(tile)
+        buffer, shaped, sizes = self._sources[step.source], self._plan.shaped(tile), at.sizes(tile)
         place = buffer.at(tuple(at.offsets(step.access.at, tile)), self._builder)
         inputs, offsets, valid = [buffer.memref], [place], valid_in(shaped, sizes)
         if into:
@@ -162,7 +164,7 @@ class MatmulEmitter:
 
     def _load_scales(self, op: MatmulOp, step: Multiply, side: int) -> SSAValue:
         scope, (value, batch) = self.scope, step.scales[side]
-        buffer, tile = self._sources[value], self._scale_tiles(step)[side]
+        buffer, tile = self._sources[value, None], self._scale_tiles(step)[side]
         swapped = op.swapped_scales(self._plan.body.computation.ops[step.op].sig)[side]
         (first, second, _), sizes = self._scale_window(
             side, scope.at[step.own(side)], scope.at[step.depth]

@@ -10,7 +10,7 @@ from ...tile_dialect.diagnostics import CompileError
 from ...tile_dialect.types.schedule import Schedule
 from ...tile_dialect.types.shaped import Shape, Shaped, round_up
 from ..analysis.buffers import GmBuffer
-from .body import Body, Load
+from .body import Body, Load, Source
 from .bufferize import Emission
 from .computation import Group
 from .emit import KernelEmitter, Target
@@ -41,11 +41,11 @@ def launch(
     else:
         plan = checked_plan(group, schedule, chip, kernel)
     body, builder = plan.body, emission.builder
-    sources: dict[Load | int, GmBuffer] = {
-        x: _source(emission, group, plan, x) for x in body.loads.values()
+    sources: dict[Source, GmBuffer] = {
+        x.source: _source(emission, group, plan, x) for x in body.loads.values()
     }
     for number, _ in (scales for step in body.matmuls for scales in step.scales):
-        sources[number] = emission.buffer(group.values[number])
+        sources[number, None] = emission.buffer(group.values[number])
     targets = {
         x.value: _target(emission, group, x.value, x.access.shape, plan) for x in body.stores
     }
