@@ -169,7 +169,9 @@ class StepCosts:
                 hits[pipe] += size * (times - is_cold) / chip.l2_rate
                 misses[pipe] += size * is_cold / self._hbm_rate
             elif not chip.joins_cores:
-                size = step.tiles[-1].dtype.bytes_of(covered(step.loops)) * times / chip.l2_rate
+                axes = [x for x in step.tiles[0].axes if x]
+                times *= prod(plan.shares(x) * plan.trips(x) for x in step.loops.difference(axes))
+                size = step.tiles[-1].dtype.bytes_of(covered(axes)) * times / chip.l2_rate
                 hits[Core.AIC, isinstance(step, Send)] += size
                 hits[Core.AIV, isinstance(step, Receive)] += size
         both = {pipe: hits[pipe] + misses[pipe] for pipe in hits}
