@@ -17,7 +17,7 @@ from tilec.transforms.tiling.graph import whole_node
 from tilec.transforms.tiling.kernels import checked_plan, group_of
 
 _EDITS = 24
-_GROUPINGS = 4
+_GROUPINGS = 6
 _MOST_ITERATIONS = 48
 """Of one kernel. Each is interpreted again after every pass."""
 

@@ -99,11 +99,14 @@ def group_of(
 
 def analysed(group: Group) -> Body:
     try:
-        return body_of(group.computation)
+        body = body_of(group.computation)
     except Unfusable as error:
         culprit = group.nodes[error.op].op
         message = f"{culprit.name} cannot be in one kernel with the rest: {error.reason}"
         raise CompileError.at(culprit, message) from None
+    if body.is_mixed and body.sizes:
+        raise CompileError.at(group.end.op, "a kernel with a '?' cannot mix cube and vector work")
+    return body
 
 
 def checked_plan(group: Group, schedule: Schedule, chip: Chip, at: Operation) -> Plan:

@@ -88,6 +88,8 @@ class _Steps:
 
     def _finished(self, body: Body) -> Body:
         axes, final = body.axes, body.final
+        if body.matmuls and not body.is_mixed and len(body.stores) > 1:
+            raise Unfusable(body.stores[0].op, "a kernel on the cube cores alone has one result")
         if final is not None and not isinstance(final, Multiply):
             operand = iter(final.inputs[0].axes)
             axes = tuple(x if x in self._untiled else next(operand) or x for x in axes)

@@ -99,6 +99,14 @@ def test_an_odd_kernel(name):
         (f"%y = {kernel(f'%a = {NEG}', '%a', '{schedule = 1}')}", "must be a #tile.schedule"),
         (f"%y = {kernel(f'%a = {NEG}', '%a', '{shedule}')}", "did you mean 'schedule'"),
         (f"%z = {kernel(f'%y = {NEG}', '%y')}", "%y"),
+        (
+            """%p, %y = tile.kernel -> (tensor<20x20xf32>, !x) {
+              %s = tile.a_mul_bt %x, %x : (!x, !x) -> tensor<20x20xf32>
+              %a = tile.neg %x : (!x) -> !x
+              tile.yield %s, %a : (tensor<20x20xf32>, !x) -> ()
+            }""",
+            "cannot be in one kernel with the rest",
+        ),
     ],
 )
 def test_a_kernel_that_is_refused(body, reason):
@@ -120,6 +128,25 @@ def test_a_size_that_is_known_at_run_time(loop, rows):
     text = program(f"%y = {NEG}").replace("20x", "?x")
     module = compiled_with(text, f"loops [i1 = 30 tile 16, i0 = {loop}]")
     np.testing.assert_array_equal(simulated(module, X[:rows])[0], -X[:rows])
+
+
+@pytest.mark.parametrize(
+    ("rows", "second", "reason"),
+    [
+        (32, "tile.a_mul_bt %x, %w : (!x, !w)", "on the cube cores alone has one result"),
+        (32, "tile.neg %x : (!x)", "on the cube cores alone has one result"),
+        ("?", "tile.neg %p : (!x)", "cannot mix cube and vector work"),
+    ],
+)
+def test_what_cannot_stand_beside_a_matmul(rows, second, reason):
+    text = f"""!x = tensor<{rows}x32xf32>
+    !w = tensor<32x32xf32>
+    func.func @f(%x: !x, %w: !w) -> (!x, !x) {{
+      %y, %z = {kernel(f"%p = tile.a_mul_b %x, %w : (!x, !w) -> !x %q = {second} -> !x", "%p, %q")}
+      func.return %y, %z : !x, !x
+    }}"""
+    with pytest.raises(CompileError, match=reason):
+        compiled(text)
 
 
 def test_a_schedule_from_python_is_normalised_or_refused():
