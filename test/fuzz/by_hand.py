@@ -59,7 +59,7 @@ def _edited(schedule, rng):
     if kind == "order" or not schedule.loops:
         return replace(schedule, loops=tuple(rng.sample(schedule.loops, len(schedule.loops))))
     if kind == "lag":
-        return replace(schedule, lag=rng.choice([0, 1, 1, 2]))
+        return replace(schedule, lag=rng.choice([0, 1, 1, 2]), strips=rng.choice([1, 1, 2, 3, 4]))
     if kind == "operand":
         operands = list(schedule.operands)
         old = operands[number := rng.randrange(len(operands))]

@@ -89,6 +89,8 @@ def group_of(
     store = nodes.pop() if nodes[-1].is_store else None
     outputs = [value for node in nodes for value in node.results if value in yielded]
     if store is not None:
+        if any(value in node.results for node in nodes for value in store.inputs[1:]):
+            raise CompileError.at(store.op, "a kernel cannot store into a tensor that it makes")
         if store.inputs[0] not in nodes[-1].results or store.inputs[0] in outputs:
             raise CompileError.at(
                 store.op, "a kernel stores only its last op's result, and only once"

@@ -107,6 +107,11 @@ def test_an_odd_kernel(name):
             }""",
             "cannot be in one kernel with the rest",
         ),
+        (
+            "%y = "
+            + kernel(f"%n = {NEG} %m = {ABS} %a = tile.assemble_ssa %m, %n[0, 0] : (!x, !x) -> !x"),
+            "cannot store into a tensor that it makes",
+        ),
     ],
 )
 def test_a_kernel_that_is_refused(body, reason):
@@ -147,6 +152,15 @@ def test_what_cannot_stand_beside_a_matmul(rows, second, reason):
     }}"""
     with pytest.raises(CompileError, match=reason):
         compiled(text)
+
+
+@pytest.mark.parametrize("arch", [2201, 3510])
+def test_a_product_that_goes_straight_into_a_matmul(arch):
+    product = "tile.a_mul_b {}, %x : (!x, !x) -> !x".format
+    text = program("%y = " + kernel(f"%p = {product('%x')} %a = {product('%p')}"))
+    x = X[:, :20] % 5
+    module = tl.compile(parse(text.replace("20x30", "20x20")), arch=arch)
+    np.testing.assert_array_equal(module(x), x @ x @ x)
 
 
 def test_a_schedule_from_python_is_normalised_or_refused():

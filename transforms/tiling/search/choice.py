@@ -51,7 +51,7 @@ class DoesNotFit(Exception):
         at, _ = fullest_step(lifetimes)
         live = [
             (SCRATCH if tile is None else names[tile.value], life.size)
-            for tile, life in rooms
+            for tile, life, _ in rooms
             if life.first <= at <= life.last
         ]
         needed = packed_size(lifetimes, chip.memories[space].alignment)

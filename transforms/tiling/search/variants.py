@@ -66,3 +66,5 @@ def _neighbours(schedule: Schedule) -> Iterator[Schedule]:
             other = Operand(residence, aligned=operand.aligned)
             yield replace(schedule, operands=spliced(operands, number, other))
     yield replace(schedule, lag=int(not schedule.lag))
+    for strips in (2 * schedule.strips, ceil_div(schedule.strips, 2)):
+        yield replace(schedule, strips=strips)
