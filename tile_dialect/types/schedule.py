@@ -91,8 +91,8 @@ class Schedule:
         for name, *sizes, step in loops:
             if min(sizes) < 1 or step < 0 or max(*sizes, step) > UNBOUNDED:
                 raise ValueError(f"the sizes of loop '{name}' must be from 1 to 2^40")
-        if index(self.lag) < 0 or index(self.strips) < 1:
-            raise ValueError("a lag must be 0 or more, and the strips 1 or more")
+        if index(self.lag) < 0 or index(self.strips) < 0:
+            raise ValueError("neither the lag nor the strips can be negative")
         operands = (Operand(Residence(where), *map(bool, rest)) for where, *rest in self.operands)
         object.__setattr__(self, "loops", loops)
         object.__setattr__(self, "operands", tuple(operands))

@@ -117,9 +117,9 @@ class _Rewrite:
         self._carry_numbers()
         for event, (stream, end) in enumerate(zip(self._streams, ends)):
             self._add_flags(stream, 2 * event, reads, end)
+        self._load(reads, windows)  # first, since a tile that arrives may be sent straight on
         for store in stores:
             self._store(store)
-        self._load(reads, windows)
         self._erase_tiles()
 
     def _allocate(self) -> None:
