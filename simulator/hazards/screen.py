@@ -15,8 +15,8 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, reduce
-from itertools import chain, takewhile
-from typing import NamedTuple
+from itertools import chain, count, takewhile
+from typing import Any, NamedTuple
 
 from ...tile_dialect.hardware.units import Pipe
 from ...tile_dialect.ops.sync import MOST_OUTSTANDING
@@ -41,10 +41,10 @@ from .pipe_races import check_global
 
 _LEAST_REPEATS = 4
 """Of the mean step of a task. Where none repeats, the screen costs more than the full checks."""
-_MOST_SITES = 4096
+_MOST_SITES = 8192
 """Each takes a bit in every set."""
-_MOST_SLOTS = 256
-"""A task that comes back to more windows of gm has no small ring, so its states do not repeat."""
+_FEW_SLOTS = 256
+"""More windows of gm are followed only if the task keeps coming back to them, as to a ring."""
 
 Pending = int
 """A bit for each site that is not certain to have finished."""
@@ -76,10 +76,10 @@ class _Site:
 
 class _Contents(NamedTuple):
     lanes: tuple[Pending, ...]
-    flags: frozenset[tuple[Hashable, tuple[Pending, ...]]]
-    """For each flag that is raised, what each of its sets passes on."""
-    writes: frozenset[tuple[Storage, tuple[_Write, ...]]]
-    """For each memory on chip, the writes that no later one covers, the latest first."""
+    flags: tuple[tuple[int, tuple[Pending, ...]], ...]
+    """For each flag that is raised, by its number: what each of its sets passes on."""
+    writes: tuple[tuple[int, tuple[_Write, ...]], ...]
+    """Likewise for each memory on chip: the writes that no later one covers, the latest first."""
 
 
 @dataclass(eq=False, slots=True)
@@ -104,7 +104,9 @@ class Screen:
             return False
         if self._automaton.sites.bits > _MOST_SITES:
             self._automaton = _Automaton(self._units)
-        if len(slots := _contested_slots(accesses)) <= _MOST_SLOTS:
+        slots = _contested_slots(accesses)
+        uses = sum(map(slots.__contains__, map(id, accesses)))
+        if len(slots) <= max(_FEW_SLOTS, min(uses / _LEAST_REPEATS, _MOST_SITES / 2)):
             return self._automaton.accepts(program, slots)
         if is_clean_on_chip := self._automaton.accepts(program, {}):
             trace = tuple(chain.from_iterable(segment.steps for segment, _ in program))
@@ -117,7 +119,8 @@ class _Automaton:
     def __init__(self, units: Units) -> None:
         self.sites = _Sites(units)
         self._states: dict[_Contents, _State] = {}
-        self._start = self._state(_Contents((0,) * lane_count(units), frozenset(), frozenset()))
+        self._parts: dict[Hashable, Hashable] = {}
+        self._start = self._state(_Contents((0,) * lane_count(units), (), ()))
         self._numbers: dict[Slot, int] = {}
         self._slots: list[Slot] = []
 
@@ -146,7 +149,13 @@ class _Automaton:
         return self._numbers[slot]
 
     def _state(self, contents: _Contents) -> _State:
-        return self._states.setdefault(contents, _State(contents))
+        if (state := self._states.get(contents)) is None:
+            # The phases of a few rings make many thousands of states, from far fewer parts.
+            share = self._parts.setdefault
+            parts: list[Any] = [tuple(map(share, own, own)) for own in contents]
+            state = _State(_Contents(*parts))
+            self._states[state.contents] = state
+        return state
 
 
 def _contested_slots(accesses: Sequence[GlobalAccess]) -> dict[int, Slot]:
@@ -180,16 +189,18 @@ class _Sites:
         self.units, self.bits = units, 0
         self.of_lane: list[Pending] = [0] * lane_count(units)
         self.site, self.write, self.covers = cache(self._site), cache(_Write), cache(_covers)
+        self.numbers: dict[Hashable, int] = defaultdict(count().__next__)
+        """Of flags and memories."""
         self._users: dict[Storage | int, RegionIndex[list[tuple[_Site, Mode]]]]
         self._users = defaultdict(RegionIndex)
         self.histories: dict[tuple[type, CrossFlag], dict[int, Pending]] = defaultdict(dict)
         """For the sets or the waits of a flag between cores, the lowest bit of a field for each
         lane. Bit n of the fields stands for the use that has had n others after it."""
 
-    def allot(self, lane: int, count: int) -> Pending:
+    def allot(self, lane: int, width: int) -> Pending:
         """The lowest of some new bits."""
-        lowest, self.bits = 1 << self.bits, self.bits + count
-        self.of_lane[lane] |= (lowest << count) - lowest
+        lowest, self.bits = 1 << self.bits, self.bits + width
+        self.of_lane[lane] |= (lowest << width) - lowest
         return lowest
 
     def _site(self, work: Work, slot: Slot | None) -> _Site:
@@ -225,7 +236,7 @@ class _Transition:
         self._writes = dict(before.writes)
 
     def through(self, segment: Segment, slots: Mapping[Work, Slot]) -> _Contents:
-        lanes, of_lane = self._lanes, self._sites.of_lane
+        lanes, of_lane, numbers = self._lanes, self._sites.of_lane, self._sites.numbers
         for step in segment.steps:
             unit = self._sites.units.get(step.op)
             if step.pipe is None:
@@ -242,25 +253,26 @@ class _Transition:
                 case Barrier():
                     lanes[lane] &= ~of_lane[lane]
                 case SetFlag():
-                    _require((unit, step.flag) not in self._flags)
-                    self._flags[unit, step.flag] = (self._when_done(lane),)
+                    _require((flag := numbers[unit, step.flag]) not in self._flags)
+                    self._flags[flag] = (self._when_done(lane),)
                 case WaitFlag():
-                    self._learn(held, self._take((unit, step.flag)))
+                    self._learn(held, self._take(numbers[unit, step.flag]))
                 case SetCrossFlag():
                     self._signal(step, lane)
-                    self._require_room(step.flag, lane)
-                    self._flags[step.flag] = *self._flags.get(step.flag, ()), self._when_done(lane)
+                    earlier = self._flags.get(flag := numbers[step.flag], ())
+                    self._require_room(step.flag, len(earlier), lane)
+                    self._flags[flag] = *earlier, self._when_done(lane)
                 case WaitCrossFlag():
                     self._signal(step, lane)
                     passed = of_lane[lane] if step.pipe is Pipe.S else 0
-                    self._learn(held, self._take(step.flag) & ~passed)
-        flags, writes = frozenset(self._flags.items()), frozenset(self._writes.items())
+                    self._learn(held, self._take(numbers[step.flag]) & ~passed)
+        flags, writes = tuple(sorted(self._flags.items())), tuple(sorted(self._writes.items()))
         return _Contents(tuple(lanes), flags, writes)
 
     def _when_done(self, lane: int) -> Pending:
         return self._lanes[lane] & ~self._sites.of_lane[lane]
 
-    def _take(self, flag: Hashable) -> Pending:
+    def _take(self, flag: int) -> Pending:
         _require(flag in self._flags)
         first, *others = self._flags.pop(flag)
         if others:
@@ -293,9 +305,9 @@ class _Transition:
         self._lanes[:] = map(aged, self._lanes)
         self._flags = {flag: tuple(map(aged, own)) for flag, own in self._flags.items()}
 
-    def _require_room(self, flag: CrossFlag, lane: int) -> None:
+    def _require_room(self, flag: CrossFlag, raised: int, lane: int) -> None:
         """For one more set in its counter."""
-        age = MOST_OUTSTANDING - 1 - len(self._flags.get(flag, ()))
+        age = MOST_OUTSTANDING - 1 - raised
         waits = sum(self._sites.histories[WaitCrossFlag, flag].values())
         _require(age >= 0 and not self._when_done(lane) & waits << age)
 
@@ -303,14 +315,14 @@ class _Transition:
         """A read must find only what was written through its own buffer."""
         buffers = (*work.buffers[: len(work.accesses)], *(None for _ in work.scratch))
         for (storage, region, mode), buffer in zip((*work.accesses, *work.scratch), buffers):
-            writes = self._writes.get(storage, ())
+            writes = self._writes.get(memory := self._sites.numbers[storage], ())
             if mode == READ:
                 near = (x for x in writes if region.overlaps(x.region))
                 own = tuple(takewhile(lambda x, buffer=buffer: x.buffer is buffer, near))
                 _require(self._sites.covers(own, region))
             else:
                 left = (x for x in writes if not region.contains(x.region))
-                self._writes[storage] = self._sites.write(region, buffer), *left
+                self._writes[memory] = self._sites.write(region, buffer), *left
 
 
 def _require(is_certain: bool) -> None:

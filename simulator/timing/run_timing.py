@@ -52,12 +52,12 @@ def time_all(nodes: Sequence[Node], chip: Chip, *, record: bool = False) -> Timi
 
 
 def time_truncated(nodes: Sequence[Node], chip: Chip, pay: Pay) -> Timing:
-    whole, scale, spent = host_steps(nodes), 1, 0
+    whole, scale, spent = host_steps(nodes), 1.0, 0
     while whole > _WORTH_TRUNCATING:
         truncation = Truncation(nodes, chip, _WORTH_TRUNCATING / 2 / whole, scale)
         if truncation.fraction == 1:
             break
-        scale *= 2
+        scale *= 2 if truncation.tasks else 1.25  # a closer look costs little if nothing is timed
         if not truncation.tasks:
             continue
         graphs = [truncation.cut(nodes, lengths) for lengths in (1, 2)]

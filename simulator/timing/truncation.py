@@ -21,7 +21,7 @@ from ..state.task_graph import Node, Part, host_steps
 
 _LEAST_TURNOVERS = 2
 """Of L2, in the shorter length."""
-_LEAST_COPIES = 100
+_LEAST_COPIES = 150
 """Of the mean task, in the shorter length. Its pipes have filled by then."""
 _LEAST_COPIES_PER_CORE = 200
 """Likewise of all its tasks. It then matters little that they end inside an iteration."""
@@ -30,13 +30,14 @@ _STAGGER, _PLACES = 0.5, 7
 _LEAST_GAIN = 6
 """The whole is this many times the shorter length, and so twice both lengths together."""
 _UNIFORM = 0.02
+_MANY_WAVES = 4
 
 _Load = Counter[tuple[int, Pipe]]
 """The cycles of each pipe of each of a task's cores."""
 
 
 class Truncation:
-    def __init__(self, nodes: Sequence[Node], chip: Chip, affordable: float, scale: int) -> None:
+    def __init__(self, nodes: Sequence[Node], chip: Chip, affordable: float, scale: float) -> None:
         """The shorter length is `scale` times the least that will do.
 
         Longer ones are more exact, so together they take at least `affordable` of a kernel.
@@ -82,8 +83,11 @@ class Truncation:
         return self._starts[key]
 
     def _is_uniform(self, kernel: Sequence[Node], chip: Chip) -> bool:
-        """Whether the two lengths foretell what each pipe of each core has to do."""
-        cores = _cores(kernel, chip)
+        """Whether the two lengths foretell what each pipe of each core has to do.
+
+        Many waves of tasks even out among the cores, which then count as one.
+        """
+        cores = _cores(kernel, chip) if len(kernel) < _MANY_WAVES * _cores(kernel, chip) else 1
         misses, loads = list[float](), list[float]()
         for first in range(min(cores, len(kernel))):
             error, load = _Load(), _Load()

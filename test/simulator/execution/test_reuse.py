@@ -174,11 +174,11 @@ def test_kernels_that_run_ahead_of_their_layer(small_l2, timed_steps, monkeypatc
     assert max(timed_steps[:-1]) < 0.6 * timed_steps[-1]
 
 
-@pytest.mark.parametrize(("rows", "keys", "causal"), [(4, 170, False), (110, 110, True)])
+@pytest.mark.parametrize(("rows", "keys", "causal"), [(4, 170, False), (84, 84, True)])
 def test_long_tasks_on_three_cores(monkeypatch, timed_steps, tmp_path, rows, keys, causal):
     monkeypatch.setattr(timing, "_WORTH_TRUNCATING", 10**4)
     (chip := tmp_path / "chip.toml").write_text('base = "910B1"\ncube_cores = 2\n')
-    text, inputs, _ = lagging(32 * rows, 64 * keys, strip=16, causal=causal)
+    text, inputs, _ = lagging(32 * rows, 64 * keys, strip=4 if causal else 16, causal=causal)
     kernel = tl.compile(parse(text), arch=str(chip))
     agree(kernel.time(*inputs), timed_whole(monkeypatch, kernel, *inputs))
     assert sum(timed_steps[:-1]) < 0.51 * timed_steps[-1]
