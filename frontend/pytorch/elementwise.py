@@ -172,11 +172,11 @@ def _silu(call: Call, x: GraphArray) -> GraphArray:
 def _gelu(call: Call, x: GraphArray, approximate: str) -> GraphArray:
     x = call.wide(x)
     if approximate == "tanh":
-        scale = math.sqrt(2 / math.pi)
+        # (1 + tanh(u)) / 2 is 1 / (1 + exp(-2u)), which takes half the instructions.
+        scale = -2 * math.sqrt(2 / math.pi)
         factor = call(np.add, call(np.multiply, call(np.square, x), 0.044715 * scale), scale)
-        curve = call(np.tanh, call(np.multiply, x, factor))
-    else:
-        curve = _special("erf", call, call(np.multiply, x, math.sqrt(0.5)))
+        return call(np.divide, x, call(np.add, call(np.exp, call(np.multiply, x, factor)), 1.0))
+    curve = _special("erf", call, call(np.multiply, x, math.sqrt(0.5)))
     return call(np.multiply, call(np.multiply, x, 0.5), call(np.add, curve, 1.0))
 
 

@@ -229,6 +229,12 @@ class Body:
         return frozenset(filter(None, (x.axes[0] for x in tiles if self.is_mixed)))
 
     @cached_property
+    def units(self) -> dict[Iterator, int]:
+        """The size of a group, for each iterator along which a tile has an axis for groups."""
+        outer = (x for step in self.steps for tile in step.results for x in tile.axes[:-1] if x)
+        return {x.loop: x.divisor for x in outer if x.divisor > 1}
+
+    @cached_property
     def final(self) -> Step | None:
         """The reduction or scan whose results are stored as they are, if that is all there is."""
         stored = {store.tile for store in self.stores}

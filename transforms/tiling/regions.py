@@ -13,7 +13,7 @@ from itertools import count, pairwise
 from math import gcd, prod
 from typing import NamedTuple, NoReturn
 
-from ...tile_dialect.ops.broadcast import RowBroadcastOp
+from ...tile_dialect.ops.broadcast import ExpandOp, RowBroadcastOp
 from ...tile_dialect.ops.generate import PositionedOp, TriulOp
 from ...tile_dialect.ops.index import GatherMaskOp
 from ...tile_dialect.ops.layout import ConcatOp
@@ -82,6 +82,8 @@ class _Refinement:
     """For each axis, the weights of its factors."""
     slots: Counter[Hashable] = field(default_factory=Counter[Hashable])
     """How many iterators of extent 1 follow each factor of the output, for reductions to use."""
+    group: int | None = None
+    """How many elements along K share a scale of a computed operand. 0 if K is split instead."""
 
 
 def regions_of(computation: Computation) -> Regions:
@@ -132,6 +134,7 @@ class Regions:
         self.factors: dict[Hashable, list[Iterator]] = {}
         self._derived: dict[Hashable, Iterator] = {}
         self._feeds_cube: set[int] = set()
+        self._groupable: Iterator | None = None
         self.root = self._root_region()
         self.stored: dict[int, Region] = {}
         for number in reversed(range(len(self._ops))):
@@ -187,7 +190,7 @@ class Regions:
 
     def _derive(self, parent: Iterator, extent: int, scale: int = 0, divisor: int = 1) -> Iterator:
         derived = Iterator(extent, parent=parent, scale=scale, divisor=divisor)
-        return self._derived.setdefault((parent, extent, scale), derived)
+        return self._derived.setdefault((parent, extent, scale, divisor), derived)
 
     # Going backward
 
@@ -211,7 +214,12 @@ class Regions:
                     self.requests.setdefault(value, {}).setdefault(part, behind)
 
     def _split(self, split: Straddles, number: int, blame: Blame) -> NoReturn:
-        iterator = split.iterator
+        iterator, refinement, op = split.iterator, self._refinement, self._ops[number]
+        if iterator.loop is self._groupable and refinement.group != 0:
+            broadcasts = is_pointwise(op) or issubclass(op.opcode, ExpandOp)
+            is_first = refinement.group is None and iterator.parent is None
+            refinement.group = split.inner if broadcasts and is_first else 0
+            raise _Restart
         if iterator.axis is None or self._computation.keeps_axes:
             raise _unfusable(number, blame, "it would split an axis that must stay whole")
         self._refinement.splits.setdefault(iterator.axis, set()).add(iterator.weight * split.inner)
@@ -474,8 +482,22 @@ class Regions:
                 *outer, first, second = use.region.spans
                 spans = (*(x for x in outer if x.stride), first, second)
                 use = use._replace(region=use.region._replace(spans=spans))
-            uses.append(use)
+            uses.append(self._in_groups(use, depth) if use.value in self.producers else use)
         return Need(tuple(uses), tuple(depth))
+
+    def _in_groups(self, operand: Use, depth: Sequence[Iterator]) -> Use:
+        """With a third axis, for the elements that share a scale. K then stays one long row."""
+        *outer, (iterator, stride) = operand.region.spans
+        others = (x for x in self._ops if not (is_pointwise(x) or x.indexing.only_moves))
+        is_plain = sum(not issubclass(x.opcode, ViewTypeOp) for x in others) == 1
+        if not is_plain or [iterator] != depth or stride != 1:
+            return operand
+        self._groupable, size = iterator, self._refinement.group
+        if not size:
+            return operand
+        groups = self._derive(iterator, iterator.extent // size, 1, size)
+        spans = (*outer, Span(groups, size), Span(self._derive(iterator, size), 1))
+        return operand._replace(region=operand.region._replace(spans=spans))
 
     def _source(self, value: int) -> int:
         while self._only_moves(value):

@@ -25,7 +25,8 @@ from ...tile_dialect.ops.matmul import MatmulOp, accumulator_type
 from ...tile_dialect.ops.opcode import Opcode, Signature
 from ...tile_dialect.ops.options import SCALAR
 from ...tile_dialect.ops.reduce import AxisOp, ScanOp
-from ...tile_dialect.ops.view import ViewOp, ViewTypeOp
+from ...tile_dialect.ops.view import ReshapeOp, ViewOp, ViewTypeOp
+from ...tile_dialect.types.schedule import UNBOUNDED
 from ...tile_dialect.types.shaped import Shaped, spliced
 from .body import Axes, Body, Load, Multiply, Position, Receive, Send, Step, Store, Tile, Unfusable
 from .computation import Computation, Op
@@ -37,7 +38,6 @@ from .regions import (
     Use,
     interleaves,
     is_pointwise,
-    may_reshape,
     regions_of,
     works_on_matrices,
 )
@@ -122,7 +122,7 @@ class _Steps:
 
     def _slots(self, region: Region) -> list[Iterator]:
         slots = [x.iterator for x in region.spans if x.iterator.loop not in self._untiled]
-        if not slots or (self._has_matmul and len(slots) != 2):
+        if not slots or (self._has_matmul and len(slots) != 2 + _is_grouped(slots)):
             raise Unfusable(self._number, "the cube takes and gives only matrices")
         return slots
 
@@ -166,8 +166,19 @@ class _Steps:
             self._steps.append(Receive(product, L0cCopyUbOp, (tile,), (half,)))
         return self._moved.get((tile, None), tile)
 
+    def _in_rank(self, use: Use) -> Tile:
+        """In ub, with as many axes as its region."""
+        tile = self._in_ub(use)
+        lacks_group = len(tile.axes) < len(self._slots(use.region))
+        return self._reshaped(tile, (*tile.axes, None)) if lacks_group else tile
+
+    def _reshaped(self, tile: Tile, axes: Axes) -> Tile:
+        if (tile, axes) not in self._moved:
+            self._moved[tile, axes] = self._add(ReshapeOp, [tile], replace(tile, axes=axes))
+        return self._moved[tile, axes]
+
     def _full(self, use: Use) -> Tile:
-        tile, axes = self._in_ub(use), self._axes(use.region)
+        tile, axes = self._in_rank(use), self._axes(use.region)
         if tile.axes != axes and (tile, axes) not in self._moved:
             self._moved[tile, axes] = self._add(
                 ExpandOp, [tile], self._new(tile.value, axes, [tile])
@@ -178,10 +189,13 @@ class _Steps:
 
     def _access(self, use: Use, slots: Sequence[Iterator], *, reshapes: bool = True) -> Access:
         tensor = self._computation.values[use.value]
+        # Elements that share a byte must do so under the new shape too.
+        rows = tensor.shape[-1], slots[-1].extent * (use.region.spans[-1].stride == 1) or 1
+        reshapes &= UNBOUNDED not in tensor.shape and not any(
+            n % tensor.dtype.packing for n in rows
+        )
         try:
-            return access_of(
-                use.region, tensor.shape, slots, reshapes=reshapes and may_reshape(tensor)
-            )
+            return access_of(use.region, tensor.shape, slots, reshapes=reshapes)
         except NotAffine:
             raise self._unfusable(use.blame, "no copy can follow its layout") from None
 
@@ -196,8 +210,11 @@ class _Steps:
         return tile
 
     def _load(self, use: Use) -> Tile:
-        access = self._access(use, self._slots(use.region))
-        tile = self._new(use.value, self._axes(use.region), [])
+        slots, axes = self._slots(use.region), self._axes(use.region)
+        if self._has_matmul and _is_grouped(slots) and axes[-1] is None:
+            # Scales stay a matrix while they can, since each row of a tile costs a repeat.
+            slots, axes = slots[:-1], axes[:-1]
+        access, tile = self._access(use, slots), self._new(use.value, axes, [])
         if not access.keeps_order and tile.dtype.packing > 1:
             raise self._unfusable(use.blame, f"no load transposes {tile.dtype}")
         if not access.swaps_last_axes:
@@ -231,12 +248,8 @@ class _Steps:
         if op.indexing.only_moves:
             return [self._tile(need.uses[0])]
         if issubclass(op.opcode, ViewTypeOp):
-            source = self._full(need.uses[0])
-            return [
-                self._add(
-                    ViewTypeOp, [source], self._new(op.results[0], self._axes(region), [source])
-                )
-            ]
+            source, axes = self._full(need.uses[0]), self._axes(region)
+            return [self._add(ViewTypeOp, [source], self._new(op.results[0], axes, [source]))]
         if op.indexing.is_piecewise:
             return [self._join(op, region, need)]
         if op.indexing.reduction is not None:
@@ -249,8 +262,8 @@ class _Steps:
             lazy = is_pointwise(op) and issubclass(opcode, BinaryOp)
             lazy = lazy and self._axes(need.uses[0].region) == axes
             inputs = [
-                x if lazy and n else self._full(use)
-                for n, (x, use) in enumerate(zip(inputs, need.uses))
+                self._in_rank(use) if lazy and n else self._full(use)
+                for n, use in enumerate(need.uses)
             ]
         results = tuple(self._new(value, axes, inputs) for value in op.results)
         known, position = {option.name for option in opcode.options}, None
@@ -363,7 +376,9 @@ class _Steps:
     def _operand(self, use: Use) -> Tile:
         """In l1, with its axes in the order that they have in memory."""
         if use.value in self._regions.producers:
-            half = self._full(use)
+            half, slots = self._full(use), self._slots(use.region)
+            if _is_grouped(slots):
+                half = self._reshaped(half, (half.axes[0], slots[-1].loop))
             tile = replace(half, space=Space.L1)
             self._steps.append(Send(self._number, UbCopyL1Op, (half,), (tile,)))
             return tile
@@ -377,6 +392,11 @@ class _Steps:
         if not (access := self._access(use, slots)).keeps_order:
             raise self._unfusable(use.blame, "no copy can follow its layout")
         return self._loaded(use, tile, access)
+
+
+def _is_grouped(slots: Sequence[Iterator]) -> bool:
+    """Whether the last two are the groups along one iterator, and the elements of a group."""
+    return len(slots) == 3 and slots[1].divisor > 1 and slots[1].loop is slots[2].loop
 
 
 def _names(body: Body, axes: Sequence[Iterator]) -> dict[Iterator, str]:

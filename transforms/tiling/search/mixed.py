@@ -131,6 +131,7 @@ class _Search:
                 most = x.extent if is_summed and x in self._repeating else _LONGEST_SIDE
                 tile.setdefault(x, balanced(block.get(x, x.extent), most, FRACTAL_ROWS))
         tile.update((x, round_up(x.extent, 2)) for x in body.halved if x not in tile)
+        tile.update((x, round_up(tile[x], unit)) for x, unit in body.units.items() if x in tile)
         operands = {
             x: Operand(Residence.STREAMED if x in body.loads else Residence.COMPUTED)
             for step in body.matmuls

@@ -1,0 +1,143 @@
+"""Vector work in front of a matmul's operand and behind its product, on both chips."""
+
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16, float8_e4m3fn
+
+import tilec.frontend as tl
+from support.mixed import is_mixed, normal
+from support.running import profiled
+from support.schedules import as_one_kernel, compiled_with
+from tilec.tile_dialect.diagnostics import CompileError
+
+ARCHS = pytest.mark.parametrize("arch", [2201, 3510])
+M, N, K = 5, 70, 320
+
+
+def integers(shape, dtype):
+    limits = np.iinfo(dtype)
+    return np.random.default_rng(1).integers(limits.min, limits.max + 1, shape).astype(dtype)
+
+
+def product(a, b):
+    return a.astype(np.float32) @ b.astype(np.float32)
+
+
+def traced(function, arch, *inputs):
+    return str(tl.jit(function, arch=arch).lower(*inputs))
+
+
+def check(function, arch, inputs, schedule, tolerance=1e-5):
+    """All of it as one kernel with that schedule, against NumPy's run of the same function."""
+    module = compiled_with(as_one_kernel(traced(function, arch, *inputs)), schedule)
+    (output,), report = profiled(module, *inputs)
+    expected = function(*inputs).astype(np.float32)
+    assert is_mixed(module)
+    np.testing.assert_allclose(
+        output.astype(np.float32), expected, atol=tolerance * abs(expected).max(), rtol=0
+    )
+    return report
+
+
+def nibbles(packed):
+    return np.stack((packed & 15, packed >> 4), -1)
+
+
+def int4_linear(x, packed, scales):
+    """Each group along K has a scale."""
+    values = nibbles(packed).reshape(*scales.shape[:2], -1).astype(scales.dtype)
+    return product(x, ((values - scales.dtype.type(8)) * scales).reshape(len(packed), -1).T)
+
+
+def int4_inputs(group, dtype=np.float16):
+    x, scales = normal((M, K), (N, K // group, 1), dtype=dtype)
+    return x, integers((N, K // 2), np.uint8), scales
+
+
+def on_weights(k="tile 128 step 64", n="block 48 tile 32", rest=", lag 1"):
+    loops = f"m = {M} tile {M}, n = {N} {n}, k = {K} {k}"
+    return f"loops [{loops}], operands [streamed, computed]{rest}"
+
+
+@ARCHS
+@pytest.mark.parametrize(
+    ("group", "dtype", "k"),
+    [
+        (64, np.float16, "tile 128 step 64"),
+        (32, bfloat16, "tile 128 step 64"),
+        (64, bfloat16, "tile 64 step 64"),
+        (64, np.float16, "block 192 tile 64 step 32"),
+    ],
+)
+def test_int4_weights_are_unpacked_and_scaled_in_rows_of_several_groups(arch, group, dtype, k):
+    check(int4_linear, arch, int4_inputs(group, dtype), on_weights(k))
+
+
+def test_a_tile_cannot_end_inside_a_group():
+    text = as_one_kernel(traced(int4_linear, 3510, *int4_inputs(64)))
+    with pytest.raises(CompileError, match=r"k has elements that share .* multiples of 64"):
+        compiled_with(text, on_weights("tile 96 step 32"))
+
+
+@ARCHS
+def test_int4_weights_with_no_groups(arch):
+    def linear(x, packed):
+        return product(x, nibbles(packed).reshape(N, K).astype(np.float16).T)
+
+    check(linear, arch, int4_inputs(64)[:2], on_weights("tile 96 step 32"))
+
+
+@ARCHS
+def test_int4_weights_that_are_packed_along_n_and_grouped_along_their_rows(arch):
+    def linear(x, packed, scales):
+        values = nibbles(packed).reshape(-1, 64, N).astype(np.float16)
+        return product(x, (scales * values).reshape(K, N))
+
+    x, scales = normal((M, K), (K // 64, 1, N))
+    loops = f"m = 5 tile 5, n = {N} block 64 tile 32, r0 = 5 tile 1, k = 64 tile 32 step 32"
+    inputs = x, integers((K, N // 2), np.uint8), scales
+    check(linear, arch, inputs, f"loops [{loops}], operands [streamed, computed], lag 1")
+
+
+@ARCHS
+def test_int8_weights_with_a_zero_point_and_a_repeated_scale_for_each_group(arch):
+    def linear(x, w, zeros, scales):
+        shifted = w.reshape(N, -1, 40).astype(np.float16) - zeros.astype(np.float16)
+        return product(x, (np.repeat(scales, 40, 1) * shifted.reshape(N, K)).T)
+
+    x, scales = normal((M, K), (N, K // 40))
+    inputs = x, integers((N, K), np.int8), integers((N, K // 40, 1), np.int8), scales
+    check(linear, arch, inputs, on_weights("tile 120 step 48"))
+
+
+@ARCHS
+def test_scales_at_two_levels_split_k(arch):
+    def linear(x, w, fine, coarse):
+        scaled = w.reshape(N, -1, 32).astype(np.float16) * fine
+        return product(x, (scaled.reshape(N, -1, 160) * coarse).reshape(N, K).T)
+
+    x, fine, coarse = normal((M, K), (N, K // 32, 1), (N, K // 160, 1))
+    loops = f"m = 5 tile 5, n = {N} tile 32, r0 = 2 tile 1, r1 = 5 tile 1, k = 32 tile 32 step 32"
+    inputs = x, integers((N, K), np.int8), fine, coarse
+    check(linear, arch, inputs, f"loops [{loops}], operands [streamed, computed]")
+
+
+def test_fp8_weights_with_a_scale_for_each_square():
+    def linear(x, w, scales):
+        scaled = w.reshape(2, 48, 5, 64).astype(np.float32) * scales
+        return product(x, scaled.reshape(96, K).astype(bfloat16).T)
+
+    (x,), (w, scales) = normal((M, K), dtype=bfloat16), normal((96, K), (2, 1, 5, 1), dtype="f")
+    loops = f"i0 = 2 block 1 tile 1, m = 5 tile 5, n = 48 tile 32, k = {K} tile 128 step 64"
+    inputs = x, w.astype(float8_e4m3fn), scales
+    check(linear, 3510, inputs, f"loops [{loops}], operands [streamed, computed], lag 1")
+
+
+@ARCHS
+def test_a_left_operand_in_groups(arch):
+    def linear(q, scales, w):
+        return product((q.reshape(N, -1, 64).astype(np.float16) * scales).reshape(N, K), w)
+
+    inputs = integers((N, K), np.int8), *normal((N, K // 64, 1), (K, 24))
+    loops = f"m = {N} block 48 tile 32, n = 24 tile 24, k = {K} tile 128 step 64"
+    check(linear, arch, inputs, f"loops [{loops}], operands [computed, streamed], lag 1")
