@@ -31,7 +31,7 @@ class Tile:
     value: int
     """The tensor that it is named after."""
     space: Space = Space.UB
-    """In gm it is a message on its way through a ring, with half the rows for each vector core."""
+    """In gm it is a message, with half the rows for each vector core: in a ring, or else in ub."""
     strip: int = 0
     """Which part of a vector core's rows it holds, where a schedule has strips."""
 

@@ -147,7 +147,7 @@ class _Task:
             late = [plan.body.loads[x] for x in item.inputs[:2] if plan.is_loaded_late(x)]
             loads = [(x, costs.load(x, sizes)) for x in late]
             return [partial(self._multiply, item, costs.multiply(item, sizes), loads)]
-        if isinstance(item, Receive | Send) and self._chip.joins_cores:
+        if isinstance(item, Receive | Send | Strip) and self._chip.joins_cores:
             return self._direct(item, sizes)
         if isinstance(item, Receive | Send | Strip) or item.opcode is UbAllocOp:
             return self._through_ring(item, sizes)
@@ -155,16 +155,19 @@ class _Task:
             return [partial(self._allocate, item.results[0])]
         return [partial(self._run, _VECTOR, costs.vector(item, sizes), item.inputs, item.results)]
 
-    def _direct(self, step: Receive | Send, sizes: Sizes) -> list[_Action]:
-        (source,), (target,), delay = step.inputs, step.results, self._chip.cross_core_delay
+    def _direct(self, step: Step, sizes: Sizes) -> list[_Action]:
+        (source,), target, delay = step.inputs, step.tiles[-1], self._chip.cross_core_delay
         move = partial(self._costs.move, sizes=sizes)
+        if isinstance(step, Strip):
+            cycles = move(Space.UB, Space.UB, target)
+            return [partial(self._run, _VECTOR, cycles, [source], [target])]
         if isinstance(step, Receive):
             cycles = move(Space.L0C, Space.UB, target) * (1 + (target.dtype is not source.dtype))
             return [partial(self._run, _DRAIN, cycles, [source], [target], delay, delay)]
         sending = move(Space.UB, Space.L1, source)
         return [
             partial(self._run, _VECTOR, move(Space.UB, Space.UB, source), [source], [step]),
-            partial(self._run, _STORE, sending, [step], [target], delay, delay),
+            partial(self._run, _STORE, sending, [step], step.results, delay, delay),
         ]
 
     def _through_ring(self, step: Step, sizes: Sizes) -> list[_Action]:

@@ -131,7 +131,7 @@ def footprint(plan: Plan, chip: Chip, buffering: Buffering) -> dict[Space, list[
     liveness = _liveness(tuple(plan.nest), plan.lagging, not chip.joins_cores)
     end, holders, lives = len(liveness.steps) - 1, dict[int, int](), dict[int, _Life]()
     for number, life in enumerate(liveness.lives):
-        if life.tile.space is Space.GM or number in liveness.updates:
+        if (life.tile.space is Space.GM and not chip.joins_cores) or number in liveness.updates:
             continue
         if life.heir_of is not None and buffering is Buffering.DOUBLE_IN_PLACE:
             holder = holders[number] = holders.get(life.heir_of, life.heir_of)
@@ -149,7 +149,9 @@ def footprint(plan: Plan, chip: Chip, buffering: Buffering) -> dict[Space, list[
     across = {x.inputs[n] for x in plan.body.matmuls for n in (0, 1) if not x.has_k_in_rows(n)}
     for tile, first, last, copies, _ in lives.values():
         shaped, count = plan.shaped(tile), 1 if buffering is Buffering.SINGLE else 1 + copies
-        if tile.space is Space.BIAS:
+        if tile.space is Space.GM:  # with no ring to lie in, a message is in ub
+            shaped = shaped._replace(space=Space.UB)
+        elif tile.space is Space.BIAS:
             staged, shaped = row_buffers(shaped.shape[-1], tile.dtype, tile.space)
             add(tile, staged, first, last)
         shaped = in_whole_squares(shaped) if tile in across else shaped

@@ -117,8 +117,9 @@ def checked_plan(group: Group, schedule: Schedule, chip: Chip, at: Operation) ->
         plan = plan_of(analysed(group), schedule)
     except ScheduleError as error:
         raise CompileError.at(at, f"this schedule cannot be obeyed: {error}") from None
-    if plan.strips > 1 and chip.joins_cores:
-        raise CompileError.at(at, f"this schedule cannot be obeyed: {chip} has no rings for strips")
+    if plan.stepped and chip.joins_cores:
+        reason = f"{chip} has no rings through which to send a product in steps"
+        raise CompileError.at(at, f"this schedule cannot be obeyed: {reason}")
     if overflowing(plan, chip) and overflowing(plan, chip, Buffering.DOUBLE_IN_PLACE):
         raise _no_room(DoesNotFit(plan, "give the schedule smaller tiles"), group, chip)
     return plan

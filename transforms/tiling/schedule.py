@@ -218,11 +218,11 @@ def _loop_faults(plan: Plan, iterator: Iterator) -> Items[str]:
         yield "is shared by two vector cores, so its tile must be even"
     if is_halved and ceil_div(tile // 2, plan.strips) * (plan.strips - 1) >= tile // 2:
         yield f"has too few rows in a tile for {plan.strips} strips"
+    if tile % (unit := body.units.get(iterator, 1)) or block % unit:
+        yield f"has elements that share a scale, so it is cut at multiples of {unit}"
     packing = max((x.packing for x in body.tiles_along(iterator)), default=1)
     if is_cut and (tile % packing or (block % packing and block < iterator.extent < UNBOUNDED)):
         yield "runs along elements that are packed in pairs, so it must be cut at even places"
-    if tile % (unit := body.units.get(iterator, 1)) or block % unit:
-        yield f"has elements that share a scale, so it is cut at multiples of {unit}"
     reducing = [step for step in body.steps if iterator in step.reduces]
     if iterator in plan.split and not (may_split(body) and reducing == [body.final]):
         yield "cannot be split between tasks: only a last sum, product, min or max can"

@@ -77,7 +77,9 @@ class StepCosts:
         for axis, x in enumerate(tile.axes):
             if x and x.loop in sizes and (x.scale or not x.parent) and x not in spans:
                 before = tile.strip * shape[0] * (axis == 0)
-                valid[axis] = min(shape[axis], max(sizes[x.loop] * (x.scale or 1) - before, 1))
+                valid[axis] = min(
+                    shape[axis], max(sizes[x.loop] * (x.scale or 1) // x.divisor - before, 1)
+                )
         return tuple(valid)
 
     def _widths(self, tile: Tile, sizes: Sizes) -> list[Sizes]:

@@ -191,9 +191,8 @@ class _Steps:
         tensor = self._computation.values[use.value]
         # Elements that share a byte must do so under the new shape too.
         rows = tensor.shape[-1], slots[-1].extent * (use.region.spans[-1].stride == 1) or 1
-        reshapes &= UNBOUNDED not in tensor.shape and not any(
-            n % tensor.dtype.packing for n in rows
-        )
+        keeps_bytes = not any(length % tensor.dtype.packing for length in rows)
+        reshapes = reshapes and keeps_bytes and UNBOUNDED not in tensor.shape
         try:
             return access_of(use.region, tensor.shape, slots, reshapes=reshapes)
         except NotAffine:
