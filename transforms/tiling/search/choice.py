@@ -26,15 +26,19 @@ _NARROW_TILES = ((32,), (16,), (8,), (4,), (2,), (1,))
 """Rows shorter than the proposer offers, for tiles that must be as tall as a long column."""
 
 
-@lru_cache(maxsize=4096)
 def proposals(body: Body, chip: Chip, cores: int | None = None) -> Sequence[Rated]:
     """The best first. Empty if none fits."""
+    return _proposals(body, chip, cores or chip.cores[Core.AIV])
+
+
+@lru_cache(maxsize=4096)
+def _proposals(body: Body, chip: Chip, cores: int) -> Sequence[Rated]:
     if body.is_mixed:
         return [] if body.sizes else mixed.proposals(body, chip)
     if body.matmuls:
         plan = matmul.best_plan(body, matmul.describe(body, chip))
         return [Rated(estimate(plan, chip), plan)]
-    return vector.proposals(body, chip, cores or chip.cores[Core.AIV])
+    return vector.proposals(body, chip, cores)
 
 
 class DoesNotFit(Exception):
