@@ -70,6 +70,8 @@ class DType(Enum):
         self.format = format
         self.is_float = format is not None
 
+    __hash__ = object.__hash__  # Enum's own is written in Python, and types are in many keys
+
     @staticmethod
     def of(element_type: Attribute) -> DType | None:
         return _BY_MLIR_TYPE.get(element_type)

@@ -194,7 +194,7 @@ class Effects:
 def overwritten_arguments(function: func.FuncOp) -> dict[int, int]:
     """By the number of each result that overwrites an argument, the number of that argument."""
     stated = function.attributes.get(OVERWRITES)
-    numbers = stated.get_values() if isa(stated, DenseArrayBase[IntegerType]) else ()
+    numbers = stated.get_values() if stated and isa(stated, DenseArrayBase[IntegerType]) else ()
     return {result: argument for result, argument in enumerate(numbers) if argument != -1}
 
 

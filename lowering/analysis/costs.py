@@ -6,14 +6,13 @@ from collections.abc import Iterator
 from math import prod
 from typing import NamedTuple
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Operation
 
 from ...tile_dialect.hardware.gm_copies import expected_time
 from ...tile_dialect.hardware.units import Pipe, Space
 from ...tile_dialect.ops.call import CallOp
 from ...tile_dialect.ops.transfer import TransferOp
 from ...tile_dialect.program import storage_of
-from ...tile_dialect.types.indices import Index
 from ...tile_dialect.types.shaped import Shape, Shaped
 from ...transforms.analysis.loops import Loop, loops_around
 from ...transforms.analysis.subgraphs import blocks_of
@@ -43,7 +42,6 @@ class Costs:
     def __init__(self, sites: Sites) -> None:
         self._sites, self._chip = sites, sites.leaf.chip
         self._known: dict[object, Cost] = {}
-        self._highs: dict[SSAValue, float] = {}
         trip_count = sites.bounds.trip_count
         self._tasks = sum(
             prod(max(trip_count(loop).high, 1) for loop in loops_around(call))
@@ -80,15 +78,7 @@ class Costs:
         limits = shaped.shape
         if not shaped.on_chip:
             limits = ((1,) * shaped.rank + tile.shape)[-shaped.rank :]
-        highs = map(self._most, operand.sizes)
-        return tuple(int(max(min(high, limit), 1)) for high, limit in zip(highs, limits))
-
-    def _most(self, size: Index) -> float:
-        if isinstance(size, int):
-            return size
-        if size not in self._highs:
-            self._highs[size] = self._sites.bounds.range(size).high
-        return self._highs[size]
+        return tuple(max(x, 1) for x in map(self._sites.bounds.at_most, operand.sizes, limits))
 
     def _cost(self, op: npu.Instruction, tile: Shaped, reads: list[Shape], write: Shape) -> Cost:
         chip, sig, opcode = self._chip, op.signature, op.opcode

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from math import prod
 from typing import NamedTuple, TypeVar, cast
 
@@ -71,8 +71,7 @@ class Shaped(NamedTuple):
     @property
     def storage_bytes(self) -> int:
         """Each row starts on a byte of its own, whatever the type."""
-        *outer, columns = self.padded_shape or (1,)
-        return prod(outer) * self.dtype.bytes_of(columns)
+        return _storage_bytes(self)
 
     def refines(self, other: Shaped) -> bool:
         """Whether it is `other`, but that a `?` there may have any size here."""
@@ -107,6 +106,12 @@ def _read(given: Attribute) -> Shaped:
     if space is Space.GM and isinstance(type_, TensorType):
         space = None
     return Shaped(type_.get_shape(), dtype, space)
+
+
+@lru_cache(maxsize=4096)
+def _storage_bytes(shaped: Shaped) -> int:
+    *outer, columns = shaped.padded_shape or (1,)
+    return int(prod(outer) * shaped.dtype.bytes_of(columns))
 
 
 def _space_marker(shaped: Shaped) -> Attribute:

@@ -35,6 +35,7 @@ from xdsl.utils.mlir_lexer import MLIRTokenKind, StringLiteral
 
 from ..diagnostics import CompileError, Diagnostic, Position, suggestion
 from ..dtypes import ANY_TYPE, list_types
+from ..host.collector import collecting_rarely
 from ..host.limits import Limit
 from ..program import CONSTANTS
 from .dense_literals import HexElement, with_signs_of_zeros
@@ -72,7 +73,8 @@ def parse_module(
     parser: _LocatingParser | None = None
     try:
         parser = _LocatingParser(ctx, text, lines)
-        module = parser.parse_module(implicit_module)
+        with collecting_rarely():
+            module = parser.parse_module(implicit_module)
     except (CompileError, MemoryError):
         raise
     except ParseError as error:

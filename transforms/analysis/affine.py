@@ -74,11 +74,9 @@ class AffineExpr:
         return AffineExpr(self.constant * by, tuple(terms))
 
     def __sub__(self, other: AffineExpr) -> AffineExpr:
-        return (
-            self + other * -1
-            if other.terms
-            else AffineExpr(self.constant - other.constant, self.terms)
-        )
+        if other.terms and other.terms != self.terms:
+            return self + other * -1
+        return AffineExpr(self.constant - other.constant, () if other.terms else self.terms)
 
     @property
     def is_small(self) -> bool:

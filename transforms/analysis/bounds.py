@@ -178,7 +178,8 @@ class Bounds:
 
     def at_most(self, index: Index, limit: int) -> int:
         """The greatest value of an index that the caller knows not to exceed `limit`."""
-        return int(min(self.range(index).high, limit))
+        most = index if isinstance(index, int) else self.most(self.expr(index))
+        return limit if most is None else min(most, limit)
 
     def are_equal(self, a: Index, b: Index) -> bool:
         return a == b or self.range(self.expr(a) - self.expr(b)) == (0, 0)
@@ -261,7 +262,7 @@ class Bounds:
         if isinstance(atom, MinMax):
             # Where every arm must be bounded, split first: each may then pick its best of a `min`.
             atom, factor = next((term for term in terms if _is_peak(*term)), terms[-1])
-        rest = expr - AffineExpr.of(atom) * factor
+        rest = AffineExpr(expr.constant, tuple([x for x in expr.terms if x[0] is not atom]))
         if isinstance(atom, MinMax):
             arms = [self._upper(rest + arm * factor, varying, steps) for arm in atom.arms]
             known = [arm for arm in arms if arm]
@@ -350,7 +351,7 @@ class Bounds:
             case []:
                 return AffineExpr(expr.constant // unit * unit, expr.terms)
             case [*_, (MinMax() as atom, factor)] if len(uneven) <= 2 and atom.depth <= 3:
-                rest = expr - AffineExpr.of(atom) * factor
+                rest = AffineExpr(expr.constant, tuple([x for x in expr.terms if x[0] is not atom]))
                 arms = [self._floor(rest + arm * factor, unit) for arm in atom.arms]
                 return self._min_max(_is_peak(atom, factor), arms)
             case _:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from ...tile_dialect.chips import Chip
@@ -47,6 +47,7 @@ def stage_cycles(chip: Chip) -> float:
     return chip.cycles(chip.task_pickup_us) + load.latency + store.latency
 
 
+@lru_cache(maxsize=64)
 def estimate(plan: Plan, chip: Chip) -> float:
     """From the pickup of its first task to the end of its last, with the chip to itself."""
     costs, values = StepCosts(plan, chip), plan.body.computation.values

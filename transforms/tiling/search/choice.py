@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from math import prod
+from math import inf, prod
 
 from xdsl.ir import Operation
 
@@ -82,8 +82,13 @@ class Chooser:
 
     def _vector(self, body: Body, cores: int | None) -> Plan:
         if not self.vec_tile and (rated := proposals(body, self.chip, cores)):
-            best, *others = (x.plan for x in rated)
-            return self._tuned(best, lambda: others, partial(vector.retiled, best))
+            best = rated[0].plan
+            every = partial(
+                vector.proposals, body, self.chip, cores or self.chip.cores[Core.AIV], inf
+            )
+            return self._tuned(
+                best, lambda: [x.plan for x in every()], partial(vector.retiled, best)
+            )
         for sizes in [self.vec_tile] if self.vec_tile else _NARROW_TILES:
             if self._fits(plan := vector.with_tile(body, self.chip, sizes)):
                 return plan

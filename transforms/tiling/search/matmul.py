@@ -27,7 +27,7 @@ _TYPICAL_BATCH = 4
 _TYPICAL_DEPTH = 1024
 _TYPICAL_SIDE_UNIT = 256
 _CANDIDATE_SLACK = 1.25
-_PLAYED = 4
+_PLAYED = 3
 _OVERRULING = 1.025
 """What another must win by, to replace the best of the closed form."""
 _TRAFFIC_SLACK = 0.03
@@ -113,12 +113,11 @@ def _best_played(body: Body, matmul: Matmul, found: Sequence[Rated]) -> Plan:
         cycles = (cycles + rated.cost.cycles) / 2 * (1 if rated is found[0] else _OVERRULING)
         score = rated.cost._replace(cycles=cycles).score
         played.append((score * rated.handicap, cycles * rated.handicap, plan))
-    _, least, plan = min(played, key=lambda x: x[1])
     if matmul.runs_alone:
-        slack = _TRAFFIC_SLACK * (least - sooner * (plan.tasks > 1))
-    else:  # The others gain at most the time for which this one keeps L2 busy.
-        slack = fastest[0].cost.traffic - found[0].cost.traffic
-    return min((x for x in played if x[1] <= least + max(slack, 0)), key=lambda x: x[0])[2]
+        _, least, plan = min(played, key=lambda x: x[1])
+        limit = least + _TRAFFIC_SLACK * (least - sooner * (plan.tasks > 1))
+        played = [x for x in played if x[1] <= limit]
+    return min(played, key=lambda x: x[0])[2]
 
 
 def _plan(body: Body, matmul: Matmul, rated: Rated) -> Plan:

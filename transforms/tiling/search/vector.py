@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Sequence
 from collections.abc import Iterator as Items
 from heapq import nsmallest
-from math import prod
+from math import inf, prod
 
 from ....tile_dialect.chips import Chip
 from ....tile_dialect.hardware.units import REPEAT_BYTES, Core
@@ -27,6 +27,7 @@ from ..reductions import can_be_tiled, may_split
 from ..schedule import Plan
 
 _TIE = 1.01
+_LEAST_GAIN = 1.003
 _TILE_ELEMENTS = [size << shift for shift in range(4, 16) for size in (2, 3)]
 _SMALLEST_SHARE = 64
 """A tile that many times smaller than the largest that fits is all fixed cost."""
@@ -44,19 +45,24 @@ def uncut(body: Body) -> set[Iterator]:
     return found - body.untiled
 
 
-def proposals(body: Body, chip: Chip, cores: int) -> list[Rated]:
+def proposals(body: Body, chip: Chip, cores: int, patience: float = 2) -> list[Rated]:
     """Those that fit, the fastest first, except that a roomier one wins a near tie."""
     whole = uncut(body)
-    found = _rated(body, chip, cores, whole, {*whole, *body.reduced})
+    found = _rated(body, chip, cores, whole, {*whole, *body.reduced}, patience)
     if found and found[0].plan.tasks * 2 <= cores and may_split(body):
-        split = [x for x in _rated(body, chip, cores, whole, whole) if x.plan.split]
+        split = [x for x in _rated(body, chip, cores, whole, whole, patience) if x.plan.split]
         if split and split[0].cycles < found[0].cycles:
             return split
     return found
 
 
 def _rated(
-    body: Body, chip: Chip, cores: int, whole: set[Iterator], serial: Container[Iterator]
+    body: Body,
+    chip: Chip,
+    cores: int,
+    whole: set[Iterator],
+    serial: Container[Iterator],
+    patience: float,
 ) -> list[Rated]:
     extents, tiled = body.extents, [x for x in body.axes if x not in body.untiled]
     long = {tiled[-1]: ROW_UNIT}
@@ -69,15 +75,13 @@ def _rated(
         x.extent if x in serial or x in body.unshared else long.get(x, 1) for x in body.axes
     )
     cores = min(cores, ceil_div(prod(extents), LEAST_TASK_ELEMENTS))
-    moving = {x for x in body.axes if x.extent > 1}
-    shares = any(
-        covered(x.loops) > _SHARED_ELEMENTS and not moving <= x.loops for x in body.loads.values()
-    )
     apart = (x for x in blocks(extents, units, cores) if body.keeps_apart(dict(zip(body.axes, x))))
     found: list[Rated] = []
-    for block in nsmallest(_BLOCKS_TRIED if shares else 1, apart, key=block_cost):
+    for block in nsmallest(_BLOCKS_TRIED if _shares_loads(body) else 1, apart, key=block_cost):
         for width in widths:
-            found += _for_block(body, chip, block, _tiles(body, block, whole, width), shares)
+            best = min((x.cycles for x in found), default=inf)
+            tiles = _tiles(body, block, whole, width)
+            found += _for_block(body, chip, block, tiles, patience, best)
     # The model cannot tell near ties apart. Larger tiles mean fewer instructions, but those that
     # must run in place need a third slot, and so more code.
     tie = _TIE * min((x.cycles for x in found), default=0)
@@ -88,22 +92,30 @@ def _rated(
 
 
 def _for_block(
-    body: Body, chip: Chip, block: Shape, tiles: Sequence[Shape], reorders: bool
+    body: Body, chip: Chip, block: Shape, tiles: Sequence[Shape], patience: float, best: float
 ) -> Items[Rated]:
-    largest, overlaps = 0, False
+    """From the largest tile down, until `patience` of them in a row do not beat the `best`."""
+    largest, overlaps, misses = 0, False, 0
     for tile in reversed(tiles):
-        if prod(tile) * _SMALLEST_SHARE < largest:
+        if prod(tile) * _SMALLEST_SHARE < largest or misses >= patience:
             break
         plan = plan_for(body, block, tile)
         overlaps = overlaps or not overflowing(plan, chip, Buffering.DOUBLE_IN_PLACE)
         if overlaps or not overflowing(plan, chip):
-            largest = largest or prod(tile)
-            yield Rated(estimate(plan, chip), plan)
+            largest, plans = largest or prod(tile), [plan]
             looped = [x for x in plan.order if plan.trips(x) > 1 and x not in body.reduced]
-            if reorders and len(looped) > 1:
+            if len(looped) > 1 and _shares_loads(body):
                 other = plan_for(body, block, tile, innermost=looped[-2])
-                if not overflowing(other, chip):
-                    yield Rated(estimate(other, chip), other)
+                plans += [] if overflowing(other, chip) else [other]
+            yield from (rated := [Rated(estimate(x, chip), x) for x in plans])
+            cycles = min(x.cycles for x in rated)
+            misses = 0 if cycles * _LEAST_GAIN < best else misses + overlaps
+            best = min(best, cycles)
+
+
+def _shares_loads(body: Body) -> bool:
+    moving, loads = {x for x in body.axes if x.extent > 1}, body.loads.values()
+    return any(covered(x.loops) > _SHARED_ELEMENTS and not moving <= x.loops for x in loads)
 
 
 def plan_for(body: Body, block: Shape, tile: Shape, innermost: Iterator | None = None) -> Plan:
