@@ -1,6 +1,7 @@
 """What it takes to time Llama-3-8B without its weights, beside `torch.export.export` alone.
 
-It needs the extra `torch` and transformers. Exits with 1 if a target is missed.
+It needs the extra `torch` and transformers. Seconds are of CPU.
+Exits with 1 if a target is missed.
 """
 
 import runpy
@@ -11,6 +12,8 @@ from multiprocessing import get_context
 
 from harness import EXAMPLES, heading, peak_bytes, row
 
+import tilec.frontend as tl
+
 MOST_EXPORTS = 12
 MOST_BYTES = 2e9
 
@@ -19,12 +22,14 @@ def measured(step):
     """Prints its row, and says whether it meets the targets."""
     llama = runpy.run_path(str(EXAMPLES / "time_llama.py"))
     model, arguments = llama[step]()
-    start = time.perf_counter()
+    start = time.process_time()
     program = llama["exported"](model, arguments)
-    middle = time.perf_counter()
-    profile = llama["timed"](program, arguments)
-    export, ours, peak = middle - start, time.perf_counter() - middle, peak_bytes()
-    parts = ours - profile.compile_s - profile.simulate_s, profile.compile_s, profile.simulate_s
+    exported = time.process_time()
+    ported = tl.from_torch(program, arch=llama["PART"])
+    imported = time.process_time()
+    profile = ported.time(**arguments)
+    export, parts = exported - start, (imported - exported, time.process_time() - imported)
+    ours, peak = sum(parts), peak_bytes()
     row(
         step,
         f"{profile.time_us / 1000:.1f}",
@@ -37,7 +42,7 @@ def measured(step):
 
 
 if __name__ == "__main__":
-    heading("Step", "Simulated ms", "Export s", "Import + compile + time s", "Ratio", "Peak GB")
+    heading("Step", "Simulated ms", "Export s", "Import + the rest, s", "Ratio", "Peak GB")
     # Each step has a fresh process, so that it finds no cache filled and has its own peak.
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
         verdicts = list(pool.map(measured, ("prefill", "decode")))
