@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import accumulate, groupby, pairwise
-from operator import mul
+from itertools import groupby, pairwise
 
 from ...tile_dialect.ops import layout as layout_ops
 from ...tile_dialect.ops.broadcast import ExpandOp
-from ...tile_dialect.ops.vector import VectorOp
 from ...tile_dialect.ops.view import AssembleSsaOp, ReshapeOp, ViewOp
 from ...tile_dialect.types.shaped import spliced
 from .graph import Graph
-from .sizes import Size, Sizes, bounds_of, exact_quotient, product, static_shape
+from .sizes import Size, Sizes, bounds_of, exact_quotient, product
 from .tensor import MAX_RANK, GraphArray, Refusal
 
 
@@ -110,40 +108,6 @@ def collapsed(graph: Graph, x: GraphArray, axis: int) -> tuple[GraphArray, int]:
         x = x.shaped((product(x.shape[:axis]), x.shape[axis], *([product(after)] if after else [])))
         axis = 1
     return laid_out(graph, x), axis
-
-
-def exposing_axis(graph: Graph, x: GraphArray, axis: int) -> tuple[GraphArray, int]:
-    """As `collapsed`, but a value that has the axis among its own stays as it is."""
-    if is_fusable(x) and x.layout != x.shape and refolded(x.shape, x) is not None:
-        span, spans = _spans(x.shape)[axis], _spans(x.layout)
-        if span in spans:
-            return x.shaped(x.layout), spans.index(span)
-    return collapsed(graph, x, axis)
-
-
-def is_fusable(x: GraphArray) -> bool:
-    """Whether its value may stay in ub. A reshape would send it through memory."""
-    return isinstance(x.value.owner, VectorOp)
-
-
-def refolded(part: Sizes, x: GraphArray) -> Sizes | None:
-    """The layout in which a shape that broadcasts to that of `x` meets the value of `x`, if any."""
-    if not isinstance(x.size, int) or x.size == 0 or len(x.layout) > MAX_RANK:
-        return None
-    own = [(span, size != 1) for span, size in zip(_spans(x.shape), part)]
-    layout: list[Size] = []
-    for size, (low, high) in zip(x.layout, _spans(x.layout)):
-        moves = {moving for (a, b), moving in own if max(a, low) < min(b, high)}
-        if len(moves) > 1:
-            return None
-        layout.append(size if True in moves else 1)
-    return tuple(layout)
-
-
-def _spans(shape: Sizes) -> list[tuple[int, int]]:
-    """For each axis, how many elements one step along it passes, and how many all steps do."""
-    counts = accumulate(reversed(static_shape(shape)), mul, initial=1)
-    return list(pairwise(counts))[::-1]
 
 
 def transpose(graph: Graph, x: GraphArray, order: Sequence[int]) -> GraphArray:

@@ -17,7 +17,7 @@ from . import narrow, wide
 from .conversion import as_element, astype, full, in_one_storage, permit_rounding
 from .graph import Graph
 from .indexing import take_along_axis
-from .layout import exposing_axis, joined, window
+from .layout import collapsed, joined, window
 from .sizes import I32_BOUNDS, Bounds, Size, Sizes, bounds_of, product
 from .storage import held, rounded, working_type
 from .tensor import (
@@ -52,7 +52,7 @@ def _along(
     **options: int,
 ) -> list[GraphArray]:
     """One op along an axis, which has `size` in the results."""
-    flat, middle = exposing_axis(graph, x, axis)
+    flat, middle = collapsed(graph, x, axis)
     layout = spliced(flat.shape, middle, size)
     values = graph.op_results(opcode, [flat.value], layout, results, {"axis": middle, **options})
     return [GraphArray.of(value, layout, spliced(x.shape, axis, size)) for value in values]

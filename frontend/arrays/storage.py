@@ -17,11 +17,9 @@ from .graph import Attributes, Graph
 from .layout import (
     broadcast_shapes,
     broadcast_to,
-    is_fusable,
     joined,
     laid_out,
     padded,
-    refolded,
     squeezed,
 )
 from .sizes import Bounds, Sizes, product
@@ -54,20 +52,8 @@ def _layouts(operands: Sequence[GraphArray], shape: Sizes) -> list[Sizes]:
     layout = arrays[0].layout
     alike = all(squeezed(x.shape) == squeezed(shape) and x.layout == layout for x in arrays)
     if alike and len(layout) <= MAX_RANK:
-        # A reshape goes through memory and ends a kernel, so what need not move stays.
         return [layout if x.size != 1 else (1,) * len(layout) for x in operands]
     shapes = [padded(x.shape, len(shape) or 1) for x in operands]
-    fusable = [n for n, x in enumerate(operands) if is_fusable(x) and x.size != 1]
-    for n in fusable:
-        x = operands[n].shaped(shapes[n])
-        if x.shape == shape != x.layout:
-            layouts = [refolded(own, x) for own in shapes]
-            saved = (
-                (layouts[k] == operands[k].layout) - (shapes[k] == operands[k].layout)
-                for k in fusable
-            )
-            if None not in layouts and sum(saved) > 0:
-                return list(filter(None, layouts))
     if len(shape) <= MAX_RANK:
         return shapes
     axes = [axis for axis, size in enumerate(shape) if size != 1]

@@ -36,10 +36,15 @@ def dtype_of(value: SSAValue) -> DType:
 
 def is_plain(op: Opcode) -> bool:
     """Whether it makes one tensor from tensors, with no token, run-time scalar, space or id."""
-    if len(op.results) != 1 or not is_tensor(op.result) or Shaped.of(op.result).on_chip:
+    result, *others = op.results or (None,)
+    if result is None or others or not is_tensor(result) or Shaped.of(result).on_chip:
         return False
-    inputs, _, _, after = op.parts
-    return not after and all(map(is_tensor, inputs)) and own_subgraph(op) is None
+    if own_subgraph(op) is not None:
+        return False
+    # Decoding its offsets takes far longer, and few ops have any.
+    return all(map(is_tensor, op.operands)) or (
+        not op.parts.after and all(map(is_tensor, op.inputs))
+    )
 
 
 def producer(value: SSAValue) -> Opcode | None:
@@ -101,7 +106,9 @@ def is_float_cast(op: Opcode) -> bool:
 def traced(value: SSAValue, *tests: Callable[[Opcode], bool]) -> tuple[SSAValue, list[Opcode]]:
     """Follows first operands through the ops that pass a test. Gives them in program order."""
     chain: list[Opcode] = []
-    while len(chain) < LONGEST_CHAIN and (op := producer(value)) and any(t(op) for t in tests):
+    while len(chain) < LONGEST_CHAIN and isinstance(op := value.owner, Opcode):
+        if not any(test(op) for test in tests) or not is_plain(op):
+            break
         chain.append(op)
         value = op.operands[0]
     return value, chain[::-1]
