@@ -9,6 +9,7 @@ from xdsl.context import Context
 
 import tilec.frontend as tl
 from support.pytorch import Function, assert_close, normal
+from tilec.tile_dialect.chips import CHIPS, record_chip
 from tilec.tile_dialect.ops.matmul import MatmulOp
 from tilec.transforms.fold_into_matmuls import FoldIntoMatmuls
 from tilec.transforms.simplify_tensors import SimplifyTensors
@@ -22,6 +23,7 @@ def checked(function, *inputs, arch=2201):
     model = tl.from_torch(torch.export.export(Function(function), inputs), arch=arch)
     assert_close(model(*inputs), function(*inputs))
     module = model.module.clone()
+    record_chip(module, CHIPS[arch])
     for step in SimplifyTensors(), FoldIntoMatmuls():
         step.apply(Context(), module)
     return module
@@ -155,7 +157,7 @@ SPELLINGS = {
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_the_division_of_a_softmax_moves_behind_the_product(spelling):
     scores, v = 3 * normal(1, 2, 20, 40), normal(1, 2, 40, 16, dtype=f16)
-    text = str(checked(SPELLINGS[spelling], scores, v))
+    text = str(checked(SPELLINGS[spelling], scores, v, arch=3510))
     before = text[: text.index("_mul_b")]
     assert not any(f"tile.{name} " in before for name in ("div", "mul", "add", "where_tt"))
 

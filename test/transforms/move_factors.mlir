@@ -1,4 +1,4 @@
-// RUN: tile-opt %s --split-input-file -p fold-into-matmuls,fold-into-matmuls --validate-passes | filecheck %s
+// RUN: tile-opt %s --arch 3510 --split-input-file -p fold-into-matmuls,fold-into-matmuls --validate-passes | filecheck %s
 
 !s = tensor<2x3x24xf32>
 !c = tensor<2x3x1xf32>

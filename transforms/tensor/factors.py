@@ -36,6 +36,7 @@ from ...tile_dialect.ops.transfer import RELU
 from ...tile_dialect.ops.unary import ReciprocalOp, ReluOp
 from ...tile_dialect.ops.vector import ElementwiseOp
 from ...tile_dialect.types.shaped import Shape, Shaped
+from ..authoring.matching import chip_for
 from .operands import is_free_product, narrow_type
 from .producers import (
     LONGEST_CHAIN,
@@ -56,6 +57,8 @@ _MODERATE = 2.0**16
 """A constant from its inverse up to here leaves nearly all of f32's range to the product."""
 _LEAST_SAVING = 2
 """How many times larger than the product quantised weights must be, for their scale to move."""
+_LEAST_FOR_RINGS = 2**21
+"""Elements of an operand."""
 
 
 @dataclass(frozen=True)
@@ -151,7 +154,8 @@ def _is_safe_and_pays(op: MatmulOp, side: int, scaling: Scaling) -> bool:
     x, result = Shaped.of(scaling.unscaled), Shaped.of(op.result)
     if scaling.factor is not None and is_softmax_term(scaling.unscaled):
         depth = shape_of(op.operands[side])[_depth_axis(op, side)]
-        return _divides_by_sum(scaling) and not 0 <= depth <= result.shape[-1 - side]
+        is_longer = not 0 <= depth <= result.shape[-1 - side]
+        return is_longer and _may_be_mixed(op) and _divides_by_sum(scaling)
     if not _is_tame(scaling):
         return False
     is_large = x.is_static and prod(x.shape) >= _LEAST_SAVING * abs(prod(result.shape))
@@ -162,6 +166,13 @@ def _is_safe_and_pays(op: MatmulOp, side: int, scaling: Scaling) -> bool:
         return False
     others = [other.unscaled for other in scalings(op, 1 - side) if _is_tame(other)]
     return any(narrow_type(scaling.unscaled, y) for y in (op.operands[1 - side], *others))
+
+
+def _may_be_mixed(op: MatmulOp) -> bool:
+    """Otherwise a division behind the product is one more kernel. Rings pay only for long work."""
+    operands = op.signature.inputs[:2]
+    is_long = any(not x.is_static or prod(x.shape) >= _LEAST_FOR_RINGS for x in operands)
+    return is_long or chip_for(op).joins_cores
 
 
 def _is_tame(scaling: Scaling) -> bool:

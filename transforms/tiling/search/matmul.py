@@ -101,16 +101,19 @@ def best_plan(body: Body, matmul: Matmul, tile: Shape = ()) -> Plan:
 
 @lru_cache(maxsize=1024)
 def _best_played(body: Body, matmul: Matmul, found: Sequence[Rated]) -> Plan:
-    """Of the few that the closed form rates best. It errs unlike `estimate`, so both count."""
-    chip, played = matmul.chip, list[tuple[float, float, Plan]]()
-    sooner = chip.cycles(chip.launch_us - chip.single_core_launch_us)
+    """Of the few that the closed form rates best, by `estimate`.
+
+    The two err differently, so between blocks and tiles of different shapes each counts half.
+    """
+    chip, played, errors = matmul.chip, list[tuple[float, float, Plan]](), dict[Hashable, float]()
+    sooner = chip.cycles(chip.launch_us - chip.single_core_launch_us) * matmul.runs_alone
     fastest = sorted(found, key=lambda x: x.cost.cycles * x.handicap)
     for rated in dict.fromkeys((*found[:_PLAYED], *fastest[:_PLAYED])):
-        plan = _plan(body, matmul, rated)
-        cycles = estimate(plan, chip)
-        if matmul.runs_alone and (plan.tasks > 1 or any(x.aligned for x in plan.operands.values())):
-            cycles += sooner
-        cycles = (cycles + rated.cost.cycles) / 2 * (1 if rated is found[0] else _OVERRULING)
+        plan, shape = _plan(body, matmul, rated), (rated.choice[:4], rated.choice.panel)
+        is_one_task = plan.tasks == 1 and not any(x.aligned for x in plan.operands.values())
+        cycles = estimate(plan, chip) + sooner * (not is_one_task)
+        margin = (_OVERRULING - 1) * (cycles - sooner * (not is_one_task)) * bool(errors)
+        cycles += errors.setdefault(shape, (rated.cost.cycles - cycles) / 2 + margin)
         score = rated.cost._replace(cycles=cycles).score
         played.append((score * rated.handicap, cycles * rated.handicap, plan))
     if matmul.runs_alone:
