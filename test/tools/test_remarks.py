@@ -57,6 +57,13 @@ def test_a_mixed_subgraph_that_is_taken_apart_says_why(opt):
     assert "remark: mixed subgraph 0 is taken apart: %t crosses its boundary" in said
 
 
+def test_cube_and_vector_work_say_why_they_are_apart_only_if_they_are(opt):
+    flags = ROOT / "examples/attention.mlir", "--fold-into-matmuls", "--fuse-kernels", "--remarks"
+    assert "not fused" not in opt(*flags, "--arch=3510").err
+    Path("small.mlir").write_text(flags[0].read_text().replace("512", "16"))
+    assert "not fused across the cores: " in opt("small.mlir", *flags[1:]).err
+
+
 def test_repeated_layers_add_no_remarks_and_tuning_makes_none():
     def layers(x, weights):
         for w in weights:

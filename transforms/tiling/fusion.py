@@ -122,7 +122,7 @@ class Fusion:
                 self.pinned.add(node)
             elif node.is_matmul:
                 if not self._leaves_by_store(node):
-                    self.stored[node] = "it is a product of the cube cores"
+                    self.stored[node] = "it is made on the cube cores"
             elif any(
                 x and (x.is_matmul or x in operands) for x in map(self.graph.nodes.get, node.users)
             ):
@@ -168,7 +168,7 @@ class Fusion:
         for node in reversed(self.live):
             own = kernels.get(node, set())
             if len(own) > 1 and node not in self.stored and not self._is_cheap(node):
-                self.stored[node] = f"{len(own)} kernels use it, and it is dear to compute again"
+                self.stored[node] = f"{len(own)} kernels use it, and it costs too much to repeat"
             for producer in filter(None, map(self.graph.producer, node.inputs)):
                 kernels.setdefault(producer, set()).update({node} if node in self.stored else own)
 

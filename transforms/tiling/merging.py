@@ -40,25 +40,36 @@ class _Offer(NamedTuple):
     cuts: dict[Node, str]
 
 
+class _Refusal(NamedTuple):
+    at: Node
+    reason: str
+    nodes: frozenset[Node]
+
+
 def join_matmuls(fusion: Fusion, *, mixes: bool) -> None:
     """Unless it `mixes`, a product takes in only the layout ops behind it."""
-    offers = [
-        offer
+    answers = [
+        answer
         for end in fusion.live
         if end in fusion.stored and not end.is_dynamic
-        for offer in _offers(fusion, end, mixes)
+        for answer in _offers(fusion, end, mixes)
     ]
-    taken: set[Node] = set()
+    offers = (x for x in answers if isinstance(x, _Offer))
+    taken: dict[Node, Node] = {}
+    """The end of the kernel that each has joined."""
     # A matmul between two chains goes to the one that gains more by it.
     for _, end, absorbed, cuts in sorted(offers, key=lambda offer: -offer.gain):
-        if taken.isdisjoint((end, *absorbed)):
-            taken.update((end, *absorbed))
+        if taken.keys().isdisjoint((end, *absorbed)):
+            taken.update(dict.fromkeys((end, *absorbed), end))
             fusion.stored.update(cuts)
             for node in absorbed:
                 del fusion.stored[node]
+    for at, reason, nodes in (x for x in answers if isinstance(x, _Refusal)):
+        if len({taken.get(node, node) for node in nodes}) > 1:  # else a larger kernel has them all
+            remark(at.op, f"not fused across the cores: {reason}")
 
 
-def _offers(fusion: Fusion, end: Node, mixes: bool) -> Iterator[_Offer]:
+def _offers(fusion: Fusion, end: Node, mixes: bool) -> Iterator[_Offer | _Refusal]:
     seen: set[frozenset[Node]] = {frozenset()}
     for changes in range(_MOST_CHANGES if mixes else 1, 0, -1):
         for side in (0, 1) if mixes else (0,):
@@ -70,8 +81,10 @@ def _offers(fusion: Fusion, end: Node, mixes: bool) -> Iterator[_Offer]:
                 yield offer
 
 
-def _offer(fusion: Fusion, end: Node, absorbed: frozenset[Node], mixes: bool) -> _Offer | None:
-    chip, cuts = fusion.chip, dict[Node, str]()
+def _offer(
+    fusion: Fusion, end: Node, absorbed: frozenset[Node], mixes: bool
+) -> _Offer | _Refusal | None:
+    chip, cuts, nodes = fusion.chip, dict[Node, str](), absorbed | {end}
     for _ in range(_MOST_RETRIES):
         group = fusion.group(end, Amended(fusion.stored, cuts, absorbed))
         if group is None or is_bare(group) or group.is_empty or len(group.nodes) > _LONGEST_CHAIN:
@@ -87,7 +100,7 @@ def _offer(fusion: Fusion, end: Node, absorbed: frozenset[Node], mixes: bool) ->
         apart = sum(fusion.cycles(fusion.group(x, fusion.stored)) for x in (end, *absorbed))
         is_mixed = any(node.is_vector_work for node in group.nodes)
         if is_mixed and not chip.joins_cores and apart < _LEAST_FOR_RINGS * chip.cross_core_delay:
-            return None
+            return _Refusal(end, "the work is too short to pay for a ring in gm", nodes)
         try:
             body = body_of(group.computation)
         except Unfusable as error:
@@ -97,8 +110,7 @@ def _offer(fusion: Fusion, end: Node, absorbed: frozenset[Node], mixes: bool) ->
                 or culprit is group.nodes[-1]
                 or _leads_to(fusion, culprit, absorbed)
             ):
-                remark(culprit.op, f"not fused with {end.op.name} across the cores: {error.reason}")
-                return None
+                return _Refusal(culprit, f"in a kernel with {end.op.name}, {error.reason}", nodes)
             cuts[culprit] = error.reason
             continue
         if body.is_mixed and not mixes:
@@ -112,8 +124,7 @@ def _offer(fusion: Fusion, end: Node, absorbed: frozenset[Node], mixes: bool) ->
             if together == inf
             else f"would take {together:,.0f} cycles, not {apart:,.0f}"
         )
-        remark(end.op, f"not fused across the cores: {len(group.nodes)} ops as one kernel {cost}")
-        return None
+        return _Refusal(end, f"{len(group.nodes)} ops as one kernel {cost}", nodes)
     return None
 
 
