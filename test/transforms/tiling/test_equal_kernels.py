@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from support.running import compiled, simulated
-from tilec.transforms.tiling.search.choice import proposals
+from tilec.transforms.tiling.search.choice import _proposals
 
 X = "tensor<256x128xf16>"
 W = "tensor<128x128xf16>"
@@ -27,8 +27,8 @@ def layers(count, arch):
 @pytest.mark.parametrize("arch", [2201, 3510])
 def test_more_layers_need_no_more_searches(arch):
     def searches(count):
-        proposals.cache_clear()
-        return compiled(layers(count, arch)), proposals.cache_info().misses
+        _proposals.cache_clear()
+        return compiled(layers(count, arch)), _proposals.cache_info().misses
 
     (_, few), (program, many) = searches(3), searches(6)
     assert many == few > 0
