@@ -13,7 +13,7 @@ A message becomes its number, and every core counts along. The result is still o
 program, in whose order no wait blocks, so the cores cannot deadlock whatever path it takes.
 
 Where a message starts, the receiver says that it is done with all but the last `live - 1`. It says
-so `SPARE_SLOTS` more times at the outset, which lets the sender run ahead by that many.
+so `Stream.spare` more times at the outset, which lets the sender run ahead by that many.
 """
 
 from __future__ import annotations
@@ -53,7 +53,7 @@ from ..partitioning.vector_cores import flows_of, share_out
 from .counters import Counter
 from .halves import find_halves
 from .messages import Message, Messages, Read, Ring, no_ring
-from .streams import SPARE_SLOTS, Stream, find_streams
+from .streams import Stream, find_streams
 
 _NO_MESSAGE = 0
 _STORING_PIPES = {Core.AIC: Pipe.FIX, Core.AIV: Pipe.MTE3}
@@ -188,7 +188,7 @@ class _Rewrite:
             return seen
 
         builder.move_before(self._ops[0])
-        for _ in range(SPARE_SLOTS):
+        for _ in range(stream.spare):
             free(CvSyncSrcOp)
         counter = Counter(builder, "seen")
         for message in stream.messages:
@@ -207,7 +207,7 @@ class _Rewrite:
         builder.move_before(self._ops[-1])
         builder.point = InsertPoint.before(self._end)
         await_up_to(end, seen)
-        for _ in range(SPARE_SLOTS):
+        for _ in range(stream.spare):
             free(CvSyncDstOp)
 
     def _flag(

@@ -21,6 +21,8 @@ MOST_STREAMS = 4
 """Each takes two of the 11 ids, and two more order what the cores share in other tensors."""
 SPARE_SLOTS = 2
 """How many messages a sender may be ahead of the program's own order."""
+_SPARE_SLOTS_FOR_OPERANDS = 5
+"""Where vector cores only feed the cube. While they wait for a slot, they can issue no load."""
 
 _Ages = dict[SSAValue, int]
 """For each value, at most how many messages have been started since its own."""
@@ -33,6 +35,7 @@ class Stream(NamedTuple):
     rings: list[Ring]
     live: int
     """When message m starts, those up to m - `live` will not be read again."""
+    spare: int = SPARE_SLOTS
 
     @property
     def sender(self) -> Core:
@@ -40,7 +43,7 @@ class Stream(NamedTuple):
 
     @property
     def slots(self) -> int:
-        return self.live + SPARE_SLOTS
+        return self.live + self.spare
 
 
 def find_streams(ops: Sequence[Operation], found: Messages) -> list[Stream]:
@@ -63,6 +66,8 @@ def find_streams(ops: Sequence[Operation], found: Messages) -> list[Stream]:
             raise no_ring(ops[0], f"they would need more than {MOST_STREAMS} pairs of flags")
         joined, a, b = min(joins, key=lambda x: (_share_a_block(x[1], x[2]), x[0].live))
         streams = [x for x in streams if x is not a and x is not b] + [joined]
+    if [(x.sender, x.live) for x in streams] == [(Core.AIV, 1)]:
+        return [streams[0]._replace(spare=_SPARE_SLOTS_FOR_OPERANDS)]
     return streams
 
 

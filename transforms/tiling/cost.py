@@ -113,7 +113,8 @@ class _Task:
                 if number or not lags % 2:
                     self._play(items, sizes if lags % 2 else own)
             self._advanced.add(loop)
-            marks.append([self._skipped, *self._free])
+            # A mixed kernel's loads into ub start before the first product, and then seem slow.
+            marks.append([self._skipped, *self._free[_VECTOR if plan.body.is_mixed else _LOAD :]])
             if number + 1 == played < full:
                 skipped, *passed = (b - a for a, b in zip(marks[-1 - period], marks[-1]))
                 self._skipped += (skipped + max(passed)) / period * (full - played)

@@ -91,9 +91,8 @@ class _Liveness:
             for tile in item.results:
                 alike = (x for x in item.inputs if (x.axes, x.dtype) == (tile.axes, tile.dtype))
                 own = [n for n in map(self._current.__getitem__, alike) if n >= start]
-                heir = (
-                    own[0] if own and item.opcode.elementwise and len(item.results) == 1 else None
-                )
+                is_in_place = item.opcode.elementwise and len(item.results) == 1
+                heir = max(own) if own and is_in_place else None  # the latest is likeliest to die
                 at, is_read = len(self.steps) - 1, is_ring and tile.space is Space.UB
                 loads = is_read or (is_innermost and isinstance(item, Load))
                 self._current[tile] = len(self.lives)
@@ -161,7 +160,8 @@ def footprint(plan: Plan, chip: Chip, buffering: Buffering) -> dict[Space, list[
             for tile, shaped in _in_l0(plan, step):
                 add(tile, shaped, number, number)
         elif isinstance(step, Send) and chip.joins_cores:  # it is first put into fractals
-            add(None, plan.shaped(step.inputs[0]), number, number)
+            life = (number, number) if buffering is Buffering.SINGLE else (0, end)
+            add(None, plan.shaped(step.inputs[0]), *life)
         elif type(step) is Step and (size := step.opcode.scratch_bytes(plan.signature(step))):
             rooms.setdefault(Space.UB, []).append(Room(None, Lifetime(number, number, size)))
     if (dtype := plan.body.computation.scale_type) is not None:

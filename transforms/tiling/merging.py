@@ -73,12 +73,18 @@ def _offers(fusion: Fusion, end: Node, mixes: bool) -> Iterator[_Offer | _Refusa
     seen: set[frozenset[Node]] = {frozenset()}
     for changes in range(_MOST_CHANGES if mixes else 1, 0, -1):
         for side in (0, 1) if mixes else (0,):
-            absorbed = _absorbable(fusion, end, changes, side)
-            if absorbed in seen or not any(x.is_matmul for x in (end, *absorbed)):
-                continue
-            seen.add(absorbed)
-            if offer := _offer(fusion, end, absorbed, mixes):
-                yield offer
+            every = _absorbable(fusion, end, changes, side)
+            choices = [every]
+            if changes == 1 and not end.is_matmul:
+                # Several products would share l0c, as in SwiGLU. The last alone can fill it.
+                products = sorted((x for x in every if x.is_matmul), key=fusion.order.__getitem__)
+                choices.append(every.difference(products[:-1]))
+            for absorbed in choices:
+                if absorbed in seen or not any(x.is_matmul for x in (end, *absorbed)):
+                    continue
+                seen.add(absorbed)
+                if offer := _offer(fusion, end, absorbed, mixes):
+                    yield offer
 
 
 def _offer(

@@ -7,7 +7,8 @@ from ml_dtypes import bfloat16, float8_e4m3fn
 import tilec.frontend as tl
 from support.mixed import is_mixed, normal
 from support.running import profiled
-from support.schedules import as_one_kernel, compiled_with
+from support.schedules import as_one_kernel, chosen_schedules, compiled_with
+from tilec.tile_dialect.chips import CHIPS
 from tilec.tile_dialect.diagnostics import CompileError
 
 ARCHS = pytest.mark.parametrize("arch", [2201, 3510])
@@ -141,3 +142,60 @@ def test_a_left_operand_in_groups(arch):
     inputs = integers((N, K), np.int8), *normal((N, K // 64, 1), (K, 24))
     loops = f"m = {N} block 48 tile 32, n = 24 tile 24, k = {K} tile 128 step 64"
     check(linear, arch, inputs, f"loops [{loops}], operands [computed, streamed], lag 1")
+
+
+@ARCHS
+def test_weights_are_dequantised_in_strips(arch):
+    check(int4_linear, arch, int4_inputs(64), on_weights(rest=", strips 3"))
+
+
+def scaled_gate(x, w, by_column, by_row, residual):
+    y = (x.astype(np.int32) @ w.astype(np.int32)).astype(np.float32) * by_column * by_row / 65536
+    return y / (1 + np.exp(-y)) + residual
+
+
+def gate_inputs(batch, m, n, k):
+    floats = normal((batch, 1, n), (batch, m, 1), (batch, m, n), dtype=np.float32)
+    return integers((batch, m, k), np.int8), integers((batch, k, n), np.int8), *floats
+
+
+@ARCHS
+@pytest.mark.parametrize("strips", [1, 3])
+def test_an_epilogue_with_loads_of_its_own(arch, strips):
+    loops = (
+        "i0 = 2 block 1 tile 1, m = 75 tile 32, n = 100 block 64 tile 48, k = 96 tile 64 step 32"
+    )
+    schedule = f"loops [{loops}], operands [resident, streamed], strips {strips}"
+    check(scaled_gate, arch, gate_inputs(2, 75, 100, 96), schedule)
+
+
+def like(*shapes, dtype=np.float16):
+    """Arrays that take no memory, for a schedule to be chosen."""
+    return [np.broadcast_to(np.zeros((), dtype), shape) for shape in shapes]
+
+
+def loops_of(schedule):
+    return {loop.name: loop for loop in schedule.loops}
+
+
+@ARCHS
+def test_a_long_matmul_with_an_epilogue_keeps_a_tile_that_fills_l0c(arch):
+    def gate(a, b):
+        y = product(a, b.T)
+        return y / (1 + np.exp(-y))
+
+    (schedule,) = chosen_schedules(traced(gate, arch, *like((8192, 8192), (8192, 8192))))
+    loops = loops_of(schedule)
+    assert loops["m"].tile * loops["n"].tile * 4 > 0.9 * CHIPS[arch].memories["l0c"].size
+    assert schedule.strips > 1
+
+
+@ARCHS
+def test_a_prologue_with_few_outputs_splits_k(arch):
+    def linear(x, w):
+        return product(x, w.astype(np.float16).T)
+
+    text = traced(linear, arch, *like((1, 1 << 20)), *like((64, 1 << 20), dtype=np.int8))
+    (schedule,) = chosen_schedules(text)
+    depth = loops_of(schedule)["k"]
+    assert depth.block * 8 < depth.extent

@@ -19,7 +19,7 @@ from ..cost import Rated, estimate
 from ..footprint import Buffering, footprint, overflowing, steps_of
 from ..schedule import Plan, ScheduleError
 from ..tuned_tiles import Advice, TunedTiles
-from . import matmul, mixed, vector
+from . import epilogues, matmul, mixed, vector
 from .variants import obeyed, variants
 
 _NARROW_TILES = ((32,), (16,), (8,), (4,), (2,), (1,))
@@ -34,7 +34,9 @@ def proposals(body: Body, chip: Chip, cores: int | None = None) -> Sequence[Rate
 @lru_cache(maxsize=4096)
 def _proposals(body: Body, chip: Chip, cores: int) -> Sequence[Rated]:
     if body.is_mixed:
-        return [] if body.sizes else mixed.proposals(body, chip)
+        if body.sizes:
+            return []
+        return (epilogues if epilogues.has_only_an_epilogue(body) else mixed).proposals(body, chip)
     if body.matmuls:
         plan = matmul.best_plan(body, matmul.describe(body, chip))
         return [Rated(estimate(plan, chip), plan)]
@@ -131,7 +133,7 @@ class Chooser:
             return matmul.best_plan(body, described, allowed) if self._fits(least(sizes)) else None
 
         best = matmul.best_plan(body, described)
-        return self._tuned(best, lambda: matmul.runners_up(body, described), with_tile)
+        return self._tuned(best, lambda: list(matmul.runners_up(body, described)), with_tile)
 
     def _mixed(self, body: Body) -> Plan:
         if not (plans := [rated.plan for rated in proposals(body, self.chip)]):

@@ -43,7 +43,12 @@ def _axes(body: Body) -> list[Iterator]:
 
 @lru_cache(maxsize=1024)
 def describe(body: Body, chip: Chip) -> Matmul:
-    (step,), (store,), computation, axes = body.matmuls, body.stores, body.computation, _axes(body)
+    (step,), (*_, store), computation, axes = (
+        body.matmuls,
+        body.stores,
+        body.computation,
+        _axes(body),
+    )
     extents, depth = tuple(x.extent for x in axes), covered(step.reduces)
     *batch, m, n = _typical(extents, chip, step.inputs[0].dtype)
 
@@ -169,14 +174,14 @@ def with_tile(body: Body, matmul: Matmul, tile: Shape) -> Plan:
     return Plan(body, [*_axes(body), *step.reduces], {}, sizes, {step.depth: size}, operands)
 
 
-def runners_up(body: Body, matmul: Matmul) -> list[Plan]:
-    """In the model's order, with at most two for each block, M, N and resident operand."""
-    seen, plans = Counter[Hashable](), list[Plan]()
+def runners_up(body: Body, matmul: Matmul) -> dict[Plan, float]:
+    """With the closed form's cycles and in its order, at most two for each block and tile."""
+    seen, plans = Counter[Hashable](), dict[Plan, float]()
     for rated in ranked(matmul, (), _CANDIDATE_SLACK):
         choice = rated.choice
         seen[kind := (choice.block, choice.depth, choice.m, choice.n, choice.panel)] += 1
         if seen[kind] <= 2:
-            plans.append(_plan(body, matmul, rated))
+            plans[_plan(body, matmul, rated)] = rated.cost.cycles
     return plans
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator as Items
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import takewhile
-from math import prod
+from math import lcm, prod
 
 from ....tile_dialect.chips import KIB, Chip
 from ....tile_dialect.dtypes import DType
@@ -23,6 +23,7 @@ from ..footprint import Buffering, l0_rooms, overflowing
 from ..grid import ROW_UNIT, balanced, blocks
 from ..indexing import Iterator
 from ..online import online_reductions
+from ..reductions import may_split
 from ..schedule import MOST_STRIPS, Plan, faults
 
 _HEIGHTS = (16, 32, 48, 64, 96, 128, 192, 256)
@@ -34,6 +35,8 @@ _STRIPS_TRIED = 4
 _TALL_ENOUGH = 64
 _BLOCKS_TRIED = 3
 _BLOCK_SLACK = 1.2
+_SPLIT_UNIT = 256
+_PARTS_FOR_LONG_ROWS = 4
 _LOAD_BYTES = 64 * KIB
 """What one load of a streamed operand brings, where l1 has room."""
 _MOST_STEPS = 4
@@ -57,7 +60,7 @@ class _Search:
         self._columns = {x for _, x in crossing if x is not None and x not in body.whole}
         self._rows = {x for x, _ in crossing if x is not None} - self._columns
         sent = [step for step in body.crossings if isinstance(step, Send)]
-        row = body.matmuls[-1].row
+        row, self._only_sends = body.matmuls[-1].row, sent == body.crossings
         # Cutting an iterator between tasks would repeat the vector work that does not move with it.
         self._repeating = {x for x in body.axes for y in sent if x not in y.loops and x is not row}
         self._order = sorted(
@@ -69,7 +72,9 @@ class _Search:
         )
 
     def rated(self) -> Items[Rated]:
-        for block in self._blocks():
+        cores = self._chip.cores[Core.AIC]
+        whole = self._blocks(cores)
+        for block in (*whole, *self._split_blocks(whole[0], cores)):
             rows, columns = (
                 max((block.get(x, x.extent) for x in own), default=1)
                 for own in (self._rows, self._columns)
@@ -88,7 +93,7 @@ class _Search:
                 if is_tall and self._takes_passes and width == columns:
                     break
 
-    def _blocks(self) -> list[_Sizes]:
+    def _blocks(self, cores: int) -> list[_Sizes]:
         """Of those that are nearly the smallest, the ones that load the least."""
         body = self._body
         serial = {*body.reduced, *body.whole, *body.unshared, *(self._repeating - body.untiled)}
@@ -104,7 +109,7 @@ class _Search:
             else FRACTAL_ROWS
             for x in axes
         )
-        shapes = blocks(tuple(x.extent for x in axes), units, self._chip.cores[Core.AIC])
+        shapes = blocks(tuple(x.extent for x in axes), units, cores)
         found = [block for x in shapes if body.keeps_apart(block := dict(zip(axes, x)))]
         limit = _BLOCK_SLACK * min(prod(block.values()) for block in found)
 
@@ -113,6 +118,19 @@ class _Search:
 
         small = {(prod(x.values()), loaded(x)): x for x in found if prod(x.values()) <= limit}
         return sorted(small.values(), key=loaded)[:_BLOCKS_TRIED]
+
+    def _split_blocks(self, unsplit: _Sizes, cores: int) -> Items[_Sizes]:
+        """Split-K, where a prologue would otherwise leave cores idle, or load short rows."""
+        body, step = self._body, self._body.matmuls[-1]
+        if not (self._only_sends and may_split(body) and len(step.reduces) == 1):
+            return
+        tasks = prod(ceil_div(x.extent, size) for x, size in unsplit.items())
+        is_short = any(unsplit.get(x, x.extent) < min(x.extent, _SPLIT_UNIT) for x in self._columns)
+        unit = lcm(_SPLIT_UNIT, body.units.get(step.depth, 1))
+        for parts in {cores // tasks, *[_PARTS_FOR_LONG_ROWS] * is_short}:
+            if (depth := round_up(ceil_div(step.depth.extent, parts), unit)) < step.depth.extent:
+                share = cores // ceil_div(step.depth.extent, depth)
+                yield {**self._blocks(max(share, 1))[0], step.depth: depth}
 
     def _streaming(self, block: _Sizes, height: int, width: int) -> Plan | None:
         """The plan with the least in l1, if that fits."""
@@ -139,7 +157,9 @@ class _Search:
         }
         plan = Plan(body, self._order, block, tile, {}, operands)
         if self._chip.joins_cores:
-            return self._if_it_fits(plan, Buffering.SINGLE)
+            # With no product to wait for, the vector cores stall only for lack of double buffers.
+            streams = not self._only_sends or self._if_it_fits(plan, Buffering.DOUBLE_IN_PLACE)
+            return self._if_it_fits(plan, Buffering.SINGLE) if streams else None
         # Through a ring, tiles are loaded and stored, and each of those needs two buffers.
         widest = max(plan.shaped(step.results[0]).shape[-1] for step in body.crossings)
         least = height // 2 * widest * DType.F32.size * _STRIPS_IN_UB
@@ -171,7 +191,8 @@ class _Search:
         plan = self._with_loads(replace(plan, step=steps), _LOAD_BYTES // 2)
         if next(faults(plan), None) is not None:
             return None
-        if (lagging := replace(plan, lag=1)).lagging is not None and lagging.lagging.stages:
+        lagging = replace(plan, lag=0 if self._only_sends else 1)
+        if lagging.lagging is not None and lagging.lagging.stages:
             plan = lagging
         fits = not overflowing(plan, self._chip, buffering, [Space.UB]) and self._fits_cube(plan)
         return plan if fits else None
