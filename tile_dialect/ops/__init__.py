@@ -7,11 +7,14 @@ from xdsl.ir import Dialect
 
 from ..types.attributes import Float4E1M2Type, HiFloat8Type, SpaceAttr, TokenType
 from ..types.schedule import ScheduleAttr
+from ..xdsl_compat.subclass_checks import check_by_inheritance
 from .call import BlockCallOp, CallOp
 from .control import GetDataOp
 from .distributed import GroupSizeOp, RankOp
 from .kernel import KernelOp, YieldOp
 from .opcode import OPCODES
+
+check_by_inheritance()
 
 for _module in iter_modules(__path__):
     import_module(f".{_module.name}", __name__)

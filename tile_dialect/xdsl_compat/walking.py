@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from xdsl.ir import Operation
 
@@ -17,7 +17,9 @@ def nested_ops(parent: Operation) -> list[Operation]:
 
 
 def ops_of_kind(parent: Operation, kind: type[_Op]) -> list[_Op]:
-    return [op for op in nested_ops(parent) if isinstance(op, kind)]
+    ops = nested_ops(parent)
+    kinds = {own for own in set(map(type, ops)) if issubclass(own, kind)}
+    return cast("list[_Op]", [op for op in ops if type(op) in kinds] if kinds else [])
 
 
 def _collect(parent: Operation, found: list[Operation]) -> None:
