@@ -79,19 +79,20 @@ def main():
     options, results = parser.parse_args(), {}
     if unknown := set(options.families) - set(FAMILIES):
         parser.error(f"there is no family {unknown.pop()}")
-    heading("Chip", "Program", "Error", "Slower than tuned")
+    within, misses = f"Within {MOST_LOSS:.0%} of tuned", []
+    heading("Kernels", "Count", "Trials", "Median error", "9th decile", within, "Median", "Worst")
     for family, arch in product(options.families or FAMILIES, CHIPS):
         dice, own = Dice(f"{options.seed} {family} {arch}"), results.setdefault((family, arch), [])
         for program in [generate(dice) for generate in FAMILIES[family] * DRAWS[family]]:
             with collecting_rarely():
                 own.append(result := measure(program.module(), arch))
             if result.loss > MOST_LOSS:
-                row(arch, program, f"{result.error:.1%}", f"{result.loss:.1%}")
-    within = f"Within {MOST_LOSS:.0%} of tuned"
-    heading("Kernels", "Count", "Trials", "Median error", "9th decile", within, "Median", "Worst")
-    for (family, arch), own in results.items():
+                misses.append((arch, program, f"{result.error:.1%}", f"{result.loss:.1%}"))
         summarize(f"{family}, {arch}", own)
     met = summarize("All", [result for own in results.values() for result in own])
+    heading("Chip", "Program", "Error", "Slower than tuned")
+    for miss in misses:
+        row(*miss)
     print(f"\nTargets: a median error of {MOST_MEDIAN_ERROR:.0%}, and {LEAST_SHARE:.0%} within.")
     return met
 

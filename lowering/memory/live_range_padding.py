@@ -50,15 +50,13 @@ def _padded(buffers: Sequence[Buffer], live: list[int], limit: int) -> list[Life
     early = [n for n, uses in movable.items() if uses[0].pipe is not main_pipe]
     late = [n for n, uses in movable.items() if uses[-1].pipe is not main_pipe]
     firsts, lasts = [buffer.first for buffer in buffers], [buffer.last for buffer in buffers]
-    # Where their own loop is unrolled away, slots take turns through the loop around that.
-    ends = {
-        loop: buffer.last
-        for buffer in sorted(buffers, key=lambda x: x.last)
-        for loop in buffer.loops
-    }
-    for n, buffer in enumerate(buffers):
-        if buffer.op.is_slot and buffer.loops and not buffer.spans_loop:
-            lasts[n] += take(range(buffer.last + 1, ends[buffer.loops[-1]] + 1), buffer.size)
+    # Slots whose own loop is unrolled away take turns through the loop around that. Padding only
+    # some would shuffle the addresses from one unrolled iteration to the next.
+    ends = {loop: x.last for x in sorted(buffers, key=lambda x: x.last) for loop in x.loops}
+    slots = [(n, x) for n, x in enumerate(buffers) if x.op.is_slot and x.loops and not x.spans_loop]
+    if max(live) + sum(x.size for _, x in slots) <= limit:
+        for n, slot in slots:
+            lasts[n] += take(range(slot.last + 1, ends[slot.loops[-1]] + 1), slot.size)
     for padding in _PADDINGS:
         for n in late:
             lasts[n] += take(range(len(live))[lasts[n] + 1 :][:padding], buffers[n].size)
