@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from sys import maxsize
 from typing import NamedTuple
 
+from xdsl.dialects import scf
 from xdsl.ir import Operation, SSAValue
 
 from ...tile_dialect.chips import Chip
@@ -74,7 +75,7 @@ class Capacity:
                         pools[kinds.get(buffer)].append(lifetime)
                 own = pools.pop(None, [])
                 pinned = [Lifetime(0, maxsize, fullest_step(pool)[1]) for pool in pools.values()]
-                if not self._holds(space, own + pinned):
+                if not self._holds(space, own + pinned, must_pack=space is not Space.UB):
                     return False
         return True
 
@@ -87,8 +88,11 @@ class Capacity:
                 spans[space][owner] = Lifetime(time if first is None else first.first, time, size)
         return spans
 
-    def _holds(self, space: Space, lifetimes: list[Lifetime]) -> bool:
+    def _holds(self, space: Space, lifetimes: list[Lifetime], *, must_pack: bool = True) -> bool:
+        """Where buffers leave gaps in ub, planning closes them by running ops in place."""
         memory = self._chip.memories.get(space)
+        if memory is not None and not must_pack:
+            return fullest_step(lifetimes)[1] <= memory.free
         return memory is not None and fits(lifetimes, memory.free, memory.alignment)
 
     def steps_of(self, op: Operation) -> list[_Step]:
@@ -122,6 +126,9 @@ class Capacity:
                 in_place = Shaped.of(target).space is Space.L0C
                 for value in (*carry.targets, *(carry.values if in_place else ())):
                     self._share(value, target)
+                if isinstance(op, scf.IfOp):  # a tile that ends in the branch becomes its result
+                    for value in [x for x in carry.values if _ends_in(x, op)][:1]:
+                        self._share(value, target)
                 throughout.append(target)
         ends = _touches(throughout, None)
         for user, value in outer_operands(op):
@@ -141,6 +148,13 @@ class Capacity:
             shares[buffer] = shares.get(shares[buffer], shares[buffer])
             buffer = shares[buffer]
         return buffer
+
+
+def _ends_in(value: SSAValue, branch: Operation) -> bool:
+    """Whether it is made beside the branch, and has no use outside."""
+    owner = value.owner
+    is_beside = isinstance(owner, Operation) and owner.parent is branch.parent
+    return is_beside and all(branch.is_ancestor(use.operation) for use in value.uses)
 
 
 def _touches(values: Iterable[SSAValue], core: Core | None) -> _Step:

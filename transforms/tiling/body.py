@@ -16,6 +16,7 @@ from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.options import OptionValue, read_options, to_attribute
 from ...tile_dialect.types.shaped import Shape
 from .computation import Computation
+from .conditions import UNKNOWN, Expr
 from .indexing import Access, Coordinates, Iterator
 
 Axes = tuple[Iterator | None, ...]
@@ -70,6 +71,8 @@ class Step:
     """Its scalar is the tile's offset along this iterator."""
     takes_last: Iterator | None = None
     """It is a view of the last valid slice along this iterator."""
+    condition: Expr = UNKNOWN
+    """Where its mask is true, or a `triul` keeps its operand."""
 
     @property
     def tiles(self) -> tuple[Tile, ...]:

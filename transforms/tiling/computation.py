@@ -20,6 +20,7 @@ from ...tile_dialect.types.indexing_maps import Indexing
 from ...tile_dialect.types.shaped import Shaped, is_tensor
 from .graph import Node
 from .grid import planned
+from .mask_tracing import Definition, Tracer
 
 
 class Op(NamedTuple):
@@ -60,6 +61,8 @@ class Computation:
     """That of the scales which the fixpipe applies to the last output."""
     keeps_axes: bool = False
     """Whether the user's tile names the axes, so that none may be split."""
+    masks: tuple[tuple[int, Definition], ...] = ()
+    """The ops whose masks depend on indices, each with what makes that mask."""
 
     @cached_property
     def _hash(self) -> int:
@@ -115,6 +118,10 @@ class Group:
         made = {number for op in ops for number in op.results}
         self.inputs = [value for value, number in numbers.items() if number not in made]
         is_scaled = store and isinstance(store.op, L0cCopyOutOp) and len(store.inputs) > 2
+        tracer, reduces = Tracer(), any(op.indexing.reduction for op in ops)
+        masks = [(n, x) for n, node in enumerate(nodes) if reduces and (x := tracer.mask_of(node))]
+        self.data = list(tracer.data)
+        """The run-time integers that its masks may depend on."""
         self.computation = Computation(
             tuple(ops),
             tuple(op.key for op in ops),
@@ -125,6 +132,7 @@ class Group:
             store is not None,
             store.sig.inputs[1].dtype if store and is_scaled else None,
             keeps_axes,
+            tuple(masks),
         )
 
     @property

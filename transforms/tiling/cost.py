@@ -18,6 +18,7 @@ from .body import Load, Multiply, Receive, Send, Step, Store, Strip, Tile
 from .footprint import slot_counts
 from .nest import For, Item, cube_first, loops_around
 from .schedule import Plan
+from .sparsity import masked_shares, mean_length, uneven_waves
 from .step_costs import LoadCycles, MultiplyCycles, Sizes, StepCosts
 
 _LOAD, _VECTOR, _STORE, _FETCH, _MOVE, _CUBE, _DRAIN = _PIPES = range(7)
@@ -51,7 +52,8 @@ def stage_cycles(chip: Chip) -> float:
 def estimate(plan: Plan, chip: Chip) -> float:
     """From the pickup of its first task to the end of its last, with the chip to itself."""
     costs, values = StepCosts(plan, chip), plan.body.computation.values
-    cycles = costs.waves * _Task(plan, chip, costs).cycles()
+    waves = uneven_waves(plan, chip) or costs.waves
+    cycles = waves * _Task(plan, chip, costs).cycles()
     cycles += costs.contention(cycles) + costs.waves * chip.cycles(chip.task_pickup_us)
     for load in (plan.body.loads[x] for x, operand in plan.operands.items() if operand.aligned):
         size = values[load.value].storage_bytes
@@ -81,6 +83,8 @@ class _Task:
         """The gradual operands that are not yet all in l1."""
         self._unread: dict[Tile, _Action] = {}
         """The operands that wait in a ring until a matmul needs them, with their loads."""
+        self._shares: dict[Item, float] = {}
+        """For the steps of a mask: the part of the tiles that need them."""
         self._made: dict[Hashable, list[_Action]] = {}
 
     def cycles(self) -> float:
@@ -101,7 +105,7 @@ class _Task:
     def _loop(self, loop: For, sizes: Sizes, stages: Sequence[Sequence[Item]], period: int) -> None:
         """Every second of the `stages` lags by an iteration. `period` is in iterations."""
         plan, iterator = self._plan, loop.iterator
-        length, size = plan.block_of(iterator), plan.tile_of(iterator)
+        length, size = mean_length(plan, loop), plan.tile_of(iterator)
         if loop.is_step:
             length, size = sizes.get(iterator, size), plan.step[iterator]
             sizes = {**sizes, iterator: size}
@@ -132,11 +136,15 @@ class _Task:
         plan, costs = self._plan, self._costs
         if isinstance(item, For):
             stages = [item.items]
+            self._shares.update(masked_shares(plan, item))
             if item is plan.lagging and item.stages:
                 stages = [x for pair in zip(*map(cube_first, item.stages)) for x in pair]
             made = (x for step in item.items for x in step.results)
             period = max((self._slots.get(x, 1) for x in made), default=1)
             return [partial(self._loop, item, sizes, stages, max(period, 1 + (len(stages) > 1)))]
+        if (share := self._shares.get(item, 1)) < 1:
+            cycles = 0 if isinstance(item, Load) else share * costs.vector(item, sizes)
+            return [partial(self._run, _VECTOR, cycles, item.inputs, item.results)]
         if isinstance(item, Load):
             if plan.is_loaded_late(item.tile):
                 return [partial(self._awaited.add, item.tile)] * plan.operands[item.tile].gradual

@@ -41,11 +41,13 @@ from ...tile_dialect.types.shaped import Shaped
 from ..analysis.buffers import GmBuffer
 from .body import Load, Multiply, Position, Receive, Send, Source, Step, Store, Tile, Transfer
 from .cube_instructions import load_row
+from .emit_masks import Data, MaskEmitter
 from .emit_matmul import MatmulEmitter
 from .grid import Grid, Piece, pieces, stretch, tasks, unless_empty, valid_in
 from .indexing import Iterator
 from .nest import For, Item, cube_first, loops_around
 from .scope import Scope
+from .sparsity import uneven
 
 
 class Target(NamedTuple):
@@ -70,11 +72,13 @@ class KernelEmitter:
         ops: Sequence[Operation],
         sources: Mapping[Source, GmBuffer],
         targets: Mapping[int, Target],
+        data: Data | None = None,
     ) -> None:
         """The buffers have the shapes that their accesses name. Split reductions add an axis."""
         self._scope, self._builder, self._plan = scope, scope.builder, scope.plan
         self._ops, self._sources, self._targets = ops, sources, targets
         self._matmuls = MatmulEmitter(scope, ops, sources)
+        self._masks = MaskEmitter(scope, data or {})
         self._route: dict[str, Attribute] = {} if chip.joins_cores else {RING.name: UnitAttr()}
         """For the copies between the cores."""
         self._column: Index = 0
@@ -91,15 +95,18 @@ class KernelEmitter:
         self._builder.location = self._ops[-1].location
         parallel = [x for x in plan.body.names if x not in plan.body.reduced or x in plan.body.axes]
         parallel = [x for x in parallel if x not in plan.split]
+        if slope := uneven(plan):  # the longest tasks go first
+            parallel.sort(key=lambda x: x is not slope.iterator)
         shapes = (
             [x.extent for x in parallel],
             map(plan.block_of, parallel),
             map(plan.tile_of, parallel),
         )
         extents = tuple(sizes.get(x, x.extent) for x in parallel)
+        grid, backward = Grid(*map(tuple, shapes)), bool(slope and slope.rises)
         with (
             self._parts(),
-            tasks(self._builder, Grid(*map(tuple, shapes)), subgraph, extents) as block,
+            tasks(self._builder, grid, subgraph, extents, backward=backward) as block,
         ):
             for iterator in plan.body.names:
                 scope.block.setdefault(iterator, Piece.whole(sizes.get(iterator, iterator.extent)))
@@ -126,33 +133,61 @@ class KernelEmitter:
 
     # Loops
 
-    def _items(self, items: Iterable[Item]) -> None:
+    def _items(self, items: Sequence[Item]) -> None:
         for item in items:
             if isinstance(item, For):
-                self._loop(item)
-            else:
-                self._builder.location = self._ops[max(item.op, 0)].location
-                self._step(item)
-                self._builder.location = self._ops[-1].location
+                with self._masks.bounding(self._scope, item) as part:
+                    self._loop(item, part)
+            elif not (masking := self._masks.masking(item, items)):
+                self._located([item], self._step)
+            elif item is masking.steps[-1]:
+                for half in self._scope.halves(masking.kept):
+                    emit = partial(self._located, masking.steps, partial(self._on_half, half=half))
+                    self._masks.apply(self._scope, masking, half, emit)
 
-    def _loop(self, loop: For) -> None:
+    def _located(self, steps: Sequence[Step], emit: Callable[[Step], None]) -> None:
+        for step in steps:
+            self._builder.location = self._ops[max(step.op, 0)].location
+            emit(step)
+        self._builder.location = self._ops[-1].location
+
+    def _loop(self, loop: For, every: Piece) -> None:
         scope, iterator = self._scope, loop.iterator
-        outer, block = (scope.at[iterator], scope.within.get(iterator, 0)), scope.block[iterator]
-        size, every = self._plan.tile_of(iterator), block._replace(offset=0)
-        rest = partial(stretch, self._builder, every, size, self._plan.block_of(iterator))
+        outer = scope.at[iterator], scope.within.get(iterator, 0)
+        size = self._plan.tile_of(iterator)
         if loop.is_step:
             self._in_steps(loop)
+        elif loop is self._plan.lagging and not isinstance(loop.reduces, Multiply):
+            with self._unless_empty(loop, every) as part:
+                self._pipelined(loop, part)
         elif loop is self._plan.lagging:
-            self._pipelined(loop, rest())
+            self._pipelined(loop, every)
         elif loop in self._peeled:
             scope.move(iterator, stretch(self._builder, every, 0, size))
             self._items(loop.items)
             self._hand_over(scope, loop.state, loop.next)
-            with unless_empty(self._builder, others := rest()):
+            others = stretch(self._builder, every, size, self._plan.block_of(iterator))
+            with unless_empty(self._builder, others):
                 self._run(loop, others)
         else:
             self._run(loop, every)
         scope.at[iterator], scope.within[iterator] = outer
+
+    @contextmanager
+    def _unless_empty(self, loop: For, part: Piece) -> Generator[Piece]:
+        """Skips a loop that would run once even so. Its state then stays as it is."""
+        builder, slots = self._builder, self._scope.slots(loop.state)
+        if 0 not in part.possible_sizes:
+            yield part
+            return
+        before = _read(slots)
+        branch = builder.branch(builder.compare("sgt", part.size, 0), [x.type for x in before])
+        with builder.inside(branch.true_region.block):
+            yield part._replace(possible_sizes=part.possible_sizes - {0})
+            builder.yield_(*_read(slots))
+        with builder.inside(branch.false_region.block):
+            builder.yield_(*before)
+        _write(slots, branch.results)
 
     def _in_steps(self, loop: For) -> None:
         scope, iterator = self._scope, loop.iterator
@@ -190,7 +225,8 @@ class KernelEmitter:
         iterator, before = loop.iterator, [(x, dict(x)) for scope in scopes for x in scope.tiles]
         is_depth = iterator in self._plan.step
         # With a K of 0, one empty matmul writes the zeros.
-        once = is_depth and iterator.extent == UNBOUNDED
+        is_summed = isinstance(loop.reduces, Multiply) and loop is not self._plan.lagging
+        once = is_summed and (iterator.extent == UNBOUNDED or 0 in part.possible_sizes)
         size, name = self._plan.tile_of(iterator), "k" if is_depth else "i"
         size = self._plan.step[iterator] if loop.is_step else size
         with pieces(self._builder, part, size, _read(slots), name, at_least_once=once) as trip:
@@ -203,7 +239,7 @@ class KernelEmitter:
     def _hand_over(self, scope: Scope, state: Sequence[Tile], following: Sequence[Tile]) -> None:
         _write(scope.slots(state), _read(scope.slots(following)))
 
-    def _pipelined(self, loop: For, rest: Piece) -> None:
+    def _pipelined(self, loop: For, every: Piece) -> None:
         builder, ahead, iterator = self._builder, self._scope, loop.iterator
         assert loop.stages is not None
         (early, late), behind, size = loop.stages, ahead.copy(), self._plan.tile_of(iterator)
@@ -241,7 +277,7 @@ class KernelEmitter:
             advance(behind, own[1])
             return _read(slots)
 
-        every = ahead.block[iterator]._replace(offset=0)
+        rest = stretch(builder, every, size, self._plan.block_of(iterator))
         run(ahead, early, stretch(builder, every, 0, size))
         pass_on()
         slots = [*advance(ahead, own[0]), *behind.slots([*(x for x, _ in own[1]), *passed])]
@@ -254,13 +290,13 @@ class KernelEmitter:
             iterate,
         )
         final = builder.max(builder.mul(builder.div(builder.sub(every.size, 1), size), size), 0)
-        possible = frozenset(total % size or size for total in every.possible_sizes)
+        possible = frozenset(total and (total % size or size) for total in every.possible_sizes)
         length = (
             min(possible)
             if len(possible) == 1
             else builder.min(builder.sub(every.size, final), size)
         )
-        run(behind, late, Piece(final, length, possible))
+        run(behind, late, Piece(builder.add(every.offset, final), length, possible))
         _write(ahead.slots([x for x, _ in own[1]]), _read(advance(behind, own[1])))
 
     def _enter(self, scope: Scope) -> None:
@@ -281,12 +317,15 @@ class KernelEmitter:
             self._matmuls.load(step)
         else:
             for half in self._scope.halves((*step.inputs, *step.results)[0]):
-                if isinstance(step, Store):
-                    self._store(step, half)
-                    continue
-                op = self._load(step, half) if isinstance(step, Load) else self._compute(step, half)
-                for tile, result in zip(step.results, op.results):
-                    self._scope.define(tile, half, result)
+                self._on_half(step, half)
+
+    def _on_half(self, step: Step, half: int) -> None:
+        if isinstance(step, Store):
+            self._store(step, half)
+            return
+        op = self._load(step, half) if isinstance(step, Load) else self._compute(step, half)
+        for tile, result in zip(step.results, op.results):
+            self._scope.define(tile, half, result)
 
     def _offsets(self, step: Transfer, half: int) -> list[Index]:
         return self._scope.offsets(step.access.at, step.tile, half)

@@ -107,7 +107,7 @@ class MatmulEmitter:
             self._copy(tile, scope, self._place(tile, step, 0))
         scales = [self._load_scales(op, step, side) for side in range(len(step.scales))]
         chunk, carried = scope.at[depth], [*total, *(tiles[x] for x in growing)]
-        once = depth.extent == UNBOUNDED
+        once = 0 in chunk.possible_sizes or depth.extent == UNBOUNDED
         with pieces(
             builder, chunk._replace(offset=0), size, carried, "k0", at_least_once=once
         ) as trip:
@@ -119,7 +119,8 @@ class MatmulEmitter:
             moved = [self._move(step, side, k) for side in (0, 1)]
             moved += [self._move_scales(step, side, x, k) for side, x in enumerate(scales)]
             summed = step.reduces if step.accumulates else ()
-            done = reduce(builder.add, (scope.within.get(x, 0) for x in summed), k.offset)
+            passed = (builder.sub(scope.within.get(x, 0), scope.first.get(x, 0)) for x in summed)
+            done = reduce(builder.add, passed, k.offset)
             start = reduce(builder.add, (scope.block[x].offset for x in plan.split), 0)
             bias = [tiles[tile] for tile in step.bias]
             product = accumulator.step(moved, bias, trip.carried[: len(total)], done, start)

@@ -170,6 +170,7 @@ def pieces(
     position, *arguments = loop.body.block.args
     position.name_hint = name
     possible = frozenset({size, *(total % size or size for total in of.possible_sizes)})
+    possible |= of.possible_sizes & {0} if at_least_once else frozenset[int]()
     with builder.inside(loop.body.block):
         length = size if len(possible) == 1 else builder.min(builder.sub(of.size, position), size)
         trip = Iteration(Piece(builder.add(of.offset, position), length, possible), arguments)
@@ -182,11 +183,12 @@ def pieces(
 
 @contextmanager
 def tasks(
-    builder: TileBuilder, grid: Grid, subgraph: int, sizes: Indices = ()
+    builder: TileBuilder, grid: Grid, subgraph: int, sizes: Indices = (), *, backward: bool = False
 ) -> Generator[list[Piece]]:
     """The root's loops over blocks. What is built inside belongs to the subgraph.
 
-    `sizes` are the extents at run time, where the grid has an `UNBOUNDED` one.
+    `sizes` are the extents at run time, where the grid has an `UNBOUNDED` one. With `backward`,
+    the first axis starts at its last block.
     """
     with ExitStack() as loops:
         block: list[Piece] = []
@@ -196,12 +198,23 @@ def tasks(
                 block.append(
                     loops.enter_context(_shares(builder, sizes[axis], count, grid.tile[axis]))
                 )
+            elif backward and not axis:
+                block.append(loops.enter_context(_from_the_end(builder, extent, size)))
             else:
                 trips = pieces(builder, Piece.whole(extent), size, name="first")
                 block.append(loops.enter_context(trips).piece)
         builder.subgraph = subgraph
         yield block
         builder.subgraph = None
+
+
+@contextmanager
+def _from_the_end(builder: TileBuilder, extent: int, size: int) -> Generator[Piece]:
+    end, rest = round_up(extent, size), extent % size
+    with pieces(builder, Piece.whole(end), size, name="back") as trip:
+        first = builder.sub(end - size, trip.piece.offset)
+        length = builder.min(builder.sub(extent, first), size) if rest else size
+        yield Piece(first, length, frozenset({size, rest or size}))
 
 
 @contextmanager

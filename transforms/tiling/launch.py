@@ -8,12 +8,13 @@ from xdsl.ir import Operation
 
 from ...tile_dialect.diagnostics import CompileError
 from ...tile_dialect.types.schedule import Schedule
-from ...tile_dialect.types.shaped import Shape, Shaped, round_up
+from ...tile_dialect.types.shaped import Shape, Shaped, is_tensor, round_up
 from ..analysis.buffers import GmBuffer
 from .body import Body, Load, Source
 from .bufferize import Emission
 from .computation import Group
 from .emit import KernelEmitter, Target
+from .emit_masks import Data
 from .kernels import analysed, checked_plan, chosen_plan
 from .library.copies import Box, copy, new_box
 from .library.view import target_of
@@ -46,18 +47,19 @@ def launch(
     }
     for number, _ in (scales for step in body.matmuls for scales in step.scales):
         sources[number, None] = emission.buffer(group.values[number])
+    data = _data(emission, group)
     targets = {
         x.value: _target(emission, group, x.value, x.access.shape, plan) for x in body.stores
     }
     sizes = {x: emission.sizes.of(group.values[n])[axis] for x, (n, axis) in body.sizes.items()}
     ops, scope = [node.op for node in group.nodes], Scope(builder, plan, group.names)
     if not plan.split:
-        KernelEmitter(chip, scope, ops, sources, targets).emit(emission.new_subgraph(), sizes)
+        KernelEmitter(chip, scope, ops, sources, targets, data).emit(emission.new_subgraph(), sizes)
         return group, body
     (store,), count = body.stores, prod(map(plan.shares, plan.split))
     second = combining(body, count)
     parts = new_box(emission, (count, *store.access.shape), second.values[0].dtype, "parts").buffer
-    KernelEmitter(chip, scope, ops, sources, {store.value: Target(parts)}).emit(
+    KernelEmitter(chip, scope, ops, sources, {store.value: Target(parts)}, data).emit(
         emission.new_subgraph(), sizes
     )
     source, target = (
@@ -66,6 +68,16 @@ def launch(
     )
     emission.run(second, end, source, Target(target), name="parts")
     return group, body
+
+
+def _data(emission: Emission, group: Group) -> Data:
+    """A tensor that never leaves the kernel that makes it cannot be read."""
+    made = {value for node in group.nodes for value in node.results}
+    return {
+        number: emission.buffers.get(value, value)
+        for number, value in enumerate(group.data)
+        if value not in made and (value in emission.buffers or not is_tensor(value))
+    }
 
 
 def _source(emission: Emission, group: Group, plan: Plan, load: Load) -> GmBuffer:

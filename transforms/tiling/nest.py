@@ -28,6 +28,8 @@ class For:
     next: Sequence[Tile] = ()
     is_step: bool = False
     """Whether it runs over the steps of one tile, and not over the tiles of a block."""
+    reduces: Step | None = None
+    """The `step` of the reduction whose loop it is."""
 
     @cached_property
     def steps(self) -> list[Step]:
@@ -220,7 +222,8 @@ class _Nest:
                     carrying.init if carrying.is_scan or iterator is carrying.iterators[0] else []
                 )
                 following = carrying.state if reduction and rest else carrying.next
-                items.append(For(iterator, inner, carrying.state, following))
+                step = reduction and reduction.step
+                items.append(For(iterator, inner, carrying.state, following, reduces=step))
             done.update(inside)
         return items
 

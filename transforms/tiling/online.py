@@ -68,7 +68,7 @@ class _Finder:
         for step in body.steps:
             if self._k in step.reduces or not self._late.isdisjoint(step.inputs):
                 self._late.update(step.results)
-        self._reduction = Reduction(maximum.reduces)
+        self._reduction = Reduction(maximum.reduces, step=maximum)
 
     def online(self) -> Online | None:
         for step in self._body.steps:

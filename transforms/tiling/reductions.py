@@ -40,6 +40,8 @@ class Reduction:
     finalize: list[Step] = field(default_factory=list[Step])
     is_scan: bool = False
     """Whether `combine` gives the results, tile by tile."""
+    step: Step | None = None
+    """Of the body. Where its terms are its identity, an iteration changes no state."""
 
     @property
     def state(self) -> list[Tile]:
@@ -54,7 +56,7 @@ def can_be_tiled(step: Step) -> bool:
 @lru_cache(maxsize=4096)
 def reduction_of(step: Step) -> Reduction:
     if isinstance(step, Multiply):
-        (total,), reduction = step.results, Reduction(step.reduces)
+        (total,), reduction = step.results, Reduction(step.reduces, step=step)
         grown = replace(total, loops=total.loops.union(step.reduces))
         reduction.init.append(Step(step.op, L0cAllocOp, (), (total,)))
         inputs = (*step.inputs, total)
@@ -76,7 +78,7 @@ class _Builder:
     def __init__(self, step: Step) -> None:
         self._step, (self._x,), (self._along,) = step, step.inputs, step.reduces
         self._axis = self._x.axes.index(self._along)
-        self.reduction = Reduction(step.reduces, is_scan=issubclass(step.opcode, ScanOp))
+        self.reduction = Reduction(step.reduces, is_scan=issubclass(step.opcode, ScanOp), step=step)
 
     def _slice(self, dtype: DType) -> Tile:
         result = self._step.results[0]

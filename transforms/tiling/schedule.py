@@ -17,6 +17,7 @@ from ...tile_dialect.types.shaped import Shaped, ceil_div, round_up
 from .body import Body, Multiply, Receive, Send, Step, Tile
 from .cube_sizes import step_unit
 from .indexing import Iterator
+from .masking import gathered
 from .nest import For, Item, Structure, loops_around, nest_of
 from .reductions import can_be_tiled, may_split
 from .regions import may_reshape
@@ -90,6 +91,7 @@ class Plan:
         order = tuple(x for x in self.order if self.trips(x) > 1)
         hoisted = tuple((x, spans) for x in self.operands if (spans := self.spans(x)))
         nest = nest_of(self.body, Structure(order, hoisted, bool(self.split)))
+        nest = gathered(tuple(nest)) if self.body.computation.masks else nest
         return in_strips(tuple(nest), self.strips, self.stepped) if self.strips > 1 else nest
 
     @cached_property

@@ -28,6 +28,8 @@ class Scope:
     """The present tile's."""
     within: dict[Iterator, Index] = field(default_factory=dict[Iterator, Index])
     """Where that tile starts in the block."""
+    first: dict[Iterator, Index] = field(default_factory=dict[Iterator, Index])
+    """Where its loop starts in the block."""
     tiles: Sequence[dict[Tile, SSAValue]] = field(default_factory=lambda: ({}, {}))
     """For each vector core. The cube's tiles are with the first."""
 

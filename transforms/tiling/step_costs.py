@@ -20,6 +20,7 @@ from .footprint import l0_tiles
 from .indexing import Iterator, covered, strides_of
 from .nest import For, Item
 from .schedule import Plan
+from .sparsity import mean_length
 
 USABLE_L2 = 0.9
 """The share of L2 that tensors can fill and still be expected to stay."""
@@ -200,16 +201,16 @@ class StepCosts:
 
 
 def _copies(
-    plan: Plan, items: Sequence[Item], around: Sequence[Iterator]
-) -> Items[tuple[Step, int]]:
+    plan: Plan, items: Sequence[Item], around: Sequence[Iterator], share: float = 1
+) -> Items[tuple[Step, float]]:
     """Each with how often the kernel moves the same elements there."""
     for item in items:
         if isinstance(item, For):
-            yield from _copies(
-                plan, item.items, around if item.is_step else (*around, item.iterator)
-            )
+            inside = around if item.is_step else (*around, item.iterator)
+            left = mean_length(plan, item) / plan.block_of(item.iterator)
+            yield from _copies(plan, item.items, inside, share * left)
         elif isinstance(item, Transfer | Receive | Send) and not item.tiles[0].strip:
-            yield item, plan.repeats(item, around)
+            yield item, max(plan.repeats(item, around) * share, 1)
 
 
 @lru_cache(maxsize=4096)

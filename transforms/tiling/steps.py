@@ -31,6 +31,7 @@ from ...tile_dialect.types.shaped import Shaped, spliced
 from .body import Axes, Body, Load, Multiply, Position, Receive, Send, Step, Store, Tile, Unfusable
 from .computation import Computation, Op
 from .indexing import Access, Iterator, NotAffine, Region, access_of, coordinates
+from .mask_tracing import condition_of
 from .regions import (
     Blame,
     Need,
@@ -277,6 +278,8 @@ class _Steps:
         step = Step(
             self._number, opcode, tuple(inputs), results, attributes, (), has_scalar, position
         )
+        if mask := dict(self._computation.masks).get(self._number):
+            step = replace(step, condition=condition_of(mask, need.uses[0].region))
         if not is_pointwise(op):
             self._require_own_axes(op, region, need.blame)
         self._steps.append(step)

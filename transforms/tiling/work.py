@@ -1,4 +1,7 @@
-"""The least cycles that a function's tensor graph needs, however often kernels repeat an op."""
+"""The least cycles that a function's tensor graph needs, however often kernels repeat an op.
+
+What a mask rules out is not counted, nor is the masking itself, which only edges need.
+"""
 
 from __future__ import annotations
 
@@ -17,6 +20,7 @@ from .body import Body, Multiply, Step, Tile
 from .computation import Group
 from .graph import TensorGraph
 from .indexing import covered
+from .sparsity import least_shares
 
 
 class Work:
@@ -38,6 +42,7 @@ class Work:
         self._is_mixed |= body.is_mixed
         # What combines the parts of a split sum bounds nothing, since another schedule needs none.
         self._cycles[Core.AIV].setdefault(None, 0)
+        shares = least_shares(body)
         for step in body.steps:
             node = group.nodes[step.op]
             if isinstance(step, Multiply) and isinstance(node.op, MatmulOp):
@@ -53,7 +58,7 @@ class Work:
             else:
                 continue
             key, known = self._numbers[node.results[0]], self._cycles[core]
-            known[key] = max(cycles, known.get(key, 0))
+            known[key] = max(cycles * shares.get(step, 1), known.get(key, 0))
 
     def record(self, function: func.FuncOp) -> None:
         """Without these, the simulator's lower bound counts the instructions that run."""

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator as Items
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import takewhile
+from itertools import islice, takewhile
 from math import lcm, prod
 
 from ....tile_dialect.chips import KIB, Chip
@@ -25,6 +25,7 @@ from ..indexing import Iterator
 from ..online import online_reductions
 from ..reductions import may_split
 from ..schedule import MOST_STRIPS, Plan, faults
+from ..sparsity import reblocked, skips
 
 _HEIGHTS = (16, 32, 48, 64, 96, 128, 192, 256)
 _WIDTHS = (128, 192, 256, 512, 1024)
@@ -37,6 +38,8 @@ _BLOCKS_TRIED = 3
 _BLOCK_SLACK = 1.2
 _SPLIT_UNIT = 256
 _PARTS_FOR_LONG_ROWS = 4
+_REBLOCKED = 4
+"""So many of the best plans are also tried with more tasks, if their work is uneven."""
 _LOAD_BYTES = 64 * KIB
 """What one load of a streamed operand brings, where l1 has room."""
 _MOST_STEPS = 4
@@ -50,7 +53,11 @@ _Sizes = dict[Iterator, int]
 
 def proposals(body: Body, chip: Chip) -> list[Rated]:
     """Those that fit, the fastest first."""
-    return sorted(_Search(body, chip).rated(), key=lambda rated: rated.cycles)
+    found = sorted(_Search(body, chip).rated(), key=lambda rated: rated.cycles)
+    uneven = islice((x.plan for x in found if skips(x.plan)), _REBLOCKED)
+    finer = [x for plan in uneven for x in reblocked(plan, chip.cores[Core.AIC])]
+    found += (Rated(estimate(plan, chip), plan) for plan in finer)
+    return sorted(found, key=lambda rated: rated.cycles)
 
 
 class _Search:
