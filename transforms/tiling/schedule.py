@@ -262,6 +262,12 @@ def _operand_faults(plan: Plan, step: Multiply, side: int, tile: Tile) -> Items[
         is_sent = any(step.results == x.inputs for x in plan.body.crossings)
         if step.bias or not is_sent or operand != Operand(stepwise=True):
             yield "must be streamed stepwise, with no bias, as its product is sent in steps"
+    if (
+        load is None
+        and step.column in plan.stepped
+        and any(plan.trips(x) > 1 for x in step.reduces)
+    ):
+        yield "is computed for each tile of K, so its product cannot be sent in steps"
     if (load is None) != (operand.residence is Residence.COMPUTED):
         yield "is computed" if load is None else "is loaded, not computed"
     if load is None:
