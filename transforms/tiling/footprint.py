@@ -87,7 +87,7 @@ class _Liveness:
             for tile in item.inputs:
                 is_sent = is_ring and isinstance(item, Send)
                 is_stored = is_innermost and isinstance(item, Store)
-                self._use(tile, not tile.strip and (is_sent or is_stored))
+                self._use(tile, is_sent or is_stored)
             for tile in item.results:
                 alike = (x for x in item.inputs if (x.axes, x.dtype) == (tile.axes, tile.dtype))
                 own = [n for n in map(self._current.__getitem__, alike) if n >= start]
@@ -96,7 +96,7 @@ class _Liveness:
                 at, is_read = len(self.steps) - 1, is_ring and tile.space is Space.UB
                 loads = is_read or (is_innermost and isinstance(item, Load))
                 self._current[tile] = len(self.lives)
-                self.lives.append(_Life(tile, at, at, loads and not tile.strip, heir))
+                self.lives.append(_Life(tile, at, at, loads, heir))
 
     def _loop(self, loop: For) -> None:
         outer, start = dict(self._current), len(self.steps)
@@ -148,6 +148,8 @@ def footprint(plan: Plan, chip: Chip, buffering: Buffering) -> dict[Space, list[
     across = {x.inputs[n] for x in plan.body.matmuls for n in (0, 1) if not x.has_k_in_rows(n)}
     for tile, first, last, copies, _ in lives.values():
         shaped, count = plan.shaped(tile), 1 if buffering is Buffering.SINGLE else 1 + copies
+        if count > 1 and tile.strip:  # the strips take the first one's buffers in turn
+            continue
         if tile.space is Space.GM:  # with no ring to lie in, a message is in ub
             shaped = shaped._replace(space=Space.UB)
         elif tile.space is Space.BIAS:
