@@ -81,7 +81,7 @@ class Schedule:
     operands: tuple[Operand, ...] = ()
     """Two for each matmul, in program order."""
     lag: int = 0
-    """By how many iterations a matmul runs behind the vector work that makes its operand."""
+    """By how many iterations the last matmul runs behind the first. The vector work is between."""
     strips: int = 1
     """In how many parts each vector core takes its rows of a tile that passes through a ring."""
 

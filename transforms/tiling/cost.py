@@ -112,6 +112,8 @@ class _Task:
         full, rest = divmod(length, size)
         played, marks = min(full, 2 * period), list[list[float]]()
         iterations = [sizes] * played + [{**sizes, iterator: rest}] * bool(rest)
+        if len(stages) > 1 and plan.lag > 1:
+            self._play(stages[0], sizes)
         for number, own in enumerate(iterations):
             for lags, items in enumerate(stages):
                 if number or not lags % 2:
@@ -186,6 +188,14 @@ class _Task:
         move = partial(self._costs.move, sizes=sizes, dtype=step.tiles[-1].dtype)
         pipe, message = (_STORE, Send) if isinstance(step, Send) else (_DRAIN, Receive)
         self._slots[message := (message, step.tiles[-1].value)] = _RING_SLOTS
+        # With a lag of 2, the vector cores read the message before the one that is being made.
+        lagging, read = self._plan.lagging, message
+        if self._plan.lag > 1 and lagging and lagging.stages and pipe == _DRAIN:
+            early = (tile for item in lagging.stages[0] for tile in item.results)
+            if step.tiles[-1].value in (tile.value for tile in early):
+                read = message, "earlier"
+        if step.opcode is UbAllocOp and read is not message:
+            actions.append(lambda: self._ready.__setitem__(read, self._ready[message]))
         if step.opcode is UbAllocOp or (source.space is not Space.GM and len(step.inputs) == 1):
             actions += [partial(self._run, pipe, 0, (), [message])] * (source.strip == 0)
         if source.space is not Space.GM:
@@ -197,7 +207,7 @@ class _Task:
                 _LOAD if tile.space is Space.UB else _FETCH,
                 move(Space.GM, tile.space, tile),
             )
-            load = partial(self._run, pipe, cycles, [message], [tile], chip.l2_latency)
+            load = partial(self._run, pipe, cycles, [read], [tile], chip.l2_latency)
             actions.append(load if pipe == _LOAD else partial(self._unread.__setitem__, tile, load))
         return actions
 

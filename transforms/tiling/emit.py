@@ -261,10 +261,24 @@ class KernelEmitter:
         def pass_on() -> None:
             _write(behind.slots(passed), _read(ahead.slots(passed)))
 
+        (first, chain), (last, after) = cube_first(early), cube_first(late)
+        front = ahead.copy() if self._plan.lag > 1 else ahead
+        messages = [x for item in first for x in item.results] if front is not ahead else []
+        messages = list(dict.fromkeys(messages))
+
+        def lead(piece: Piece) -> None:
+            """The first products. With a lag of 2, those of the next piece, which may be empty."""
+            if front is not ahead:
+                _write(ahead.slots(messages), _read(front.slots(messages)))
+                end = builder.add(every.offset, every.size)
+                start = builder.min(builder.add(piece.offset, size), end)
+                length = builder.min(builder.sub(end, start), size)
+                piece = Piece(start, length, piece.possible_sizes | {0, 1, size})
+            run(front, first, piece)
+
         def iterate(piece: Piece) -> list[SSAValue]:
             previous = Piece(builder.sub(piece.offset, size), size, frozenset({size}))
-            (first, chain), (last, after) = cube_first(early), cube_first(late)
-            run(ahead, first, piece)
+            lead(piece)
             run(behind, last, previous)
             # A tile that is sent takes the buffer of the one before it, whose users must be done.
             held = {tile for x in after for tile in x.inputs} - {y for x in early for y in x.inputs}
@@ -278,15 +292,20 @@ class KernelEmitter:
             return _read(slots)
 
         rest = stretch(builder, every, size, self._plan.block_of(iterator))
-        run(ahead, early, stretch(builder, every, 0, size))
+        start = stretch(builder, every, 0, size)
+        if front is not ahead:
+            run(front, first, start)
+        lead(start)
+        run(ahead, chain, start)
         pass_on()
         slots = [*advance(ahead, own[0]), *behind.slots([*(x for x, _ in own[1]), *passed])]
+        slots += front.slots(messages)
         # However short the block, the loop stays one, so that it may run no iteration.
         self._over(
             loop,
             rest._replace(possible_sizes=rest.possible_sizes | {2 * size}),
             slots,
-            [ahead, behind],
+            [ahead, behind, front],
             iterate,
         )
         final = builder.max(builder.mul(builder.div(builder.sub(every.size, 1), size), size), 0)

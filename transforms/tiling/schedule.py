@@ -9,6 +9,7 @@ from functools import cached_property
 from math import prod
 
 from ...tile_dialect.hardware.units import FRACTAL_ROWS, Space
+from ...tile_dialect.ops.alloc import UbAllocOp
 from ...tile_dialect.ops.matmul import MX_DEPTH
 from ...tile_dialect.ops.opcode import Signature
 from ...tile_dialect.ops.reduce import ScanOp
@@ -18,7 +19,7 @@ from .body import Body, Multiply, Receive, Send, Step, Tile
 from .cube_sizes import step_unit
 from .indexing import Iterator
 from .masking import gathered
-from .nest import For, Item, Structure, loops_around, nest_of
+from .nest import For, Item, Structure, cube_first, loops_around, nest_of
 from .reductions import can_be_tiled, may_split
 from .regions import may_reshape
 from .strips import in_strips
@@ -201,10 +202,16 @@ def faults(plan: Plan) -> Items[str]:
         for side, tile in enumerate(step.inputs[:2]):
             what = f"the {('left', 'right')[side]} operand along {body.names[step.depth]}"
             yield from (f"{what} {fault}" for fault in _operand_faults(plan, step, side, tile))
-    if plan.lag > 1:
-        yield "a matmul can lag by at most 1"
+    if plan.lag > 2:
+        yield "a matmul can lag by at most 2"
     if plan.lag and not (plan.lagging and plan.lagging.stages):
         yield "only a matmul whose operand the vector cores make in a loop can lag"
+    if plan.lag == 2 and plan.lagging and plan.lagging.stages:
+        first = cube_first(plan.lagging.stages[0])[0]
+        loops = [x for x in first if isinstance(x, For) or x.opcode is not UbAllocOp]
+        along = (isinstance(x, For) and x.is_step and x.iterator for x in loops)
+        if set(along) != {plan.lagging.iterator}:
+            yield "a lag of 2 needs products that are sent in steps along the loop that lags"
 
 
 def _loop_faults(plan: Plan, iterator: Iterator) -> Items[str]:

@@ -45,18 +45,25 @@ class _Strips:
     def items(self, given: Sequence[Item]) -> list[Item]:
         items: list[Item] = []
         for is_vector, run in groupby(self._with_messages(given), _is_vector_step):
-            own = list(run)
-            for number in range(self._count if is_vector else 1):
-                for item in own:
-                    if isinstance(item, For):
-                        state, following = self._all(item.state), self._all(item.next)
-                        inner = item.items if item.is_step else self.items(item.items)
-                        items.append(replace(item, items=inner, state=state, next=following))
-                    elif not is_vector:
-                        items.append(item)
-                    elif not number or any(self._of(x)[0] is not x for x in item.tiles):
-                        items.append(self._strip(item, number))
+            items += self._run(list(run)) if is_vector else map(self._other, run)
         return items
+
+    def _other(self, item: Item) -> Item:
+        if not isinstance(item, For):
+            return item
+        inner = item.items if item.is_step else self.items(item.items)
+        return replace(item, items=inner, state=self._all(item.state), next=self._all(item.next))
+
+    def _run(self, run: Sequence[Item]) -> list[Step]:
+        """Each strip is read while the one before it is worked on."""
+        steps = [step for step in run if isinstance(step, Step)]
+        moving = [step for step in steps if any(self._of(x)[0] is not x for x in step.tiles)]
+        reads = [step for step in moving if isinstance(step, Strip)]
+        order = [(step, 0) for step in reads]
+        for number in range(self._count):
+            order += [(step, number + 1) for step in reads if number + 1 < self._count]
+            order += [(step, number) for step in (moving if number else steps) if step not in reads]
+        return [self._strip(step, number) for step, number in order]
 
     def _strip(self, step: Step, number: int) -> Step:
         inputs, results = (

@@ -198,9 +198,9 @@ class _Search:
         plan = self._with_loads(replace(plan, step=steps), _LOAD_BYTES // 2)
         if next(faults(plan), None) is not None:
             return None
-        lagging = replace(plan, lag=0 if self._only_sends else 1)
-        if lagging.lagging is not None and lagging.lagging.stages:
-            plan = lagging
+        lags = () if self._only_sends else (2, 1) if plan.strips > 1 else (1,)
+        lagging = (replace(plan, lag=lag) for lag in lags)
+        plan = next((x for x in lagging if next(faults(x), None) is None), plan)
         fits = not overflowing(plan, self._chip, buffering, [Space.UB]) and self._fits_cube(plan)
         return plan if fits else None
 
