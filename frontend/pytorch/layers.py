@@ -67,7 +67,7 @@ def _scaled_mm(
     by_result: GraphArray | None,
     *_: object,
 ) -> GraphArray:
-    (rows, _), (_, columns) = sizes(a), sizes(b)
+    rows, columns = sizes(a)[0], sizes(b)[1]
     y = matmul(call.graph, call.wide(a), call.wide(b))
     for scale, due in (by_row, (rows, 1)), (by_column, (1, columns)):
         if scale.dtype != FLOAT32 or (scale.size != 1 and scale.shape != due):

@@ -20,7 +20,6 @@ from ...tile_dialect.tile_builder import TileBuilder
 from ...tile_dialect.types.indices import Indices
 from ...tile_dialect.types.shaped import Shaped, is_memref
 from ..analysis.buffers import GmBuffer
-from .body import Source
 from .computation import Computation, chain
 from .emit import KernelEmitter, Target
 from .graph import Node, TensorGraph
@@ -41,6 +40,8 @@ class Emission:
         self.buffers: dict[SSAValue, GmBuffer] = {}
         self.sizes = Sizes(self.builder, graph)
         self.pending_copies: dict[AssembleOp, SSAValue] = {}
+        self.deferred: dict[SSAValue, Node] = {}
+        """The gathers that their one kernel may do as it loads."""
         self.fused: set[Node] = set()
         """The nodes that are inside kernels."""
         self._entire: set[SSAValue] = set()
@@ -162,7 +163,7 @@ class Emission:
         (load,) = body.loads.values()
         if load.access.shape != computation.values[0].shape:
             source = GmBuffer.of(self.reshaped(source.memref, load.access.shape))
-        sources: dict[Source, GmBuffer] = {load.source: source}
+        sources = {load.source: source}
         emitter = KernelEmitter(
             self.chip,
             Scope(self.builder, plan, names),

@@ -46,6 +46,7 @@ from .emit_matmul import MatmulEmitter
 from .grid import Grid, Piece, pieces, stretch, tasks, unless_empty, valid_in
 from .indexing import Iterator
 from .nest import For, Item, cube_first, loops_around
+from .pages import Pages
 from .scope import Scope
 from .sparsity import uneven
 
@@ -70,14 +71,16 @@ class KernelEmitter:
         chip: Chip,
         scope: Scope,
         ops: Sequence[Operation],
-        sources: Mapping[Source, GmBuffer],
+        sources: Mapping[Source, GmBuffer | Pages],
         targets: Mapping[int, Target],
         data: Data | None = None,
     ) -> None:
         """The buffers have the shapes that their accesses name. Split reductions add an axis."""
         self._scope, self._builder, self._plan = scope, scope.builder, scope.plan
-        self._ops, self._sources, self._targets = ops, sources, targets
-        self._matmuls = MatmulEmitter(scope, ops, sources)
+        self._ops, self._targets = ops, targets
+        self._sources = {k: x for k, x in sources.items() if isinstance(x, GmBuffer)}
+        pages = {k: x for k, x in sources.items() if isinstance(x, Pages)}
+        self._matmuls = MatmulEmitter(scope, ops, self._sources, pages)
         self._masks = MaskEmitter(scope, data or {})
         self._route: dict[str, Attribute] = {} if chip.joins_cores else {RING.name: UnitAttr()}
         """For the copies between the cores."""

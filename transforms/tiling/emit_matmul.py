@@ -30,15 +30,20 @@ from .cube_sizes import scale_buffers
 from .footprint import l0_tiles
 from .grid import Piece, pieces, valid_in
 from .nest import For
+from .pages import Pages
 from .scope import Scope
 
 
 class MatmulEmitter:
     def __init__(
-        self, scope: Scope, ops: Sequence[Operation], sources: Mapping[Source, GmBuffer]
+        self,
+        scope: Scope,
+        ops: Sequence[Operation],
+        sources: Mapping[Source, GmBuffer],
+        pages: Mapping[Source, Pages],
     ) -> None:
         self.scope, self._builder, self._plan = scope, scope.builder, scope.plan
-        self._ops, self._sources = ops, sources
+        self._ops, self._sources, self._pages = ops, sources, pages
         self._awaited: set[Tile] = set()
         """The gradual operands that are not yet all in l1."""
 
@@ -77,8 +82,14 @@ class MatmulEmitter:
     def _copy(self, tile: Tile, at: Scope, into: Indices = ()) -> None:
         """With `into`, the piece goes to that place of a tile that is being filled."""
         step = self._plan.body.loads[tile]
-        buffer, shaped, sizes = self._sources[step.source], self._plan.shaped(tile), at.sizes(tile)
-        place = buffer.at(tuple(at.offsets(step.access.at, tile)), self._builder)
+        buffer = self._pages.get(step.source) or self._sources[step.source]
+        shaped, sizes = self._plan.shaped(tile), at.sizes(tile)
+        corner = tuple(at.offsets(step.access.at, tile))
+        if isinstance(buffer, Pages):
+            filled = (self.scope.tiles[0][tile], into) if into else None
+            self.scope.define(tile, 0, buffer.load(self._builder, shaped, corner, sizes, filled))
+            return
+        place = buffer.at(corner, self._builder)
         inputs, offsets, valid = [buffer.memref], [place], valid_in(shaped, sizes)
         if into:
             inputs, offsets = [buffer.memref, self.scope.tiles[0][tile]], [place, into]

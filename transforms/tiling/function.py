@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from xdsl.dialects import func, tensor
@@ -30,6 +30,7 @@ from .computation import Group
 from .destinations import Destinations
 from .graph import Node, TensorGraph
 from .launch import launch
+from .pages import gathers_pages
 from .tilers import TILED_WITH_ANY_SIZE, tiler_of
 from .work import Work
 
@@ -58,6 +59,7 @@ def tile_function(function: func.FuncOp, emission: Emission, kernels: Sequence[S
     )
     ends = {kernel.group.end: kernel for kernel in kernels}
     emission.fused.update(node for kernel in kernels for node in kernel.group.nodes)
+    owners: dict[Operation, Group] = {y.op: x.group for x in kernels for y in x.group.nodes}
     needed = _needed(emission, live)
     for op in ops:
         node = graph.nodes.get(op)
@@ -71,6 +73,8 @@ def tile_function(function: func.FuncOp, emission: Emission, kernels: Sequence[S
             emission.sizes.follow(node)
             if node in ends:
                 work.count(*launch(emission, *ends[node]))
+            elif gathers_pages(node) and _feeds_one_matmul_kernel(node, owners):
+                emission.deferred[node.op.result] = node
             elif node in needed and node not in emission.fused:
                 _emit(emission, node, work)
     destinations.settle()
@@ -86,6 +90,13 @@ def tile_function(function: func.FuncOp, emission: Emission, kernels: Sequence[S
     if SUBGRAPH_COUNT in function.attributes and graph.nodes:
         function.attributes[SUBGRAPH_COUNT] = to_attribute(emission.subgraph_count)
     work.record(function)
+
+
+def _feeds_one_matmul_kernel(node: Node, owners: Mapping[Operation, Group]) -> bool:
+    group, *others = {owners.get(user) for user in node.users}
+    if group is None or others or group.is_empty or group.end.op.parent is not node.op.parent:
+        return False
+    return any(other.is_matmul for other in group.nodes)
 
 
 def _live(graph: TensorGraph, kernels: Sequence[Scheduled]) -> set[Node]:

@@ -7,6 +7,7 @@ from math import prod
 from xdsl.ir import Operation
 
 from ...tile_dialect.diagnostics import CompileError
+from ...tile_dialect.ops.index_global import GatherOp
 from ...tile_dialect.types.schedule import Schedule
 from ...tile_dialect.types.shaped import Shape, Shaped, is_tensor, round_up
 from ..analysis.buffers import GmBuffer
@@ -17,7 +18,9 @@ from .emit import KernelEmitter, Target
 from .emit_masks import Data
 from .kernels import analysed, checked_plan, chosen_plan
 from .library.copies import Box, copy, new_box
+from .library.index import TILERS
 from .library.view import target_of
+from .pages import Pages, rows_of_a_page
 from .reductions import combining
 from .schedule import Plan
 from .scope import Scope
@@ -42,9 +45,9 @@ def launch(
     else:
         plan = checked_plan(group, schedule, chip, kernel)
     body, builder = plan.body, emission.builder
-    sources: dict[Source, GmBuffer] = {
-        x.source: _source(emission, group, plan, x) for x in body.loads.values()
-    }
+    sources: dict[Source, GmBuffer | Pages] = {**_pages(emission, group, plan)}
+    for load in (x for x in body.loads.values() if x.source not in sources):
+        sources[load.source] = _source(emission, group, plan, load)
     for number, _ in (scales for step in body.matmuls for scales in step.scales):
         sources[number, None] = emission.buffer(group.values[number])
     data = _data(emission, group)
@@ -78,6 +81,24 @@ def _data(emission: Emission, group: Group) -> Data:
         for number, value in enumerate(group.data)
         if value not in made and (value in emission.buffers or not is_tensor(value))
     }
+
+
+def _pages(emission: Emission, group: Group, plan: Plan) -> dict[Source, Pages]:
+    """Emits those of the deferred gathers that the kernel's loads cannot follow."""
+    found: dict[Source, Pages] = {}
+    for gather in filter(None, (emission.deferred.pop(value, None) for value in group.inputs)):
+        loads = [x for x in plan.body.loads.values() if group.values[x.value] in gather.results]
+        heights = [rows_of_a_page(gather, load, plan) for load in loads]
+        if not loads or 0 in heights:
+            emission.builder.location = gather.op.location
+            TILERS[GatherOp](emission, gather)
+            continue
+        pool, table = emission.contiguous(gather.inputs[0], gather.op), gather.inputs[1]
+        for load, rows in zip(loads, heights):
+            shape = gather.sig.inputs[0].shape[0] * rows, load.access.shape[-1]
+            matrix = emission.reshaped(pool, shape)
+            found[load.source] = Pages.of(matrix, emission.buffer(table), load, plan, rows)
+    return found
 
 
 def _source(emission: Emission, group: Group, plan: Plan, load: Load) -> GmBuffer:

@@ -265,6 +265,9 @@ def _loop_faults(plan: Plan, iterator: Iterator) -> Items[str]:
 
 def _operand_faults(plan: Plan, step: Multiply, side: int, tile: Tile) -> Items[str]:
     operand, load = plan.operands[tile], plan.body.loads.get(tile)
+    if load is None and step.column in plan.stepped:
+        is_summed = any(plan.trips(x) > 1 for x in step.reduces)
+        yield from ["is made along K, so its product cannot be sent in steps"] * is_summed
     if side and step.column in plan.stepped:
         is_sent = any(step.results == x.inputs for x in plan.body.crossings)
         if step.bias or not is_sent or operand != Operand(stepwise=True):

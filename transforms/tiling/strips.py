@@ -45,7 +45,8 @@ class _Strips:
     def items(self, given: Sequence[Item]) -> list[Item]:
         items: list[Item] = []
         for is_vector, run in groupby(self._with_messages(given), _is_vector_step):
-            items += self._run(list(run)) if is_vector else map(self._other, run)
+            own = list(run)
+            items += self._run(own) if is_vector else map(self._other, own)
         return items
 
     def _other(self, item: Item) -> Item:
