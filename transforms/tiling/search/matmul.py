@@ -20,14 +20,13 @@ from ..cube_sizes import l0_depth
 from ..indexing import Iterator, covered
 from ..reductions import may_split
 from ..schedule import Plan, can_be_aligned
-from .matmul_choices import Rated, ranked, widest_tile
-from .matmul_model import Cost, Matmul, Matrix
+from .matmul_choices import Rated, finalists, ranked, widest_tile
+from .matmul_model import FREE_TRAFFIC, Cost, Matmul, Matrix
 
 _TYPICAL_BATCH = 4
 _TYPICAL_DEPTH = 1024
 _TYPICAL_SIDE_UNIT = 256
 _CANDIDATE_SLACK = 1.25
-_PLAYED = 3
 _OVERRULING = 1.025
 """What another must win by, to replace the best of the closed form."""
 _TRAFFIC_SLACK = 0.03
@@ -108,17 +107,17 @@ def best_plan(body: Body, matmul: Matmul, tile: Shape = ()) -> Plan:
 def _best_played(body: Body, matmul: Matmul, found: Sequence[Rated]) -> Plan:
     """Of the few that the closed form rates best, by `estimate`.
 
-    The two err differently, so between blocks and tiles of different shapes each counts half.
+    On long kernels the two err differently, so between shapes of blocks and tiles each counts half.
     """
     chip, played, errors = matmul.chip, list[tuple[float, float, Plan]](), dict[Hashable, float]()
     sooner = chip.cycles(chip.launch_us - chip.single_core_launch_us) * matmul.runs_alone
-    fastest = sorted(found, key=lambda x: x.cost.cycles * x.handicap)
-    for rated in dict.fromkeys((*found[:_PLAYED], *fastest[:_PLAYED])):
+    is_long = found[0].cost.traffic > FREE_TRAFFIC
+    for rated in finalists(matmul, found):
         plan, shape = _plan(body, matmul, rated), (rated.choice[:4], rated.choice.panel)
         is_one_task = plan.tasks == 1 and not any(x.aligned for x in plan.operands.values())
         cycles = estimate(plan, chip) + sooner * (not is_one_task)
         margin = (_OVERRULING - 1) * (cycles - sooner * (not is_one_task)) * bool(errors)
-        cycles += errors.setdefault(shape, (rated.cost.cycles - cycles) / 2 + margin)
+        cycles += errors.setdefault(shape, ((rated.cost.cycles - cycles) / 2 + margin) * is_long)
         score = rated.cost._replace(cycles=cycles).score
         played.append((score * rated.handicap, cycles * rated.handicap, plan))
     if matmul.runs_alone:

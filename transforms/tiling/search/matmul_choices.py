@@ -6,7 +6,7 @@ answer depends only on a `Matmul`, so equal layers are searched once.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from heapq import nsmallest
@@ -34,6 +34,7 @@ _SPLITS = (2, 3, 4, 6, 8, 12, 16, 24, 32)
 _BLOCKS_TRIED = 8
 _SPLIT_BLOCKS_TRIED = 6
 _REFINED = 4
+_FINALISTS = 3
 _REFINABLE = 1.08
 """The most that other loads are expected to gain."""
 _OTHER_LOAD_MARGIN = 1.004
@@ -69,6 +70,22 @@ def ranked(matmul: Matmul, given: Shape = (), slack: float = 1.0) -> tuple[Rated
     for packed, size in _repacked(matmul):
         search.visit(packed, copy_cost(matmul.chip, size))
     return tuple(sorted(search.found, key=lambda rated: rated.score))
+
+
+def finalists(matmul: Matmul, found: Sequence[Rated]) -> list[Rated]:
+    """The best few, and the fastest for each of a few blocks."""
+    by_block: dict[Hashable, Rated] = {}
+    for rated in sorted(found, key=lambda x: x.cost.cycles * x.handicap):
+        by_block.setdefault(rated.choice[:2], rated)
+    limit = _REFINABLE * found[0].cost.cycles
+    close = [x for x in by_block.values() if x.cost.cycles < limit]
+    best = [*found[:_FINALISTS], *close[:_FINALISTS]]
+    # Two short loads of long rows may cost more than one, though nothing is used again.
+    if (choice := found[0].choice).panel is None and choice.k < choice.depth <= 2 * choice.k:
+        sides = (side for side in (0, 1) if matmul.may_keep and matmul.has_k_in_rows(side))
+        whole = (choice._replace(panel=side, inner=1 - side) for side in sides)
+        best += (found[0]._replace(choice=x) for x in whole if _fits(matmul, x))
+    return list(dict.fromkeys(best))
 
 
 class _Search:

@@ -26,7 +26,7 @@ from ..step_costs import FLAG_CYCLES, USABLE_L2
 
 _TRAFFIC_EXPONENT = 0.27
 """Other kernels want L2 and HBM too, so 3.7% less traffic is worth 1% more time."""
-_FREE_TRAFFIC = 4400
+FREE_TRAFFIC = 4400
 """Cycles of L2 that no kernel misses, since it is idle for as long while two start and end."""
 
 
@@ -140,7 +140,7 @@ class Cost(NamedTuple):
 
     @property
     def score(self) -> float:
-        return self.cycles * max(self.traffic, _FREE_TRAFFIC) ** _TRAFFIC_EXPONENT
+        return self.cycles * max(self.traffic, FREE_TRAFFIC) ** _TRAFFIC_EXPONENT
 
 
 def least_cost(matmul: Matmul, block: Shape, depth: int, passes: Shape = (1, 1)) -> Cost:
