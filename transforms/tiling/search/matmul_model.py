@@ -345,6 +345,14 @@ class _Task:
         return evicted * chip.write_back_cost * read / (read + self._written) / chip.hbm_rate
 
     def _load_cycles(self, side: int, length: float, depth: float, *, cold: bool = False) -> float:
+        """The last task's narrower rows can take longer, if they straddle more bursts."""
+        matmul, cycles = self._matmul, self._window_cycles(side, length, depth, cold)
+        if matmul.has_k_in_rows(side) or self._trips[side] > 1:
+            return cycles
+        rest = matmul.extents[side - 2] % self._choice.block[side - 2]
+        return max(cycles, self._window_cycles(side, rest, depth, cold)) if rest else cycles
+
+    def _window_cycles(self, side: int, length: float, depth: float, cold: bool) -> float:
         matmul, chip = self._matmul, self._chip
         operand, path = (matmul.a, matmul.b)[side], chip.paths[Space.GM, Space.L1]
         rows, columns = (length, depth) if matmul.has_k_in_rows(side) else (depth, length)
