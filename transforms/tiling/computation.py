@@ -12,15 +12,20 @@ from xdsl.ir import Attribute, Block, Operation, OpResult, SSAValue
 from ...tile_dialect.dtypes import DType
 from ...tile_dialect.ops.copy import L0cCopyOutOp, WholeCopyOp
 from ...tile_dialect.ops.kernel import KernelOp
+from ...tile_dialect.ops.layout import ConcatOp
 from ...tile_dialect.ops.matmul import MatmulOp
 from ...tile_dialect.ops.opcode import Opcode, Signature
 from ...tile_dialect.ops.options import OptionValue, read_options, to_attribute
 from ...tile_dialect.ops.view import ReinterpretOp, ViewOp
 from ...tile_dialect.types.indexing_maps import Indexing
+from ...tile_dialect.types.schedule import UNBOUNDED
 from ...tile_dialect.types.shaped import Shaped, is_tensor
 from .graph import Node
 from .grid import planned
 from .mask_tracing import Definition, Tracer
+
+MOST_PIECES = 4
+"""Of a concatenation inside a kernel."""
 
 
 class Op(NamedTuple):
@@ -70,6 +75,27 @@ class Computation:
 
     def __hash__(self) -> int:
         return self._hash
+
+    @cached_property
+    def joined(self) -> dict[int, int]:
+        """By result, the concatenations of inputs that only the cube needs, and loads in pieces."""
+        made, others = {x for op in self.ops for x in op.results}, set(self.outputs)
+        joined: dict[int, int] = {}
+        for number, op in reversed(list(enumerate(self.ops))):
+            is_for_cube = others.isdisjoint(op.results)
+            if is_for_cube and joins_rows(op.opcode, op.sig) and made.isdisjoint(op.inputs):
+                joined[op.results[0]] = number
+            if not (is_for_cube and op.indexing.only_moves):
+                others.update(op.inputs[2 * (op.is_matmul and len(op.inputs) <= 3) :])
+        return joined
+
+
+def joins_rows(opcode: type[Opcode], sig: Signature) -> bool:
+    """Whether it puts matrices of known size below one another, as a growing cache does."""
+    if not issubclass(opcode, ConcatOp) or not 1 < len(sig.inputs) <= MOST_PIECES:
+        return False
+    shape, sizes = sig.results[0].shape, [size for x in sig.inputs for size in x.shape]
+    return min(sizes) > 0 and max(shape) < UNBOUNDED and opcode.axis(sig) == len(shape) - 2
 
 
 def chain(

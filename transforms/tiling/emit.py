@@ -40,6 +40,7 @@ from ...tile_dialect.types.schedule import UNBOUNDED
 from ...tile_dialect.types.shaped import Shaped
 from ..analysis.buffers import GmBuffer
 from .body import Load, Multiply, Position, Receive, Send, Source, Step, Store, Tile, Transfer
+from .concatenation import Concatenation
 from .cube_instructions import load_row
 from .emit_masks import Data, MaskEmitter
 from .emit_matmul import MatmulEmitter
@@ -71,7 +72,7 @@ class KernelEmitter:
         chip: Chip,
         scope: Scope,
         ops: Sequence[Operation],
-        sources: Mapping[Source, GmBuffer | Pages],
+        sources: Mapping[Source, GmBuffer | Pages | Concatenation],
         targets: Mapping[int, Target],
         data: Data | None = None,
     ) -> None:
@@ -79,8 +80,8 @@ class KernelEmitter:
         self._scope, self._builder, self._plan = scope, scope.builder, scope.plan
         self._ops, self._targets = ops, targets
         self._sources = {k: x for k, x in sources.items() if isinstance(x, GmBuffer)}
-        pages = {k: x for k, x in sources.items() if isinstance(x, Pages)}
-        self._matmuls = MatmulEmitter(scope, ops, self._sources, pages)
+        scattered = {k: x for k, x in sources.items() if not isinstance(x, GmBuffer)}
+        self._matmuls = MatmulEmitter(scope, ops, self._sources, scattered)
         self._masks = MaskEmitter(scope, data or {})
         self._route: dict[str, Attribute] = {} if chip.joins_cores else {RING.name: UnitAttr()}
         """For the copies between the cores."""

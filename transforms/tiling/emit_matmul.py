@@ -25,6 +25,7 @@ from ...tile_dialect.types.schedule import UNBOUNDED
 from ...tile_dialect.types.shaped import Shaped, spliced
 from ..analysis.buffers import GmBuffer
 from .body import Load, Multiply, Source, Tile
+from .concatenation import Concatenation
 from .cube_instructions import Accumulator, load_row
 from .cube_sizes import scale_buffers
 from .footprint import l0_tiles
@@ -40,10 +41,10 @@ class MatmulEmitter:
         scope: Scope,
         ops: Sequence[Operation],
         sources: Mapping[Source, GmBuffer],
-        pages: Mapping[Source, Pages],
+        scattered: Mapping[Source, Pages | Concatenation],
     ) -> None:
         self.scope, self._builder, self._plan = scope, scope.builder, scope.plan
-        self._ops, self._sources, self._pages = ops, sources, pages
+        self._ops, self._sources, self._scattered = ops, sources, scattered
         self._awaited: set[Tile] = set()
         """The gradual operands that are not yet all in l1."""
 
@@ -82,10 +83,10 @@ class MatmulEmitter:
     def _copy(self, tile: Tile, at: Scope, into: Indices = ()) -> None:
         """With `into`, the piece goes to that place of a tile that is being filled."""
         step = self._plan.body.loads[tile]
-        buffer = self._pages.get(step.source) or self._sources[step.source]
+        buffer = self._scattered.get(step.source) or self._sources[step.source]
         shaped, sizes = self._plan.shaped(tile), at.sizes(tile)
         corner = tuple(at.offsets(step.access.at, tile))
-        if isinstance(buffer, Pages):
+        if not isinstance(buffer, GmBuffer):
             filled = (self.scope.tiles[0][tile], into) if into else None
             self.scope.define(tile, 0, buffer.load(self._builder, shaped, corner, sizes, filled))
             return

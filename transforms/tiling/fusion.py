@@ -23,7 +23,7 @@ from ...tile_dialect.ops.transfer import ATOMIC_ADD
 from ...tile_dialect.ops.view import AssembleSsaOp, ReshapeOp, ViewOp, ViewTypeOp
 from ...tile_dialect.types.shaped import Shape, Shaped
 from .body import Body, Step, Unfusable
-from .computation import Group
+from .computation import Group, is_argument, joins_rows
 from .cost import Rated, repeats, stage_cycles
 from .graph import Node, TensorGraph
 from .grid import planned, with_rank
@@ -117,18 +117,25 @@ class Fusion:
         operands: set[Node] = set()
         """The layout ops through which a matmul loads."""
         for node in reversed(self.live):
+            users = list(map(self.graph.nodes.get, node.users))
             if reason := self._need_for(node):
                 self.stored[node] = reason
                 self.pinned.add(node)
             elif node.is_matmul:
                 if not self._leaves_by_store(node):
                     self.stored[node] = "it is made on the cube cores"
-            elif any(
-                x and (x.is_matmul or x in operands) for x in map(self.graph.nodes.get, node.users)
-            ):
+            elif any(x in operands and not x.only_moves for x in users if x):
+                self.stored[node] = "the cube cores load it as a piece of an operand"
+                self.pinned.add(node)
+            elif any(to_cube := [x and (x.is_matmul or x in operands) for x in users]):
                 source = self.graph.producer(node.inputs[0]) if node.only_moves else None
                 narrows = isinstance(node.op, ViewOp) and source and source.is_vector_work
-                if node.only_moves and not (narrows and node.inputs[0].has_one_use()):
+                # Pieces that kernels compute are written straight into their concatenation.
+                is_joined = joins_rows(type(node.op), node.sig) and all(to_cube)
+                is_joined = is_joined and any(map(is_argument, node.inputs))
+                if is_joined or (
+                    node.only_moves and not (narrows and node.inputs[0].has_one_use())
+                ):
                     operands.add(node)
                 else:
                     self.stored[node] = "a matmul takes it, on the cube cores"

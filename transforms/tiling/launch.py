@@ -14,6 +14,7 @@ from ..analysis.buffers import GmBuffer
 from .body import Body, Load, Source
 from .bufferize import Emission
 from .computation import Group
+from .concatenation import Concatenation
 from .emit import KernelEmitter, Target
 from .emit_masks import Data
 from .kernels import analysed, checked_plan, chosen_plan
@@ -45,7 +46,7 @@ def launch(
     else:
         plan = checked_plan(group, schedule, chip, kernel)
     body, builder = plan.body, emission.builder
-    sources: dict[Source, GmBuffer | Pages] = {**_pages(emission, group, plan)}
+    sources: dict[Source, GmBuffer | Pages | Concatenation] = {**_pages(emission, group, plan)}
     for load in (x for x in body.loads.values() if x.source not in sources):
         sources[load.source] = _source(emission, group, plan, load)
     for number, _ in (scales for step in body.matmuls for scales in step.scales):
@@ -101,7 +102,11 @@ def _pages(emission: Emission, group: Group, plan: Plan) -> dict[Source, Pages]:
     return found
 
 
-def _source(emission: Emission, group: Group, plan: Plan, load: Load) -> GmBuffer:
+def _source(emission: Emission, group: Group, plan: Plan, load: Load) -> GmBuffer | Concatenation:
+    if (number := group.computation.joined.get(load.value)) is not None:
+        concat = group.nodes[number]
+        heights = [piece.shape[-2] for piece in concat.sig.inputs]
+        return Concatenation(list(map(emission.buffer, concat.inputs)), heights)
     value, shape = group.values[load.value], load.access.shape
     buffer = emission.buffer(value)
     if shape != group.computation.values[load.value].shape:

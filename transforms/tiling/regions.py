@@ -25,7 +25,7 @@ from ...tile_dialect.types.indexing_maps import IndexingMap
 from ...tile_dialect.types.schedule import UNBOUNDED
 from ...tile_dialect.types.shaped import Shape, Shaped
 from .body import Unfusable
-from .computation import Computation, Op
+from .computation import MOST_PIECES, Computation, Op
 from .indexing import (
     Iterator,
     NotAffine,
@@ -42,8 +42,9 @@ from .indexing import (
 
 MOST_REGIONS = 3
 """A tensor that is needed at more is stored, since shifted views can double them at each level."""
-_MOST_PIECES = 4
 _LONGEST_INTERLEAVED = 1024
+_LONGEST_GROUP = 256
+"""Of elements that share a scale. A longer one makes a long enough row by itself."""
 _SHORTEST_ROW = 32
 """Below this, a tile with a column for each reduced row would leave most lanes idle."""
 
@@ -104,7 +105,7 @@ def is_pointwise(op: Op) -> bool:
 
 def interleaves(opcode: type[Opcode], sig: Signature) -> bool:
     """Whether it stacks rows of whole blocks on a last axis, which a gather on chip can do."""
-    if not issubclass(opcode, ConcatOp) or not 1 < len(sig.inputs) <= _MOST_PIECES:
+    if not issubclass(opcode, ConcatOp) or not 1 < len(sig.inputs) <= MOST_PIECES:
         return False
     shape, dtype, _ = result = sig.results[0]
     if shape[-1] != len(sig.inputs) or any(x.shape[-1] != 1 for x in sig.inputs):
@@ -122,7 +123,8 @@ class Regions:
     def __init__(self, computation: Computation, refinement: _Refinement) -> None:
         self._computation, self._refinement = computation, refinement
         self._ops, self._values = computation.ops, computation.values
-        self.producers = {x: n for n, op in enumerate(self._ops) for x in op.results}
+        made = ((x, n) for n, op in enumerate(self._ops) for x in op.results)
+        self.producers = {x: n for x, n in made if x not in computation.joined}
         self.requests: dict[int, dict[Region, Blame]] = {}
         """By value, what is needed of it in ub, or for a store."""
         self.needs: dict[tuple[int, Region], Need] = {}
@@ -218,7 +220,8 @@ class Regions:
         if iterator.loop is self._groupable and refinement.group != 0:
             broadcasts = is_pointwise(op) or issubclass(op.opcode, ExpandOp)
             is_first = refinement.group is None and iterator.parent is None
-            refinement.group = split.inner if broadcasts and is_first else 0
+            is_group = broadcasts and is_first and split.inner <= _LONGEST_GROUP
+            refinement.group = split.inner if is_group else 0
             raise _Restart
         if iterator.axis is None or self._computation.keeps_axes:
             raise _unfusable(number, blame, "it would split an axis that must stay whole")
@@ -438,10 +441,8 @@ class Regions:
             if not is_empty:
                 start = sum(a * b for a, b in zip(firsts, strides))
                 uses.append(Use(value, Region(tuple(spans), start), Blame(number, number)))
-        if not 0 < len(uses) <= _MOST_PIECES or UNBOUNDED in (x.extent for x in self.whole):
-            raise Unfusable(
-                number, f"a tile can join only 1 to {_MOST_PIECES} pieces of known size"
-            )
+        if not 0 < len(uses) <= MOST_PIECES or UNBOUNDED in (x.extent for x in self.whole):
+            raise Unfusable(number, f"a tile can join only 1 to {MOST_PIECES} pieces of known size")
         return Need(tuple(uses))
 
     def _product(self, number: int, region: Region, blame: Blame) -> Need:
@@ -474,6 +475,8 @@ class Regions:
                 except NotAffine:
                     reason = "its elements are not evenly spaced"
                     raise _unfusable(producer, use.blame, reason) from None
+            if (concat := self._computation.joined.get(use.value)) is not None:
+                self._keep_axes_of(concat, use.region)
             if use.value in self.producers and (side > 1 or roles.scales):
                 raise Unfusable(
                     self.producers[use.value], "the cube takes it only from global memory"
@@ -484,6 +487,15 @@ class Regions:
                 use = use._replace(region=use.region._replace(spans=spans))
             uses.append(self._in_groups(use, depth) if use.value in self.producers else use)
         return Need(tuple(uses), tuple(depth))
+
+    def _keep_axes_of(self, concat: int, region: Region) -> None:
+        """Its pieces lie apart, so no iterator may run across two of its axes."""
+        try:
+            coordinates(region, self._ops[concat].sig.results[0].shape)
+        except Straddles as split:
+            self._split(split, concat, Blame())
+        except NotAffine:
+            raise Unfusable(concat, "a reshape cuts across its pieces") from None
 
     def _in_groups(self, operand: Use, depth: Sequence[Iterator]) -> Use:
         """With a third axis, for the elements that share a scale. K then stays one long row."""

@@ -272,12 +272,6 @@ def _operand_faults(plan: Plan, step: Multiply, side: int, tile: Tile) -> Items[
         is_sent = any(step.results == x.inputs for x in plan.body.crossings)
         if step.bias or not is_sent or operand != Operand(stepwise=True):
             yield "must be streamed stepwise, with no bias, as its product is sent in steps"
-    if (
-        load is None
-        and step.column in plan.stepped
-        and any(plan.trips(x) > 1 for x in step.reduces)
-    ):
-        yield "is computed for each tile of K, so its product cannot be sent in steps"
     if (load is None) != (operand.residence is Residence.COMPUTED):
         yield "is computed" if load is None else "is loaded, not computed"
     if load is None:
@@ -302,4 +296,4 @@ def can_be_aligned(body: Body, operand: Tile) -> bool:
     load = body.loads[operand]
     tensor = body.computation.values[load.value]
     is_all = prod(x.extent for x in load.access.iterators) == prod(tensor.shape)
-    return is_all and may_reshape(tensor)
+    return is_all and may_reshape(tensor) and load.value not in body.computation.joined

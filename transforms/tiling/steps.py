@@ -391,7 +391,9 @@ class _Steps:
         if first <= 1 < last:
             slots.reverse()
         tile = replace(self._new(use.value, tuple(slots), []), space=Space.L1)
-        if not (access := self._access(use, slots)).keeps_order:
+        if (concat := self._computation.joined.get(use.value)) is not None:
+            use = use._replace(blame=Blame(concat, concat))
+        if not (access := self._access(use, slots, reshapes=concat is None)).keeps_order:
             raise self._unfusable(use.blame, "no copy can follow its layout")
         return self._loaded(use, tile, access)
 

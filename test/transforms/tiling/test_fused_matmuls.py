@@ -6,7 +6,7 @@ from ml_dtypes import bfloat16, float8_e4m3fn
 
 import tilec.frontend as tl
 from support.mixed import is_mixed, normal
-from support.running import profiled
+from support.running import compiled, profiled
 from support.schedules import as_one_kernel, chosen_schedules, compiled_with
 from tilec.tile_dialect.chips import CHIPS
 from tilec.tile_dialect.diagnostics import CompileError
@@ -199,3 +199,69 @@ def test_a_prologue_with_few_outputs_splits_k(arch):
     (schedule,) = chosen_schedules(text)
     depth = loops_of(schedule)["k"]
     assert depth.block * 8 < depth.extent
+
+
+def grown(cache, new):
+    return np.concatenate((cache, new), -2)
+
+
+@ARCHS
+@pytest.mark.parametrize(
+    "operands",
+    [
+        "streamed, streamed",
+        "streamed, block",
+        "resident, streamed stepwise",
+        "streamed, resident gradual",
+    ],
+)
+def test_the_cube_loads_a_concatenation_piece_by_piece(arch, operands):
+    def weighted(p, old, recent, new):
+        return product(p, np.concatenate((old, recent, new), 1))
+
+    inputs = normal((2, 40, 103), (2, 70, 24), (2, 32, 24), (2, 1, 24))
+    loops = "i0 = 2 block 1 tile 1, n = 24 tile 24, m = 40 tile 16, k = 103 tile 32 step 16"
+    module = compiled_with(
+        traced(weighted, arch, *inputs), f"loops [{loops}], operands [{operands}]"
+    )
+    (output,), report = profiled(module, *inputs)
+    assert (report.leaves, report.workspace_bytes) == (1, 0)
+    np.testing.assert_allclose(output, weighted(*inputs), atol=1e-4)
+
+
+@ARCHS
+def test_a_cache_that_grows_is_not_copied_for_attention(arch):
+    def attend(q, keys, values, k, v):
+        keys, values = (np.repeat(grown(*x), 2, 1) for x in ((keys, k + k), (values, v)))
+        scores = product(q, keys.swapaxes(-1, -2)) / 8
+        weights = np.exp(scores - scores.max(-1, keepdims=True))
+        return product((weights / weights.sum(-1, keepdims=True)).astype(np.float16), values)
+
+    inputs = normal((2, 4, 3, 64), *[(2, 2, 1000, 64)] * 2, *[(2, 2, 3, 64)] * 2)
+    (output,), report = profiled(compiled(traced(attend, arch, *inputs)), *inputs)
+    assert report.gm_write_bytes < inputs[1].nbytes
+    np.testing.assert_allclose(output, attend(*inputs), atol=2e-3)
+
+
+@ARCHS
+def test_a_left_operand_in_pieces_with_a_batch(arch):
+    def linear(a, b, w):
+        return product(grown(a, b), w)
+
+    inputs = normal((3, 20, 32), (3, 5, 32), (32, 48))
+    (output,), _ = profiled(compiled(traced(linear, arch, *inputs)), *inputs)
+    np.testing.assert_allclose(output, linear(*inputs), atol=1e-4)
+
+
+@ARCHS
+def test_independent_cube_and_vector_kernels_overlap(arch):
+    def cycles(function):
+        a, x = np.ones((1024, 4096), np.float16), np.ones((2048, 1024), np.float32)
+        profile = tl.jit(function, arch=arch).time(a, x)
+        return profile.cycles - profile.launch_cycles
+
+    def curve(x):
+        return np.sin(np.cos(np.tanh(x)))
+
+    apart = cycles(lambda a, _: a @ a.T), cycles(lambda _, x: curve(x))
+    assert cycles(lambda a, x: (a @ a.T, curve(x))) < sum(apart) - min(apart) / 2
