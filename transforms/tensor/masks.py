@@ -12,9 +12,10 @@ from xdsl.ir import SSAValue
 
 from ...tile_dialect.dtypes import DType
 from ...tile_dialect.host.lazy import Array, np
-from ...tile_dialect.ops.binary import AddOp, LogicalAndOp
-from ...tile_dialect.ops.binary_scalar import BinaryScalarOp
+from ...tile_dialect.ops.binary import AddOp, LogicalAndOp, SubOp
+from ...tile_dialect.ops.binary_scalar import AddScalarOp, BinaryScalarOp
 from ...tile_dialect.ops.broadcast import ExpandOp
+from ...tile_dialect.ops.cast import CastOp
 from ...tile_dialect.ops.compare_select import CmpOp, CmpScalarOp, WhereOp, WhereStOp, WhereTsOp
 from ...tile_dialect.ops.generate import RangeOp, VecDupOp
 from ...tile_dialect.ops.index import axis_of
@@ -38,6 +39,10 @@ from .producers import (
 )
 from .rewriting import Emitter, pattern
 from .tables import MOST_INDEX_OPS, evaluated, is_pointwise, static_values
+
+_WIDE = DType.I32, DType.I64, DType.F32
+_SMALL = 2**22
+"""The sum of two integers below this is exact in those types."""
 
 
 class _Choice(NamedTuple):
@@ -124,6 +129,30 @@ def compare_choice(op: CmpScalarOp, emit: Emitter) -> SSAValue | None:
     return mask if answers[1] else emit.elementwise(LogicalNotOp, mask)
 
 
+@pattern(CmpScalarOp)
+def compare_sides(op: CmpScalarOp, emit: Emitter) -> SSAValue | None:
+    """`rows - columns < 9` is `rows < columns + 9`, which makes no matrix of differences."""
+    source, chain = traced(op.operands[0], is_reshape, _keeps_small_integers)
+    difference, limit = producer(source), op.signature.options["scalar"]
+    if not isinstance(difference, SubOp) or dtype_of(op.result) is not DType.BOOL:
+        return None
+    if dtype_of(source) not in _WIDE or not float(limit).is_integer() or abs(limit) > _SMALL:
+        return None
+    for side in difference.inputs:
+        values = static_values(side) if shape_of(side) != shape_of(source) else None
+        if values is None or not ((values == values.round()) & (abs(values * 1.0) < _SMALL)).all():
+            return None
+    a, b = (emit.cast(side, DType.F32) for side in difference.inputs)
+    b = emit.elementwise(AddScalarOp, b, scalar=limit) if limit else b
+    predicate = {"predicate": op.signature.options["predicate"]}
+    mask = emit.op(CmpOp, [a, b], Shaped(shape_of(source), DType.BOOL), predicate)
+    return emit.replay([x for x in chain if is_reshape(x)], mask)
+
+
+def _keeps_small_integers(op: Opcode) -> bool:
+    return isinstance(op, CastOp) and dtype_of(op.result) in _WIDE
+
+
 @pattern(LogicalAndOp)
 def drop_true_operand(op: LogicalAndOp, emit: Emitter) -> SSAValue | None:
     for mask, other in (op.inputs, op.inputs[::-1]):
@@ -183,6 +212,7 @@ PATTERNS = (
     count_of_nothing,
     compare_fills,
     compare_choice,
+    compare_sides,
     drop_true_operand,
     mask_scores,
 )

@@ -169,7 +169,7 @@ class StepCosts:
             if isinstance(step, Transfer):
                 size, pipe = self._distinct_bytes(step), (step.core or Core.AIV, bool(step.results))
                 is_cold = step in self._cold
-                hits[pipe] += size * (times - is_cold) / chip.l2_rate
+                hits[pipe] += size * max(times - is_cold, 0) / chip.l2_rate
                 misses[pipe] += size * is_cold / self._hbm_rate
             elif not chip.joins_cores:
                 axes = [x for x in step.tiles[0].axes if x]
@@ -210,7 +210,7 @@ def _copies(
             left = mean_length(plan, item) / plan.block_of(item.iterator)
             yield from _copies(plan, item.items, inside, share * left)
         elif isinstance(item, Transfer | Receive | Send) and not item.tiles[0].strip:
-            yield item, max(plan.repeats(item, around) * share, 1)
+            yield item, plan.repeats(item, around) * share
 
 
 @lru_cache(maxsize=4096)
