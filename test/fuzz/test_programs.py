@@ -40,9 +40,17 @@ def test_what_is_made_by_hand_and_accepted_is_right(seed, by_hand, only):
     assert not outcome.problem, f"{outcome.stage}: {outcome.problem}\n{outcome.edited}"
 
 
+@pytest.mark.parametrize("seed", [0, 4, 9, 11])
+def test_attention_in_small_tiles_is_right(seed):
+    program = generate(Choices(seed), ["attention"])
+    outcome = check(program, is_quick=True)
+    assert "tile.kernel" in program.text
+    assert not outcome.problem, f"{outcome.stage}: {outcome.problem}\n{program.text}"
+
+
 def test_the_programs_reach_every_single_rank_family_all_control_flow_and_special_values():
     text = "".join(generate(Choices(seed)).text for seed in range(300))
-    opcodes = set(re.findall(r"(?<![#!{])tile\.(\w+)", text)) - {"get_data", "yield"}
+    opcodes = set(re.findall(r"(?<![#!{])tile\.(\w+)", text)) - {"get_data", "kernel", "yield"}
     assert {lookup(name).family for name in opcodes} == set(FAMILIES) - {"shmem", "moe"}
     control = "scf.for", "scf.while", "scf.if", "func.call"
     for feature in (*control, "x?x", "arch = 2201", "arch = 3510", "0xFF800000"):

@@ -40,3 +40,27 @@ func.func @signed_nibbles(%packed: !bytes) -> tensor<4x8x2xf16> {
 // CHECK-NEXT: %[[NIBBLES:.*]] = tile.view_type %packed : {{.*}} -> tensor<4x8x2xi4>
 // CHECK-NEXT: %y = tile.cast %[[NIBBLES]]
 // CHECK-NEXT: func.return %y
+
+// -----
+
+!s = tensor<8x8xf32>
+!m = tensor<8x8xi1>
+func.func @window(%s: !s) -> tensor<8x1xf32> {
+  %at = tile.range {start = 0, step = 1} : () -> tensor<8xi32>
+  %rows = tile.reshape %at : (tensor<8xi32>) -> tensor<8x1xi32>
+  %columns = tile.reshape %at : (tensor<8xi32>) -> tensor<1x8xi32>
+  %back = tile.sub %rows, %columns : (tensor<8x1xi32>, tensor<1x8xi32>) -> tensor<8x8xi32>
+  %wide = tile.cast %back : (tensor<8x8xi32>) -> !s
+  %past = tile.cmps %wide {predicate = "ge", scalar = 0.0} : (!s) -> !m
+  %near = tile.cmps %wide {predicate = "lt", scalar = 3.0} : (!s) -> !m
+  %seen = tile.logicaland %past, %near : (!m, !m) -> !m
+  %masked = tile.where_ts %seen, %s {scalar = 0xFF800000 : f32} : (!m, !s) -> !s
+  %top = tile.rowmax_single %masked : (!s) -> tensor<8x1xf32>
+  func.return %top : tensor<8x1xf32>
+}
+// CHECK-LABEL: func.func @window
+// CHECK-NOT:  tile.sub
+// CHECK:      %past = tile.cmp {{.*}}"ge"
+// CHECK:      %near = tile.cmp {{.*}}"lt"
+// CHECK-NEXT: %[[HALF:.*]] = tile.where_ts %past, %s
+// CHECK-NEXT: %masked = tile.where_ts %near, %[[HALF]]

@@ -28,6 +28,7 @@ from ...tile_dialect.types.shaped import Shaped, spliced
 from .producers import (
     LONGEST_CHAIN,
     dtype_of,
+    is_expand,
     is_float_cast,
     is_layout,
     is_plain,
@@ -184,6 +185,24 @@ def mask_scores(op: AddOp, emit: Emitter) -> SSAValue | None:
     return None
 
 
+@pattern(WhereTsOp)
+def mask_in_turn(op: WhereTsOp, emit: Emitter) -> SSAValue | None:
+    """`where(a & b, x, -inf)` becomes two, so that each edge of a window pays only for its own."""
+    (mask, scores), fill = op.inputs, op.signature.options["scalar"]
+    source, chain = traced(mask, is_reshape, is_expand)
+    both = producer(source)
+    if not isinstance(both, LogicalAndOp) or fill != -inf or isinstance(op, WhereStOp):
+        return None
+    if scores.type != op.result.type or not (is_static(both) and _meets_maximum(op)):
+        return None
+    if not _compares_indices(source) or any(dtype_of(x) is not DType.BOOL for x in both.inputs):
+        return None
+    for part in both.inputs:
+        full = part if part.type == source.type else emit.op(ExpandOp, [part], Shaped.of(source))
+        scores = emit.elementwise(WhereTsOp, emit.replay(chain, full), scores, scalar=fill)
+    return scores
+
+
 def _compares_indices(mask: SSAValue) -> bool:
     values = [mask]
     for value in values:
@@ -215,4 +234,5 @@ PATTERNS = (
     compare_sides,
     drop_true_operand,
     mask_scores,
+    mask_in_turn,
 )

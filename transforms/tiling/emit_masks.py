@@ -80,7 +80,8 @@ class MaskEmitter:
         start, end = (builder.sub(x, block.offset) for x in (start, end))
         end = builder.min(builder.mul(builder.ceil_div(end, last), last), block.size)
         most = max(block.possible_sizes)
-        possible = {1, max(most - 1, 1), most}
+        # Any size is possible. Those of up to two tiles stand for all, in what follows from them.
+        possible = {*range(1, min(most, 2 * self._plan.tile_of(iterator))), most}
         if may_be_empty(self._plan, loop):  # it must stay so when its start goes back to a grain
             start = builder.max(start, 0)
             is_open = builder.min(builder.max(builder.sub(end, start), 0), 1)

@@ -28,7 +28,7 @@ from .schedule import Plan
 
 _MOST_TILES = 2**20
 _MOST_TASKS = 2**12
-_TASKS_FOR_EACH_CORE = (2, 4, 8, 16)
+_TASKS_FOR_EACH_CORE = (1, 2, 3, 4, 6, 8, 16)
 
 
 class _ArrayMath:
@@ -198,7 +198,7 @@ def reblocked(plan: Plan, cores: int) -> Items[Plan]:
     block = {x: 1 if plan.tile_of(x) == 1 else own for x, own in plan.block.items()}
     others = prod(ceil_div(x.extent, own) for x, own in block.items() if x is not along)
     shares = (ceil_div(cores * count, others) for count in _TASKS_FOR_EACH_CORE)
-    for length in {max(along.extent // (size * count), 1) * size for count in shares}:
+    for length in sorted({ceil_div(along.extent, size * count) * size for count in shares}):
         tried = {**block, along: min(length, along.extent)}
         if tried != plan.block and plan.body.keeps_apart(tried):
             yield replace(plan, block=tried)

@@ -7,6 +7,7 @@ from ..elements import BOOL, F32
 from ..oracle import moved, require
 from . import (
     addressing,
+    attention,
     axis_ops,
     casts,
     chains,
@@ -166,5 +167,5 @@ def call(d, x):
 MOVES = [
     *(*elementwise.MOVES, *casts.MOVES, *axis_ops.MOVES, *layout.MOVES, *indexing.MOVES),
     *(*cube.MOVES, *memory.MOVES, *[chains.chain] * 10, *[loop] * 4, *[branch] * 3, call, call),
-    *(*addressing.MOVES, *updates.MOVES),
+    *(*addressing.MOVES, *updates.MOVES, *attention.MOVES),
 ]

@@ -13,6 +13,8 @@ from support.mixed import is_mixed
 from support.running import compiled, profiled, simulation
 from support.schedules import compiled_until, kernels_of
 from support.tracing import floats
+from tilec.tile_dialect.chips import chip_of
+from tilec.tile_dialect.hardware.units import Core
 from tilec.tile_dialect.program import entry_function
 from tilec.tile_dialect.types.schedule import Residence
 
@@ -262,7 +264,7 @@ def test_long_causal_attention_is_shared_evenly(arch):
     compiled_until(module, "schedule-kernels")
     loops = {loop.name: loop for loop in kernels_of(module)[-1].schedule.loops}
     # With one block for each core, the last would take twice as long as the mean.
-    assert loops["m"].block <= 16384 / 48
+    assert len(range(0, 16384, loops["m"].block)) >= 2 * chip_of(module).cores[Core.AIC]
     assert loops["k"].tile <= 1024
 
 

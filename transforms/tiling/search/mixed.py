@@ -38,7 +38,7 @@ _BLOCKS_TRIED = 3
 _BLOCK_SLACK = 1.2
 _SPLIT_UNIT = 256
 _PARTS_FOR_LONG_ROWS = 4
-_REBLOCKED = 4
+_REBLOCKED = 3
 """So many of the best plans are also tried with more tasks, if their work is uneven."""
 _LOAD_BYTES = 64 * KIB
 """What one load of a streamed operand brings, where l1 has room."""
