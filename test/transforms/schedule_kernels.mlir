@@ -67,7 +67,7 @@ module attributes {tile.arch = 3510} {
   }
 }
 // CHECK-LABEL: func.func @mixed
-// CHECK-NEXT: operands [computed, {{.*}}], lag 1>
+// CHECK-NEXT: operands [computed, streamed]>
 
 // -----
 
