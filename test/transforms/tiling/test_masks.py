@@ -175,6 +175,34 @@ def test_a_position_moves_the_window_and_wraps_as_written(arch):
     check(forced(function, inputs, arch), function, inputs)
 
 
+def test_a_length_that_is_overwritten_is_read_first():
+    module = compiled(
+        """!x = tensor<2x600xf32>
+        !n = tensor<1x1xi32>
+        func.func @f(%x: !x, %n: !n, %shift: index) -> (!n, tensor<2x1xf32>)
+            attributes {tile.overwrites = array<i64: 1, -1>} {
+          %limit = tile.cast %n : (!n) -> tensor<1x1xf32>
+          %next = tile.subs %n {scalar = 100} : (!n) -> !n
+          %at = tile.range %shift : (index) -> tensor<600xf32>
+          %row = tile.reshape %at : (tensor<600xf32>) -> tensor<1x600xf32>
+          %seen = tile.cmp %row, %limit {predicate = "lt"}
+            : (tensor<1x600xf32>, tensor<1x1xf32>) -> tensor<1x600xi1>
+          %sum = tile.kernel {schedule = #tile.schedule<loops [i0 = 2 tile 2, r0 = 600 tile 64]>}
+              -> (tensor<2x1xf32>) {
+            %kept = tile.where_ts %seen, %x {scalar = 0.0} : (tensor<1x600xi1>, !x) -> !x
+            %own = tile.rowsum_single %kept : (!x) -> tensor<2x1xf32>
+            tile.yield %own : (tensor<2x1xf32>) -> ()
+          }
+          func.return %next, %sum : !n, tensor<2x1xf32>
+        }"""
+    )
+    x = floats(2, 600)
+    (following, total, *_), report = profiled(module, x, np.array([[210]], np.int32), 10)
+    assert following == 110
+    np.testing.assert_allclose(total[:, 0], x[:, :200].sum(1), 1e-5)
+    assert report.gm_read_bytes < x.nbytes + 600 * 4
+
+
 def test_positions_that_differ_within_a_tile_bound_nothing():
     function = attention(lambda i, j, at: j <= at[:, None])
     inputs = *operands(), np.random.default_rng(0).integers(0, KEYS, ROWS, np.int32)
