@@ -29,6 +29,10 @@ class Datum:
     number: int
     at: Coordinates
 
+    @property
+    def iterators(self) -> list[Iterator]:
+        return [span.iterator for terms in self.at.terms for span in terms]
+
 
 @dataclass(frozen=True)
 class Doubt:

@@ -8,17 +8,18 @@ for k in start .. end:              what the mask leaves of the block, for these
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Generator, Mapping
+from collections.abc import Callable, Container, Generator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import reduce
 from itertools import dropwhile
+from typing import NamedTuple
 
 from xdsl.dialects import arith
 from xdsl.ir import SSAValue
 
 from ...tile_dialect.ops.control import GetDataOp
 from ...tile_dialect.ops.index_lists import INDEX
-from ...tile_dialect.types.indices import Index, fold
+from ...tile_dialect.types.indices import Index, Indices, fold
 from ..analysis.buffers import GmBuffer
 from .body import Step
 from .conditions import (
@@ -39,8 +40,16 @@ from .nest import For, Item
 from .scope import Scope
 from .sparsity import grains, may_be_empty
 
-Data = Mapping[int, GmBuffer | SSAValue]
-"""By number, the run-time integers that can be read: a tensor's buffer, or a scalar."""
+
+class RunTimeInteger(NamedTuple):
+    source: GmBuffer | SSAValue
+    """A tensor's buffer, or a scalar."""
+    extremes: Sequence[GmBuffer] = ()
+    """The least and the greatest element of a tensor that differs within a tile."""
+
+
+Data = Mapping[int, RunTimeInteger]
+"""By number, those that can be read."""
 
 _Ranges = dict[Variable, tuple[Index, Index]]
 
@@ -95,24 +104,35 @@ class MaskEmitter:
         return offset, self._builder.add(offset, self._builder.sub(size, 1))
 
     def _read(self, scope: Scope, datum: Datum, moving: Container[Iterator]) -> _Ranges:
-        """Nothing, unless it is one number for all of the loop."""
-        builder, source = self._builder, self._data.get(datum.number)
-        iterators = [span.iterator for terms in datum.at.terms for span in terms]
-        if source is None or any(x in moving or self._plan.tile_of(x) > 1 for x in iterators):
+        """Its range during the loop, if anything is known of that."""
+        builder, known = self._builder, self._data.get(datum.number)
+        if known is None:
             return {}
-        if isinstance(source, GmBuffer):
+        if any(x in moving or self._plan.tile_of(x) > 1 for x in datum.iterators):
+            values = [self._element(buffer, (0, 0)) for buffer in known.extremes]
+        elif isinstance(known.source, GmBuffer):
             place = tuple(
                 reduce(builder.add, (builder.mul(scope.at[x].offset, n) for x, n in terms), start)
                 for start, terms in zip(*datum.at)
             )
-            read = GetDataOp.get([source.memref], [INDEX], offsets=[source.at(place, builder)])
-            source = builder.insert_in_subgraph(read).result
-        elif source.type != INDEX:
-            source = builder.insert(arith.IndexCastOp(source, INDEX)).result
-        value = builder.min(builder.max(source, -LARGEST_DATUM - 1), LARGEST_DATUM + 1)
-        excess = builder.sub(builder.max(value, builder.sub(0, value)), LARGEST_DATUM)
+            values = [self._element(known.source, place)]
+        elif known.source.type == INDEX:
+            values = [known.source]
+        else:
+            values = [builder.insert(arith.IndexCastOp(known.source, INDEX)).result]
+        if not values:
+            return {}
+        low, high = (
+            builder.min(builder.max(values[n], -LARGEST_DATUM - 1), LARGEST_DATUM + 1)
+            for n in (0, -1)
+        )
+        excess = builder.sub(builder.max(high, builder.sub(0, low)), LARGEST_DATUM)
         doubt = builder.mul(builder.max(excess, 0), DOUBTFUL)
-        return {datum: (value, value), Doubt(datum): (builder.sub(0, doubt), doubt)}
+        return {datum: (low, high), Doubt(datum): (builder.sub(0, doubt), doubt)}
+
+    def _element(self, buffer: GmBuffer, place: Indices) -> SSAValue:
+        read = GetDataOp.get([buffer.memref], [INDEX], offsets=[buffer.at(place, self._builder)])
+        return self._builder.insert_in_subgraph(read).result
 
     def masking(self, step: Step, items: Container[Item]) -> Masking | None:
         """The one that a step belongs to, if all of it is among these items."""

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from math import prod
 
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 
 from ...tile_dialect.diagnostics import CompileError
+from ...tile_dialect.dtypes import DType
+from ...tile_dialect.ops.cast import CastOp
 from ...tile_dialect.ops.index_global import GatherOp
+from ...tile_dialect.ops.reduce import RowMaxSingleOp, RowMinSingleOp
 from ...tile_dialect.types.schedule import Schedule
 from ...tile_dialect.types.shaped import Shape, Shaped, is_tensor, round_up
 from ..analysis.buffers import GmBuffer
 from .body import Body, Load, Source
 from .bufferize import Emission
-from .computation import Group
+from .computation import Group, chain
 from .concatenation import Concatenation
 from .emit import KernelEmitter, Target
-from .emit_masks import Data
+from .emit_masks import Data, RunTimeInteger
 from .kernels import analysed, checked_plan, chosen_plan
 from .library.copies import Box, copy, new_box
 from .library.index import TILERS
@@ -25,6 +29,7 @@ from .pages import Pages, rows_of_a_page
 from .reductions import combining
 from .schedule import Plan
 from .scope import Scope
+from .sparsity import varying_data
 
 
 def launch(
@@ -51,7 +56,7 @@ def launch(
         sources[load.source] = _source(emission, group, plan, load)
     for number, _ in (scales for step in body.matmuls for scales in step.scales):
         sources[number, None] = emission.buffer(group.values[number])
-    data = _data(emission, group)
+    data = _data(emission, group, plan)
     targets = {
         x.value: _target(emission, group, x.value, x.access.shape, plan) for x in body.stores
     }
@@ -74,14 +79,31 @@ def launch(
     return group, body
 
 
-def _data(emission: Emission, group: Group) -> Data:
+def _data(emission: Emission, group: Group, plan: Plan) -> Data:
     """A tensor that never leaves the kernel that makes it cannot be read."""
-    made = {value for node in group.nodes for value in node.results}
-    return {
-        number: emission.buffers.get(value, value)
-        for number, value in enumerate(group.data)
-        if value not in made and (value in emission.buffers or not is_tensor(value))
-    }
+    made, data = {x for node in group.nodes for x in node.results}, dict[int, RunTimeInteger]()
+    varying = varying_data(plan) if group.data else ()
+    for number, value in enumerate(group.data):
+        if not is_tensor(value):
+            data[number] = RunTimeInteger(value)
+        elif value in emission.buffers and value not in made:
+            extremes = _extremes(emission, value, group.end.op) if number in varying else ()
+            data[number] = RunTimeInteger(emission.buffers[value], extremes)
+    return data
+
+
+def _extremes(emission: Emission, value: SSAValue, user: Operation) -> list[GmBuffer]:
+    """Kernels of their own find them, since a scalar unit would take long over so many reads."""
+    shaped, found = Shaped.of(value), list[GmBuffer]()
+    line, one = Shaped((1, prod(shaped.shape)), shaped.dtype), Shaped((1, 1), DType.I32)
+    source = GmBuffer.of(emission.reshaped(emission.contiguous(value, user), line.shape))
+    narrowing = [(CastOp, line._replace(dtype=DType.I32), {"saturate": True})]
+    for opcode in (RowMinSingleOp, RowMaxSingleOp) if shaped.dtype is not DType.I16 else ():
+        steps = [*narrowing * (shaped.dtype is DType.I64), (opcode, one, {"axis": 1})]
+        found.append(new_box(emission, one.shape, one.dtype, "extreme").buffer)
+        unsplit = replace(chain(line, steps), stores_window=True)
+        emission.run(unsplit, user, source, Target(found[-1]), name=value.name_hint)
+    return found
 
 
 def _pages(emission: Emission, group: Group, plan: Plan) -> dict[Source, Pages]:

@@ -28,6 +28,7 @@ from .schedule import Plan
 
 _MOST_TILES = 2**20
 _MOST_TASKS = 2**12
+_FEW_TRIPS = 3
 _TASKS_FOR_EACH_CORE = (1, 2, 3, 4, 6, 8, 16)
 
 
@@ -186,7 +187,19 @@ def uneven(plan: Plan) -> Slope | None:
 
 def skips(plan: Plan) -> bool:
     """Whether a mask bounds any of its loops."""
-    return _has_bounded_loop(plan.body, plan.nest)
+    return any(_bounded_loops(plan.body, plan.nest))
+
+
+def varying_data(plan: Plan) -> set[int]:
+    """Those that differ within a tile, and whose extremes could bound a long loop."""
+    loops = (x for x in _bounded_loops(plan.body, plan.nest) if plan.trips(x.iterator) > _FEW_TRIPS)
+    return {
+        datum.number
+        for loop in loops
+        for datum in data_of(live_terms(plan.body, loop.reduces))
+        if plan.body.reduced.isdisjoint(datum.iterators)
+        and any(plan.tile_of(x) > 1 for x in datum.iterators)
+    }
 
 
 def reblocked(plan: Plan, cores: int) -> Items[Plan]:
@@ -204,11 +217,10 @@ def reblocked(plan: Plan, cores: int) -> Items[Plan]:
             yield replace(plan, block=tried)
 
 
-def _has_bounded_loop(body: Body, items: Sequence[Item]) -> bool:
-    loops = (item for item in items if isinstance(item, For))
-    return any(
-        live_terms(body, x.reduces) != ALWAYS or _has_bounded_loop(body, x.items) for x in loops
-    )
+def _bounded_loops(body: Body, items: Sequence[Item]) -> Items[For]:
+    for loop in (item for item in items if isinstance(item, For)):
+        yield from [loop] * (live_terms(body, loop.reduces) != ALWAYS)
+        yield from _bounded_loops(body, loop.items)
 
 
 def uneven_waves(plan: Plan, chip: Chip) -> float | None:

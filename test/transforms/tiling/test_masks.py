@@ -203,10 +203,14 @@ def test_a_length_that_is_overwritten_is_read_first():
     assert report.gm_read_bytes < x.nbytes + 600 * 4
 
 
-def test_positions_that_differ_within_a_tile_bound_nothing():
-    function = attention(lambda i, j, at: j <= at[:, None])
-    inputs = *operands(), np.random.default_rng(0).integers(0, KEYS, ROWS, np.int32)
-    check(forced(function, inputs, 3510), function, inputs)
+@pytest.mark.parametrize(("arch", "dtype"), [(2201, np.int32), (3510, np.int64)])
+def test_a_position_for_each_row_bounds_by_the_least_and_the_greatest(arch, dtype):
+    function = attention(lambda i, j, at: (j <= at[:, None]) & (j > 9))
+    (q, k, v), at = operands(rows=20), np.random.default_rng(0).integers(40, 100, 20, dtype)
+    module = forced(function, (q, k, v, at), arch)
+    check(module, function, (q, k, spoilt(v, np.s_[at.max() + 1 :]), at), (q, k, v, at))
+    at[7] = np.iinfo(dtype).max
+    check(module, function, (q, k, v, at))
 
 
 def test_indices_that_round_bound_nothing():
