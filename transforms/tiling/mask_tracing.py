@@ -182,7 +182,7 @@ def _flag(x: Definition, region: Region) -> Expr | None:
     parts = [_flag(*operand) for operand in _operands(x, region)]
     constants = (options.get(name) for name in ("scalar", "true_value", "false_value"))
     parts += (_FLAGS.get(value) for value in constants if value is not None)
-    if x.name == "and":
+    if x.name == "and" and (unknown or any(parts)):  # two numbers may share any bits
         parts = [part or UNKNOWN for part in parts]
     flags = [part for part in parts if part is not None]
     match x.name if len(flags) == len(parts) else "", flags:

@@ -133,7 +133,9 @@ class _Finder:
             is_plain = not (step.bias or options[RELU.name] or options.get(SCALE.name))
             return is_plain and step.inputs[0] is x and not step.transposes[0]
         if isinstance(step, Send) or step.opcode is CastOp:
-            return step.results[0].dtype.is_float and step.results[0].dtype.size > 1
+            dtype = step.results[0].dtype
+            makes_whole = step.opcode is CastOp and dtype is x.dtype and options["mode"] != "none"
+            return dtype.is_float and dtype.size > 1 and not makes_whole
         if any(other.opcode is CastOp for other in chain):
             return False
         if step.opcode in (WhereTsOp, WhereStOp):

@@ -353,7 +353,7 @@ class Regions:
         return {}
 
     def _add_slot(self, number: int, part: Region, stride: int, blame: Blame) -> NoReturn:
-        before = [x.iterator for x in part.moving if x.stride > stride]
+        before = [x.iterator for x in part.moving if x.stride >= stride]
         is_last = len(before) == len(part.moving)
         is_plain = part.loops == self.root.loops and len(part.spans) == len(self.root.spans)
         ordered = all(a.stride > b.stride for a, b in pairwise(part.moving))
@@ -406,6 +406,8 @@ class Regions:
         """One tile spans the axes along which the pieces follow one another."""
         op = self._ops[number]
         shape, dtype, _ = op.sig.results[0]
+        if issubclass(op.opcode, ConcatOp) and shape[op.opcode.axis(op.sig)] == UNBOUNDED:
+            raise Unfusable(number, "where its pieces start is known only at run time")
         starts, terms = coordinates(region, shape)
         slots = {span.iterator: slot for slot, span in enumerate(region.spans)}
         uses: list[Use] = []
@@ -451,6 +453,8 @@ class Regions:
         shape, column = op.sig.results[0].shape, region.spans[-1]
         if column.stride != (shape[-1] > 1) or (shape[-1] == 1 and column.iterator.extent > 1):
             raise _unfusable(number, blame, "a product must leave the cube row by row")
+        if any(span.iterator.parent for span in region.spans):
+            raise _unfusable(number, blame, "a product must fill the tiles of the ops behind it")
         depth = self._reduction(number, region)
         uses: list[Use] = []
         roles = op.opcode.factors(range(len(op.inputs)))
@@ -541,7 +545,7 @@ def _slots_for(part: Region, stride: int) -> list[int]:
         slot
         for slot, span in enumerate(spans)
         if not span.stride
-        and all(not x.stride or x.stride > stride for x in spans[:slot])
+        and all(not x.stride or x.stride >= stride for x in spans[:slot])
         and all(x.stride < stride for x in spans[slot + 1 :])
     ]
 

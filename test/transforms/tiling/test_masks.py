@@ -1,6 +1,8 @@
 """Masks that bound the loops of attention and of other reductions, against NumPy in f32."""
 
+import re
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,7 +13,7 @@ from support import parse, reference, show
 from support.attention import fuse_by_hand, in_small_tiles
 from support.mixed import is_mixed
 from support.running import compiled, profiled, simulation
-from support.schedules import compiled_until, kernels_of
+from support.schedules import compiled_until, compiled_with, kernels_of
 from support.tracing import floats
 from tilec.tile_dialect.chips import chip_of
 from tilec.tile_dialect.hardware.units import Core
@@ -309,3 +311,39 @@ def test_the_longest_tasks_start_first(mask):
     lengths = [task.end - task.start for task in run.timeline if len(task.cores) == 3]
     assert len(lengths) == 4
     assert lengths == sorted(lengths, reverse=True)
+
+
+def test_the_bits_that_two_indices_share_are_no_flag():
+    text = """!x = tensor<8x256xf32>
+    !n = tensor<8x256xi16>
+    !mask = tensor<8x256xi1>
+    func.func @f(%x: !x, %bits: !n) -> tensor<8x1xf32> {
+      %range = tile.range : () -> tensor<256xf32>
+      %row = tile.reshape %range : (tensor<256xf32>) -> tensor<1x256xf32>
+      %j = tile.cast %row : (tensor<1x256xf32>) -> tensor<1x256xi16>
+      %shared = tile.bitwiseand %bits, %j : (!n, tensor<1x256xi16>) -> !n
+      %wide = tile.cast %shared : (!n) -> !x
+      %mask = tile.cmps %wide {predicate = "eq", scalar = 2.0} : (!x) -> !mask
+      %kept = tile.where_ts %mask, %x {scalar = 0.0} : (!mask, !x) -> !x
+      %y = tile.rowsum_single %kept : (!x) -> tensor<8x1xf32>
+      func.return %y : tensor<8x1xf32>
+    }"""
+    module = compiled_with(
+        text, "loops [i0 = 256 tile 256]", "loops [i0 = 8 tile 8, r0 = 256 tile 64]"
+    )
+
+    def function(x, bits):
+        return np.where(bits & np.arange(256) == 2, x, 0).sum(-1, keepdims=True)
+
+    check(module, function, (floats(8, 256), np.full((8, 256), 3, np.int16)))
+
+
+def test_exponentials_that_are_rounded_to_whole_numbers_are_not_rescaled():
+    def function(q, k, v, rounded=np.rint):
+        s = q @ k.T
+        return rounded(np.exp(s - s.max(-1, keepdims=True))) @ v + q
+
+    inputs = [x.round() for x in operands()]
+    text = show(scheduled(partial(function, rounded=np.abs), inputs, 3510))
+    text = re.sub(r"tile\.abs (%\w+)", r'tile.cast \1 {mode = "rint"}', text)
+    check(compiled(text), function, inputs)
