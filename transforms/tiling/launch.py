@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from math import prod
 
@@ -12,6 +13,7 @@ from ...tile_dialect.dtypes import DType
 from ...tile_dialect.ops.cast import CastOp
 from ...tile_dialect.ops.index_global import GatherOp
 from ...tile_dialect.ops.reduce import RowMaxSingleOp, RowMinSingleOp
+from ...tile_dialect.types.indices import Index
 from ...tile_dialect.types.schedule import Schedule
 from ...tile_dialect.types.shaped import Shape, Shaped, is_tensor, round_up
 from ..analysis.buffers import GmBuffer
@@ -21,6 +23,7 @@ from .computation import Group, chain
 from .concatenation import Concatenation
 from .emit import KernelEmitter, Target
 from .emit_masks import Data, RunTimeInteger
+from .indexing import Iterator
 from .kernels import analysed, checked_plan, chosen_plan
 from .library.copies import Box, copy, new_box
 from .library.index import TILERS
@@ -61,6 +64,7 @@ def launch(
         x.value: _target(emission, group, x.value, x.access.shape, plan) for x in body.stores
     }
     sizes = {x: emission.sizes.of(group.values[n])[axis] for x, (n, axis) in body.sizes.items()}
+    _require_equal_sizes(emission, group, body, sizes)
     ops, scope = [node.op for node in group.nodes], Scope(builder, plan, group.names)
     if not plan.split:
         KernelEmitter(chip, scope, ops, sources, targets, data).emit(emission.new_subgraph(), sizes)
@@ -77,6 +81,17 @@ def launch(
     )
     emission.run(second, end, source, Target(target), name="parts")
     return group, body
+
+
+def _require_equal_sizes(
+    emission: Emission, group: Group, body: Body, sizes: Mapping[Iterator, Index]
+) -> None:
+    """Results that share a loop of run-time length must all be that long."""
+    message = "tile.kernel: the sizes of its results' '?' axes differ"
+    for store in (x for x in body.stores if x.value != group.computation.outputs[-1]):
+        for size, terms in zip(emission.sizes.of(group.values[store.value]), store.access.at.terms):
+            for iterator in (x.iterator for x in terms if x.iterator in sizes):
+                emission.sizes.require("eq", size, sizes[iterator], message)
 
 
 def _data(emission: Emission, group: Group, plan: Plan) -> Data:

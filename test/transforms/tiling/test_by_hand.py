@@ -135,6 +135,20 @@ def test_a_size_that_is_known_at_run_time(loop, rows):
     np.testing.assert_array_equal(simulated(module, X[:rows])[0], -X[:rows])
 
 
+def test_results_that_share_a_loop_of_run_time_length_must_be_as_long():
+    run = tl.compile(
+        parse(f"""!x = tensor<?x30xf32>
+        func.func @f(%x: !x, %w: !x) -> (!x, !x) {{
+          %y, %z = {kernel(f"%p = {NEG} %q = tile.abs %w : (!x) -> !x", "%p, %q")}
+          func.return %y, %z : !x, !x
+        }}""")
+    )
+    np.testing.assert_array_equal(run(X[:5], X[5:10]), (-X[:5], abs(X[5:10])))
+    for rows in (4, 6):
+        with pytest.raises(CompileError, match=r"the sizes of its results' '\?' axes differ"):
+            run(X[:5], X[:rows])
+
+
 @pytest.mark.parametrize(
     ("rows", "second", "reason"),
     [
