@@ -1,4 +1,4 @@
-"""Whole tensors that the root's loops and branches hand on. Each gets one place in global memory.
+"""Whole tensors that the root's loops and branches yield. Each gets one place in global memory.
 
     %r = scf.for ... iter_args(%x = %start) {        copy %start to %place
       scf.yield %next                       becomes  scf.for ... { ...; copy %next to %place }
@@ -43,7 +43,7 @@ class CarriedTensors:
         return any((use.operation, use.index) == (op, number) for c in carries for use in c.sources)
 
     def send(self, sender: Operation) -> None:
-        """Puts what `sender` hands on in its places, all as if at once."""
+        """Puts what `sender` yields in its places, all as if at once."""
         emission, sent = self._emission, self._sent.get(sender, ())
         for carry, value in sent:
             self._place(carry, value, sender)

@@ -30,7 +30,7 @@ class Accumulator:
     def unwritten(self, rows: Index, columns: Index) -> SSAValue:
         """What a loop along K carries into its first step, which overwrites it.
 
-        Choosing that step inside the loop, and not peeling a trip, keeps one load for each factor,
+        Choosing that step inside the loop, and not peeling it off, keeps one load for each factor,
         which then runs ahead into the next tile.
         """
         valid = valid_in(self._tile, (rows, columns))

@@ -233,12 +233,12 @@ class KernelEmitter:
         once = is_summed and (iterator.extent == UNBOUNDED or 0 in part.possible_sizes)
         size, name = self._plan.tile_of(iterator), "k" if is_depth else "i"
         size = self._plan.step[iterator] if loop.is_step else size
-        with pieces(self._builder, part, size, _read(slots), name, at_least_once=once) as trip:
-            _write(slots, trip.carried)
-            trip.carried = iterate(trip.piece)
+        with pieces(self._builder, part, size, _read(slots), name, at_least_once=once) as iteration:
+            _write(slots, iteration.carried)
+            iteration.carried = iterate(iteration.piece)
         for tiles, known in before:
             tiles.update(known)
-        _write(slots, trip.carried)
+        _write(slots, iteration.carried)
 
     def _hand_over(self, scope: Scope, state: Sequence[Tile], following: Sequence[Tile]) -> None:
         _write(scope.slots(state), _read(scope.slots(following)))

@@ -122,9 +122,9 @@ class MatmulEmitter:
         once = 0 in chunk.possible_sizes or depth.extent == UNBOUNDED
         with pieces(
             builder, chunk._replace(offset=0), size, carried, "k0", at_least_once=once
-        ) as trip:
-            k, inner = trip.piece, scope.copy()
-            tiles.update(zip(growing, trip.carried[len(total) :]))
+        ) as iteration:
+            k, inner = iteration.piece, scope.copy()
+            tiles.update(zip(growing, iteration.carried[len(total) :]))
             for tile in by_step:
                 inner.at[depth] = k._replace(offset=builder.add(chunk.offset, k.offset))
                 self._copy(tile, inner, self._place(tile, step, k.offset) * (tile in growing))
@@ -135,9 +135,9 @@ class MatmulEmitter:
             done = reduce(builder.add, passed, k.offset)
             start = reduce(builder.add, (scope.block[x].offset for x in plan.split), 0)
             bias = [tiles[tile] for tile in step.bias]
-            product = accumulator.step(moved, bias, trip.carried[: len(total)], done, start)
-            trip.carried = [product, *(tiles[x] for x in growing)]
-        tiles.update(zip((result, *growing), trip.carried))
+            product = accumulator.step(moved, bias, iteration.carried[: len(total)], done, start)
+            iteration.carried = [product, *(tiles[x] for x in growing)]
+        tiles.update(zip((result, *growing), iteration.carried))
 
     def _place(self, tile: Tile, step: Multiply, k: Index) -> Indices:
         """Of the present tile, `k` further along K, in an operand as l1 holds it."""

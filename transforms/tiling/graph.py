@@ -145,7 +145,7 @@ class TensorGraph:
         self._written = {storage_of(memref) for memref, writes in accesses if writes}
         self.whole: set[SSAValue] = set()
         self.carries: list[Carry] = []
-        """The whole tensors that loops and branches hand on."""
+        """The whole tensors that loops and branches yield."""
         ops = self._classify(function)
         if edges := {op for op in ops if isinstance(op, ViewOp) and self._may_overrun(op)}:
             whole, ops = set(ops), self._classify(function, edges)
@@ -174,7 +174,7 @@ class TensorGraph:
         return list(reversed(live))
 
     def _classify(self, function: func.FuncOp, tiles: Container[Operation] = ()) -> list[Opcode]:
-        """Takes each carried tensor for whole, until a tile turns out to be handed on as it."""
+        """Takes each carried tensor for whole, until a tile turns out to be yielded as it."""
         self.carries = [carry for op in function.walk() for carry in _open_carries(op)]
         while True:
             self.whole = set(filter(is_tensor, function.args))
@@ -274,7 +274,7 @@ def _may_decompose(op: Opcode) -> bool:
 
 
 def _open_carries(op: Operation) -> list[Carry]:
-    """The tensors without a space that a loop or branch of the root hands on."""
+    """The tensors without a space that a loop or branch of the root yields."""
     if not op.regions or subgraph_of(op) is not None:
         return []
     tensors = (carry for carry in carries(op) if is_tensor(carry.targets[0]))

@@ -173,10 +173,10 @@ def pieces(
     possible |= of.possible_sizes & {0} if at_least_once else frozenset[int]()
     with builder.inside(loop.body.block):
         length = size if len(possible) == 1 else builder.min(builder.sub(of.size, position), size)
-        trip = Iteration(Piece(builder.add(of.offset, position), length, possible), arguments)
-        yield trip
-        builder.yield_(*trip.carried)
-    trip.carried = loop.results
+        iteration = Iteration(Piece(builder.add(of.offset, position), length, possible), arguments)
+        yield iteration
+        builder.yield_(*iteration.carried)
+    iteration.carried = loop.results
     for result, value in zip(loop.results, carried):
         result.name_hint = value.name_hint
 
@@ -211,8 +211,8 @@ def tasks(
 @contextmanager
 def _from_the_end(builder: TileBuilder, extent: int, size: int) -> Generator[Piece]:
     end, rest = round_up(extent, size), extent % size
-    with pieces(builder, Piece.whole(end), size, name="back") as trip:
-        first = builder.sub(end - size, trip.piece.offset)
+    with pieces(builder, Piece.whole(end), size, name="back") as iteration:
+        first = builder.sub(end - size, iteration.piece.offset)
         length = builder.min(builder.sub(extent, first), size) if rest else size
         yield Piece(first, length, frozenset({size, rest or size}))
 

@@ -100,7 +100,7 @@ def _accesses(op: Operation, effects: Effects) -> Iterator[Access]:
 
 
 def _is_serial(loop: Operation, effects: Effects) -> bool:
-    """Whether each trip waits for the one before: it updates a tensor that outlives the loop."""
+    """Whether each iteration waits for the last: it updates a tensor that outlives the loop."""
     if not isinstance(loop, scf.ForOp | scf.WhileOp):
         return False
     outer = {x for x in _accesses(loop, effects) if not loop.is_ancestor(x.memref.owner)}

@@ -115,20 +115,22 @@ class ConvKernelEmitter:
             image, group, present = self._source(at[0].offset, outer.piece.offset)
             with pieces(
                 builder, Piece.whole(self._blocks), plan.blocks, outer.carried, "c1"
-            ) as trip:
-                done = builder.add(builder.mul(outer.piece.offset, self._blocks), trip.piece.offset)
-                x, m_start = self._load_map(image, trip.piece.offset, at)
+            ) as iteration:
+                done = builder.add(
+                    builder.mul(outer.piece.offset, self._blocks), iteration.piece.offset
+                )
+                x, m_start = self._load_map(image, iteration.piece.offset, at)
                 row = builder.mul(
                     builder.add(builder.mul(group, slices * self._blocks), done), self._area
                 )
-                total = trip.carried
+                total = iteration.carried
                 for step in range(0, depth := plan.blocks * self._area, plan.step):
                     size = min(plan.step, depth - step)
                     a = self._im2col(x, m_start, step, size, m, present)
                     b = self._load_weights(builder.add(row, step), size, at[1], n)
                     total = [self._accumulator.step([a, b], bias, total, None if step else done)]
-                trip.carried = total
-            outer.carried = trip.carried
+                iteration.carried = total
+            outer.carried = iteration.carried
         return outer.carried[0]
 
     def _source(self, image: Index, tap: Index) -> tuple[Index, Index, Index]:

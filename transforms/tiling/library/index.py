@@ -313,12 +313,16 @@ class _Kernels:
         result = self._lines(self._new_result() if covers else self._destination(0), axis)
         nest = LoopNest(self._emission, shape, [lines, *parts], serial=[axis])
         with nest.tiles(but=axis):
-            with nest.along(axis, [nest.load(lines if covers else result)]) as trip:
-                inputs = [*trip.carried, *map(nest.load, parts), *op.inputs[len(self._inputs) :]]
-                trip.carried = self._builder.op(
+            with nest.along(axis, [nest.load(lines if covers else result)]) as iteration:
+                inputs = [
+                    *iteration.carried,
+                    *map(nest.load, parts),
+                    *op.inputs[len(self._inputs) :],
+                ]
+                iteration.carried = self._builder.op(
                     type(op), inputs, nest.shaped(lines), attributes=op.option_attributes()
                 ).results
-            nest.store(trip.carried[0], result)
+            nest.store(iteration.carried[0], result)
         return True
 
     # One copy for each index

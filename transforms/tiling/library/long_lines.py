@@ -35,7 +35,7 @@ _LEAST_INDICES_PER_SEGMENT = 16
 
 
 class _Segment(NamedTuple):
-    trip: Iteration
+    iteration: Iteration
     tile: SSAValue
     window: Window
     """Of the tile, with its two neighbours."""
@@ -69,13 +69,13 @@ class LongLines:
                 inputs = [segment.tile, self._clipped(indices, segment)]
                 taken = builder.op(GatherElementOp, inputs, tile, attributes={"axis": self._axis})
                 # Only floats can be compared, and the cast keeps the sign.
-                ahead = self._with_scalar(SubScalarOp, indices, segment.trip.piece.offset)
+                ahead = self._with_scalar(SubScalarOp, indices, segment.iteration.piece.offset)
                 sign = builder.op(CastOp, [ahead], tile._replace(dtype=DType.F32)).results
                 flags, test = tile._replace(dtype=DType.BOOL), {**zero, "predicate": "ge"}
                 reached = builder.op(CmpScalarOp, sign, flags, attributes=test).result
-                arms = [reached, taken.result, *segment.trip.carried]
-                segment.trip.carried = builder.op(WhereTtOp, arms, tile).results
-            nest.store(segment.trip.carried[0], result)
+                arms = [reached, taken.result, *segment.iteration.carried]
+                segment.iteration.carried = builder.op(WhereTtOp, arms, tile).results
+            nest.store(segment.iteration.carried[0], result)
 
     def scatter(self, target: SSAValue, parts: Sequence[Part]) -> None:
         """`parts` are the indices, and the source if there is one."""
@@ -84,18 +84,18 @@ class LongLines:
             self._emission, self._indices.shape, [lines, parts[0], *parts], serial=[axis]
         )
         with nest.tiles(but=axis), self._segments(nest, lines) as segment:
-            with nest.along(axis, [segment.tile]) as trip:
+            with nest.along(axis, [segment.tile]) as iteration:
                 indices, *sources = map(nest.load, parts)
                 clipped = self._clipped(self._narrow(indices), segment)
-                inputs = [*trip.carried, clipped, *sources, *op.inputs[len(parts) + 1 :]]
-                trip.carried = builder.op(
+                inputs = [*iteration.carried, clipped, *sources, *op.inputs[len(parts) + 1 :]]
+                iteration.carried = builder.op(
                     type(op), inputs, nest.shaped(lines), attributes=op.option_attributes()
                 ).results
-            (start, size, _), (origin, sizes) = segment.trip.piece, segment.window
+            (start, size, _), (origin, sizes) = segment.iteration.piece, segment.window
             skipped = spliced((0,) * len(origin), axis, builder.min(start, 1))
             offsets = [skipped, spliced(origin, axis, start)]
             valid = spliced(sizes, axis, size)
-            builder.op(CopyOutOp, [*trip.carried, target], offsets=offsets, valid=valid)
+            builder.op(CopyOutOp, [*iteration.carried, target], offsets=offsets, valid=valid)
 
     def _lines(self, x: SSAValue) -> Part:
         return Part(x, spliced(along(self._indices.rank), self._axis, self._length + 2))
@@ -105,9 +105,11 @@ class LongLines:
         self, nest: LoopNest, lines: Part, carried: Sequence[SSAValue] = ()
     ) -> Generator[_Segment]:
         builder, axis = self._builder, self._axis
-        with pieces(builder, Piece.whole(self._extent), self._length, carried, "start") as trip:
-            first = builder.max(builder.sub(trip.piece.offset, 1), 0)
-            end = builder.min(builder.add(trip.piece.offset, self._length + 1), self._extent)
+        with pieces(
+            builder, Piece.whole(self._extent), self._length, carried, "start"
+        ) as iteration:
+            first = builder.max(builder.sub(iteration.piece.offset, 1), 0)
+            end = builder.min(builder.add(iteration.piece.offset, self._length + 1), self._extent)
             origin, sizes = nest.window(lines)
             window = Window(
                 spliced(origin, axis, first), spliced(sizes, axis, builder.sub(end, first))
@@ -120,7 +122,7 @@ class LongLines:
                 valid=window.sizes,
                 name="segment",
             )
-            yield _Segment(trip, tile.result, window)
+            yield _Segment(iteration, tile.result, window)
 
     def _narrow(self, indices: SSAValue) -> SSAValue:
         narrow = Shaped.of(indices)._replace(dtype=DType.I32)
@@ -130,7 +132,7 @@ class LongLines:
 
     def _clipped(self, indices: SSAValue, segment: _Segment) -> SSAValue:
         """Positions in the segment's tile."""
-        builder, (start, size, _) = self._builder, segment.trip.piece
+        builder, (start, size, _) = self._builder, segment.iteration.piece
         first = segment.window.offsets[self._axis]
         indices = self._with_scalar(MaximumScalarOp, indices, builder.sub(start, 1))
         indices = self._with_scalar(MinimumScalarOp, indices, builder.add(start, size))

@@ -56,7 +56,7 @@ def along(rank: int) -> Axes:
 
 @dataclass(frozen=True)
 class Part:
-    """A tensor in global memory, of which each trip of a nest holds one tile."""
+    """A tensor in global memory, of which each iteration of a nest holds one tile."""
 
     memref: SSAValue
     axes: Axes
@@ -117,9 +117,9 @@ class LoopNest:
     def along(self, axis: int, carried: Sequence[SSAValue] = ()) -> Generator[Iteration]:
         """Inside a task, loops over the tiles of one axis."""
         outer = self._pieces[axis]
-        with pieces(self._builder, outer, self._grid.tile[axis], carried) as trip:
-            self._pieces[axis] = trip.piece
-            yield trip
+        with pieces(self._builder, outer, self._grid.tile[axis], carried) as iteration:
+            self._pieces[axis] = iteration.piece
+            yield iteration
         self._pieces[axis] = outer
 
     @contextmanager

@@ -139,13 +139,13 @@ class RowKernels:
         block = min((b for b in candidates if b[1] == 1 or b[2] == step.keep), key=prod)
         grid = Grid(extents, block, (1, 1, keys))
         with tasks(builder, grid, self.emission.new_subgraph()) as (rows, numbers, share):
-            # This loop stays even with one trip: it keeps the searches inside the leaf.
+            # This loop stays even with one iteration: it keeps the searches inside the leaf.
             loop = builder.loop(0, rows.size, 1)
             loop.body.block.args[0].name_hint = "row"
             with builder.inside(loop.body.block):
                 row = Piece(builder.add(rows.offset, loop.body.block.args[0]), 1, frozenset({1}))
-                with pieces(builder, numbers, 1) as trip:
-                    self._merge(step, source, targets, (row, trip.piece, share), keys)
+                with pieces(builder, numbers, 1) as iteration:
+                    self._merge(step, source, targets, (row, iteration.piece, share), keys)
                 builder.yield_()
 
     def _merge(

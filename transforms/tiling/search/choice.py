@@ -97,7 +97,9 @@ class Chooser:
         sizes = self.vec_tile or (1,)
         plan, advice = vector.with_tile(body, self.chip, sizes), "no tile size would fit"
         if inner := [x for x in body.steps if x.reduces and x is not body.final]:
-            advice += f": {body.computation.ops[inner[0].op].opcode.name} needs whole lines in ub"
+            advice += (
+                f": {body.computation.ops[inner[0].op].opcode.name} needs all of its axis in ub"
+            )
         smaller = tuple(map(plan.tile_of, body.axes))[-len(sizes) :]
         while prod(smaller) > 1:
             axis = next(axis for axis, size in enumerate(smaller) if size > 1)

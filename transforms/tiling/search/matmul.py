@@ -113,7 +113,7 @@ def _best_played(body: Body, matmul: Matmul, found: Sequence[Rated]) -> Plan:
     sooner = chip.cycles(chip.launch_us - chip.single_core_launch_us) * matmul.runs_alone
     is_long = found[0].cost.traffic > FREE_TRAFFIC
     for rated in finalists(matmul, found):
-        plan, shape = _plan(body, matmul, rated), (rated.choice[:4], rated.choice.panel)
+        plan, shape = _plan(body, matmul, rated), (rated.choice[:4], rated.choice.resident)
         is_one_task = plan.tasks == 1 and not any(x.aligned for x in plan.operands.values())
         cycles = estimate(plan, chip) + sooner * (not is_one_task)
         margin = (_OVERRULING - 1) * (cycles - sooner * (not is_one_task)) * bool(errors)
@@ -147,9 +147,9 @@ def _plan(body: Body, matmul: Matmul, rated: Rated) -> Plan:
             aligned=rated.pitches[side] != (matmul.a, matmul.b)[side].pitch,
         )
         for side, operand in enumerate(step.inputs[:2])
-        for is_kept in [side == choice.panel]
+        for is_kept in [side == choice.resident]
     }
-    moving = axes if choice.panel is None else step.inputs[choice.panel].loops
+    moving = axes if choice.resident is None else step.inputs[choice.resident].loops
     outer, inner = step.own(1 - choice.inner), step.own(choice.inner)
     batch = [[x for x in axes[:-2] if (x in moving) == is_first] for is_first in (True, False)]
     order = [*batch[0], outer, *batch[1], inner, *step.reduces]
@@ -178,7 +178,7 @@ def runners_up(body: Body, matmul: Matmul) -> dict[Plan, float]:
     seen, plans = Counter[Hashable](), dict[Plan, float]()
     for rated in ranked(matmul, (), _CANDIDATE_SLACK):
         choice = rated.choice
-        seen[kind := (choice.block, choice.depth, choice.m, choice.n, choice.panel)] += 1
+        seen[kind := (choice.block, choice.depth, choice.m, choice.n, choice.resident)] += 1
         if seen[kind] <= 2:
             plans[_plan(body, matmul, rated)] = rated.cost.cycles
     return plans

@@ -81,9 +81,9 @@ def finalists(matmul: Matmul, found: Sequence[Rated]) -> list[Rated]:
     close = [x for x in by_block.values() if x.cost.cycles < limit]
     best = [*found[:_FINALISTS], *close[:_FINALISTS]]
     # Two short loads of long rows may cost more than one, though nothing is used again.
-    if (choice := found[0].choice).panel is None and choice.k < choice.depth <= 2 * choice.k:
+    if (choice := found[0].choice).resident is None and choice.k < choice.depth <= 2 * choice.k:
         sides = (side for side in (0, 1) if matmul.may_keep and matmul.has_k_in_rows(side))
-        whole = (choice._replace(panel=side, inner=1 - side) for side in sides)
+        whole = (choice._replace(resident=side, inner=1 - side) for side in sides)
         best += (found[0]._replace(choice=x) for x in whole if _fits(matmul, x))
     return list(dict.fromkeys(best))
 
@@ -211,7 +211,7 @@ def _completed(matmul: Matmul, way: Choice, given: Shape) -> list[Choice]:
         choices = list(islice(_loads(matmul, way, _FIRST_LOAD_BYTES), 1))
     else:
         choice = _with_load(matmul, way, given[2])
-        choices = [choice] if way.panel is None or _fits(matmul, choice) else []
+        choices = [choice] if way.resident is None or _fits(matmul, choice) else []
     return choices + [x._replace(gradual=True) for x in choices if _may_fill(matmul, x)]
 
 
@@ -232,11 +232,11 @@ def _loads(matmul: Matmul, choice: Choice, row_bytes: Shape) -> Iterator[Choice]
 
 
 def _may_fill(matmul: Matmul, choice: Choice) -> bool:
-    """Whether its panel could arrive during the first tile.
+    """Whether its resident block could arrive during the first tile.
 
     Its loads run ahead of its moves only if `npu-insert-sync` can see that their windows differ.
     """
-    block, side = choice.block, choice.panel
+    block, side = choice.block, choice.resident
     if side is None or not matmul.is_static or choice.k >= choice.depth:
         return False
     is_single = prod(block[:-2]) == 1 and block[side - 2] <= (choice.m, choice.n)[side]
@@ -246,7 +246,7 @@ def _may_fill(matmul: Matmul, choice: Choice) -> bool:
 def _stepwise(matmul: Matmul, choice: Choice) -> Iterator[Choice]:
     """The same with an operand that arrives step by step, if one can."""
     across = [side for side in (0, 1) if not matmul.has_k_in_rows(side)]
-    arrives = any(side != choice.panel or choice.gradual for side in across)
+    arrives = any(side != choice.resident or choice.gradual for side in across)
     k0, rest = divmod(choice.k, _STEPS)
     fits = k0 <= choice.k0 and k0 % step_unit(matmul.a.dtype, matmul.has_mx_scales) == rest == 0
     is_short = choice.k * matmul.element_bytes <= _FIRST_LOAD_BYTES[0]
@@ -256,17 +256,17 @@ def _stepwise(matmul: Matmul, choice: Choice) -> Iterator[Choice]:
 
 
 def _is_reused(matmul: Matmul, block: Shape, trips: Shape, side: int) -> bool:
-    """Whether a task has several tiles that need the same panel of this operand."""
+    """Whether a task has several tiles that need the same resident block of this operand."""
     own = (matmul.a, matmul.b)[side].batch
     shared = any(count > 1 and size == 1 for count, size in zip(block, own))
     return matmul.may_keep and (shared or trips[1 - side] > 1)
 
 
 def _fits(matmul: Matmul, choice: Choice) -> bool:
-    """Whether l1 holds the panel, and two of all that streams."""
+    """Whether l1 holds the resident block, and two of all that streams."""
     size = sum(2 * row_buffers(choice.n, *row)[0].storage_bytes for row in matmul.rows)
     for side, length in enumerate((choice.m, choice.n)):
-        if side == choice.panel:
+        if side == choice.resident:
             size += matmul.l1_bytes(side, length, choice.depth)
         else:
             size += 2 * matmul.l1_bytes(side, length, choice.k)

@@ -117,12 +117,12 @@ class Choice(NamedTuple):
     n: int
     k: int
     k0: int
-    panel: int | None
+    resident: int | None
     """The operand that stays in l1."""
     inner: int
     """The operand that the innermost loop over tiles moves along."""
     gradual: bool = False
-    """Whether the panel, of which a task then has only one, arrives during the first tile."""
+    """Whether a task has only one resident block, and that arrives during the first tile."""
     stepwise: bool = False
     """Whether an operand whose rows lie across K arrives in l1 only `k0` at a time.
 
@@ -230,35 +230,35 @@ class _Task:
         self._sharers = self._tasks * self._chip.cores[Core.AIC] / matmul.cores
         self._stored = matmul.c.dtype if self._splits == 1 else accumulator_type(matmul.a.dtype)
         self._written = prod(matmul.extents) * self._splits * self._stored.size
-        self._read = [self._read_bytes(side, resident=side == choice.panel) for side in (0, 1)]
+        self._read = [self._read_bytes(side, resident=side == choice.resident) for side in (0, 1)]
         self._missing = [min(1.0, self._missed_bytes(n) / self._read[n]) for n in (0, 1)]
         self._latency = self._chip.paths[Space.GM, Space.L1].latency
 
     def cost(self) -> Cost:
-        cycles = self._with_gradual_panel() if self._choice.gradual else self._with_like_tiles()
+        cycles = self._with_gradual_operand() if self._choice.gradual else self._with_like_tiles()
         return Cost(cycles, (sum(self._read) + self._written) / self._chip.l2_rate)
 
     def _with_like_tiles(self) -> float:
-        side, tiles, chunks = self._choice.panel, self._tiles, self._chunks
+        side, tiles, chunks = self._choice.resident, self._tiles, self._chunks
         tile = self._tile(self._sides, [n for n in (0, 1) if n != side])
-        panel, late, panels, waits = 0.0, 0.0, 0, 0
+        load, late, count, waits = 0.0, 0.0, 0, 0
         if side is not None:
-            panel = self._load_cycles(side, self._sides[side], self._choice.depth)
-            panels = self._panels(side)
-            waits = 0 if self._has_two_panels() else panels - 1
-            # The first task to ask for a panel fetches all of it, and the others do not help.
-            late = self._load_cycles(side, self._sides[side], self._choice.depth, cold=True) - panel
-        turn, first = self._turn(tile), late + panel + tile.load - tile.early + tile.lead
-        loads = late + panels * panel + tiles * chunks * tile.paced + self._write_back_cycles()
+            load = self._load_cycles(side, self._sides[side], self._choice.depth)
+            count = self._residents(side)
+            waits = 0 if self._has_two_residents() else count - 1
+            # The first task to ask for a resident block fetches all of it, with no help.
+            late = self._load_cycles(side, self._sides[side], self._choice.depth, cold=True) - load
+        turn, first = self._turn(tile), late + load + tile.load - tile.early + tile.lead
+        loads = late + count * load + tiles * chunks * tile.paced + self._write_back_cycles()
         loads += (tiles - 1) * max(0.0, turn + tile.work - 2 * tile.paced)
-        works = tiles * chunks * tile.work + (tiles - 1) * turn + waits * (panel + self._latency)
+        works = tiles * chunks * tile.work + (tiles - 1) * turn + waits * (load + self._latency)
         return max(
             loads + tile.lead + self._last_work(tile) + tile.drain,
             first + works + tile.drain,
             first + chunks * tile.work + tiles * tile.drain,
         )
 
-    def _with_gradual_panel(self) -> float:
+    def _with_gradual_operand(self) -> float:
         choice, chunks, others = self._choice, self._chunks, self._tiles - 1
         sides: list[float] = [choice.m, choice.n]
         first = self._tile(sides, (0, 1))
@@ -305,7 +305,7 @@ class _Task:
         latency = self._chip.paths[Space.L0C, Space.GM].latency
         return 0.0 if self._has_two_accumulators() else tile.drain + latency
 
-    def _panels(self, side: int) -> int:
+    def _residents(self, side: int) -> int:
         own = (self._matmul.a, self._matmul.b)[side].batch
         return prod(map(min, self._choice.block, own)) * self._trips[side]
 
@@ -327,7 +327,7 @@ class _Task:
         size, operand = matmul.operand_bytes[side], (matmul.a, matmul.b)[side]
         if sum(matmul.operand_bytes) + self._written <= room:
             return 0 if operand.cached else size
-        # What all tasks touch in one trip of the innermost loop, and in all of its trips.
+        # What all tasks touch in one iteration of the innermost loop, and in all of them.
         inner, outer, batch = choice.inner, 1 - choice.inner, prod(self._counts[:-2])
         line = batch * matmul.k * matmul.element_bytes
         spans = [count * length for count, length in zip(self._counts[-2:], self._sides)]
@@ -395,8 +395,8 @@ class _Task:
         size = accumulator_type(self._matmul.a.dtype).bytes_of(m * n)
         return 2 * size <= self._chip.memories[Space.L0C].free
 
-    def _has_two_panels(self) -> bool:
+    def _has_two_residents(self) -> bool:
         choice = self._choice
-        depths = (choice.depth if side == choice.panel else choice.k for side in (0, 1))
+        depths = (choice.depth if side == choice.resident else choice.k for side in (0, 1))
         size = sum(map(self._matmul.l1_bytes, (0, 1), (choice.m, choice.n), depths))
         return 2 * size <= self._chip.memories[Space.L1].free
