@@ -18,7 +18,7 @@ from tilec.tile_dialect.diagnostics import Position
 from tilec.tools.opt import tile_opt
 
 TOOLS = {"bishengir-opt": BISHENGIR_OPT, "mlir-opt": shutil.which("mlir-opt")}
-LEVELS = ("input", "expand-to-tiles", "outline-subgraphs-to-func")
+LEVELS = ("input", "schedule-kernels", "emit-tiles", "outline-subgraphs-to-func")
 
 # Bits that decimal text could lose, a branch, and a type that MLIR does not have.
 ODD = """

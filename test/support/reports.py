@@ -30,7 +30,7 @@ func.func @late(%x: !x) -> !x {{
 LATE_LINE = LATE_SIGNAL[: LATE_SIGNAL.index("after [%sent]")].count("\n") + 1
 
 # Lines 3 to 6 share one leaf, and each needs the one before.
-FOUR_MATMULS = """!m = tensor<128x128xf16>
+FOUR_MATMULS = """!m = tensor<512x512xf16>
 func.func @four(%x: !m, %w0: !m, %w1: !m, %w2: !m, %w3: !m) -> !m {
   %a = tile.a_mul_b %x, %w0 : (!m, !m) -> !m
   %b = tile.a_mul_b %a, %w1 : (!m, !m) -> !m
