@@ -25,9 +25,9 @@ from tilec.tile_dialect.host.collector import collecting_rarely
 from tilec.tile_dialect.ops.kernel import KernelOp
 from tilec.transforms.authoring.pipeline import steps
 from tilec.transforms.schedule_kernels import ScheduleKernels
-from tilec.transforms.tiling.cost import estimate
-from tilec.transforms.tiling.graph import whole_node
-from tilec.transforms.tiling.kernels import checked_plan, group_of
+from tilec.transforms.tiling.cost.estimate import estimate
+from tilec.transforms.tiling.fusion.kernels import checked_plan, group_of
+from tilec.transforms.tiling.graph.nodes import whole_node
 
 MOST_MEDIAN_ERROR, MOST_LOSS, LEAST_SHARE = 0.10, 0.05, 0.9
 DRAWS = {"vector": 8, "cube": 9, "mixed": 6}

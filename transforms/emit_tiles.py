@@ -38,16 +38,16 @@ from ..tile_dialect.types.shaped import is_tensor
 from ..tile_dialect.xdsl_compat.walking import ops_of_kind
 from .analysis.subgraphs import SUBGRAPH_COUNT, blocks_of
 from .ranks.tokens import keeping_tokens
-from .tiling.bufferize import Emission
-from .tiling.function import Scheduled, tile_function
-from .tiling.graph import TensorGraph
-from .tiling.grid import require_tile_sizes
-from .tiling.kernels import group_of, inline, tidied_kernels
+from .tiling.bufferize.buffers import Emission
+from .tiling.bufferize.workspace import reuse_workspace
+from .tiling.fusion.kernels import group_of, inline, tidied_kernels
+from .tiling.graph.nodes import TensorGraph
+from .tiling.indexing.grid import require_tile_sizes
+from .tiling.launch.function import Scheduled, tile_function
+from .tiling.launch.task_merging import merge_tasks
+from .tiling.launch.tilers import has_tiler
 from .tiling.search.choice import Chooser
-from .tiling.task_merging import merge_tasks
-from .tiling.tilers import has_tiler
-from .tiling.tuned_tiles import TunedTiles
-from .tiling.workspace import reuse_workspace
+from .tiling.search.tuned_tiles import TunedTiles
 
 
 @dataclass(frozen=True)

@@ -27,13 +27,13 @@ from ..tile_dialect.diagnostics import remark, wants_remarks
 from ..tile_dialect.origins import name_origins
 from ..tile_dialect.program import functions, roots
 from ..tile_dialect.verifier import verify_runnable
-from .tiling.computation import Group
-from .tiling.fusion import Fusion
-from .tiling.graph import Node, TensorGraph
-from .tiling.grid import require_tile_sizes
-from .tiling.kernels import outline, tidied_kernels
-from .tiling.merging import join_matmuls, with_several_results
-from .tiling.tilers import has_tiler
+from .tiling.fusion.cuts import Fusion
+from .tiling.fusion.kernels import outline, tidied_kernels
+from .tiling.fusion.merging import join_matmuls, with_several_results
+from .tiling.graph.computation import Group
+from .tiling.graph.nodes import Node, TensorGraph
+from .tiling.indexing.grid import require_tile_sizes
+from .tiling.launch.tilers import has_tiler
 
 
 @dataclass(frozen=True)

@@ -38,8 +38,8 @@ from ..tile_dialect.tile_builder import TileBuilder
 from ..tile_dialect.types.indices import Indices, fold
 from ..tile_dialect.types.shaped import Shape, Shaped, spliced
 from .partitioning.editing import erase_unused
-from .tiling.graph import TensorGraph
-from .tiling.tilers import has_tiler
+from .tiling.graph.nodes import TensorGraph
+from .tiling.launch.tilers import has_tiler
 
 _UPDATES = (AssembleSsaOp, IndexPutOp)
 _TRANSPOSES = (PermuteOp, PermuteElementOp, TransposeVnchwconvOp)

@@ -27,15 +27,15 @@ from ..tile_dialect.ops.opcode import Opcode
 from ..tile_dialect.ops.view import ReinterpretOp, ViewOp
 from ..tile_dialect.program import ONE_CORE, roots
 from ..tile_dialect.types.shaped import is_tensor
-from .tiling.body import Body
-from .tiling.computation import Group, is_argument
-from .tiling.cost import estimate
-from .tiling.graph import whole_node
-from .tiling.grid import require_tile_sizes
-from .tiling.kernels import analysed, checked_plan, chosen_plan, group_of, tidied_kernels
+from .tiling.body.steps import Body
+from .tiling.cost.estimate import estimate
+from .tiling.fusion.kernels import analysed, checked_plan, chosen_plan, group_of, tidied_kernels
+from .tiling.graph.computation import Group, is_argument
+from .tiling.graph.nodes import whole_node
+from .tiling.indexing.grid import require_tile_sizes
 from .tiling.search.choice import Chooser, proposals
 from .tiling.search.matmul import describe, shares_of_cores
-from .tiling.tuned_tiles import TunedTiles
+from .tiling.search.tuned_tiles import TunedTiles
 
 _MOST_SIBLINGS = 4
 

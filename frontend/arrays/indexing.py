@@ -17,14 +17,7 @@ from ...tile_dialect.types.shaped import spliced
 from . import narrow, wide
 from .conversion import as_size, as_tensor, progression, saturated
 from .graph import Graph
-from .layout import (
-    broadcast_shapes,
-    broadcast_to,
-    collapsed,
-    laid_out,
-    transpose,
-    window,
-)
+from .layout import broadcast_shapes, broadcast_to, collapsed, laid_out, transpose, window
 from .sizes import I32_BOUNDS, Dynamic, Size, Sizes, bounds_of, product
 from .storage import held, working_type
 from .tensor import BOOL, INT32, GraphArray, Operand, Refusal, is_float, shape_of

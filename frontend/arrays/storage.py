@@ -14,14 +14,7 @@ from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.vector import VectorOp
 from ...tile_dialect.ops.view import ViewTypeOp
 from .graph import Attributes, Graph
-from .layout import (
-    broadcast_shapes,
-    broadcast_to,
-    joined,
-    laid_out,
-    padded,
-    squeezed,
-)
+from .layout import broadcast_shapes, broadcast_to, joined, laid_out, padded, squeezed
 from .sizes import Bounds, Sizes, product
 from .tensor import MAX_RANK, GraphArray, NumpyType, Refusal, is_float, range_of, stored_type
 

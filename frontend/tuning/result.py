@@ -17,7 +17,7 @@ from ...tile_dialect.hardware.parts import Description
 from ...tile_dialect.host.output_files import OutputFile, locked, write_files
 from ...tile_dialect.program import CONSTANTS
 from ...tile_dialect.types.schedule import Schedule
-from ...transforms.tiling.tuned_tiles import Advice, record_advice
+from ...transforms.tiling.search.tuned_tiles import Advice, record_advice
 from ..io.source import Source
 
 _T = TypeVar("_T")

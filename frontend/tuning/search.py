@@ -15,7 +15,7 @@ from ...lowering.tile_compile import TileCompile
 from ...tile_dialect.types.shaped import Shape
 from ...transforms.authoring.pipeline import steps
 from ...transforms.schedule_kernels import ScheduleKernels
-from ...transforms.tiling.tuned_tiles import Advice, Tunable
+from ...transforms.tiling.search.tuned_tiles import Advice, Tunable
 from ..driver.compile_and_run import Mode
 from ..program.inputs import Input
 from ..program.progress import progress

@@ -16,7 +16,7 @@ from ...lowering.tile_compile import TileCompile
 from ...tile_dialect.diagnostics import CompileError
 from ...tile_dialect.program import CONSTANTS
 from ...tile_dialect.xdsl_compat.parser import parse_module
-from ...transforms.tiling.tuned_tiles import Advice, record_advice
+from ...transforms.tiling.search.tuned_tiles import Advice, record_advice
 from ..driver.compile_and_run import Mode, Run, compile_and_run
 from ..program.inputs import Input
 from ..program.runnable import Runnable

@@ -13,8 +13,8 @@ from tilec.tile_dialect.ops.opcode import Opcode
 from tilec.tile_dialect.types.schedule import UNBOUNDED, Residence
 from tilec.tile_dialect.types.shaped import ceil_div, is_tensor, round_up
 from tilec.tile_dialect.verifier import verify
-from tilec.transforms.tiling.graph import whole_node
-from tilec.transforms.tiling.kernels import checked_plan, group_of
+from tilec.transforms.tiling.fusion.kernels import checked_plan, group_of
+from tilec.transforms.tiling.graph.nodes import whole_node
 
 _EDITS = 24
 _GROUPINGS = 6

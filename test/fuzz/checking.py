@@ -17,7 +17,7 @@ from tilec.tile_dialect.verifier import verify
 from tilec.transforms.authoring.pipeline import steps
 from tilec.transforms.fuse_kernels import FuseKernels
 from tilec.transforms.schedule_kernels import ScheduleKernels
-from tilec.transforms.tiling.tuned_tiles import Advice, record_advice
+from tilec.transforms.tiling.search.tuned_tiles import Advice, record_advice
 
 from .by_hand import edit_schedules, group_ops
 from .task_orders import Tasks, latest_first

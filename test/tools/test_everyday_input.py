@@ -11,7 +11,7 @@ from support import EXAMPLES, ROOT
 from tilec.lowering.stages import STAGES
 from tilec.tile_dialect.program import CONSTANTS, WEIGHTS
 from tilec.tools.run import tile_run
-from tilec.transforms.tiling.tuned_tiles import TUNED
+from tilec.transforms.tiling.search.tuned_tiles import TUNED
 
 DATA = ROOT / "test" / "frontend" / "pypto" / "data"
 TUNING = ROOT / "test" / "frontend" / "tuning" / "data" / "tuning-1.json"

@@ -33,14 +33,7 @@ from .binary import AddOp
 from .cast import CastOp
 from .copy_fixpipe import SCALE, SCALED_CONVERSIONS, scaled, scaled_type
 from .facts import Calc, Fact
-from .opcode import (
-    Footprint,
-    Opcode,
-    Placement,
-    Signature,
-    require_same_type,
-    require_spaces,
-)
+from .opcode import Footprint, Opcode, Placement, Signature, require_same_type, require_spaces
 from .options import Option
 from .transfer import RELU
 from .vector import broadcast_shape

@@ -13,14 +13,7 @@ from ..types.indices import IndexMath, Window
 from ..types.shaped import Shape, Shaped
 from .facts import Calc, Fact
 from .formulas import ufunc
-from .opcode import (
-    Footprint,
-    Needs,
-    Opcode,
-    Placement,
-    Signature,
-    require_same_type,
-)
+from .opcode import Footprint, Needs, Opcode, Placement, Signature, require_same_type
 from .vector import VectorOp, widened
 from .view import AssembleSsaOp, ViewOp
 

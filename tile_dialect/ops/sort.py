@@ -23,14 +23,7 @@ from ..types.indices import Index, IndexMath, Indices, Window
 from ..types.shaped import Shape, Shaped, ceil_div, is_memref, spliced
 from .facts import Calc, Fact
 from .layout import checked_axis
-from .opcode import (
-    Footprint,
-    Needs,
-    Opcode,
-    Placement,
-    Signature,
-    require_one_shape,
-)
+from .opcode import Footprint, Needs, Opcode, Placement, Signature, require_one_shape
 from .options import SCALAR, Kind, Option
 from .vector import VectorOp
 from .view import ViewOp

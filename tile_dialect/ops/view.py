@@ -20,14 +20,7 @@ from ..types.shaped import Shape, Shaped
 from .binary import AddOp
 from .cast import CastOp
 from .facts import Calc, Fact
-from .opcode import (
-    Footprint,
-    Needs,
-    Opcode,
-    Placement,
-    Signature,
-    require_one_shape,
-)
+from .opcode import Footprint, Needs, Opcode, Placement, Signature, require_one_shape
 from .options import Option
 from .transfer import ATOMIC_ADD, INPLACE, TILES, TransferOp, only
 from .vector import ElementwiseOp, widened

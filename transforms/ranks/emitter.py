@@ -28,7 +28,7 @@ from ...tile_dialect.tile_builder import TileBuilder
 from ...tile_dialect.types.indices import Index, Indices, fold
 from ...tile_dialect.types.shaped import Shape, Shaped, ceil_div, is_memref, round_up
 from ..partitioning.editing import SubgraphIds
-from ..tiling.grid import Piece, pieces
+from ..tiling.indexing.grid import Piece, pieces
 from .tokens import Stretch
 
 Tokens = Sequence[SSAValue]

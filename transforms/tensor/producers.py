@@ -10,11 +10,7 @@ from xdsl.ir import Operation, SSAValue
 from ...tile_dialect.dtypes import FLOATS, DType
 from ...tile_dialect.ops.broadcast import BrcbOp, ExpandOp
 from ...tile_dialect.ops.cast import CastOp
-from ...tile_dialect.ops.layout import (
-    PermutingLoadOp,
-    TransposeMoveoutOp,
-    TransposeVnchwconvOp,
-)
+from ...tile_dialect.ops.layout import PermutingLoadOp, TransposeMoveoutOp, TransposeVnchwconvOp
 from ...tile_dialect.ops.opcode import Opcode
 from ...tile_dialect.ops.view import ReshapeOp, ViewOp
 from ...tile_dialect.program import own_subgraph

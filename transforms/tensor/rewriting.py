@@ -33,8 +33,8 @@ from ...tile_dialect.program import functions, roots
 from ...tile_dialect.tile_builder import TileBuilder
 from ...tile_dialect.types.shaped import Shape, Shaped
 from ..partitioning.editing import erase_unused, replace
-from ..tiling.graph import TensorGraph
-from ..tiling.tilers import has_tiler
+from ..tiling.graph.nodes import TensorGraph
+from ..tiling.launch.tilers import has_tiler
 from .producers import dtype_of, is_plain, shape_of
 
 

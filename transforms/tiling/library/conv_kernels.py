@@ -28,10 +28,10 @@ from ....tile_dialect.ops.transfer import RELU
 from ....tile_dialect.types.indices import Index
 from ....tile_dialect.types.shaped import Shaped, ceil_div
 from ...analysis.buffers import GmBuffer
-from ..bufferize import Emission, Tilers
-from ..cube_instructions import Accumulator, load_row
-from ..graph import Node
-from ..grid import Piece, offsets_of, pieces, valid_in
+from ..bufferize.buffers import Emission, Tilers
+from ..emit.cube_instructions import Accumulator, load_row
+from ..graph.nodes import Node
+from ..indexing.grid import Piece, offsets_of, pieces, valid_in
 from .conv_sizes import ConvPlan, plan_convolution, plan_pooling
 from .copies import copy, fill_with_zeros, new_box, reshaped_box
 

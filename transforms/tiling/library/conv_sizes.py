@@ -19,8 +19,8 @@ from ....tile_dialect.ops.conv_slides import Slide
 from ....tile_dialect.ops.matmul import accumulator_type
 from ....tile_dialect.types.indices import Index, IndexMath
 from ....tile_dialect.types.shaped import Shape, Shaped, ceil_div
-from ..cube_sizes import most_columns
-from ..grid import Grid, Piece, balanced, blocks
+from ..indexing.grid import Grid, Piece, balanced, blocks
+from ..schedule.cube_sizes import most_columns
 
 _PLACES, _FILTERS = 256, 128
 """M and N of a tile, unless the user gives them."""

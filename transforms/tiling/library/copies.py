@@ -31,8 +31,17 @@ from ....tile_dialect.ops.layout import (
 from ....tile_dialect.types.indices import Indices
 from ....tile_dialect.types.shaped import Shape, Shaped, ceil_div
 from ...analysis.buffers import GmBuffer
-from ..bufferize import Emission
-from ..grid import Grid, balanced, blocks, offsets_of, planned_sizes, sizes_of, valid_in, with_rank
+from ..bufferize.buffers import Emission
+from ..indexing.grid import (
+    Grid,
+    balanced,
+    blocks,
+    offsets_of,
+    planned_sizes,
+    sizes_of,
+    valid_in,
+    with_rank,
+)
 
 _LEAST_TASK_BYTES = 4096
 _TILES_IN_UB = 6

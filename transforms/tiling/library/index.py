@@ -45,8 +45,8 @@ from ....tile_dialect.types.indices import Index, Indices, Window
 from ....tile_dialect.types.shaped import Shape, Shaped, is_memref, is_tensor, spliced
 from ...analysis.buffers import GmBuffer
 from ...copies.indexed import Box, IndexedCopies
-from ..bufferize import Emission, Tilers
-from ..graph import Node
+from ..bufferize.buffers import Emission, Tilers
+from ..graph.nodes import Node
 from .long_lines import LongLines
 from .loop_nest import Along, LoopNest, Part, along, fits
 

@@ -23,8 +23,8 @@ from ....tile_dialect.ops.layout_formats import Conversion, Direction, FormatOp
 from ....tile_dialect.types.indices import Index, IndexMath
 from ....tile_dialect.types.shaped import Shape, Shaped, round_up
 from ...analysis.buffers import GmBuffer
-from ..bufferize import Emission, Tilers
-from ..graph import Node
+from ..bufferize.buffers import Emission, Tilers
+from ..graph.nodes import Node
 from .copies import Box, copy, fill_with_zeros, new_box, reshaped_box, transpose
 
 

@@ -24,9 +24,9 @@ from ....tile_dialect.ops.index import GatherElementOp, axis_of
 from ....tile_dialect.ops.opcode import Opcode
 from ....tile_dialect.types.indices import Index, Window
 from ....tile_dialect.types.shaped import Shaped, ceil_div, spliced
-from ..bufferize import Emission
-from ..graph import Node
-from ..grid import Iteration, Piece, balanced, pieces
+from ..bufferize.buffers import Emission
+from ..graph.nodes import Node
+from ..indexing.grid import Iteration, Piece, balanced, pieces
 from .loop_nest import LoopNest, Part, along
 
 _SEGMENTS_IN_UB = 6

@@ -19,8 +19,8 @@ from ....tile_dialect.hardware.units import Core, Space
 from ....tile_dialect.ops.copy import CopyInOp, CopyOutOp
 from ....tile_dialect.types.indices import Indices, Window
 from ....tile_dialect.types.shaped import Shape, Shaped, ceil_div, round_up
-from ..bufferize import Emission
-from ..grid import (
+from ..bufferize.buffers import Emission
+from ..indexing.grid import (
     LEAST_TASK_ELEMENTS,
     ROW_UNIT,
     Grid,

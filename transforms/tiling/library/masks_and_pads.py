@@ -11,8 +11,8 @@ from ....tile_dialect.ops.index import GatherMaskOp
 from ....tile_dialect.ops.opcode import Opcode
 from ....tile_dialect.ops.options import SCALAR
 from ....tile_dialect.types.shaped import Shape
-from ..bufferize import Emission, Tilers
-from ..graph import Node
+from ..bufferize.buffers import Emission, Tilers
+from ..graph.nodes import Node
 from .loop_nest import Along, Axes, LoopNest, Part, along
 
 

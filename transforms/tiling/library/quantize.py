@@ -14,9 +14,9 @@ from ....tile_dialect.ops.quantize import (
     exponents_shape,
 )
 from ....tile_dialect.types.shaped import Shape, Shaped, round_up
-from ..bufferize import Emission, Tilers
-from ..graph import Node
-from ..grid import Grid, balanced, blocks, offsets_of, sizes_of, valid_in, with_rank
+from ..bufferize.buffers import Emission, Tilers
+from ..graph.nodes import Node
+from ..indexing.grid import Grid, balanced, blocks, offsets_of, sizes_of, valid_in, with_rank
 
 _TILE_BYTES = 32 * 1024
 """Of the operand. Two slots of it and of the results, and the scratch, fill most of ub."""

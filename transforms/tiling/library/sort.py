@@ -24,8 +24,8 @@ from ....tile_dialect.ops.sort_pairs import (
 )
 from ....tile_dialect.types.indices import Index
 from ....tile_dialect.types.shaped import Shaped
-from ..bufferize import Emission, Tilers
-from ..graph import Node
+from ..bufferize.buffers import Emission, Tilers
+from ..graph.nodes import Node
 from .copies import new_box, reshaped_box, transpose
 from .sort_rows import Holds, Matrix, RowKernels
 

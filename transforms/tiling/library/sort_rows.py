@@ -24,8 +24,8 @@ from ....tile_dialect.ops.sort import GROUP
 from ....tile_dialect.ops.sort_pairs import BitsortOp, ExtractOp, MrgsortOp, TiledmrgsortOp
 from ....tile_dialect.types.indices import Index
 from ....tile_dialect.types.shaped import Shaped, ceil_div, round_up
-from ..bufferize import Emission
-from ..grid import Grid, Piece, balanced, blocks, pieces, tasks, valid_in
+from ..bufferize.buffers import Emission
+from ..indexing.grid import Grid, Piece, balanced, blocks, pieces, tasks, valid_in
 from .sort_merge_path import Run, taken_from_first
 from .sort_runs import Round, rounds
 

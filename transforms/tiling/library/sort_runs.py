@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from ....tile_dialect.ops.sort import GROUP
 from ....tile_dialect.types.shaped import ceil_div
-from ..grid import balanced
+from ..indexing.grid import balanced
 
 
 @dataclass(frozen=True)

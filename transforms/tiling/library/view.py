@@ -10,9 +10,9 @@ from ....tile_dialect.ops.view import AtomicRmwOp, ReinterpretOp, ViewOp
 from ....tile_dialect.program import own_subgraph
 from ....tile_dialect.types.shaped import Shaped, is_memref
 from ...analysis.buffers import GmBuffer
-from ..bufferize import Emission, Tilers, in_gm, is_dense
-from ..emit import Target
-from ..graph import STORES, Node
+from ..bufferize.buffers import Emission, Tilers, in_gm, is_dense
+from ..emit.emitter import Target
+from ..graph.nodes import STORES, Node
 
 
 def name_window(emission: Emission, node: Node) -> None:

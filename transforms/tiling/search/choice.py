@@ -14,12 +14,12 @@ from ....tile_dialect.diagnostics import CompileError
 from ....tile_dialect.hardware.units import Core, Space
 from ....tile_dialect.types.shaped import Shape, ceil_div, spliced
 from ...analysis.addresses import SCRATCH, fullest_step, overflow_error, packed_size
-from ..body import Body
-from ..cost import Rated, estimate
-from ..footprint import Buffering, footprint, overflowing, steps_of
-from ..schedule import Plan, ScheduleError
-from ..tuned_tiles import Advice, TunedTiles
+from ..body.steps import Body
+from ..cost.estimate import Rated, estimate
+from ..schedule.footprint import Buffering, footprint, overflowing, steps_of
+from ..schedule.plan import Plan, ScheduleError
 from . import epilogues, matmul, mixed, vector
+from .tuned_tiles import Advice, TunedTiles
 from .variants import obeyed, variants
 
 _NARROW_TILES = ((32,), (16,), (8,), (4,), (2,), (1,))

@@ -13,11 +13,11 @@ from itertools import islice
 from ....tile_dialect.chips import Chip
 from ....tile_dialect.hardware.units import FRACTAL_ROWS, Space
 from ....tile_dialect.types.shaped import round_up
-from ..body import Body, Receive
-from ..cost import Rated, estimate
-from ..footprint import Buffering, overflowing
-from ..grid import balanced
-from ..schedule import MOST_STRIPS, Plan, faults
+from ..body.steps import Body, Receive
+from ..cost.estimate import Rated, estimate
+from ..indexing.grid import balanced
+from ..schedule.footprint import Buffering, overflowing
+from ..schedule.plan import MOST_STRIPS, Plan, faults
 from . import matmul, mixed
 
 _TILES_TRIED = 6

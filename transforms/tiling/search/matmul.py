@@ -14,12 +14,12 @@ from ....tile_dialect.hardware.units import Core, Space
 from ....tile_dialect.ops.matmul import MX_DEPTH, accumulator_type
 from ....tile_dialect.types.schedule import UNBOUNDED, Operand, Residence
 from ....tile_dialect.types.shaped import Shape, ceil_div, round_up
-from ..body import Body, Transfer
-from ..cost import estimate
-from ..cube_sizes import l0_depth
-from ..indexing import Iterator, covered
-from ..reductions import may_split
-from ..schedule import Plan, can_be_aligned
+from ..body.reductions import may_split
+from ..body.steps import Body, Transfer
+from ..cost.estimate import estimate
+from ..indexing.maps import Iterator, covered
+from ..schedule.cube_sizes import l0_depth
+from ..schedule.plan import Plan, can_be_aligned
 from .matmul_choices import Rated, finalists, ranked, widest_tile
 from .matmul_model import FREE_TRAFFIC, Cost, Matmul, Matrix
 

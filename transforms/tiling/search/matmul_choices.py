@@ -17,8 +17,8 @@ from typing import NamedTuple
 from ....tile_dialect.hardware.units import FRACTAL_ROWS, Space
 from ....tile_dialect.ops.matmul import MX_GROUP, accumulator_type
 from ....tile_dialect.types.shaped import Shape, ceil_div, round_up
-from ..cube_sizes import l0_depth, most_columns, row_buffers, step_unit
-from ..grid import balanced, blocks
+from ..indexing.grid import balanced, blocks
+from ..schedule.cube_sizes import l0_depth, most_columns, row_buffers, step_unit
 from .matmul_model import Choice, Cost, Matmul, Matrix, copy_cost, estimate, least_cost
 
 _WIDTHS = (64, 128, 192, 256, 512)

@@ -21,8 +21,8 @@ from ....tile_dialect.ops.matmul import MX_GROUP, accumulator_type
 from ....tile_dialect.ops.transfer import FIXPIPE_ELEMENTS_PER_CYCLE
 from ....tile_dialect.types.schedule import UNBOUNDED
 from ....tile_dialect.types.shaped import Shape, ceil_div, round_up
-from ..cost import stage_cycles
-from ..step_costs import FLAG_CYCLES, USABLE_L2
+from ..cost.estimate import stage_cycles
+from ..cost.step_costs import FLAG_CYCLES, USABLE_L2
 
 _TRAFFIC_EXPONENT = 0.27
 """Other kernels want L2 and HBM too, so 3.7% less traffic is worth 1% more time."""

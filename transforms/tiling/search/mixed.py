@@ -16,16 +16,16 @@ from ....tile_dialect.dtypes import DType
 from ....tile_dialect.hardware.units import FRACTAL_ROWS, Core, Space
 from ....tile_dialect.types.schedule import Operand, Residence
 from ....tile_dialect.types.shaped import ceil_div, round_up
-from ..body import Body, Multiply, Receive, Send, Tile
-from ..cost import Rated, estimate
-from ..cube_sizes import step_unit
-from ..footprint import Buffering, l0_rooms, overflowing
-from ..grid import ROW_UNIT, balanced, blocks
-from ..indexing import Iterator
-from ..online import online_reductions
-from ..reductions import may_split
-from ..schedule import MOST_STRIPS, Plan, faults
-from ..sparsity import reblocked, skips
+from ..body.online import online_reductions
+from ..body.reductions import may_split
+from ..body.steps import Body, Multiply, Receive, Send, Tile
+from ..cost.estimate import Rated, estimate
+from ..indexing.grid import ROW_UNIT, balanced, blocks
+from ..indexing.maps import Iterator
+from ..schedule.cube_sizes import step_unit
+from ..schedule.footprint import Buffering, l0_rooms, overflowing
+from ..schedule.plan import MOST_STRIPS, Plan, faults
+from ..schedule.sparsity import reblocked, skips
 
 _HEIGHTS = (16, 32, 48, 64, 96, 128, 192, 256)
 _WIDTHS = (128, 192, 256, 512, 1024)

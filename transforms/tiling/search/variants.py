@@ -9,10 +9,10 @@ from itertools import islice, pairwise, zip_longest
 from ....tile_dialect.chips import Chip
 from ....tile_dialect.types.schedule import UNBOUNDED, Operand, Residence, Schedule
 from ....tile_dialect.types.shaped import ceil_div, round_up, spliced
-from ..body import Body
-from ..cost import estimate
-from ..footprint import overflowing
-from ..schedule import Plan, ScheduleError, plan_of
+from ..body.steps import Body
+from ..cost.estimate import estimate
+from ..schedule.footprint import overflowing
+from ..schedule.plan import Plan, ScheduleError, plan_of
 
 _MOST_OF_EACH = 12
 _SLACK = 1.5

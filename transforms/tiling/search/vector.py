@@ -10,10 +10,10 @@ from math import inf, prod
 from ....tile_dialect.chips import Chip
 from ....tile_dialect.hardware.units import REPEAT_BYTES, Core
 from ....tile_dialect.types.shaped import Shape, ceil_div, round_up
-from ..body import Body
-from ..cost import Rated, estimate
-from ..footprint import Buffering, overflowing
-from ..grid import (
+from ..body.reductions import can_be_tiled, may_split
+from ..body.steps import Body
+from ..cost.estimate import Rated, estimate
+from ..indexing.grid import (
     LEAST_TASK_ELEMENTS,
     ROW_UNIT,
     balanced,
@@ -22,9 +22,9 @@ from ..grid import (
     blocks,
     with_rank,
 )
-from ..indexing import Iterator, covered
-from ..reductions import can_be_tiled, may_split
-from ..schedule import Plan
+from ..indexing.maps import Iterator, covered
+from ..schedule.footprint import Buffering, overflowing
+from ..schedule.plan import Plan
 
 _TIE = 1.01
 _LEAST_GAIN = 1.003

@@ -1,0 +1,1 @@
+"""Gives whole tensors their buffers in global memory."""

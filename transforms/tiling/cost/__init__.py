@@ -1,0 +1,1 @@
+"""The cost model, and the least work that a program needs."""

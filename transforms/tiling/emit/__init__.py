@@ -1,0 +1,1 @@
+"""The emitter: from a scheduled kernel to loops and tile ops."""

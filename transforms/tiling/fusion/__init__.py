@@ -1,0 +1,1 @@
+"""Decides which ops become one kernel."""

@@ -1,0 +1,1 @@
+"""Replaces the tensor ops of a function by the kernels that compute them."""

@@ -1,0 +1,1 @@
+"""What follows from a schedule: its loop nest, its footprint, and the work that masks leave."""
