@@ -1,4 +1,4 @@
-"""Joins the kernels that `fusion` has found, where the cost model finds one kernel faster.
+"""Joins the kernels that `cuts` has found, where the cost model finds one kernel faster.
 
 A matmul joins the vector work before and behind it, and vector kernels that read the same data
 become one with several results.
