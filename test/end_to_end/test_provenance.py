@@ -19,15 +19,15 @@ def lines(call):
     return [(origin.op, origin.position.line) for origin in origins_of(call)]
 
 
-TWO_LAYERS = """!x = tensor<256x256xf16> !b = tensor<1x256xf16>
-func.func @f(%x: !x, %v: !x, %w: !x, %b: !b) -> !x {
+TWO_LAYERS = """!x = tensor<256x256xf16>
+func.func @f(%x: !x, %v: !x, %y: !x, %w: !x) -> (!x, !x) {
   %0 = tile.transpose_vnchwconv %v : (!x) -> !x
   %1 = tile.a_mul_b %x, %0 : (!x, !x) -> !x
   %2 = tile.relu %1 : (!x) -> !x
   %3 = tile.transpose_vnchwconv %w : (!x) -> !x
-  %4 = tile.a_mul_b %2, %3 : (!x, !x) -> !x
+  %4 = tile.a_mul_b %y, %3 : (!x, !x) -> !x
   %5 = tile.relu %4 : (!x) -> !x
-  func.return %5 : !x
+  func.return %2, %5 : !x, !x
 }"""
 
 
